@@ -1,0 +1,25 @@
+"""Automatic differentiation of the NumPy code you already have, compiled through LLVM."""
+
+from undertow.errors import UnsupportedError
+from undertow.operators.differentiate import (
+    grad,
+    hvp,
+    jit,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from undertow.trees import Tangent
+
+__all__ = [
+    "Tangent",
+    "UnsupportedError",
+    "grad",
+    "hvp",
+    "jit",
+    "jvp",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

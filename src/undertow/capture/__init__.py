@@ -1,0 +1,1 @@
+"""From a Python call to IR. CPython runs the function, lightly rewritten, on tracers."""

@@ -1,0 +1,228 @@
+"""Decides what a call does: run an overlay, enter Python code, or call compiled code."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import access, foreign, sourceless
+from undertow.capture.journal import Deferred, UNBOUND
+from undertow.capture.registry import REGISTRY, Applies, Entry
+from undertow.capture.sequences import IRList, Range, promoted_form
+from undertow.capture.syntax.source import find_definition
+from undertow.capture.syntax.statements import rewrite
+from undertow.capture.syntax.templates import HOOKS
+from undertow.capture.trace import Trace, current, state, tracing
+from undertow.capture.tracers import Method, Tracer
+from undertow.errors import CheckFailed
+from undertow.ir.nodes import Primitive
+from undertow.trees import is_python_class
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+_WRITTEN_FOR_TRACERS = tuple(f"undertow.{name}" for name in ("ir", "capture", "library", "operators"))
+
+
+def see(x: Any) -> Any:
+    """What hooked code gets for an object that it reads."""
+    cls = type(x)
+    if cls is list:
+        return promoted_form(x)
+    if cls is np.ndarray:
+        return state.trace.see_array(x) if state.trace else x
+    if isinstance(x, Deferred):
+        x = x.resolve()
+        if x is UNBOUND:
+            raise NameError("a variable is read before it is set")
+        return see(x)
+    return x
+
+
+def holds_tracer(x: Any, depth: int = 4) -> bool:
+    cls = type(x)
+    if cls is tuple or cls is list:
+        return depth > 0 and (see(x) is not x or any([holds_tracer(item, depth - 1) for item in x]))
+    if cls is slice:
+        return holds_tracer((x.start, x.stop, x.step))
+    if cls is np.ndarray:
+        return see(x) is not x
+    return issubclass(cls, Tracer | IRList | Range)
+
+
+def untraced(x: Any) -> Any:
+    """Plain values in place of a concrete trace's tracers."""
+    if isinstance(x, Tracer):
+        return x.peek("this call")
+    if type(x) in (tuple, list) and holds_tracer(x):
+        return type(x)(map(untraced, x))
+    return {key: untraced(item) for key, item in x.items()} if type(x) is dict else x
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace = state.trace
+    if trace is None or function is call:
+        return function(*args, **kwargs)
+    entry = REGISTRY.get(function)
+    if entry is not None:
+        if entry.applies is Applies.ALWAYS or holds_tracer((*args, *kwargs.values())):
+            return _call_overlay(trace, function, entry, args, kwargs)
+        if entry.applies is Applies.WHEN_STAGING and not trace.is_concrete:
+            return _call_overlay(trace, function, entry, args, kwargs)
+        return foreign.call_compiled(trace, function, args, kwargs)
+    cls = type(function)
+    if cls is FunctionType:
+        return _call_python(trace, function, args, kwargs)
+    if cls is MethodType:
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if cls is Method:
+        return call(function.function, function.owner, *args, **kwargs)
+    if cls is Primitive or cls is foreign.Hooked:
+        return function(*args, **kwargs)
+    if cls is functools.partial:
+        return call(function.func, *map(see, function.args), *args, **{**function.keywords, **kwargs})
+    if cls is BuiltinMethodType or cls is MethodWrapperType:
+        unbound = getattr(type(function.__self__), function.__name__, None)
+        if inspect.ismethoddescriptor(unbound) and not isinstance(function.__self__, type):
+            return call(unbound, see(function.__self__), *args, **kwargs)
+    elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
+        return call(access.attribute(function, "py_func"), *args, **kwargs)
+    elif is_python_class(cls) and type(method := access.special_method(function, "__call__")) is MethodType:
+        return call(method, *args, **kwargs)
+    elif isinstance(function, type) and is_python_class(function) and not issubclass(function, BaseException):
+        return _instantiate(trace, function, args, kwargs)
+    return foreign.call_compiled(trace, function, args, kwargs)
+
+
+def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
+    """The way in for NumPy's protocols and the tracers' operators."""
+    if state.trace is None:  # a tracer outlived its call, where no hook could replace it
+        stale = [x for x in (*args, *kwargs.values()) if isinstance(x, Tracer)]
+        if not all(x.trace_of.is_finished for x in stale):
+            current()
+        return function(*untraced(args), **untraced(kwargs))
+    args, kwargs = foreign.unhooked(args), foreign.unhooked(kwargs)
+    entry = REGISTRY.get(function)
+    if entry is None:
+        return foreign.call_compiled(state.trace, function, args, kwargs)
+    return _call_overlay(state.trace, function, entry, args, kwargs)
+
+
+def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+    if trace.is_concrete and entry.applies is Applies.WITHOUT_VALUES and not holds_tracer(kwargs.get("out")):
+        with tracing(None):
+            return function(*untraced(args), **untraced(kwargs))
+    overlay = entry.function
+    if entry.applies is Applies.ALWAYS or entry.runs_user_code:
+        return overlay(*args, **kwargs)
+    try:
+        result = overlay(*args, **kwargs)
+    except Exception as error:
+        if not trace.is_concrete and not isinstance(error, TypeError | AttributeError):
+            raise
+        failure = error
+    else:
+        return foreign.call_compiled(trace, function, args, kwargs) if result is NotImplemented else result
+    if trace.is_concrete:  # let the original raise, so that the user gets its very exception
+        with tracing(None):
+            function(*untraced(args), **untraced(kwargs))
+    reason = failure.reason if isinstance(failure, CheckFailed) else f"{type(failure).__name__}: {failure}"
+    trace.refuse(
+        f"this use of {foreign.name_of(function)} is not supported ({reason})",
+        "call it with simpler arguments, or write it with other NumPy functions",
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewritten(code: CodeType, filename: str, module: _Identity) -> CodeType | None:
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        return None
+    definition = find_definition(code, module.value)
+    return definition and rewrite(code, definition)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Identity:
+    """Carries a dict into a cached function without being part of the key."""
+
+    value: dict[str, Any] = dataclasses.field(compare=False)
+
+
+def closure_of(trace: Trace, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
+    if trace.outside and trace.outside.owns(function):
+        return trace.outside.open_function(function)
+    return function.__closure__ or (), function.__defaults__, function.__kwdefaults__
+
+
+def hooked(trace: Trace, function: Any) -> FunctionType | None:
+    """The rewritten form of a Python function, or None if it has no source."""
+    if id(function) in trace.hooked:
+        return trace.hooked[id(function)][1]
+    original = function.__code__
+    is_rewritten = HOOKS in original.co_freevars
+    code = original if is_rewritten else _rewritten(original, original.co_filename, _Identity(function.__globals__))
+    if code is None:
+        return None
+    if is_rewritten and not (trace.outside and trace.outside.owns(function)):
+        return function  # type: ignore[no-any-return]
+    cells, defaults, keyword_defaults = closure_of(trace, function)
+    named = {**dict(zip(original.co_freevars, cells)), HOOKS: CellType(importlib.import_module("undertow.capture.hooks"))}
+    closure = tuple(named[name] for name in code.co_freevars)
+    result = FunctionType(code, function.__globals__, function.__name__, defaults, closure)
+    result.__kwdefaults__ = keyword_defaults
+    trace.hooked[id(function)] = function, result
+    return result
+
+
+def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a helper of the library whose loops and branches must be staged."""
+    function.is_hooked = True  # type: ignore[attr-defined]
+    return functools.partial(call, function)
+
+
+def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+    module = function.__globals__.get("__name__") or ""
+    if module.startswith("undertow.") and hasattr(function, "py_func"):  # from `jit`
+        return call(access.attribute(function, "py_func"), *args, **kwargs)
+    if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
+        return function(*args, **kwargs)
+    if foreign.needs_no_entering(trace, function, args, kwargs):
+        return foreign.call_compiled(trace, function, args, kwargs)
+    return enter(trace, function, args, kwargs)
+
+
+def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+    rewritten = hooked(trace, function)
+    if rewritten is None:
+        return sourceless.call_without_source(trace, function, args, kwargs)
+    result = rewritten(*args, **kwargs)
+    if function.__code__.co_flags & inspect.CO_GENERATOR:
+        trace.journal.born(result)
+    return result
+
+
+def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
+    new = access.attribute(cls, "__new__")
+    if new is object.__new__:
+        instance = new(cls)
+    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and "_fields" in vars(_definer(cls, "__new__")):
+        instance = cls.__new__(cls, *args, **kwargs)
+    else:
+        instance = call(new, cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        trace.journal.born(instance)
+        initialise = access.attribute(cls, "__init__")
+        if initialise is not object.__init__:
+            call(initialise, instance, *args, **kwargs)
+    return instance
+
+
+def _definer(cls: type, name: str) -> type:
+    return next(base for base in cls.__mro__ if name in vars(base))

@@ -1,0 +1,253 @@
+"""Concrete capture: the function really runs, and its float operations are recorded."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from dataclasses import dataclass
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.buffers import flat_span, owner_of, placement
+from undertow.capture.calls import call
+from undertow.capture.journal import UNBOUND, Place
+from undertow.capture.outside import array_input
+from undertow.capture.program import Program, Request
+from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced, kind_dtype, require_dtype
+from undertow.errors import CheckFailed
+from undertow.ir import control, memory
+from undertow.ir.nodes import Effect, Op, Type, Value, array_type
+
+
+class _RunningBuilder(LocatingBuilder):
+    """Evaluates each operation as it is emitted."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.data: dict[Value, Any] = {}
+        self.active: set[Value] = set()  # numbers and whole buffers that may have a derivative
+
+    def record(self, op: Op) -> None:
+        primitive = op.primitive
+        operands = [self.data.get(x, x.constant) for x in op.operands]
+        with tracing(None):
+            results = primitive.evaluate(*operands, **op.attributes)
+        for result, data in zip(op.results, results if len(op.results) > 1 else [results]):
+            if result.is_array:
+                result.type = array_type(result.dtype, data.shape)
+                data = data if primitive.effect is Effect.VIEW else np.asarray(data, order="C")
+            self.data[result] = data
+        has_rule = primitive.partials or primitive.jvp or primitive.transpose or primitive is memory.load
+        if any(memory.root(x) in self.active for x in op.operands):
+            if primitive.effect is Effect.WRITE:
+                self.active.add(memory.root(op.operands[0]))
+            elif has_rule and primitive.effect is Effect.PURE:
+                self.active.update(result for result in op.results if result.is_inexact)
+        if primitive is not control.check:
+            super().record(op)
+
+
+class ConcreteTrace(Trace):
+    """Passive data stays in plain arrays. One that is given a traced value gets a twin in the IR."""
+
+    is_concrete = True
+    builder: _RunningBuilder
+
+    def __init__(self) -> None:
+        super().__init__(_RunningBuilder())
+        self.inputs: list[Any] = []  # the real memory behind each parameter
+        self.snapshots: list[Any] = []  # and its contents when it became one
+        self.originals: dict[Value, Any] = {}
+        self._twins: dict[int, tuple[Any, Any, Value]] = {}
+        self._input_owners: dict[int, Any] = {}
+        self._written: set[Value] = set()
+        self._literals: dict[Any, Value] = {}
+        self._holders: dict[int, Any] = {}
+
+    def add_input(self, x: Any) -> Any:
+        if type(x) is np.ndarray:
+            require_dtype(x.dtype)
+            is_transposed = x.flags.f_contiguous and not x.flags.c_contiguous
+            tracer = self._array_input(x.T if is_transposed else x)
+            tracer = tracer.T if is_transposed else tracer
+            tracer.writeable = x.flags.writeable
+            self.originals[tracer.ir] = x
+            self._input_owners[id(owner_of(x))] = owner_of(x)
+        elif isinstance(x, np.ndarray):
+            self.refuse(f"a {type(x).__name__} cannot be differentiated", "pass np.asarray(x)")
+        else:
+            kind = type(x) if isinstance(x, np.floating) else float
+            tracer = ScalarTracer(self.builder.param(Type(require_dtype(kind_dtype(kind)))), frozenset([kind]))
+            self._bind(tracer.ir, tracer.dtype.type(x))
+        self.builder.active.add(memory.root(tracer.ir))
+        return tracer
+
+    def _array_input(self, array: Any) -> ArrayTracer:
+        tracer, param, _ = array_input(array, array.shape)
+        self._bind(param, array)
+        return tracer
+
+    def _bind(self, param: Value, data: Any) -> None:
+        self.builder.data[param] = data
+        self.inputs.append(data)
+        self.snapshots.append(data.copy())
+
+    def peek(self, tracer: Tracer) -> Any:
+        data = self.originals.get(tracer.ir, self.builder.data.get(tracer.ir, tracer.ir.constant))
+        return data if type(tracer) is ArrayTracer else tracer.__class__(data)
+
+    def known(self, value: Value) -> Any:
+        if memory.root(value) in self.builder.active and not self.is_finished:
+            return None
+        data = self.builder.data.get(value, value.constant)
+        if value.is_array and not self.is_finished:  # a write to it would not be recorded
+            data = data.view()
+            data.flags.writeable = False
+        return data
+
+    def plain(self, value: Value) -> Any:
+        return value.constant if value.is_inexact else self.builder.data.get(value, value.constant)
+
+    def lift_array(self, array: Any) -> Value:
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        known = self._literals.get(key)
+        if known is None or known in self._written or not np.array_equal(self.builder.data[known], array):
+            known = self._literals[key] = super().lift_array(array)
+        return known
+
+    def see_array(self, array: Any) -> Any:
+        twin = self._twins.get(id(owner_of(array))) if self._twins else None
+        if twin is None or not array.size:
+            return array
+        _, span, value = twin
+        place = placement(array, span)
+        if place is None:
+            self.refuse("memory that holds traced floats is viewed with another dtype", "copy it first")
+        tracer = ArrayTracer(memory.Window.strided(*place, array.shape).apply(self.builder, value), None, array.flags.writeable)
+        if array.flags.c_contiguous or array.flags.f_contiguous:
+            tracer.layout = place[1]
+        self.originals[tracer.ir] = array
+        return tracer
+
+    def adopt_buffer(self, array: Any) -> Any:
+        """Trace all further use of a plain float array's memory."""
+        owner = owner_of(array)
+        if id(owner) not in self._twins and array.size:
+            span = flat_span([owner])
+            self._twins[id(owner)] = owner, span, self._array_input(span).ir
+            if id(owner) in self._input_owners:
+                self.builder.active.add(self._twins[id(owner)][2])
+        return self.see_array(array)
+
+    def shares_with_input(self, array: Any) -> bool:
+        return id(owner_of(array)) in self._input_owners
+
+    def will_write(self, target: Value) -> None:
+        base = memory.root(target)
+        if base not in self._written:
+            self._written.add(base)
+            if base.op is None:  # plain views of an argument must now see its derivative
+                self.adopt_buffer(self.builder.data[base])
+
+    def holds_tracers(self, *holders: Any) -> None:
+        self._holders.update((id(holder), holder) for holder in holders)
+
+    def cannot_stage(self, cause: str) -> None:
+        pass
+
+    def release(self, result: Any, originals: dict[int, Any]) -> Any:
+        """Put plain values wherever tracers were stored, and return the plain result."""
+        self.is_finished = True
+        seen = dict(originals)
+        for holder in self._holders.values():
+            self._untrace(holder, seen)
+        return self._untrace(result, seen)
+
+    def _untrace(self, x: Any, seen: dict[int, Any]) -> Any:
+        if is_traced(x):
+            return self.peek(x) if x.trace_of is self else x
+        if id(x) in seen:
+            return seen[id(x)]
+        if type(x) is Place or type(x) is CellType:
+            place = x if type(x) is Place else Place(x)
+            if (content := place.get()) is not UNBOUND and (plain := self._untrace(content, seen)) is not content:
+                place.set(plain)
+            return x
+        if type(x) is collections.deque:
+            for i, item in enumerate(list(x)):
+                x[i] = self._untrace(item, seen)
+            return x
+        parts = trees.children(x)
+        if not parts:
+            return x
+        seen[id(x)] = x
+        plain = {key: self._untrace(part, seen) for key, part in parts.items()}
+        if any(plain[key] is not parts[key] for key in parts):
+            seen[id(x)] = trees.rebuild(x, plain) if isinstance(x, tuple) else trees.refill(x, plain)
+        return seen[id(x)]
+
+    def require_inputs_unchanged(self) -> None:
+        for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):
+            unwritten = param.is_array and id(owner_of(real)) not in self._twins
+            if unwritten and not np.array_equal(real, before, equal_nan=True):
+                self.refuse(
+                    "a differentiated array was changed through another name, by code that is not traced",
+                    "pass a copy of the array",
+                )
+
+
+@dataclass
+class Recorded:
+    program: Program
+    result: Any
+    inputs: list[Any]
+    snapshots: list[Any]
+
+
+def record(request: Request) -> Recorded:
+    """Call the function once, with all its effects."""
+    trace = ConcreteTrace()
+    copies: list[tuple[Any, dict[Any, Any], Any]] = []
+
+    def stand_in(x: Any) -> Any:
+        if trees.is_float(x):
+            return trace.add_input(x)
+        parts = trees.children(x)
+        if parts is None or not trees.Structure.of(x, []).has_leaves:
+            return x
+        parts = {key: stand_in(part) for key, part in parts.items()}
+        copies.append((trees.rebuild(x, parts), parts, x))
+        return copies[-1][0]
+
+    result = None
+    try:
+        with tracing(trace):
+            trees.Structure.of(request.select(request.args), [])  # refuses what has no tangent
+            args = list(request.args)
+            for i in request.positions():
+                args[i] = stand_in(args[i])
+            leaves: list[Any] = []
+            structure = trees.Structure.of(request.select(args), leaves)
+            variables = [leaf.value for leaf in leaves]
+            try:
+                result = run_traced(functools.partial(call, request.function), *args, **request.kwargs)
+            except CheckFailed as failure:
+                trace.refuse(failure.reason, "avoid this case")
+            trace.raise_if_stopped()
+            trace.require_inputs_unchanged()
+            program = Program.of(trace, request, structure, variables, result, [])
+    finally:
+        changed = [
+            (real, after)
+            for copy, before, real in copies
+            if list(after := trees.children(copy) or {}) != list(before) or any(after[k] is not before[k] for k in after)
+        ]
+        trace.holds_tracers(*(real for _, _, real in copies))
+        for real, after in changed:
+            trees.refill(real, after)
+        result = trace.release(result, {id(copy): real for copy, _, real in copies})
+    return Recorded(program, result, trace.inputs, trace.snapshots)

@@ -1,0 +1,107 @@
+"""Turns a staged call's result, and its writes to outside state, into outputs and back."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.guards import Source
+from undertow.capture.journal import UNBOUND, Deferred, Place
+from undertow.capture.outside import Imported, Outside
+from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.trace import CannotStage
+from undertow.capture.tracers import ScalarTracer, is_traced, lift
+from undertow.ir.nodes import Value
+
+# (objects kept by the guard, outputs, objects already rebuilt) -> object
+Maker = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
+Finish = Callable[[Sequence[Any], Sequence[Any]], Any]
+_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type, ModuleType, enum.Enum, np.ufunc)
+
+
+class Exporter:
+    def __init__(self, outside: Outside) -> None:
+        self.outside = outside
+        self.outputs: list[Value] = []
+        self._makers: dict[int, tuple[Any, Maker | None]] = {}
+
+    def finisher(self, result: Any) -> Finish:
+        """A function that applies the writes to outside state and returns the result."""
+        make_result, effects = self.export(result), [*self._write_backs()]
+        if not effects:
+            return lambda objects, outputs: make_result(objects, outputs, {})
+
+        def finish(objects: Sequence[Any], outputs: Sequence[Any]) -> Any:
+            built: dict[int, Any] = {}
+            for position, write, make in effects:
+                write(objects[position], make(objects, outputs, built))
+            return make_result(objects, outputs, built)
+
+        return finish
+
+    def _write_backs(self) -> Any:
+        outside = self.outside
+        for stand_in, before, real, source in list(outside.copies):
+            after = trees.children(stand_in) or {}
+            if list(after) != list(before) or any(after[key] is not before[key] for key in after):
+                self._require_distinct(real, source, [(x, s) for _, _, x, s in outside.copies])
+                yield outside.guard.keep(source), trees.refill, self.export(after)
+        for slot in list(outside.slots.values()):
+            if (content := Place(slot.cell).get()) is not slot.entry:
+                others = [(other.owner, other.source) for other in outside.slots.values()]
+                self._require_distinct(slot.owner, slot.source, others)
+                yield outside.guard.keep(slot.source), slot.write, self.export(content)
+
+    def _require_distinct(self, real: Any, source: Source, others: list[tuple[Any, Source]]) -> None:
+        """A write was not shown to any other stand-in, so no other may be the same object."""
+        for other, other_source in {s: (x, s) for x, s in others}.values():
+            if type(other) is type(real) and other_source.variable != source.variable:
+                if other is not real:
+                    self.outside.guard.require(f"{source} is not {other_source}")
+                elif source.path != other_source.path:
+                    raise CannotStage(f"a differentiated {type(real).__name__} is changed, and has a second name")
+
+    def export(self, x: Any) -> Maker:
+        if isinstance(x, Imported):
+            x = x.resolve()
+        if id(x) not in self._makers:
+            self._makers[id(x)] = x, None
+            self._makers[id(x)] = x, self._new_maker(x)
+        maker = self._makers[id(x)][1]
+        if maker is None:
+            raise CannotStage("the result contains itself")
+        return maker
+
+    def _new_maker(self, x: Any) -> Maker:
+        if id(x) in self.outside.sources:
+            position = self.outside.guard.keep(self.outside.sources[id(x)][1])
+            return lambda objects, outputs, built: objects[position]
+        if is_traced(x) or type(x) is np.ndarray:
+            index = len(self.outputs)
+            self.outputs.append(lift(x))
+            if type(x) is not ScalarTracer:
+                return lambda objects, outputs, built: outputs[index]
+            kind = x.__class__
+            return lambda objects, outputs, built: kind(outputs[index])
+        if x is UNBOUND or isinstance(x, _CONSTANTS):
+            return lambda objects, outputs, built: x
+        is_listed = type(x) is IRList or (type(x) is list and promoted_form(x) is not x)
+        parts = None if is_listed or isinstance(x, Deferred) else trees.children(x)
+        if parts is None:
+            what = "a list of run-time length" if is_listed else f"a {type(x).__name__}"
+            raise CannotStage(f"{what} outlives the call")
+        makers = {key: self.export(part) for key, part in parts.items()}
+        template = trees.rebuild(x, {})
+
+        def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
+            if id(make) not in built:
+                values = {key: maker(objects, outputs, built) for key, maker in makers.items()}
+                built[id(make)] = trees.rebuild(template, values)
+            return built[id(make)]
+
+        return make

@@ -1,0 +1,261 @@
+"""Calls of code that capture cannot see into, and the rules that keep them honest."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+from collections.abc import Iterator
+from types import FrameType, FunctionType, GeneratorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import calls
+from undertow.capture.registry import REGISTRY
+from undertow.capture.sequences import IRList, Range, use_iterator
+from undertow.capture.syntax.templates import HOOKS
+from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing
+from undertow.capture.tracers import DTYPES, Tracer, lift, wrap
+from undertow.errors import MissingRuleError
+
+# Packages whose functions depend on their arguments alone, and whose names nobody rebinds.
+STABLE_PACKAGES = frozenset(
+    "builtins math cmath numpy scipy operator _operator itertools functools _functools "
+    "collections _collections _heapq _bisect numbers typing types abc _abc".split()
+)
+_IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "scipy.optimize")
+_IMPURE = frozenset(
+    "print open input exec eval id hash vars dir globals locals breakpoint compile __import__ "
+    "load loadtxt genfromtxt fromfile save savez savez_compressed savetxt memmap tofile dump "
+    "seterr geterr set_printoptions printoptions".split()
+)
+# These only move references about, so tracers may pass through them.
+_STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
+_READ_ONLY_METHODS = frozenset(
+    "get keys values items copy index count fromkeys __getitem__ __len__ __iter__ __contains__ "
+    "union intersection difference issubset issuperset".split()
+)
+_TAKE_CALLBACKS = frozenset(
+    "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
+    "filterfalse nsmallest nlargest".split()
+)
+_MUTABLE = (list, dict, set, bytearray)
+_LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
+
+
+class Hooked:
+    """A callable that goes through the call hook, whoever calls it."""
+
+    def __init__(self, function: Any) -> None:
+        self.__dict__["function"] = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return calls.call(self.function, *unhooked(args), **unhooked(kwargs))
+
+
+def unhooked(x: Any) -> Any:
+    if isinstance(x, Hooked):
+        return x.function
+    if type(x) is tuple and any([isinstance(item, Hooked | tuple) for item in x]):
+        return tuple(map(unhooked, x))
+    if type(x) is dict and any([isinstance(item, Hooked) for item in x.values()]):
+        return {key: unhooked(item) for key, item in x.items()}
+    return x
+
+
+def module_of(function: Any) -> str:
+    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
+    if owner is not None and not isinstance(owner, ModuleType):
+        return (owner if isinstance(owner, type) else type(owner)).__module__
+    return getattr(function, "__module__", None) or type(function).__module__
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    module = module_of(function).lstrip("_")
+    return f"{module}.{name or type(function).__name__}".removeprefix("builtins.")
+
+
+def package_of(function: Any) -> str:
+    return module_of(function).partition(".")[0]
+
+
+def is_pure(function: Any) -> bool:
+    return (
+        package_of(function) in STABLE_PACKAGES
+        and not module_of(function).startswith(_IMPURE_MODULES)
+        and getattr(function, "__name__", None) not in _IMPURE
+        and not hasattr(function, "cache_info")
+    )
+
+
+def reachable(*roots: Any, limit: int = 20_000) -> Iterator[Any]:
+    """The objects that code could get at from these, short of module globals."""
+    pending, seen = list(roots), set()
+    while pending and len(seen) < limit:
+        x = pending.pop()
+        if id(x) in seen or issubclass(type(x), _LEAVES):
+            continue
+        seen.add(id(x))
+        yield x
+        if type(x) is FunctionType:
+            pending += [*(x.__closure__ or ()), x.__defaults__]
+        elif not issubclass(type(x), Tracer | IRList | Trace):
+            pending += gc.get_referents(x)
+
+
+def _is_user_function(x: Any) -> bool:
+    return type(x) is FunctionType and not is_installed(x.__code__.co_filename)
+
+
+def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> bool:
+    """Library code runs as it is when nothing traced can reach it."""
+    if not is_installed(function.__code__.co_filename) or is_ours(function.__code__.co_filename):
+        return False
+    if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
+        return False
+    return not any(
+        calls.holds_tracer(x, depth=0) or _is_user_function(x) or type(x) is GeneratorType
+        or (trace.outside and x is not function and trace.outside.owns(x))
+        for x in reachable(function, args, kwargs)
+    )
+
+
+def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    name = getattr(function, "__name__", "")
+    is_structural = package_of(function) in _STRUCTURAL_PACKAGES and not hasattr(function, "cache_info")
+    if name in _TAKE_CALLBACKS or not is_structural:
+        args, kwargs = tuple(map(_hook_callback, args)), {k: _hook_callback(x) for k, x in kwargs.items()}
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return function(*calls.untraced(args), **kwargs)
+    if not trace.is_concrete and not is_pure(function):
+        raise CannotStage(f"{name_of(function)} may have effects, or read state that cannot be guarded")
+    if is_structural:
+        return _call_structural(trace, function, args, kwargs)
+    try:
+        plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
+    except _NotConstant:
+        source = getattr(function, "_implementation", function)  # under NumPy's dispatcher
+        if type(source) is FunctionType and not REGISTRY.get(function):
+            return calls.enter(trace, source, unhooked(args), unhooked(kwargs))
+        trace.refuse(
+            f"{name_of(function)} has no derivative rule for these arguments, and one of them "
+            + ("depends on what you are differentiating" if trace.is_concrete else "is known only at run time"),
+            "write this step with supported NumPy functions, or pass undertow.stop_gradient(value) "
+            "if the argument should count as a constant",
+            MissingRuleError,
+        )
+    if trace.is_concrete:
+        return function(*plain_args, **plain_kwargs)
+    return _call_while_staging(trace, function, plain_args, plain_kwargs)
+
+
+def _hook_callback(x: Any) -> Any:
+    is_python = type(x) in (FunctionType, MethodType, functools.partial)
+    return Hooked(x) if is_python or (REGISTRY.get(x) and not isinstance(x, type)) else x
+
+
+class _NotConstant(Exception):
+    pass
+
+
+def _constant_data(trace: Trace, x: Any) -> Any:
+    if type(x) is np.ndarray or type(x) is list:
+        x = calls.see(x)
+    if isinstance(x, Tracer):
+        if (data := x.data()) is None:
+            raise _NotConstant
+        return data
+    if type(x) in (IRList, Range) or (trace.outside and trace.outside.owns(x)):
+        raise _NotConstant
+    if type(x) is dict:
+        return {key: _constant_data(trace, item) for key, item in x.items()}
+    if type(x) is tuple or (type(x) is list and (not trace.is_concrete or calls.holds_tracer(x))):
+        return type(x)([_constant_data(trace, item) for item in x])
+    return x
+
+
+def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    arrays = [x for x in reachable(args, kwargs) if type(x) is np.ndarray]
+    if any(isinstance(x, Hooked) for x in (*args, *kwargs.values())):
+        raise CannotStage(f"{name_of(function)} calls back into Python")
+    try:
+        with tracing(None), np.errstate(all="ignore"):
+            result = function(*args, **kwargs)
+    except Exception as error:
+        if arrays:  # it may have tried to write to one of the read-only copies
+            raise CannotStage(f"{name_of(function)} raised {error!r}") from error
+        raise
+
+    def lifted(x: Any) -> Any:
+        if type(x) is np.ndarray:
+            if x.dtype not in DTYPES or any(np.may_share_memory(x, other) for other in arrays):
+                raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
+            array = wrap(lift(x))
+            array.layout = array.layout if x.flags.c_contiguous else None
+            return array
+        if isinstance(x, tuple | list):
+            trace.journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
+            return items
+        if not (x is None or isinstance(x, (*_LEAVES, complex, np.finfo, np.iinfo, slice))):
+            raise CannotStage(f"{name_of(function)} returns a {type(x).__name__}")
+        return x
+
+    return lifted(result)
+
+
+def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    is_method = hasattr(function, "__objclass__")
+    may_change = (is_method and function.__name__ not in _READ_ONLY_METHODS) or package_of(function) in ("_heapq", "_bisect")
+    if args and may_change and not isinstance(args[0], str | tuple | int | float | frozenset):
+        trace.journal.touch(args[0])
+        trace.holds_tracers(args[0])
+    if trace.is_concrete:
+        return function(*args, **kwargs)
+    assert_visible(trace, function, (*args, *kwargs.values()))
+    with only_hooked_code(name_of(function)):
+        result = function(*args, **kwargs)
+    if isinstance(function, type) or function.__name__ in ("copy", "sorted", "iter", "split"):
+        trace.journal.born(result)
+    return calls.see(result)
+
+
+def assert_visible(trace: Trace, function: Any, args: Any) -> None:
+    """Compiled code may hold outside objects, but what it does with them must be guarded."""
+    stores_only = getattr(function, "__name__", "") in ("append", "insert", "partial", "super")
+    for x in args:
+        if hasattr(type(x), "__next__"):
+            use_iterator(x)
+        if trace.outside and trace.outside.owns(x) and not stores_only:
+            if type(x) is not FunctionType and not isinstance(args[0], dict | set):
+                raise CannotStage(f"{name_of(function)} looks into a {type(x).__name__}")
+            trace.outside.pin(x)
+
+
+@contextlib.contextmanager
+def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
+    """Stop staging if CPython itself starts a function whose reads and writes nobody guards."""
+
+    def watch(frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if event != "call" or HOOKS in code.co_freevars or code in allowed or is_ours(code.co_filename):
+            return
+        outer = frame.f_back
+        if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
+            raise CannotStage(f"{caller} calls {code.co_qualname} where undertow cannot follow")
+
+    boundary, previous = sys._getframe(2), sys.getprofile()
+    if previous is not None and not isinstance(previous, FunctionType):
+        yield  # a profiler written in C could not be put back
+        return
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)
+
+
+def _is_stable(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {"contextlib", "enum"}

@@ -1,0 +1,294 @@
+"""Everything that rewritten code calls. Outside a capture each hook is the plain operation."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import access, calls, foreign
+from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
+from undertow.capture.joins import Partial
+from undertow.capture.journal import UNBOUND, NeedsIRList, Place
+from undertow.capture.sequences import Indexed, IRList, as_indexed
+from undertow.capture.trace import CannotStage, Trace, state
+from undertow.capture.tracers import ArrayTracer, is_traced, lift, require, wrap
+from undertow.ir.arithmetic import logical_not
+from undertow.ir.nodes import BOOL
+
+Thunk = Callable[[], Any]
+_BOOL_KIND = frozenset([bool])
+_CONSUMERS = (sum, min, max, list, tuple, sorted, math.fsum, math.prod)
+
+
+read, call = calls.see, calls.call
+attribute, item = access.attribute, access.item
+unary, binary, in_place = access.unary, access.binary, access.in_place
+
+
+def _staging() -> Trace | None:
+    trace = state.trace
+    return None if trace is None or trace.is_concrete else trace
+
+
+def cannot_stage(cause: str) -> None:
+    if state.trace:
+        state.trace.cannot_stage(cause)
+
+
+def in_own_frame(function: Any) -> Any:
+    cannot_stage(f"it calls {function.__name__}()")
+    return function
+
+
+def hooked(decorator: Any) -> Any:
+    return foreign.Hooked(decorator)
+
+
+def created(x: Any) -> Any:
+    if state.trace:
+        state.trace.journal.born(x)
+    return x
+
+
+def enter(lent: Any, shared: Any) -> None:
+    """Starts a function whose variables are assigned by inner functions, or the reverse."""
+    if trace := state.trace:
+        trace.journal.born(*lent.__closure__ or ())
+        for cell in shared.__closure__ or ():
+            trace.journal.touch(cell)
+            trace.holds_tracers(cell)
+
+
+def assign(holder: Any, value: Any) -> Any:
+    Place(holder.__closure__[0]).set(value)
+    return value
+
+
+def read_global(name: str) -> Any:
+    return access.read_global(sys._getframe(1).f_globals, name)
+
+
+def assign_global(name: str, value: Any) -> Any:
+    access.write_global(sys._getframe(1).f_globals, name, value)
+    return value
+
+
+def imported(module: str, name: str) -> Any:
+    package = sys._getframe(1).f_globals.get("__package__")
+    return access.attribute(importlib.import_module(module, package), name)
+
+
+class _Target:
+    """Stands where the source assigns or deletes: `a.b = c` becomes `Attributes(a)["b"] = c`."""
+
+    write: Callable[[Any, Any, Any], None]
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        type(self).write(self.owner, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self[key] = UNBOUND
+
+
+class Items(_Target):
+    write = staticmethod(access.set_item)
+
+
+class Attributes(_Target):
+    write = staticmethod(access.set_attribute)
+
+
+class Globals(_Target):
+    write = staticmethod(access.write_global)
+
+    def __init__(self) -> None:
+        super().__init__(sys._getframe(1).f_globals)
+
+
+class Context:
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self._call("__enter__")
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if isinstance(error, CannotStage | NeedsIRList | PathRaises) and _staging():
+            return False  # staging is being undone, and left nothing to release
+        return self._call("__exit__", kind, error, traceback) and not isinstance(error, CannotStage)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        method = access.special_method(self.manager, name)
+        return calls.call(getattr(self.manager, name) if method is UNBOUND else method, *args)
+
+
+def inspected(x: Any) -> Any:
+    """A value that CPython is about to format or match."""
+    if trace := _staging():
+        if trace.outside and any(map(trace.outside.owns, foreign.reachable(x))):
+            raise CannotStage(f"a {type(x).__name__} is formatted or matched")
+    return x
+
+
+def about_to_raise() -> None:
+    trace = _staging()
+    if trace and trace.journal.regions:
+        raise PathRaises
+
+
+def handling() -> None:
+    """Starts an `except` clause, which must not swallow what capture raises."""
+    if isinstance(sys.exception(), CannotStage | NeedsIRList | PathRaises):
+        raise
+
+
+def affirm(condition: Any, message: Thunk) -> None:
+    if is_traced(condition):
+        require(condition, AssertionError, "an assertion fails")
+    elif not condition:
+        about_to_raise()
+        raise AssertionError(*message())
+
+
+def truth(x: Any) -> Any:
+    """A Python bool, or a traced one."""
+    if x is True or x is False:
+        return x
+    if _staging():
+        if type(x) is ArrayTracer:
+            require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
+            x = x[(0,) * x.ndim]
+        if is_traced(x) or type(x) is IRList:
+            return wrap(lift(x if is_traced(x) else x.length, BOOL), _BOOL_KIND)
+    for name in ("__bool__", "__len__"):
+        if (method := access.special_method(x, name)) is not UNBOUND:
+            return truth(calls.call(method))
+    trace = _staging()
+    if trace and trace.outside and trace.outside.owns(x) and hasattr(type(x), "__len__"):
+        raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
+    return bool(x)
+
+
+def negate(condition: Any) -> Any:
+    if is_traced(condition):
+        return wrap(condition.trace_of.apply(logical_not, condition.value), _BOOL_KIND)
+    return not condition
+
+
+def identical(a: Any, b: Any) -> Any:
+    if isinstance(a, Partial) and a.otherwise is None and b is None:
+        return negate(a.is_set)
+    return access.identical(calls.see(a), b)
+
+
+def is_in(x: Any, container: Any) -> Any:
+    if (method := access.special_method(container, "__contains__")) is not UNBOUND:
+        return truth(calls.call(method, x))
+    if _staging() and (type(container) is ArrayTracer or (is_traced(x) and type(container) in (tuple, list))):
+        return truth(calls.call(np.any, access.binary("eq", calls.call(np.asarray, container), x)))
+    return calls.call(operator.contains, access.iterate(container), x)
+
+
+def branch(condition: Any, then: Thunk, otherwise: Thunk, assigned: Any, live: tuple[str, ...]) -> Any:
+    if condition is True:
+        return then()
+    if condition is False:
+        return otherwise()
+    return stage_branch(condition, then, otherwise, Variables.of(assigned, live))
+
+
+def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any:
+    arms = (second, lambda: first) if is_and else (lambda: first, second)
+    return branch(truth(first), *arms, assigned, assigned.__code__.co_freevars)
+
+
+def for_loop(source: Any, body: Callable[[Any], Any], proceed: Thunk | None, assigned: Any, live: tuple[str, ...]) -> None:
+    source = access.iterate(source)
+    items = as_indexed(source) if _staging() else None
+    if items is not None:
+        before = items.length
+        stage_for(items, body, proceed, Variables.of(assigned, live))
+        if isinstance(source, list):
+            after = as_indexed(calls.see(source))
+            assert after is not None
+            if not is_traced(same := after.length == before) and not same:
+                raise CannotStage("a list changes its length while it is iterated")
+            require(same, RuntimeError, "a list changes its length while it is iterated")
+        return
+    iterator = iter(source)
+    for x in iterator:
+        body(x)
+        going = proceed is None or proceed()
+        if is_traced(going):
+            rest = _remaining(iterator)
+            items = Indexed(len(rest), rest.__getitem__)
+            stage_for(items, body, proceed, Variables.of(assigned, live), going, unroll=True)
+        if going is not True:
+            return
+
+
+def _remaining(iterator: Any) -> list[Any]:
+    if type(iterator).__name__ not in ("dict_itemiterator", "dict_keyiterator", "dict_valueiterator"):
+        raise CannotStage(f"how far this {type(iterator).__name__} is advanced depends on run-time values")
+    return list(iterator)
+
+
+def while_loop(test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]) -> None:
+    def step(index: Any) -> Any:
+        body()
+        return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
+
+    going = test()
+    if _staging():
+        stage_loop(None, going, step, Variables.of(assigned, live))
+    else:
+        while going:
+            going = step(None)
+
+
+def unpack(x: Any, pattern: Any) -> Any:
+    """The items of `x`, for a target with the shape of `pattern`."""
+    if pattern is None or state.trace is None:
+        return x
+    x = access.iterate(calls.see(x))
+    if pattern == "*":
+        return x
+    if type(x) in (ArrayTracer, IRList) and (items := as_indexed(x)) and is_traced(items.length):
+        require(items.length == len(pattern), ValueError, "the wrong number of values is unpacked")
+        x = map(items.get, range(len(pattern)))
+    if not any(pattern):
+        return x
+    found = list(itertools.islice(x, len(pattern) + 1))
+    return [*map(unpack, found, pattern), *found[len(pattern) :]]
+
+
+def iterate(x: Any, pattern: Any = None) -> Any:
+    x = access.iterate(x)
+    return x if pattern is None or state.trace is None else map(unpack, x, itertools.repeat(pattern))
+
+
+def build_list(fill: Callable[[list[Any]], None]) -> Any:
+    fill(items := created([]))
+    return calls.see(items)
+
+
+def collect(items: Any, x: Any) -> None:
+    if _staging():
+        calls.call(list.append, items, x)
+    else:
+        items.append(x)
+
+
+def consume(function: Any, as_list: Thunk, as_generator: Thunk, /, *args: Any, **kwargs: Any) -> Any:
+    is_eager = _staging() and any(function is known for known in _CONSUMERS)
+    return calls.call(function, as_list() if is_eager else as_generator(), *args, **kwargs)

@@ -1,0 +1,272 @@
+"""Describes what several Python values have in common, so that one can stand for them all.
+
+A `Form` splits a value into IR leaves and builds it again. Branch results, loop-carried
+variables and the items of IR lists all go through one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.trace import CannotStage, current
+from undertow.capture.tracers import (
+    NUMBER_TYPES,
+    PYTHON_DTYPES,
+    ArrayTracer,
+    Kinds,
+    c_layout,
+    is_scalar,
+    kind_dtype,
+    kinds_of,
+    lift,
+    require,
+    widest_kind,
+    wrap,
+)
+from undertow.ir.nodes import BOOL, FALSE, TRUE, DType, Type, Value, array_type
+
+
+class Unjoinable(CannotStage):
+    def __init__(self, a: Form, b: Form) -> None:
+        super().__init__(f"a variable holds {a} on one path and {b} on another")
+
+
+@dataclass
+class Partial(Deferred):
+    """A variable that has `value` on some paths, and is unbound or None on the others."""
+
+    is_set: Any
+    value: Any
+    otherwise: Any
+
+    def resolve(self) -> Any:
+        require(self.is_set, UnboundLocalError, "a variable is unset or None on this path")
+        return self.value
+
+
+@dataclass
+class Unmergeable(Deferred):
+    failure: Unjoinable
+
+    def resolve(self) -> Any:
+        raise CannotStage(self.failure.refusal.cause)
+
+
+class Form:
+    def types(self) -> list[Type]:
+        raise NotImplementedError
+
+    def leaves(self, x: Any) -> list[Value]:
+        raise NotImplementedError
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Fixed(Form):
+    """The same object on every path."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and same(self.value, other.value)
+
+    def __str__(self) -> str:
+        return "nothing" if self.value is UNBOUND else f"a {self.value.__class__.__name__}"
+
+    def types(self) -> list[Type]:
+        return []
+
+    def leaves(self, x: Any) -> list[Value]:
+        return []
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        return self.value
+
+
+@dataclass
+class Number(Form):
+    kinds: Kinds
+
+    def __str__(self) -> str:
+        return f"a {widest_kind(self.kinds).__name__}"
+
+    @property
+    def dtype(self) -> DType:
+        return kind_dtype(widest_kind(self.kinds))
+
+    def types(self) -> list[Type]:
+        return [Type(self.dtype)]
+
+    def leaves(self, x: Any) -> list[Value]:
+        value = lift(x, self.dtype)
+        if self.dtype == np.float32 and lift(x).dtype == np.float64 and value.constant != np.float64(x):
+            raise Unjoinable(form_of(x), self)
+        return [value]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        return wrap(next(leaves), self.kinds)
+
+
+@dataclass
+class Array(Form):
+    dtype: DType
+    shape: tuple[Any, ...]
+    is_contiguous: bool
+    writeable: bool
+
+    def __str__(self) -> str:
+        return f"a {len(self.shape)}-dimensional {self.dtype} array"
+
+    def types(self) -> list[Type]:
+        return [array_type(self.dtype, self.shape)]
+
+    def leaves(self, x: Any) -> list[Value]:
+        current().will_write(value := lift(x))
+        return [value]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        value = next(leaves)
+        return ArrayTracer(value, c_layout(value.shape) if self.is_contiguous else None, self.writeable)
+
+
+@dataclass
+class Record(Form):
+    cls: type
+    parts: dict[Any, Form]
+    example: Any = field(compare=False)
+
+    def __str__(self) -> str:
+        return f"a {self.cls.__name__} of {len(self.parts)}"
+
+    def types(self) -> list[Type]:
+        return [type for part in self.parts.values() for type in part.types()]
+
+    def leaves(self, x: Any) -> list[Value]:
+        found = trees.children(self._sealed(x)) or {}
+        return [leaf for key, part in self.parts.items() for leaf in part.leaves(found[key])]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        parts = {key: part.build(leaves) for key, part in self.parts.items()}
+        if any(isinstance(part, Deferred) for part in parts.values()):
+            raise CannotStage(f"an entry of a {self.cls.__name__} is None on some paths only")
+        return self._sealed(trees.rebuild(self.example, parts))
+
+    def _sealed(self, x: Any) -> Any:
+        if not isinstance(x, tuple):
+            current().journal.seal(x)
+        return x
+
+
+@dataclass
+class Optional(Form):
+    inner: Form
+    otherwise: Any  # None or UNBOUND
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+    def types(self) -> list[Type]:
+        return [Type(BOOL), *self.inner.types()]
+
+    def leaves(self, x: Any) -> list[Value]:
+        if x is self.otherwise:
+            return [FALSE, *map(_placeholder, self.inner.types())]
+        if isinstance(x, Partial):
+            return [lift(x.is_set), *self.inner.leaves(x.value)]
+        return [TRUE, *self.inner.leaves(x)]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        is_set, value = wrap(next(leaves), frozenset([bool])), self.inner.build(leaves)
+        if type(is_set) is bool:
+            return value if is_set else self.otherwise
+        return Partial(is_set, value, self.otherwise)
+
+
+def _placeholder(type: Type) -> Value:
+    shape = tuple(0 if n is None else n for n in type.shape)
+    return current().builder.zeros(Type(type.dtype, shape, type.is_array))
+
+
+def same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    is_constant = type(a) in NUMBER_TYPES or type(a) is str
+    return is_constant and type(a) is type(b) and repr(a) == repr(b)
+
+
+def form_of(x: Any) -> Form:
+    """The most precise form that does not depend on this very value's numbers."""
+    trace = current()
+    if is_scalar(x):
+        return Number(kinds_of(x))
+    if isinstance(x, Partial):
+        return Optional(form_of(x.value), x.otherwise)
+    if trace.outside and trace.outside.owns(x):
+        return Fixed(x)
+    if type(x) is np.ndarray:
+        return Array(x.dtype, x.shape, True, True)
+    if type(x) is ArrayTracer:
+        # A length computed inside a region means nothing outside it.
+        shape = tuple(n if isinstance(n, int) or n.in_scope else None for n in x.ir.shape)
+        return Array(x.dtype, shape, x.is_contiguous, x.writeable)
+    parts = trees.children(x)
+    if parts is None:
+        return Fixed(x)
+    return Record(type(x), {key: form_of(part) for key, part in parts.items()}, x)
+
+
+def widen(form: Form, x: Any) -> Form:
+    """A form that covers `form` and `x`."""
+    if isinstance(form, Fixed):
+        if same(form.value, x):
+            return form
+        if _are_alike(form.value, x):  # keep the parts that are the same object
+            parts = trees.children(form.value) or {}
+            form = Record(type(x), {key: Fixed(part) for key, part in parts.items()}, x)
+        else:
+            form = form_of(form.value)
+    if isinstance(form, Record) and _are_alike(form.example, x):
+        found = trees.children(x) or {}
+        return Record(form.cls, {k: widen(part, found[k]) for k, part in form.parts.items()}, x)
+    return _join(form, form_of(x))
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    if type(a) is not type(b) or not all(isinstance(form_of(x), Record) for x in (a, b)):
+        return False
+    return list(trees.children(a) or ()) == list(trees.children(b) or ())
+
+
+def _join(a: Form, b: Form) -> Form:
+    if a == b:
+        return a
+    for x, y in ((a, b), (b, a)):
+        if isinstance(x, Fixed) and (x.value is None or x.value is UNBOUND):
+            if isinstance(y, Optional) and y.otherwise is x.value:
+                return y
+            if not isinstance(y, Optional) and y != Fixed(UNBOUND):
+                return Optional(y, x.value)
+        elif isinstance(x, Optional) and not (isinstance(y, Fixed) and (y.value is None or y.value is UNBOUND)):
+            if not isinstance(y, Optional) or y.otherwise is x.otherwise:
+                return Optional(_join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise)
+    if isinstance(a, Number) and isinstance(b, Number):
+        joined = Number(a.kinds | b.kinds)
+        strong = {kind_dtype(kind) for kind in joined.kinds if kind not in PYTHON_DTYPES}
+        if all(np.can_cast(dtype, joined.dtype) for dtype in strong) and len({d for d in strong if d.kind == "f"}) < 2:
+            return joined
+    elif isinstance(a, Array) and isinstance(b, Array):
+        if (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)):
+            shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape))
+            return Array(a.dtype, shape, a.is_contiguous and b.is_contiguous, a.writeable and b.writeable)
+    elif isinstance(a, Record) and isinstance(b, Record):
+        if a.cls is b.cls and list(a.parts) == list(b.parts):
+            return Record(a.cls, {k: _join(x, b.parts[k]) for k, x in a.parts.items()}, a.example)
+    raise Unjoinable(a, b)

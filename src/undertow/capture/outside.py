@@ -1,0 +1,331 @@
+"""Stand-ins for everything that existed before a staged call: arguments, globals, cells, objects.
+
+Staging reads and writes only the stand-ins. Each read adds to the guard, each array or float
+becomes an input, and what was written is copied back after every run.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.guards import Guard, Source
+from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.registry import REGISTRY
+from undertow.capture.trace import CannotStage, current
+from undertow.capture.tracers import (
+    DTYPES,
+    NUMBER_TYPES,
+    ArrayTracer,
+    ScalarTracer,
+    is_traced,
+    kind_dtype,
+    view_of,
+    wrap,
+)
+from undertow.ir.memory import Window
+from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
+
+MOST_ITEMS = 1000  # in one list, tuple or dict
+_IMMUTABLE = (type(None), type(...), str, bytes, range, slice, complex, frozenset, np.generic, np.dtype, int)
+_CONTAINERS = (list, dict, collections.OrderedDict, collections.defaultdict)
+
+
+class Variability:
+    """Remembers integers and lengths from one staging to the next, to see which of them change."""
+
+    def __init__(self) -> None:
+        self.seen: dict[Hashable, int] = {}
+        self.changing: set[Hashable] = set()
+
+    def changes(self, path: Hashable, value: int) -> bool:
+        if self.seen.setdefault(path, value) != value:
+            self.changing.add(path)
+        return path in self.changing
+
+
+class Imported(Deferred):
+    """Outside state that is guarded only once it is read."""
+
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self.resolve = functools.cache(load)  # type: ignore[method-assign]
+
+
+@dataclass
+class Slot:
+    """A global, an attribute or a closure variable. Its cell takes the writes."""
+
+    cell: CellType
+    entry: Imported
+    owner: Any
+    source: Source  # of the owner
+    write: Callable[[Any, Any], None]  # (owner, value or UNBOUND)
+
+
+def array_input(array: Any, shape: tuple[Any, ...]) -> tuple[ArrayTracer, Value, bool]:
+    """A tracer for an input, its parameter, and whether the parameter is its transpose."""
+    builder = current().builder
+    is_transposed = array.flags.f_contiguous and not array.flags.c_contiguous
+    with builder.inside(builder.function):
+        param = builder.param(array_type(array.dtype, shape[::-1] if is_transposed else shape))
+        tracer: ArrayTracer = wrap(param) if array.flags.forc else ArrayTracer(param, None)
+        if is_transposed:
+            axes = range(array.ndim)[::-1]
+            tracer = view_of(tracer, Window.onto_axes(axes, param.shape[::-1], array.ndim))
+    return tracer, param, is_transposed
+
+
+class Outside:
+    def __init__(self, variability: Variability) -> None:
+        self.guard, self.variability = Guard(), variability
+        self.contiguous: list[bool] = []  # for each input
+        self.examples: dict[Value, tuple[Any, Source]] = {}  # scalar inputs that may be fixed
+        self.sources: dict[int, tuple[Any, Source]] = {}  # by the id of the stand-in
+        self.copies: list[tuple[Any, dict[Any, Any], Any, Source]] = []  # with first contents
+        self.slots: dict[tuple[int, Any], Slot] = {}
+        self._adopted: dict[int, tuple[Any, Any, Source]] = {}
+        self._lent: dict[int, Source] = {}
+        self._lengths: dict[int, tuple[Value, str]] = {}
+
+    def owns(self, x: Any) -> bool:
+        """Whether this is a real outside object, which only hooks may look into."""
+        return id(x) in self._lent
+
+    def source_of(self, x: Any) -> Source:
+        return self._lent[id(x)]
+
+    def pin(self, x: Any) -> None:
+        """Specialise on an outside object's identity."""
+        if self.owns(x):
+            self.guard.require(f"{self.source_of(x)} is {self.guard.constant(x)}")
+
+    def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
+        cls, guard = type(x), self.guard
+        if is_traced(x):
+            raise CannotStage("a value traced by another call of undertow is used here")
+        if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:
+            return self._array(x, source)
+        if cls in NUMBER_TYPES and (kind := kind_dtype(cls).kind) != "b":
+            fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
+            if kind == "f" or (fits and self.variability.changes(source.path, x)):
+                return self._scalar(x, source)
+        if isinstance(x, type | ModuleType | enum.Enum | np.ufunc) or REGISTRY.get(x) or _is_builtin(x):
+            guard.require(f"{source} is {guard.constant(x)}")
+            return x
+        guard.require_type(source, cls)
+        if isinstance(x, _IMMUTABLE):
+            guard.require(f"{source} == {guard.constant(x)}")
+            return x
+        if not is_differentiated and id(x) in self._adopted:
+            _, stand_in, first = self._adopted[id(x)]
+            guard.require(f"{source} is {first}")
+            return stand_in
+        if cls in _CONTAINERS or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
+            return self._copy(x, source, is_differentiated)
+        if is_differentiated and trees.is_object(x):
+            return self._copy(x, source, is_differentiated)
+        if is_differentiated and (trees.is_float(x) or trees.children(x)):
+            raise CannotStage(f"an argument of type {cls.__name__} is differentiated")
+        return self._callable_or_object(x, source)
+
+    def adopt_constant(self, x: Any) -> Any:
+        """Adopt something whose identity follows from what is already guarded."""
+        if id(x) in self._adopted:
+            return self._adopted[id(x)][1]
+        return self.adopt(x, Source(self.guard.constant(x), (id(x),)))
+
+    def _callable_or_object(self, x: Any, source: Source) -> Any:
+        def part(name: str) -> Any:
+            return self.adopt(getattr(x, name), self.guard.attribute(source, name))
+
+        if type(x) is MethodType:
+            return MethodType(part("__func__"), part("__self__"))
+        if type(x) is functools.partial:
+            return functools.partial(part("func"), *part("args"), **part("keywords"))
+        if type(x) is BuiltinMethodType and not self.owns(owner := part("__self__")):
+            return getattr(owner, part("__name__"))
+        self._adopted[id(x)] = x, x, source
+        self._lent[id(x)] = source
+        self.sources[id(x)] = x, source
+        return x
+
+    def _scalar(self, x: Any, source: Source) -> Any:
+        builder = current().builder
+        self.guard.require_type(source, type(x))
+        if type(x) is int:
+            self.guard.require(f"{INT_BOUNDS[0]} <= {source} <= {INT_BOUNDS[1]}")
+        with builder.inside(builder.function):
+            param = builder.param(Type(kind_dtype(type(x))))
+        self.guard.inputs.append(source.variable)
+        self.contiguous.append(False)
+        self.examples[param] = x, source
+        return ScalarTracer(param, frozenset([type(x)]))
+
+    def _array(self, x: Any, source: Source) -> Any:
+        guard = self.guard
+        guard.require_type(source, np.ndarray)
+        guard.require(f"{source}.dtype == {guard.constant(x.dtype)}")
+        # Lengths 0 and 1 broadcast differently, so they are never run-time values.
+        varies = [self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)]
+        known = [self._lengths.get(n, (None,))[0] if v else n for n, v in zip(x.shape, varies)]
+        tracer, param, is_transposed = array_input(x, tuple(known))
+        if any(varies):
+            self._guard_lengths(x, source, varies, tracer.ir.shape)
+        else:
+            guard.require(f"{source}.shape == {guard.constant(x.shape)}")
+        if not x.flags.forc:
+            guard.require(f"{source}.flags.aligned and not {source}.flags.forc")
+        elif any(varies):
+            guard.require(f"{source}.flags.{'f' if is_transposed else 'c'}_contiguous")
+        else:
+            guard.require(f"{source}.strides == {guard.constant(x.strides)}")
+        guard.inputs.append(f"{source}.T" if is_transposed else source.variable)
+        self.contiguous.append(x.flags.forc)
+        self.sources[id(tracer)] = tracer, source
+        self.examples[tracer.ir] = x, source
+        return tracer
+
+    def _guard_lengths(self, x: Any, source: Source, varies: list[bool], shape: Any) -> None:
+        """Run-time lengths that are equal now are taken to stay equal, which lets loops fuse."""
+        self.guard.require(f"{source}.ndim == {x.ndim}")
+        for axis, n in enumerate(x.shape):
+            actual = f"{source}.shape[{axis}]"
+            if not varies[axis]:
+                self.guard.require(f"{actual} == {n}")
+            elif n in self._lengths and self._lengths[n][0] is shape[axis]:
+                self.guard.require(f"{actual} == {self._lengths[n][1]}")
+            else:
+                self.guard.require(f"{actual} > 1")
+                shape[axis].bounds = 2, LENGTH_BOUNDS[1]
+                self._lengths[n] = shape[axis], actual
+
+    def _copy(self, x: Any, source: Source, is_differentiated: bool) -> Any:
+        guard, parts = self.guard, trees.children(x) or {}
+        if len(parts) > MOST_ITEMS:
+            raise CannotStage(f"a {type(x).__name__} has more than {MOST_ITEMS} items", "pass the data as an array")
+        holder = source
+        if isinstance(x, tuple | list):
+            guard.require(f"len({source}) == {len(x)}")
+        else:
+            if not isinstance(x, dict):
+                holder = guard.read(f"{guard.constant(trees.attributes)}({source})", source.path)
+            guard.require(f"list({holder}) == {guard.constant(list(parts))}")
+        stand_in = None if isinstance(x, tuple) else trees.rebuild(x, {})
+        if stand_in is not None and not is_differentiated:
+            self._adopted[id(x)] = x, stand_in, source  # before the items, which may refer to it
+        parts = {k: self.adopt(y, guard.item(holder, k), is_differentiated) for k, y in parts.items()}
+        if stand_in is None:
+            return trees.rebuild(x, parts)
+        self.copies.append((trees.refill(stand_in, parts), parts, x, source))
+        self.sources[id(stand_in)] = stand_in, source
+        return stand_in
+
+    def _slot(self, owner: Any, key: Any, source: Source, load: Callable[[], Any], write: Any) -> CellType:
+        entry = Imported(load)
+        self.slots[id(owner), key] = Slot(CellType(entry), entry, owner, source, write)
+        return self.slots[id(owner), key].cell
+
+    def entry(self, owner: Any, namespace: Mapping[str, Any], name: str) -> CellType:
+        """The stand-in for a name in the namespace of a module, a class or an object."""
+        if slot := self.slots.get((id(owner), name)):
+            return slot.cell
+        guard = self.guard
+        if self.owns(owner):
+            source = self.source_of(owner)
+            holder = f"{source}.__dict__"
+        else:  # the guard has established which module or class it is
+            source = Source(guard.constant(owner), (id(owner),))
+            holder = guard.constant(namespace)
+
+        def load() -> Any:
+            if name not in namespace:
+                guard.require(f"{guard.constant(name)} not in {holder}")
+                return UNBOUND
+            return self.adopt(namespace[name], guard.item(Source(holder, source.path), name))
+
+        return self._slot(owner, name, source, load, functools.partial(_write_entry, name))
+
+    def member(self, owner: Any, descriptor: Any) -> CellType:
+        """The stand-in for one of an outside object's `__slots__`."""
+        if slot := self.slots.get((id(owner), descriptor)):
+            return slot.cell
+        source, name = self.source_of(owner), descriptor.__name__
+
+        def load() -> Any:
+            read = f"getattr({source}, {self.guard.constant(name)}, {self.guard.constant(UNBOUND)})"
+            found = self.guard.read(read, (*source.path, name))
+            if not hasattr(owner, name):
+                self.guard.require(f"{found} is {self.guard.constant(UNBOUND)}")
+                return UNBOUND
+            return self.adopt(getattr(owner, name), found)
+
+        return self._slot(owner, descriptor, source, load, functools.partial(_write_member, descriptor))
+
+    def open_function(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
+        """Stand-ins for an outside function's cells and its two kinds of defaults."""
+        guard, source = self.guard, self.source_of(function)
+        code, names = guard.constant(function.__code__), guard.constant(function.__globals__)
+        guard.require(f"{source}.__code__ is {code} and {source}.__globals__ is {names}")
+        cells = [
+            self._cell(cell, guard.read(f"{source}.__closure__[{i}]", (*source.path, i)))
+            for i, cell in enumerate(function.__closure__ or ())
+        ]
+        defaults = [
+            getattr(function, name) and self.adopt(getattr(function, name), guard.attribute(source, name))
+            for name in ("__defaults__", "__kwdefaults__")
+        ]
+        return tuple(cells), defaults[0], defaults[1]
+
+    def _cell(self, cell: CellType, source: Source) -> CellType:
+        if slot := self.slots.get((id(cell), None)):
+            self.guard.require(f"{source} is {slot.source}")
+            return slot.cell
+
+        def load() -> Any:
+            try:
+                content = cell.cell_contents
+            except ValueError:
+                raise CannotStage("a closure variable is read before it is set") from None
+            return self.adopt(content, self.guard.attribute(source, "cell_contents"))
+
+        return self._slot(cell, None, source, load, _write_cell)
+
+
+def _is_builtin(x: Any) -> bool:
+    """A compiled function with no state of its own."""
+    if type(x) is BuiltinMethodType:
+        return x.__self__ is None or isinstance(x.__self__, ModuleType)
+    if type(x) is FunctionType:
+        return str(x.__globals__.get("__name__")).partition(".")[0] in ("numpy", "scipy", "undertow") and not x.__closure__
+    return type(x) in (type(np.sum), property) or (inspect.ismethoddescriptor(x) or inspect.isdatadescriptor(x)) and not trees.is_python_class(type(x))
+
+
+def _write_entry(name: str, owner: Any, value: Any) -> None:
+    if isinstance(owner, type):
+        delattr(owner, name) if value is UNBOUND else setattr(owner, name, value)
+        return
+    namespace = owner if type(owner) is dict else vars(owner)
+    if value is UNBOUND:
+        namespace.pop(name, None)
+    else:
+        namespace[name] = value
+
+
+def _write_member(descriptor: Any, owner: Any, value: Any) -> None:
+    descriptor.__delete__(owner) if value is UNBOUND else descriptor.__set__(owner, value)
+
+
+def _write_cell(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value

@@ -1,0 +1,101 @@
+"""What an operator asks of capture, and what it gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from undertow.capture.trace import CannotStage, Trace
+from undertow.capture.tracers import is_scalar, is_array, lift
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.nodes import Function, Problem, Value
+from undertow.trees import Structure
+
+
+@dataclass
+class Request:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    argnums: int | tuple[int, ...] | None  # None for all the positional arguments
+    has_aux: bool
+    needs_scalar: bool
+
+    def positions(self) -> list[int]:
+        count = len(self.args)
+        if self.argnums is None:
+            return list(range(count))
+        numbers = (self.argnums,) if isinstance(self.argnums, int) else self.argnums
+        if not all(-count <= i < count for i in numbers):
+            raise TypeError(
+                f"argnums={self.argnums} names an argument that was not passed by position: "
+                f"the call has {count}"
+            )
+        if len({i % count for i in numbers}) < len(numbers):
+            raise ValueError(f"argnums={self.argnums} names an argument twice")
+        return [i % count for i in numbers]
+
+    def select(self, args: Sequence[Any]) -> Any:
+        """The differentiated arguments, arranged as their gradient is."""
+        chosen = tuple(args[i] for i in self.positions())
+        return chosen[0] if isinstance(self.argnums, int) else chosen
+
+    def differentiated_result(self, result: Any) -> Any:
+        if self.has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError(
+                    "with has_aux=True the function must return a pair (value, aux), "
+                    f"not a {result.__class__.__name__}"
+                )
+            result = result[0]
+        if self.needs_scalar and not (is_scalar(result) or (is_array(result) and not result.ndim)):
+            found = f"an array of {result.ndim} dimensions" if is_array(result) else f"a {result.__class__.__name__}"
+            raise TypeError(
+                f"a gradient needs a function that returns one real number, but it returned {found}. "
+                "Sum the result, pass has_aux=True for a pair (value, aux), or use vjp"
+            )
+        return result
+
+
+@dataclass
+class Program:
+    """A captured call, and the structures of its differentiated arguments and result."""
+
+    problem: Problem
+    arguments: Structure
+    result: Structure
+
+    @staticmethod
+    def of(
+        trace: Trace, request: Request, arguments: Structure, variables: list[Value], result: Any, outputs: Sequence[Value]
+    ) -> Program:
+        if request.argnums != () and not variables:
+            kinds = ", ".join(type(request.args[i]).__name__ for i in request.positions())
+            raise TypeError(
+                f"no differentiated argument holds a float (they are: {kinds or 'none'}). Integers and "
+                "integer arrays have no derivative: write 3.0 for 3, or use .astype(float)"
+            )
+        leaves: list[Any] = []
+        structure = Structure()
+        if variables:
+            structure = Structure.of(request.differentiated_result(result), leaves)
+        function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
+        _refuse_ambiguous_views(function, trace.ambiguous_views)
+        return Program(Problem(function, len(leaves), len(variables)), arguments, structure)
+
+
+def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:
+    """Each of `copies` might be a view in NumPy. That matters only if either side changes."""
+    aliasing = Aliasing(function) if copies else None
+    for copy in copies:
+        assert aliasing and copy.op
+        if copy.op in aliasing.position and (
+            aliasing.is_written(copy) or aliasing.is_overwritten_after(copy.op.operands[0], copy.op)
+        ):
+            raise CannotStage(
+                "whether this is a view or a copy depends on a memory layout that is not "
+                "known here, and the array is written to afterwards",
+                "call .copy() on the array first, or index it instead of reshaping it",
+                copy.op.location,
+            )

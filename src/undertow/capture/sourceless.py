@@ -1,0 +1,185 @@
+"""Runs functions that have no source, as in a piped script, with their globals substituted.
+
+Calls still reach the hooks, through stand-ins for modules and functions. Control flow and
+stores do not: loops unroll, and every float array that the function can name is traced.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import dis
+import functools
+import inspect
+import warnings
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture import access, calls, foreign
+from undertow.capture.journal import UNBOUND, Place
+from undertow.capture.syntax.source import nested_code
+from undertow.capture.trace import CannotStage, Trace, current, state
+from undertow.capture.tracers import is_traced
+
+MOST_OPERATIONS = 5000  # of a staged function, whose loops are all unrolled
+
+
+class _Module:
+    def __init__(self, module: ModuleType) -> None:
+        self.__module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _exposed(access.attribute(self.__module, name))
+
+
+class _Callable(foreign.Hooked):
+    """Also passes for a class, as in `isinstance(x, float)` and `dtype=float`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _exposed(super().__call__(*args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dtype" and isinstance(self.function, type):
+            return np.dtype(self.function)
+        return _exposed(access.attribute(self.function, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        access.set_attribute(self.function, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.function == foreign.unhooked(other))
+
+    def __hash__(self) -> int:
+        return hash(self.function)
+
+    def __or__(self, other: Any) -> Any:
+        return self.function | foreign.unhooked(other)
+
+
+@functools.lru_cache(maxsize=256)
+def _class_stand_in(cls: type) -> _Callable:
+    return _Callable(cls)  # always the same one, so that `type(x) is float` holds
+
+
+def _exposed(x: Any) -> Any:
+    trace: Any = state.trace
+    if trace is None or is_traced(x) or isinstance(x, foreign.Hooked):
+        return x
+    if type(x) is np.ndarray:
+        return trace.adopt_buffer(x) if trace.is_concrete and x.dtype.kind == "f" else x
+    if type(x) is tuple:
+        return tuple(map(_exposed, x))
+    if isinstance(x, ModuleType):
+        return _Module(x)
+    if isinstance(x, type):
+        return x if issubclass(x, BaseException) or x is super else _class_stand_in(x)
+    if callable(x) and not trees.is_object(x):
+        return _Callable(x)
+    _hand_over(trace, x)
+    return x
+
+
+def _hand_over(trace: Trace, x: Any) -> None:
+    """Unhooked code may read and change anything that it can reach."""
+    trace.holds_tracers(x)
+    if not trace.is_concrete:
+        for part in foreign.reachable(x):
+            if trace.outside and trace.outside.owns(part):
+                raise CannotStage(f"a function without source uses a {type(part).__name__}")
+            if isinstance(part, list | dict) or trees.is_object(part):
+                trace.journal.touch(part)
+
+
+class _Globals(dict[str, Any]):
+    """Holds what the function assigns. Every other name is read through the hooks."""
+
+    def __init__(self, real: dict[str, Any]) -> None:
+        super().__init__(__builtins__=real.get("__builtins__"), __name__=real.get("__name__"))
+        self.real = real
+
+    def __missing__(self, name: str) -> Any:
+        trace = state.trace
+        if trace and not trace.is_concrete and len(trace.builder.blocks[-1].ops) > MOST_OPERATIONS:
+            raise CannotStage("a function without source has a long loop")
+        return _exposed(access.read_global(self.real, name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _opcodes(code: CodeType) -> frozenset[str]:
+    return frozenset(i.opname for inner in nested_code(code) for i in dis.get_instructions(inner))
+
+
+def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> Any:
+    code = function.__code__
+    if isinstance(function.__globals__, _Globals):  # defined inside one that is already running
+        return function(*args, **kwargs)
+    if code.co_name == "__init__" and args and dataclasses.is_dataclass(args[0]) and code.co_filename == "<string>":
+        return _initialise_dataclass(trace, function, args, kwargs)
+    opcodes = _opcodes(code)
+    assigns_cells = bool(code.co_freevars) and "STORE_DEREF" in opcodes
+    has_loop = any(name.startswith(("JUMP_BACKWARD", "POP_JUMP_BACKWARD")) for name in opcodes)
+    if assigns_cells or opcodes & {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}:
+        trace.cannot_stage(f"{code.co_name} has no source, and it imports or assigns outer variables")
+    if has_loop:
+        _warn_once(code)
+    real_cells, defaults, keyword_defaults = calls.closure_of(trace, function)
+    contents = [Place(cell).get() for cell in real_cells]
+    shown = [x if x is UNBOUND or name == "__class__" else _exposed(calls.see(x)) for name, x in zip(code.co_freevars, contents)]
+    cells = tuple(CellType() if x is UNBOUND else CellType(x) for x in shown)
+    namespace = _Globals(function.__globals__)
+    copy = FunctionType(code, namespace, function.__name__, defaults and _exposed(defaults), cells)
+    copy.__kwdefaults__ = keyword_defaults
+    args, kwargs = _exposed(tuple(args)), {name: _exposed(x) for name, x in kwargs.items()}
+    try:
+        if trace.is_concrete:
+            return foreign.unhooked(copy(*args, **kwargs))
+        with foreign.only_hooked_code(code.co_name, allowed=list(nested_code(code))):
+            return foreign.unhooked(copy(*args, **kwargs))
+    finally:
+        for name in namespace.keys() - {"__builtins__", "__name__"}:
+            access.write_global(namespace.real, name, foreign.unhooked(namespace[name]))
+        for real, cell, before in zip(real_cells, cells, shown):
+            if (after := Place(cell).get()) is not before:
+                Place(real).set(foreign.unhooked(after))
+                trace.holds_tracers(real)
+
+
+@functools.cache
+def _warn_once(code: CodeType) -> None:
+    warnings.warn_explicit(
+        f"undertow cannot find the source of {code.co_qualname}, so its loops are traced one "
+        "trip at a time. The result is right; for speed, define the function in a file.",
+        RuntimeWarning,
+        code.co_filename,
+        code.co_firstlineno,
+    )
+
+
+def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: Any) -> None:
+    """What the generated `__init__` does, with `__post_init__` hooked."""
+
+
+    instance = args[0]
+    owner = next(cls for cls in type(instance).__mro__ if vars(cls).get("__init__") is init)
+    given = inspect.signature(init).bind(*args, **kwargs).arguments
+    outside, extras = current().outside, []
+    for field in owner.__dataclass_fields__.values():
+        is_stored = field in dataclasses.fields(owner)
+        if field.name in given:
+            value = given[field.name]
+        elif field.default_factory is not dataclasses.MISSING:
+            value = calls.call(outside.adopt_constant(field.default_factory) if outside else field.default_factory)
+        elif field.default is not dataclasses.MISSING and (is_stored or field.name in init.__code__.co_varnames):
+            value = outside.adopt_constant(field.default) if outside else field.default
+        else:
+            continue
+        if not is_stored:
+            extras.append(value)
+        elif owner.__dataclass_params__.frozen:
+            access.set_attribute_directly(instance, field.name, value)
+        else:
+            access.set_attribute(instance, field.name, value)
+    if hasattr(owner, "__post_init__"):
+        calls.call(access.attribute(instance, "__post_init__"), *extras)

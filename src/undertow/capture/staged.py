@@ -1,0 +1,136 @@
+"""Staged capture: one program that serves every call whose guard holds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import call
+from undertow.capture.export import Exporter, Finish
+from undertow.capture.guards import Fetch, Source
+from undertow.capture.journal import NeedsIRList
+from undertow.capture.outside import Outside, Variability
+from undertow.capture.program import Program, Request
+from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
+from undertow.ir import memory
+from undertow.ir.nodes import Effect, Value
+from undertow.trees import Structure
+
+
+@dataclass
+class Staged:
+    program: Program
+    fetch: Fetch
+    finish: Finish
+    contiguous: list[bool]  # for each input
+    outputs: int  # how many of the function's results `finish` takes
+
+
+class StagingTrace(Trace):
+    """Works out a value when Python insists on one, and guards the inputs that it came from."""
+
+    outside: Outside
+
+    def __init__(self, variability: Variability) -> None:
+        super().__init__(LocatingBuilder())
+        self.outside = Outside(variability)
+        self.differentiated: set[Value] = set()
+        self._written: set[Value] = set()
+        self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
+        self._fixed: set[Value] = set()
+
+    def known(self, value: Value) -> Any:
+        found: dict[Value, Any] = {}
+        if not self._evaluate(value, found):
+            return None
+        for used in found:
+            if used.is_array:
+                self._read_early[used] = self.journal.now()
+            elif used.op is None and used.block is not None and used not in self._fixed:
+                example, source = self.outside.examples[used]
+                self.outside.guard.require(f"{source} == {self.outside.guard.constant(example)}")
+                self._fixed.add(used)
+        data = found[value]
+        if value.is_array:
+            data = data.view()
+            data.flags.writeable = False
+        return data
+
+    def _evaluate(self, goal: Value, found: dict[Value, Any]) -> bool:
+        pending = [goal]
+        while pending:
+            value, op = pending[-1], pending[-1].op
+            if value.constant is not None:
+                found[value] = value.constant
+            elif value in self._written or value in self.differentiated or value.type.is_list:
+                return False
+            elif op is None:
+                if value.is_array or value not in self.outside.examples:
+                    return False
+                found[value] = value.dtype.type(self.outside.examples[value][0])
+            elif op.primitive is memory.dim and op.operands[0].op is None:
+                return False
+            elif op.primitive.effect not in (Effect.PURE, Effect.VIEW):
+                return False
+            elif missing := [operand for operand in op.operands if operand not in found]:
+                pending += missing
+                continue
+            elif value not in found:
+                with tracing(None), np.errstate(all="ignore"):
+                    data = op.primitive.evaluate(*map(found.get, op.operands), **op.attributes)
+                found.update(zip(op.results, data if len(op.results) > 1 else [data]))
+            pending.pop()
+        return True
+
+    def will_write(self, target: Value) -> None:
+        base = memory.root(target)
+        if base not in self._written:
+            self._written.add(base)
+            used = self._read_early.get(base, -1)
+            if any(not region.is_branch and region.start < used for region in self.journal.regions):
+                self.journal.revision += 1  # the next trip would see other contents
+
+
+@dataclass
+class Unstageable:
+    """Why staging failed, and a guard for the calls on which it would fail again."""
+
+    fetch: Fetch
+    failure: BaseException
+
+
+def stage(request: Request, variability: Variability) -> Staged | Unstageable:
+    trace = StagingTrace(variability)
+    outside = trace.outside
+    try:
+        with tracing(trace):
+            function, args, kwargs = _adopt_call(request, outside)
+            leaves: list[Any] = []
+            structure = Structure.of(request.select(args), leaves)
+            variables = [leaf.value for leaf in leaves]
+            trace.differentiated.update(map(memory.root, variables))
+            result = run_traced(functools.partial(call, function), *args, **kwargs)
+            exporter = Exporter(outside)
+            finish = exporter.finisher(result)
+            program = Program.of(trace, request, structure, variables, result, exporter.outputs)
+    except (Exception, CannotStage, NeedsIRList) as failure:
+        return Unstageable(outside.guard.compile(), failure)
+    return Staged(program, outside.guard.compile(), finish, outside.contiguous, len(exporter.outputs))
+
+
+def _adopt_call(request: Request, outside: Outside) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
+    guard = outside.guard
+    guard.require(f"len(args) == {len(request.args)}")
+    positions = request.positions()
+    args = [
+        outside.adopt(x, guard.read(f"args[{i}]", ("args", i)), i in positions)
+        for i, x in enumerate(request.args)
+    ]
+    guard.require(f"list(kwargs) == {guard.constant(list(request.kwargs))}" if request.kwargs else "not kwargs")
+    source = Source("kwargs", ("kwargs",))
+    kwargs = {name: outside.adopt(x, guard.item(source, name)) for name, x in request.kwargs.items()}
+    return outside.adopt(request.function, Source("f", ("f",))), args, kwargs

@@ -1,0 +1,1 @@
+"""The source rewrite, which routes through hooks what operator overloading cannot see."""

@@ -1,0 +1,131 @@
+"""Finds the syntax tree from which a loaded code object was compiled."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+FUTURE_FLAGS = __future__.annotations.compiler_flag
+
+
+class Definition(NamedTuple):
+    node: FunctionNode
+    class_name: str | None  # of the innermost enclosing class, for private names
+
+
+def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
+    """None if there is no source, or if the source no longer compiles to this code."""
+    for attempt in range(2):
+        if attempt:
+            linecache.checkcache(code.co_filename)  # the module may have been reloaded
+        module = _parse(_source_text(code, module_globals))
+        for statement in module.body if module else ():
+            if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+                assert module is not None
+                found = _match(code, statement, module)
+                if found:
+                    return found
+    return None
+
+
+def _source_text(code: CodeType, module_globals: dict[str, Any]) -> str:
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv)] + "\n"
+    if code.co_filename.startswith("<frozen "):
+        return "".join(linecache.getlines(module_globals.get("__file__") or ""))
+    return "".join(linecache.getlines(code.co_filename, module_globals))
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(text: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _first_line(node: Any) -> int:
+    return int(min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))]))
+
+
+def _definitions(node: ast.AST, class_name: str | None = None) -> Iterator[Definition]:
+    """Innermost first."""
+    for child in ast.iter_child_nodes(node):
+        yield from _definitions(child, node.name if isinstance(node, ast.ClassDef) else class_name)
+    if isinstance(node, FunctionNode):
+        yield Definition(node, class_name)
+
+
+def _match(code: CodeType, statement: ast.stmt, module: ast.Module) -> Definition | None:
+    if not _compiles_to(code, statement, module):
+        return None
+    # A line may hold several lambdas. The right one is the innermost that spans the code.
+    spans = [
+        ((line, start), (end_line, end))
+        for line, end_line, start, end in code.co_positions()
+        if line and end_line and start is not None and end
+    ]
+    matches = []
+    for definition in _definitions(statement):
+        node = definition.node
+        if (_first_line(node), getattr(node, "name", "<lambda>")) != (code.co_firstlineno, code.co_name):
+            continue
+        low, high = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+        if isinstance(node, ast.Lambda):
+            low = node.body.lineno, node.body.col_offset
+            if not all(low <= start and end <= high for start, end in spans):
+                continue
+        matches.append(definition)
+    return matches[0] if matches and (spans or len(matches) == 1) else None
+
+
+def _compiles_to(code: CodeType, statement: ast.stmt, module: ast.Module) -> bool:
+    # A module's imports change how method calls compile, and a notebook compiles each
+    # statement by itself.
+    imports: list[ast.stmt] = [
+        node
+        for node in module.body
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef) and node is not statement
+    ]
+    for body in ([*imports, statement], [statement]):
+        if any(_same_code(code, other) for other in _compile(tuple(body), code.co_flags & FUTURE_FLAGS)):
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(body: tuple[ast.stmt, ...], flags: int) -> list[CodeType]:
+    flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = compile(ast.Module(list(body), []), "", "exec", flags, dont_inherit=True)
+    except SyntaxError:
+        return []
+    return list(nested_code(module))
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def _same_code(a: Any, b: Any) -> bool:
+    if not (isinstance(a, CodeType) and isinstance(b, CodeType)):
+        return type(a) is type(b) and (repr(a) == repr(b) or (isinstance(a, frozenset) and a == b))
+    fields = "co_name co_firstlineno co_code co_names co_varnames co_freevars co_argcount".split()
+    return (
+        all(getattr(a, field) == getattr(b, field) for field in fields)
+        and len(a.co_consts) == len(b.co_consts)
+        and all(map(_same_code, a.co_consts, b.co_consts))
+    )

@@ -1,0 +1,159 @@
+"""The state of one capture. Each thread has its own."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from undertow import errors
+from undertow.errors import Location, UnsupportedError
+from undertow.ir.builder import Builder
+from undertow.ir.nodes import Primitive, Value
+
+if TYPE_CHECKING:
+    from undertow.capture.journal import Journal
+    from undertow.capture.outside import Outside
+
+_PACKAGE = os.path.dirname(errors.__file__) + os.sep
+_INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
+STAGING_FIX = "use backend='auto', which runs such code with NumPy, or move this out of the function"
+
+
+class CannotStage(BaseException):
+    """This code must see real values. Not an `Exception`, so that user code lets it through."""
+
+    def __init__(self, cause: str, fix: str = STAGING_FIX, location: Location | None = None):
+        super().__init__(cause)
+        self.refusal = UnsupportedError(cause, fix, location or user_location())
+
+
+@functools.cache
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+@functools.cache
+def is_installed(filename: str) -> bool:
+    return filename.startswith(_INSTALLED)
+
+
+def user_location() -> Location | None:
+    """The innermost running line of the user's own, or else of a library that they called."""
+    frame: FrameType | None = sys._getframe(1)
+    library = None
+    while frame is not None and frame.f_code is not run_traced.__code__:
+        filename = frame.f_code.co_filename
+        if not is_ours(filename):
+            if not is_installed(filename):
+                return Location(frame.f_code, frame.f_lasti)
+            library = library or Location(frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return library
+
+
+class LocatingBuilder(Builder):
+    def locate(self) -> Location | None:
+        return user_location()
+
+
+class Trace:
+    """Staging: tracers have types and no values. Derivative rules run on one of these too."""
+
+    is_concrete = False
+
+    def __init__(self, builder: Builder, checks_indices: bool = True) -> None:
+        from undertow.capture.journal import Journal
+
+        self.builder, self.checks_indices = builder, checks_indices
+        self.journal: Journal = Journal()
+        self.outside: Outside | None = None
+        self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
+        self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
+        self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
+        self.is_finished = False
+        self.stopped: CannotStage | None = None
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
+    ) -> tuple[Value, ...]:
+        return self.builder.emit(primitive, operands, attributes)
+
+    def apply(self, primitive: Primitive, *operands: Value, **attributes: Any) -> Value:
+        return self.emit(primitive, operands, **attributes)[0]
+
+    def known(self, value: Value) -> Any:
+        """The data in `value` if using it directly loses nothing, else None."""
+        return value.constant
+
+    def plain(self, value: Value) -> Any:
+        """The data to hand out in place of a tracer for this new value, or None."""
+        return value.constant
+
+    def see_array(self, array: Any) -> Any:
+        """What stands for a plain array."""
+        return array
+
+    def lift_array(self, array: Any) -> Value:
+        from undertow.ir.memory import literal
+
+        return self.apply(literal, data=array.copy())
+
+    def will_write(self, target: Value) -> None:
+        """Told of each array before it is written, or may be written under another name."""
+
+    def holds_tracers(self, *holders: Any) -> None:
+        """Told of objects into which tracers may have been stored."""
+
+    def refuse(self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError) -> NoReturn:
+        stop = CannotStage(cause, fix)
+        stop.refusal = kind(cause, fix, stop.refusal.location)
+        if self.is_concrete:
+            self.stopped = self.stopped or stop
+        raise stop
+
+    def raise_if_stopped(self) -> None:
+        """For a refusal that compiled code caught on its way up."""
+        if self.stopped is not None:
+            raise self.stopped
+
+    def cannot_stage(self, cause: str) -> None:
+        raise CannotStage(f"this cannot be compiled: {cause}")
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+
+
+state = _State()
+
+
+def current() -> Trace:
+    trace = state.trace
+    if trace is None:
+        raise UnsupportedError(
+            "a traced value was used after its call of undertow ended, or in another thread",
+            "return the value from the function, and keep its work in one thread",
+            user_location(),
+        )
+    return trace
+
+
+@contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    outer, state.trace = state.trace, trace
+    try:
+        yield
+    finally:
+        state.trace = outer
+
+
+def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Marks the outermost frame in which to look for the user's line."""
+    return function(*args, **kwargs)

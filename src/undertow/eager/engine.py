@@ -1,0 +1,143 @@
+"""Writes a function out as Python, one call of NumPy for each operation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.errors import CheckFailed
+from undertow.ir import control, memory
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.nodes import TRUE, Block, Effect, Function, Op, Value
+
+_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "less_equal": "<="}
+
+
+def compile_function(function: Function, contiguous: Sequence[bool] = ()) -> Callable[..., Sequence[Any]]:
+    writer = _Writer(function)
+    lines = [f"def run({writer.names(function.params)}):"]
+    for param in function.params:
+        if not param.is_array:
+            lines.append(f" {writer.name(param)} = {writer.constant(param.dtype.type)}({writer.name(param)})")
+    lines += [*writer.block(function), f" return [{writer.names(function.results)}]"]
+    exec(compile("\n".join(lines), "<undertow eager>", "exec"), writer.namespace)
+    body = writer.namespace["run"]
+
+    def run(*inputs: Any) -> Sequence[Any]:
+        try:
+            with np.errstate(all="ignore"):
+                return body(*inputs)  # type: ignore[no-any-return]
+        except np.linalg.LinAlgError as error:
+            raise CheckFailed(str(error)) from None
+
+    return run
+
+
+class _Writer:
+    def __init__(self, function: Function) -> None:
+        self.aliasing = Aliasing(function)
+        self.variables: dict[Any, str] = {}
+        self.namespace: dict[str, Any] = {"np": np, "CheckFailed": CheckFailed}
+
+    def constant(self, value: Any) -> str:
+        self.namespace[name := f"c{id(value)}"] = value
+        return name
+
+    def name(self, value: Value) -> str:
+        if value.constant is not None:
+            return self.constant(value.constant)
+        return self.variables.setdefault(value, f"v{len(self.variables)}")
+
+    def names(self, values: Iterable[Value]) -> str:
+        return "".join(f"{self.name(value)}, " for value in values)
+
+    def assign(self, targets: Sequence[Value], values: Sequence[Value]) -> str:
+        return f"[{self.names(targets)}] = {self.names(values) or '()'}"
+
+    def block(self, block: Block, *last: str) -> Iterator[str]:
+        """Indented by one. Each array is let go after its last use, so NumPy reuses the memory."""
+        final_use: dict[Value, Op] = {}
+        for op in block.ops:
+            used = itertools.chain(op.operands, *(nested.uses() for nested in op.blocks))
+            final_use.update((x, op) for x in used if x.block is block and x.is_array)
+        released: dict[Op, list[Value]] = {}
+        for value, op in final_use.items():
+            if value not in block.results:
+                released.setdefault(op, []).append(value)
+        for op in block.ops:
+            yield from (f" {line}" for line in self.op(op))
+            if op in released:
+                yield f" del {self.names(released[op])}"
+        yield from (f" {line}" for line in last)
+
+    def op(self, op: Op) -> Iterator[str]:
+        operands = [self.name(x) for x in op.operands]
+        if op.primitive is control.loop:
+            yield from self.loop(op)
+        elif op.primitive is control.branch:
+            for header, block in zip((f"if {operands[0]}:", "else:"), op.blocks):
+                yield header
+                yield from self.block(block, self.assign(op.results, block.results))
+        elif op.primitive is control.check:
+            yield f"if not {operands[0]}: raise CheckFailed(*{self.constant((op.attributes['reason'], op.location))})"
+        else:
+            targets = self.names(op.results).removesuffix(", ")
+            yield f"{targets or '_'} = {self.expression(op, operands)}"
+
+    def loop(self, op: Op) -> Iterator[str]:
+        (body,), (limit, go, *initial), (trips, *results) = op.blocks, op.operands, op.results
+        index, *carried = body.params
+        yield self.assign(carried, initial)
+        yield f"{self.name(index)} = np.int64(-1)"
+        yield f"for {self.name(index)} in map(np.int64, range({self.name(limit)} if {self.name(go)} else 0)):"
+        stop = [] if body.results[0] is TRUE else ["if not go: break"]
+        yield from self.block(body, f"go = {self.name(body.results[0])}", self.assign(carried, body.results[1:]), *stop)
+        yield self.assign(results, carried)
+        yield f"{self.name(trips)} = {self.name(index)} + 1"
+
+    def expression(self, op: Op, operands: list[str]) -> str:
+        primitive = op.primitive
+        if primitive is memory.view and (subscript := self.subscript(op)):
+            return subscript
+        if primitive is memory.literal and self.aliasing.is_frozen(op.result) and not self.is_returned(op.result):
+            return self.constant(op.attributes["data"])
+        if primitive.name in _INFIX and op.operands[0].dtype != bool:
+            text = f" {_INFIX[primitive.name]} ".join(operands)
+        else:
+            attributes = [f"{key}={self.constant(value)}" for key, value in op.attributes.items()]
+            text = f"{self.constant(primitive.evaluate)}({', '.join(operands + attributes)})"
+        # New memory is in C order in the IR, which only a write through a reshape could notice.
+        is_matrix = len(op.results) == 1 and op.result.is_array and op.result.ndim > 1
+        if is_matrix and primitive.effect is not Effect.VIEW and primitive.infer and self.aliasing.is_written(op.result):
+            return f"np.ascontiguousarray({text})"
+        return text
+
+    def is_returned(self, site: Value) -> bool:
+        return any(site in self.aliasing.sites(x) for x in self.aliasing.function.results)
+
+    def subscript(self, op: Op) -> str | None:
+        """The view as slices and a transpose, which is quicker than setting strides."""
+        window = memory.Window.of(op)
+        along = {b: v for b, v in window.steps}
+        moving = list(along.values())
+        steps = [step.constant for step in window.steps.values()]
+        if len(along) < len(steps) or len(set(moving)) < len(moving) or not all(step and step > 0 for step in steps):
+            return None
+        keys = []
+        for b, offset in enumerate(map(self.name, window.offsets)):
+            if b in along:
+                step, count = self.name(window.steps[b, along[b]]), self.name(window.shape[along[b]])
+                keys.append(f"{offset}:{offset} + {count} * {step}:{step}")
+            else:
+                keys.append(offset)
+        new = [v for v in range(len(window.shape)) if v not in moving]
+        text = f"{self.name(op.operands[0])}[{', '.join([*keys, '...', *['None'] * len(new)])}]"
+        order = [*moving, *new]
+        if order != sorted(order):
+            text += f".transpose({[order.index(v) for v in range(len(order))]})"
+        if all(window.shape[v].constant == 1 for v in new):
+            return text
+        return f"np.broadcast_to({text}, ({self.names(window.shape)}))" if self.aliasing.is_frozen(op.result) else None

@@ -1,0 +1,77 @@
+"""Refusals, and the source locations that they point to."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import textwrap
+from types import CodeType
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """One instruction of the user's code. Lines and columns are looked up only when shown."""
+
+    code: CodeType
+    offset: int
+
+    def position(self) -> tuple[int | None, int | None, int | None, int | None]:
+        return next(itertools.islice(self.code.co_positions(), max(self.offset, 0) // 2, None))
+
+    @property
+    def line(self) -> int:
+        return self.position()[0] or self.code.co_firstlineno
+
+    def __str__(self) -> str:
+        function = self.code.co_qualname.split(".<locals>.")
+        name = next((part for part in reversed(function) if not part.startswith("_ut")), "?")
+        return f"{self.code.co_filename}:{self.line}, in {name}"
+
+    def excerpt(self) -> str:
+        """The source line, with carets under the expression."""
+        text = linecache.getline(self.code.co_filename, self.line).rstrip()
+        if not text:
+            return ""
+        first, last, start, end = self.position()
+        indent = len(text) - len(text.lstrip())
+        shown = f"\n    {text[indent:]}"
+        if start is None or end is None:
+            return shown
+        encoded = text.encode()  # columns count bytes
+        stop = end if first == last else len(encoded)
+        start, end = (len(encoded[:column].decode(errors="ignore")) for column in (start, stop))
+        return f"{shown}\n    {' ' * (start - indent)}{'^' * max(end - start, 1)}"
+
+
+class UnsupportedError(Exception):
+    """undertow cannot give a right answer for this code, so it gives none."""
+
+    def __init__(self, cause: str, fix: str, location: Location | None = None) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix, self.location = cause, fix, location
+
+    def __str__(self) -> str:
+        where = f"{self.location}{self.location.excerpt()}" if self.location else "(no source line)"
+        paragraphs = (("Cause: ", self.cause), ("Fix:   ", self.fix))
+        wrapped = (
+            textwrap.fill(text, 96, initial_indent=label, subsequent_indent=" " * len(label))
+            for label, text in paragraphs
+        )
+        return "\n".join([where, *wrapped])
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        # Code objects do not pickle, and process pools send exceptions back that way.
+        cause = f"{self.cause} ({self.location})" if self.location else self.cause
+        return type(self), (cause, self.fix)
+
+
+class MissingRuleError(UnsupportedError):
+    """A differentiated value reached a function whose derivative is unknown."""
+
+
+class CheckFailed(Exception):
+    """A compiled program met a case that it leaves to Python, such as an index out of range."""
+
+    def __init__(self, reason: str, location: Location | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.location = reason, location

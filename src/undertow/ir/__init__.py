@@ -1,0 +1,1 @@
+"""The one intermediate representation: typed, structured, with NumPy's memory semantics."""

@@ -1,0 +1,45 @@
+"""Loops, branches and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from undertow.errors import CheckFailed
+from undertow.ir.nodes import Effect, Op, Primitive, Value
+
+
+def _runs_its_blocks(*operands: Any) -> Any:
+    raise TypeError("an engine runs this operation, not NumPy")
+
+
+# trips, *results = loop(limit, go, *initial) { index, *carried -> go, *next }
+# The body runs while `go` holds and the index is below the limit. A `for` loop without a
+# `break` always yields true; a `while` loop's limit is FOREVER.
+loop = Primitive("loop", _runs_its_blocks, effect=Effect.REGION)
+
+# *results = branch(condition) { -> *results } { -> *results }
+branch = Primitive("branch", _runs_its_blocks, effect=Effect.REGION)
+
+
+def _check(condition: Any, reason: str, deferred: bool) -> None:
+    if not condition:
+        raise CheckFailed(reason)
+
+
+# Abandons the run unless the condition holds. The caller then undoes every write and lets
+# Python run the function, so a check has no order relative to writes. A `deferred` check
+# protects no memory access, and the run may go on for a while after it fails.
+check = Primitive("check", _check, lambda *operands, **attributes: (), Effect.CHECK)
+
+
+def handovers(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
+    """For each value that a region carries or yields: where it comes from, and its names."""
+    if op.primitive is loop:
+        (body,) = op.blocks
+        columns = zip(op.operands[2:], body.results[1:], body.params[1:], op.results[1:])
+        for initial, following, param, result in columns:
+            yield [initial, following], [param, result]
+    elif op.primitive is branch:
+        for *yielded, result in zip(*(block.results for block in op.blocks), op.results):
+            yield yielded, [result]

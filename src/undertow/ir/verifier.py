@@ -1,0 +1,71 @@
+"""Checks that a function is well formed."""
+
+from __future__ import annotations
+
+from undertow.ir import control, memory
+from undertow.ir.arithmetic import select
+from undertow.ir.nodes import BOOL, INT, Block, Function, Op, Type, Value
+from undertow.ir.printer import show
+
+
+class InvalidIR(Exception):
+    """A fault in undertow: some pass built a function that breaks the IR's rules."""
+
+
+def verify(function: Function) -> None:
+    try:
+        _verify_block(function, set())
+    except InvalidIR as error:
+        raise InvalidIR(f"{error}\n{show(function)}") from None
+
+
+def _require(condition: object, op: Op | None, complaint: str) -> None:
+    if not condition:
+        raise InvalidIR(f"{op.primitive if op else 'a block'} {complaint}")
+
+
+def _verify_block(block: Block, outer: set[Value]) -> None:
+    defined = outer | set(block.params)
+    for op in block.ops:
+        visible = all(x.block is None or x in defined for x in op.operands)
+        _require(visible, op, "uses a value that is out of scope")
+        for nested in op.blocks:
+            _verify_block(nested, defined)
+        _verify_types(op)
+        defined.update(op.results)
+    visible = all(x.block is None or x in defined for x in block.results)
+    _require(visible, None, "yields a value that is out of scope")
+
+
+def _agree(a: Type, b: Type) -> bool:
+    lengths = zip(a.shape, b.shape)
+    return (
+        (a.dtype, a.is_array, a.is_list, len(a.shape)) == (b.dtype, b.is_array, b.is_list, len(b.shape))
+    ) and all(m == n for m, n in lengths if type(m) is int and type(n) is int)
+
+
+def _verify_types(op: Op) -> None:
+    primitive, types = op.primitive, [operand.type for operand in op.operands]
+    if primitive.elementwise:
+        data = types[1:] if primitive is select else types
+        _require(len({t.dtype for t in data}) == 1, op, "mixes dtypes")
+        shapes = [Type(BOOL, t.shape) for t in types if t.is_array]
+        _require(all(_agree(shapes[0], other) for other in shapes), op, "mixes shapes")
+    elif primitive in (memory.store, memory.accumulate):
+        target, value, *indices = op.operands
+        wanted = Type(target.dtype, memory.selection_shape(target, indices), True)
+        fits = _agree(value.type, wanted) if value.is_array else value.dtype == target.dtype
+        _require(fits and all(i.dtype == INT for i in indices), op, "does not fit its target")
+    elif primitive in (memory.append, memory.set_item):
+        _require(_agree(types[0].item, types[1]), op, "does not fit its list")
+    elif primitive in (control.branch, control.check):
+        _require(types == [Type(BOOL)], op, "needs one boolean")
+        _require(all(len(b.results) == len(op.results) for b in op.blocks), op, "loses a result")
+    elif primitive is control.loop:
+        (body,) = op.blocks
+        counts = {len(types) - 1, len(body.params), len(body.results), len(op.results)}
+        _require(len(counts) == 1, op, "loses a carried value")
+        _require(types[:2] == [Type(INT), Type(BOOL)], op, "needs a limit and a condition")
+    for sources, names in control.handovers(op):
+        same = all(_agree(names[0].type, value.type) for value in (*sources, *names))
+        _require(same and not names[0].type.is_list, op, "changes the type of a value")

@@ -1,0 +1,243 @@
+"""What the overlays share: conversion, broadcasting, memory order and assignment."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from undertow.capture.calls import see
+from undertow.capture.trace import current
+from undertow.capture.tracers import (
+    ArrayTracer,
+    c_layout,
+    dispatch,
+    is_scalar,
+    is_traced,
+    lift,
+    require,
+    require_dtype,
+    view_of,
+    wrap,
+    wrap_length,
+)
+from undertow.ir import arithmetic, memory
+from undertow.ir.memory import Window
+from undertow.ir.nodes import INT, LENGTH_BOUNDS, ONE, ZERO, Dim, DType, Value, as_dim, as_value
+
+
+def fresh(value: Value) -> ArrayTracer:
+    return ArrayTracer(value, c_layout(value.shape))
+
+
+def to_array(x: Any) -> ArrayTracer:
+    """A tracer for anything array-like. An array is not copied."""
+    x = see(x)
+    if type(x) is ArrayTracer:
+        return x
+    if is_scalar(x):
+        return fresh(current().builder.full(lift(x), ()))
+    if type(x) is np.ndarray:
+        array = fresh(lift(x))
+        array.layout = array.layout if x.flags.c_contiguous else None
+        return array
+    return to_array(dispatch(np.array, x))
+
+
+def to_operand(x: Any) -> Any:
+    """A number, or a tracer for an array of at least one dimension."""
+    if is_scalar(x):
+        return x
+    if isinstance(x, int | float) and not is_traced(x):  # a subclass, such as an IntEnum
+        return int(x) if isinstance(x, int) else float(x)
+    array = to_array(x)
+    return array if array.ndim else wrap(current().apply(memory.load, array.value))
+
+
+def to_dtype(dtype: Any) -> DType:
+    return require_dtype(np.dtype(dtype))
+
+
+def to_length(n: Any) -> Dim:
+    if not is_traced(n):
+        n = operator.index(n)
+    elif n.dtype.kind == "f":
+        raise TypeError("a length must be an integer")
+    require(n >= 0, ValueError, "negative dimensions are not allowed")
+    value = lift(to_operand(n), INT)
+    if value.constant is None and (value.bounds[0] < 0 or value.bounds[1] > LENGTH_BOUNDS[1]):
+        require(n <= LENGTH_BOUNDS[1], ValueError, "array is too big")
+        low = current().apply(arithmetic.maximum, value, ZERO)
+        value = current().apply(arithmetic.minimum, low, as_value(LENGTH_BOUNDS[1]))
+    return as_dim(value)
+
+
+def as_tuple(x: Any) -> tuple[Any, ...]:
+    """For arguments such as `shape` and `axis`, which take one integer or several."""
+    return (x,) if is_scalar(x) else tuple(x)
+
+
+def to_shape(shape: Any) -> tuple[Dim, ...]:
+    return tuple(map(to_length, as_tuple(shape)))
+
+
+def to_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    return normalize_axis_tuple(tuple(map(operator.index, as_tuple(axis))), ndim)
+
+
+def empty(shape: Any, dtype: Any) -> ArrayTracer:
+    """A traced buffer. It is zeroed, which later passes skip where they can."""
+    return fresh(current().builder.full(lift(0, to_dtype(dtype)), to_shape(shape)))
+
+
+def permuted(array: ArrayTracer, axes: Sequence[int | None]) -> ArrayTracer:
+    """Axis `v` of the result is axis `axes[v]` of the array, or a new one. Others have length 1."""
+    if list(axes) == list(range(array.ndim)):
+        return array
+    shape = [1 if axis is None else array.ir.shape[axis] for axis in axes]
+    return view_of(array, Window.onto_axes(axes, shape, array.ndim))
+
+
+def _may_be_one(n: Dim) -> bool:
+    low, high = as_value(n).bounds
+    return low <= 1 <= high
+
+
+def require_same_length(m: Any, n: Any, what: str) -> None:
+    require(m == n, ValueError, f"{what} do not match")
+
+
+def broadcast_shape(shapes: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
+    result: list[Dim] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, n in enumerate(shape, len(result) - len(shape)):
+            m = result[axis]
+            if m == n or n == 1:
+                continue
+            if m == 1 or (isinstance(n, int) and not isinstance(m, int)):
+                result[axis] = n
+            elif _may_be_one(m):
+                is_one = current().apply(arithmetic.equal, as_value(m), ONE)
+                result[axis] = current().apply(arithmetic.select, is_one, as_value(n), as_value(m))
+    return tuple(result)
+
+
+def broadcast(array: ArrayTracer, shape: Sequence[Dim]) -> ArrayTracer:
+    if array.ir.shape == tuple(shape):
+        return array
+    extra = len(shape) - array.ndim
+    require(extra >= 0, ValueError, "an array has too many dimensions to be broadcast")
+    steps = {}
+    for axis, (n, target) in enumerate(zip(array.ir.shape, shape[extra:])):
+        if n == target:
+            steps[axis, extra + axis] = ONE
+        elif n != 1:
+            own, wanted = wrap_length(n), wrap_length(target)
+            require((own == wanted) | (own == 1), ValueError, "operands could not be broadcast together")
+            steps[axis, extra + axis] = lift(own != 1, INT)
+    window = Window((ZERO,) * array.ndim, tuple(map(as_value, shape)), steps)
+    return view_of(array, window, writeable=False)
+
+
+def memory_order(arrays: Sequence[ArrayTracer]) -> list[int] | None:
+    """The axes from slowest to fastest, as NumPy lays out a result. None if unknown."""
+    shape = arrays[0].ir.shape
+    order = list(range(len(shape)))
+    if sum(n != 1 for n in shape) < 2:
+        return order
+    layouts = [array.layout for array in arrays if array.layout is not None]
+    if len(layouts) < len(arrays):
+        return order if any(array.is_contiguous for array in arrays) else None
+    for i in reversed(range(len(order) - 1)):
+        axis, place = order[i], i
+        for k in range(i + 1, len(order)):
+            other = order[k]
+            votes = [abs(s[other]) > abs(s[axis]) for s in layouts if s[axis] and s[other]]
+            if votes and shape[axis] != 1 and shape[other] != 1:
+                if not all(votes):
+                    break
+                place = k
+        order.insert(place, order.pop(i))
+    return order
+
+
+def in_memory_order(function: Callable[..., Any], *operands: Any) -> Any:
+    """Apply an elementwise function, so that its result is laid out as NumPy's would be."""
+    arrays = [x for x in operands if type(x) is ArrayTracer]
+    order = memory_order(arrays) if arrays else []
+    if order is None:
+        return with_unknown_layout(function(*operands))
+    if order == sorted(order):
+        return function(*operands)
+    result = function(*(permuted(x, order) if type(x) is ArrayTracer else x for x in operands))
+    inverse = [order.index(axis) for axis in range(len(order))]
+    return permuted(result, inverse) if type(result) is ArrayTracer else result.transpose(inverse)
+
+
+def with_unknown_layout(result: Any, *sources: ArrayTracer) -> Any:
+    """For results whose layout NumPy takes from sources that are not in C order."""
+    in_c_order = sources and all(memory_order([x]) == list(range(x.ndim)) for x in sources)
+    if type(result) is ArrayTracer and result.ndim > 1 and not in_c_order:
+        result.layout = None
+    return result
+
+
+def copied(array: ArrayTracer, dtype: DType | None = None) -> Any:
+    """A copy in C order."""
+    trace = current()
+    if not array.ndim:
+        return wrap(trace.builder.full(lift(to_operand(array), dtype), ()))
+    if dtype is not None and dtype != array.dtype:
+        return wrap(lift(array, dtype))
+    return wrap(trace.apply(arithmetic.copy, array.value))
+
+
+def fitted(value: Any, shape: Sequence[Dim], dtype: DType) -> Value:
+    """A value ready to be stored into a selection of this shape."""
+    value = to_operand(value)
+    if type(value) is ArrayTracer:
+        extra = value.ndim - len(shape)
+        for n in value.shape[: max(extra, 0)]:
+            require(bool(shape) and n == 1, ValueError, "could not broadcast the input array")
+        value = permuted(value, range(max(extra, 0), value.ndim))
+        return lift(broadcast(value, shape), dtype)
+    if dtype.kind in "iu" and isinstance(value, float | np.floating):
+        require(abs(value) < 2.0**63, ValueError, "cannot convert this float to an integer")
+    if dtype.kind in "iu" and dtype != INT and is_traced(value) and int in value.kinds:
+        limits = np.iinfo(dtype)
+        require((value >= limits.min) & (value <= min(limits.max, 2**63 - 1)), OverflowError, "integer out of bounds")
+    return lift(value, dtype)
+
+
+def destination(array: Any) -> Value:
+    """The IR value through which to write to an array."""
+    trace: Any = current()
+    if type(array) is np.ndarray and trace.is_concrete:
+        array = trace.adopt_buffer(array)
+    if type(array) is np.ndarray and not array.size:
+        array = to_array(array)
+    if type(array) is not ArrayTracer:
+        raise TypeError(f"cannot write traced values into a {array.__class__.__name__}")
+    require(array.writeable, ValueError, "assignment destination is read-only")
+    trace.will_write(array.value)
+    return array.value
+
+
+def assign(array: Any, value: Any) -> Any:
+    """`array[...] = value`"""
+    if type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete:
+        array[...] = value.peek("assignment") if is_traced(value) else value
+    elif not (is_traced(value) and is_traced(array) and value.ir is array.ir):
+        target = destination(array)
+        current().emit(memory.store, [target, fitted(value, target.shape, target.dtype)])
+    return array
+
+
+def into(out: Any, result: Any) -> Any:
+    """Honours an `out=` argument."""
+    return result if out is None else assign(out, result)

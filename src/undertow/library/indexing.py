@@ -1,0 +1,343 @@
+"""Subscripts of arrays, and the functions that gather and scatter."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from undertow.capture import access
+from undertow.capture.calls import holds_tracer, see, untraced
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.sequences import checked_index
+from undertow.capture.trace import current
+from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, is_traced, lift, require, view_of, wrap
+from undertow.ir import memory
+from undertow.ir.arithmetic import add, less, maximum, minimum, select, subtract
+from undertow.ir.memory import Window
+from undertow.ir.nodes import BOOL, INT, ONE, ZERO, Dim, Value, as_value, constant
+from undertow.library.arrays import (
+    assign,
+    broadcast,
+    broadcast_shape,
+    destination,
+    empty,
+    fitted,
+    fresh,
+    into,
+    permuted,
+    require_same_length,
+    to_array,
+    to_operand,
+    with_unknown_layout,
+)
+from undertow.library.ufuncs import choose
+from undertow.primitives.searching import flatnonzero
+
+
+def _integer(x: Any) -> Any:
+    x = to_operand(x) if is_array(x) else x
+    if not is_traced(x):
+        return operator.index(x)
+    if x.dtype.kind not in "iub" or x.ndim:
+        raise TypeError("slice indices must be integers or None")
+    return x
+
+
+def _slice(key: slice, n: Dim) -> tuple[Value, Value, int]:
+    """The first position, the count and the step."""
+    step = 1 if key.step is None else operator.index(key.step)
+    ends = [None if end is None else _integer(end) for end in (key.start, key.stop)]
+    if isinstance(n, int) and not any(map(is_traced, ends)):
+        positions = range(n)[ends[0] : ends[1] : step]
+        return constant(positions.start if positions else 0), constant(len(positions)), step
+    require(step != 0, ValueError, "slice step cannot be zero")
+    apply, size = current().apply, as_value(n)
+
+    def position(end: Any) -> Value:
+        value = lift(end, INT)
+        return apply(select, apply(less, value, ZERO), apply(add, value, size), value)
+
+    # Each end is clipped on one side only: past the other, the slice is empty anyway.
+    floor, ceiling = (ZERO, size) if step > 0 else (constant(-1), apply(subtract, size, ONE))
+    low, high = ends if step > 0 else ends[::-1]
+    low = floor if low is None else apply(maximum, position(low), floor)
+    high = ceiling if high is None else apply(minimum, position(high), ceiling)
+    count = apply(maximum, apply(subtract, high, low), ZERO)
+    if abs(step) > 1:
+        count = lift((wrap(count) + (abs(step) - 1)) // abs(step))
+    return low if step > 0 else high, count, step
+
+
+def _index_array(index: Any, n: Any) -> ArrayTracer:
+    """Positions from 0, checked."""
+    if index.dtype.kind not in "iu":
+        raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    index = index.astype(INT, copy=False)
+    if current().checks_indices:
+        require(np.all((index >= -n) & (index < n)), IndexError, "an index is out of bounds")
+        index = np.where(index < 0, index + n, index)
+    return to_array(index)
+
+
+def _entries(array: ArrayTracer, key: Any) -> list[Any]:
+    """One entry for each axis, and None for each new one. Masks become index arrays."""
+    entries = []
+    for entry in key if type(key) is tuple else (key,):
+        if isinstance(entry, list | tuple | range):
+            entry = to_array(entry) if holds_tracer(entry) else np.array(entry, None if len(entry) else INT)
+        entries.append(to_operand(entry) if is_array(entry) and not entry.ndim else entry)
+    is_mask = [is_array(entry) and entry.dtype == BOOL for entry in entries]
+    taken = sum(e.ndim if mask else e is not None and e is not ... for e, mask in zip(entries, is_mask))
+    if taken > array.ndim or sum(entry is ... for entry in entries) > 1:
+        raise IndexError(f"too many indices for an array of {array.ndim} dimensions")
+    expanded: list[Any] = []
+    for entry, mask in zip(entries, is_mask):
+        if mask:
+            axis = sum(e is not None and e is not ... for e in expanded)
+            for m, n in zip(entry.shape, array.shape[axis:]):
+                require(m == n, IndexError, "a boolean index does not match the array")
+            expanded += np.nonzero(entry)
+        else:
+            expanded += [..., *[slice(None)] * (array.ndim - taken)] if entry is ... else [entry]
+    return expanded + [slice(None)] * (array.ndim - taken) * all(e is not ... for e in entries)
+
+
+@dataclass
+class Selection:
+    """`array[key]` as leading indices into a view. NumPy puts their axes at `position`."""
+
+    array: ArrayTracer
+    indices: list[Value]
+    position: int = 0
+
+    @staticmethod
+    def of(array: ArrayTracer, key: Any) -> Selection:
+        entries = _entries(array, key)
+        offsets: list[Value] = []
+        shape: list[Value] = []
+        steps: dict[tuple[int, int], Value] = {}
+        gathered: dict[int, ArrayTracer] = {}  # by axis of the view
+        advanced = []  # the entry's number, and how many axes of the view precede it
+        for number, entry in enumerate(entries):
+            axis = len(offsets)
+            if entry is None:
+                shape.append(ONE)
+            elif isinstance(entry, slice):
+                first, count, step = _slice(entry, array.ir.shape[axis])
+                steps[axis, len(shape)] = constant(step)
+                offsets.append(first)
+                shape.append(count)
+            elif is_array(entry):
+                advanced.append((number, len(shape)))
+                gathered[len(shape)] = _index_array(entry, array.shape[axis])
+                steps[axis, len(shape)] = ONE
+                offsets.append(ZERO)
+                shape.append(as_value(array.ir.shape[axis]))
+            elif entry is not ...:
+                if isinstance(entry, bool | np.bool_):
+                    raise TypeError("a single boolean as an index")
+                if isinstance(entry, float | np.floating | str):
+                    raise IndexError("only integers, slices, ellipsis and arrays are valid indices")
+                advanced.append((number, len(shape)))
+                offsets.append(checked_index(_integer(entry), array.shape[axis]))
+        if not shape and all(entry is not ... for entry in entries):
+            return Selection(array, offsets)
+        view = view_of(array, Window(tuple(offsets), tuple(shape), steps))
+        if not gathered:
+            return Selection(view, [], -1)
+        common = broadcast_shape([index.ir.shape for index in gathered.values()])
+        indices = [broadcast(index, common).value for index in gathered.values()]
+        leading = permuted(view, [*gathered, *(v for v in range(view.ndim) if v not in gathered)])
+        are_adjacent = advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+        return Selection(leading, indices, advanced[0][1] if are_adjacent else 0)
+
+    @property
+    def is_view(self) -> bool:
+        return self.position < 0
+
+    def numpy_axes(self) -> list[int]:
+        """For each axis of NumPy's result, the axis of the load's."""
+        rank = self.indices[0].ndim if self.indices else 0
+        rest = list(range(rank, rank + self.array.ndim - len(self.indices)))
+        return [*rest[: self.position], *range(rank), *rest[self.position :]]
+
+    def load(self) -> Any:
+        if self.is_view:
+            return self.array
+        result = wrap(current().apply(memory.load, self.array.value, *self.indices))
+        return with_unknown_layout(result.transpose(self.numpy_axes()), self.array) if np.ndim(result) > 1 else result
+
+    def write(self, primitive: Any, value: Any) -> None:
+        target = destination(self.array)
+        axes, shape = self.numpy_axes(), memory.selection_shape(target, self.indices)
+        fitting = fitted(value, [shape[axis] for axis in axes], target.dtype)
+        if fitting.is_array:
+            fitting = permuted(fresh(fitting), [axes.index(axis) for axis in range(len(axes))]).value
+        current().emit(primitive, [target, fitting, *self.indices])
+
+
+def _is_plain_integer_array(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete
+
+
+@overlay(operator.getitem, np.ndarray.__getitem__)
+def getitem(array: Any, key: Any) -> Any:
+    if not (is_array(array) or is_traced(array)):
+        return access.item(array, key)
+    return Selection.of(to_array(array), key).load()
+
+
+@overlay(operator.setitem, np.ndarray.__setitem__)
+def setitem(array: Any, key: Any, value: Any) -> None:
+    if not isinstance(array, np.ndarray):
+        return access.set_item(array, key, value)
+    if _is_plain_integer_array(array):
+        return operator.setitem(array, untraced(key), untraced(value))
+    array = _traced_buffer(array)
+    if is_array(key) and key.dtype == BOOL and key.ndim == array.ndim and is_scalar(value):
+        for m, n in zip(key.shape, array.shape):
+            require(m == n, IndexError, "a boolean index does not match the array")
+        assign(array, choose(key, wrap(fitted(value, (), array.dtype)), array))
+        return None
+    selection = Selection.of(array, key)
+    if selection.is_view:
+        assign(selection.array, value)
+    else:
+        selection.write(memory.store, value)
+    return None
+
+
+def _traced_buffer(array: Any) -> ArrayTracer:
+    return ArrayTracer(destination(array), None) if type(array) is not ArrayTracer else array
+
+
+@overlay(np.ufunc.at)
+def at(ufunc: np.ufunc, array: Any, key: Any, value: Any = None) -> Any:
+    if ufunc not in (np.add, np.subtract) or array.dtype == BOOL or _is_plain_integer_array(array):
+        return NotImplemented
+    value = to_operand(value)
+    if not np.can_cast(np.result_type(value, array.dtype), array.dtype, "same_kind"):
+        return NotImplemented
+    selection = Selection.of(_traced_buffer(array), key)
+    selection.position = max(selection.position, 0)
+    selection.write(memory.accumulate, value if ufunc is np.add else -value)
+    return None
+
+
+@overlay(np.flatnonzero, applies=Applies.WITHOUT_VALUES)
+def flatnonzero_(a: Any) -> Any:
+    mask = to_array(a).astype(BOOL, copy=False).ravel()
+    known = mask.data()
+    return flatnonzero(mask) if known is None else to_array(np.flatnonzero(known))
+
+
+@overlay(np.nonzero, np.ndarray.nonzero, applies=Applies.WITHOUT_VALUES)
+def nonzero(a: Any) -> Any:
+    a = to_array(a)
+    require(a.ndim > 0, ValueError, "nonzero of a 0-d array is not allowed")
+    return _unravel(flatnonzero_(a), a.shape)
+
+
+def _unravel(flat: Any, shape: Any) -> tuple[Any, ...]:
+    indices = []
+    for n in reversed(shape[1:]):
+        indices.append(flat % n)
+        flat = flat // n
+    return flat, *reversed(indices)
+
+
+@overlay(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> Any:
+    indices = to_operand(indices)
+    require(np.all((indices >= 0) & (indices < np.prod(shape))), ValueError, "an index is out of bounds")
+    return _unravel(indices, shape)
+
+
+@overlay(np.argwhere, applies=Applies.WITHOUT_VALUES)
+def argwhere(a: Any) -> Any:
+    return np.stack(nonzero(a), axis=1)
+
+
+@overlay(np.take, np.ndarray.take)
+def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
+    a = to_array(a) if axis is not None else to_array(a).ravel()
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    indices = to_operand(indices).astype(INT) if not is_scalar(indices) else indices
+    n = a.shape[axis]
+    indices = {"raise": lambda i: i, "wrap": lambda i: i % n, "clip": lambda i: np.clip(i, 0, n - 1)}[mode](indices)
+    taken = a[(*[slice(None)] * axis, indices)]
+    return into(out, taken.copy() if is_array(taken) else taken)
+
+
+def _along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+    require(a.ndim == indices.ndim, ValueError, "indices and arr must have the same number of dimensions")
+    grids = list(ix_(*map(arange, a.shape)))
+    grids[normalize_axis_index(axis, a.ndim)] = indices
+    return tuple(grids)
+
+
+def arange(n: Any) -> Any:
+    return wrap(current().apply(memory.iota, lift(n, INT)))
+
+
+@overlay(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr = to_array(arr) if axis is not None else to_array(arr).ravel()
+    return arr[_along_axis(arr, indices, axis or 0)]
+
+
+@overlay(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    setitem(arr, _along_axis(arr, indices, axis), values)
+
+
+@overlay(np.ix_)
+def ix_(*sequences: Any) -> tuple[Any, ...]:
+    vectors = [x if is_array(x) else to_array(x) for x in map(see, sequences)]
+    require(all(x.ndim == 1 for x in vectors), ValueError, "a cross index must be 1 dimensional")
+    vectors = [np.flatnonzero(x) if x.dtype == BOOL else x for x in vectors]
+    return tuple(x[(*[None] * k, slice(None), *[None] * (len(vectors) - k - 1))] for k, x in enumerate(vectors))
+
+
+@overlay(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    x = x if is_array(x) else to_array(x)
+    if x.ndim != 1 or x.dtype.kind not in "iub":
+        raise TypeError("bincount needs a vector of integers")
+    require(np.all(x >= 0) & (minlength >= 0), ValueError, "bincount takes no negative numbers")
+    positions = x.astype(INT)
+    counts = empty(np.maximum(np.max(positions, initial=-1) + 1, minlength), INT if weights is None else float)
+    if weights is not None:
+        weights = to_array(weights)
+        require_same_length(weights.shape[0], x.shape[0], "the lengths of the weights and the list")
+    at(np.add, counts, positions, 1 if weights is None else weights)
+    return counts
+
+
+class Flat:
+    """`array.flat`"""
+
+    def __init__(self, array: ArrayTracer) -> None:
+        self.array = array
+
+    def _key(self, key: Any) -> tuple[Any, ...]:
+        return _unravel(arange(self.array.size)[key] if not is_scalar(key) else wrap(checked_index(key, self.array.size)), self.array.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array[self._key(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key, value = self._key(key), to_operand(value)
+        if is_array(value):  # too few values repeat
+            value = value.ravel()[(arange(np.size(key[0])) % value.size).reshape(np.shape(key[0]))]
+        self.array[key] = value
+
+    def __iter__(self) -> Any:
+        return map(self.__getitem__, range(self.array.size))
+
+
+overlay(np.ndarray.flat)(Flat)

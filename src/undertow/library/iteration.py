@@ -1,0 +1,201 @@
+"""The builtins that iterate. While staging, they keep a sequence's length and getter in view."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from undertow.capture import access, hooks
+from undertow.capture.calls import call, see, with_hooks
+from undertow.capture.control import Variables, stage_branch
+from undertow.capture.foreign import Hooked, call_compiled
+from undertow.capture.journal import UNBOUND
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.sequences import (
+    Indexed,
+    IndexedIterator,
+    IRList,
+    Range,
+    as_indexed,
+    from_the_end,
+    is_indexed,
+    shortest,
+)
+from undertow.capture.trace import current
+from undertow.capture.tracers import ArrayTracer, is_traced, require
+from undertow.library.numbers import to_int
+
+always = functools.partial(overlay, applies=Applies.ALWAYS)
+
+
+def _original(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return call_compiled(current(), function, args, kwargs)
+
+
+@always(len)
+def len_(x: Any) -> Any:
+    if type(x) in (ArrayTracer, IRList, Range):
+        require(type(x) is not ArrayTracer or x.ndim > 0, TypeError, "len() of unsized object")
+        return as_indexed(x).length  # type: ignore[union-attr]
+    method = access.special_method(x, "__len__")
+    return _original(len, x) if method is UNBOUND else call(method)
+
+
+@overlay(range)
+def range_(*numbers: Any) -> Any:
+    if any(isinstance(n, float) or (is_traced(n) and n.dtype.kind == "f") for n in numbers):
+        raise TypeError("'float' object cannot be interpreted as an integer")
+    ends = slice(*map(to_int, numbers))
+    return Range(0 if ends.start is None else ends.start, ends.stop, 1 if ends.step is None else ends.step)
+
+
+def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = False) -> Any:
+    """An iterator over `combine(index, *items)`, or None if some source has no getter."""
+    trace = current()
+    if trace.is_concrete or not sources or not all(map(is_indexed, sources)):
+        return None
+    if len({id(x) for x in sources if type(x) is IndexedIterator}) < sum(type(x) is IndexedIterator for x in sources):
+        return None  # one iterator, advanced in turns
+    parts: list[Indexed] = [part for x in sources if (part := as_indexed(x))]
+    for part in parts[1:] if strict else ():
+        require(part.length == parts[0].length, ValueError, "zip() arguments differ in length")
+    return IndexedIterator(
+        shortest([part.length for part in parts]),
+        lambda index: combine(index, *(see(part.get(index)) for part in parts)),
+        any(part.is_python for part in parts),
+    )
+
+
+@always(zip)
+def zip_(*sources: Any, strict: bool = False) -> Any:
+    iterables = [access.iterate(x) for x in sources]
+    return _combined(iterables, lambda index, *items: items, strict) or _original(zip, *iterables, strict=strict)
+
+
+@always(enumerate)
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    iterable = access.iterate(iterable)
+    return _combined([iterable], lambda index, item: (index + start, item)) or _original(enumerate, iterable, start)
+
+
+@always(map)
+def map_(function: Any, *sources: Any) -> Any:
+    iterables = [access.iterate(x) for x in sources]
+    return _combined(iterables, lambda index, *items: call(function, *items)) or _original(map, Hooked(function), *iterables)
+
+
+@always(reversed)
+def reversed_(x: Any) -> Any:
+    if (method := access.special_method(x, "__reversed__")) is not UNBOUND:
+        return call(method)
+    items = None if current().is_concrete or type(x) is IndexedIterator else as_indexed(x)
+    if items is None:
+        return _original(reversed, x)
+    return IndexedIterator(items.length, lambda index: items.get(from_the_end(items.length, index)), items.is_python)
+
+
+@always(iter)
+def iter_(x: Any, *sentinel: Any) -> Any:
+    return _original(iter, Hooked(x), *sentinel) if sentinel else _original(iter, access.iterate(x))
+
+
+@always(next)
+def next_(iterator: Any, *default: Any) -> Any:
+    return _original(next, access.iterate(iterator) if access.special_method(iterator, "__next__") is not UNBOUND else iterator, *default)
+
+
+@always(list)
+def list_(iterable: Any = ()) -> Any:
+    if type(iterable) in (list, tuple) or current().is_concrete:
+        return _original(list, access.iterate(iterable))
+    return _collected(iterable)
+
+
+@with_hooks
+def _collected(iterable: Any) -> Any:
+    return [x for x in iterable]
+
+
+def _iterating(function: Any) -> None:
+    always(function)(lambda *args, **options: _original(function, *map(access.iterate, args), **options))
+
+
+for _function in (tuple, set, frozenset, sorted, dict):
+    _iterating(_function)
+
+
+@always(list.append)
+def append(items: Any, item: Any) -> None:
+    items = see(items)
+    items.append(item) if type(items) is IRList else _original(list.append, items, item)
+
+
+@always(list.extend)
+def extend(items: Any, more: Any) -> None:
+    if current().is_concrete or type(items) is list and type(more) in (list, tuple):
+        _original(list.extend, items, access.iterate(more))
+    else:
+        _append_each(items, more)
+
+
+@with_hooks
+def _append_each(items: Any, more: Any) -> None:
+    for x in more:
+        list.append(items, x)
+
+
+@always(sum)
+def sum_(iterable: Any, start: Any = 0) -> Any:
+    if type(iterable) in (list, tuple) and all(type(x) in (int, float) for x in (start, *iterable)):
+        return sum(iterable, start)
+    return _sum(iterable, start)
+
+
+@with_hooks
+def _sum(iterable: Any, total: Any) -> Any:
+    for x in iterable:
+        total = total + x
+    return total
+
+
+def _extreme(function: Any, comparison: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
+    items = access.iterate(args[0]) if len(args) == 1 else args
+    if current().is_concrete:
+        return _original(function, items, key=key, **({} if default is UNBOUND else {"default": default}))
+    if type(items) in (ArrayTracer, IRList) and key is None and default is UNBOUND:
+        require(len_(items) > 0, ValueError, f"{function.__name__}() of an empty sequence")
+        return _extreme_by_loop(items, comparison)
+    scored = [(x if key is None else call(key, x), x) for x in items]
+    if not scored:
+        return function([]) if default is UNBOUND else default
+    best = scored[0]
+    for candidate in scored[1:]:
+        is_better = hooks.truth(access.binary(comparison, candidate[0], best[0]))
+        best = stage_branch(is_better, lambda c=candidate: c, lambda b=best: b, Variables())  # type: ignore[misc]
+    return best[1]
+
+
+@with_hooks
+def _extreme_by_loop(items: Any, comparison: str) -> Any:
+    best = items[0]
+    for x in items:
+        if x < best if comparison == "lt" else x > best:
+            best = x
+    return best
+
+
+always(min)(functools.partial(_extreme, min, "lt"))
+always(max)(functools.partial(_extreme, max, "gt"))
+
+
+@with_hooks
+def _finds(iterable: Any, wanted: bool) -> Any:
+    for x in iterable:
+        if bool(x) == wanted:
+            return True
+    return False
+
+
+always(any)(lambda iterable: _finds(iterable, True))
+always(all)(lambda iterable: hooks.negate(_finds(iterable, False)))

@@ -1,0 +1,168 @@
+"""Joining, splitting and repeating arrays."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from undertow.capture.calls import see, with_hooks
+from undertow.capture.registry import overlay
+from undertow.capture.sequences import IRList
+from undertow.capture.tracers import is_scalar, require
+from undertow.library.arrays import (
+    as_tuple,
+    empty,
+    into,
+    require_same_length,
+    to_array,
+    with_unknown_layout,
+)
+from undertow.library.indexing import arange
+from undertow.library.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
+
+
+def _along(axis: int, key: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, key)
+
+
+def _join(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
+    """Runs as it stands on a Python list, and hooked on an IR list."""
+    first = prepare(arrays[0])
+    axis = normalize_axis_index(axis, first.ndim)
+    total = 0
+    for array in arrays:
+        total += prepare(array).shape[axis]
+    out = empty((*first.shape[:axis], total, *first.shape[axis + 1 :]), dtype or first.dtype)
+    start = 0
+    for array in arrays:
+        part = prepare(array)
+        _require_other_lengths(part, first, axis)
+        out[_along(axis, slice(start, start + part.shape[axis]))] = part
+        start += part.shape[axis]
+    return out
+
+
+_join_run_time_list = with_hooks(_join)
+
+
+def _require_other_lengths(part: Any, first: Any, axis: int) -> None:
+    require(part.ndim == first.ndim, ValueError, "the arrays must have the same number of dimensions")
+    for k, (m, n) in enumerate(zip(part.shape, first.shape)):
+        if k != axis:
+            require_same_length(m, n, "the lengths of the other axes")
+
+
+def _joined(arrays: Any, prepare: Any, axis: Any, out: Any = None, dtype: Any = None) -> Any:
+    arrays, axis = see(arrays), operator.index(axis)
+    if type(arrays) is IRList:
+        return into(out, _join_run_time_list(arrays, prepare, axis, dtype))
+    parts = [prepare(array) for array in arrays]
+    require(len(parts) > 0, ValueError, "need at least one array to concatenate")
+    result = _join(parts, to_array, axis, dtype or np.result_type(*(part.dtype for part in parts)))
+    return into(out, with_unknown_layout(result, *parts))
+
+
+@overlay(np.concatenate)
+def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    return _joined(arrays, to_array if axis is not None else ravel, axis or 0, out, dtype)
+
+
+@overlay(np.stack)
+def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    return _joined(arrays, lambda array: expand_dims(array, axis), axis, out, dtype)
+
+
+@overlay(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    return _joined(tup, atleast_1d, int(to_array(see(tup)[0]).ndim > 1), dtype=dtype)
+
+
+overlay(np.vstack)(lambda tup, *, dtype=None: _joined(tup, atleast_2d, 0, dtype=dtype))
+overlay(np.dstack)(lambda tup: _joined(tup, atleast_3d, 2))
+overlay(np.append)(lambda arr, values, axis=None: concatenate((arr, values), axis))
+
+
+@overlay(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return _joined(tup, lambda x: atleast_2d(x).T if np.ndim(x) < 2 else to_array(x), 1)
+
+
+@overlay(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    ary = to_array(ary)
+    axis = normalize_axis_index(axis, ary.ndim)
+    if is_scalar(indices_or_sections):
+        count = operator.index(indices_or_sections)
+        require(count > 0, ValueError, "number sections must be larger than 0.")
+        each, extra = divmod(ary.shape[axis], count)
+        indices_or_sections = [k * each + np.minimum(k, extra) for k in range(1, count)]
+    ends = itertools.pairwise([0, *indices_or_sections, None])
+    return [ary[_along(axis, slice(*pair))] for pair in ends]
+
+
+@overlay(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if is_scalar(indices_or_sections):
+        is_even = np.shape(ary)[axis] % indices_or_sections == 0
+        require(is_even, ValueError, "array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)
+
+
+@overlay(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = to_array(a)
+    if axis is None:
+        return roll(ravel(a), sum(as_tuple(shift)), 0).reshape(a.shape)
+    shifts, axes = as_tuple(shift), as_tuple(axis)
+    count = max(len(shifts), len(axes))
+    for by, k in zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True):
+        k = normalize_axis_index(operator.index(k), a.ndim)
+        cut = -by % np.maximum(a.shape[k], 1)
+        out = np.empty_like(a)
+        rest = a.shape[k] - cut
+        out = to_array(out)
+        out[_along(k, slice(None, rest))] = a[_along(k, slice(cut, None))]
+        out[_along(k, slice(rest, None))] = a[_along(k, slice(None, cut))]
+        a = out
+    return a
+
+
+@overlay(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    reps = as_tuple(reps)
+    a = np.array(to_array(A), copy=None, ndmin=len(reps))
+    reps = (1,) * (a.ndim - len(reps)) + reps
+    spread = np.broadcast_to(a[(None, slice(None)) * a.ndim], [n for pair in zip(reps, a.shape) for n in pair])
+    return spread.copy().reshape([r * n for r, n in zip(reps, a.shape)])
+
+
+@overlay(np.repeat, np.ndarray.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a = to_array(a) if axis is not None else ravel(a)
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    if is_scalar(repeats):
+        spread = np.broadcast_to(expand_dims(a, axis + 1), (*before, n, repeats, *after))
+        return spread.copy().reshape(*before, n * repeats, *after)
+    counts = np.broadcast_to(to_array(repeats), (n,))
+    require(np.all(counts >= 0), ValueError, "negative dimensions are not allowed")
+    return a[_along(axis, np.searchsorted(np.cumsum(counts), arange(counts.sum()), "right"))].copy()
+
+
+@overlay(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = to_array(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    require(n >= 0, ValueError, "order must be non-negative")
+    if n and (prepend is not None or append is not None):
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        parts = [to_array(x) for x in (prepend, a, append) if x is not None]
+        a = concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    for _ in range(n):
+        later, earlier = a[_along(axis, slice(1, None))], a[_along(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a

@@ -1,0 +1,121 @@
+"""The `math` module. Its functions take and return Python floats, and raise outside their domain."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import call, with_hooks
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.tracers import require
+from undertow.library.numbers import as_python, to_float, to_int
+from undertow.primitives import elementary
+
+_LARGEST_EXPONENT = math.log(np.finfo(float).max)
+
+
+def _is_regular(result: Any, *args: Any) -> Any:
+    """Python raises where NumPy would make a NaN or an infinity out of ordinary numbers."""
+    has_nan = functools.reduce(np.logical_or, map(np.isnan, args))
+    all_finite = functools.reduce(np.logical_and, map(np.isfinite, args))
+    return np.isfinite(result) | has_nan | (np.isinf(result) & ~all_finite)
+
+
+def _checked(function: Callable[..., Any], is_valid: Callable[..., Any] | None) -> Any:
+    def overlaid(*args: Any) -> Any:
+        numbers = [as_python(to_float(x), np.float64) for x in args]
+        result = function(*numbers)
+        if is_valid is not None:
+            require(is_valid(result, *numbers), ValueError, "a math function is out of its domain or range", deferred=True)
+        return as_python(result, float)
+
+    return overlaid
+
+
+def _is_positive(result: Any, x: Any) -> Any:
+    return ~(x <= 0)
+
+
+def _is_not_infinite(result: Any, x: Any) -> Any:
+    return ~np.isinf(x)
+
+
+_FUNCTIONS: dict[str, tuple[Any, Any]] = {
+    "sqrt": (np.sqrt, lambda result, x: ~(x < 0)),
+    "exp": (np.exp, lambda result, x: ~(x > _LARGEST_EXPONENT) | np.isinf(x)),
+    "sin": (np.sin, _is_not_infinite), "cos": (np.cos, _is_not_infinite), "tan": (np.tan, _is_not_infinite),
+    "log2": (np.log2, _is_positive), "log10": (np.log10, _is_positive),
+    "log1p": (np.log1p, _is_regular), "expm1": (np.expm1, _is_regular), "exp2": (np.exp2, _is_regular),
+    "asin": (np.arcsin, _is_regular), "acos": (np.arccos, _is_regular),
+    "sinh": (np.sinh, _is_regular), "cosh": (np.cosh, _is_regular),
+    "acosh": (np.arccosh, _is_regular), "atanh": (np.arctanh, _is_regular),
+    "pow": (np.power, _is_regular), "fmod": (np.fmod, _is_regular),
+    "gamma": (elementary.gamma, _is_regular), "lgamma": (elementary.gammaln, _is_regular),
+    "atan": (np.arctan, None), "atan2": (np.arctan2, None), "tanh": (np.tanh, None),
+    "asinh": (np.arcsinh, None), "cbrt": (np.cbrt, None), "fabs": (np.absolute, None),
+    "copysign": (np.copysign, None), "radians": (np.radians, None), "degrees": (np.degrees, None),
+    "erf": (elementary.erf, None), "erfc": (elementary.erfc, None),
+    "hypot": (lambda first, *rest: functools.reduce(np.hypot, rest, abs(first)), None),
+}  # fmt: skip
+for _name, _definition in _FUNCTIONS.items():
+    overlay(getattr(math, _name))(_checked(*_definition))
+
+_natural_log = _checked(np.log, _is_positive)
+
+
+@overlay(math.log)
+def log(x: Any, *base: Any) -> Any:
+    return _natural_log(x) / _natural_log(*base) if base else _natural_log(x)
+
+
+def _rounding(function: np.ufunc) -> Any:
+    return lambda x: to_int(x if isinstance(x, int | np.integer) else function(x))
+
+
+def _test(function: np.ufunc) -> Any:
+    return lambda x: as_python(function(to_float(x)), bool)
+
+
+for _name in ("floor", "ceil", "trunc"):
+    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES)(_rounding(getattr(np, _name)))
+for _name in ("isnan", "isinf", "isfinite"):
+    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES)(_test(getattr(np, _name)))
+
+
+@overlay(math.isclose, applies=Applies.WITHOUT_VALUES)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return as_python((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed)), bool)
+
+
+@overlay(math.fsum, applies=Applies.ALWAYS)
+def fsum(numbers: Any) -> Any:
+    return _compensated_sum(numbers)
+
+
+@with_hooks
+def _compensated_sum(numbers: Any) -> Any:
+    total, lost = 0.0, 0.0
+    for number in numbers:
+        x = float(number)
+        following = total + x
+        lost += (total - following) + x if abs(total) >= abs(x) else (x - following) + total
+        total = following
+    return total + lost if math.isfinite(total) else total
+
+
+@overlay(math.prod, applies=Applies.ALWAYS)
+@with_hooks
+def prod(numbers: Any, *, start: Any = 1) -> Any:
+    for x in numbers:
+        start = start * x
+    return start
+
+
+@overlay(math.dist)
+def dist(p: Any, q: Any) -> Any:
+    return call(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))

@@ -1,0 +1,89 @@
+"""The builtins and scalar types that convert and round numbers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import access, hooks
+from undertow.capture.calls import call, holds_tracer
+from undertow.capture.foreign import call_compiled
+from undertow.capture.journal import UNBOUND
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.trace import current
+from undertow.capture.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
+from undertow.library.arrays import to_operand
+
+
+def as_python(x: Any, kind: type) -> Any:
+    """A number as this Python or NumPy type."""
+    return wrap(lift(x, kind_dtype(kind)), frozenset([kind]))
+
+
+def _number(x: Any) -> Any:
+    if is_array(x) and x.ndim:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return to_operand(x) if is_array(x) else x
+
+
+def to_float(x: Any) -> Any:
+    return as_python(_number(x), float) if is_traced(x) else float(x)
+
+
+def to_int(x: Any) -> Any:
+    x = _number(x)
+    if not is_traced(x) or current().is_concrete:
+        return int(x)
+    if x.dtype.kind == "f":
+        require(abs(x) < 2.0**63, OverflowError, "a float is too large for an integer, or is NaN")
+    return as_python(x, int)
+
+
+def _builtin(function: Any, method: str, on_tracers: Any) -> None:
+    """A builtin that also works on objects, through one of their special methods."""
+
+    def overlaid(*args: Any, **kwargs: Any) -> Any:
+        if args and (found := access.special_method(args[0], method)) is not UNBOUND:
+            return call(found, *args[1:], **kwargs)
+        if holds_tracer(args, depth=1):
+            return on_tracers(*args, **kwargs)
+        return call_compiled(current(), function, args, kwargs)
+
+    overlay(function, applies=Applies.ALWAYS)(overlaid)
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if current().is_concrete:
+        return round(number.peek("rounding"), ndigits)
+    if ndigits is None:
+        return to_int(number if isinstance(number, int | np.integer) else np.rint(number))
+    if not isinstance(number, np.generic):  # Python rounds the exact decimal expansion
+        return round(number.require_data("round() to digits"), ndigits)
+    return np.round(number, ndigits)
+
+
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else pow(*map(operator.index, (base, exp, mod)))
+
+
+_builtin(float, "__float__", to_float)
+_builtin(int, "__int__", to_int)
+_builtin(abs, "__abs__", operator.abs)
+_builtin(round, "__round__", _round)
+_builtin(pow, "__pow__", _power)
+_builtin(divmod, "__divmod__", lambda a, b: (a // b, a % b))
+overlay(bool, applies=Applies.ALWAYS)(lambda x=False: hooks.truth(x))
+overlay(operator.index)(lambda x: operator.index(x) if x.dtype.kind == "f" else to_int(x))
+overlay(float.is_integer)(lambda x: as_python(np.isfinite(x) & (np.floor(x) == x), bool))
+
+
+def _numpy_scalar(kind: type, x: Any) -> Any:
+    x = to_operand(x)
+    return x.astype(kind, copy=False) if is_array(x) else as_python(x, kind)
+
+
+for _dtype in DTYPES:
+    overlay(_dtype.type)(functools.partial(_numpy_scalar, _dtype.type))

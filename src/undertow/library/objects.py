@@ -1,0 +1,104 @@
+"""Functions that inspect objects and types. A tracer answers as what it stands for."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import access
+from undertow.capture.calls import untraced
+from undertow.capture.journal import UNBOUND
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.sequences import IRList, Range
+from undertow.capture.trace import CannotStage, current
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+
+always = functools.partial(overlay, applies=Applies.ALWAYS)
+
+
+def _examples(x: Any) -> list[Any]:
+    """A plain object of each type that `x` may have."""
+    if type(x) is ScalarTracer:
+        return [kind(0) for kind in x.kinds]
+    if type(x) is ArrayTracer:
+        return [np.empty((1,) * x.ndim, x.dtype)]
+    return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]
+
+
+def _by_type(function: Any, x: Any, *args: Any) -> Any:
+    first, *others = (function(example, *args) for example in _examples(x))
+    if any(other != first for other in others):
+        raise CannotStage("the type of this number depends on the path taken")
+    return first
+
+
+for _function in (isinstance, callable):
+    always(_function)(functools.partial(_by_type, _function))
+for _function in (np.isscalar, np.iscomplexobj, np.isrealobj, np.iterable):
+    overlay(_function)(functools.partial(_by_type, _function))
+
+
+@always(type)
+def type_(*args: Any) -> Any:
+    if len(args) == 1:
+        return _by_type(type, *args)
+    current().cannot_stage("it makes a class")
+    return type(*args)
+
+
+@overlay(np.result_type)
+def result_type(*operands: Any) -> Any:
+    others = [_examples(x)[0] for x in operands]
+    return {_by_type(np.result_type, x, *others) for x in operands}.pop()
+
+
+always(super)(super)
+always(slice)(slice)
+always(issubclass)(issubclass)
+always(setattr)(access.set_attribute)
+always(delattr)(lambda x, name: access.set_attribute(x, name, UNBOUND))
+always(object.__setattr__)(access.set_attribute_directly)
+always(object.__init__)(object.__init__)
+
+
+@always(getattr)
+def getattr_(x: Any, name: str, *default: Any) -> Any:
+    try:
+        return access.attribute(x, name)
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@always(hasattr)
+def hasattr_(x: Any, name: str) -> bool:
+    if is_traced(x) or type(x) in (IRList, Range):
+        return bool(_by_type(hasattr, x, name))
+    return getattr_(x, name, UNBOUND) is not UNBOUND
+
+
+@always(np.errstate)
+def errstate(**settings: Any) -> Any:
+    if current().is_concrete:
+        return np.errstate(**settings)
+    if not set(settings.values()) <= {"ignore", "warn", None}:
+        raise CannotStage("compiled code does not raise floating-point errors")
+    return _Unchanged()
+
+
+class _Unchanged(contextlib.AbstractContextManager[None]):
+    def __exit__(self, *details: object) -> None:
+        return None
+
+    def __enter__(self) -> None:
+        return None
+
+
+@always(print)
+def print_(*args: Any, **options: Any) -> None:
+    current().cannot_stage("it prints")
+    print(*untraced(args), **options)

@@ -1,0 +1,183 @@
+"""Sums, products, extrema and moments."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.tracers import ArrayTracer, dispatch, is_array, require
+from undertow.ir.nodes import BOOL, FLOAT, DType
+from undertow.library.arrays import into, permuted, to_array, to_axes, to_dtype, to_operand, with_unknown_layout
+from undertow.library.ufuncs import choose
+from undertow.primitives.reductions import cumsum, largest, recurrence, smallest, total
+
+Axes = tuple[int, ...]
+
+
+def as_rows(a: ArrayTracer, axes: Axes) -> tuple[Any, tuple[Any, ...]]:
+    """A matrix whose rows run along these axes, and the shape of the other axes."""
+    others = [k for k in range(a.ndim) if k not in axes]
+    shape = tuple(a.shape[k] for k in others)
+    moved = permuted(a, [*others, *axes])
+    if a.ndim > 2 or len(axes) != 1:
+        moved = moved if moved.is_contiguous else to_array(moved.copy())
+    return moved.reshape(math.prod(shape), math.prod(a.shape[k] for k in axes)), shape
+
+
+def along_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
+    """Apply a function that maps each row of a matrix to a row of the same length."""
+    a = to_array(a) if axis is not None else to_array(to_array(a).ravel())
+    (axis,) = to_axes(axis or 0, a.ndim)
+    rows, shape = as_rows(a, (axis,))
+    result = np.moveaxis(function(rows).reshape(*shape, a.shape[axis]), -1, axis)
+    return with_unknown_layout(result) if axis != a.ndim - 1 else with_unknown_layout(result, a)
+
+
+def finished(result: Any, a: ArrayTracer, axes: Axes, keepdims: bool, out: Any) -> Any:
+    if keepdims:
+        result = np.expand_dims(result, axes)
+    elif is_array(result) and not result.ndim:
+        result = result[()]
+    return into(out, with_unknown_layout(result, a))
+
+
+def _accumulator(a: ArrayTracer, dtype: Any) -> DType:
+    return to_dtype(dtype) if dtype is not None else np.zeros(0, a.dtype).sum().dtype
+
+
+def _masked(a: Any, where: Any, neutral: Any) -> ArrayTracer:
+    return to_array(a if where is True else choose(where, a, a.dtype.type(neutral)))
+
+
+def _reduced(primitive: Any, a: ArrayTracer, axes: Axes) -> Any:
+    return primitive(a, axes=tuple(sorted(axes))) if axes else a.copy()
+
+
+@overlay(np.sum, np.ndarray.sum)
+def sum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
+    a = to_array(a)
+    axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
+    if dtype == BOOL:
+        return NotImplemented
+    result = _reduced(total, _masked(a.astype(dtype, copy=False), where, 0), axes)
+    return finished(result if initial is None else np.add(result, initial, dtype=dtype), a, axes, keepdims, out)
+
+
+def _running_products(rows: Any) -> Any:
+    first = to_array(np.zeros_like(rows))
+    first[:, :1] = rows[:, :1]
+    return recurrence(rows, first)
+
+
+@overlay(np.prod, np.ndarray.prod)
+def prod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: Any = 1, where: Any = True) -> Any:
+    a = to_array(a)
+    axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
+    rows, shape = as_rows(_masked(a.astype(dtype, copy=False), where, 1), axes)
+    start = dispatch(np.full, (rows.shape[0], 1), initial, dtype)
+    products = _running_products(to_array(np.concatenate([start, rows], axis=1)))
+    return finished(products[:, -1].copy().reshape(shape), a, axes, keepdims, out)
+
+
+@overlay(np.cumsum, np.ndarray.cumsum)
+def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a = to_array(a)
+    return into(out, along_axis(cumsum, a.astype(_accumulator(a, dtype), copy=False), axis))
+
+
+@overlay(np.cumprod, np.ndarray.cumprod)
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a = to_array(a)
+    return into(out, along_axis(_running_products, a.astype(_accumulator(a, dtype), copy=False), axis))
+
+
+def _extremum(
+    primitive: Any, combine: np.ufunc, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    a = to_array(a)
+    axes = to_axes(axis, a.ndim)
+    if initial is None:
+        require(where is True, ValueError, "a reduction with `where` needs `initial`")
+        require(count_of(a, axes) > 0, ValueError, "zero-size array to a reduction which has no identity")
+        return finished(_reduced(primitive, a, axes), a, axes, keepdims, out)
+    start = to_operand(initial) + a.dtype.type(0)
+    result = _reduced(primitive, to_array(choose(where, a, start)), axes)
+    return finished(combine(result, start).astype(a.dtype), a, axes, keepdims, out)
+
+
+max_ = overlay(np.max, np.amax, np.ndarray.max)(functools.partial(_extremum, largest, np.maximum))
+min_ = overlay(np.min, np.amin, np.ndarray.min)(functools.partial(_extremum, smallest, np.minimum))
+
+
+def _logical(primitive: Any, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    a = to_array(a)
+    axes, truths = to_axes(axis, a.ndim), _masked(a.astype(BOOL, copy=False), where, primitive is smallest)
+    return finished(_reduced(primitive, truths, axes), a, axes, keepdims, out)
+
+
+any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES)(functools.partial(_logical, largest))
+all_ = overlay(np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES)(functools.partial(_logical, smallest))
+
+
+@overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum_(to_array(a) != 0, axis, keepdims=keepdims)
+
+
+@overlay(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return into(out, max_(a, axis, None, keepdims) - min_(a, axis, None, keepdims))
+
+
+def count_of(a: ArrayTracer, axes: Axes) -> Any:
+    return math.prod(a.shape[k] for k in axes)
+
+
+def _average(a: ArrayTracer, axis: Any, dtype: Any, keepdims: bool, where: Any, lost: Any = 0) -> Any:
+    dtype = dtype or (a.dtype if a.dtype.kind == "f" else FLOAT)
+    count = count_of(a, to_axes(axis, a.ndim))
+    if where is not True:
+        count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    summed = sum_(a, axis, dtype, keepdims=keepdims, where=where)
+    return summed / np.maximum(count - lost, 0).astype(dtype)
+
+
+@overlay(np.mean, np.ndarray.mean)
+def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    return into(out, _average(to_array(a), axis, dtype, keepdims, where))
+
+
+@overlay(np.var, np.ndarray.var)
+def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: bool = False, *, where: Any = True) -> Any:
+    a = to_array(a)
+    squares = to_array((a - _average(a, axis, dtype, axis is not None, where)) ** 2)
+    return into(out, _average(squares, axis, dtype, keepdims, where, ddof))
+
+
+@overlay(np.std, np.ndarray.std)
+def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any) -> Any:
+    return into(out, np.sqrt(var(a, axis, dtype, None, *args, **options)))
+
+
+_REDUCERS: dict[np.ufunc, Any] = {np.add: sum_, np.multiply: prod, np.maximum: max_, np.minimum: min_, np.logical_or: any_, np.logical_and: all_}
+_SCANS: dict[np.ufunc, Any] = {np.add: cumsum_, np.multiply: cumprod}
+
+
+@overlay(np.ufunc.reduce)
+def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
+    return _REDUCERS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _REDUCERS else NotImplemented
+
+
+@overlay(np.ufunc.accumulate)
+def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
+    return _SCANS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _SCANS else NotImplemented
+
+
+def _ufunc_options(options: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    return {name: x[0] if name == "out" and type(x) is tuple else x for name, x in given.items()}

@@ -1,0 +1,94 @@
+"""One captured program, with whichever of its derivatives have been asked for."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from undertow.buffers import flat_span, placement
+from undertow.errors import CheckFailed, UnsupportedError
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.memory import repeats_elements
+from undertow.ir.nodes import Function, Problem
+from undertow.ir.transformer import Transformer
+from undertow.transforms.derivatives import Derivative
+from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
+from undertow.transforms.sharing import Member, share_memory
+from undertow.transforms.simplify import simplify
+
+Groups = tuple[tuple[Member, ...], ...]
+
+
+class Executable:
+    """`engine` is "native" or "eager". `contiguous` says which inputs are in C order."""
+
+    def __init__(self, problem: Problem, engine: str, contiguous: Sequence[bool]) -> None:
+        self.problem, self.engine, self.contiguous = problem, engine, list(contiguous)
+        params, aliasing = problem.function.params, Aliasing(problem.function)
+        arrays = [k for k, param in enumerate(params) if param.is_array]
+        self.written = [k for k in arrays if aliasing.is_written(params[k])]
+        self._pairs = [(i, j) for i, j in itertools.combinations(arrays, 2) if i in self.written or j in self.written]
+        self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
+        self._shared: dict[Groups, Executable] = {}
+
+    def lower(self, derivative: Derivative, optimistic: bool = True) -> Function:
+        """The function that the engine gets: the other results, then the derivatives."""
+        problem = derivative(self.problem)
+        others, derivatives, _ = problem.split()
+        function = simplify(Transformer().run(problem.function, others + derivatives))
+        return assume_no_nan(function, len(derivatives)) if optimistic else function
+
+    def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
+        function = self.lower(derivative, optimistic)
+        contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
+        engine = importlib.import_module(f"undertow.{self.engine}")
+        self._compiled[derivative] = engine.compile_function(function, contiguous)
+        return self._compiled[derivative]
+
+    def run(self, derivative: Derivative, inputs: Sequence[Any], seeds: Sequence[Any] = ()) -> Sequence[Any]:
+        """Raises CheckFailed with the inputs as they were."""
+        compiled = self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
+        backups = [(inputs[k], inputs[k].copy()) for k in self.written]
+        if not all([array.flags.writeable for array, _ in backups]):
+            raise CheckFailed("an argument is read-only")
+        try:
+            return compiled(*inputs, *seeds)
+        except CheckFailed as failure:
+            for array, backup in backups:
+                array[...] = backup
+            if failure.reason != MET_A_NAN:
+                raise
+        self._compile(derivative, optimistic=False)
+        return self.run(derivative, inputs, seeds)
+
+    def for_overlap(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Any], Groups]:
+        """This program, or a form of it for inputs that share memory which it writes."""
+        linked = [{i, j} for i, j in self._pairs if np.may_share_memory(inputs[i], inputs[j])]
+        linked += [{k} for k in self.written if not self.contiguous[k] and repeats_elements(inputs[k])]
+        if not linked:
+            return self, inputs, ()
+        clusters: list[set[int]] = []
+        for pair in linked:
+            touching = [cluster for cluster in clusters if cluster & pair]
+            clusters = [c for c in clusters if c not in touching] + [pair.union(*touching)]
+        spans = [flat_span([inputs[k] for k in cluster]) for cluster in clusters]
+        groups = tuple(tuple(_member(k, inputs[k], span) for k in sorted(cluster)) for cluster, span in zip(clusters, spans))
+        if groups not in self._shared:
+            problem = replace(self.problem, function=share_memory(self.problem.function, groups))
+            self._shared[groups] = Executable(problem, self.engine, self.contiguous + [True] * len(groups))
+        return self._shared[groups], [*inputs, *spans], groups
+
+
+def _member(position: int, array: Any, span: Any) -> Member:
+    place = placement(array, span)
+    if place is None:
+        raise UnsupportedError(
+            "two arrays of different dtypes share memory, and the function writes to one of them",
+            "pass a copy of one",
+        )
+    return Member(position, *place)

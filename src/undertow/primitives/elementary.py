@@ -1,0 +1,125 @@
+"""Elementwise functions of real numbers."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.ir.arithmetic import elementwise, scale
+from undertow.ir.nodes import BOOL, Bounds, Primitive
+
+_ANY = [-1.3, 0.0, 2.5]
+_POSITIVE = [0.2, 7.0]
+_WITHIN_ONE = [-0.6, 0.0, 0.3]
+_PAIRS = [(0.7, -2.0), (-3.4, 1.5), (5.0, 1.3)]
+_INTEGERS = [(6, 3), (-7, 2)]
+
+divide = elementwise(np.divide, lambda a, b, out: (1 / b, -out * (1 / b)), cases=_PAIRS)
+power = elementwise(
+    np.power,
+    lambda x, p, out: (scale(p, x ** (p - 1)), scale(out, np.log(x))),
+    cases=[(0.7, -2.0), (2.0, 0.5)],
+)
+elementwise(np.absolute, lambda x: np.sign(x), cheap=True, cases=[-1.3, 2.5])
+elementwise(np.sqrt, lambda x, out: 0.5 / out, cases=_POSITIVE)
+elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), cases=[-8.0, 0.3])
+elementwise(np.exp, lambda x, out: out, cases=_ANY)
+elementwise(np.exp2, lambda x, out: out * math.log(2), cases=_ANY)
+elementwise(np.expm1, lambda x: np.exp(x), cases=[*_ANY, -30.0])
+elementwise(np.log, lambda x: 1 / x, cases=_POSITIVE)
+elementwise(np.log2, lambda x: 1 / (x * math.log(2)), cases=_POSITIVE)
+elementwise(np.log10, lambda x: 1 / (x * math.log(10)), cases=_POSITIVE)
+elementwise(np.log1p, lambda x: 1 / (1 + x), cases=[-0.5, 0.0, 9.0])
+elementwise(np.sin, lambda x: np.cos(x), cases=_ANY)
+elementwise(np.cos, lambda x: -np.sin(x), cases=_ANY)
+elementwise(np.tan, lambda x, out: 1 + out * out, cases=_ANY)
+elementwise(np.arcsin, lambda x: 1 / np.sqrt((1 - x) * (1 + x)), cases=_WITHIN_ONE)
+elementwise(np.arccos, lambda x: -1 / np.sqrt((1 - x) * (1 + x)), cases=_WITHIN_ONE)
+elementwise(np.arctan, lambda x: 1 / (1 + x * x), cases=_ANY)
+elementwise(np.sinh, lambda x: np.cosh(x), cases=_ANY)
+elementwise(np.cosh, lambda x: np.sinh(x), cases=_ANY)
+elementwise(np.tanh, lambda x, out: (1 - out) * (1 + out), cases=_ANY)
+elementwise(np.arcsinh, lambda x: 1 / np.hypot(x, 1), cases=_ANY)
+elementwise(np.arccosh, lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), cases=[1.2, 7.0])
+elementwise(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)), cases=_WITHIN_ONE)
+elementwise(np.hypot, lambda a, b, out: (scale(a, 1 / out), scale(b, 1 / out)), cases=_PAIRS)
+elementwise(
+    np.arctan2,
+    lambda y, x: (x / (r := np.hypot(x, y)) / r, -y / r / r),
+    cases=_PAIRS,
+)
+elementwise(
+    np.copysign, lambda a, b, out: (np.sign(a) * np.sign(out), None), cheap=True, cases=_PAIRS
+)
+elementwise(np.fmod, lambda a, b, out: (1, np.rint((out - a) / b)), cases=_PAIRS + _INTEGERS)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    gap = np.where(a == b, 0, -abs(a - b))  # equal infinities have no difference
+    return np.maximum(a, b) + np.log1p(np.exp(gap))
+
+
+elementwise(
+    np.logaddexp,
+    lambda a, b, out: (np.exp(a - out), np.exp(b - out)),
+    expand=_logaddexp,
+    cases=[*_PAIRS, (0.0, 0.0), (0.0, 800.0)],
+)
+
+
+def _remainder_bounds(a: Bounds, b: Bounds) -> Bounds | None:
+    return (0, b[1] - 1) if b[0] > 0 else None
+
+
+def _quotient_bounds(a: Bounds, b: Bounds) -> Bounds | None:
+    corners = [x // y for x in a for y in b] if b[0] > 0 else None
+    return (min(corners), max(corners)) if corners else None
+
+
+elementwise(
+    np.remainder, lambda a, b: (1, -(a // b)), bounds=_remainder_bounds, cases=_PAIRS + _INTEGERS[1:]
+)
+elementwise(np.floor_divide, bounds=_quotient_bounds, cases=_PAIRS + _INTEGERS)
+
+for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint):
+    elementwise(_step, cheap=True, cases=[-1.3, 0.4, 2.7])
+for _test in (np.isnan, np.isinf, np.isfinite, np.signbit):
+    elementwise(_test, returns=BOOL, cheap=True, cases=[-1.3, np.inf, np.nan])
+for _bitwise in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
+    elementwise(_bitwise, cheap=True, cases=_INTEGERS)
+for _shift in (np.left_shift, np.right_shift):
+    elementwise(_shift, cheap=True, cases=[*_INTEGERS, (-5, 70)])
+elementwise(np.invert, cheap=True, cases=[5, -1])
+
+
+def special(name: str, partials: Callable[..., Any], **fields: Any) -> Primitive:
+    """A function of `scipy.special`, which is imported when it is first evaluated."""
+
+    def evaluate(*operands: Any) -> Any:
+        return getattr(importlib.import_module("scipy.special"), name)(*operands)
+
+    return elementwise(evaluate, partials, name=name, **fields)
+
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+erf = special("erf", lambda x: _ERF_SLOPE * np.exp(-x * x), cases=_ANY)
+erfc = special("erfc", lambda x: -_ERF_SLOPE * np.exp(-x * x), cases=_ANY)
+gamma = special("gamma", lambda x, out: out * digamma(x), cases=[-1.5, *_POSITIVE])
+gammaln = special("gammaln", lambda x: digamma(x), cases=[-1.5, *_POSITIVE])
+digamma = special("digamma", lambda x: polygamma(x, order=1), cases=[-1.5, *_POSITIVE])
+
+
+def _polygamma(x: Any, order: int) -> Any:
+    return importlib.import_module("scipy.special").polygamma(order, x).astype(x.dtype)[()]
+
+
+polygamma: Primitive = elementwise(
+    _polygamma,
+    lambda x, order: polygamma(x, order=order + 1),
+    name="polygamma",
+    cases=[(0.7, {"order": 1}), (3.0, {"order": 2})],
+)

@@ -1,0 +1,116 @@
+"""Primitives that find positions. Their results are integers, so they have no derivative."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.ir.nodes import INT, Primitive, array_type
+
+_ROWS = np.array([[0.5, -1.2, 2.0, 2.0, 0.1], [1.5, np.nan, -0.7, 3.0, np.nan]])
+
+
+def _precedes(a: Any, b: Any) -> Any:
+    """NumPy's sort order, in which NaN is last."""
+    return (a < b) | ((b != b) & (a == a))
+
+
+def _argextremum(name: str) -> Primitive:
+    return Primitive(
+        name,
+        lambda rows: getattr(rows, name)(1),
+        lambda rows: array_type(INT, rows.shape[:1]),
+        expand=lambda rows: _first_extremum(rows, name == "argmax"),
+        cases=[(_ROWS,)],
+    )
+
+
+def _first_extremum(rows: Any, largest: bool) -> Any:
+    out = np.empty(rows.shape[0], INT)
+    for r in range(rows.shape[0]):
+        best, where = rows[r, 0], 0
+        for i in range(1, rows.shape[1]):
+            x = rows[r, i]
+            if (best == best) & ~(x <= best if largest else x >= best):
+                best, where = x, i
+        out[r] = where
+    return out
+
+
+argmax = _argextremum("argmax")
+argmin = _argextremum("argmin")
+
+
+def _merge_sort(rows: Any) -> Any:
+    count, n = rows.shape
+    out = np.empty((count, n), INT)
+    for r in range(count):
+        order, merged = np.arange(n), np.empty(n, INT)
+        width = 1
+        while width < n:
+            for start in range(0, n, 2 * width):
+                middle, end = min(start + width, n), min(start + 2 * width, n)
+                i, j = start, middle
+                for k in range(start, end):
+                    if j < end and (i == middle or _precedes(rows[r, order[j]], rows[r, order[i]])):
+                        merged[k] = order[j]
+                        j += 1
+                    else:
+                        merged[k] = order[i]
+                        i += 1
+            order, merged = merged, order
+            width *= 2
+        out[r] = order
+    return out
+
+
+argsort = Primitive(
+    "argsort",
+    lambda rows: np.argsort(rows, 1, kind="stable"),
+    lambda rows: array_type(INT, rows.shape),
+    expand=_merge_sort,
+    cases=[(_ROWS,)],
+)
+
+
+def _positions_of_true(mask: Any) -> Any:
+    out, found = np.empty(mask.sum(), INT), 0
+    for i in range(len(mask)):
+        if mask[i]:
+            out[found] = i
+            found += 1
+    return out
+
+
+flatnonzero = Primitive(
+    "flatnonzero",
+    np.flatnonzero,
+    lambda mask: array_type(INT, [None]),
+    expand=_positions_of_true,
+    cases=[(np.array([True, False, True, True]),)],
+)
+
+
+def _bisect(ordered: Any, wanted: Any, right: bool) -> Any:
+    out = np.empty(len(wanted), INT)
+    for k in range(len(wanted)):
+        low, high = 0, len(ordered)
+        while low < high:
+            middle = (low + high) // 2
+            x = ordered[middle]
+            if ~_precedes(wanted[k], x) if right else _precedes(x, wanted[k]):
+                low = middle + 1
+            else:
+                high = middle
+        out[k] = low
+    return out
+
+
+searchsorted = Primitive(
+    "searchsorted",
+    lambda ordered, wanted, right: np.searchsorted(ordered, wanted, "right" if right else "left"),
+    lambda ordered, wanted, right: array_type(INT, wanted.shape),
+    expand=_bisect,
+    cases=[(np.array([0.1, 0.5, 0.5, 2.0]), _ROWS[0], {"right": side}) for side in (False, True)],
+)

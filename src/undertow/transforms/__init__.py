@@ -1,0 +1,1 @@
+"""Passes from IR to IR: differentiation, and the clean-up around it."""

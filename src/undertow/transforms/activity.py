@@ -1,0 +1,54 @@
+"""Which values may depend differentiably on the variables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from undertow.ir import control, memory
+from undertow.ir.aliasing import Aliasing, flows
+from undertow.ir.nodes import Effect, Function, Op, Value
+
+_MOVE_DATA = (memory.view, memory.reshape, memory.load, memory.take, memory.pop, memory.get_item)
+
+
+class Activity:
+    """Memory that is written, or held in a list, is active or passive as a whole group."""
+
+    def __init__(self, function: Function, variables: Iterable[Value]) -> None:
+        self.aliasing = Aliasing(function)
+        edges: dict[Value, list[Value]] = defaultdict(list)
+        for op in function.walk():
+            for source, target in _dependences(op):
+                if source.is_inexact and target.is_inexact:
+                    edges[self._node(source)].append(self._node(target))
+        self._active: set[Value] = set()
+        pending = [self._node(x) for variable in variables for x in (variable, memory.root(variable))]
+        while pending:
+            node = pending.pop()
+            if node not in self._active:
+                self._active.add(node)
+                pending += edges.get(node, ())
+
+    def has_shadow(self, value: Value) -> bool:
+        """Whether this array's tangent is memory that mirrors its own, not just a value."""
+        return value.is_array and (not self.aliasing.is_frozen(value) or self.aliasing.is_listed(value))
+
+    def _node(self, value: Value) -> Value:
+        return self.aliasing.group(value) if self.has_shadow(value) else value
+
+    def __contains__(self, value: Value) -> bool:
+        return self._node(value) in self._active
+
+
+def _dependences(op: Op) -> Iterable[tuple[Value, Value]]:
+    primitive = op.primitive
+    for sources, names in control.handovers(op):
+        yield from ((source, name) for source in sources for name in names)
+    if primitive.partials or primitive.jvp or primitive in _MOVE_DATA:
+        yield from ((operand, op.result) for operand in op.operands)
+    elif primitive.effect is Effect.WRITE:
+        yield op.operands[1], op.operands[0]
+    for source, target in flows(op):  # a list of arrays is active with them
+        if source.type.is_list or target.type.is_list:
+            yield target, source

@@ -1,0 +1,79 @@
+"""Removes what affects neither the results, the arguments' memory nor a check."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from undertow.ir import control
+from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.transformer import Results, Transformer
+
+
+def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
+    needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
+    pending: list[Op | Value] = [*function.results, *function.params]
+
+    def scan(block: Block, parent: list[Op]) -> None:
+        for value in block.values():
+            needs[value] += [value.op] if value.op else parent
+            needs[value] += [n for n in value.shape if isinstance(n, Value)]
+        for op in block.ops:
+            needs[op] += parent
+            if op.primitive is control.loop:
+                needs[op] += [*op.operands[:2], op.blocks[0].results[0]]
+            else:
+                needs[op] += op.operands
+            for sources, names in control.handovers(op):
+                for name in names:
+                    needs[name] += [*sources, *names]
+            for target in written_by(op):  # a write matters if anything names its memory
+                for site in aliasing.sites(target):
+                    needs[site].append(op)
+            if op.primitive.effect is Effect.CHECK:
+                pending.append(op)
+            for nested in op.blocks:
+                scan(nested, [op])
+
+    scan(function, [])
+    live: set[Op | Value] = set()
+    while pending:
+        node = pending.pop()
+        if node not in live:
+            live.add(node)
+            pending += needs.get(node, ())
+    return live
+
+
+class DropDeadCode(Transformer):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.aliasing = Aliasing(function)
+        self.live = find_live(function, self.aliasing)
+
+    def visit(self, op: Op) -> Results:
+        if op not in self.live:
+            return ()
+        if not op.blocks:
+            return super().visit(op)
+        fixed = int(op.primitive is control.loop)  # a loop's first result is its trip count
+        kept = [result in self.live or k < fixed for k, result in enumerate(op.results)]
+        slim = keeping(op, kept)
+        self.bind(slim.results, super().visit(slim))
+        return ()
+
+
+def keeping(op: Op, kept: list[bool]) -> Op:
+    """A view of a loop or branch that hands over only some of its values."""
+
+    def some(values: list[Value] | tuple[Value, ...]) -> list[Value]:
+        return [value for value, keep in zip(values, kept) if keep]
+
+    blocks = tuple(replace(block, params=some(block.params), results=some(block.results)) for block in op.blocks)
+    operands = (op.operands[0], *some(op.operands[1:]))
+    return replace(op, operands=operands, blocks=blocks, results=tuple(some(op.results)))
+
+
+def drop_dead_code(function: Function) -> Function:
+    return DropDeadCode(function).run(function)

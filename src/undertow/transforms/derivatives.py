@@ -1,0 +1,43 @@
+"""The derivatives that the operators ask for, each a composition of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from undertow.ir.nodes import Function, Problem
+from undertow.transforms.forward import linearise
+from undertow.transforms.freeze import freeze
+from undertow.transforms.simplify import simplify
+from undertow.transforms.taping import Tape
+from undertow.transforms.transpose import transpose
+
+Derivative = Callable[[Problem], Problem]
+
+
+def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem:
+    return replace(problem, function=pass_(problem.function))
+
+
+def value(problem: Problem) -> Problem:
+    """No derivative: the objectives become ordinary results."""
+    return replace(problem, objective_count=0)
+
+
+def pushforward(problem: Problem) -> Problem:
+    """Takes a tangent for each variable, and adds the objectives' tangents."""
+    return linearise(_through(_through(problem, simplify), freeze))
+
+
+def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
+    """Takes a cotangent for each objective, and adds the variables' cotangents."""
+    reversed_, mirrors = transpose(pushforward(problem), unit_seed)
+    return _through(reversed_, lambda function: Tape(function, mirrors).run(function))
+
+
+def gradient(problem: Problem) -> Problem:
+    return pullback(problem, unit_seed=True)
+
+
+def hessian_product(problem: Problem) -> Problem:
+    return pushforward(gradient(problem))
