@@ -21,6 +21,7 @@ from undertow.ir.nodes import BOOL, FOREVER, Block, Value
 
 MOST_WIDENINGS = 8
 MOST_PEELS = 2
+MOST_NESTED = 48
 MOST_UNROLLED = 20_000  # operations, or trips
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
@@ -50,6 +51,8 @@ class Variables:
 @contextlib.contextmanager
 def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Block]]:
     trace = current()
+    if len(trace.journal.regions) >= MOST_NESTED:
+        raise CannotStage("how deep this recursion goes is decided at run time")
     region = trace.journal.open(variables.cells, is_branch)
     try:
         with trace.builder.nested() as block:
@@ -89,6 +92,8 @@ def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | None:
     with _region(variables, is_branch=True) as (region, block):
         try:
             result = arm()
+        except (RecursionError, MemoryError) as error:
+            raise CannotStage(f"staging this branch raised {error!r}") from error
         except (Exception, PathRaises):
             return None
         return _Arm(block, variables.relevant(region), result)

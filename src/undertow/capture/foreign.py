@@ -154,7 +154,7 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
 
 def _hook_callback(x: Any) -> Any:
     is_python = type(x) in (FunctionType, MethodType, functools.partial)
-    return Hooked(x) if is_python or (REGISTRY.get(x) and not isinstance(x, type)) else x
+    return Hooked(x) if is_python or (callable(x) and REGISTRY.get(x) and not isinstance(x, type)) else x
 
 
 class _NotConstant(Exception):

@@ -118,7 +118,7 @@ class Outside:
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
                 return self._scalar(x, source)
-        if isinstance(x, type | ModuleType | enum.Enum | np.ufunc) or REGISTRY.get(x) or _is_builtin(x):
+        if isinstance(x, type | ModuleType | enum.Enum | np.ufunc) or (callable(x) and REGISTRY.get(x)) or _is_builtin(x):
             guard.require(f"{source} is {guard.constant(x)}")
             return x
         guard.require_type(source, cls)

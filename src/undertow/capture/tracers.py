@@ -17,6 +17,7 @@ from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS, Dim, DType, Primitiv
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
 NUMBER_TYPES = frozenset([*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bhilqBHILQfd")])
+_BUFFER_PROTOCOLS = ("__array_interface__", "__array_struct__")  # NumPy then tries __array__
 Kinds = frozenset[type]
 Strides = tuple[int, ...] | None
 
@@ -115,7 +116,7 @@ class Tracer:
         return dispatch(function, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or not hasattr(self.__class__, name):
+        if name in _BUFFER_PROTOCOLS or not hasattr(self.__class__, name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         member = getattr(np.ndarray, name, None) or getattr(self.__class__, name)
         return Method(member, self) if callable(member) else dispatch(member, self)

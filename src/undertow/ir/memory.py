@@ -183,7 +183,7 @@ reshape = Primitive(
     lambda array, *shape: array_type(array.dtype, [as_dim(n) for n in shape]),
     Effect.VIEW,
     cheap=True,
-    transpose=lambda cotangent, index, operands: reshape(cotangent, *operands[0].shape),
+    transpose=lambda cotangent, index, operands: reshape(cotangent.copy(), *operands[0].shape),
 )
 
 

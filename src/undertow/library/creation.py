@@ -212,6 +212,7 @@ def _fill_from_list(out: Any, items: Any) -> Any:
 @overlay(np.array)
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0) -> Any:
     dtype = None if dtype is None else to_dtype(dtype)
+    copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     is_new = not is_array(see(object))
     made = _from_items(object, dtype)
     result = full((), made, dtype) if is_scalar(made) else to_array(made)

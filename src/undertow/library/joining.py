@@ -13,6 +13,7 @@ from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import overlay
 from undertow.capture.sequences import IRList
 from undertow.capture.tracers import is_scalar, require
+from undertow.library import creation
 from undertow.library.arrays import (
     as_tuple,
     empty,
@@ -134,7 +135,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 @overlay(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     reps = as_tuple(reps)
-    a = np.array(to_array(A), copy=None, ndmin=len(reps))
+    a = creation.array(A, copy=None, ndmin=len(reps))
     reps = (1,) * (a.ndim - len(reps)) + reps
     spread = np.broadcast_to(a[(None, slice(None)) * a.ndim], [n for pair in zip(reps, a.shape) for n in pair])
     return spread.copy().reshape([r * n for r, n in zip(reps, a.shape)])

@@ -91,7 +91,7 @@ def kron(a: Any, b: Any) -> Any:
     rank = max(np.ndim(a), np.ndim(b))
     a, b = (to_array(x)[(*[None] * (rank - np.ndim(x)), ...)] for x in (a, b))
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
-    return np.ascontiguousarray(blocks).reshape([m * n for m, n in zip(a.shape, b.shape)]) if rank else blocks
+    return dispatch(np.ascontiguousarray, blocks).reshape([m * n for m, n in zip(a.shape, b.shape)]) if rank else blocks
 
 
 @overlay(np.trace, np.ndarray.trace)

@@ -30,6 +30,7 @@ from undertow.library.arrays import (
     to_length,
     to_shape,
 )
+from undertow.library.creation import array
 from undertow.library.indexing import arange, setitem
 from undertow.library.ufuncs import choose
 
@@ -138,8 +139,8 @@ overlay(np.fliplr)(lambda m: flip(m, 1))
 
 
 @overlay(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
-    result = broadcast(to_array(array), to_shape(shape))
+def broadcast_to(a: Any, shape: Any, subok: bool = False) -> Any:
+    result = broadcast(to_array(a), to_shape(shape))
     return ArrayTracer(result.ir, result.layout, writeable=False)
 
 
@@ -232,7 +233,7 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 @overlay(np.ndarray.flatten)
 def flatten(a: Any, order: str = "C") -> Any:
-    return ravel(np.array(a, order=order), "K" if order != "C" else order)  # type: ignore[call-overload]
+    return ravel(array(a, order=order), "K" if order != "C" else order)
 
 
 def diagonal_view(a: ArrayTracer, offset: Any = 0) -> ArrayTracer:

@@ -51,14 +51,17 @@ class Linearise(Transformer):
             if op.primitive is memory.dim and op.operands[0] in params:
                 self.bind(op.results, self.copy(op, self.operands(op)))
         for param in params:
-            if param in self.activity and (param not in variables or self.activity.has_shadow(param)):
+            if param in self.activity and self.activity.has_shadow(param):
                 self.tangents[param] = builder.zeros(self[param].type)
         for variable in variables:
-            if variable.op:
+            base = memory.root(variable)
+            if base in self.tangents and variable.op:
                 self.bind([variable], self.visit(variable.op))
-            given = builder.param(self[variable].type)
-            if variable not in self.tangents:
-                self.tangents[variable] = given
+            given = builder.param(self.type_of(variable))
+            if base not in self.tangents:  # the variable is the parameter, or its transpose
+                axes = range(base.ndim)[:: 1 if base is variable else -1]
+                window = memory.Window.onto_axes(axes, self[base].shape, base.ndim)
+                self.tangents[base] = window.apply(builder, given) if base.is_array else given
             else:
                 numbers = given if given.ndim else builder.apply(memory.load, given)
                 builder.emit(memory.store, [self.tangents[variable], numbers])

@@ -35,6 +35,7 @@ class Simplify(Transformer):
         self.aliasing = Aliasing(function)
         self.returned = {site for x in function.results for site in self.aliasing.sites(x)}
         self.returned.update(function.params)
+        self.reshaped = {self.aliasing.group(op.result) for op in function.walk() if op.primitive is memory.reshape}
         self.fills: dict[Value, Value] = {}  # new arrays with one number everywhere
         self.computed: dict[Any, tuple[Value, ...]] = {}
         self.loops: dict[Block, _Loop] = {}
@@ -122,6 +123,8 @@ class Simplify(Transformer):
             return False
         if aliasing.is_joined(result) and not aliasing.is_frozen(source):
             return False  # the copy keeps a carried value apart from mutable memory
+        if aliasing.group(result) in self.reshaped and (source.op is None or aliasing.sites(source) != {source}):
+            return False  # the copy makes it contiguous
         if result in self.returned:  # the caller gets memory of their own
             if aliasing.sites(source) != {source} or source in self.returned or source.block is not result.block:
                 return False

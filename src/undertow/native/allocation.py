@@ -1,0 +1,98 @@
+"""Finds memory for each new array: on the stack, in the workspace, or in a NumPy result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from undertow.ir.aliasing import flows
+from undertow.ir.nodes import Block, Value
+from undertow.native.assembler import Buffer, Integer, memory_type
+from undertow.native.storage import Lifetime
+
+if TYPE_CHECKING:
+    from undertow.native.lowering import Lowering
+
+SLOT_WORDS = 3  # as in runtime.ll
+STACK_ARRAY = 1024  # bytes
+STACK_TOTAL = 64 * 1024
+CACHE_LINE = 64
+FIXED_SIZE = "<fixed size>"  # known only once all the code is written
+
+
+class Allocator:
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering, self.assembler, self.storage = lowering, lowering.assembler, lowering.storage
+        self.slots = self.stack_bytes = self.fixed_bytes = 0
+        self.fixed = ""
+        self.arenas: dict[Block, int] = {}
+        function, aliasing = lowering.function, lowering.aliasing
+        for op in function.walk():
+            for source, target in flows(op):
+                for site in aliasing.sites(source) if source.is_array and target.type.is_list else ():
+                    if site.op and self.storage.lifetime(site) is Lifetime.LISTED:
+                        self.arenas.setdefault(self.storage.scope(site), 0)
+        self.arenas = {block: self.new_slots(1) for block in self.arenas}
+
+    def new_slots(self, count: int) -> int:
+        self.slots += count
+        return self.slots - count
+
+    def slot(self, number: int) -> str:
+        return self.assembler.offset(self.lowering.interface.workspace, "i64", SLOT_WORDS * number)
+
+    def enter(self) -> None:
+        """Arrays of constant size share one block."""
+        self.fixed = self.request("ut_reserve", self.slot(self.new_slots(1)), FIXED_SIZE, "i64 0")
+
+    def start_scope(self, block: Block) -> None:
+        if block in self.arenas:
+            self.assembler.call("void", "ut_reset", f"ptr {self.slot(self.arenas[block])}")
+
+    def request(self, function: str, slot: str, size: Integer, *arguments: str) -> str:
+        pointer = self.assembler.call("ptr", function, f"ptr {slot}", f"i64 {size}", *arguments)
+        self.lowering.interface.require_memory(pointer)
+        return pointer
+
+    def bytes_for(self, shape: Sequence[Integer], itemsize: int) -> Integer:
+        """Saturates, so that an absurd size fails to allocate and does not wrap round."""
+        total: Integer = min(math.prod(n for n in shape if isinstance(n, int)) * itemsize, 2**62)
+        for n in shape:
+            if not isinstance(n, int):
+                total = self.assembler.call("i64", "llvm.smul.fix.sat.i64", f"i64 {total}", f"i64 {n}", "i32 0")
+        return total
+
+    def allocate(self, value: Value) -> Buffer:
+        lowering = self.lowering
+        shape = tuple(map(lowering.integer, value.shape))
+        buffer = Buffer("", value.dtype, shape, self.assembler.dense_strides(shape), lowering.tag(value))
+        if lowering.interface.is_own_result(value):
+            return replace(buffer, pointer=lowering.interface.result_memory(value, shape))
+        lifetime = self.storage.lifetime(value)
+        if lifetime is Lifetime.TRIP:
+            return self.scratch(buffer)
+        size = self.bytes_for(shape, value.dtype.itemsize)
+        if lifetime is Lifetime.LISTED:
+            return replace(buffer, pointer=self.request("ut_bump", self.slot(self.arenas[self.storage.scope(value)]), size))
+        alive = [lowering.buffers[x].pointer for x in self.storage.aliases(value) if x in lowering.buffers]
+        table = self.assembler.slot(f"[{len(alive)} x ptr]")
+        for k, pointer in enumerate(alive):
+            self.assembler.set("ptr", self.assembler.offset(table, "ptr", k), pointer)
+        slots = self.slot(self.new_slots(len(alive) + 1))
+        return replace(buffer, pointer=self.request("ut_rotate", slots, size, f"ptr {table}", f"i64 {len(alive)}"))
+
+    def scratch(self, like: Buffer) -> Buffer:
+        """Memory in C order that is the same each time this code runs."""
+        size = self.bytes_for(like.shape, like.dtype.itemsize)
+        if not isinstance(size, int):
+            pointer = self.request("ut_reserve", self.slot(self.new_slots(1)), size, "i64 0")
+        elif size <= STACK_ARRAY and self.stack_bytes + size <= STACK_TOTAL:
+            self.stack_bytes += size
+            pointer = self.assembler.slot(f"[{size // like.dtype.itemsize} x {memory_type(like.dtype)}]")
+        else:
+            pointer = self.assembler.offset(self.fixed, "i8", self.fixed_bytes)
+            # The spare line keeps arrays of a power-of-two size out of each other's cache sets.
+            self.fixed_bytes = min(self.fixed_bytes + (size // CACHE_LINE + 2) * CACHE_LINE, 2**62)
+        return replace(like, pointer=pointer, strides=self.assembler.dense_strides(like.shape))

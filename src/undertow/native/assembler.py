@@ -1,0 +1,193 @@
+"""Writes one LLVM function as text."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from undertow.ir.nodes import DType
+
+Integer = int | str  # a constant, or the name of an i64
+
+
+def register_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype.kind == "b" else register_type(dtype)
+
+
+def literal(number: Any, dtype: DType) -> str:
+    if dtype.kind == "f":
+        return f"0x{int(np.float64(dtype.type(number)).view(np.uint64)):016X}"
+    return str(bool(number)).lower() if dtype.kind == "b" else str(int(number))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where an array's elements are. Strides count elements. `tag` is its alias class."""
+
+    pointer: str
+    dtype: DType
+    shape: tuple[Integer, ...]
+    strides: tuple[Integer, ...]
+    tag: str = ""
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.entry: list[str] = []  # stack slots
+        self.lines: list[str] = []
+        self.globals: dict[str, str] = {}
+        self.symbols: dict[str, int] = {}  # addresses that the linker is given
+        self.metadata = ['!0 = !{!"undertow"}']
+        self._numbers = itertools.count()
+        self._tags: dict[Any, str] = {}
+
+    def name(self, stem: str = "v") -> str:
+        return f"%{stem}{next(self._numbers)}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label[1:]}:")
+
+    def slot(self, type: str, initial: Integer | None = None, align: int = 8) -> str:
+        """Stack memory, which LLVM turns into registers. `initial` is stored on entry."""
+        name = self.name("s")
+        self.entry.append(f"{name} = alloca {type}, align {align}")
+        if initial is not None:
+            self.entry.append(f"store {type} {initial}, ptr {name}")
+        return name
+
+    def get(self, type: str, slot: str) -> str:
+        return self.let(f"load {type}, ptr {slot}")
+
+    def set(self, type: str, slot: str, value: Integer) -> None:
+        self.do(f"store {type} {value}, ptr {slot}")
+
+    def call(self, returns: str, function: str, *arguments: str, address: int = 0, attributes: str = "", fixed: int | None = None) -> str:
+        """Each argument is a type and a value. Those after the first `fixed` are variadic."""
+        types = [argument.split(" ", 1)[0] for argument in arguments]
+        signature = ", ".join(types if fixed is None else [*types[:fixed], "..."])
+        self.globals[function] = f"declare {returns} @{function}({signature}) nounwind {attributes}"
+        if address:
+            self.symbols[function] = address
+        instruction = f"call {returns} ({signature}) @{function}({', '.join(arguments)})"
+        if returns == "void":
+            self.do(instruction)
+            return ""
+        return self.let(instruction)
+
+    def data(self, type: str, contents: str) -> str:
+        name = f"@data{len(self.globals)}"
+        self.globals[name] = f"{name} = private unnamed_addr constant {type} {contents}, align 64"
+        return name
+
+    def bytes(self, contents: bytes) -> str:
+        escaped = "\\" + contents.hex("\\") if contents else ""
+        return self.data(f"[{len(contents)} x i8]", f'c"{escaped}"')
+
+    def tag(self, key: Any) -> str:
+        """Metadata by which LLVM knows that accesses with different keys cannot overlap."""
+        if key not in self._tags:
+            n = len(self.metadata)
+            self.metadata += [f'!{n} = !{{!"g{n}", !0, i64 0}}', f"!{n + 1} = !{{!{n}, !{n}, i64 0}}"]
+            self._tags[key] = f", !tbaa !{n + 1}"
+        return self._tags[key]
+
+    def add(self, a: Integer, b: Integer) -> Integer:
+        if isinstance(a, int) and isinstance(b, int):
+            return a + b
+        return a if b == 0 else b if a == 0 else self.let(f"add nsw i64 {a}, {b}")
+
+    def multiply(self, a: Integer, b: Integer) -> Integer:
+        if isinstance(a, int) and isinstance(b, int):
+            return a * b
+        if a == 0 or b == 0:
+            return 0
+        return a if b == 1 else b if a == 1 else self.let(f"mul nsw i64 {a}, {b}")
+
+    def dense_strides(self, shape: Sequence[Integer]) -> tuple[Integer, ...]:
+        strides: list[Integer] = [1] * len(shape)
+        for axis in range(len(shape) - 1, 0, -1):
+            strides[axis - 1] = self.multiply(strides[axis], shape[axis])
+        return tuple(strides)
+
+    def offset(self, pointer: str, type: str, count: Integer, inbounds: bool = True) -> str:
+        flag = "inbounds " if inbounds else ""
+        return pointer if count == 0 else self.let(f"getelementptr {flag}{type}, ptr {pointer}, i64 {count}")
+
+    def address(self, buffer: Buffer, indices: Sequence[Integer], inbounds: bool = True) -> str:
+        total: Integer = 0
+        for index, stride in zip(indices, buffer.strides):
+            total = self.add(total, self.multiply(index, stride))
+        return self.offset(buffer.pointer, memory_type(buffer.dtype), total, inbounds)
+
+    def at(self, buffer: Buffer, indices: Sequence[Integer]) -> Buffer:
+        """The part of the buffer at these leading indices."""
+        rank = len(indices)
+        return replace(buffer, pointer=self.address(buffer, indices), shape=buffer.shape[rank:], strides=buffer.strides[rank:])
+
+    def load(self, buffer: Buffer, indices: Sequence[Integer] = ()) -> str:
+        value = self.let(f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{buffer.tag}")
+        return self.let(f"icmp ne i8 {value}, 0") if buffer.dtype.kind == "b" else value
+
+    def store(self, buffer: Buffer, indices: Sequence[Integer], value: str) -> None:
+        if buffer.dtype.kind == "b":
+            value = self.let(f"zext i1 {value} to i8")
+        self.do(f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{buffer.tag}")
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        then, after = self.name("then"), self.name("after")
+        self.do(f"br i1 {condition}, label {then}, label {after}")
+        self.start(then)
+        yield
+        self.do(f"br label {after}")
+        self.start(after)
+
+    @contextmanager
+    def repeat(self, count: Integer) -> Iterator[Integer]:
+        if count == 1:
+            yield 0
+            return
+        before, body, latch, after = (self.name(stem) for stem in ("before", "body", "latch", "after"))
+        index, following = self.name("i"), self.name("i")
+        self.do(f"br label {before}")
+        self.start(before)
+        self.do(f"br i1 {self.let(f'icmp sgt i64 {count}, 0')}, label {body}, label {after}")
+        self.start(body)
+        self.do(f"{index} = phi i64 [0, {before}], [{following}, {latch}]")
+        yield index
+        self.do(f"br label {latch}")
+        self.start(latch)
+        self.do(f"{following} = add nuw nsw i64 {index}, 1")
+        self.do(f"br i1 {self.let(f'icmp slt i64 {following}, {count}')}, label {body}, label {after}")
+        self.start(after)
+
+    @contextmanager
+    def nest(self, shape: Sequence[Integer]) -> Iterator[list[Integer]]:
+        if not shape:
+            yield []
+            return
+        with self.repeat(shape[0]) as index, self.nest(shape[1:]) as rest:
+            yield [index, *rest]
+
+    def module(self, header: str) -> str:
+        body = "\n".join([*self.entry, *self.lines])
+        return "\n".join([*self.globals.values(), f"{header} {{", body, "}", *self.metadata])

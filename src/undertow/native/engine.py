@@ -1,0 +1,51 @@
+"""From IR to a callable: expand, simplify, lower, and hand the text to LLVM."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from undertow.ir.nodes import Function
+from undertow.native import llvm
+from undertow.native.copies import ExplicitCopies
+from undertow.native.lowering import Lowering
+from undertow.transforms.expand import expand
+from undertow.transforms.freeze import freeze
+from undertow.transforms.simplify import simplify
+
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class _Code:
+    """Owns the machine code and its workspace. The builtin keeps it alive through its `self`."""
+
+    def __init__(self, library: Any, slots: int, callbacks: list[str]) -> None:
+        self.library, self.slots, self.callbacks = library, slots, callbacks
+        self.definition = _MethodDefinition(b"compiled", library["entry"], _METH_FASTCALL, None)
+        self.release = llvm.workspace_releaser()
+
+    def __del__(self) -> None:
+        self.release(self.library["workspace"], self.slots, 0)
+
+
+def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering]:
+    function = simplify(freeze(expand(function)))
+    function = ExplicitCopies(function, contiguous).run(function)
+    lowering = Lowering(function, contiguous)
+    return lowering.module(), lowering
+
+
+def compile_function(function: Function, contiguous: Sequence[bool]) -> Callable[..., Sequence[Any]]:
+    """`contiguous` says for each parameter whether its argument will be in C order."""
+    text, lowering = lower(function, contiguous)
+    library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
+    code = _Code(library, lowering.allocator.slots, lowering.interface.callbacks)
+    return _new_builtin(ctypes.addressof(code.definition), (*lowering.interface.objects, code), None)  # type: ignore[no-any-return]

@@ -1,0 +1,264 @@
+"""The compiled function's side of CPython's calling convention.
+
+It is a `METH_FASTCALL` builtin. It trusts its arguments, which the guard has checked, and reads
+their data straight from the array objects. Its `self` is a tuple of the objects that it needs.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from undertow.errors import CheckFailed, Location
+from undertow.ir import control
+from undertow.ir.nodes import FLOAT, INT, Op, Value
+from undertow.native import callbacks, scalars
+from undertow.native.allocation import FIXED_SIZE, SLOT_WORDS
+from undertow.native.assembler import Buffer, Integer
+from undertow.native.symbols import new_array_function, python_function
+
+if TYPE_CHECKING:
+    from undertow.native.lowering import Lowering
+
+KEPT_BYTES = 256 << 20  # of workspace, between calls
+LONG_WORK = 4096  # elements, from which on the GIL is released
+INLINE_DATA = 4096  # bytes
+_OBJECT_HEAD = object.__basicsize__
+_DATA, _SHAPE, _STRIDES = (_OBJECT_HEAD + 8 * k for k in (0, 2, 3))  # fields of an ndarray
+_OUT_OF_MEMORY, _RAISED = -1, -2
+_SLOT_COUNT = "<slot count>"
+
+
+class Interface:
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering, self.assembler, self.function = lowering, lowering.assembler, lowering.function
+        self.objects: list[Any] = []
+        self.callbacks: list[str] = []  # the primitives that call back into Python
+        self.workspace = self.thread = self.was_busy = ""
+        self.status = self.assembler.slot("i64", 0)  # 1 + the position of a failed check's reason
+        self.suspicions = self.assembler.slot("i64", 0)  # one bit for each deferred check
+        self.deferred: list[int] = []
+        self.arguments: dict[Value, str] = {}
+        self.results: dict[Value, str] = {}  # slots for the result arrays
+        self.releases_gil = any(
+            op.primitive is control.loop or any((x.type.size or 0) >= LONG_WORK or x.type.size is None for x in op.operands)
+            for op in self.function.walk()
+        )
+
+    def python(self, returns: str, name: str, *arguments: str, fixed: int | None = None) -> str:
+        return self.assembler.call(returns, name, *arguments, address=python_function(name), fixed=fixed)
+
+    def keep(self, x: Any) -> int:
+        self.objects.append(x)
+        return len(self.objects) - 1
+
+    def object_at(self, position: Integer) -> str:
+        items = self.assembler.offset("%self", "i8", tuple.__basicsize__)
+        return self.assembler.get("ptr", self.assembler.offset(items, "ptr", position))
+
+    def field(self, array: str, offset: int) -> str:
+        return self.assembler.get("ptr", self.assembler.offset(array, "i8", offset))
+
+    def constant_data(self, data: Any) -> str:
+        if data.nbytes <= INLINE_DATA:
+            return self.assembler.bytes(data.tobytes())
+        return self.field(self.object_at(self.keep(np.ascontiguousarray(data))), _DATA)
+
+    def enter(self) -> None:
+        assembler = self.assembler
+        for k, param in enumerate(self.function.params):
+            argument = self.arguments[param] = assembler.get("ptr", assembler.offset("%arguments", "ptr", k))
+            if param.is_array:
+                self.lowering.buffers[param] = self.read_array(argument, param)
+            elif param.dtype.kind == "f":
+                self.lowering.scalars[param] = scalars.convert(assembler, self.python("double", "PyFloat_AsDouble", f"ptr {argument}"), FLOAT, param.dtype)
+            else:
+                self.lowering.scalars[param] = scalars.convert(assembler, self.python("i64", "PyLong_AsLongLong", f"ptr {argument}"), INT, param.dtype)
+        # Another thread may be using the kept workspace. The GIL guards the flag.
+        self.was_busy = assembler.get("i1", "@busy")
+        assembler.set("i1", "@busy", "true")
+        spare = assembler.slot(f"[{_SLOT_COUNT} x [{SLOT_WORDS} x i64]]")
+        with assembler.when(self.was_busy):
+            assembler.call("void", "llvm.memset.p0.i64", f"ptr {spare}", "i8 0", f"i64 {assembler.multiply(_SLOT_COUNT, 8 * SLOT_WORDS)}", "i1 false")
+        self.workspace = assembler.let(f"select i1 {self.was_busy}, ptr {spare}, ptr @workspace")
+        for result in dict.fromkeys(self.function.results):
+            if self.is_own_result(result):
+                self.results[result] = assembler.slot("ptr", "null")
+                if result.type.size is not None:
+                    self.new_result(result, result.shape)  # type: ignore[arg-type]
+        if self.releases_gil:
+            self.thread = self.python("ptr", "PyEval_SaveThread")
+
+    def read_array(self, array: str, param: Value) -> Buffer:
+        assembler = self.assembler
+
+        def entry(offset: int, axis: int) -> str:
+            return assembler.get("i64", assembler.offset(self.field(array, offset), "i64", axis))
+
+        shape = tuple(n if isinstance(n, int) else entry(_SHAPE, k) for k, n in enumerate(param.shape))
+        strides: tuple[Integer, ...] = assembler.dense_strides(shape)
+        if not self.lowering.storage.is_contiguous(param):
+            strides = tuple(assembler.let(f"sdiv i64 {entry(_STRIDES, k)}, {param.dtype.itemsize}") for k in range(param.ndim))
+        return Buffer(self.field(array, _DATA), param.dtype, shape, strides, self.lowering.tag(param))
+
+    @functools.cached_property
+    def _returned(self) -> set[Value]:
+        return {site for result in self.function.results for site in self.lowering.aliasing.sites(result)}
+
+    def is_returned(self, site: Value) -> bool:
+        return site in self._returned
+
+    def is_own_result(self, value: Value) -> bool:
+        """Whether it can be computed straight into the array that the caller gets."""
+        is_new = value.is_array and value.op is not None and self.lowering.aliasing.sites(value) == {value}
+        return is_new and value.block is self.function and value in self.function.results
+
+    def new_result(self, result: Value, shape: Sequence[Integer]) -> None:
+        assembler = self.assembler
+        lengths = assembler.slot(f"[{len(shape)} x i64]")
+        for k, n in enumerate(shape):
+            assembler.set("i64", assembler.offset(lengths, "i64", k), n)
+        kind, dtype = (self.object_at(self.keep(x)) for x in (np.ndarray, result.dtype))
+        self.python("void", "Py_IncRef", f"ptr {dtype}")  # the constructor takes a reference
+        arguments = f"ptr {kind}", f"ptr {dtype}", f"i32 {len(shape)}", f"ptr {lengths}", "ptr null", "ptr null", "i32 0", "ptr null"
+        array = assembler.call("ptr", "PyArray_NewFromDescr", *arguments, address=new_array_function())
+        assembler.set("ptr", self.results[result], array)
+
+    def result_memory(self, result: Value, shape: Sequence[Integer]) -> str:
+        if result.type.size is None:
+            gil = self.python("i32", "PyGILState_Ensure")
+            self.new_result(result, shape)
+            self.python("void", "PyGILState_Release", f"i32 {gil}")
+        array = self.assembler.get("ptr", self.results[result])
+        self.require_memory(array)
+        return self.field(array, _DATA)
+
+    def stop_unless(self, condition: str, status: Integer) -> None:
+        assembler = self.assembler
+        stop, go_on = assembler.name("stop"), assembler.name("ok")
+        likely = assembler.call("i1", "llvm.expect.i1", f"i1 {condition}", "i1 true")
+        assembler.do(f"br i1 {likely}, label {go_on}, label {stop}")
+        assembler.start(stop)
+        assembler.set("i64", self.status, status)
+        assembler.do("br label %stopped")
+        assembler.start(go_on)
+
+    def require_memory(self, pointer: str) -> None:
+        self.stop_unless(self.assembler.let(f"icmp ne ptr {pointer}, null"), _OUT_OF_MEMORY)
+
+    def check(self, condition: str, reason: str, location: Location | None, deferred: bool) -> None:
+        assembler = self.assembler
+        if not deferred:
+            self.stop_unless(condition, 1 + self.keep((reason, location)))
+            return
+        # The bits are only gathered, so that the loop around the check can vectorise.
+        known = [self.objects[k] for k in self.deferred]
+        bit = next((k for k, (other, _) in enumerate(known) if other == reason), len(known)) if len(known) > 40 else len(known)
+        if bit == len(known):
+            self.deferred.append(self.keep((reason, location)))
+        flag = assembler.let(f"select i1 {condition}, i64 0, i64 {1 << bit}")
+        assembler.set("i64", self.suspicions, assembler.let(f"or i64 {assembler.get('i64', self.suspicions)}, {flag}"))
+
+    def stop_if_failed(self) -> None:
+        if self.deferred:
+            assembler = self.assembler
+            bits = assembler.get("i64", self.suspicions)
+            self.stop_unless(assembler.let(f"icmp eq i64 {bits}, 0"), 0)
+
+    def descriptor(self, buffer: Buffer) -> list[str]:
+        address = self.assembler.let(f"ptrtoint ptr {buffer.pointer} to i64")
+        return [f"i64 {n}" for n in (address, *buffer.shape, *buffer.strides)]
+
+    def call_python(self, function: Any, numbers: list[str], objects: Sequence[str] = ()) -> str:
+        letters = self.assembler.bytes(f"{'L' * len(numbers)}{'O' * len(objects)}\0".encode())
+        callee = self.object_at(self.keep(function))
+        return self.python("ptr", "PyObject_CallFunction", f"ptr {callee}", f"ptr {letters}", *numbers, *(f"ptr {x}" for x in objects), fixed=2)
+
+    def call_back(self, op: Op) -> None:
+        """Lets NumPy run a primitive that has no machine code."""
+        assembler, lowering = self.assembler, self.lowering
+        self.callbacks.append(op.primitive.name)
+        buffers = []
+        for operand in op.operands:
+            buffers.append(lowering.buffers.get(operand) or lowering.allocator.scratch(Buffer("", operand.dtype, (), ())))
+            if not operand.is_array:
+                assembler.store(buffers[-1], (), lowering.scalar(operand))
+        results = [lowering.allocate(result) for result in op.results]
+        gil = self.python("i32", "PyGILState_Ensure")
+        outcome = self.call_python(callbacks.evaluator(op), [word for x in (*buffers, *results) for word in self.descriptor(x)])
+        self.python("void", "Py_DecRef", f"ptr {outcome}")
+        self.python("void", "PyGILState_Release", f"i32 {gil}")
+        self.stop_unless(assembler.let(f"icmp ne ptr {outcome}, null"), _RAISED)
+        for result, buffer in zip(op.results, results):
+            if not result.is_array:
+                lowering.scalars[result] = assembler.load(buffer)
+
+    def boxed(self, result: Value) -> str:
+        """A new reference to the Python object for a result."""
+        assembler, lowering = self.assembler, self.lowering
+        if result in self.results or result in self.arguments and result.is_array:
+            array = self.arguments.get(result) or assembler.get("ptr", self.results[result])
+            self.python("void", "Py_IncRef", f"ptr {array}")
+            return array
+        if result.is_array:
+            sites = lowering.aliasing.sites(result)
+            owners = [x for site, x in self.arguments.items() if site in sites]
+            owners += [assembler.get("ptr", x) for site, x in self.results.items() if site in sites]
+            return self.call_python(callbacks.exporter(result), self.descriptor(lowering.buffers[result]), owners)
+        wide = FLOAT if result.dtype.kind == "f" else INT
+        number = scalars.convert(assembler, lowering.scalar(result), result.dtype, wide)
+        if wide == FLOAT:
+            return self.python("ptr", "PyFloat_FromDouble", f"double {number}")
+        return self.python("ptr", "PyLong_FromLongLong" if result.dtype.kind == "i" else "PyLong_FromUnsignedLongLong", f"i64 {number}")
+
+    def _return(self, value: str) -> None:
+        assembler = self.assembler
+        for slot in self.results.values():
+            self.python("void", "Py_DecRef", f"ptr {assembler.get('ptr', slot)}")
+        budget = assembler.let(f"select i1 {self.was_busy}, i64 0, i64 {KEPT_BYTES}")
+        assembler.call("void", "ut_release", f"ptr {self.workspace}", f"i64 {_SLOT_COUNT}", f"i64 {budget}")
+        with assembler.when(assembler.let(f"xor i1 {self.was_busy}, true")):
+            assembler.set("i1", "@busy", "false")
+        assembler.do(f"ret ptr {value}")
+
+    def _take_gil(self) -> None:
+        if self.releases_gil:
+            self.python("void", "PyEval_RestoreThread", f"ptr {self.thread}")
+
+    def leave(self) -> str:
+        assembler, results = self.assembler, self.function.results
+        self.stop_if_failed()
+        self._take_gil()
+        values = self.python("ptr", "PyTuple_New", f"i64 {len(results)}")
+        for k, result in enumerate(results):
+            item = self.boxed(result)
+            self.python("i32", "PyTuple_SetItem", f"ptr {values}", f"i64 {k}", f"ptr {item}")
+            with assembler.when(assembler.let(f"icmp eq ptr {item}, null")):
+                self.python("void", "Py_DecRef", f"ptr {values}")
+                self._return("null")
+                assembler.start(assembler.name("unreachable"))
+        self._return(values)
+
+        assembler.start("%stopped")
+        self._take_gil()
+        numbers = [f"i64 {assembler.get('i64', slot)}" for slot in (self.status, self.suspicions)]
+        with assembler.when(assembler.let(f"icmp eq ptr {self.python('ptr', 'PyErr_Occurred')}, null")):
+            self.call_python(functools.partial(_raise, self.objects, self.deferred), numbers)
+        self._return("null")
+
+        allocator = self.lowering.allocator
+        assembler.globals["busy"] = "@busy = internal global i1 false"
+        assembler.globals["workspace"] = f"@workspace = global [{allocator.slots * SLOT_WORDS} x i64] zeroinitializer"
+        text = assembler.module("define ptr @entry(ptr %self, ptr %arguments, i64 %count) nounwind")
+        return text.replace(_SLOT_COUNT, str(allocator.slots)).replace(FIXED_SIZE, str(allocator.fixed_bytes))
+
+
+def _raise(objects: list[Any], deferred: list[int], status: int, suspicions: int) -> None:
+    if suspicions:  # the earliest, as it may be the cause of the others
+        raise CheckFailed(*objects[deferred[(suspicions & -suspicions).bit_length() - 1]])
+    if status == _OUT_OF_MEMORY:
+        raise MemoryError("compiled code could not allocate an array or a tape")
+    raise CheckFailed(*objects[status - 1])

@@ -1,0 +1,199 @@
+"""Writes the loop nest of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from undertow.ir import arithmetic, memory
+from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
+from undertow.native import scalars
+from undertow.native.assembler import Buffer, Integer, literal, register_type
+from undertow.native.fusion import Kernel, indices_of
+from undertow.primitives.reductions import COMBINERS, identity
+
+if TYPE_CHECKING:
+    from undertow.native.lowering import Lowering
+
+
+@dataclass
+class _Total:
+    """A register that gathers a reduction over the innermost loops."""
+
+    op: Op
+    combine: Primitive
+    dtype: DType
+    slot: str
+    depth: int  # how many loops enclose it
+    sets: bool  # whether it holds the whole result, so memory need not start at the identity
+
+
+class KernelWriter:
+    def __init__(self, lowering: Lowering, kernel: Kernel, stored: set[Value]) -> None:
+        self.lowering, self.assembler, self.kernel, self.stored = lowering, lowering.assembler, kernel, stored
+        self.shape = [lowering.integer(n) for n in kernel.shape]
+        # How each array, and each indexed or reducing operation's target, moves with the loops.
+        self.streams: dict[Value | Op, Buffer] = {}
+        self.current: dict[Value, str] = {}
+        self.totals: dict[Op, _Total] = {}
+
+    def write(self) -> None:
+        for op in self.kernel.ops:
+            self.add_streams(op)
+        self.order_loops()
+        self.merge_loops()
+        for op in self.kernel.ops:
+            self.plan_total(op)
+        self.write_loops([])
+        for op in self.kernel.ops:
+            if op.primitive in COMBINERS and not op.result.is_array:
+                self.lowering.scalars[op.result] = self.assembler.load(self.streams[op])
+
+    def padded(self, buffer: Buffer, strides: Sequence[Integer], before: int = 0) -> Buffer:
+        zeros = [0] * (len(self.shape) - len(strides) - before)
+        return replace(buffer, strides=(*[0] * before, *strides, *zeros))
+
+    def add_streams(self, op: Op) -> None:
+        lowering, indices = self.lowering, indices_of(op)
+        for operand in op.operands[bool(indices) :]:
+            if operand in lowering.buffers and operand not in self.streams:
+                self.streams[operand] = self.padded(lowering.buffers[operand], lowering.buffers[operand].strides)
+        if indices:
+            target = lowering.buffers[op.operands[0]]
+            rest = target.strides[len(indices) :]
+            self.streams[op] = self.padded(target, rest, len(self.shape) - len(rest))
+        if op.primitive in COMBINERS:
+            result = lowering.allocate(op.result)
+            kept = iter(result.strides)
+            self.streams[op] = replace(result, strides=tuple(0 if k in op.attributes["axes"] else next(kept) for k in range(len(self.shape))))
+        elif op.results and op.result in self.stored:
+            self.streams[op.result] = lowering.allocate(op.result)
+
+    def order_loops(self) -> None:
+        """Puts innermost the axis along which most streams are contiguous."""
+        if any(op.primitive is memory.store and any(x.is_array for x in indices_of(op)) for op in self.kernel.ops):
+            return  # the last of repeated indices has to win
+
+        def cost(axis: int) -> int:
+            return sum(stream.strides[axis] not in (0, 1, -1) for stream in self.streams.values())
+
+        order = sorted(range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis)))
+        self.keep_axes(order, [self.shape[axis] for axis in order])
+
+    def keep_axes(self, axes: list[int], shape: list[Integer]) -> None:
+        self.shape = shape
+        for key, stream in self.streams.items():
+            self.streams[key] = replace(stream, strides=tuple(stream.strides[axis] for axis in axes))
+
+    def merge_loops(self) -> None:
+        """Two loops become one where every stream runs straight on from row to row."""
+        for inner in reversed(range(1, len(self.shape))):
+            n = self.shape[inner]
+
+            def runs_on(outer: Integer, step: Integer, n: Integer = n) -> bool:
+                return outer == (n if step == 1 else 0 if step == 0 else step * n if isinstance(step, int) and isinstance(n, int) else None)
+
+            if all(runs_on(*stream.strides[inner - 1 : inner + 1]) for stream in self.streams.values()):
+                merged = self.assembler.multiply(self.shape[inner - 1], n)
+                axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
+                self.keep_axes(axes, [merged if axis == inner else self.shape[axis] for axis in axes])
+
+    def target_of(self, op: Op) -> Buffer:
+        return self.streams[op] if op in self.streams else self.streams[op.operands[0]]
+
+    def plan_total(self, op: Op) -> None:
+        is_reduction = op.primitive in COMBINERS
+        if not is_reduction and (op.primitive is not memory.accumulate or indices_of(op) or op.operands[0] not in self.streams):
+            return
+        target, combine = self.target_of(op), COMBINERS.get(op.primitive, arithmetic.add)
+        depth = max((axis + 1 for axis, stride in enumerate(target.strides) if stride != 0), default=0)
+        sets = is_reduction and all(stride != 0 or n == 1 for stride, n in zip(target.strides[:depth], self.shape))
+        if is_reduction and not sets:
+            result = self.lowering.buffers[op.result]
+            with self.assembler.nest(result.shape) as index:
+                self.assembler.store(result, index, literal(identity(combine, result.dtype), result.dtype))
+        if is_reduction or depth < len(self.shape):
+            # NumPy sums pairwise. A wider running total is at least as accurate.
+            dtype = FLOAT if combine is arithmetic.add and target.dtype.kind == "f" else target.dtype
+            self.totals[op] = _Total(op, combine, dtype, self.assembler.slot(register_type(dtype)), depth, sets)
+
+    def write_loops(self, index: list[Integer]) -> None:
+        assembler = self.assembler
+        totals = [total for total in self.totals.values() if total.depth == len(index)]
+        for total in totals:
+            assembler.set(register_type(total.dtype), total.slot, literal(identity(total.combine, total.dtype), total.dtype))
+        if len(index) < len(self.shape):
+            with assembler.repeat(self.shape[len(index)]) as position:
+                self.write_loops([*index, position])
+        else:
+            for op in self.kernel.ops:
+                self.write_op(op, index)
+            for value in self.dirty():
+                assembler.store(self.streams[value], index, self.current[value])
+        for total in totals:
+            target = self.target_of(total.op)
+            value = scalars.convert(assembler, assembler.get(register_type(total.dtype), total.slot), total.dtype, target.dtype)
+            if not total.sets:
+                value = self.combined(total.combine, target.dtype, assembler.load(target, index), value)
+            assembler.store(target, index, value)
+
+    def dirty(self) -> list[Value]:
+        return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]
+
+    def combined(self, combine: Primitive, dtype: DType, a: str, b: str) -> str:
+        type = register_type(dtype)
+        if dtype.kind == "f" and combine is arithmetic.add:
+            return self.assembler.let(f"fadd reassoc contract nsz {type} {a}, {b}")
+        if dtype.kind == "f":  # the form in which LLVM vectorises a running extremum
+            return self.assembler.call(type, f"llvm.{combine.name}.f{8 * dtype.itemsize}", f"{type} {a}", f"{type} {b}")
+        name = {"maximum": "logical_or", "minimum": "logical_and"}[combine.name] if dtype.kind == "b" else combine.name
+        rule = scalars.arithmetic(self.assembler, name, dtype)
+        assert rule is not None
+        return rule(a, b)
+
+    def element(self, value: Value, index: list[Integer]) -> str:
+        if not value.is_array:
+            return self.lowering.scalar(value)
+        if value not in self.current:
+            self.current[value] = self.assembler.load(self.streams[value], index)
+        return self.current[value]
+
+    def selected(self, op: Op, index: list[Integer]) -> Buffer:
+        """The one element that an indexed operation touches in this step."""
+        positions = [self.element(x, index) for x in indices_of(op)]
+        stream = self.target_of(op)
+        if positions:
+            stream = replace(stream, pointer=self.assembler.address(self.lowering.buffers[op.operands[0]], positions))
+        return self.assembler.at(stream, index)
+
+    def write_op(self, op: Op, index: list[Integer]) -> None:
+        assembler, primitive = self.assembler, op.primitive
+        if total := self.totals.get(op):
+            type, operand = register_type(total.dtype), op.operands[primitive is memory.accumulate]
+            term = scalars.convert(assembler, self.element(operand, index), operand.dtype, total.dtype)
+            assembler.set(type, total.slot, self.combined(total.combine, total.dtype, assembler.get(type, total.slot), term))
+        elif primitive in (memory.store, memory.accumulate):
+            self.write_store(op, index)
+        elif primitive is memory.load:
+            self.current[op.result] = assembler.load(self.selected(op, index))
+        elif primitive is memory.iota:
+            self.current[op.result] = str(index[0])
+        elif primitive is memory.full:
+            self.current[op.result] = self.lowering.scalar(op.operands[0])
+        else:
+            rule = scalars.rule_for(assembler, op)
+            assert rule is not None
+            self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
+
+    def write_store(self, op: Op, index: list[Integer]) -> None:
+        target, value = op.operands[0], self.element(op.operands[1], index)
+        is_whole = not indices_of(op)
+        place = None if is_whole and target.op in self.kernel.ops else self.selected(op, index)
+        if op.primitive is memory.accumulate:
+            old = self.element(target, index) if is_whole else self.assembler.load(place)  # type: ignore[arg-type]
+            value = self.lowering.sum_of(target.dtype, old, value)
+        if is_whole:
+            self.current[target] = value
+        if place is not None:
+            self.assembler.store(place, (), value)

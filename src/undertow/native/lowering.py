@@ -1,0 +1,244 @@
+"""Writes a function's operations as LLVM instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from undertow.ir import memory
+from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, DType, Function, Op, Value
+from undertow.native import blas, scalars
+from undertow.native.allocation import Allocator
+from undertow.native.assembler import Assembler, Buffer, Integer, literal, register_type
+from undertow.native.fusion import Kernel, find_users, schedule
+from undertow.native.holders import ListState, Variable
+from undertow.native.interface import Interface
+from undertow.native.kernels import KernelWriter
+from undertow.native.storage import Storage
+
+
+class Lowering:
+    """A method `on_<primitive>` writes that primitive wherever it is not part of a kernel."""
+
+    def __init__(self, function: Function, contiguous: Sequence[bool]) -> None:
+        self.function, self.assembler = function, Assembler()
+        self.storage = Storage(function, contiguous)
+        self.aliasing = self.storage.aliasing
+        self.scalars: dict[Value, str] = {}
+        self.buffers: dict[Value, Buffer] = {}
+        self.lists: dict[Value, ListState] = {}
+        self.reserved: set[Op] = set()  # appends for which there is known to be room
+        self.interface = Interface(self)
+        self.allocator = Allocator(self)
+
+    def module(self) -> str:
+        self.interface.enter()
+        self.allocator.enter()
+        self.block(self.function)
+        return self.interface.leave()
+
+    def scalar(self, value: Value) -> str:
+        return self.scalars[value] if value.constant is None else literal(value.constant, value.dtype)
+
+    def integer(self, n: Dim) -> Integer:
+        if isinstance(n, int) or n.constant is not None:
+            return n if isinstance(n, int) else int(n.constant)
+        return self.scalars[n]
+
+    def tag(self, value: Value) -> str:
+        return self.assembler.tag(self.aliasing.group(value))
+
+    def allocate(self, value: Value) -> Buffer:
+        buffer = self.allocator.allocate(value)
+        if value.is_array:
+            self.buffers[value] = buffer
+        return buffer
+
+    def sum_of(self, dtype: DType, a: str, b: str) -> str:
+        return self.assembler.let(f"{'fadd contract' if dtype.kind == 'f' else 'add'} {register_type(dtype)} {a}, {b}")
+
+    def can_fuse(self, op: Op) -> bool:
+        return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
+
+    def block(self, block: Block) -> None:
+        self.allocator.start_scope(block)
+        users = find_users(block)
+        for step in schedule(block, self.aliasing, self.can_fuse):
+            if isinstance(step, Kernel):
+                inside = set(step.ops)
+                stored = {x for op in step.ops for x in op.results if not inside.issuperset(users[x])}
+                KernelWriter(self, step, stored).write()
+            else:
+                getattr(self, f"on_{step.primitive.name}", self.default)(step)
+
+    def default(self, op: Op) -> None:
+        rule = scalars.rule_for(self.assembler, op) if op.primitive.elementwise else None
+        if rule is None:
+            self.interface.call_back(op)
+        elif op.result.is_array:  # of no dimensions
+            operands = [self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x) for x in op.operands]
+            self.assembler.store(self.allocate(op.result), (), rule(*operands))
+        else:
+            self.scalars[op.result] = rule(*map(self.scalar, op.operands))
+
+    def on_check(self, op: Op) -> None:
+        self.interface.check(self.scalar(op.operands[0]), op.attributes["reason"], op.location, op.attributes["deferred"])
+
+    def on_dim(self, op: Op) -> None:
+        self.scalars[op.result] = str(self.buffers[op.operands[0]].shape[op.attributes["axis"]])
+
+    def on_view(self, op: Op) -> None:
+        assembler, base, window = self.assembler, self.buffers[op.operands[0]], memory.Window.of(op)
+        strides: list[Integer] = [0] * op.result.ndim
+        for (b, v), step in window.steps.items():
+            strides[v] = assembler.add(strides[v], assembler.multiply(self.integer(step), base.strides[b]))
+        # An empty view may start anywhere.
+        pointer = assembler.address(base, [self.integer(n) for n in window.offsets], inbounds=False)
+        shape = tuple(map(self.integer, window.shape))
+        self.buffers[op.result] = replace(base, pointer=pointer, shape=shape, strides=tuple(strides))
+
+    def dense(self, value: Value) -> Buffer:
+        """The array itself if it is known to be in C order, else a copy that is."""
+        source = self.buffers[value]
+        if self.storage.is_contiguous(value):
+            return source
+        copy = self.allocator.scratch(source)
+        with self.assembler.nest(source.shape) as index:
+            self.assembler.store(copy, index, self.assembler.load(source, index))
+        return copy
+
+    def on_reshape(self, op: Op) -> None:
+        shape = tuple(map(self.integer, op.result.shape))
+        self.buffers[op.result] = replace(self.buffers[op.operands[0]], shape=shape, strides=self.assembler.dense_strides(shape))
+
+    def on_full(self, op: Op) -> None:
+        self.assembler.store(self.allocate(op.result), (), self.scalar(op.operands[0]))
+
+    def on_pack(self, op: Op) -> None:
+        buffer = self.allocate(op.result)
+        for k, operand in enumerate(op.operands):
+            self.assembler.store(buffer, [k], self.scalar(operand))
+
+    def on_literal(self, op: Op) -> None:
+        data = op.attributes["data"]
+        pointer = self.interface.constant_data(data)
+        if self.aliasing.is_written(op.result) or self.interface.is_returned(op.result):
+            target = self.allocate(op.result).pointer
+            self.assembler.call("void", "llvm.memcpy.p0.p0.i64", f"ptr {target}", f"ptr {pointer}", f"i64 {data.nbytes}", "i1 false")
+        else:
+            self.buffers[op.result] = Buffer(pointer, data.dtype, data.shape, self.assembler.dense_strides(data.shape), self.tag(op.result))
+
+    def on_load(self, op: Op) -> None:
+        array, *indices = op.operands
+        self.scalars[op.result] = self.assembler.load(self.buffers[array], [self.integer(i) for i in indices])
+
+    def on_store(self, op: Op) -> None:
+        array, value, *indices = op.operands
+        place = self.assembler.at(self.buffers[array], [self.integer(i) for i in indices])
+        number = self.assembler.load(self.buffers[value]) if value.is_array else self.scalar(value)
+        if op.primitive is memory.accumulate:
+            number = self.sum_of(array.dtype, self.assembler.load(place), number)
+        self.assembler.store(place, (), number)
+
+    on_accumulate = on_store
+
+    def on_take(self, op: Op) -> None:
+        assembler, (array, *indices) = self.assembler, op.operands
+        result, rank = self.allocate(op.result), max(index.ndim for index in indices)
+        with assembler.nest(result.shape) as forwards:
+            index = [assembler.let(f"sub i64 {assembler.add(n, -1)}, {i}") for n, i in zip(result.shape[:rank], forwards)]
+            positions = [assembler.load(self.buffers[i], index) if i.is_array else self.integer(i) for i in indices]
+            place = assembler.at(self.buffers[array], [*positions, *forwards[rank:]])
+            assembler.store(result, [*index, *forwards[rank:]], assembler.load(place))
+            assembler.store(place, (), literal(0, array.dtype))
+
+    def on_matmul(self, op: Op) -> None:
+        blas.write_matmul(self, op)
+
+    def on_fortran(self, op: Op) -> None:
+        blas.write_call(self, op)
+
+    def on_new_list(self, op: Op) -> None:
+        self.lists[op.result] = ListState(self, op.result)
+
+    def on_append(self, op: Op) -> None:
+        items = self.lists[op.operands[0]]
+        if op not in self.reserved:
+            items.reserve(1)
+        items.write(items.resize(1), op.operands[1])
+
+    def on_pop(self, op: Op) -> None:
+        items = self.lists[op.operands[0]]
+        items.read(self.assembler.add(items.resize(-1), -1), op.result)
+
+    def on_get_item(self, op: Op) -> None:
+        self.lists[op.operands[0]].read(self.integer(op.operands[1]), op.result)
+
+    def on_set_item(self, op: Op) -> None:
+        self.lists[op.operands[0]].write(self.integer(op.operands[2]), op.operands[1])
+
+    def on_length(self, op: Op) -> None:
+        self.scalars[op.result] = self.lists[op.operands[0]].resize(0)
+
+    def hand_over(self, variables: Sequence[Variable], values: Sequence[Value]) -> None:
+        """All are read before any is written, as one may be another's old value."""
+        for variable, words in zip(variables, [v.words(x) for v, x in zip(variables, values)]):
+            variable.set(words)
+
+    def on_branch(self, op: Op) -> None:
+        assembler, variables = self.assembler, [Variable(self, result) for result in op.results]
+        labels, after = [assembler.name("then"), assembler.name("else")], assembler.name("after")
+        assembler.do(f"br i1 {self.scalar(op.operands[0])}, label {labels[0]}, label {labels[1]}")
+        for label, block in zip(labels, op.blocks):
+            assembler.start(label)
+            self.block(block)
+            self.hand_over(variables, block.results)
+            self.forget(block)
+            assembler.do(f"br label {after}")
+        assembler.start(after)
+        for variable, result in zip(variables, op.results):
+            variable.define(result)
+
+    def forget(self, block: Block) -> None:
+        """Only arrays in scope count as alive when memory is reused."""
+        for value in block.values():
+            self.buffers.pop(value, None)
+
+    def reserve_for(self, body: Block, count: Integer) -> None:
+        """Makes room before a counted loop, so that its appends need no test and can vectorise."""
+        direct = [op for op in body.ops if op.primitive is memory.append and op.operands[0].block is not body]
+        elsewhere = {op.operands[0] for op in body.walk() if op.primitive is memory.append and op not in direct}
+        for items in {op.operands[0]: None for op in direct if op.operands[0] not in elsewhere}:
+            appends = [op for op in direct if op.operands[0] is items]
+            self.lists[items].reserve(self.assembler.multiply(count, len(appends)))
+            self.reserved.update(appends)
+
+    def on_loop(self, op: Op) -> None:
+        assembler, (body,), (limit, go, *initial) = self.assembler, op.blocks, op.operands
+        variables, counter = [Variable(self, result) for result in op.results[1:]], assembler.slot("i64")
+        self.hand_over(variables, initial)
+        assembler.set("i64", counter, 0)
+        if go is TRUE and body.results[0] is TRUE and limit is not FOREVER:
+            self.reserve_for(body, self.integer(limit))
+
+        def goes_on(count: Integer, condition: Value) -> str:
+            below = "true" if limit is FOREVER else assembler.let(f"icmp slt i64 {count}, {self.integer(limit)}")
+            return assembler.let(f"and i1 {below}, {self.scalar(condition)}")
+
+        head, after = assembler.name("loop"), assembler.name("after")
+        assembler.do(f"br i1 {goes_on(0, go)}, label {head}, label {after}")
+        assembler.start(head)
+        index = self.scalars[body.params[0]] = assembler.get("i64", counter)
+        for variable, param in zip(variables, body.params[1:]):
+            variable.define(param)
+        self.block(body)
+        self.hand_over(variables, body.results[1:])
+        self.forget(body)
+        if limit is FOREVER:  # after a failed check it might never end
+            self.interface.stop_if_failed()
+        assembler.set("i64", counter, following := assembler.let(f"add nuw nsw i64 {index}, 1"))
+        assembler.do(f"br i1 {goes_on(following, body.results[0])}, label {head}, label {after}")
+        assembler.start(after)
+        self.scalars[op.results[0]] = assembler.get("i64", counter)
+        for variable, result in zip(variables, op.results[1:]):
+            variable.define(result)

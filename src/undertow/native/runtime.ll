@@ -1,0 +1,184 @@
+; Memory management for compiled code. A workspace is an array of slots that outlives a call,
+; so that later calls allocate nothing. Every function returns null when memory runs out.
+
+%Slot = type { ptr, i64, i64 }  ; the block, its capacity in bytes, the bytes in use
+
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare i64 @llvm.umax.i64(i64, i64)
+
+; A block starts 64 bytes into its allocation, after a link to the slot's previous block.
+define internal ptr @new_block(ptr %slot, i64 %bytes, ptr %previous) {
+  %rounded = or i64 %bytes, 63
+  %capacity = add i64 %rounded, 1
+  %size = add i64 %rounded, 65
+  %is_absurd = icmp ugt i64 %bytes, 281474976710656
+  br i1 %is_absurd, label %fail, label %allocate
+allocate:
+  %start = call ptr @aligned_alloc(i64 64, i64 %size)
+  %failed = icmp eq ptr %start, null
+  br i1 %failed, label %fail, label %done
+done:
+  store ptr %previous, ptr %start
+  %block = getelementptr i8, ptr %start, i64 64
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  store ptr %block, ptr %slot
+  store i64 %capacity, ptr %capacity_field
+  ret ptr %block
+fail:
+  ret ptr null
+}
+
+define internal void @free_chain(ptr %first) {
+entry:
+  br label %test
+test:
+  %block = phi ptr [%first, %entry], [%previous, %release]
+  %is_end = icmp eq ptr %block, null
+  br i1 %is_end, label %done, label %release
+release:
+  %start = getelementptr i8, ptr %block, i64 -64
+  %previous = load ptr, ptr %start
+  call void @free(ptr %start)
+  br label %test
+done:
+  ret void
+}
+
+; The slot's block, with room for `bytes`, of which the first `kept` are preserved.
+define ptr @ut_reserve(ptr %slot, i64 %bytes, i64 %kept) {
+  %block = load ptr, ptr %slot
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  %capacity = load i64, ptr %capacity_field
+  %fits = icmp ult i64 %bytes, %capacity
+  br i1 %fits, label %unchanged, label %grow
+grow:
+  %doubled = shl i64 %kept, 1
+  %wanted = call i64 @llvm.umax.i64(i64 %bytes, i64 %doubled)
+  %new = call ptr @new_block(ptr %slot, i64 %wanted, ptr null)
+  %failed = icmp eq ptr %new, null
+  br i1 %failed, label %done, label %move
+move:
+  call void @llvm.memcpy.p0.p0.i64(ptr %new, ptr %block, i64 %kept, i1 false)
+  call void @free_chain(ptr %block)
+  br label %done
+done:
+  ret ptr %new
+unchanged:
+  ret ptr %block
+}
+
+; Memory from the first of several slots into which none of the `count` live pointers points.
+define ptr @ut_rotate(ptr %slots, i64 %bytes, ptr %live, i64 %count) {
+entry:
+  br label %try
+try:
+  %slot = phi ptr [%slots, %entry], [%next_slot, %taken]
+  %block = load i64, ptr %slot
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  %capacity = load i64, ptr %capacity_field
+  br label %test
+test:
+  %k = phi i64 [0, %try], [%next_k, %compare]
+  %is_free = icmp eq i64 %k, %count
+  br i1 %is_free, label %found, label %compare
+compare:
+  %field = getelementptr i64, ptr %live, i64 %k
+  %pointer = load i64, ptr %field
+  %distance = sub i64 %pointer, %block
+  %is_inside = icmp ult i64 %distance, %capacity
+  %next_k = add i64 %k, 1
+  br i1 %is_inside, label %taken, label %test
+taken:
+  %next_slot = getelementptr %Slot, ptr %slot, i64 1
+  br label %try
+found:
+  %memory = call ptr @ut_reserve(ptr %slot, i64 %bytes, i64 0)
+  ret ptr %memory
+}
+
+; Memory that stays valid until the slot is reset.
+define ptr @ut_bump(ptr %slot, i64 %bytes) {
+  %block = load ptr, ptr %slot
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  %used_field = getelementptr %Slot, ptr %slot, i64 0, i32 2
+  %capacity = load i64, ptr %capacity_field
+  %used = load i64, ptr %used_field
+  %padded = add i64 %bytes, 63
+  %size = and i64 %padded, -64
+  %end = add i64 %used, %size
+  %fits = icmp ult i64 %end, %capacity
+  br i1 %fits, label %advance, label %grow
+advance:
+  store i64 %end, ptr %used_field
+  %memory = getelementptr i8, ptr %block, i64 %used
+  ret ptr %memory
+grow:
+  %doubled = shl i64 %capacity, 1
+  %wanted = add i64 %doubled, %size
+  %new = call ptr @new_block(ptr %slot, i64 %wanted, ptr %block)
+  store i64 %size, ptr %used_field
+  ret ptr %new
+}
+
+; Keeps the newest block, which is the largest.
+define void @ut_reset(ptr %slot) {
+  %block = load ptr, ptr %slot
+  %is_empty = icmp eq ptr %block, null
+  br i1 %is_empty, label %done, label %trim
+trim:
+  %start = getelementptr i8, ptr %block, i64 -64
+  %previous = load ptr, ptr %start
+  call void @free_chain(ptr %previous)
+  store ptr null, ptr %start
+  br label %done
+done:
+  %used_field = getelementptr %Slot, ptr %slot, i64 0, i32 2
+  store i64 0, ptr %used_field
+  ret void
+}
+
+; Frees blocks until those that are left hold at most `budget` bytes.
+define void @ut_release(ptr %slots, i64 %count, i64 %budget) {
+entry:
+  br label %test
+test:
+  %k = phi i64 [0, %entry], [%next_k, %weigh], [%next_k, %release]
+  %left = phi i64 [%budget, %entry], [%rest, %weigh], [%left, %release]
+  %is_end = icmp eq i64 %k, %count
+  br i1 %is_end, label %done, label %weigh
+weigh:
+  %slot = getelementptr %Slot, ptr %slots, i64 %k
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  %capacity = load i64, ptr %capacity_field
+  %rest = sub i64 %left, %capacity
+  %next_k = add i64 %k, 1
+  %fits = icmp sge i64 %rest, 0
+  br i1 %fits, label %test, label %release
+release:
+  %block = load ptr, ptr %slot
+  call void @free_chain(ptr %block)
+  store %Slot zeroinitializer, ptr %slot
+  br label %test
+done:
+  ret void
+}
+
+define i64 @ut_power(i64 %x, i64 %n) {
+entry:
+  br label %step
+step:
+  %base = phi i64 [%x, %entry], [%squared, %step]
+  %bits = phi i64 [%n, %entry], [%rest, %step]
+  %product = phi i64 [1, %entry], [%result, %step]
+  %is_odd = trunc i64 %bits to i1
+  %factor = select i1 %is_odd, i64 %base, i64 1
+  %result = mul i64 %product, %factor
+  %squared = mul i64 %base, %base
+  %rest = lshr i64 %bits, 1
+  %is_done = icmp eq i64 %rest, 0
+  br i1 %is_done, label %done, label %step
+done:
+  ret i64 %result
+}
