@@ -137,7 +137,9 @@ class Structure:
             is_container = type(self.template) is not Tangent
             given = (children(tangent) or {}) if is_container else attributes(tangent)
             wanted = [key for key, part in self.parts.items() if is_container or part.has_leaves]
-            if any(key not in given for key in wanted) or (is_container and len(given) > len(wanted)):
+            if any(key not in given for key in wanted) or (
+                is_container and len(given) > len(wanted)
+            ):
                 raise TypeError(
                     f"{path} must mirror its primal, which has the entries {wanted}, but it is a "
                     f"{type(tangent).__name__} with {list(given)}"
@@ -154,7 +156,9 @@ def _refuse_if_unsupported(x: Any, enclosing: tuple[int, ...]) -> None:
     package = type(x).__module__.partition(".")[0]
     if id(x) in enclosing:
         what = "an object that contains itself"
-    elif isinstance(x, complex) or (isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"):
+    elif isinstance(x, complex) or (
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"
+    ):
         what = f"values of dtype {np.asarray(x).dtype}"
     elif package == "pandas" or type(x).__module__.startswith("scipy.sparse"):
         what = f"a {type(x).__name__}"

@@ -39,7 +39,16 @@ def _is_stable(module_name: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def has_python_methods(cls: type) -> bool:
-    return is_python_class(cls) and not cls.__module__.startswith(("undertow.capture", "undertow.ir", "undertow.library", "undertow.operators", "numpy.dtypes", "enum"))
+    return is_python_class(cls) and not cls.__module__.startswith(
+        (
+            "undertow.capture",
+            "undertow.ir",
+            "undertow.library",
+            "undertow.operators",
+            "numpy.dtypes",
+            "enum",
+        )
+    )
 
 
 def _content(cell: CellType) -> Any:
@@ -130,7 +139,11 @@ def attribute(x: Any, name: str) -> Any:
         instance = None if x.__self__ is x.__self_class__ else x.__self__
         return getattr(x, name) if found is UNBOUND else _bind(found, instance, x.__self_class__)
     if issubclass(cls, type):
-        found = class_attribute(x, name) if name not in _DESCRIPTIVE and not hasattr(type(vars(cls).get(name)), "__set__") else UNBOUND
+        found = (
+            class_attribute(x, name)
+            if name not in _DESCRIPTIVE and not hasattr(type(vars(cls).get(name)), "__set__")
+            else UNBOUND
+        )
         return getattr(x, name) if found is UNBOUND else calls.see(_bind(found, None, x))
     is_outside = bool(trace.outside and trace.outside.owns(x))
     if not (has_python_methods(cls) or is_outside):
@@ -188,8 +201,12 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     assert trace is not None
     if is_traced(x) or (cls is np.ndarray and calls.holds_tracer(value)):
         if name not in ("flat", "real"):
-            trace.refuse(f"assigning to an array's `{name}` is not supported", "make a new array instead")
-        set_item(attribute(_writable(trace, x), name), slice(None) if name == "flat" else ..., value)
+            trace.refuse(
+                f"assigning to an array's `{name}` is not supported", "make a new array instead"
+            )
+        set_item(
+            attribute(_writable(trace, x), name), slice(None) if name == "flat" else ..., value
+        )
         return
     if cls is ModuleType:
         write_global(vars(x), name, value)
@@ -210,7 +227,9 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     else:
         trace.journal.touch(x)
         trace.holds_tracers(x)
-        base: Any = next(b for b in cls.__mro__ if not is_python_class(b) and b is not SimpleNamespace)
+        base: Any = next(
+            b for b in cls.__mro__ if not is_python_class(b) and b is not SimpleNamespace
+        )
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 
 
@@ -294,16 +313,33 @@ def binary(name: str, a: Any, b: Any) -> Any:
         for method, other in _python_methods(name, a, b):
             if (result := calls.call(method, other)) is not NotImplemented:
                 return result
-    if calls.holds_tracer(a, 0) or calls.holds_tracer(b, 0) or (np.ndarray in (type(a), type(b)) and calls.holds_tracer((a, b))):
-        is_repetition = name == "mul" and any(isinstance(x, list | tuple | str) and not isinstance(y, np.ndarray | np.floating) for x, y in ((a, b), (b, a)))
+    if (
+        calls.holds_tracer(a, 0)
+        or calls.holds_tracer(b, 0)
+        or (np.ndarray in (type(a), type(b)) and calls.holds_tracer((a, b)))
+    ):
+        is_repetition = name == "mul" and any(
+            isinstance(x, list | tuple | str) and not isinstance(y, np.ndarray | np.floating)
+            for x, y in ((a, b), (b, a))
+        )
         if is_repetition:
             a, b = (operator.index(x) if is_traced(x) else x for x in (a, b))
         elif isinstance(a, str) or b is None or isinstance(b, str) or a is None:
-            return function(*calls.untraced((a, b))) if name == "mod" else function(*(0 if is_traced(x) else x for x in (a, b)))
+            return (
+                function(*calls.untraced((a, b)))
+                if name == "mod"
+                else function(*(0 if is_traced(x) else x for x in (a, b)))
+            )
         else:
             return dispatch(function, a, b)
-    if name in ("eq", "ne") and trace.outside and not all(map(_compares_by_value, (a, b))):
-        return identical(a, b) == (name == "eq")
+    if name in ("eq", "ne") and trace.outside:
+        if any(trace.outside.owns(x) and not _compares_by_value(x) for x in (a, b)):
+            return identical(a, b) == (name == "eq")
+        if type(a) is type(b) and type(a) in (tuple, list) and calls.holds_tracer((a, b)):
+            is_equal = functools.reduce(
+                operator.and_, map(functools.partial(binary, "eq"), a, b), len(a) == len(b)
+            )
+            return is_equal if name == "eq" else is_equal ^ True
     result = _implicitly(trace, function, a, b)
     trace.journal.born(result)
     return result
@@ -318,9 +354,15 @@ def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
     attempts = [(special_method(a, f"__{name}__"), b), (special_method(b, f"__{reflected}__"), a)]
     if isinstance(a, np.ndarray) and not has_python_methods(type(a)):
         # An array takes the other operand as an element, unless that one opts out.
-        opts_out = getattr(type(b), "__array_ufunc__", 0) is None or hasattr(type(b), "__array_priority__")
+        opts_out = getattr(type(b), "__array_ufunc__", 0) is None or hasattr(
+            type(b), "__array_priority__"
+        )
         attempts = attempts if opts_out else []
-    elif type(b) is not type(a) and issubclass(type(b), type(a)) and f"__{reflected}__" in vars(type(b)):
+    elif (
+        type(b) is not type(a)
+        and issubclass(type(b), type(a))
+        and f"__{reflected}__" in vars(type(b))
+    ):
         attempts.reverse()
     return ((method, other) for method, other in attempts if method is not UNBOUND)
 
@@ -333,7 +375,11 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         result = calls.call(method, b)
         return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, np.ndarray):
-        return dispatch(function, _writable(trace, a), b) if _must_trace_write(trace, a, b) else function(a, b)
+        return (
+            dispatch(function, _writable(trace, a), b)
+            if _must_trace_write(trace, a, b)
+            else function(a, b)
+        )
     if isinstance(a, list) and name == "add":
         calls.call(list.extend, a, b)
         return a
@@ -358,7 +404,9 @@ def identical(a: Any, b: Any) -> Any:
             return number == other
     elif trace.outside:
         if trace.outside.owns(a) and trace.outside.owns(b):
-            trace.outside.guard.require(f"{trace.outside.source_of(a)} is not {trace.outside.source_of(b)}")
+            trace.outside.guard.require(
+                f"{trace.outside.source_of(a)} is not {trace.outside.source_of(b)}"
+            )
         elif type(a) is type(b):
             trace.outside.pin(a), trace.outside.pin(b)
     return a is b

@@ -7,14 +7,13 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable
-
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
 
 import numpy as np
 
 from undertow.capture import access, foreign, sourceless
-from undertow.capture.journal import Deferred, UNBOUND
+from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.sequences import IRList, Range, promoted_form
 from undertow.capture.syntax.source import find_definition
@@ -28,7 +27,9 @@ from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
-_WRITTEN_FOR_TRACERS = tuple(f"undertow.{name}" for name in ("ir", "capture", "library", "operators"))
+_WRITTEN_FOR_TRACERS = tuple(
+    f"undertow.{name}" for name in ("ir", "capture", "library", "operators")
+)
 
 
 def see(x: Any) -> Any:
@@ -87,16 +88,25 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if cls is Primitive or cls is foreign.Hooked:
         return function(*args, **kwargs)
     if cls is functools.partial:
-        return call(function.func, *map(see, function.args), *args, **{**function.keywords, **kwargs})
+        return call(
+            function.func, *map(see, function.args), *args, **{**function.keywords, **kwargs}
+        )
     if cls is BuiltinMethodType or cls is MethodWrapperType:
         unbound = getattr(type(function.__self__), function.__name__, None)
         if inspect.ismethoddescriptor(unbound) and not isinstance(function.__self__, type):
             return call(unbound, see(function.__self__), *args, **kwargs)
     elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
         return call(access.attribute(function, "py_func"), *args, **kwargs)
-    elif is_python_class(cls) and type(method := access.special_method(function, "__call__")) is MethodType:
+    elif (
+        is_python_class(cls)
+        and type(method := access.special_method(function, "__call__")) is MethodType
+    ):
         return call(method, *args, **kwargs)
-    elif isinstance(function, type) and is_python_class(function) and not issubclass(function, BaseException):
+    elif (
+        isinstance(function, type)
+        and is_python_class(function)
+        and not issubclass(function, BaseException)
+    ):
         return _instantiate(trace, function, args, kwargs)
     return foreign.call_compiled(trace, function, args, kwargs)
 
@@ -116,7 +126,11 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
-    if trace.is_concrete and entry.applies is Applies.WITHOUT_VALUES and not holds_tracer(kwargs.get("out")):
+    if (
+        trace.is_concrete
+        and entry.applies is Applies.WITHOUT_VALUES
+        and not holds_tracer(kwargs.get("out"))
+    ):
         with tracing(None):
             return function(*untraced(args), **untraced(kwargs))
     overlay = entry.function
@@ -129,11 +143,19 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
             raise
         failure = error
     else:
-        return foreign.call_compiled(trace, function, args, kwargs) if result is NotImplemented else result
+        return (
+            foreign.call_compiled(trace, function, args, kwargs)
+            if result is NotImplemented
+            else result
+        )
     if trace.is_concrete:  # let the original raise, so that the user gets its very exception
         with tracing(None):
             function(*untraced(args), **untraced(kwargs))
-    reason = failure.reason if isinstance(failure, CheckFailed) else f"{type(failure).__name__}: {failure}"
+    reason = (
+        failure.reason
+        if isinstance(failure, CheckFailed)
+        else f"{type(failure).__name__}: {failure}"
+    )
     trace.refuse(
         f"this use of {foreign.name_of(function)} is not supported ({reason})",
         "call it with simpler arguments, or write it with other NumPy functions",
@@ -167,13 +189,20 @@ def hooked(trace: Trace, function: Any) -> FunctionType | None:
         return trace.hooked[id(function)][1]
     original = function.__code__
     is_rewritten = HOOKS in original.co_freevars
-    code = original if is_rewritten else _rewritten(original, original.co_filename, _Identity(function.__globals__))
+    code = (
+        original
+        if is_rewritten
+        else _rewritten(original, original.co_filename, _Identity(function.__globals__))
+    )
     if code is None:
         return None
     if is_rewritten and not (trace.outside and trace.outside.owns(function)):
         return function  # type: ignore[no-any-return]
     cells, defaults, keyword_defaults = closure_of(trace, function)
-    named = {**dict(zip(original.co_freevars, cells)), HOOKS: CellType(importlib.import_module("undertow.capture.hooks"))}
+    named = {
+        **dict(zip(original.co_freevars, cells)),
+        HOOKS: CellType(importlib.import_module("undertow.capture.hooks")),
+    }
     closure = tuple(named[name] for name in code.co_freevars)
     result = FunctionType(code, function.__globals__, function.__name__, defaults, closure)
     result.__kwdefaults__ = keyword_defaults
@@ -212,7 +241,11 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
     new = access.attribute(cls, "__new__")
     if new is object.__new__:
         instance = new(cls)
-    elif issubclass(cls, tuple) and hasattr(cls, "_fields") and "_fields" in vars(_definer(cls, "__new__")):
+    elif (
+        issubclass(cls, tuple)
+        and hasattr(cls, "_fields")
+        and "_fields" in vars(_definer(cls, "__new__"))
+    ):
         instance = cls.__new__(cls, *args, **kwargs)
     else:
         instance = call(new, cls, *args, **kwargs)

@@ -17,7 +17,14 @@ from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
 from undertow.capture.program import Program, Request
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced, kind_dtype, require_dtype
+from undertow.capture.tracers import (
+    ArrayTracer,
+    ScalarTracer,
+    Tracer,
+    is_traced,
+    kind_dtype,
+    require_dtype,
+)
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
@@ -41,7 +48,9 @@ class _RunningBuilder(LocatingBuilder):
                 result.type = array_type(result.dtype, data.shape)
                 data = data if primitive.effect is Effect.VIEW else np.asarray(data, order="C")
             self.data[result] = data
-        has_rule = primitive.partials or primitive.jvp or primitive.transpose or primitive is memory.load
+        has_rule = (
+            primitive.partials or primitive.jvp or primitive.transpose or primitive is memory.load
+        )
         if any(memory.root(x) in self.active for x in op.operands):
             if primitive.effect is Effect.WRITE:
                 self.active.add(memory.root(op.operands[0]))
@@ -81,7 +90,9 @@ class ConcreteTrace(Trace):
             self.refuse(f"a {type(x).__name__} cannot be differentiated", "pass np.asarray(x)")
         else:
             kind = type(x) if isinstance(x, np.floating) else float
-            tracer = ScalarTracer(self.builder.param(Type(require_dtype(kind_dtype(kind)))), frozenset([kind]))
+            tracer = ScalarTracer(
+                self.builder.param(Type(require_dtype(kind_dtype(kind)))), frozenset([kind])
+            )
             self._bind(tracer.ir, tracer.dtype.type(x))
         self.builder.active.add(memory.root(tracer.ir))
         return tracer
@@ -115,7 +126,11 @@ class ConcreteTrace(Trace):
     def lift_array(self, array: Any) -> Value:
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         known = self._literals.get(key)
-        if known is None or known in self._written or not np.array_equal(self.builder.data[known], array):
+        if (
+            known is None
+            or known in self._written
+            or not np.array_equal(self.builder.data[known], array)
+        ):
             known = self._literals[key] = super().lift_array(array)
         return known
 
@@ -126,8 +141,14 @@ class ConcreteTrace(Trace):
         _, span, value = twin
         place = placement(array, span)
         if place is None:
-            self.refuse("memory that holds traced floats is viewed with another dtype", "copy it first")
-        tracer = ArrayTracer(memory.Window.strided(*place, array.shape).apply(self.builder, value), None, array.flags.writeable)
+            self.refuse(
+                "memory that holds traced floats is viewed with another dtype", "copy it first"
+            )
+        tracer = ArrayTracer(
+            memory.Window.strided(*place, array.shape).apply(self.builder, value),
+            None,
+            array.flags.writeable,
+        )
         if array.flags.c_contiguous or array.flags.f_contiguous:
             tracer.layout = place[1]
         self.originals[tracer.ir] = array
@@ -174,7 +195,9 @@ class ConcreteTrace(Trace):
             return seen[id(x)]
         if type(x) is Place or type(x) is CellType:
             place = x if type(x) is Place else Place(x)
-            if (content := place.get()) is not UNBOUND and (plain := self._untrace(content, seen)) is not content:
+            if (content := place.get()) is not UNBOUND and (
+                plain := self._untrace(content, seen)
+            ) is not content:
                 place.set(plain)
             return x
         if type(x) is collections.deque:
@@ -187,7 +210,9 @@ class ConcreteTrace(Trace):
         seen[id(x)] = x
         plain = {key: self._untrace(part, seen) for key, part in parts.items()}
         if any(plain[key] is not parts[key] for key in parts):
-            seen[id(x)] = trees.rebuild(x, plain) if isinstance(x, tuple) else trees.refill(x, plain)
+            seen[id(x)] = (
+                trees.rebuild(x, plain) if isinstance(x, tuple) else trees.refill(x, plain)
+            )
         return seen[id(x)]
 
     def require_inputs_unchanged(self) -> None:
@@ -234,7 +259,9 @@ def record(request: Request) -> Recorded:
             structure = trees.Structure.of(request.select(args), leaves)
             variables = [leaf.value for leaf in leaves]
             try:
-                result = run_traced(functools.partial(call, request.function), *args, **request.kwargs)
+                result = run_traced(
+                    functools.partial(call, request.function), *args, **request.kwargs
+                )
             except CheckFailed as failure:
                 trace.refuse(failure.reason, "avoid this case")
             trace.raise_if_stopped()
@@ -244,7 +271,8 @@ def record(request: Request) -> Recorded:
         changed = [
             (real, after)
             for copy, before, real in copies
-            if list(after := trees.children(copy) or {}) != list(before) or any(after[k] is not before[k] for k in after)
+            if list(after := trees.children(copy) or {}) != list(before)
+            or any(after[k] is not before[k] for k in after)
         ]
         trace.holds_tracers(*(real for _, _, real in copies))
         for real, after in changed:

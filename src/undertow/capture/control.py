@@ -204,14 +204,18 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
         body.results = [going]
         for key, (_, form) in carried.items():
             body.results += form.leaves(final[key])
-    initial = [leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))]
+    initial = [
+        leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))
+    ]
     types = [type for _, form in carried.values() for type in form.types()]
     results = iter(builder.loop(limit, lift(go, BOOL), initial, body, types)[1:])
     for place, form in carried.values():
         _assign(place, form.build(results), variables)
 
 
-def stage_loop(length: Any, go: Any, step: Step, variables: Variables, unroll: bool = False) -> None:
+def stage_loop(
+    length: Any, go: Any, step: Step, variables: Variables, unroll: bool = False
+) -> None:
     """`length` is None for a `while` loop. Tries a loop, then peeling trips off, then unrolling."""
     done = 0
     failure: CannotStage | None = None
@@ -237,7 +241,11 @@ def stage_loop(length: Any, go: Any, step: Step, variables: Variables, unroll: b
                 break
             # The first trip changes a type for good, as in `total = 0; total += array`.
             require(go, RuntimeError, "a loop that changes a variable's type made no trip")
-            require(remaining is None or remaining > 0, RuntimeError, "a loop that changes a variable's type made no trip")
+            require(
+                remaining is None or remaining > 0,
+                RuntimeError,
+                "a loop that changes a variable's type made no trip",
+            )
             go, done = step(done), done + 1
         else:
             return
@@ -266,7 +274,14 @@ def _unroll(
         done += 1
 
 
-def stage_for(items: Indexed, body: Callable[[Any], Any], proceed: Callable[[], Any] | None, variables: Variables, go: Any = True, unroll: bool = False) -> None:
+def stage_for(
+    items: Indexed,
+    body: Callable[[Any], Any],
+    proceed: Callable[[], Any] | None,
+    variables: Variables,
+    go: Any = True,
+    unroll: bool = False,
+) -> None:
     def step(index: Any) -> Any:
         body(items.get(index))
         return True if proceed is None else proceed()

@@ -21,7 +21,23 @@ from undertow.ir.nodes import Value
 # (objects kept by the guard, outputs, objects already rebuilt) -> object
 Maker = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
 Finish = Callable[[Sequence[Any], Sequence[Any]], Any]
-_CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type, ModuleType, enum.Enum, np.ufunc)
+_CONSTANTS = (
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    slice,
+    np.generic,
+    np.dtype,
+    type,
+    ModuleType,
+    enum.Enum,
+    np.ufunc,
+)
 
 
 class Exporter:
@@ -57,14 +73,18 @@ class Exporter:
                 self._require_distinct(slot.owner, slot.source, others)
                 yield outside.guard.keep(slot.source), slot.write, self.export(content)
 
-    def _require_distinct(self, real: Any, source: Source, others: list[tuple[Any, Source]]) -> None:
+    def _require_distinct(
+        self, real: Any, source: Source, others: list[tuple[Any, Source]]
+    ) -> None:
         """A write was not shown to any other stand-in, so no other may be the same object."""
         for other, other_source in {s: (x, s) for x, s in others}.values():
             if type(other) is type(real) and other_source.variable != source.variable:
                 if other is not real:
                     self.outside.guard.require(f"{source} is not {other_source}")
                 elif source.path != other_source.path:
-                    raise CannotStage(f"a differentiated {type(real).__name__} is changed, and has a second name")
+                    raise CannotStage(
+                        f"a differentiated {type(real).__name__} is changed, and has a second name"
+                    )
 
     def export(self, x: Any) -> Maker:
         if isinstance(x, Imported):

@@ -117,7 +117,9 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
     if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
         return False
     return not any(
-        calls.holds_tracer(x, depth=0) or _is_user_function(x) or type(x) is GeneratorType
+        calls.holds_tracer(x, depth=0)
+        or _is_user_function(x)
+        or type(x) is GeneratorType
         or (trace.outside and x is not function and trace.outside.owns(x))
         for x in reachable(function, args, kwargs)
     )
@@ -125,13 +127,20 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
 
 def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
-    is_structural = package_of(function) in _STRUCTURAL_PACKAGES and not hasattr(function, "cache_info")
+    is_structural = package_of(function) in _STRUCTURAL_PACKAGES and not hasattr(
+        function, "cache_info"
+    )
     if name in _TAKE_CALLBACKS or not is_structural:
-        args, kwargs = tuple(map(_hook_callback, args)), {k: _hook_callback(x) for k, x in kwargs.items()}
+        args, kwargs = (
+            tuple(map(_hook_callback, args)),
+            {k: _hook_callback(x) for k, x in kwargs.items()},
+        )
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*calls.untraced(args), **kwargs)
     if not trace.is_concrete and not is_pure(function):
-        raise CannotStage(f"{name_of(function)} may have effects, or read state that cannot be guarded")
+        raise CannotStage(
+            f"{name_of(function)} may have effects, or read state that cannot be guarded"
+        )
     if is_structural:
         return _call_structural(trace, function, args, kwargs)
     try:
@@ -142,7 +151,11 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             return calls.enter(trace, source, unhooked(args), unhooked(kwargs))
         trace.refuse(
             f"{name_of(function)} has no derivative rule for these arguments, and one of them "
-            + ("depends on what you are differentiating" if trace.is_concrete else "is known only at run time"),
+            + (
+                "depends on what you are differentiating"
+                if trace.is_concrete
+                else "is known only at run time"
+            ),
             "write this step with supported NumPy functions, or pass undertow.stop_gradient(value) "
             "if the argument should count as a constant",
             MissingRuleError,
@@ -154,7 +167,11 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
 
 def _hook_callback(x: Any) -> Any:
     is_python = type(x) in (FunctionType, MethodType, functools.partial)
-    return Hooked(x) if is_python or (callable(x) and REGISTRY.get(x) and not isinstance(x, type)) else x
+    return (
+        Hooked(x)
+        if is_python or (callable(x) and REGISTRY.get(x) and not isinstance(x, type))
+        else x
+    )
 
 
 class _NotConstant(Exception):
@@ -208,7 +225,9 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
 
 def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     is_method = hasattr(function, "__objclass__")
-    may_change = (is_method and function.__name__ not in _READ_ONLY_METHODS) or package_of(function) in ("_heapq", "_bisect")
+    may_change = (is_method and function.__name__ not in _READ_ONLY_METHODS) or package_of(
+        function
+    ) in ("_heapq", "_bisect")
     if args and may_change and not isinstance(args[0], str | tuple | int | float | frozenset):
         trace.journal.touch(args[0])
         trace.holds_tracers(args[0])
@@ -240,7 +259,12 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
 
     def watch(frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
-        if event != "call" or HOOKS in code.co_freevars or code in allowed or is_ours(code.co_filename):
+        if (
+            event != "call"
+            or HOOKS in code.co_freevars
+            or code in allowed
+            or is_ours(code.co_filename)
+        ):
             return
         outer = frame.f_back
         if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
@@ -258,4 +282,7 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
 
 
 def _is_stable(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {"contextlib", "enum"}
+    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {
+        "contextlib",
+        "enum",
+    }

@@ -6,7 +6,9 @@ import textwrap
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-Fetch = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], tuple[Any, ...]] | None]
+Fetch = Callable[
+    [Any, tuple[Any, ...], dict[str, Any]], tuple[tuple[Any, ...], tuple[Any, ...]] | None
+]
 
 
 class Source(NamedTuple):
@@ -57,7 +59,9 @@ class Guard:
         return len(self.objects) - 1
 
     def compile(self) -> Fetch:
-        inputs, objects = ("".join(f"{x}, " for x in names) for names in (self.inputs, self.objects))
+        inputs, objects = (
+            "".join(f"{x}, " for x in names) for names in (self.inputs, self.objects)
+        )
         body = textwrap.indent("\n".join([*self.lines, f"return ({inputs}), ({objects})"]), " " * 8)
         text = f"def fetch(f, args, kwargs):\n    try:\n{body}\n"
         text += "    except (LookupError, AttributeError, ValueError):\n        return None\n"

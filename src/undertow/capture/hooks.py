@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import math
@@ -194,12 +195,18 @@ def identical(a: Any, b: Any) -> Any:
 def is_in(x: Any, container: Any) -> Any:
     if (method := access.special_method(container, "__contains__")) is not UNBOUND:
         return truth(calls.call(method, x))
-    if _staging() and (type(container) is ArrayTracer or (is_traced(x) and type(container) in (tuple, list))):
-        return truth(calls.call(np.any, access.binary("eq", calls.call(np.asarray, container), x)))
+    if _staging() and type(container) in (ArrayTracer, IRList):
+        return truth(calls.call(np.any, calls.call(np.asarray, container) == x))
+    if _staging() and type(container) in (tuple, list) and calls.holds_tracer((x, container)):
+        return functools.reduce(
+            operator.or_, (truth(access.binary("eq", y, x)) for y in container), False
+        )
     return calls.call(operator.contains, access.iterate(container), x)
 
 
-def branch(condition: Any, then: Thunk, otherwise: Thunk, assigned: Any, live: tuple[str, ...]) -> Any:
+def branch(
+    condition: Any, then: Thunk, otherwise: Thunk, assigned: Any, live: tuple[str, ...]
+) -> Any:
     if condition is True:
         return then()
     if condition is False:
@@ -212,7 +219,13 @@ def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any
     return branch(truth(first), *arms, assigned, assigned.__code__.co_freevars)
 
 
-def for_loop(source: Any, body: Callable[[Any], Any], proceed: Thunk | None, assigned: Any, live: tuple[str, ...]) -> None:
+def for_loop(
+    source: Any,
+    body: Callable[[Any], Any],
+    proceed: Thunk | None,
+    assigned: Any,
+    live: tuple[str, ...],
+) -> None:
     source = access.iterate(source)
     items = as_indexed(source) if _staging() else None
     if items is not None:
@@ -238,12 +251,20 @@ def for_loop(source: Any, body: Callable[[Any], Any], proceed: Thunk | None, ass
 
 
 def _remaining(iterator: Any) -> list[Any]:
-    if type(iterator).__name__ not in ("dict_itemiterator", "dict_keyiterator", "dict_valueiterator"):
-        raise CannotStage(f"how far this {type(iterator).__name__} is advanced depends on run-time values")
+    if type(iterator).__name__ not in (
+        "dict_itemiterator",
+        "dict_keyiterator",
+        "dict_valueiterator",
+    ):
+        raise CannotStage(
+            f"how far this {type(iterator).__name__} is advanced depends on run-time values"
+        )
     return list(iterator)
 
 
-def while_loop(test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]) -> None:
+def while_loop(
+    test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]
+) -> None:
     def step(index: Any) -> Any:
         body()
         return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
@@ -274,7 +295,9 @@ def unpack(x: Any, pattern: Any) -> Any:
 
 def iterate(x: Any, pattern: Any = None) -> Any:
     x = access.iterate(x)
-    return x if pattern is None or state.trace is None else map(unpack, x, itertools.repeat(pattern))
+    return (
+        x if pattern is None or state.trace is None else map(unpack, x, itertools.repeat(pattern))
+    )
 
 
 def build_list(fill: Callable[[list[Any]], None]) -> Any:
@@ -289,6 +312,8 @@ def collect(items: Any, x: Any) -> None:
         items.append(x)
 
 
-def consume(function: Any, as_list: Thunk, as_generator: Thunk, /, *args: Any, **kwargs: Any) -> Any:
+def consume(
+    function: Any, as_list: Thunk, as_generator: Thunk, /, *args: Any, **kwargs: Any
+) -> Any:
     is_eager = _staging() and any(function is known for known in _CONSUMERS)
     return calls.call(function, as_list() if is_eager else as_generator(), *args, **kwargs)

@@ -107,7 +107,11 @@ class Number(Form):
 
     def leaves(self, x: Any) -> list[Value]:
         value = lift(x, self.dtype)
-        if self.dtype == np.float32 and lift(x).dtype == np.float64 and value.constant != np.float64(x):
+        if (
+            self.dtype == np.float32
+            and lift(x).dtype == np.float64
+            and value.constant != np.float64(x)
+        ):
             raise Unjoinable(form_of(x), self)
         return [value]
 
@@ -134,7 +138,9 @@ class Array(Form):
 
     def build(self, leaves: Iterator[Value]) -> Any:
         value = next(leaves)
-        return ArrayTracer(value, c_layout(value.shape) if self.is_contiguous else None, self.writeable)
+        return ArrayTracer(
+            value, c_layout(value.shape) if self.is_contiguous else None, self.writeable
+        )
 
 
 @dataclass
@@ -254,18 +260,27 @@ def _join(a: Form, b: Form) -> Form:
                 return y
             if not isinstance(y, Optional) and y != Fixed(UNBOUND):
                 return Optional(y, x.value)
-        elif isinstance(x, Optional) and not (isinstance(y, Fixed) and (y.value is None or y.value is UNBOUND)):
+        elif isinstance(x, Optional) and not (
+            isinstance(y, Fixed) and (y.value is None or y.value is UNBOUND)
+        ):
             if not isinstance(y, Optional) or y.otherwise is x.otherwise:
-                return Optional(_join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise)
+                return Optional(
+                    _join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise
+                )
     if isinstance(a, Number) and isinstance(b, Number):
         joined = Number(a.kinds | b.kinds)
         strong = {kind_dtype(kind) for kind in joined.kinds if kind not in PYTHON_DTYPES}
-        if all(np.can_cast(dtype, joined.dtype) for dtype in strong) and len({d for d in strong if d.kind == "f"}) < 2:
+        if (
+            all(np.can_cast(dtype, joined.dtype) for dtype in strong)
+            and len({d for d in strong if d.kind == "f"}) < 2
+        ):
             return joined
     elif isinstance(a, Array) and isinstance(b, Array):
         if (a.dtype, len(a.shape)) == (b.dtype, len(b.shape)):
             shape = tuple(m if m == n else None for m, n in zip(a.shape, b.shape))
-            return Array(a.dtype, shape, a.is_contiguous and b.is_contiguous, a.writeable and b.writeable)
+            return Array(
+                a.dtype, shape, a.is_contiguous and b.is_contiguous, a.writeable and b.writeable
+            )
     elif isinstance(a, Record) and isinstance(b, Record):
         if a.cls is b.cls and list(a.parts) == list(b.parts):
             return Record(a.cls, {k: _join(x, b.parts[k]) for k, x in a.parts.items()}, a.example)

@@ -132,7 +132,9 @@ class Journal:
     def touch(self, owner: Any) -> None:
         """Call before changing a cell, a container or an object."""
         if id(owner) in self._sealed:
-            raise CannotStage(f"which {type(owner).__name__} is changed here is decided at run time")
+            raise CannotStage(
+                f"which {type(owner).__name__} is changed here is decided at run time"
+            )
         for region in reversed(self.regions):
             if not self.is_older(owner, region):
                 break

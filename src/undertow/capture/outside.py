@@ -36,7 +36,19 @@ from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
 
 MOST_ITEMS = 1000  # in one list, tuple or dict
-_IMMUTABLE = (type(None), type(...), str, bytes, range, slice, complex, frozenset, np.generic, np.dtype, int)
+_IMMUTABLE = (
+    type(None),
+    type(...),
+    str,
+    bytes,
+    range,
+    slice,
+    complex,
+    frozenset,
+    np.generic,
+    np.dtype,
+    int,
+)
 _CONTAINERS = (list, dict, collections.OrderedDict, collections.defaultdict)
 
 
@@ -118,7 +130,11 @@ class Outside:
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
                 return self._scalar(x, source)
-        if isinstance(x, type | ModuleType | enum.Enum | np.ufunc) or (callable(x) and REGISTRY.get(x)) or _is_builtin(x):
+        if (
+            isinstance(x, type | ModuleType | enum.Enum | np.ufunc)
+            or (callable(x) and REGISTRY.get(x))
+            or _is_builtin(x)
+        ):
             guard.require(f"{source} is {guard.constant(x)}")
             return x
         guard.require_type(source, cls)
@@ -175,7 +191,9 @@ class Outside:
         guard.require_type(source, np.ndarray)
         guard.require(f"{source}.dtype == {guard.constant(x.dtype)}")
         # Lengths 0 and 1 broadcast differently, so they are never run-time values.
-        varies = [self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)]
+        varies = [
+            self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)
+        ]
         known = [self._lengths.get(n, (None,))[0] if v else n for n, v in zip(x.shape, varies)]
         tracer, param, is_transposed = array_input(x, tuple(known))
         if any(varies):
@@ -211,7 +229,10 @@ class Outside:
     def _copy(self, x: Any, source: Source, is_differentiated: bool) -> Any:
         guard, parts = self.guard, trees.children(x) or {}
         if len(parts) > MOST_ITEMS:
-            raise CannotStage(f"a {type(x).__name__} has more than {MOST_ITEMS} items", "pass the data as an array")
+            raise CannotStage(
+                f"a {type(x).__name__} has more than {MOST_ITEMS} items",
+                "pass the data as an array",
+            )
         holder = source
         if isinstance(x, tuple | list):
             guard.require(f"len({source}) == {len(x)}")
@@ -222,14 +243,18 @@ class Outside:
         stand_in = None if isinstance(x, tuple) else trees.rebuild(x, {})
         if stand_in is not None and not is_differentiated:
             self._adopted[id(x)] = x, stand_in, source  # before the items, which may refer to it
-        parts = {k: self.adopt(y, guard.item(holder, k), is_differentiated) for k, y in parts.items()}
+        parts = {
+            k: self.adopt(y, guard.item(holder, k), is_differentiated) for k, y in parts.items()
+        }
         if stand_in is None:
             return trees.rebuild(x, parts)
         self.copies.append((trees.refill(stand_in, parts), parts, x, source))
         self.sources[id(stand_in)] = stand_in, source
         return stand_in
 
-    def _slot(self, owner: Any, key: Any, source: Source, load: Callable[[], Any], write: Any) -> CellType:
+    def _slot(
+        self, owner: Any, key: Any, source: Source, load: Callable[[], Any], write: Any
+    ) -> CellType:
         entry = Imported(load)
         self.slots[id(owner), key] = Slot(CellType(entry), entry, owner, source, write)
         return self.slots[id(owner), key].cell
@@ -268,7 +293,9 @@ class Outside:
                 return UNBOUND
             return self.adopt(getattr(owner, name), found)
 
-        return self._slot(owner, descriptor, source, load, functools.partial(_write_member, descriptor))
+        return self._slot(
+            owner, descriptor, source, load, functools.partial(_write_member, descriptor)
+        )
 
     def open_function(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
         """Stand-ins for an outside function's cells and its two kinds of defaults."""
@@ -280,7 +307,8 @@ class Outside:
             for i, cell in enumerate(function.__closure__ or ())
         ]
         defaults = [
-            getattr(function, name) and self.adopt(getattr(function, name), guard.attribute(source, name))
+            getattr(function, name)
+            and self.adopt(getattr(function, name), guard.attribute(source, name))
             for name in ("__defaults__", "__kwdefaults__")
         ]
         return tuple(cells), defaults[0], defaults[1]
@@ -305,8 +333,14 @@ def _is_builtin(x: Any) -> bool:
     if type(x) is BuiltinMethodType:
         return x.__self__ is None or isinstance(x.__self__, ModuleType)
     if type(x) is FunctionType:
-        return str(x.__globals__.get("__name__")).partition(".")[0] in ("numpy", "scipy", "undertow") and not x.__closure__
-    return type(x) in (type(np.sum), property) or (inspect.ismethoddescriptor(x) or inspect.isdatadescriptor(x)) and not trees.is_python_class(type(x))
+        return (
+            str(x.__globals__.get("__name__")).partition(".")[0] in ("numpy", "scipy", "undertow")
+            and not x.__closure__
+        )
+    return type(x) in (type(np.sum), property) or (
+        (inspect.ismethoddescriptor(x) or inspect.isdatadescriptor(x))
+        and not trees.is_python_class(type(x))
+    )
 
 
 def _write_entry(name: str, owner: Any, value: Any) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from undertow.capture.trace import CannotStage, Trace
-from undertow.capture.tracers import is_scalar, is_array, lift
+from undertow.capture.tracers import is_array, is_scalar, lift
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import Function, Problem, Value
 from undertow.trees import Structure
@@ -50,7 +50,11 @@ class Request:
                 )
             result = result[0]
         if self.needs_scalar and not (is_scalar(result) or (is_array(result) and not result.ndim)):
-            found = f"an array of {result.ndim} dimensions" if is_array(result) else f"a {result.__class__.__name__}"
+            found = (
+                f"an array of {result.ndim} dimensions"
+                if is_array(result)
+                else f"a {result.__class__.__name__}"
+            )
             raise TypeError(
                 f"a gradient needs a function that returns one real number, but it returned {found}. "
                 "Sum the result, pass has_aux=True for a pair (value, aux), or use vjp"
@@ -68,7 +72,12 @@ class Program:
 
     @staticmethod
     def of(
-        trace: Trace, request: Request, arguments: Structure, variables: list[Value], result: Any, outputs: Sequence[Value]
+        trace: Trace,
+        request: Request,
+        arguments: Structure,
+        variables: list[Value],
+        result: Any,
+        outputs: Sequence[Value],
     ) -> Program:
         if request.argnums != () and not variables:
             kinds = ", ".join(type(request.args[i]).__name__ for i in request.positions())

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+import importlib
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from undertow.capture.trace import tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -22,26 +26,56 @@ class Entry:
     function: Callable[..., Any]
     applies: Applies
     runs_user_code: bool  # so its exceptions are the user's own
+    cases: Sequence[Any]  # calls on which the test suite checks it against the original
 
 
 class Registry:
     def __init__(self) -> None:
         self.entries: dict[Any, Entry] = {}
+        self._waiting: dict[str, str] = {}
+        self._modules_seen = 0
 
     def get(self, target: Any) -> Entry | None:
+        if len(sys.modules) != self._modules_seen:
+            self._load_waiting()
         try:
             return self.entries.get(target)
         except TypeError:  # an unhashable callable
             return None
 
+    def defer(self, package: str, overlays: str) -> None:
+        """Import the module `overlays` only once the user's program has imported `package`."""
+        self._waiting[package] = overlays
+        self._modules_seen = 0
+
+    def _load_waiting(self) -> None:
+        self._modules_seen = len(sys.modules)
+        for package in [name for name in self._waiting if name in sys.modules]:
+            with tracing(None):
+                importlib.import_module(self._waiting[package])
+            self._waiting.pop(package, None)
+
     def register(
-        self, *targets: Any, applies: Applies = Applies.TO_TRACERS, runs_user_code: bool = False
+        self,
+        *targets: Any,
+        applies: Applies = Applies.TO_TRACERS,
+        runs_user_code: bool = False,
+        cases: Sequence[Any] = (),
     ) -> Callable[[_F], _F]:
         def decorate(function: _F) -> _F:
-            self.entries.update(dict.fromkeys(targets, Entry(function, applies, runs_user_code)))
+            self.entries.update(
+                dict.fromkeys(targets, Entry(function, applies, runs_user_code, cases))
+            )
             return function
 
         return decorate
+
+
+class Case:
+    """The arguments of one call. Its floats and float arrays are differentiated."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
 
 
 REGISTRY = Registry()

@@ -21,7 +21,17 @@ from undertow.capture.tracers import (
     wrap_length,
 )
 from undertow.ir import memory
-from undertow.ir.arithmetic import add, less, less_equal, logical_and, maximum, minimum, multiply, select, subtract
+from undertow.ir.arithmetic import (
+    add,
+    less,
+    less_equal,
+    logical_and,
+    maximum,
+    minimum,
+    multiply,
+    select,
+    subtract,
+)
 from undertow.ir.nodes import INT, ONE, ZERO, Value, as_value
 
 # A loop over at most this many items is unrolled, if that lets its lists stay Python lists.
@@ -59,7 +69,9 @@ class IndexedIterator(Indexed):
 
 def use_iterator(iterator: Any) -> None:
     if current().journal.is_shared_with_earlier_code(iterator):
-        raise CannotStage("an iterator made outside a compiled branch or loop is advanced inside it")
+        raise CannotStage(
+            "an iterator made outside a compiled branch or loop is advanced inside it"
+        )
 
 
 class Range:
@@ -130,7 +142,9 @@ class IRList:
 
     def get(self, index: Any) -> Any:
         builder = self.trace_of.builder
-        items = (builder.declare(memory.get_item, c.type.item, c, lift(index)) for c in self._columns())
+        items = (
+            builder.declare(memory.get_item, c.type.item, c, lift(index)) for c in self._columns()
+        )
         return self.form.build(items)
 
     def _position(self, index: Any) -> Any:
@@ -222,7 +236,11 @@ def _range_items(x: range | Range) -> Indexed:
         trace = current()
         value = trace.apply(add, start, trace.apply(multiply, lift(index), step))
         if value.constant is None and value is not lift(index) and step.constant is not None:
-            low, high = (start.bounds[0], stop.bounds[1] - 1) if x.step > 0 else (stop.bounds[0] + 1, start.bounds[1])
+            low, high = (
+                (start.bounds[0], stop.bounds[1] - 1)
+                if x.step > 0
+                else (stop.bounds[0] + 1, start.bounds[1])
+            )
             if low <= high:
                 value.bounds = max(low, value.bounds[0]), min(high, value.bounds[1])
         return wrap_length(value)

@@ -115,18 +115,28 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
     code = function.__code__
     if isinstance(function.__globals__, _Globals):  # defined inside one that is already running
         return function(*args, **kwargs)
-    if code.co_name == "__init__" and args and dataclasses.is_dataclass(args[0]) and code.co_filename == "<string>":
+    if (
+        code.co_name == "__init__"
+        and args
+        and dataclasses.is_dataclass(args[0])
+        and code.co_filename == "<string>"
+    ):
         return _initialise_dataclass(trace, function, args, kwargs)
     opcodes = _opcodes(code)
     assigns_cells = bool(code.co_freevars) and "STORE_DEREF" in opcodes
     has_loop = any(name.startswith(("JUMP_BACKWARD", "POP_JUMP_BACKWARD")) for name in opcodes)
     if assigns_cells or opcodes & {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}:
-        trace.cannot_stage(f"{code.co_name} has no source, and it imports or assigns outer variables")
+        trace.cannot_stage(
+            f"{code.co_name} has no source, and it imports or assigns outer variables"
+        )
     if has_loop:
         _warn_once(code)
     real_cells, defaults, keyword_defaults = calls.closure_of(trace, function)
     contents = [Place(cell).get() for cell in real_cells]
-    shown = [x if x is UNBOUND or name == "__class__" else _exposed(calls.see(x)) for name, x in zip(code.co_freevars, contents)]
+    shown = [
+        x if x is UNBOUND or name == "__class__" else _exposed(calls.see(x))
+        for name, x in zip(code.co_freevars, contents)
+    ]
     cells = tuple(CellType() if x is UNBOUND else CellType(x) for x in shown)
     namespace = _Globals(function.__globals__)
     copy = FunctionType(code, namespace, function.__name__, defaults and _exposed(defaults), cells)
@@ -160,7 +170,6 @@ def _warn_once(code: CodeType) -> None:
 def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: Any) -> None:
     """What the generated `__init__` does, with `__post_init__` hooked."""
 
-
     instance = args[0]
     owner = next(cls for cls in type(instance).__mro__ if vars(cls).get("__init__") is init)
     given = inspect.signature(init).bind(*args, **kwargs).arguments
@@ -170,8 +179,12 @@ def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: A
         if field.name in given:
             value = given[field.name]
         elif field.default_factory is not dataclasses.MISSING:
-            value = calls.call(outside.adopt_constant(field.default_factory) if outside else field.default_factory)
-        elif field.default is not dataclasses.MISSING and (is_stored or field.name in init.__code__.co_varnames):
+            value = calls.call(
+                outside.adopt_constant(field.default_factory) if outside else field.default_factory
+            )
+        elif field.default is not dataclasses.MISSING and (
+            is_stored or field.name in init.__code__.co_varnames
+        ):
             value = outside.adopt_constant(field.default) if outside else field.default
         else:
             continue

@@ -119,10 +119,14 @@ def stage(request: Request, variability: Variability) -> Staged | Unstageable:
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
     except (Exception, CannotStage, NeedsIRList) as failure:
         return Unstageable(outside.guard.compile(), failure)
-    return Staged(program, outside.guard.compile(), finish, outside.contiguous, len(exporter.outputs))
+    return Staged(
+        program, outside.guard.compile(), finish, outside.contiguous, len(exporter.outputs)
+    )
 
 
-def _adopt_call(request: Request, outside: Outside) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
+def _adopt_call(
+    request: Request, outside: Outside
+) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
     guard = outside.guard
     guard.require(f"len(args) == {len(request.args)}")
     positions = request.positions()
@@ -130,7 +134,13 @@ def _adopt_call(request: Request, outside: Outside) -> tuple[Callable[..., Any],
         outside.adopt(x, guard.read(f"args[{i}]", ("args", i)), i in positions)
         for i, x in enumerate(request.args)
     ]
-    guard.require(f"list(kwargs) == {guard.constant(list(request.kwargs))}" if request.kwargs else "not kwargs")
+    guard.require(
+        f"list(kwargs) == {guard.constant(list(request.kwargs))}"
+        if request.kwargs
+        else "not kwargs"
+    )
     source = Source("kwargs", ("kwargs",))
-    kwargs = {name: outside.adopt(x, guard.item(source, name)) for name, x in request.kwargs.items()}
+    kwargs = {
+        name: outside.adopt(x, guard.item(source, name)) for name, x in request.kwargs.items()
+    }
     return outside.adopt(request.function, Source("f", ("f",))), args, kwargs

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
 _INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
-STAGING_FIX = "use backend='auto', which runs such code with NumPy, or move this out of the function"
+STAGING_FIX = (
+    "use backend='auto', which runs such code with NumPy, or move this out of the function"
+)
 
 
 class CannotStage(BaseException):
@@ -111,7 +113,9 @@ class Trace:
     def holds_tracers(self, *holders: Any) -> None:
         """Told of objects into which tracers may have been stored."""
 
-    def refuse(self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError) -> NoReturn:
+    def refuse(
+        self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError
+    ) -> NoReturn:
         stop = CannotStage(cause, fix)
         stop.refusal = kind(cause, fix, stop.refusal.location)
         if self.is_concrete:

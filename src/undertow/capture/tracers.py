@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import CannotStage, Trace, current, state
+from undertow.capture.trace import CannotStage, current, state
 from undertow.errors import MissingRuleError
 from undertow.ir import memory
 from undertow.ir.arithmetic import cast
@@ -135,7 +135,9 @@ class Tracer:
 
     def __index__(self) -> int:
         if self.dtype.kind == "f":
-            raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
+            raise TypeError(
+                f"'{self.__class__.__name__}' object cannot be interpreted as an integer"
+            )
         return operator.index(self.peek("this use of an integer"))
 
     def __bool__(self) -> bool:
@@ -148,7 +150,9 @@ class Tracer:
         return str(self.peek("formatting"))
 
     def __repr__(self) -> str:
-        return repr(self.peek("formatting")) if self.trace_of.is_concrete else f"<traced {self.dtype}>"
+        return (
+            repr(self.peek("formatting")) if self.trace_of.is_concrete else f"<traced {self.dtype}>"
+        )
 
     def __round__(self, digits: Any = None) -> Any:
         return dispatch(round, self, digits)
@@ -224,7 +228,10 @@ class ArrayTracer(Tracer):
 
 def _forward(function: Any, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Tracer, *others: Any) -> Any:
-        if not all(isinstance(x, (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple)) for x in others):
+        if not all(
+            isinstance(x, (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple))
+            for x in others
+        ):
             return NotImplemented
         return dispatch(function, *others, self) if reflected else dispatch(function, self, *others)
 

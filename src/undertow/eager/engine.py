@@ -13,15 +13,26 @@ from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import TRUE, Block, Effect, Function, Op, Value
 
-_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "less_equal": "<="}
+_INFIX = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "less": "<",
+    "less_equal": "<=",
+}
 
 
-def compile_function(function: Function, contiguous: Sequence[bool] = ()) -> Callable[..., Sequence[Any]]:
+def compile_function(
+    function: Function, contiguous: Sequence[bool] = ()
+) -> Callable[..., Sequence[Any]]:
     writer = _Writer(function)
     lines = [f"def run({writer.names(function.params)}):"]
     for param in function.params:
         if not param.is_array:
-            lines.append(f" {writer.name(param)} = {writer.constant(param.dtype.type)}({writer.name(param)})")
+            lines.append(
+                f" {writer.name(param)} = {writer.constant(param.dtype.type)}({writer.name(param)})"
+            )
     lines += [*writer.block(function), f" return [{writer.names(function.results)}]"]
     exec(compile("\n".join(lines), "<undertow eager>", "exec"), writer.namespace)
     body = writer.namespace["run"]
@@ -94,7 +105,12 @@ class _Writer:
         yield f"{self.name(index)} = np.int64(-1)"
         yield f"for {self.name(index)} in map(np.int64, range({self.name(limit)} if {self.name(go)} else 0)):"
         stop = [] if body.results[0] is TRUE else ["if not go: break"]
-        yield from self.block(body, f"go = {self.name(body.results[0])}", self.assign(carried, body.results[1:]), *stop)
+        yield from self.block(
+            body,
+            f"go = {self.name(body.results[0])}",
+            self.assign(carried, body.results[1:]),
+            *stop,
+        )
         yield self.assign(results, carried)
         yield f"{self.name(trips)} = {self.name(index)} + 1"
 
@@ -102,7 +118,11 @@ class _Writer:
         primitive = op.primitive
         if primitive is memory.view and (subscript := self.subscript(op)):
             return subscript
-        if primitive is memory.literal and self.aliasing.is_frozen(op.result) and not self.is_returned(op.result):
+        if (
+            primitive is memory.literal
+            and self.aliasing.is_frozen(op.result)
+            and not self.is_returned(op.result)
+        ):
             return self.constant(op.attributes["data"])
         if primitive.name in _INFIX and op.operands[0].dtype != bool:
             text = f" {_INFIX[primitive.name]} ".join(operands)
@@ -111,7 +131,12 @@ class _Writer:
             text = f"{self.constant(primitive.evaluate)}({', '.join(operands + attributes)})"
         # New memory is in C order in the IR, which only a write through a reshape could notice.
         is_matrix = len(op.results) == 1 and op.result.is_array and op.result.ndim > 1
-        if is_matrix and primitive.effect is not Effect.VIEW and primitive.infer and self.aliasing.is_written(op.result):
+        if (
+            is_matrix
+            and primitive.effect is not Effect.VIEW
+            and primitive.infer
+            and self.aliasing.is_written(op.result)
+        ):
             return f"np.ascontiguousarray({text})"
         return text
 
@@ -124,12 +149,19 @@ class _Writer:
         along = {b: v for b, v in window.steps}
         moving = list(along.values())
         steps = [step.constant for step in window.steps.values()]
-        if len(along) < len(steps) or len(set(moving)) < len(moving) or not all(step and step > 0 for step in steps):
+        if (
+            len(along) < len(steps)
+            or len(set(moving)) < len(moving)
+            or not all(step and step > 0 for step in steps)
+        ):
             return None
         keys = []
         for b, offset in enumerate(map(self.name, window.offsets)):
             if b in along:
-                step, count = self.name(window.steps[b, along[b]]), self.name(window.shape[along[b]])
+                step, count = (
+                    self.name(window.steps[b, along[b]]),
+                    self.name(window.shape[along[b]]),
+                )
                 keys.append(f"{offset}:{offset} + {count} * {step}:{step}")
             else:
                 keys.append(offset)
@@ -140,4 +172,8 @@ class _Writer:
             text += f".transpose({[order.index(v) for v in range(len(order))]})"
         if all(window.shape[v].constant == 1 for v in new):
             return text
-        return f"np.broadcast_to({text}, ({self.names(window.shape)}))" if self.aliasing.is_frozen(op.result) else None
+        return (
+            f"np.broadcast_to({text}, ({self.names(window.shape)}))"
+            if self.aliasing.is_frozen(op.result)
+            else None
+        )

@@ -170,7 +170,9 @@ def _simplify_select(builder: Builder, condition: Value, a: Value, b: Value) -> 
 
 
 def _cast(x: Any, dtype: DType) -> Any:
-    return x.astype(dtype, order="C") if isinstance(x, np.ndarray) else np.array(x).astype(dtype)[()]
+    return (
+        x.astype(dtype, order="C") if isinstance(x, np.ndarray) else np.array(x).astype(dtype)[()]
+    )
 
 
 def _scale(a: Any, b: Any) -> Any:
@@ -233,9 +235,7 @@ minimum = _cheap(
 )
 
 # A product in which zero beats infinity and NaN. The chain rule multiplies with this.
-scale = _cheap(
-    _scale, lambda a, b: (b, a), name="scale", simplify=_simplify_multiply, cases=_PAIRS
-)
+scale = _cheap(_scale, lambda a, b: (b, a), name="scale", simplify=_simplify_multiply, cases=_PAIRS)
 select = _cheap(
     lambda condition, a, b: np.where(condition, a, b)[()],
     lambda condition, a, b: (None, condition, ~condition),

@@ -208,7 +208,11 @@ def _selection_type(array: Value, *indices: Value) -> Type:
 
 def _load(array: Any, *indices: Any) -> Any:
     selected = array[indices]
-    return selected.copy() if selected.base is not None or not selected.flags.c_contiguous else selected
+    return (
+        selected.copy()
+        if selected.base is not None or not selected.flags.c_contiguous
+        else selected
+    )
 
 
 def _store(array: Any, value: Any, *indices: Any) -> None:

@@ -162,12 +162,17 @@ class Primitive:
     def __call__(self, *operands: Any, **attributes: Any) -> Any:
         """Apply to tracers, or to plain data."""
         for operand in operands:
-            if hasattr(type(operand), "__primitive__"):
+            if not is_constant(operand):
                 return operand.__primitive__(self, operands, attributes)
         return self.evaluate(*operands, **attributes)
 
     def __repr__(self) -> str:
         return self.name
+
+
+def is_constant(x: Any) -> bool:
+    """For rules: a run-time length is a tracer, which passes for an int in every other way."""
+    return not hasattr(type(x), "__primitive__")
 
 
 PRIMITIVES: dict[str, Primitive] = {}

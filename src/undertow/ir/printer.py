@@ -90,7 +90,9 @@ class _Printer:
                 for (b, v), step in window.steps.items()
                 if b == axis
             ]
-            axes.append(" + ".join(terms if terms and offset is ZERO else [self.name(offset), *terms]))
+            axes.append(
+                " + ".join(terms if terms and offset is ZERO else [self.name(offset), *terms])
+            )
         return ", ".join(axes)
 
 

@@ -40,7 +40,8 @@ def _verify_block(block: Block, outer: set[Value]) -> None:
 def _agree(a: Type, b: Type) -> bool:
     lengths = zip(a.shape, b.shape)
     return (
-        (a.dtype, a.is_array, a.is_list, len(a.shape)) == (b.dtype, b.is_array, b.is_list, len(b.shape))
+        (a.dtype, a.is_array, a.is_list, len(a.shape))
+        == (b.dtype, b.is_array, b.is_list, len(b.shape))
     ) and all(m == n for m, n in lengths if type(m) is int and type(n) is int)
 
 

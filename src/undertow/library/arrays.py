@@ -138,7 +138,9 @@ def broadcast(array: ArrayTracer, shape: Sequence[Dim]) -> ArrayTracer:
             steps[axis, extra + axis] = ONE
         elif n != 1:
             own, wanted = wrap_length(n), wrap_length(target)
-            require((own == wanted) | (own == 1), ValueError, "operands could not be broadcast together")
+            require(
+                (own == wanted) | (own == 1), ValueError, "operands could not be broadcast together"
+            )
             steps[axis, extra + axis] = lift(own != 1, INT)
     window = Window((ZERO,) * array.ndim, tuple(map(as_value, shape)), steps)
     return view_of(array, window, writeable=False)
@@ -210,7 +212,11 @@ def fitted(value: Any, shape: Sequence[Dim], dtype: DType) -> Value:
         require(abs(value) < 2.0**63, ValueError, "cannot convert this float to an integer")
     if dtype.kind in "iu" and dtype != INT and is_traced(value) and int in value.kinds:
         limits = np.iinfo(dtype)
-        require((value >= limits.min) & (value <= min(limits.max, 2**63 - 1)), OverflowError, "integer out of bounds")
+        require(
+            (value >= limits.min) & (value <= min(limits.max, 2**63 - 1)),
+            OverflowError,
+            "integer out of bounds",
+        )
     return lift(value, dtype)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,9 @@ creates = functools.partial(overlay, applies=Applies.WHEN_STAGING)
 def _dtype_of(numbers: list[Any]) -> DType:
     """NumPy's choice for an array of these, whichever path they came by."""
     choices = [[x.dtype] if is_array(x) else [*map(kind_dtype, kinds_of(x))] for x in numbers]
-    narrowest, widest = (np.result_type(*{pick(c, key=lambda d: d.num) for c in choices}) for pick in (min, max))
+    narrowest, widest = (
+        np.result_type(*{pick(c, key=lambda d: d.num) for c in choices}) for pick in (min, max)
+    )
     if narrowest != widest:
         raise CannotStage("this array holds integers or floats, depending on the path taken")
     return widest
@@ -72,7 +73,9 @@ def _in_order(order: Any, array: ArrayTracer, function: Any) -> Any:
 @creates(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     if order == "F":
-        return assign(full(as_tuple(shape)[::-1], 0, dtype or to_array(fill_value).dtype).T, fill_value)
+        return assign(
+            full(as_tuple(shape)[::-1], 0, dtype or to_array(fill_value).dtype).T, fill_value
+        )
     fill = to_operand(fill_value)
     dtype = to_dtype(dtype) if dtype is not None else _dtype_of([fill])
     if is_array(fill):
@@ -81,7 +84,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
 
 
 def _filled(fill: int) -> Any:
-    return lambda shape, dtype=None, order="C": full(shape, fill, float if dtype is None else dtype, order)
+    return lambda shape, dtype=None, order="C": full(
+        shape, fill, float if dtype is None else dtype, order
+    )
 
 
 creates(np.zeros, np.empty)(_filled(0))
@@ -89,7 +94,14 @@ creates(np.ones)(_filled(1))
 
 
 @overlay(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Any:
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Any:
     a = to_array(a)
     dtype = a.dtype if dtype is None else dtype
     if shape is not None:
@@ -137,7 +149,14 @@ def arange_(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> A
 
 
 @overlay(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None) -> Any:
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+) -> Any:
     start, stop = (to_operand(x) * 1.0 for x in (start, stop))
     count = wrap_length(to_length(num))
     intervals = count - 1 if endpoint else count
@@ -161,9 +180,13 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     if is_scalar(items) or is_array(items):
         return items
     if not isinstance(items, list | tuple):
-        if (convert := access.special_method(items, "__array__")) is not access.UNBOUND and not current().is_concrete:
+        if (
+            convert := access.special_method(items, "__array__")
+        ) is not access.UNBOUND and not current().is_concrete:
             return dispatch(convert)
-        current().cannot_stage(f"a {type(items).__name__} is converted to an array") if type(items) is not range else None
+        current().cannot_stage(f"a {type(items).__name__} is converted to an array") if type(
+            items
+        ) is not range else None
         return np.array(items, dtype)
     if not holds_tracer(items, depth=32) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)
@@ -171,7 +194,10 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     dtype = dtype or _dtype_of(parts)
     if len(parts) <= MOST_PACKED and all(map(is_scalar, parts)):
         return fresh(current().apply(memory.pack, *(lift(part, dtype) for part in parts)))
-    packs = [part.ir.made_by(memory.pack) if is_array(part) and not is_array(see(item)) else None for part, item in zip(parts, items)]
+    packs = [
+        part.ir.made_by(memory.pack) if is_array(part) and not is_array(see(item)) else None
+        for part, item in zip(parts, items)
+    ]
     shape = np.shape(parts[0])
     for part in parts:
         _require_shape(part, shape)
@@ -185,7 +211,9 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
 
 
 def _require_shape(part: Any, shape: tuple[Any, ...]) -> None:
-    require(np.ndim(part) == len(shape), ValueError, "the requested array has an inhomogeneous shape")
+    require(
+        np.ndim(part) == len(shape), ValueError, "the requested array has an inhomogeneous shape"
+    )
     for m, n in zip(np.shape(part), shape):
         require_same_length(m, n, "the shapes of the items")
 
@@ -210,7 +238,15 @@ def _fill_from_list(out: Any, items: Any) -> Any:
 
 
 @overlay(np.array)
-def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: bool = False, ndmin: int = 0) -> Any:
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: Any = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
     dtype = None if dtype is None else to_dtype(dtype)
     copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     is_new = not is_array(see(object))
@@ -221,7 +257,12 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     if (copy and not is_new) or not fits or (dtype is not None and dtype != result.dtype):
         require(copy is not False, ValueError, "unable to avoid a copy while creating an array")
         source, result = result, _in_order(order, result, lambda x: copied(x, dtype))
-        if not copy and source.layout is None and source.dtype == result.dtype and is_traced(result):
+        if (
+            not copy
+            and source.layout is None
+            and source.dtype == result.dtype
+            and is_traced(result)
+        ):
             current().ambiguous_views.append(memory.root(result.ir))
     if result.ndim < ndmin:
         return permuted(to_array(result), [*[None] * (ndmin - result.ndim), *range(result.ndim)])
@@ -244,7 +285,14 @@ def copy_method(a: Any, order: str = "C") -> Any:
 
 
 @overlay(np.ndarray.astype, np.astype)
-def astype(a: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True) -> Any:
+def astype(
+    a: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Any:
     if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {a.dtype} to {dtype} according to the rule {casting!r}")
     if is_scalar(a):
@@ -284,7 +332,9 @@ def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bo
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     grids: Any = [
-        permuted(to_array(to_array(x).ravel()), [0 if k == axis else None for k in range(len(axes))])
+        permuted(
+            to_array(to_array(x).ravel()), [0 if k == axis else None for k in range(len(axes))]
+        )
         for x, axis in zip(vectors, axes)
     ]
     grids = grids if sparse else np.broadcast_arrays(*grids)

@@ -14,7 +14,16 @@ from undertow.capture.calls import holds_tracer, see, untraced
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.sequences import checked_index
 from undertow.capture.trace import current
-from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, is_traced, lift, require, view_of, wrap
+from undertow.capture.tracers import (
+    ArrayTracer,
+    is_array,
+    is_scalar,
+    is_traced,
+    lift,
+    require,
+    view_of,
+    wrap,
+)
 from undertow.ir import memory
 from undertow.ir.arithmetic import add, less, maximum, minimum, select, subtract
 from undertow.ir.memory import Window
@@ -88,10 +97,16 @@ def _entries(array: ArrayTracer, key: Any) -> list[Any]:
     entries = []
     for entry in key if type(key) is tuple else (key,):
         if isinstance(entry, list | tuple | range):
-            entry = to_array(entry) if holds_tracer(entry) else np.array(entry, None if len(entry) else INT)
+            entry = (
+                to_array(entry)
+                if holds_tracer(entry)
+                else np.array(entry, None if len(entry) else INT)
+            )
         entries.append(to_operand(entry) if is_array(entry) and not entry.ndim else entry)
     is_mask = [is_array(entry) and entry.dtype == BOOL for entry in entries]
-    taken = sum(e.ndim if mask else e is not None and e is not ... for e, mask in zip(entries, is_mask))
+    taken = sum(
+        e.ndim if mask else e is not None and e is not ... for e, mask in zip(entries, is_mask)
+    )
     if taken > array.ndim or sum(entry is ... for entry in entries) > 1:
         raise IndexError(f"too many indices for an array of {array.ndim} dimensions")
     expanded: list[Any] = []
@@ -169,14 +184,20 @@ class Selection:
         if self.is_view:
             return self.array
         result = wrap(current().apply(memory.load, self.array.value, *self.indices))
-        return with_unknown_layout(result.transpose(self.numpy_axes()), self.array) if np.ndim(result) > 1 else result
+        return (
+            with_unknown_layout(result.transpose(self.numpy_axes()), self.array)
+            if np.ndim(result) > 1
+            else result
+        )
 
     def write(self, primitive: Any, value: Any) -> None:
         target = destination(self.array)
         axes, shape = self.numpy_axes(), memory.selection_shape(target, self.indices)
         fitting = fitted(value, [shape[axis] for axis in axes], target.dtype)
         if fitting.is_array:
-            fitting = permuted(fresh(fitting), [axes.index(axis) for axis in range(len(axes))]).value
+            fitting = permuted(
+                fresh(fitting), [axes.index(axis) for axis in range(len(axes))]
+            ).value
         current().emit(primitive, [target, fitting, *self.indices])
 
 
@@ -253,7 +274,9 @@ def _unravel(flat: Any, shape: Any) -> tuple[Any, ...]:
 @overlay(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> Any:
     indices = to_operand(indices)
-    require(np.all((indices >= 0) & (indices < np.prod(shape))), ValueError, "an index is out of bounds")
+    require(
+        np.all((indices >= 0) & (indices < np.prod(shape))), ValueError, "an index is out of bounds"
+    )
     return _unravel(indices, shape)
 
 
@@ -268,13 +291,21 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     axis = normalize_axis_index(axis or 0, a.ndim)
     indices = to_operand(indices).astype(INT) if not is_scalar(indices) else indices
     n = a.shape[axis]
-    indices = {"raise": lambda i: i, "wrap": lambda i: i % n, "clip": lambda i: np.clip(i, 0, n - 1)}[mode](indices)
+    indices = {
+        "raise": lambda i: i,
+        "wrap": lambda i: i % n,
+        "clip": lambda i: np.clip(i, 0, n - 1),
+    }[mode](indices)
     taken = a[(*[slice(None)] * axis, indices)]
     return into(out, taken.copy() if is_array(taken) else taken)
 
 
 def _along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
-    require(a.ndim == indices.ndim, ValueError, "indices and arr must have the same number of dimensions")
+    require(
+        a.ndim == indices.ndim,
+        ValueError,
+        "indices and arr must have the same number of dimensions",
+    )
     grids = list(ix_(*map(arange, a.shape)))
     grids[normalize_axis_index(axis, a.ndim)] = indices
     return tuple(grids)
@@ -300,7 +331,10 @@ def ix_(*sequences: Any) -> tuple[Any, ...]:
     vectors = [x if is_array(x) else to_array(x) for x in map(see, sequences)]
     require(all(x.ndim == 1 for x in vectors), ValueError, "a cross index must be 1 dimensional")
     vectors = [np.flatnonzero(x) if x.dtype == BOOL else x for x in vectors]
-    return tuple(x[(*[None] * k, slice(None), *[None] * (len(vectors) - k - 1))] for k, x in enumerate(vectors))
+    return tuple(
+        x[(*[None] * k, slice(None), *[None] * (len(vectors) - k - 1))]
+        for k, x in enumerate(vectors)
+    )
 
 
 @overlay(np.bincount)
@@ -310,7 +344,9 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
         raise TypeError("bincount needs a vector of integers")
     require(np.all(x >= 0) & (minlength >= 0), ValueError, "bincount takes no negative numbers")
     positions = x.astype(INT)
-    counts = empty(np.maximum(np.max(positions, initial=-1) + 1, minlength), INT if weights is None else float)
+    counts = empty(
+        np.maximum(np.max(positions, initial=-1) + 1, minlength), INT if weights is None else float
+    )
     if weights is not None:
         weights = to_array(weights)
         require_same_length(weights.shape[0], x.shape[0], "the lengths of the weights and the list")
@@ -325,7 +361,12 @@ class Flat:
         self.array = array
 
     def _key(self, key: Any) -> tuple[Any, ...]:
-        return _unravel(arange(self.array.size)[key] if not is_scalar(key) else wrap(checked_index(key, self.array.size)), self.array.shape)
+        return _unravel(
+            arange(self.array.size)[key]
+            if not is_scalar(key)
+            else wrap(checked_index(key, self.array.size)),
+            self.array.shape,
+        )
 
     def __getitem__(self, key: Any) -> Any:
         return self.array[self._key(key)]

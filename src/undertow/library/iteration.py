@@ -47,7 +47,9 @@ def range_(*numbers: Any) -> Any:
     if any(isinstance(n, float) or (is_traced(n) and n.dtype.kind == "f") for n in numbers):
         raise TypeError("'float' object cannot be interpreted as an integer")
     ends = slice(*map(to_int, numbers))
-    return Range(0 if ends.start is None else ends.start, ends.stop, 1 if ends.step is None else ends.step)
+    return Range(
+        0 if ends.start is None else ends.start, ends.stop, 1 if ends.step is None else ends.step
+    )
 
 
 def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = False) -> Any:
@@ -55,7 +57,9 @@ def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = Fa
     trace = current()
     if trace.is_concrete or not sources or not all(map(is_indexed, sources)):
         return None
-    if len({id(x) for x in sources if type(x) is IndexedIterator}) < sum(type(x) is IndexedIterator for x in sources):
+    if len({id(x) for x in sources if type(x) is IndexedIterator}) < sum(
+        type(x) is IndexedIterator for x in sources
+    ):
         return None  # one iterator, advanced in turns
     parts: list[Indexed] = [part for x in sources if (part := as_indexed(x))]
     for part in parts[1:] if strict else ():
@@ -70,19 +74,25 @@ def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = Fa
 @always(zip)
 def zip_(*sources: Any, strict: bool = False) -> Any:
     iterables = [access.iterate(x) for x in sources]
-    return _combined(iterables, lambda index, *items: items, strict) or _original(zip, *iterables, strict=strict)
+    return _combined(iterables, lambda index, *items: items, strict) or _original(
+        zip, *iterables, strict=strict
+    )
 
 
 @always(enumerate)
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     iterable = access.iterate(iterable)
-    return _combined([iterable], lambda index, item: (index + start, item)) or _original(enumerate, iterable, start)
+    return _combined([iterable], lambda index, item: (index + start, item)) or _original(
+        enumerate, iterable, start
+    )
 
 
 @always(map)
 def map_(function: Any, *sources: Any) -> Any:
     iterables = [access.iterate(x) for x in sources]
-    return _combined(iterables, lambda index, *items: call(function, *items)) or _original(map, Hooked(function), *iterables)
+    return _combined(iterables, lambda index, *items: call(function, *items)) or _original(
+        map, Hooked(function), *iterables
+    )
 
 
 @always(reversed)
@@ -92,7 +102,9 @@ def reversed_(x: Any) -> Any:
     items = None if current().is_concrete or type(x) is IndexedIterator else as_indexed(x)
     if items is None:
         return _original(reversed, x)
-    return IndexedIterator(items.length, lambda index: items.get(from_the_end(items.length, index)), items.is_python)
+    return IndexedIterator(
+        items.length, lambda index: items.get(from_the_end(items.length, index)), items.is_python
+    )
 
 
 @always(iter)
@@ -102,7 +114,13 @@ def iter_(x: Any, *sentinel: Any) -> Any:
 
 @always(next)
 def next_(iterator: Any, *default: Any) -> Any:
-    return _original(next, access.iterate(iterator) if access.special_method(iterator, "__next__") is not UNBOUND else iterator, *default)
+    return _original(
+        next,
+        access.iterate(iterator)
+        if access.special_method(iterator, "__next__") is not UNBOUND
+        else iterator,
+        *default,
+    )
 
 
 @always(list)
@@ -118,7 +136,9 @@ def _collected(iterable: Any) -> Any:
 
 
 def _iterating(function: Any) -> None:
-    always(function)(lambda *args, **options: _original(function, *map(access.iterate, args), **options))
+    always(function)(
+        lambda *args, **options: _original(function, *map(access.iterate, args), **options)
+    )
 
 
 for _function in (tuple, set, frozenset, sorted, dict):
@@ -133,7 +153,7 @@ def append(items: Any, item: Any) -> None:
 
 @always(list.extend)
 def extend(items: Any, more: Any) -> None:
-    if current().is_concrete or type(items) is list and type(more) in (list, tuple):
+    if current().is_concrete or (type(items) is list and type(more) in (list, tuple)):
         _original(list.extend, items, access.iterate(more))
     else:
         _append_each(items, more)
@@ -159,10 +179,14 @@ def _sum(iterable: Any, total: Any) -> Any:
     return total
 
 
-def _extreme(function: Any, comparison: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:
+def _extreme(
+    function: Any, comparison: str, *args: Any, key: Any = None, default: Any = UNBOUND
+) -> Any:
     items = access.iterate(args[0]) if len(args) == 1 else args
     if current().is_concrete:
-        return _original(function, items, key=key, **({} if default is UNBOUND else {"default": default}))
+        return _original(
+            function, items, key=key, **({} if default is UNBOUND else {"default": default})
+        )
     if type(items) in (ArrayTracer, IRList) and key is None and default is UNBOUND:
         require(len_(items) > 0, ValueError, f"{function.__name__}() of an empty sequence")
         return _extreme_by_loop(items, comparison)

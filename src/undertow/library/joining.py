@@ -51,7 +51,9 @@ _join_run_time_list = with_hooks(_join)
 
 
 def _require_other_lengths(part: Any, first: Any, axis: int) -> None:
-    require(part.ndim == first.ndim, ValueError, "the arrays must have the same number of dimensions")
+    require(
+        part.ndim == first.ndim, ValueError, "the arrays must have the same number of dimensions"
+    )
     for k, (m, n) in enumerate(zip(part.shape, first.shape)):
         if k != axis:
             require_same_length(m, n, "the lengths of the other axes")
@@ -137,7 +139,9 @@ def tile(A: Any, reps: Any) -> Any:
     reps = as_tuple(reps)
     a = creation.array(A, copy=None, ndmin=len(reps))
     reps = (1,) * (a.ndim - len(reps)) + reps
-    spread = np.broadcast_to(a[(None, slice(None)) * a.ndim], [n for pair in zip(reps, a.shape) for n in pair])
+    spread = np.broadcast_to(
+        a[(None, slice(None)) * a.ndim], [n for pair in zip(reps, a.shape) for n in pair]
+    )
     return spread.copy().reshape([r * n for r, n in zip(reps, a.shape)])
 
 

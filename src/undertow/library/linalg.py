@@ -32,7 +32,9 @@ _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 
 def _promoted(*arrays: Any, at_least: Any = BOOL) -> list[ArrayTracer]:
     traced = [to_array(x) for x in arrays]
-    dtype = np.result_type(*(x.dtype if x.dtype.kind == "f" else np.result_type(x.dtype, at_least) for x in traced))
+    dtype = np.result_type(
+        *(x.dtype if x.dtype.kind == "f" else np.result_type(x.dtype, at_least) for x in traced)
+    )
     return [to_array(x.astype(dtype, copy=False)) for x in traced]
 
 
@@ -51,9 +53,13 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         return into(out, matmul(a.astype(INT), b) != 0)
     if b.ndim == 1 and a.ndim == 1:
         return into(out, (a * b).sum(dtype=a.dtype))
-    left, right = _with_common_batch(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
+    left, right = _with_common_batch(
+        a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    )
     product = linalg.matmul(left, right, strong=False)
-    return into(out, product[..., 0, :] if a.ndim == 1 else product[..., 0] if b.ndim == 1 else product)
+    return into(
+        out, product[..., 0, :] if a.ndim == 1 else product[..., 0] if b.ndim == 1 else product
+    )
 
 
 @overlay(np.tensordot)
@@ -83,7 +89,9 @@ def inner(a: Any, b: Any) -> Any:
 
 
 overlay(np.vdot)(lambda a, b: matmul(to_array(a).ravel(), to_array(b).ravel()))
-overlay(np.outer)(lambda a, b, out=None: into(out, to_array(a).ravel()[:, None] * to_array(b).ravel()))
+overlay(np.outer)(
+    lambda a, b, out=None: into(out, to_array(a).ravel()[:, None] * to_array(b).ravel())
+)
 
 
 @overlay(np.kron)
@@ -91,11 +99,17 @@ def kron(a: Any, b: Any) -> Any:
     rank = max(np.ndim(a), np.ndim(b))
     a, b = (to_array(x)[(*[None] * (rank - np.ndim(x)), ...)] for x in (a, b))
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
-    return dispatch(np.ascontiguousarray, blocks).reshape([m * n for m, n in zip(a.shape, b.shape)]) if rank else blocks
+    return (
+        dispatch(np.ascontiguousarray, blocks).reshape([m * n for m, n in zip(a.shape, b.shape)])
+        if rank
+        else blocks
+    )
 
 
 @overlay(np.trace, np.ndarray.trace)
-def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
+def trace(
+    a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
     return np.diagonal(to_array(a), offset, axis1, axis2).sum(-1, dtype, out)
 
 
@@ -128,16 +142,22 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 def _square(a: Any) -> ArrayTracer:
     (a,) = _promoted(a, at_least=FLOAT)
     require(a.ndim >= 2, LinAlgError, "the array must be at least two-dimensional")
-    require(a.shape[-1] == a.shape[-2], LinAlgError, "the last 2 dimensions of the array must be square")
+    require(
+        a.shape[-1] == a.shape[-2], LinAlgError, "the last 2 dimensions of the array must be square"
+    )
     return a  # type: ignore[no-any-return]
 
 
-def for_each_matrix(function: Callable[..., Any], shape: tuple[Any, ...], *stacks: ArrayTracer) -> Any:
+def for_each_matrix(
+    function: Callable[..., Any], shape: tuple[Any, ...], *stacks: ArrayTracer
+) -> Any:
     """Apply a function of matrices, whose result has this shape, across stacks of them."""
     stacks = tuple(_with_common_batch(*stacks))
     if stacks[0].ndim == 2:
         return function(*stacks)
-    return _map_leading_axis(function, shape, empty((*stacks[0].shape[:-2], *shape), stacks[0].dtype), stacks)
+    return _map_leading_axis(
+        function, shape, empty((*stacks[0].shape[:-2], *shape), stacks[0].dtype), stacks
+    )
 
 
 @with_hooks
@@ -186,9 +206,13 @@ def _by_cofactors(rows: list[list[Any]]) -> Any:
 
 
 def _sign_and_log(a: ArrayTracer) -> Any:
-    factors, order, sign = _factorise(a, "the determinant of this singular matrix has no supported derivative")
+    factors, order, sign = _factorise(
+        a, "the determinant of this singular matrix has no supported derivative"
+    )
     negatives = np.sum(np.diagonal(factors) < 0)
-    return sign * (1 - 2 * (negatives % 2)).astype(a.dtype), linalg.log_determinant(a, factors, order)
+    return sign * (1 - 2 * (negatives % 2)).astype(a.dtype), linalg.log_determinant(
+        a, factors, order
+    )
 
 
 def _det(a: ArrayTracer) -> Any:

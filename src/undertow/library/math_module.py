@@ -30,7 +30,12 @@ def _checked(function: Callable[..., Any], is_valid: Callable[..., Any] | None) 
         numbers = [as_python(to_float(x), np.float64) for x in args]
         result = function(*numbers)
         if is_valid is not None:
-            require(is_valid(result, *numbers), ValueError, "a math function is out of its domain or range", deferred=True)
+            require(
+                is_valid(result, *numbers),
+                ValueError,
+                "a math function is out of its domain or range",
+                deferred=True,
+            )
         return as_python(result, float)
 
     return overlaid

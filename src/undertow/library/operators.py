@@ -13,7 +13,16 @@ from undertow.capture import access
 from undertow.capture.calls import holds_tracer
 from undertow.capture.registry import overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import PYTHON_DTYPES, dispatch, is_scalar, is_traced, kinds_of, lift, require, wrap
+from undertow.capture.tracers import (
+    PYTHON_DTYPES,
+    dispatch,
+    is_scalar,
+    is_traced,
+    kinds_of,
+    lift,
+    require,
+    wrap,
+)
 from undertow.ir import arithmetic, memory
 from undertow.ir.arithmetic import OVERFLOW_TESTS, UFUNCS
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS
@@ -30,13 +39,23 @@ COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
     "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
-UNARY: dict[str, np.ufunc] = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+UNARY: dict[str, np.ufunc] = {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
 _EXACT_FLOATS = 2.0**53
 _TOO_LARGE = "an integer outgrows 64 bits"
 
 
 def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
-    if not all(is_scalar(x) or isinstance(x, int | float | list | tuple | range) or x.__class__ is np.ndarray for x in operands):
+    if not all(
+        is_scalar(x)
+        or isinstance(x, int | float | list | tuple | range)
+        or x.__class__ is np.ndarray
+        for x in operands
+    ):
         kinds = " and ".join(x.__class__.__name__ for x in operands)
         raise TypeError(f"`{name}` of {kinds}")
     are_numbers = all(isinstance(x, int | float | np.generic) for x in operands)
@@ -68,7 +87,9 @@ def _check_domain(name: str, a: Any, b: Any = None) -> None:
         require(b != 0, ZeroDivisionError, "division by zero", deferred=True)
 
 
-def _on_python_numbers(name: str, ufunc: np.ufunc, operands: tuple[Any, ...], kinds: set[type]) -> Any:
+def _on_python_numbers(
+    name: str, ufunc: np.ufunc, operands: tuple[Any, ...], kinds: set[type]
+) -> Any:
     _check_domain(name, *operands)
     if name == "pow":
         return _power(*operands, kinds == {int})
@@ -85,13 +106,20 @@ def _on_integers(name: str, ufunc: np.ufunc, numbers: list[Any]) -> Any:
     if UFUNCS.get(ufunc) in OVERFLOW_TESTS:
         overflows = trace.apply(OVERFLOW_TESTS[UFUNCS[ufunc]], *values)
         if trace.checks_indices:
-            trace.builder.check(trace.apply(arithmetic.logical_not, overflows), _TOO_LARGE, deferred=True)
+            trace.builder.check(
+                trace.apply(arithmetic.logical_not, overflows), _TOO_LARGE, deferred=True
+            )
     elif name in ("neg", "abs", "floordiv") and values[0].bounds[0] == INT_BOUNDS[0]:
         require(numbers[0] != INT_BOUNDS[0], OverflowError, _TOO_LARGE, deferred=True)
     elif name in ("lshift", "rshift"):
         require(numbers[1] >= 0, ValueError, "negative shift count", deferred=True)
         if name == "lshift":
-            require((numbers[0] << numbers[1]) >> numbers[1] == numbers[0], OverflowError, _TOO_LARGE, deferred=True)
+            require(
+                (numbers[0] << numbers[1]) >> numbers[1] == numbers[0],
+                OverflowError,
+                _TOO_LARGE,
+                deferred=True,
+            )
     return ufuncs.compute(ufunc, numbers)
 
 
@@ -114,13 +142,20 @@ def _in_place(name: str, target: Any, value: Any) -> Any:
     if name == "matmul":
         return np.matmul(target, value, out=target)
     operand = to_operand(value)
-    if name not in ("add", "sub") or target.dtype.kind != "f" or ufuncs.common_dtype(target.dtype.type(0), operand) != target.dtype:
+    if (
+        name not in ("add", "sub")
+        or target.dtype.kind != "f"
+        or ufuncs.common_dtype(target.dtype.type(0), operand) != target.dtype
+    ):
         return ufuncs.call_ufunc(BINARY[name], target, operand, out=target)
     # Adding in place needs no temporary, and its adjoint leaves the target's as it is.
     array = destination(target)
     require(np.ndim(operand) <= array.ndim, ValueError, "non-broadcastable output operand")
     addend = ufuncs.converted(operand, array.dtype)
-    current().emit(memory.accumulate, [array, fitted(-addend if name == "sub" else addend, array.shape, array.dtype)])
+    current().emit(
+        memory.accumulate,
+        [array, fitted(-addend if name == "sub" else addend, array.shape, array.dtype)],
+    )
     return target
 
 
@@ -141,5 +176,9 @@ for _name, _ufunc in {**BINARY, **COMPARISONS, **UNARY}.items():
     _hook = access.unary if _name in UNARY else access.binary
     _register(_name, functools.partial(_hook, _name), functools.partial(_operate, _name, _ufunc))
 for _name in (*BINARY, "matmul"):
-    _register(f"i{_name}", functools.partial(access.in_place, _name), functools.partial(_in_place, _name))
-_register("matmul", functools.partial(access.binary, "matmul"), functools.partial(dispatch, np.matmul))
+    _register(
+        f"i{_name}", functools.partial(access.in_place, _name), functools.partial(_in_place, _name)
+    )
+_register(
+    "matmul", functools.partial(access.binary, "matmul"), functools.partial(dispatch, np.matmul)
+)

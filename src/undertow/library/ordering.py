@@ -14,7 +14,9 @@ from undertow.library.reductions import along_axis, as_rows, count_of, finished
 from undertow.primitives import searching
 
 
-def _position_of(primitive: Any, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+def _position_of(
+    primitive: Any, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False
+) -> Any:
     a = to_array(a)
     axes = to_axes(axis, a.ndim)
     require(count_of(a, axes) > 0, ValueError, f"attempt to get {primitive} of an empty sequence")
@@ -45,7 +47,15 @@ def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = Non
 @without_values(np.searchsorted, np.ndarray.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     ordered, wanted = to_array(a), to_array(v)
-    require(side in ("left", "right") and ordered.ndim == 1, ValueError, "searchsorted needs a vector and a side")
+    require(
+        side in ("left", "right") and ordered.ndim == 1,
+        ValueError,
+        "searchsorted needs a vector and a side",
+    )
     dtype = np.result_type(ordered.dtype, wanted.dtype)
-    found = searching.searchsorted(to_array(ordered.astype(dtype, copy=False)), wanted.astype(dtype).ravel(), right=side == "right")
+    found = searching.searchsorted(
+        to_array(ordered.astype(dtype, copy=False)),
+        wanted.astype(dtype).ravel(),
+        right=side == "right",
+    )
     return found[0] if is_scalar(v) or not wanted.ndim else found.reshape(wanted.shape)

@@ -12,7 +12,15 @@ import numpy as np
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, is_array, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
-from undertow.library.arrays import into, permuted, to_array, to_axes, to_dtype, to_operand, with_unknown_layout
+from undertow.library.arrays import (
+    into,
+    permuted,
+    to_array,
+    to_axes,
+    to_dtype,
+    to_operand,
+    with_unknown_layout,
+)
 from undertow.library.ufuncs import choose
 from undertow.primitives.reductions import cumsum, largest, recurrence, smallest, total
 
@@ -59,13 +67,23 @@ def _reduced(primitive: Any, a: ArrayTracer, axes: Axes) -> Any:
 
 
 @overlay(np.sum, np.ndarray.sum)
-def sum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True) -> Any:
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
     a = to_array(a)
     axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
     if dtype == BOOL:
         return NotImplemented
     result = _reduced(total, _masked(a.astype(dtype, copy=False), where, 0), axes)
-    return finished(result if initial is None else np.add(result, initial, dtype=dtype), a, axes, keepdims, out)
+    return finished(
+        result if initial is None else np.add(result, initial, dtype=dtype), a, axes, keepdims, out
+    )
 
 
 def _running_products(rows: Any) -> Any:
@@ -75,7 +93,15 @@ def _running_products(rows: Any) -> Any:
 
 
 @overlay(np.prod, np.ndarray.prod)
-def prod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, initial: Any = 1, where: Any = True) -> Any:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = 1,
+    where: Any = True,
+) -> Any:
     a = to_array(a)
     axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
     rows, shape = as_rows(_masked(a.astype(dtype, copy=False), where, 1), axes)
@@ -93,17 +119,30 @@ def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any
 @overlay(np.cumprod, np.ndarray.cumprod)
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     a = to_array(a)
-    return into(out, along_axis(_running_products, a.astype(_accumulator(a, dtype), copy=False), axis))
+    return into(
+        out, along_axis(_running_products, a.astype(_accumulator(a, dtype), copy=False), axis)
+    )
 
 
 def _extremum(
-    primitive: Any, combine: np.ufunc, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+    primitive: Any,
+    combine: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
 ) -> Any:
     a = to_array(a)
     axes = to_axes(axis, a.ndim)
     if initial is None:
         require(where is True, ValueError, "a reduction with `where` needs `initial`")
-        require(count_of(a, axes) > 0, ValueError, "zero-size array to a reduction which has no identity")
+        require(
+            count_of(a, axes) > 0,
+            ValueError,
+            "zero-size array to a reduction which has no identity",
+        )
         return finished(_reduced(primitive, a, axes), a, axes, keepdims, out)
     start = to_operand(initial) + a.dtype.type(0)
     result = _reduced(primitive, to_array(choose(where, a, start)), axes)
@@ -114,14 +153,29 @@ max_ = overlay(np.max, np.amax, np.ndarray.max)(functools.partial(_extremum, lar
 min_ = overlay(np.min, np.amin, np.ndarray.min)(functools.partial(_extremum, smallest, np.minimum))
 
 
-def _logical(primitive: Any, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+def _logical(
+    primitive: Any,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
     a = to_array(a)
-    axes, truths = to_axes(axis, a.ndim), _masked(a.astype(BOOL, copy=False), where, primitive is smallest)
+    axes, truths = (
+        to_axes(axis, a.ndim),
+        _masked(a.astype(BOOL, copy=False), where, primitive is smallest),
+    )
     return finished(_reduced(primitive, truths, axes), a, axes, keepdims, out)
 
 
-any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES)(functools.partial(_logical, largest))
-all_ = overlay(np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES)(functools.partial(_logical, smallest))
+any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES)(
+    functools.partial(_logical, largest)
+)
+all_ = overlay(np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES)(
+    functools.partial(_logical, smallest)
+)
 
 
 @overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES)
@@ -138,7 +192,9 @@ def count_of(a: ArrayTracer, axes: Axes) -> Any:
     return math.prod(a.shape[k] for k in axes)
 
 
-def _average(a: ArrayTracer, axis: Any, dtype: Any, keepdims: bool, where: Any, lost: Any = 0) -> Any:
+def _average(
+    a: ArrayTracer, axis: Any, dtype: Any, keepdims: bool, where: Any, lost: Any = 0
+) -> Any:
     dtype = dtype or (a.dtype if a.dtype.kind == "f" else FLOAT)
     count = count_of(a, to_axes(axis, a.ndim))
     if where is not True:
@@ -148,34 +204,66 @@ def _average(a: ArrayTracer, axis: Any, dtype: Any, keepdims: bool, where: Any, 
 
 
 @overlay(np.mean, np.ndarray.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
     return into(out, _average(to_array(a), axis, dtype, keepdims, where))
 
 
 @overlay(np.var, np.ndarray.var)
-def var(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: bool = False, *, where: Any = True) -> Any:
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
     a = to_array(a)
     squares = to_array((a - _average(a, axis, dtype, axis is not None, where)) ** 2)
     return into(out, _average(squares, axis, dtype, keepdims, where, ddof))
 
 
 @overlay(np.std, np.ndarray.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any) -> Any:
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Any:
     return into(out, np.sqrt(var(a, axis, dtype, None, *args, **options)))
 
 
-_REDUCERS: dict[np.ufunc, Any] = {np.add: sum_, np.multiply: prod, np.maximum: max_, np.minimum: min_, np.logical_or: any_, np.logical_and: all_}
+_REDUCERS: dict[np.ufunc, Any] = {
+    np.add: sum_,
+    np.multiply: prod,
+    np.maximum: max_,
+    np.minimum: min_,
+    np.logical_or: any_,
+    np.logical_and: all_,
+}
 _SCANS: dict[np.ufunc, Any] = {np.add: cumsum_, np.multiply: cumprod}
 
 
 @overlay(np.ufunc.reduce)
 def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return _REDUCERS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _REDUCERS else NotImplemented
+    return (
+        _REDUCERS[ufunc](array, axis, **_ufunc_options(options))
+        if ufunc in _REDUCERS
+        else NotImplemented
+    )
 
 
 @overlay(np.ufunc.accumulate)
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return _SCANS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _SCANS else NotImplemented
+    return (
+        _SCANS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _SCANS else NotImplemented
+    )
 
 
 def _ufunc_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,16 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import ArrayTracer, c_layout, is_scalar, is_traced, lift, require, view_of, wrap_length
+from undertow.capture.tracers import (
+    ArrayTracer,
+    c_layout,
+    is_scalar,
+    is_traced,
+    lift,
+    require,
+    view_of,
+    wrap_length,
+)
 from undertow.ir import arithmetic, memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, Dim, as_value, constant
@@ -74,7 +83,9 @@ def _spread_arguments(numbers: tuple[Any, ...]) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-overlay(np.ndarray.transpose)(lambda a, *axes: transpose(a, _spread_arguments(axes) if axes else None))
+overlay(np.ndarray.transpose)(
+    lambda a, *axes: transpose(a, _spread_arguments(axes) if axes else None)
+)
 
 
 @overlay(np.swapaxes, np.ndarray.swapaxes)
@@ -108,7 +119,9 @@ def expand_dims(a: Any, axis: Any) -> Any:
 @overlay(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = to_array(a)
-    dropped = [k for k, n in enumerate(a.shape) if n == 1] if axis is None else to_axes(axis, a.ndim)
+    dropped = (
+        [k for k, n in enumerate(a.shape) if n == 1] if axis is None else to_axes(axis, a.ndim)
+    )
     for k in dropped:
         require(a.shape[k] == 1, ValueError, "cannot squeeze an axis whose size is not one")
     return permuted(a, [k for k in range(a.ndim) if k not in dropped])
@@ -163,8 +176,14 @@ def _resolve_shape(a: ArrayTracer, shape: Any) -> tuple[Dim, ...]:
     rest, wanted = (math.prod(map(wrap_length, side)) for side in (have, want))
     if open_axes:
         require(wanted != 0, ValueError, "cannot reshape an array into this shape")
-        require(rest % wanted == 0 if is_traced(wanted) or wanted != 1 else True, ValueError, "cannot reshape an array into this shape")
-        given.insert(open_axes[0], to_length(rest // wanted if is_traced(wanted) or wanted != 1 else rest))
+        require(
+            rest % wanted == 0 if is_traced(wanted) or wanted != 1 else True,
+            ValueError,
+            "cannot reshape an array into this shape",
+        )
+        given.insert(
+            open_axes[0], to_length(rest // wanted if is_traced(wanted) or wanted != 1 else rest)
+        )
     else:
         require(rest == wanted, ValueError, "cannot reshape an array into this shape")
     return tuple(given)
@@ -178,7 +197,12 @@ def _splitting_window(a: ArrayTracer, shape: tuple[Dim, ...]) -> Window | None:
             steps[b, pending.pop()] = ONE
             continue
         covered = 1
-        while pending and isinstance(n, int) and covered < n and isinstance(m := shape[pending[-1]], int):
+        while (
+            pending
+            and isinstance(n, int)
+            and covered < n
+            and isinstance(m := shape[pending[-1]], int)
+        ):
             steps[b, pending.pop()] = constant(covered)
             covered *= m
         if covered != n:
@@ -214,7 +238,9 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     return ArrayTracer(value, c_layout(shape), a.writeable)
 
 
-overlay(np.ndarray.reshape)(lambda a, *shape, **options: reshape(a, _spread_arguments(shape), **options))
+overlay(np.ndarray.reshape)(
+    lambda a, *shape, **options: reshape(a, _spread_arguments(shape), **options)
+)
 
 
 @overlay(np.ravel, np.ndarray.ravel)
@@ -240,10 +266,15 @@ def diagonal_view(a: ArrayTracer, offset: Any = 0) -> ArrayTracer:
     """The diagonal of the last two axes."""
     apply, (*batch, rows, columns) = current().apply, map(as_value, a.ir.shape)
     first_row, first_column = (lift(np.maximum(k, 0)) for k in (-offset, offset))
-    spans = apply(arithmetic.subtract, rows, first_row), apply(arithmetic.subtract, columns, first_column)
+    spans = (
+        apply(arithmetic.subtract, rows, first_row),
+        apply(arithmetic.subtract, columns, first_column),
+    )
     count = apply(arithmetic.maximum, apply(arithmetic.minimum, *spans), ZERO)
     steps = {(b, min(b, len(batch))): ONE for b in range(a.ndim)}
-    return view_of(a, Window((*[ZERO] * len(batch), first_row, first_column), (*batch, count), steps))
+    return view_of(
+        a, Window((*[ZERO] * len(batch), first_row, first_column), (*batch, count), steps)
+    )
 
 
 @overlay(np.diagonal, np.ndarray.diagonal)

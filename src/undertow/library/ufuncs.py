@@ -74,9 +74,13 @@ def _descriptors(x: Any) -> list[Any]:
     return [kind if kind in (int, float) else kind_dtype(kind) for kind in kinds_of(x)]
 
 
-def agreed_dtype(operands: Sequence[Any], resolve: Callable[[tuple[Any, ...]], DType]) -> tuple[DType, set[DType]]:
+def agreed_dtype(
+    operands: Sequence[Any], resolve: Callable[[tuple[Any, ...]], DType]
+) -> tuple[DType, set[DType]]:
     """The dtype in which to compute, and all that Python might have chosen."""
-    found = {require_dtype(resolve(each)) for each in itertools.product(*map(_descriptors, operands))}
+    found = {
+        require_dtype(resolve(each)) for each in itertools.product(*map(_descriptors, operands))
+    }
     if len({dtype for dtype in found if dtype.kind == "f"}) > 1:
         raise CannotStage("this is in single or double precision, depending on the path taken")
     return np.result_type(*found), found
@@ -84,14 +88,22 @@ def agreed_dtype(operands: Sequence[Any], resolve: Callable[[tuple[Any, ...]], D
 
 def common_dtype(*operands: Any) -> DType:
     samples = {int: 0, float: 0.0}
-    return agreed_dtype(operands, lambda each: np.result_type(*(samples.get(d, d) for d in each)))[0]
+    return agreed_dtype(operands, lambda each: np.result_type(*(samples.get(d, d) for d in each)))[
+        0
+    ]
 
 
 @functools.lru_cache(maxsize=4096)
 def _loop_dtype(ufunc: np.ufunc, dtype: DType | None, descriptors: tuple[Any, ...]) -> DType:
     fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
     *inputs, _ = ufunc.resolve_dtypes((*descriptors, None), **fixed)
-    return BOOL if ufunc in _LOGICAL else np.result_type(*inputs) if inputs[0].kind != "O" else np.dtype(int)
+    return (
+        BOOL
+        if ufunc in _LOGICAL
+        else np.result_type(*inputs)
+        if inputs[0].kind != "O"
+        else np.dtype(int)
+    )
 
 
 def broadcast_together(operands: Sequence[Any]) -> list[Any]:
@@ -112,7 +124,10 @@ def apply_primitive(primitive: Primitive, dtype: DType, *operands: Any) -> Any:
         return wrap(current().apply(primitive, *(lift(x, dtype) for x in aligned)))
 
     # Convert before broadcasting, while the arrays are small.
-    small = [converted(x, dtype) if x_is_small else x for x, x_is_small in zip(operands, _are_broadcast(operands))]
+    small = [
+        converted(x, dtype) if x_is_small else x
+        for x, x_is_small in zip(operands, _are_broadcast(operands))
+    ]
     return in_memory_order(compute, *broadcast_together(small))
 
 
@@ -136,11 +151,17 @@ def power(x: Any, exponent: Any, dtype: DType) -> Any:
             return np.sqrt(x)
         if exponent == 1:
             return np.positive(x)
-        if 0 < abs(exponent) <= MOST_MULTIPLIED and exponent % 1 == 0 and (dtype.kind == "f" or exponent > 0):
+        if (
+            0 < abs(exponent) <= MOST_MULTIPLIED
+            and exponent % 1 == 0
+            and (dtype.kind == "f" or exponent > 0)
+        ):
             product = integer_power(x, int(abs(exponent)))
             return product if exponent > 0 else 1 / product
     if dtype.kind == "i":
-        require(np.all(exponent >= 0), ValueError, "integers to negative integer powers are not allowed")
+        require(
+            np.all(exponent >= 0), ValueError, "integers to negative integer powers are not allowed"
+        )
     return apply_primitive(UFUNCS[np.power], dtype, x, exponent)
 
 
@@ -151,7 +172,9 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None
     if ufunc is np.power:
         result = power(*operands, loop)  # type: ignore[call-arg]
     else:
-        result = apply_primitive(UFUNCS[_ON_BOOLEANS.get(ufunc, ufunc) if loop == BOOL else ufunc], loop, *operands)
+        result = apply_primitive(
+            UFUNCS[_ON_BOOLEANS.get(ufunc, ufunc) if loop == BOOL else ufunc], loop, *operands
+        )
     if len(possible) > 1 and is_traced(result) and result.dtype == loop:
         if type(result) is ArrayTracer:
             raise CannotStage("this array holds integers or floats, depending on the path taken")
@@ -160,17 +183,29 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None
 
 
 def call_ufunc(
-    ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
-    inputs, outputs = args[: ufunc.nin], args[ufunc.nin :] or (out if type(out) is tuple else (out,))
+    inputs, outputs = (
+        args[: ufunc.nin],
+        args[ufunc.nin :] or (out if type(out) is tuple else (out,)),
+    )
     if len(inputs) < ufunc.nin or len(outputs) != 1:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and one output")
-    result = compute(ufunc, [to_operand(x) for x in inputs], None if dtype is None else to_dtype(dtype))
+    result = compute(
+        ufunc, [to_operand(x) for x in inputs], None if dtype is None else to_dtype(dtype)
+    )
     (out,) = outputs
     if out is None:
         return result  # without `out`, the elements that `where` skips may hold anything
     if not np.can_cast(result.dtype, out.dtype, casting):
-        raise TypeError(f"cannot cast the output of {ufunc.__name__} from {result.dtype} to {out.dtype}")
+        raise TypeError(
+            f"cannot cast the output of {ufunc.__name__} from {result.dtype} to {out.dtype}"
+        )
     require(np.ndim(result) <= out.ndim, ValueError, "non-broadcastable output operand")
     return assign(out, result if where is True else choose(where, result, out))
 
@@ -185,7 +220,11 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
     dtype = common_dtype(a, b)
 
     def select(condition: Any, a: Any, b: Any) -> Any:
-        return wrap(current().apply(arithmetic.select, lift(condition, BOOL), lift(a, dtype), lift(b, dtype)))
+        return wrap(
+            current().apply(
+                arithmetic.select, lift(condition, BOOL), lift(a, dtype), lift(b, dtype)
+            )
+        )
 
     return in_memory_order(select, *broadcast_together([condition, a, b]))
 
@@ -215,8 +254,18 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 @overlay(np.clip, np.ndarray.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = (bound if bound is not None else other for bound, other in ((a_min, min), (a_max, max)))
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    low, high = (
+        bound if bound is not None else other for bound, other in ((a_min, min), (a_max, max))
+    )
     result = np.positive(a) if low is None else np.maximum(a, low)
     result = result if high is None else np.minimum(result, high)
     return result if out is None else np.positive(result, out=out)

@@ -31,7 +31,9 @@ class Allocator:
         function, aliasing = lowering.function, lowering.aliasing
         for op in function.walk():
             for source, target in flows(op):
-                for site in aliasing.sites(source) if source.is_array and target.type.is_list else ():
+                for site in (
+                    aliasing.sites(source) if source.is_array and target.type.is_list else ()
+                ):
                     if site.op and self.storage.lifetime(site) is Lifetime.LISTED:
                         self.arenas.setdefault(self.storage.scope(site), 0)
         self.arenas = {block: self.new_slots(1) for block in self.arenas}
@@ -61,13 +63,17 @@ class Allocator:
         total: Integer = min(math.prod(n for n in shape if isinstance(n, int)) * itemsize, 2**62)
         for n in shape:
             if not isinstance(n, int):
-                total = self.assembler.call("i64", "llvm.smul.fix.sat.i64", f"i64 {total}", f"i64 {n}", "i32 0")
+                total = self.assembler.call(
+                    "i64", "llvm.smul.fix.sat.i64", f"i64 {total}", f"i64 {n}", "i32 0"
+                )
         return total
 
     def allocate(self, value: Value) -> Buffer:
         lowering = self.lowering
         shape = tuple(map(lowering.integer, value.shape))
-        buffer = Buffer("", value.dtype, shape, self.assembler.dense_strides(shape), lowering.tag(value))
+        buffer = Buffer(
+            "", value.dtype, shape, self.assembler.dense_strides(shape), lowering.tag(value)
+        )
         if lowering.interface.is_own_result(value):
             return replace(buffer, pointer=lowering.interface.result_memory(value, shape))
         lifetime = self.storage.lifetime(value)
@@ -75,13 +81,25 @@ class Allocator:
             return self.scratch(buffer)
         size = self.bytes_for(shape, value.dtype.itemsize)
         if lifetime is Lifetime.LISTED:
-            return replace(buffer, pointer=self.request("ut_bump", self.slot(self.arenas[self.storage.scope(value)]), size))
-        alive = [lowering.buffers[x].pointer for x in self.storage.aliases(value) if x in lowering.buffers]
+            return replace(
+                buffer,
+                pointer=self.request(
+                    "ut_bump", self.slot(self.arenas[self.storage.scope(value)]), size
+                ),
+            )
+        alive = [
+            lowering.buffers[x].pointer
+            for x in self.storage.aliases(value)
+            if x in lowering.buffers
+        ]
         table = self.assembler.slot(f"[{len(alive)} x ptr]")
         for k, pointer in enumerate(alive):
             self.assembler.set("ptr", self.assembler.offset(table, "ptr", k), pointer)
         slots = self.slot(self.new_slots(len(alive) + 1))
-        return replace(buffer, pointer=self.request("ut_rotate", slots, size, f"ptr {table}", f"i64 {len(alive)}"))
+        return replace(
+            buffer,
+            pointer=self.request("ut_rotate", slots, size, f"ptr {table}", f"i64 {len(alive)}"),
+        )
 
     def scratch(self, like: Buffer) -> Buffer:
         """Memory in C order that is the same each time this code runs."""
@@ -90,7 +108,9 @@ class Allocator:
             pointer = self.request("ut_reserve", self.slot(self.new_slots(1)), size, "i64 0")
         elif size <= STACK_ARRAY and self.stack_bytes + size <= STACK_TOTAL:
             self.stack_bytes += size
-            pointer = self.assembler.slot(f"[{size // like.dtype.itemsize} x {memory_type(like.dtype)}]")
+            pointer = self.assembler.slot(
+                f"[{size // like.dtype.itemsize} x {memory_type(like.dtype)}]"
+            )
         else:
             pointer = self.assembler.offset(self.fixed, "i8", self.fixed_bytes)
             # The spare line keeps arrays of a power-of-two size out of each other's cache sets.

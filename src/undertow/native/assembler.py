@@ -80,7 +80,15 @@ class Assembler:
     def set(self, type: str, slot: str, value: Integer) -> None:
         self.do(f"store {type} {value}, ptr {slot}")
 
-    def call(self, returns: str, function: str, *arguments: str, address: int = 0, attributes: str = "", fixed: int | None = None) -> str:
+    def call(
+        self,
+        returns: str,
+        function: str,
+        *arguments: str,
+        address: int = 0,
+        attributes: str = "",
+        fixed: int | None = None,
+    ) -> str:
         """Each argument is a type and a value. Those after the first `fixed` are variadic."""
         types = [argument.split(" ", 1)[0] for argument in arguments]
         signature = ", ".join(types if fixed is None else [*types[:fixed], "..."])
@@ -106,7 +114,10 @@ class Assembler:
         """Metadata by which LLVM knows that accesses with different keys cannot overlap."""
         if key not in self._tags:
             n = len(self.metadata)
-            self.metadata += [f'!{n} = !{{!"g{n}", !0, i64 0}}', f"!{n + 1} = !{{!{n}, !{n}, i64 0}}"]
+            self.metadata += [
+                f'!{n} = !{{!"g{n}", !0, i64 0}}',
+                f"!{n + 1} = !{{!{n}, !{n}, i64 0}}",
+            ]
             self._tags[key] = f", !tbaa !{n + 1}"
         return self._tags[key]
 
@@ -130,7 +141,11 @@ class Assembler:
 
     def offset(self, pointer: str, type: str, count: Integer, inbounds: bool = True) -> str:
         flag = "inbounds " if inbounds else ""
-        return pointer if count == 0 else self.let(f"getelementptr {flag}{type}, ptr {pointer}, i64 {count}")
+        return (
+            pointer
+            if count == 0
+            else self.let(f"getelementptr {flag}{type}, ptr {pointer}, i64 {count}")
+        )
 
     def address(self, buffer: Buffer, indices: Sequence[Integer], inbounds: bool = True) -> str:
         total: Integer = 0
@@ -141,16 +156,25 @@ class Assembler:
     def at(self, buffer: Buffer, indices: Sequence[Integer]) -> Buffer:
         """The part of the buffer at these leading indices."""
         rank = len(indices)
-        return replace(buffer, pointer=self.address(buffer, indices), shape=buffer.shape[rank:], strides=buffer.strides[rank:])
+        return replace(
+            buffer,
+            pointer=self.address(buffer, indices),
+            shape=buffer.shape[rank:],
+            strides=buffer.strides[rank:],
+        )
 
     def load(self, buffer: Buffer, indices: Sequence[Integer] = ()) -> str:
-        value = self.let(f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{buffer.tag}")
+        value = self.let(
+            f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{buffer.tag}"
+        )
         return self.let(f"icmp ne i8 {value}, 0") if buffer.dtype.kind == "b" else value
 
     def store(self, buffer: Buffer, indices: Sequence[Integer], value: str) -> None:
         if buffer.dtype.kind == "b":
             value = self.let(f"zext i1 {value} to i8")
-        self.do(f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{buffer.tag}")
+        self.do(
+            f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{buffer.tag}"
+        )
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:
@@ -166,7 +190,9 @@ class Assembler:
         if count == 1:
             yield 0
             return
-        before, body, latch, after = (self.name(stem) for stem in ("before", "body", "latch", "after"))
+        before, body, latch, after = (
+            self.name(stem) for stem in ("before", "body", "latch", "after")
+        )
         index, following = self.name("i"), self.name("i")
         self.do(f"br label {before}")
         self.start(before)
@@ -177,7 +203,9 @@ class Assembler:
         self.do(f"br label {latch}")
         self.start(latch)
         self.do(f"{following} = add nuw nsw i64 {index}, 1")
-        self.do(f"br i1 {self.let(f'icmp slt i64 {following}, {count}')}, label {body}, label {after}")
+        self.do(
+            f"br i1 {self.let(f'icmp slt i64 {following}, {count}')}, label {body}, label {after}"
+        )
         self.start(after)
 
     @contextmanager

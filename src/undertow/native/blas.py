@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
 
 
-def _call(lowering: Lowering, routine: str, options: str, arguments: list[Buffer | tuple[str, Integer]]) -> None:
+def _call(
+    lowering: Lowering, routine: str, options: str, arguments: list[Buffer | tuple[str, Integer]]
+) -> None:
     """Fortran takes everything by reference. A pair is a type and a number."""
     assembler = lowering.assembler
     pointers = [assembler.bytes(letter.encode()) for letter in options]
@@ -32,7 +34,10 @@ def _call(lowering: Lowering, routine: str, options: str, arguments: list[Buffer
 
 
 def write_call(lowering: Lowering, op: Op) -> None:
-    arguments = [lowering.buffers[x] if x.is_array else (register_type(x.dtype), lowering.scalar(x)) for x in op.operands]
+    arguments = [
+        lowering.buffers[x] if x.is_array else (register_type(x.dtype), lowering.scalar(x))
+        for x in op.operands
+    ]
     _call(lowering, op.attributes["routine"], op.attributes["options"], arguments)
 
 
@@ -51,7 +56,9 @@ def _as_matrices(lowering: Lowering, value: Value) -> tuple[Buffer, str, Integer
 def write_matmul(lowering: Lowering, op: Op) -> None:
     """In Fortran's eyes, computes the transpose: `b.T @ a.T`."""
     assembler, dtype = lowering.assembler, op.result.dtype
-    (a, a_option, a_leading), (b, b_option, b_leading) = (_as_matrices(lowering, x) for x in op.operands)
+    (a, a_option, a_leading), (b, b_option, b_leading) = (
+        _as_matrices(lowering, x) for x in op.operands
+    )
     out = lowering.allocate(op.result)
     *batch, rows, columns = out.shape
 
@@ -62,5 +69,14 @@ def write_matmul(lowering: Lowering, op: Op) -> None:
     with assembler.nest(batch) as index:
         left, right, target = (assembler.at(x, index) for x in (a, b, out))
         factors = [right, size(b_leading, 1), left, size(a_leading, 1)]
-        arguments = [size(columns), size(rows), size(a.shape[-1]), one, *factors, zero, target, size(columns, 1)]
+        arguments = [
+            size(columns),
+            size(rows),
+            size(a.shape[-1]),
+            one,
+            *factors,
+            zero,
+            target,
+            size(columns, 1),
+        ]
         _call(lowering, "sgemm" if dtype.itemsize == 4 else "dgemm", b_option + a_option, arguments)  # type: ignore[arg-type]

@@ -53,7 +53,11 @@ def exporter(result: Value) -> Callable[..., Any]:
             low, high = byte_bounds(owner)
             if low <= descriptor[0] < high:
                 view = _array_at(result, iter(descriptor), owner)
-                is_same = (view.ctypes.data, view.shape, view.strides) == (owner.ctypes.data, owner.shape, owner.strides)
+                is_same = (view.ctypes.data, view.shape, view.strides) == (
+                    owner.ctypes.data,
+                    owner.shape,
+                    owner.strides,
+                )
                 return owner if is_same else view
         return _array_at(result, iter(descriptor)).copy()
 

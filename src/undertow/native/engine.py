@@ -18,10 +18,17 @@ _METH_FASTCALL = 0x80
 
 
 class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(("PyCFunction_NewEx", ctypes.pythonapi))
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 class _Code:
@@ -43,9 +50,13 @@ def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering
     return lowering.module(), lowering
 
 
-def compile_function(function: Function, contiguous: Sequence[bool]) -> Callable[..., Sequence[Any]]:
+def compile_function(
+    function: Function, contiguous: Sequence[bool]
+) -> Callable[..., Sequence[Any]]:
     """`contiguous` says for each parameter whether its argument will be in C order."""
     text, lowering = lower(function, contiguous)
     library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
     code = _Code(library, lowering.allocator.slots, lowering.interface.callbacks)
-    return _new_builtin(ctypes.addressof(code.definition), (*lowering.interface.objects, code), None)  # type: ignore[no-any-return]
+    return _new_builtin(
+        ctypes.addressof(code.definition), (*lowering.interface.objects, code), None
+    )  # type: ignore[no-any-return]

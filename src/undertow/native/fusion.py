@@ -96,15 +96,27 @@ class _Scheduler:
 
         for value in uses(op):
             if value.op in self.levels and value.op is not None:
-                flows_through = bool(shape) and value.op.primitive not in COMBINERS and is_pointwise(op, value)
-                level = max(level, after(self.levels[value.op], value.op in self.fused, flows_through))
+                flows_through = (
+                    bool(shape) and value.op.primitive not in COMBINERS and is_pointwise(op, value)
+                )
+                level = max(
+                    level, after(self.levels[value.op], value.op in self.fused, flows_through)
+                )
         touched = list(self.touched(op, bool(shape)))
         for site, writes, element in touched:
             for (wrote, other_element, is_in_kernel), other in self.accesses[site].items():
                 if writes or wrote:
-                    level = max(level, after(other, is_in_kernel, element is not None and element is other_element))
+                    level = max(
+                        level,
+                        after(
+                            other, is_in_kernel, element is not None and element is other_element
+                        ),
+                    )
         if shape:
-            level = next((k for k in range(level, len(self.kernels)) if self.kernels[k].shape == shape), len(self.kernels))
+            level = next(
+                (k for k in range(level, len(self.kernels)) if self.kernels[k].shape == shape),
+                len(self.kernels),
+            )
             if level == len(self.kernels):
                 self.kernels.append(Kernel(shape))
             self.kernels[level].ops.append(op)
@@ -124,23 +136,41 @@ class _Scheduler:
             kernel = self.kernels[level]
             goals: dict[Op, int] = {}
             for op in reversed(kernel.ops):
-                if op.primitive.effect is Effect.PURE and op.primitive not in COMBINERS and self._can_wait(op, users[op.result]):
-                    wanted = {goals.get(user, self.levels[user]) for user in users[op.result] if user}
-                    if len(wanted) == 1 and (goal := wanted.pop()) > level and self.kernels[goal].shape == kernel.shape:
+                if (
+                    op.primitive.effect is Effect.PURE
+                    and op.primitive not in COMBINERS
+                    and self._can_wait(op, users[op.result])
+                ):
+                    wanted = {
+                        goals.get(user, self.levels[user]) for user in users[op.result] if user
+                    }
+                    if (
+                        len(wanted) == 1
+                        and (goal := wanted.pop()) > level
+                        and self.kernels[goal].shape == kernel.shape
+                    ):
                         goals[op] = goal
             for goal in set(goals.values()):
                 moving = [op for op in kernel.ops if goals.get(op) == goal]
                 staying = set(kernel.ops) - set(moving)
                 stored = sum(any(user not in goals for user in users[op.result]) for op in moving)
                 needed = {x for op in moving for x in op.operands if x.op in staying}
-                if sum(all(user in staying or user in moving for user in users[x]) for x in needed) < stored:
+                if (
+                    sum(all(user in staying or user in moving for user in users[x]) for x in needed)
+                    < stored
+                ):
                     kernel.ops = [op for op in kernel.ops if op in staying]
                     self.kernels[goal].ops[:0] = moving
                     self.levels.update(dict.fromkeys(moving, goal))
 
     def _can_wait(self, op: Op, users: list[Op | None]) -> bool:
-        is_settled = not any(x.is_array and self.aliasing.is_overwritten_after(x, op) for x in op.operands)
-        return is_settled and all(user is not None and user in self.fused and is_pointwise(user, op.result) for user in users)
+        is_settled = not any(
+            x.is_array and self.aliasing.is_overwritten_after(x, op) for x in op.operands
+        )
+        return is_settled and all(
+            user is not None and user in self.fused and is_pointwise(user, op.result)
+            for user in users
+        )
 
 
 def find_users(block: Block) -> dict[Value, list[Op | None]]:

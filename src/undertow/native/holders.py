@@ -34,7 +34,11 @@ class _Record:
         buffer = self.lowering.buffers[value]
         if not self.is_reference:
             return [self.assembler.load(buffer, index) for index in np.ndindex(self.type.shape)]
-        return [buffer.pointer, *(buffer.shape[k] for k in self.open_axes), *(buffer.strides if self.has_strides else ())]
+        return [
+            buffer.pointer,
+            *(buffer.shape[k] for k in self.open_axes),
+            *(buffer.strides if self.has_strides else ()),
+        ]
 
     def write_at(self, pointer: str, words: list[Integer], tag: str) -> None:
         for k, word in enumerate(words):
@@ -42,7 +46,9 @@ class _Record:
                 place = self.assembler.offset(pointer, "i64", k)
                 self.assembler.do(f"store {'i64' if k else 'ptr'} {word}, ptr {place}{tag}")
             else:
-                self.assembler.store(Buffer(pointer, self.type.dtype, (), (1,), tag), [k], str(word))
+                self.assembler.store(
+                    Buffer(pointer, self.type.dtype, (), (1,), tag), [k], str(word)
+                )
 
     def read_at(self, pointer: str, value: Value, tag: str) -> None:
         """Defines `value`. An array that is held by value stays where it is."""
@@ -53,11 +59,16 @@ class _Record:
         rest: list[str] = []
         if self.is_reference:
             places = [assembler.offset(pointer, "i64", k) for k in range(self.count)]
-            pointer, *rest = (assembler.let(f"load {'i64' if k else 'ptr'}, ptr {x}{tag}") for k, x in enumerate(places))
+            pointer, *rest = (
+                assembler.let(f"load {'i64' if k else 'ptr'}, ptr {x}{tag}")
+                for k, x in enumerate(places)
+            )
         for axis in self.open_axes:
             shape[axis] = rest.pop(0)
         strides = tuple(rest) or assembler.dense_strides(shape)
-        lowering.buffers[value] = Buffer(pointer, value.dtype, tuple(shape), strides, lowering.tag(value))
+        lowering.buffers[value] = Buffer(
+            pointer, value.dtype, tuple(shape), strides, lowering.tag(value)
+        )
 
 
 class Variable(_Record):
@@ -80,7 +91,9 @@ class ListState(_Record):
     def __init__(self, lowering: Lowering, items: Value) -> None:
         super().__init__(lowering, items)
         self.tag, self.memory = lowering.tag(items), lowering.allocator.new_slots(1)
-        self.pointer, self.length, self.capacity = (self.assembler.slot(t, v) for t, v in (("ptr", "null"), ("i64", 0), ("i64", 0)))
+        self.pointer, self.length, self.capacity = (
+            self.assembler.slot(t, v) for t, v in (("ptr", "null"), ("i64", 0), ("i64", 0))
+        )
         self.assembler.set("i64", self.length, 0)
 
     def resize(self, change: int) -> str:
@@ -93,14 +106,22 @@ class ListState(_Record):
         assembler = self.assembler
         length = assembler.get("i64", self.length)
         wanted = self.lowering.allocator.bytes_for([assembler.add(length, extra)], self.bytes)
-        with assembler.when(assembler.let(f"icmp ugt i64 {wanted}, {assembler.get('i64', self.capacity)}")):
+        with assembler.when(
+            assembler.let(f"icmp ugt i64 {wanted}, {assembler.get('i64', self.capacity)}")
+        ):
             slot = self.lowering.allocator.slot(self.memory)
-            pointer = self.lowering.allocator.request("ut_reserve", slot, wanted, f"i64 {assembler.multiply(length, self.bytes)}")
+            pointer = self.lowering.allocator.request(
+                "ut_reserve", slot, wanted, f"i64 {assembler.multiply(length, self.bytes)}"
+            )
             assembler.set("ptr", self.pointer, pointer)
-            assembler.set("i64", self.capacity, assembler.get("i64", assembler.offset(slot, "i64", 1)))
+            assembler.set(
+                "i64", self.capacity, assembler.get("i64", assembler.offset(slot, "i64", 1))
+            )
 
     def place(self, index: Integer) -> str:
-        return self.assembler.offset(self.assembler.get("ptr", self.pointer), f"[{self.count} x {self.word_type}]", index)
+        return self.assembler.offset(
+            self.assembler.get("ptr", self.pointer), f"[{self.count} x {self.word_type}]", index
+        )
 
     def write(self, index: Integer, value: Value) -> None:
         self.write_at(self.place(index), self.words(value), self.tag)

@@ -34,7 +34,11 @@ _SLOT_COUNT = "<slot count>"
 
 class Interface:
     def __init__(self, lowering: Lowering) -> None:
-        self.lowering, self.assembler, self.function = lowering, lowering.assembler, lowering.function
+        self.lowering, self.assembler, self.function = (
+            lowering,
+            lowering.assembler,
+            lowering.function,
+        )
         self.objects: list[Any] = []
         self.callbacks: list[str] = []  # the primitives that call back into Python
         self.workspace = self.thread = self.was_busy = ""
@@ -44,12 +48,15 @@ class Interface:
         self.arguments: dict[Value, str] = {}
         self.results: dict[Value, str] = {}  # slots for the result arrays
         self.releases_gil = any(
-            op.primitive is control.loop or any((x.type.size or 0) >= LONG_WORK or x.type.size is None for x in op.operands)
+            op.primitive is control.loop
+            or any((x.type.size or 0) >= LONG_WORK or x.type.size is None for x in op.operands)
             for op in self.function.walk()
         )
 
     def python(self, returns: str, name: str, *arguments: str, fixed: int | None = None) -> str:
-        return self.assembler.call(returns, name, *arguments, address=python_function(name), fixed=fixed)
+        return self.assembler.call(
+            returns, name, *arguments, address=python_function(name), fixed=fixed
+        )
 
     def keep(self, x: Any) -> int:
         self.objects.append(x)
@@ -70,19 +77,38 @@ class Interface:
     def enter(self) -> None:
         assembler = self.assembler
         for k, param in enumerate(self.function.params):
-            argument = self.arguments[param] = assembler.get("ptr", assembler.offset("%arguments", "ptr", k))
+            argument = self.arguments[param] = assembler.get(
+                "ptr", assembler.offset("%arguments", "ptr", k)
+            )
             if param.is_array:
                 self.lowering.buffers[param] = self.read_array(argument, param)
             elif param.dtype.kind == "f":
-                self.lowering.scalars[param] = scalars.convert(assembler, self.python("double", "PyFloat_AsDouble", f"ptr {argument}"), FLOAT, param.dtype)
+                self.lowering.scalars[param] = scalars.convert(
+                    assembler,
+                    self.python("double", "PyFloat_AsDouble", f"ptr {argument}"),
+                    FLOAT,
+                    param.dtype,
+                )
             else:
-                self.lowering.scalars[param] = scalars.convert(assembler, self.python("i64", "PyLong_AsLongLong", f"ptr {argument}"), INT, param.dtype)
+                self.lowering.scalars[param] = scalars.convert(
+                    assembler,
+                    self.python("i64", "PyLong_AsLongLong", f"ptr {argument}"),
+                    INT,
+                    param.dtype,
+                )
         # Another thread may be using the kept workspace. The GIL guards the flag.
         self.was_busy = assembler.get("i1", "@busy")
         assembler.set("i1", "@busy", "true")
         spare = assembler.slot(f"[{_SLOT_COUNT} x [{SLOT_WORDS} x i64]]")
         with assembler.when(self.was_busy):
-            assembler.call("void", "llvm.memset.p0.i64", f"ptr {spare}", "i8 0", f"i64 {assembler.multiply(_SLOT_COUNT, 8 * SLOT_WORDS)}", "i1 false")
+            assembler.call(
+                "void",
+                "llvm.memset.p0.i64",
+                f"ptr {spare}",
+                "i8 0",
+                f"i64 {assembler.multiply(_SLOT_COUNT, 8 * SLOT_WORDS)}",
+                "i1 false",
+            )
         self.workspace = assembler.let(f"select i1 {self.was_busy}, ptr {spare}, ptr @workspace")
         for result in dict.fromkeys(self.function.results):
             if self.is_own_result(result):
@@ -98,22 +124,37 @@ class Interface:
         def entry(offset: int, axis: int) -> str:
             return assembler.get("i64", assembler.offset(self.field(array, offset), "i64", axis))
 
-        shape = tuple(n if isinstance(n, int) else entry(_SHAPE, k) for k, n in enumerate(param.shape))
+        shape = tuple(
+            n if isinstance(n, int) else entry(_SHAPE, k) for k, n in enumerate(param.shape)
+        )
         strides: tuple[Integer, ...] = assembler.dense_strides(shape)
         if not self.lowering.storage.is_contiguous(param):
-            strides = tuple(assembler.let(f"sdiv i64 {entry(_STRIDES, k)}, {param.dtype.itemsize}") for k in range(param.ndim))
-        return Buffer(self.field(array, _DATA), param.dtype, shape, strides, self.lowering.tag(param))
+            strides = tuple(
+                assembler.let(f"sdiv i64 {entry(_STRIDES, k)}, {param.dtype.itemsize}")
+                for k in range(param.ndim)
+            )
+        return Buffer(
+            self.field(array, _DATA), param.dtype, shape, strides, self.lowering.tag(param)
+        )
 
     @functools.cached_property
     def _returned(self) -> set[Value]:
-        return {site for result in self.function.results for site in self.lowering.aliasing.sites(result)}
+        return {
+            site
+            for result in self.function.results
+            for site in self.lowering.aliasing.sites(result)
+        }
 
     def is_returned(self, site: Value) -> bool:
         return site in self._returned
 
     def is_own_result(self, value: Value) -> bool:
         """Whether it can be computed straight into the array that the caller gets."""
-        is_new = value.is_array and value.op is not None and self.lowering.aliasing.sites(value) == {value}
+        is_new = (
+            value.is_array
+            and value.op is not None
+            and self.lowering.aliasing.sites(value) == {value}
+        )
         return is_new and value.block is self.function and value in self.function.results
 
     def new_result(self, result: Value, shape: Sequence[Integer]) -> None:
@@ -123,8 +164,19 @@ class Interface:
             assembler.set("i64", assembler.offset(lengths, "i64", k), n)
         kind, dtype = (self.object_at(self.keep(x)) for x in (np.ndarray, result.dtype))
         self.python("void", "Py_IncRef", f"ptr {dtype}")  # the constructor takes a reference
-        arguments = f"ptr {kind}", f"ptr {dtype}", f"i32 {len(shape)}", f"ptr {lengths}", "ptr null", "ptr null", "i32 0", "ptr null"
-        array = assembler.call("ptr", "PyArray_NewFromDescr", *arguments, address=new_array_function())
+        arguments = (
+            f"ptr {kind}",
+            f"ptr {dtype}",
+            f"i32 {len(shape)}",
+            f"ptr {lengths}",
+            "ptr null",
+            "ptr null",
+            "i32 0",
+            "ptr null",
+        )
+        array = assembler.call(
+            "ptr", "PyArray_NewFromDescr", *arguments, address=new_array_function()
+        )
         assembler.set("ptr", self.results[result], array)
 
     def result_memory(self, result: Value, shape: Sequence[Integer]) -> str:
@@ -156,11 +208,19 @@ class Interface:
             return
         # The bits are only gathered, so that the loop around the check can vectorise.
         known = [self.objects[k] for k in self.deferred]
-        bit = next((k for k, (other, _) in enumerate(known) if other == reason), len(known)) if len(known) > 40 else len(known)
+        bit = (
+            next((k for k, (other, _) in enumerate(known) if other == reason), len(known))
+            if len(known) > 40
+            else len(known)
+        )
         if bit == len(known):
             self.deferred.append(self.keep((reason, location)))
         flag = assembler.let(f"select i1 {condition}, i64 0, i64 {1 << bit}")
-        assembler.set("i64", self.suspicions, assembler.let(f"or i64 {assembler.get('i64', self.suspicions)}, {flag}"))
+        assembler.set(
+            "i64",
+            self.suspicions,
+            assembler.let(f"or i64 {assembler.get('i64', self.suspicions)}, {flag}"),
+        )
 
     def stop_if_failed(self) -> None:
         if self.deferred:
@@ -175,7 +235,15 @@ class Interface:
     def call_python(self, function: Any, numbers: list[str], objects: Sequence[str] = ()) -> str:
         letters = self.assembler.bytes(f"{'L' * len(numbers)}{'O' * len(objects)}\0".encode())
         callee = self.object_at(self.keep(function))
-        return self.python("ptr", "PyObject_CallFunction", f"ptr {callee}", f"ptr {letters}", *numbers, *(f"ptr {x}" for x in objects), fixed=2)
+        return self.python(
+            "ptr",
+            "PyObject_CallFunction",
+            f"ptr {callee}",
+            f"ptr {letters}",
+            *numbers,
+            *(f"ptr {x}" for x in objects),
+            fixed=2,
+        )
 
     def call_back(self, op: Op) -> None:
         """Lets NumPy run a primitive that has no machine code."""
@@ -183,12 +251,18 @@ class Interface:
         self.callbacks.append(op.primitive.name)
         buffers = []
         for operand in op.operands:
-            buffers.append(lowering.buffers.get(operand) or lowering.allocator.scratch(Buffer("", operand.dtype, (), ())))
+            buffers.append(
+                lowering.buffers.get(operand)
+                or lowering.allocator.scratch(Buffer("", operand.dtype, (), ()))
+            )
             if not operand.is_array:
                 assembler.store(buffers[-1], (), lowering.scalar(operand))
         results = [lowering.allocate(result) for result in op.results]
         gil = self.python("i32", "PyGILState_Ensure")
-        outcome = self.call_python(callbacks.evaluator(op), [word for x in (*buffers, *results) for word in self.descriptor(x)])
+        outcome = self.call_python(
+            callbacks.evaluator(op),
+            [word for x in (*buffers, *results) for word in self.descriptor(x)],
+        )
         self.python("void", "Py_DecRef", f"ptr {outcome}")
         self.python("void", "PyGILState_Release", f"i32 {gil}")
         self.stop_unless(assembler.let(f"icmp ne ptr {outcome}, null"), _RAISED)
@@ -199,7 +273,7 @@ class Interface:
     def boxed(self, result: Value) -> str:
         """A new reference to the Python object for a result."""
         assembler, lowering = self.assembler, self.lowering
-        if result in self.results or result in self.arguments and result.is_array:
+        if result in self.results or (result in self.arguments and result.is_array):
             array = self.arguments.get(result) or assembler.get("ptr", self.results[result])
             self.python("void", "Py_IncRef", f"ptr {array}")
             return array
@@ -207,19 +281,27 @@ class Interface:
             sites = lowering.aliasing.sites(result)
             owners = [x for site, x in self.arguments.items() if site in sites]
             owners += [assembler.get("ptr", x) for site, x in self.results.items() if site in sites]
-            return self.call_python(callbacks.exporter(result), self.descriptor(lowering.buffers[result]), owners)
+            return self.call_python(
+                callbacks.exporter(result), self.descriptor(lowering.buffers[result]), owners
+            )
         wide = FLOAT if result.dtype.kind == "f" else INT
         number = scalars.convert(assembler, lowering.scalar(result), result.dtype, wide)
         if wide == FLOAT:
             return self.python("ptr", "PyFloat_FromDouble", f"double {number}")
-        return self.python("ptr", "PyLong_FromLongLong" if result.dtype.kind == "i" else "PyLong_FromUnsignedLongLong", f"i64 {number}")
+        return self.python(
+            "ptr",
+            "PyLong_FromLongLong" if result.dtype.kind == "i" else "PyLong_FromUnsignedLongLong",
+            f"i64 {number}",
+        )
 
     def _return(self, value: str) -> None:
         assembler = self.assembler
         for slot in self.results.values():
             self.python("void", "Py_DecRef", f"ptr {assembler.get('ptr', slot)}")
         budget = assembler.let(f"select i1 {self.was_busy}, i64 0, i64 {KEPT_BYTES}")
-        assembler.call("void", "ut_release", f"ptr {self.workspace}", f"i64 {_SLOT_COUNT}", f"i64 {budget}")
+        assembler.call(
+            "void", "ut_release", f"ptr {self.workspace}", f"i64 {_SLOT_COUNT}", f"i64 {budget}"
+        )
         with assembler.when(assembler.let(f"xor i1 {self.was_busy}, true")):
             assembler.set("i1", "@busy", "false")
         assembler.do(f"ret ptr {value}")
@@ -245,15 +327,21 @@ class Interface:
         assembler.start("%stopped")
         self._take_gil()
         numbers = [f"i64 {assembler.get('i64', slot)}" for slot in (self.status, self.suspicions)]
-        with assembler.when(assembler.let(f"icmp eq ptr {self.python('ptr', 'PyErr_Occurred')}, null")):
+        with assembler.when(
+            assembler.let(f"icmp eq ptr {self.python('ptr', 'PyErr_Occurred')}, null")
+        ):
             self.call_python(functools.partial(_raise, self.objects, self.deferred), numbers)
         self._return("null")
 
         allocator = self.lowering.allocator
         assembler.globals["busy"] = "@busy = internal global i1 false"
-        assembler.globals["workspace"] = f"@workspace = global [{allocator.slots * SLOT_WORDS} x i64] zeroinitializer"
+        assembler.globals["workspace"] = (
+            f"@workspace = global [{allocator.slots * SLOT_WORDS} x i64] zeroinitializer"
+        )
         text = assembler.module("define ptr @entry(ptr %self, ptr %arguments, i64 %count) nounwind")
-        return text.replace(_SLOT_COUNT, str(allocator.slots)).replace(FIXED_SIZE, str(allocator.fixed_bytes))
+        return text.replace(_SLOT_COUNT, str(allocator.slots)).replace(
+            FIXED_SIZE, str(allocator.fixed_bytes)
+        )
 
 
 def _raise(objects: list[Any], deferred: list[int], status: int, suspicions: int) -> None:

@@ -31,7 +31,12 @@ class _Total:
 
 class KernelWriter:
     def __init__(self, lowering: Lowering, kernel: Kernel, stored: set[Value]) -> None:
-        self.lowering, self.assembler, self.kernel, self.stored = lowering, lowering.assembler, kernel, stored
+        self.lowering, self.assembler, self.kernel, self.stored = (
+            lowering,
+            lowering.assembler,
+            kernel,
+            stored,
+        )
         self.shape = [lowering.integer(n) for n in kernel.shape]
         # How each array, and each indexed or reducing operation's target, moves with the loops.
         self.streams: dict[Value | Op, Buffer] = {}
@@ -58,7 +63,9 @@ class KernelWriter:
         lowering, indices = self.lowering, indices_of(op)
         for operand in op.operands[bool(indices) :]:
             if operand in lowering.buffers and operand not in self.streams:
-                self.streams[operand] = self.padded(lowering.buffers[operand], lowering.buffers[operand].strides)
+                self.streams[operand] = self.padded(
+                    lowering.buffers[operand], lowering.buffers[operand].strides
+                )
         if indices:
             target = lowering.buffers[op.operands[0]]
             rest = target.strides[len(indices) :]
@@ -66,25 +73,37 @@ class KernelWriter:
         if op.primitive in COMBINERS:
             result = lowering.allocate(op.result)
             kept = iter(result.strides)
-            self.streams[op] = replace(result, strides=tuple(0 if k in op.attributes["axes"] else next(kept) for k in range(len(self.shape))))
+            self.streams[op] = replace(
+                result,
+                strides=tuple(
+                    0 if k in op.attributes["axes"] else next(kept) for k in range(len(self.shape))
+                ),
+            )
         elif op.results and op.result in self.stored:
             self.streams[op.result] = lowering.allocate(op.result)
 
     def order_loops(self) -> None:
         """Puts innermost the axis along which most streams are contiguous."""
-        if any(op.primitive is memory.store and any(x.is_array for x in indices_of(op)) for op in self.kernel.ops):
+        if any(
+            op.primitive is memory.store and any(x.is_array for x in indices_of(op))
+            for op in self.kernel.ops
+        ):
             return  # the last of repeated indices has to win
 
         def cost(axis: int) -> int:
             return sum(stream.strides[axis] not in (0, 1, -1) for stream in self.streams.values())
 
-        order = sorted(range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis)))
+        order = sorted(
+            range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis))
+        )
         self.keep_axes(order, [self.shape[axis] for axis in order])
 
     def keep_axes(self, axes: list[int], shape: list[Integer]) -> None:
         self.shape = shape
         for key, stream in self.streams.items():
-            self.streams[key] = replace(stream, strides=tuple(stream.strides[axis] for axis in axes))
+            self.streams[key] = replace(
+                stream, strides=tuple(stream.strides[axis] for axis in axes)
+            )
 
     def merge_loops(self) -> None:
         """Two loops become one where every stream runs straight on from row to row."""
@@ -92,37 +111,67 @@ class KernelWriter:
             n = self.shape[inner]
 
             def runs_on(outer: Integer, step: Integer, n: Integer = n) -> bool:
-                return outer == (n if step == 1 else 0 if step == 0 else step * n if isinstance(step, int) and isinstance(n, int) else None)
+                return outer == (
+                    n
+                    if step == 1
+                    else 0
+                    if step == 0
+                    else step * n
+                    if isinstance(step, int) and isinstance(n, int)
+                    else None
+                )
 
-            if all(runs_on(*stream.strides[inner - 1 : inner + 1]) for stream in self.streams.values()):
+            if all(
+                runs_on(*stream.strides[inner - 1 : inner + 1]) for stream in self.streams.values()
+            ):
                 merged = self.assembler.multiply(self.shape[inner - 1], n)
                 axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
-                self.keep_axes(axes, [merged if axis == inner else self.shape[axis] for axis in axes])
+                self.keep_axes(
+                    axes, [merged if axis == inner else self.shape[axis] for axis in axes]
+                )
 
     def target_of(self, op: Op) -> Buffer:
         return self.streams[op] if op in self.streams else self.streams[op.operands[0]]
 
     def plan_total(self, op: Op) -> None:
         is_reduction = op.primitive in COMBINERS
-        if not is_reduction and (op.primitive is not memory.accumulate or indices_of(op) or op.operands[0] not in self.streams):
+        if not is_reduction and (
+            op.primitive is not memory.accumulate
+            or indices_of(op)
+            or op.operands[0] not in self.streams
+        ):
             return
         target, combine = self.target_of(op), COMBINERS.get(op.primitive, arithmetic.add)
-        depth = max((axis + 1 for axis, stride in enumerate(target.strides) if stride != 0), default=0)
-        sets = is_reduction and all(stride != 0 or n == 1 for stride, n in zip(target.strides[:depth], self.shape))
+        depth = max(
+            (axis + 1 for axis, stride in enumerate(target.strides) if stride != 0), default=0
+        )
+        sets = is_reduction and all(
+            stride != 0 or n == 1 for stride, n in zip(target.strides[:depth], self.shape)
+        )
         if is_reduction and not sets:
             result = self.lowering.buffers[op.result]
             with self.assembler.nest(result.shape) as index:
-                self.assembler.store(result, index, literal(identity(combine, result.dtype), result.dtype))
+                self.assembler.store(
+                    result, index, literal(identity(combine, result.dtype), result.dtype)
+                )
         if is_reduction or depth < len(self.shape):
             # NumPy sums pairwise. A wider running total is at least as accurate.
-            dtype = FLOAT if combine is arithmetic.add and target.dtype.kind == "f" else target.dtype
-            self.totals[op] = _Total(op, combine, dtype, self.assembler.slot(register_type(dtype)), depth, sets)
+            dtype = (
+                FLOAT if combine is arithmetic.add and target.dtype.kind == "f" else target.dtype
+            )
+            self.totals[op] = _Total(
+                op, combine, dtype, self.assembler.slot(register_type(dtype)), depth, sets
+            )
 
     def write_loops(self, index: list[Integer]) -> None:
         assembler = self.assembler
         totals = [total for total in self.totals.values() if total.depth == len(index)]
         for total in totals:
-            assembler.set(register_type(total.dtype), total.slot, literal(identity(total.combine, total.dtype), total.dtype))
+            assembler.set(
+                register_type(total.dtype),
+                total.slot,
+                literal(identity(total.combine, total.dtype), total.dtype),
+            )
         if len(index) < len(self.shape):
             with assembler.repeat(self.shape[len(index)]) as position:
                 self.write_loops([*index, position])
@@ -133,9 +182,16 @@ class KernelWriter:
                 assembler.store(self.streams[value], index, self.current[value])
         for total in totals:
             target = self.target_of(total.op)
-            value = scalars.convert(assembler, assembler.get(register_type(total.dtype), total.slot), total.dtype, target.dtype)
+            value = scalars.convert(
+                assembler,
+                assembler.get(register_type(total.dtype), total.slot),
+                total.dtype,
+                target.dtype,
+            )
             if not total.sets:
-                value = self.combined(total.combine, target.dtype, assembler.load(target, index), value)
+                value = self.combined(
+                    total.combine, target.dtype, assembler.load(target, index), value
+                )
             assembler.store(target, index, value)
 
     def dirty(self) -> list[Value]:
@@ -146,8 +202,14 @@ class KernelWriter:
         if dtype.kind == "f" and combine is arithmetic.add:
             return self.assembler.let(f"fadd reassoc contract nsz {type} {a}, {b}")
         if dtype.kind == "f":  # the form in which LLVM vectorises a running extremum
-            return self.assembler.call(type, f"llvm.{combine.name}.f{8 * dtype.itemsize}", f"{type} {a}", f"{type} {b}")
-        name = {"maximum": "logical_or", "minimum": "logical_and"}[combine.name] if dtype.kind == "b" else combine.name
+            return self.assembler.call(
+                type, f"llvm.{combine.name}.f{8 * dtype.itemsize}", f"{type} {a}", f"{type} {b}"
+            )
+        name = (
+            {"maximum": "logical_or", "minimum": "logical_and"}[combine.name]
+            if dtype.kind == "b"
+            else combine.name
+        )
         rule = scalars.arithmetic(self.assembler, name, dtype)
         assert rule is not None
         return rule(a, b)
@@ -164,15 +226,24 @@ class KernelWriter:
         positions = [self.element(x, index) for x in indices_of(op)]
         stream = self.target_of(op)
         if positions:
-            stream = replace(stream, pointer=self.assembler.address(self.lowering.buffers[op.operands[0]], positions))
+            stream = replace(
+                stream,
+                pointer=self.assembler.address(self.lowering.buffers[op.operands[0]], positions),
+            )
         return self.assembler.at(stream, index)
 
     def write_op(self, op: Op, index: list[Integer]) -> None:
         assembler, primitive = self.assembler, op.primitive
         if total := self.totals.get(op):
             type, operand = register_type(total.dtype), op.operands[primitive is memory.accumulate]
-            term = scalars.convert(assembler, self.element(operand, index), operand.dtype, total.dtype)
-            assembler.set(type, total.slot, self.combined(total.combine, total.dtype, assembler.get(type, total.slot), term))
+            term = scalars.convert(
+                assembler, self.element(operand, index), operand.dtype, total.dtype
+            )
+            assembler.set(
+                type,
+                total.slot,
+                self.combined(total.combine, total.dtype, assembler.get(type, total.slot), term),
+            )
         elif primitive in (memory.store, memory.accumulate):
             self.write_store(op, index)
         elif primitive is memory.load:

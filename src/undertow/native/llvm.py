@@ -16,7 +16,9 @@ import llvmlite.binding as binding
 RUNTIME_FUNCTIONS = ("ut_reserve", "ut_rotate", "ut_bump", "ut_reset", "ut_release", "ut_power")
 _lock = threading.RLock()  # a target machine serves one compilation at a time
 _numbers = itertools.count()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @functools.cache
@@ -24,7 +26,11 @@ def target_machine(level: int = 2) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.Target.from_default_triple().create_target_machine(
-        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), level, "pic", "small"
+        binding.get_host_cpu_name(),
+        binding.get_host_cpu_features().flatten(),
+        level,
+        "pic",
+        "small",
     )
 
 
@@ -35,7 +41,9 @@ def _linker() -> Any:
 
 def parse(text: str) -> Any:
     machine = target_machine()
-    module = binding.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', binding.create_context())
+    module = binding.parse_assembly(
+        f'target datalayout = "{machine.target_data}"\n{text}', binding.create_context()
+    )
     module.triple = machine.triple
     module.verify()
     return module
@@ -74,4 +82,6 @@ def load(text: str, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
 
 
 def workspace_releaser() -> Any:
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(runtime()["ut_release"])
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(
+        runtime()["ut_release"]
+    )

@@ -38,7 +38,9 @@ class Lowering:
         return self.interface.leave()
 
     def scalar(self, value: Value) -> str:
-        return self.scalars[value] if value.constant is None else literal(value.constant, value.dtype)
+        return (
+            self.scalars[value] if value.constant is None else literal(value.constant, value.dtype)
+        )
 
     def integer(self, n: Dim) -> Integer:
         if isinstance(n, int) or n.constant is not None:
@@ -55,7 +57,9 @@ class Lowering:
         return buffer
 
     def sum_of(self, dtype: DType, a: str, b: str) -> str:
-        return self.assembler.let(f"{'fadd contract' if dtype.kind == 'f' else 'add'} {register_type(dtype)} {a}, {b}")
+        return self.assembler.let(
+            f"{'fadd contract' if dtype.kind == 'f' else 'add'} {register_type(dtype)} {a}, {b}"
+        )
 
     def can_fuse(self, op: Op) -> bool:
         return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
@@ -66,7 +70,9 @@ class Lowering:
         for step in schedule(block, self.aliasing, self.can_fuse):
             if isinstance(step, Kernel):
                 inside = set(step.ops)
-                stored = {x for op in step.ops for x in op.results if not inside.issuperset(users[x])}
+                stored = {
+                    x for op in step.ops for x in op.results if not inside.issuperset(users[x])
+                }
                 KernelWriter(self, step, stored).write()
             else:
                 getattr(self, f"on_{step.primitive.name}", self.default)(step)
@@ -76,13 +82,21 @@ class Lowering:
         if rule is None:
             self.interface.call_back(op)
         elif op.result.is_array:  # of no dimensions
-            operands = [self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x) for x in op.operands]
+            operands = [
+                self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x)
+                for x in op.operands
+            ]
             self.assembler.store(self.allocate(op.result), (), rule(*operands))
         else:
             self.scalars[op.result] = rule(*map(self.scalar, op.operands))
 
     def on_check(self, op: Op) -> None:
-        self.interface.check(self.scalar(op.operands[0]), op.attributes["reason"], op.location, op.attributes["deferred"])
+        self.interface.check(
+            self.scalar(op.operands[0]),
+            op.attributes["reason"],
+            op.location,
+            op.attributes["deferred"],
+        )
 
     def on_dim(self, op: Op) -> None:
         self.scalars[op.result] = str(self.buffers[op.operands[0]].shape[op.attributes["axis"]])
@@ -91,11 +105,15 @@ class Lowering:
         assembler, base, window = self.assembler, self.buffers[op.operands[0]], memory.Window.of(op)
         strides: list[Integer] = [0] * op.result.ndim
         for (b, v), step in window.steps.items():
-            strides[v] = assembler.add(strides[v], assembler.multiply(self.integer(step), base.strides[b]))
+            strides[v] = assembler.add(
+                strides[v], assembler.multiply(self.integer(step), base.strides[b])
+            )
         # An empty view may start anywhere.
         pointer = assembler.address(base, [self.integer(n) for n in window.offsets], inbounds=False)
         shape = tuple(map(self.integer, window.shape))
-        self.buffers[op.result] = replace(base, pointer=pointer, shape=shape, strides=tuple(strides))
+        self.buffers[op.result] = replace(
+            base, pointer=pointer, shape=shape, strides=tuple(strides)
+        )
 
     def dense(self, value: Value) -> Buffer:
         """The array itself if it is known to be in C order, else a copy that is."""
@@ -109,7 +127,9 @@ class Lowering:
 
     def on_reshape(self, op: Op) -> None:
         shape = tuple(map(self.integer, op.result.shape))
-        self.buffers[op.result] = replace(self.buffers[op.operands[0]], shape=shape, strides=self.assembler.dense_strides(shape))
+        self.buffers[op.result] = replace(
+            self.buffers[op.operands[0]], shape=shape, strides=self.assembler.dense_strides(shape)
+        )
 
     def on_full(self, op: Op) -> None:
         self.assembler.store(self.allocate(op.result), (), self.scalar(op.operands[0]))
@@ -124,13 +144,28 @@ class Lowering:
         pointer = self.interface.constant_data(data)
         if self.aliasing.is_written(op.result) or self.interface.is_returned(op.result):
             target = self.allocate(op.result).pointer
-            self.assembler.call("void", "llvm.memcpy.p0.p0.i64", f"ptr {target}", f"ptr {pointer}", f"i64 {data.nbytes}", "i1 false")
+            self.assembler.call(
+                "void",
+                "llvm.memcpy.p0.p0.i64",
+                f"ptr {target}",
+                f"ptr {pointer}",
+                f"i64 {data.nbytes}",
+                "i1 false",
+            )
         else:
-            self.buffers[op.result] = Buffer(pointer, data.dtype, data.shape, self.assembler.dense_strides(data.shape), self.tag(op.result))
+            self.buffers[op.result] = Buffer(
+                pointer,
+                data.dtype,
+                data.shape,
+                self.assembler.dense_strides(data.shape),
+                self.tag(op.result),
+            )
 
     def on_load(self, op: Op) -> None:
         array, *indices = op.operands
-        self.scalars[op.result] = self.assembler.load(self.buffers[array], [self.integer(i) for i in indices])
+        self.scalars[op.result] = self.assembler.load(
+            self.buffers[array], [self.integer(i) for i in indices]
+        )
 
     def on_store(self, op: Op) -> None:
         array, value, *indices = op.operands
@@ -146,8 +181,14 @@ class Lowering:
         assembler, (array, *indices) = self.assembler, op.operands
         result, rank = self.allocate(op.result), max(index.ndim for index in indices)
         with assembler.nest(result.shape) as forwards:
-            index = [assembler.let(f"sub i64 {assembler.add(n, -1)}, {i}") for n, i in zip(result.shape[:rank], forwards)]
-            positions = [assembler.load(self.buffers[i], index) if i.is_array else self.integer(i) for i in indices]
+            index = [
+                assembler.let(f"sub i64 {assembler.add(n, -1)}, {i}")
+                for n, i in zip(result.shape[:rank], forwards)
+            ]
+            positions = [
+                assembler.load(self.buffers[i], index) if i.is_array else self.integer(i)
+                for i in indices
+            ]
             place = assembler.at(self.buffers[array], [*positions, *forwards[rank:]])
             assembler.store(result, [*index, *forwards[rank:]], assembler.load(place))
             assembler.store(place, (), literal(0, array.dtype))
@@ -206,8 +247,16 @@ class Lowering:
 
     def reserve_for(self, body: Block, count: Integer) -> None:
         """Makes room before a counted loop, so that its appends need no test and can vectorise."""
-        direct = [op for op in body.ops if op.primitive is memory.append and op.operands[0].block is not body]
-        elsewhere = {op.operands[0] for op in body.walk() if op.primitive is memory.append and op not in direct}
+        direct = [
+            op
+            for op in body.ops
+            if op.primitive is memory.append and op.operands[0].block is not body
+        ]
+        elsewhere = {
+            op.operands[0]
+            for op in body.walk()
+            if op.primitive is memory.append and op not in direct
+        }
         for items in {op.operands[0]: None for op in direct if op.operands[0] not in elsewhere}:
             appends = [op for op in direct if op.operands[0] is items]
             self.lists[items].reserve(self.assembler.multiply(count, len(appends)))
@@ -215,14 +264,21 @@ class Lowering:
 
     def on_loop(self, op: Op) -> None:
         assembler, (body,), (limit, go, *initial) = self.assembler, op.blocks, op.operands
-        variables, counter = [Variable(self, result) for result in op.results[1:]], assembler.slot("i64")
+        variables, counter = (
+            [Variable(self, result) for result in op.results[1:]],
+            assembler.slot("i64"),
+        )
         self.hand_over(variables, initial)
         assembler.set("i64", counter, 0)
         if go is TRUE and body.results[0] is TRUE and limit is not FOREVER:
             self.reserve_for(body, self.integer(limit))
 
         def goes_on(count: Integer, condition: Value) -> str:
-            below = "true" if limit is FOREVER else assembler.let(f"icmp slt i64 {count}, {self.integer(limit)}")
+            below = (
+                "true"
+                if limit is FOREVER
+                else assembler.let(f"icmp slt i64 {count}, {self.integer(limit)}")
+            )
             return assembler.let(f"and i1 {below}, {self.scalar(condition)}")
 
         head, after = assembler.name("loop"), assembler.name("after")

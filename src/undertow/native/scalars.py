@@ -56,7 +56,9 @@ class _Arithmetic:
 
     def intrinsic(self, name: str, *operands: str, returns: str = "") -> str:
         suffix = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
-        return self.call(f"llvm.{name}.{'i1' if self.dtype.kind == 'b' else suffix}", *operands, returns=returns)
+        return self.call(
+            f"llvm.{name}.{'i1' if self.dtype.kind == 'b' else suffix}", *operands, returns=returns
+        )
 
 
 class _Floats(_Arithmetic):
@@ -66,7 +68,9 @@ class _Floats(_Arithmetic):
         if name in _INTRINSICS:
             return lambda *operands: self.intrinsic(_INTRINSICS[name], *operands)
         if name in _C_LIBRARY:
-            return lambda *operands: self.call(_C_LIBRARY[name] + "f" * (self.type == "float"), *operands)
+            return lambda *operands: self.call(
+                _C_LIBRARY[name] + "f" * (self.type == "float"), *operands
+            )
         return getattr(self, f"on_{name}", None)
 
     def on_maximum(self, a: str, b: str) -> str:
@@ -109,7 +113,9 @@ class _Floats(_Arithmetic):
     def on_floor_divide(self, a: str, b: str) -> str:
         rest, wraps = self._divide_down(a, b)
         whole = self.do("fdiv", self.do("fsub", a, rest), b)
-        whole = self.intrinsic("roundeven", self.select(wraps, self.do("fsub", whole, self.number(1)), whole))
+        whole = self.intrinsic(
+            "roundeven", self.select(wraps, self.do("fsub", whole, self.number(1)), whole)
+        )
         return self.select(self.do("fcmp oeq", b, self.number(0)), self.do("fdiv", a, b), whole)
 
 
@@ -118,7 +124,11 @@ class _Integers(_Arithmetic):
 
     def rule(self, name: str) -> Callable[..., str] | None:
         sign = "s" if self.dtype.kind == "i" else "u"
-        instruction = {**_INTEGER_INSTRUCTIONS, "less": f"icmp {sign}lt", "less_equal": f"icmp {sign}le"}.get(name)
+        instruction = {
+            **_INTEGER_INSTRUCTIONS,
+            "less": f"icmp {sign}lt",
+            "less_equal": f"icmp {sign}le",
+        }.get(name)
         if instruction:
             return lambda a, b: self.do(instruction, a, b)
         if name in ("maximum", "minimum"):
@@ -144,7 +154,9 @@ class _Integers(_Arithmetic):
         return self.select(self.is_negative(x), self.on_negative(x), x)
 
     def on_sign(self, x: str) -> str:
-        return self.select(self.is_negative(x), "-1", self.select(self.do("icmp eq", x, "0"), "0", "1"))
+        return self.select(
+            self.is_negative(x), "-1", self.select(self.do("icmp eq", x, "0"), "0", "1")
+        )
 
     def on_invert(self, x: str) -> str:
         return self.do("xor", x, "-1")
@@ -156,9 +168,19 @@ class _Integers(_Arithmetic):
         is_signed, by_zero = self.dtype.kind == "i", self.do("icmp eq", b, "0")
         by_minus_one = self.do("icmp eq", b, "-1") if is_signed else "false"
         safe = self.select(self.logic("or", by_zero, by_minus_one), "1", b)  # both would trap
-        quotient, rest = (self.do(("s" if is_signed else "u") + name, a, safe) for name in ("div", "rem"))
-        quotient = self.select(by_zero, "0", self.select(by_minus_one, self.on_negative(a), quotient))
-        return quotient, rest, self.logic("and", self.is_negative(self.do("xor", rest, b)), self.do("icmp ne", rest, "0"))
+        quotient, rest = (
+            self.do(("s" if is_signed else "u") + name, a, safe) for name in ("div", "rem")
+        )
+        quotient = self.select(
+            by_zero, "0", self.select(by_minus_one, self.on_negative(a), quotient)
+        )
+        return (
+            quotient,
+            rest,
+            self.logic(
+                "and", self.is_negative(self.do("xor", rest, b)), self.do("icmp ne", rest, "0")
+            ),
+        )
 
     def on_floor_divide(self, a: str, b: str) -> str:
         quotient, _, wraps = self._divide(a, b)
@@ -172,18 +194,30 @@ class _Integers(_Arithmetic):
         return self._divide(a, b)[1]
 
     def _shift(self, instruction: str, a: str, b: str, beyond: str) -> str:
-        return self.select(self.do("icmp ult", b, str(8 * self.dtype.itemsize)), self.do(instruction, a, b), beyond)
+        return self.select(
+            self.do("icmp ult", b, str(8 * self.dtype.itemsize)), self.do(instruction, a, b), beyond
+        )
 
     def on_left_shift(self, a: str, b: str) -> str:
         return self._shift("shl", a, b, "0")
 
     def on_right_shift(self, a: str, b: str) -> str:
-        return self._shift("ashr" if self.dtype.kind == "i" else "lshr", a, b, self.select(self.is_negative(a), "-1", "0"))
+        return self._shift(
+            "ashr" if self.dtype.kind == "i" else "lshr",
+            a,
+            b,
+            self.select(self.is_negative(a), "-1", "0"),
+        )
 
     def on_power(self, a: str, b: str) -> str:
         wide = INT
         operands = (f"i64 {convert(self.assembler, x, self.dtype, wide)}" for x in (a, b))
-        return convert(self.assembler, self.assembler.call("i64", "ut_power", *operands, attributes=PURE), wide, self.dtype)
+        return convert(
+            self.assembler,
+            self.assembler.call("i64", "ut_power", *operands, attributes=PURE),
+            wide,
+            self.dtype,
+        )
 
 
 def convert(assembler: Assembler, value: str, source: DType, target: DType) -> str:
@@ -191,10 +225,14 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     if before == after:
         return value
     if target.kind == "b":
-        return assembler.let(f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {before} {value}, {literal(0, source)}")
+        return assembler.let(
+            f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {before} {value}, {literal(0, source)}"
+        )
     if source.kind == "f" and target.kind != "f":  # out of range, any result will do but poison
         instruction = "fptoui" if target.kind == "u" else "fptosi"
-        return assembler.let(f"freeze {after} " + assembler.let(f"{instruction} {before} {value} to {after}"))
+        return assembler.let(
+            f"freeze {after} " + assembler.let(f"{instruction} {before} {value} to {after}")
+        )
     if source.kind == "f":
         instruction = "fpext" if target.itemsize > source.itemsize else "fptrunc"
     elif target.kind == "f":
@@ -227,13 +265,19 @@ def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] |
     double, count = FLOAT, len(op.operands)
     signature = f"double ({'double, ' * count}int __pyx_skip_dispatch)"
     name = op.primitive.name
-    address = scipy_function("special", "psi" if name == "digamma" else name, signature) if not op.attributes else 0
+    address = (
+        scipy_function("special", "psi" if name == "digamma" else name, signature)
+        if not op.attributes
+        else 0
+    )
     if not address:
         return None
 
     def call(*operands: str) -> str:
         arguments = (f"double {convert(assembler, x, dtype, double)}" for x in operands)
-        result = assembler.call("double", f"scipy_{name}", *arguments, "i32 0", address=address, attributes=PURE)
+        result = assembler.call(
+            "double", f"scipy_{name}", *arguments, "i32 0", address=address, attributes=PURE
+        )
         return convert(assembler, result, double, dtype)
 
     return call

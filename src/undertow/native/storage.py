@@ -27,9 +27,13 @@ class Storage:
         self.owner: dict[Block, Op] = {}
         self.successors: dict[Value, list[Value]] = defaultdict(list)
         # Whether a result is one of the arguments can be observed.
-        self._by_reference = {aliasing.group(x) for x in function.results} & {aliasing.group(x) for x in function.params}
+        self._by_reference = {aliasing.group(x) for x in function.results} & {
+            aliasing.group(x) for x in function.params
+        }
         self._list_groups: dict[Value, Value] = {}
-        irregular = [param for param, is_dense in zip(function.params, contiguous_params) if not is_dense]
+        irregular = [
+            param for param, is_dense in zip(function.params, contiguous_params) if not is_dense
+        ]
         self._map_blocks(function)
         for op in function.walk():
             for source, target in flows(op):
@@ -58,9 +62,18 @@ class Storage:
 
     def is_by_value(self, value: Value) -> bool:
         """Whether a carried, yielded or listed array is copied rather than pointed to."""
-        group = self._list_groups.get(value, value) if value.type.is_list else self.aliasing.group(value)
+        group = (
+            self._list_groups.get(value, value)
+            if value.type.is_list
+            else self.aliasing.group(value)
+        )
         is_small = value.type.size is not None and value.type.size <= SMALL
-        return value.type.is_array and is_small and self.aliasing.is_frozen(group) and group not in self._by_reference
+        return (
+            value.type.is_array
+            and is_small
+            and self.aliasing.is_frozen(group)
+            and group not in self._by_reference
+        )
 
     def references_to(self, value: Value) -> list[Value]:
         targets = self.successors.get(value, ())
@@ -88,7 +101,9 @@ class Storage:
         between = self.path[site.block][len(self.path[self.scope(site)]) :]
         if not any(self.owner[block].primitive is control.loop for block in between):
             return Lifetime.TRIP
-        return Lifetime.LISTED if any(x.type.is_list for x in self.aliases(site)) else Lifetime.CARRIED
+        return (
+            Lifetime.LISTED if any(x.type.is_list for x in self.aliases(site)) else Lifetime.CARRIED
+        )
 
 
 def _keeps_c_order(op: Op) -> bool:
@@ -99,5 +114,8 @@ def _keeps_c_order(op: Op) -> bool:
     views = [v for v, n in enumerate(window.shape) if n is not ONE]
     if moving != list(zip(bases[len(bases) - len(views) :], views)) or len(views) > len(bases):
         return False
-    is_whole = all(window.offsets[b] is ZERO and window.shape[v] is as_value(base.shape[b]) for b, v in moving[1:])
+    is_whole = all(
+        window.offsets[b] is ZERO and window.shape[v] is as_value(base.shape[b])
+        for b, v in moving[1:]
+    )
     return is_whole and all(window.steps[link] is ONE for link in moving)

@@ -29,8 +29,14 @@ def _last(values: Sequence[Any], count: int) -> Any:
     return iter(values[len(values) - count :])
 
 
-def _gradient(f: Function, argnums: Argnums, has_aux: bool, backend: str, with_value: bool) -> Function:
-    positions = tuple(map(operator.index, argnums)) if isinstance(argnums, Sequence) else operator.index(argnums)
+def _gradient(
+    f: Function, argnums: Argnums, has_aux: bool, backend: str, with_value: bool
+) -> Function:
+    positions = (
+        tuple(map(operator.index, argnums))
+        if isinstance(argnums, Sequence)
+        else operator.index(argnums)
+    )
     if positions == ():
         raise ValueError("argnums names no argument")
     run = dispatcher(f, Options(positions, has_aux, True, backend)).call
@@ -51,7 +57,9 @@ def _gradient(f: Function, argnums: Argnums, has_aux: bool, backend: str, with_v
     return gradient
 
 
-def grad(f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto") -> Function:
+def grad(
+    f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto"
+) -> Function:
     """A function that returns the gradient of `f`, which must return one real number.
 
     `argnums` picks the arguments to differentiate: one position, or a tuple of them for a tuple
@@ -63,21 +71,29 @@ def grad(f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False,
     return _gradient(f, argnums, has_aux, backend, with_value=False)
 
 
-def value_and_grad(f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto") -> Function:
+def value_and_grad(
+    f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto"
+) -> Function:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
     if f is None:
         return functools.partial(value_and_grad, argnums=argnums, has_aux=has_aux, backend=backend)
     return _gradient(f, argnums, has_aux, backend, with_value=True)
 
 
-def _checked_leaves(structure: Structure, primals: Sequence[tuple[Any, Any]], given: Any, name: str) -> list[Any]:
+def _checked_leaves(
+    structure: Structure, primals: Sequence[tuple[Any, Any]], given: Any, name: str
+) -> list[Any]:
     """The user's tangents as inputs. `primals` has each leaf's dtype and shape, None for a number."""
     leaves = []
     for (path, leaf), (dtype, shape) in zip(structure.read(given, name), primals, strict=True):
         array = np.asarray(leaf)
         if array.dtype.kind not in "fiu" or array.shape != (shape or ()):
             wanted = "a real number" if shape is None else f"a real array of shape {shape}"
-            found = f"{array.dtype}{list(array.shape)}" if isinstance(leaf, np.ndarray) else f"a {type(leaf).__name__}"
+            found = (
+                f"{array.dtype}{list(array.shape)}"
+                if isinstance(leaf, np.ndarray)
+                else f"a {type(leaf).__name__}"
+            )
             raise TypeError(f"{path} must be {wanted}, like its primal, but it is {found}")
         leaves.append(dtype.type(leaf) if shape is None else np.array(array, dtype, order="C"))
     return leaves
@@ -86,47 +102,74 @@ def _checked_leaves(structure: Structure, primals: Sequence[tuple[Any, Any]], gi
 def _describe(tree: Any) -> tuple[Structure, list[tuple[Any, Any]]]:
     leaves: list[Any] = []
     structure = Structure.of(tree, leaves)
-    return structure, [(np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves]
+    return structure, [
+        (np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves
+    ]
 
 
-def _along(derivative: Any, f: Function, primals: Sequence[Any], tangents: Sequence[Any], options: Options) -> Any:
+def _along(
+    derivative: Any, f: Function, primals: Sequence[Any], tangents: Sequence[Any], options: Options
+) -> Any:
     for name, values in (("primals", primals), ("tangents", tangents)):
         if not isinstance(values, tuple | list):
-            raise TypeError(f"{name} must be a tuple with one entry for each argument: write (x,) for x")
+            raise TypeError(
+                f"{name} must be a tuple with one entry for each argument: write (x,) for x"
+            )
     try:
-        seeds = () if state.trace else _checked_leaves(*_describe(tuple(primals)), tuple(tangents), "tangents")
+        seeds = (
+            ()
+            if state.trace
+            else _checked_leaves(*_describe(tuple(primals)), tuple(tangents), "tangents")
+        )
         return dispatcher(f, options).call(derivative, f, tuple(primals), {}, seeds)
     except Exception as error:
         hide_own_frames(error)
         raise
 
 
-def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False, *, backend: str = "auto") -> tuple[Any, ...]:
+def jvp(
+    f: Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+    *,
+    backend: str = "auto",
+) -> tuple[Any, ...]:
     """`f(*primals)` and its derivative along `tangents`, by forward mode.
 
     Returns `(value, tangent)`, or `(value, tangent, aux)` with `has_aux`.
     """
-    outcome = _along(derivatives.pushforward, f, primals, tangents, Options(None, has_aux, False, backend))
+    outcome = _along(
+        derivatives.pushforward, f, primals, tangents, Options(None, has_aux, False, backend)
+    )
     program: Program = outcome.program
     tangent = program.result.build(_last(outcome.derivatives, program.problem.objective_count))
     return (outcome.result[0], tangent, outcome.result[1]) if has_aux else (outcome.result, tangent)
 
 
-def hvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, backend: str = "auto") -> tuple[Any, ...]:
+def hvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, backend: str = "auto"
+) -> tuple[Any, ...]:
     """The Hessian of the scalar function `f` times `tangents`: one tangent for each primal."""
-    outcome = _along(derivatives.hessian_product, f, primals, tangents, Options(None, False, True, backend))
+    outcome = _along(
+        derivatives.hessian_product, f, primals, tangents, Options(None, False, True, backend)
+    )
     program: Program = outcome.program
     return program.arguments.build(_last(outcome.derivatives, program.problem.variable_count))  # type: ignore[no-any-return]
 
 
-def vjp(f: Function, *primals: Any, has_aux: bool = False, backend: str = "auto") -> tuple[Any, ...]:
+def vjp(
+    f: Function, *primals: Any, has_aux: bool = False, backend: str = "auto"
+) -> tuple[Any, ...]:
     """`f(*primals)` and its pullback, which maps a cotangent of the value to one for each primal.
 
     Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
     its own copy of the inputs and may be called any number of times.
     """
     try:
-        outcome = dispatcher(f, Options(None, has_aux, False, backend)).call(derivatives.value, f, primals, {}, keep_inputs=True)
+        outcome = dispatcher(f, Options(None, has_aux, False, backend)).call(
+            derivatives.value, f, primals, {}, keep_inputs=True
+        )
     except Exception as error:
         hide_own_frames(error)
         raise
@@ -135,7 +178,9 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False, backend: str = "auto"
     result, outcome.result = outcome.result, None
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        outputs = replay(outcome, derivatives.pullback, _checked_leaves(*described, cotangent, "cotangent"))
+        outputs = replay(
+            outcome, derivatives.pullback, _checked_leaves(*described, cotangent, "cotangent")
+        )
         return program.arguments.build(_last(outputs, program.problem.variable_count))  # type: ignore[no-any-return]
 
     return (value, pullback, result[1]) if has_aux else (value, pullback)
@@ -172,4 +217,8 @@ def stop_gradient(x: Any) -> Any:
     if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
         state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
     parts = trees.children(x)
-    return x if parts is None else trees.rebuild(x, {key: stop_gradient(part) for key, part in parts.items()})
+    return (
+        x
+        if parts is None
+        else trees.rebuild(x, {key: stop_gradient(part) for key, part in parts.items()})
+    )

@@ -27,7 +27,6 @@ MOST_FUNCTIONS = 512
 PATIENCE = 8  # stagings in a row that are never reused, after which they become rare
 
 
-
 @dataclass(frozen=True)
 class Options:
     argnums: int | tuple[int, ...] | None
@@ -37,7 +36,9 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {self.backend!r}")
+            raise ValueError(
+                f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {self.backend!r}"
+            )
 
 
 @dataclass
@@ -65,7 +66,13 @@ class Dispatcher:
         self.misses = 0
 
     def call(
-        self, derivative: Derivative, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], seeds: Sequence[Any] | Callable[[Program], Sequence[Any]] = (), keep_inputs: bool = False
+        self,
+        derivative: Derivative,
+        f: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        seeds: Sequence[Any] | Callable[[Program], Sequence[Any]] = (),
+        keep_inputs: bool = False,
     ) -> Outcome:
         if state.trace is not None:
             current().refuse(
@@ -84,24 +91,40 @@ class Dispatcher:
             executable, inputs, _ = executable.for_overlap(inputs)
         kept = [np.copy(x) if type(x) is np.ndarray else x for x in inputs] if keep_inputs else ()
         try:
-            outputs = executable.run(derivative, inputs, seeds(staged.program) if callable(seeds) else seeds)
+            outputs = executable.run(
+                derivative, inputs, seeds(staged.program) if callable(seeds) else seeds
+            )
         except CheckFailed as failure:
             stopped = failure
         else:
-            return Outcome(staged.finish(objects, outputs), outputs[staged.outputs :], staged.program, executable, kept)
+            return Outcome(
+                staged.finish(objects, outputs),
+                outputs[staged.outputs :],
+                staged.program,
+                executable,
+                kept,
+            )
         outcome = self._record(derivative, f, args, kwargs, seeds)  # raises the user's exception
         if self.options.backend == "native":
-            raise UnsupportedError(f"compiled code cannot go on here: {stopped.reason}", STAGING_FIX, stopped.location)
+            raise UnsupportedError(
+                f"compiled code cannot go on here: {stopped.reason}", STAGING_FIX, stopped.location
+            )
         return outcome
 
-    def _find(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Variant | None, Any]:
+    def _find(
+        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Variant | None, Any]:
         for variant in self.variants:
             found = variant.staged.fetch(f, args, kwargs)
             if found is not None:
                 self.misses = 0
                 return variant, found
         self.misses += 1
-        if self.misses > PATIENCE and self.misses & (self.misses - 1) and self.options.backend != "native":
+        if (
+            self.misses > PATIENCE
+            and self.misses & (self.misses - 1)
+            and self.options.backend != "native"
+        ):
             return None, None
         request = self._request(f, args, kwargs)
         staged = stage(request, self.variability)
@@ -123,9 +146,18 @@ class Dispatcher:
         if isinstance(staged.failure, CannotStage):
             raise staged.failure.refusal.with_traceback(None)
         self._record(derivatives.value, f, args, kwargs, ())  # raises the user's exception
-        raise UnsupportedError(f"this function cannot be compiled: {staged.failure!r}", STAGING_FIX) from staged.failure
+        raise UnsupportedError(
+            f"this function cannot be compiled: {staged.failure!r}", STAGING_FIX
+        ) from staged.failure
 
-    def _record(self, derivative: Derivative, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], seeds: Any) -> Outcome:
+    def _record(
+        self,
+        derivative: Derivative,
+        f: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        seeds: Any,
+    ) -> Outcome:
         if self.options.argnums == ():
             return Outcome(f(*args, **kwargs), (), None, None, ())  # type: ignore[arg-type]
         try:
@@ -133,16 +165,24 @@ class Dispatcher:
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         program, inputs = recorded.program, recorded.snapshots
-        executable = Executable(program.problem, "eager", [np.asarray(x).flags.c_contiguous for x in recorded.inputs])
+        executable = Executable(
+            program.problem, "eager", [np.asarray(x).flags.c_contiguous for x in recorded.inputs]
+        )
         executable, real, groups = executable.for_overlap(recorded.inputs)
         for span, group in zip(real[len(inputs) :], groups):
             inputs.append(flat := span.copy())
-            for position, offset, strides in reversed(group):  # the earliest snapshot has the last word
-                view = np.lib.stride_tricks.as_strided(flat[offset:], inputs[position].shape, [s * flat.itemsize for s in strides])
+            for position, offset, strides in reversed(
+                group
+            ):  # the earliest snapshot has the last word
+                view = np.lib.stride_tricks.as_strided(
+                    flat[offset:], inputs[position].shape, [s * flat.itemsize for s in strides]
+                )
                 view[...] = inputs[position]
         outcome = Outcome(recorded.result, (), program, executable, inputs)
         if derivative is not derivatives.value:
-            outcome.derivatives = replay(outcome, derivative, seeds(program) if callable(seeds) else seeds)
+            outcome.derivatives = replay(
+                outcome, derivative, seeds(program) if callable(seeds) else seeds
+            )
         return outcome
 
 

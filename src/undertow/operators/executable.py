@@ -32,7 +32,11 @@ class Executable:
         params, aliasing = problem.function.params, Aliasing(problem.function)
         arrays = [k for k, param in enumerate(params) if param.is_array]
         self.written = [k for k in arrays if aliasing.is_written(params[k])]
-        self._pairs = [(i, j) for i, j in itertools.combinations(arrays, 2) if i in self.written or j in self.written]
+        self._pairs = [
+            (i, j)
+            for i, j in itertools.combinations(arrays, 2)
+            if i in self.written or j in self.written
+        ]
         self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
         self._shared: dict[Groups, Executable] = {}
 
@@ -50,7 +54,9 @@ class Executable:
         self._compiled[derivative] = engine.compile_function(function, contiguous)
         return self._compiled[derivative]
 
-    def run(self, derivative: Derivative, inputs: Sequence[Any], seeds: Sequence[Any] = ()) -> Sequence[Any]:
+    def run(
+        self, derivative: Derivative, inputs: Sequence[Any], seeds: Sequence[Any] = ()
+    ) -> Sequence[Any]:
         """Raises CheckFailed with the inputs as they were."""
         compiled = self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
         backups = [(inputs[k], inputs[k].copy()) for k in self.written]
@@ -69,7 +75,9 @@ class Executable:
     def for_overlap(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Any], Groups]:
         """This program, or a form of it for inputs that share memory which it writes."""
         linked = [{i, j} for i, j in self._pairs if np.may_share_memory(inputs[i], inputs[j])]
-        linked += [{k} for k in self.written if not self.contiguous[k] and repeats_elements(inputs[k])]
+        linked += [
+            {k} for k in self.written if not self.contiguous[k] and repeats_elements(inputs[k])
+        ]
         if not linked:
             return self, inputs, ()
         clusters: list[set[int]] = []
@@ -77,10 +85,15 @@ class Executable:
             touching = [cluster for cluster in clusters if cluster & pair]
             clusters = [c for c in clusters if c not in touching] + [pair.union(*touching)]
         spans = [flat_span([inputs[k] for k in cluster]) for cluster in clusters]
-        groups = tuple(tuple(_member(k, inputs[k], span) for k in sorted(cluster)) for cluster, span in zip(clusters, spans))
+        groups = tuple(
+            tuple(_member(k, inputs[k], span) for k in sorted(cluster))
+            for cluster, span in zip(clusters, spans)
+        )
         if groups not in self._shared:
             problem = replace(self.problem, function=share_memory(self.problem.function, groups))
-            self._shared[groups] = Executable(problem, self.engine, self.contiguous + [True] * len(groups))
+            self._shared[groups] = Executable(
+                problem, self.engine, self.contiguous + [True] * len(groups)
+            )
         return self._shared[groups], [*inputs, *spans], groups
 
 

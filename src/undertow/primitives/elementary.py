@@ -81,7 +81,10 @@ def _quotient_bounds(a: Bounds, b: Bounds) -> Bounds | None:
 
 
 elementwise(
-    np.remainder, lambda a, b: (1, -(a // b)), bounds=_remainder_bounds, cases=_PAIRS + _INTEGERS[1:]
+    np.remainder,
+    lambda a, b: (1, -(a // b)),
+    bounds=_remainder_bounds,
+    cases=_PAIRS + _INTEGERS[1:],
 )
 elementwise(np.floor_divide, bounds=_quotient_bounds, cases=_PAIRS + _INTEGERS)
 

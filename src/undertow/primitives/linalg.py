@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import INT, Effect, Primitive, Type, Value, array_type
+from undertow.ir.nodes import INT, Effect, Primitive, Type, Value, array_type, is_constant
 
 # Up to these sizes, inline loops beat a call to BLAS or LAPACK.
 SMALL_PRODUCT = 512
@@ -34,12 +34,7 @@ def _call(name: str, options: str, *operands: Any, writes: tuple[int, ...]) -> N
 
 
 def _is_small(n: Any) -> bool:
-    return _is_constant(n) and n <= SMALL_MATRIX
-
-
-def _is_constant(n: Any) -> bool:
-    """A run-time length is a tracer, which passes for an int in every other way."""
-    return not hasattr(n, "__primitive__")
+    return is_constant(n) and n <= SMALL_MATRIX
 
 
 def _scipy() -> Any:
@@ -78,7 +73,7 @@ def _matmul_transpose(cotangent: Any, index: int, operands: Any, strong: bool) -
 
 def _matmul_by_loops(a: Any, b: Any, strong: bool) -> Any:
     lengths = (*a.shape[-2:], b.shape[-1])
-    known = [n for n in lengths if _is_constant(n)]
+    known = [n for n in lengths if is_constant(n)]
     small = len(known) == 3 and known[0] * known[1] * known[2] <= SMALL_PRODUCT
     if not (strong or small or 1 in known or a.dtype.kind != "f"):
         return NotImplemented

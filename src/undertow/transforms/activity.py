@@ -23,7 +23,9 @@ class Activity:
                 if source.is_inexact and target.is_inexact:
                     edges[self._node(source)].append(self._node(target))
         self._active: set[Value] = set()
-        pending = [self._node(x) for variable in variables for x in (variable, memory.root(variable))]
+        pending = [
+            self._node(x) for variable in variables for x in (variable, memory.root(variable))
+        ]
         while pending:
             node = pending.pop()
             if node not in self._active:
@@ -32,7 +34,9 @@ class Activity:
 
     def has_shadow(self, value: Value) -> bool:
         """Whether this array's tangent is memory that mirrors its own, not just a value."""
-        return value.is_array and (not self.aliasing.is_frozen(value) or self.aliasing.is_listed(value))
+        return value.is_array and (
+            not self.aliasing.is_frozen(value) or self.aliasing.is_listed(value)
+        )
 
     def _node(self, value: Value) -> Value:
         return self.aliasing.group(value) if self.has_shadow(value) else value

@@ -70,7 +70,10 @@ def keeping(op: Op, kept: list[bool]) -> Op:
     def some(values: list[Value] | tuple[Value, ...]) -> list[Value]:
         return [value for value, keep in zip(values, kept) if keep]
 
-    blocks = tuple(replace(block, params=some(block.params), results=some(block.results)) for block in op.blocks)
+    blocks = tuple(
+        replace(block, params=some(block.params), results=some(block.results))
+        for block in op.blocks
+    )
     operands = (op.operands[0], *some(op.operands[1:]))
     return replace(op, operands=operands, blocks=blocks, results=tuple(some(op.results)))
 

@@ -76,7 +76,9 @@ class Linearise(Transformer):
                 self.declare(op.result, results[0], tangent)
         elif primitive.effect is Effect.WRITE:
             target, value = op.operands[:2]
-            if target in self.activity and (value in self.tangents or primitive is not memory.accumulate):
+            if target in self.activity and (
+                value in self.tangents or primitive is not memory.accumulate
+            ):
                 self.copy(op, [self.tangents[target], self.written_tangent(op), *operands[2:]])
         else:
             for old, new in zip(op.results, results):
@@ -118,15 +120,23 @@ class Linearise(Transformer):
         if not primitive.partials:
             return None
         pairs = zip(tangents, rules.partials(op, operands, result))
-        terms = [rules.times(self.builder, x, factor) for x, factor in pairs if x and factor is not None]
-        return functools.reduce(functools.partial(self.builder.apply, arithmetic.add), terms) if terms else None
+        terms = [
+            rules.times(self.builder, x, factor) for x, factor in pairs if x and factor is not None
+        ]
+        return (
+            functools.reduce(functools.partial(self.builder.apply, arithmetic.add), terms)
+            if terms
+            else None
+        )
 
     def on_loop(self, op: Op) -> Results:
         (old,), builder = op.blocks, self.builder
         active = [k for k, result in enumerate(op.results) if result in self.activity]
         limit, go, *initial = self.operands(op)
         initial += [self.tangent(op.operands[k + 1]) for k in active]
-        types = [self.type_of(result) for result in (*op.results[1:], *(op.results[k] for k in active))]
+        types = [
+            self.type_of(result) for result in (*op.results[1:], *(op.results[k] for k in active))
+        ]
         with builder.nested() as body:
             self.values[old.params[0]] = builder.index_param(limit)
             self.add_params(old.params[1:])
@@ -142,7 +152,10 @@ class Linearise(Transformer):
         arms = []
         for old in op.blocks:
             with self.builder.nested() as arm:
-                arm.results = [*self.inline(old, ()), *(self.tangent(old.results[k]) for k in active)]
+                arm.results = [
+                    *self.inline(old, ()),
+                    *(self.tangent(old.results[k]) for k in active),
+                ]
             arms.append(arm)
         self.builder.location = op.location
         types = [self.type_of(result) for result in (*op.results, *(op.results[k] for k in active))]

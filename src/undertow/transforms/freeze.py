@@ -22,7 +22,9 @@ class Freeze(Transformer):
 
     def frozen(self, value: Value, point: Op | Block, block: Block | None) -> Value:
         base, aliasing = memory.root(value), self.aliasing
-        is_own_buffer = value.is_array and base.op and base.block is block and aliasing.sites(base) == {base}
+        is_own_buffer = (
+            value.is_array and base.op and base.block is block and aliasing.sites(base) == {base}
+        )
         if is_own_buffer and value.ndim and aliasing.is_written(base) and base not in self.returned:
             if not aliasing.is_overwritten_after(base, point):
                 return self.builder.apply(arithmetic.copy, self[value])

@@ -26,7 +26,9 @@ class _OrdinaryProducts(Transformer):
 
 def assume_no_nan(function: Function, derivatives: int) -> Function:
     """The last `derivatives` results are the ones to check."""
-    if not any(op.primitive is arithmetic.scale or op.attributes.get("strong") for op in function.walk()):
+    if not any(
+        op.primitive is arithmetic.scale or op.attributes.get("strong") for op in function.walk()
+    ):
         return function
     pass_ = _OrdinaryProducts()
     pass_.add_params(function.params)

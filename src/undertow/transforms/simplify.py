@@ -35,7 +35,11 @@ class Simplify(Transformer):
         self.aliasing = Aliasing(function)
         self.returned = {site for x in function.results for site in self.aliasing.sites(x)}
         self.returned.update(function.params)
-        self.reshaped = {self.aliasing.group(op.result) for op in function.walk() if op.primitive is memory.reshape}
+        self.reshaped = {
+            self.aliasing.group(op.result)
+            for op in function.walk()
+            if op.primitive is memory.reshape
+        }
         self.fills: dict[Value, Value] = {}  # new arrays with one number everywhere
         self.computed: dict[Any, tuple[Value, ...]] = {}
         self.loops: dict[Block, _Loop] = {}
@@ -70,10 +74,21 @@ class Simplify(Transformer):
                     if other.constant == 1 and self.can_stand_for(old, op):
                         return [self[old]]
         effect = op.primitive.effect
-        if effect is Effect.WRITE or (effect is Effect.PURE and not (self.is_settled(op) and all(map(self.is_value, op.results)))):
+        if effect is Effect.WRITE or (
+            effect is Effect.PURE
+            and not (self.is_settled(op) and all(map(self.is_value, op.results)))
+        ):
             return self.copy(op, operands)
-        key = op.primitive, *operands, *(id(x) if hasattr(x, "ndim") else x for x in op.attributes.values())
-        if key not in self.computed or not all(x.in_scope for x in self.computed[key]) or not op.results:
+        key = (
+            op.primitive,
+            *operands,
+            *(id(x) if hasattr(x, "ndim") else x for x in op.attributes.values()),
+        )
+        if (
+            key not in self.computed
+            or not all(x.in_scope for x in self.computed[key])
+            or not op.results
+        ):
             with self.builder.inside(self.outermost_block(op, operands)):
                 self.computed[key] = self.copy(op, operands)
                 if effect is Effect.CHECK and not op.attributes["deferred"]:
@@ -123,10 +138,16 @@ class Simplify(Transformer):
             return False
         if aliasing.is_joined(result) and not aliasing.is_frozen(source):
             return False  # the copy keeps a carried value apart from mutable memory
-        if aliasing.group(result) in self.reshaped and (source.op is None or aliasing.sites(source) != {source}):
+        if aliasing.group(result) in self.reshaped and (
+            source.op is None or aliasing.sites(source) != {source}
+        ):
             return False  # the copy makes it contiguous
         if result in self.returned:  # the caller gets memory of their own
-            if aliasing.sites(source) != {source} or source in self.returned or source.block is not result.block:
+            if (
+                aliasing.sites(source) != {source}
+                or source in self.returned
+                or source.block is not result.block
+            ):
                 return False
             if self.is_value(source) and source.block is not aliasing.function:
                 return False
@@ -145,7 +166,11 @@ class Simplify(Transformer):
             if array in self.fills:
                 return [self.fills[array]]
             packed = array.made_by(memory.pack)
-            if packed and indices[0].constant is not None and not self.aliasing.is_written(op.operands[0]):
+            if (
+                packed
+                and indices[0].constant is not None
+                and not self.aliasing.is_written(op.operands[0])
+            ):
                 if 0 <= indices[0].constant < len(packed.operands):
                     return [packed.operands[indices[0].constant]]
         return self.default(op)
@@ -161,7 +186,11 @@ class Simplify(Transformer):
             if not is_added or fill.operands[0].constant == 0:  # the first write sets it all
                 del self.unfilled[target]
                 shape = self.type_of(target).shape
-                self.values[target] = self.builder.apply(arithmetic.copy, new) if new.is_array else self.builder.full(new, shape)
+                self.values[target] = (
+                    self.builder.apply(arithmetic.copy, new)
+                    if new.is_array
+                    else self.builder.full(new, shape)
+                )
                 return ()
         return self.copy(op, [self[target], new, *self.each(indices)])
 
@@ -192,4 +221,7 @@ class Simplify(Transformer):
             return self.inline(op.blocks[0 if condition.constant else 1], ())
         if any(block.ops for block in op.blocks) or any(x.is_array for x in op.results):
             return super().on_branch(op)
-        return [self.builder.apply(arithmetic.select, condition, *self.each(arms)) for arms, _ in control.handovers(op)]
+        return [
+            self.builder.apply(arithmetic.select, condition, *self.each(arms))
+            for arms, _ in control.handovers(op)
+        ]

@@ -40,7 +40,9 @@ class Tape(DropDeadCode):
 
     def live_uses(self, block: Block) -> set[Value]:
         used = {x for op in block.walk() if op in self.live for x in op.operands}
-        yielded = {x for b in (block, *(b for op in block.walk() for b in op.blocks)) for x in b.results}
+        yielded = {
+            x for b in (block, *(b for op in block.walk() for b in op.blocks)) for x in b.results
+        }
         return (used | yielded) & self.live
 
     def can_recompute(self, op: Op | None) -> bool:
@@ -49,7 +51,9 @@ class Tape(DropDeadCode):
         if op.primitive.effect is Effect.VIEW:
             return True
         aliasing = self.aliasing
-        inputs_last = not any(x.is_array and aliasing.is_overwritten_after(x, op) for x in op.operands)
+        inputs_last = not any(
+            x.is_array and aliasing.is_overwritten_after(x, op) for x in op.operands
+        )
         return inputs_last and not (op.result.is_array and aliasing.is_written(op.result))
 
     def weight(self, value: Value) -> float:
@@ -110,17 +114,23 @@ class Tape(DropDeadCode):
             if value in plan.saved:
                 shape = tuple(n if isinstance(n, int) else None for n in value.shape)
                 with builder.inside(builder.function):
-                    plan.tapes[value] = builder.zeros(replace(value.type, shape=shape, is_list=True))
+                    plan.tapes[value] = builder.zeros(
+                        replace(value.type, shape=shape, is_list=True)
+                    )
                 builder.emit(memory.append, [plan.tapes[value], self[value]])
 
     def recall(self, plan: _Plan, reverse: Block) -> None:
         forward, trips = plan.mirror.forward, plan.mirror.trips
         if trips is not None:
             last = self.builder.apply(subtract, self[trips], ONE)
-            self.values[forward.params[0]] = self.builder.apply(subtract, last, self[reverse.params[0]])
+            self.values[forward.params[0]] = self.builder.apply(
+                subtract, last, self[reverse.params[0]]
+            )
         for value in forward.values():
             if value in plan.saved:
-                self.values[value] = self.builder.declare(memory.pop, self.type_of(value), plan.tapes[value])
+                self.values[value] = self.builder.declare(
+                    memory.pop, self.type_of(value), plan.tapes[value]
+                )
             elif value.op in plan.recomputed:
                 assert value.op is not None
                 self.builder.location = value.op.location

@@ -49,10 +49,16 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror]]:
         with reverse.undoing(function):
             for tangent in tangents:
                 type = sweep.type_of(tangent)
-                seed = rules.conformed(builder, constant(1, type.dtype), type) if unit_seed else builder.param(type)
+                seed = (
+                    rules.conformed(builder, constant(1, type.dtype), type)
+                    if unit_seed
+                    else builder.param(type)
+                )
                 reverse.add(tangent, seed)
             reverse.visit_ops(function)
-            gradients = [rules.duplicate(builder, reverse.or_zeros(x)) for x in function.params[boundary:]]
+            gradients = [
+                rules.duplicate(builder, reverse.or_zeros(x)) for x in function.params[boundary:]
+            ]
     result = builder.finish([*sweep.each(others), *gradients, *sweep.each(variables)])
     return Problem(result, len(gradients), len(variables)), reverse.mirrors
 
@@ -72,11 +78,15 @@ class ForwardSweep(Transformer):
 
     def is_followed(self, value: Value) -> bool:
         """Whether which shadow this names is decided at run time, and so is traced forwards."""
-        return value.type.is_list or (self.linear.has_shadow(value) and self.aliasing.is_joined(value))
+        return value.type.is_list or (
+            self.linear.has_shadow(value) and self.aliasing.is_joined(value)
+        )
 
     def is_linear(self, op: Op) -> bool:
         if op.blocks:
-            return any(x in self.linear for x in op.results) or any(self.is_linear(o) for b in op.blocks for o in b.ops)
+            return any(x in self.linear for x in op.results) or any(
+                self.is_linear(o) for b in op.blocks for o in b.ops
+            )
         return any(x in self.linear for x in (*op.results, *written_by(op)))
 
     def visit_ops(self, block: Block) -> None:
@@ -101,7 +111,9 @@ class ForwardSweep(Transformer):
             if written_by(op):
                 self.snapshots.clear()
             return () if any(x in self.linear for x in op.operands) else super().visit(op)
-        self.factors[op] = [None if x in self.linear else self.as_it_is_now(x, op) for x in op.operands]
+        self.factors[op] = [
+            None if x in self.linear else self.as_it_is_now(x, op) for x in op.operands
+        ]
         return self.follow(op)
 
     def as_it_is_now(self, value: Value, op: Op) -> Value:
@@ -147,7 +159,10 @@ class ReverseSweep:
 
     def is_view(self, value: Value) -> bool:
         """Whether its cotangent lies in its base's. A reshape of a plain value may be a copy."""
-        return bool(value.made_by(memory.view) or (value.made_by(memory.reshape) and self.forward.linear.has_shadow(value)))
+        return bool(
+            value.made_by(memory.view)
+            or (value.made_by(memory.reshape) and self.forward.linear.has_shadow(value))
+        )
 
     def buffer(self, value: Value) -> Value:
         """The memory in which this value's cotangent is gathered."""
@@ -161,7 +176,11 @@ class ReverseSweep:
         if value not in self.buffers:
             type = forward.type_of(value)
             with builder.inside(self.reverse_of[value.block]):
-                self.buffers[value] = self.zero_list(value) if type.is_list else builder.zeros(replace(type, is_array=True))
+                self.buffers[value] = (
+                    self.zero_list(value)
+                    if type.is_list
+                    else builder.zeros(replace(type, is_array=True))
+                )
         return self.buffers[value]
 
     def zero_list(self, value: Value) -> Value:
@@ -180,7 +199,10 @@ class ReverseSweep:
         builder, type = self.builder, self.forward.type_of(value)
         is_local = self.reverse_of[value.block] is builder.blocks[-1]
         if type.is_array and not type.shape:
-            cotangent, is_local = builder.apply(memory.load, cotangent) if cotangent.is_array else cotangent, False
+            cotangent, is_local = (
+                builder.apply(memory.load, cotangent) if cotangent.is_array else cotangent,
+                False,
+            )
             type = Type(type.dtype)
         cotangent = rules.conformed(builder, cotangent, type)
         if not is_local or self.forward.linear.has_shadow(value):
@@ -219,7 +241,10 @@ class ReverseSweep:
         if cotangent is None:
             return
         # A rule may ask a linear operand for its shape, and for nothing else.
-        operands = [x or Value(self.forward.type_of(old)) for x, old in zip(self.forward.factors[op], op.operands)]
+        operands = [
+            x or Value(self.forward.type_of(old))
+            for x, old in zip(self.forward.factors[op], op.operands)
+        ]
         if op.primitive.elementwise:
             factors = rules.partials(op, operands, None)
             for k in wanted:
@@ -227,7 +252,14 @@ class ReverseSweep:
             return
         tracers = [rules.traced(operand) for operand in operands]
         for k in wanted:
-            self.add(op.operands[k], lift(call(op.primitive.transpose, rules.traced(cotangent), k, tracers, **op.attributes)))
+            self.add(
+                op.operands[k],
+                lift(
+                    call(
+                        op.primitive.transpose, rules.traced(cotangent), k, tracers, **op.attributes
+                    )
+                ),
+            )
 
     def on_reshape(self, op: Op) -> None:
         if not self.is_view(op.result):
@@ -252,11 +284,17 @@ class ReverseSweep:
         self.add(base, cotangent)
 
     def on_load(self, op: Op) -> None:
-        if (cotangent := self.cotangent(op.result)) is not None and op.operands[0] in self.forward.linear:
-            self.builder.emit(memory.accumulate, [self.buffer(op.operands[0]), cotangent, *self.factors(op, 1)])
+        if (cotangent := self.cotangent(op.result)) is not None and op.operands[
+            0
+        ] in self.forward.linear:
+            self.builder.emit(
+                memory.accumulate, [self.buffer(op.operands[0]), cotangent, *self.factors(op, 1)]
+            )
 
     def read(self, buffer: Value, indices: list[Value]) -> Value:
-        return self.builder.apply(memory.load if indices or not buffer.ndim else arithmetic.copy, buffer, *indices)
+        return self.builder.apply(
+            memory.load if indices or not buffer.ndim else arithmetic.copy, buffer, *indices
+        )
 
     def on_accumulate(self, op: Op) -> None:
         self.add(op.operands[1], self.read(self.buffer(op.operands[0]), self.factors(op, 2)))
@@ -273,7 +311,9 @@ class ReverseSweep:
 
     def on_take(self, op: Op) -> None:
         cotangent = self.cotangent(op.result) or constant(0, op.result.dtype)
-        self.builder.emit(memory.store, [self.buffer(op.operands[0]), cotangent, *self.factors(op, 1)])
+        self.builder.emit(
+            memory.store, [self.buffer(op.operands[0]), cotangent, *self.factors(op, 1)]
+        )
 
     # Lists of arrays only pass shadows around, which the forward sweep has done.
 
@@ -287,13 +327,18 @@ class ReverseSweep:
 
     def on_pop(self, op: Op) -> None:
         if not op.result.is_array:
-            self.builder.emit(memory.append, [self.buffer(op.operands[0]), self.or_zeros(op.result)])
+            self.builder.emit(
+                memory.append, [self.buffer(op.operands[0]), self.or_zeros(op.result)]
+            )
 
     def on_get_item(self, op: Op) -> None:
         if not op.result.is_array and (cotangent := self.cotangent(op.result)):
             items, (index,) = self.buffer(op.operands[0]), self.factors(op, 1)
             before = self.builder.declare(memory.get_item, op.result.type, items, index)
-            self.builder.emit(memory.set_item, [items, self.builder.apply(arithmetic.add, before, cotangent), index])
+            self.builder.emit(
+                memory.set_item,
+                [items, self.builder.apply(arithmetic.add, before, cotangent), index],
+            )
 
     def on_set_item(self, op: Op) -> None:
         if not (value := op.operands[1]).is_array:
@@ -303,7 +348,11 @@ class ReverseSweep:
             self.add(value, taken)
 
     def carried_by_value(self, op: Op) -> list[int]:
-        return [k for k, x in enumerate(op.results) if x in self.forward.linear and not self.forward.is_followed(x)]
+        return [
+            k
+            for k, x in enumerate(op.results)
+            if x in self.forward.linear and not self.forward.is_followed(x)
+        ]
 
     def on_loop(self, op: Op) -> None:
         builder, (old,), trips = self.builder, op.blocks, self.forward.trips[op]

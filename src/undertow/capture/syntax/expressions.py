@@ -71,7 +71,11 @@ class Expressions(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if isinstance(node.ctx, ast.Load):
             return hook("read", node) if node.id in self.variables else hook("read_global", node.id)
-        return node if node.id in self.variables else ast.Subscript(hook("Globals"), ast.Constant(node.id), node.ctx)
+        return (
+            node
+            if node.id in self.variables
+            else ast.Subscript(hook("Globals"), ast.Constant(node.id), node.ctx)
+        )
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         owner = self.visit(node.value)
@@ -87,12 +91,20 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         value = self.visit(node.value)
-        return ast.Starred(hook("iterate", value) if isinstance(node.ctx, ast.Load) else value, node.ctx)
+        return ast.Starred(
+            hook("iterate", value) if isinstance(node.ctx, ast.Load) else value, node.ctx
+        )
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name = getattr(node.func, "id", None) if getattr(node.func, "id", None) not in self.variables else None
+        name = (
+            getattr(node.func, "id", None)
+            if getattr(node.func, "id", None) not in self.variables
+            else None
+        )
         if name == "super" and not node.args and self.first_parameter:
-            node.args = [ast.copy_location(load(n), node) for n in ("__class__", self.first_parameter)]
+            node.args = [
+                ast.copy_location(load(n), node) for n in ("__class__", self.first_parameter)
+            ]
         keywords = self.each(node.keywords)
         if name in _NEED_THEIR_FRAME:
             return ast.Call(hook("in_own_frame", node.func), self.each(node.args), keywords)
@@ -102,7 +114,9 @@ class Expressions(ast.NodeTransformer):
             eager = ast.copy_location(ast.ListComp(lazy.elt, lazy.generators), lazy)  # type: ignore[attr-defined]
             if self._can_be_a_loop(eager):
                 forms = map(thunk, self.each([copy.deepcopy(eager), lazy]))
-                return hook("consume", self.visit(node.func), *forms, *self.each(rest), keywords=keywords)
+                return hook(
+                    "consume", self.visit(node.func), *forms, *self.each(rest), keywords=keywords
+                )
         return hook("call", self.visit(node.func), *self.each(node.args), keywords=keywords)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -125,7 +139,10 @@ class Expressions(ast.NodeTransformer):
         (op, *ops), (right, *rest) = node.ops, node.comparators
         if not ops:
             # `x is None` may be asked of a variable that is None on some paths only.
-            raw = isinstance(op, ast.Is | ast.IsNot) and getattr(node.left, "id", None) in self.variables
+            raw = (
+                isinstance(op, ast.Is | ast.IsNot)
+                and getattr(node.left, "id", None) in self.variables
+            )
             return self._compare(op, node.left if raw else self.visit(node.left), self.visit(right))
         if _cannot_be_deferred(node):
             return self.generic_visit(node)  # type: ignore[return-value]
@@ -152,7 +169,9 @@ class Expressions(ast.NodeTransformer):
         assigned = bound_names([node]) & self.variables
         *firsts, result = self.each(node.values)
         for first in reversed(firsts):
-            result = hook("short_circuit", isinstance(node.op, ast.And), first, thunk(result), cells(assigned))
+            result = hook(
+                "short_circuit", isinstance(node.op, ast.And), first, thunk(result), cells(assigned)
+            )
         return result  # type: ignore[no-any-return]
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
@@ -161,7 +180,9 @@ class Expressions(ast.NodeTransformer):
         test, body, orelse = self.test(node.test), *self.each([node.body, node.orelse])
         if not can_defer:
             return ast.IfExp(test, body, orelse)
-        return hook("branch", test, thunk(body), thunk(orelse), cells(assigned), tuple(sorted(assigned)))
+        return hook(
+            "branch", test, thunk(body), thunk(orelse), cells(assigned), tuple(sorted(assigned))
+        )
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         # The expression may now stand in a lambda, where `:=` would bind a new variable.
@@ -175,7 +196,9 @@ class Expressions(ast.NodeTransformer):
         assigned = sorted(bound_names([node.body]) - set(parameters(node.args)))
         with self.scope([*parameters(node.args), *assigned]):
             body = self.visit(node.body)
-        declarations = [ast.NamedExpr(ast.Name(n, ast.Store()), ast.Constant(None)) for n in assigned]
+        declarations = [
+            ast.NamedExpr(ast.Name(n, ast.Store()), ast.Constant(None)) for n in assigned
+        ]
         marked = ast.Tuple([load(HOOKS), *declarations, body], ast.Load())
         return ast.Lambda(node.args, ast.Subscript(marked, ast.Constant(-1), ast.Load()))
 
@@ -190,7 +213,11 @@ class Expressions(ast.NodeTransformer):
 
     def _display(self, node: Any) -> ast.expr:
         self.generic_visit(node)
-        return hook("created", node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
+        return (
+            hook("created", node)
+            if isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+            else node
+        )
 
     visit_List = visit_Dict = visit_Set = _display
 
@@ -202,7 +229,9 @@ class Expressions(ast.NodeTransformer):
             for n in ast.walk(node)
             if isinstance(n, ast.Call) and n.args and getattr(n.func, "id", None) in _CONSUMERS
         ]
-        return self.is_lowered and all(n in consumed for n in inner) and not _cannot_be_deferred(node)
+        return (
+            self.is_lowered and all(n in consumed for n in inner) and not _cannot_be_deferred(node)
+        )
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         if not self._can_be_a_loop(node):
@@ -222,7 +251,9 @@ class Expressions(ast.NodeTransformer):
                 for test in reversed(tests):
                     body = hook("branch", test, thunk(body), nothing, *state)
                 one = ast.Tuple([self.unpacked(load(item), clause.target)], ast.Load())
-                bind = ast.ListComp(body, [ast.comprehension(self.visit(clause.target), one, [], 0)])
+                bind = ast.ListComp(
+                    body, [ast.comprehension(self.visit(clause.target), one, [], 0)]
+                )
             return hook("for_loop", source, thunk(bind, item), None, *state)
 
         return hook("build_list", thunk(nest(node.generators), out))

@@ -33,7 +33,11 @@ def lower_jumps(body: list[ast.stmt]) -> list[ast.stmt]:
     if not returns or lowering.keep:
         return lowered
     start = [assign(RETURNED, False), assign(RESULT, None)]
-    return [*(located(s, body[0]) for s in start), *lowered, located(ast.Return(load(RESULT)), returns[0])]
+    return [
+        *(located(s, body[0]) for s in start),
+        *lowered,
+        located(ast.Return(load(RESULT)), returns[0]),
+    ]
 
 
 def _may_jump(node: ast.AST, kinds: tuple[type, ...] = _JUMPS) -> bool:
@@ -81,7 +85,9 @@ class _Lowering:
         return out
 
     def statement(self, node: Any) -> list[ast.stmt]:
-        if node is self.keep or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        if node is self.keep or isinstance(
+            node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+        ):
             return [node]
         if isinstance(node, _JUMPS):
             return [located(statement, node) for statement in self.jump(node)]

@@ -77,7 +77,10 @@ def _match(code: CodeType, statement: ast.stmt, module: ast.Module) -> Definitio
     matches = []
     for definition in _definitions(statement):
         node = definition.node
-        if (_first_line(node), getattr(node, "name", "<lambda>")) != (code.co_firstlineno, code.co_name):
+        if (_first_line(node), getattr(node, "name", "<lambda>")) != (
+            code.co_firstlineno,
+            code.co_name,
+        ):
             continue
         low, high = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
         if isinstance(node, ast.Lambda):
@@ -97,7 +100,9 @@ def _compiles_to(code: CodeType, statement: ast.stmt, module: ast.Module) -> boo
         if not isinstance(node, ast.FunctionDef | ast.ClassDef) and node is not statement
     ]
     for body in ([*imports, statement], [statement]):
-        if any(_same_code(code, other) for other in _compile(tuple(body), code.co_flags & FUTURE_FLAGS)):
+        if any(
+            _same_code(code, other) for other in _compile(tuple(body), code.co_flags & FUTURE_FLAGS)
+        ):
             return True
     return False
 

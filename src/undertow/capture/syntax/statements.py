@@ -38,14 +38,18 @@ def rewrite(code: CodeType, definition: Definition) -> CodeType:
     rewritten = Statements(code.co_freevars).function(node)
     factory = function(f"{HOOKS}_factory", signature(HOOKS, *code.co_freevars), [rewritten])
     module = ast.fix_missing_locations(ast.Module([ast.copy_location(factory, node)], []))
-    result = compile(module, code.co_filename, "exec", code.co_flags & FUTURE_FLAGS, dont_inherit=True)
+    result = compile(
+        module, code.co_filename, "exec", code.co_flags & FUTURE_FLAGS, dont_inherit=True
+    )
     for _ in range(2):
         result = next(c for c in result.co_consts if isinstance(c, CodeType))
     return _renamed(result, result.co_qualname, code.co_qualname).replace(co_name=code.co_name)
 
 
 def _renamed(code: CodeType, old: str, new: str) -> CodeType:
-    constants = tuple(_renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts)
+    constants = tuple(
+        _renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts
+    )
     return code.replace(co_consts=constants, co_qualname=code.co_qualname.replace(old, new, 1))
 
 
@@ -78,14 +82,18 @@ class Statements(Expressions):
             for name in sorted(local - set(names))
         ]
         lent = {n for s in ast.walk(node) if isinstance(s, ast.Nonlocal) for n in s.names} & local
-        prologue.append(ast.Expr(hook("enter", cells(lent), cells(shared)) if lent or shared else load(HOOKS)))
+        prologue.append(
+            ast.Expr(hook("enter", cells(lent), cells(shared)) if lent or shared else load(HOOKS))
+        )
         for argument in ast.walk(node.args):
             if isinstance(argument, ast.arg):
                 argument.annotation = None
         outer_live, self.live = getattr(self, "live", {}), Liveness(body).after if lowered else {}
         with self.scope(local, global_names):
             self.first_parameter, self.is_lowered = next(iter(names), None), lowered
-            docstring = body[:1] if ast.get_docstring(node) is not None and body[0] is node.body[0] else []
+            docstring = (
+                body[:1] if ast.get_docstring(node) is not None and body[0] is node.body[0] else []
+            )
             node.body, node.returns = docstring + prologue + self.block(body), None
         self.live = outer_live
         return node
@@ -105,7 +113,9 @@ class Statements(Expressions):
 
     visit_Global = visit_Nonlocal = _declaration
 
-    def closure(self, stem: str, body: list[ast.stmt], assigned: set[str], *names: str) -> ast.FunctionDef:
+    def closure(
+        self, stem: str, body: list[ast.stmt], assigned: set[str], *names: str
+    ) -> ast.FunctionDef:
         declaration = [ast.Nonlocal(sorted(assigned))] if assigned else []
         return function(self.fresh(stem), signature(*names), [*declaration, *body])
 
@@ -130,11 +140,15 @@ class Statements(Expressions):
         source, item = self.visit(node.iter), self.fresh("item")
         if not self.is_lowered:
             source = hook("iterate", source, unpacking_pattern(node.target))
-            return ast.For(self.visit(node.target), source, self.block(node.body), self.block(node.orelse))
+            return ast.For(
+                self.visit(node.target), source, self.block(node.body), self.block(node.orelse)
+            )
         value = self.unpacked(load(item), node.target)
         bind = ast.copy_location(ast.Assign([self.visit(node.target)], value), node.target)
         body = self.closure("body", [bind, *self.block(node.body)], assigned, item)
-        call = hook("for_loop", source, load(body.name), self._proceed(node), *self.state(node, assigned))
+        call = hook(
+            "for_loop", source, load(body.name), self._proceed(node), *self.state(node, assigned)
+        )
         return [body, ast.Expr(ast.copy_location(call, node.iter))]
 
     def visit_While(self, node: ast.While) -> Any:
@@ -143,7 +157,13 @@ class Statements(Expressions):
         if not self.is_lowered:
             return ast.While(test, statements, self.block(node.orelse))
         body = self.closure("body", statements, assigned)
-        call = hook("while_loop", thunk(test), load(body.name), self._proceed(node), *self.state(node, assigned))
+        call = hook(
+            "while_loop",
+            thunk(test),
+            load(body.name),
+            self._proceed(node),
+            *self.state(node, assigned),
+        )
         return [body, ast.Expr(ast.copy_location(call, node.test))]
 
     def visit_Assign(self, node: ast.Assign) -> Any:
@@ -153,7 +173,9 @@ class Statements(Expressions):
         return ast.Assign(self.each(node.targets), value)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
-        return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
+        return (
+            self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
+        )
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
         target, steps = node.target, []
@@ -173,7 +195,9 @@ class Statements(Expressions):
 
     def visit_Assert(self, node: ast.Assert) -> Any:
         message = thunk(ast.Tuple(self.each([node.msg] if node.msg else []), ast.Load()))
-        return ast.If(load("__debug__"), [ast.Expr(hook("affirm", self.test(node.test), message))], [])
+        return ast.If(
+            load("__debug__"), [ast.Expr(hook("affirm", self.test(node.test), message))], []
+        )
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
         self.generic_visit(node)
