@@ -34,8 +34,9 @@ def _call(
 
 
 def write_call(lowering: Lowering, op: Op) -> None:
+    """What the routine writes is new memory, and so already in C order."""
     arguments = [
-        lowering.buffers[x] if x.is_array else (register_type(x.dtype), lowering.scalar(x))
+        lowering.dense(x) if x.is_array else (register_type(x.dtype), lowering.scalar(x))
         for x in op.operands
     ]
     _call(lowering, op.attributes["routine"], op.attributes["options"], arguments)

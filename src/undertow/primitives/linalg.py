@@ -109,7 +109,7 @@ def _substitute(a: Any, b: Any, lower: bool, unit: bool) -> Any:
     if not _is_small(n):
         k, options = b.shape[1], f"R{'U' if lower else 'L'}N{'U' if unit else 'N'}"
         one = a.dtype.type(1)
-        _call("trsm", options, k, n, one, a.copy(), max(n, 1), x, max(k, 1), writes=(5,))
+        _call("trsm", options, k, n, one, a, max(n, 1), x, max(k, 1), writes=(5,))
         return x
     for step in range(n):
         i = step if lower else n - 1 - step
