@@ -3,8 +3,11 @@
 Importing this package fills the registry.
 """
 
-from undertow.library import (
+from undertow.library import (  # noqa: F401
+    complex,
+    containers,
     creation,
+    decompositions,
     indexing,
     iteration,
     joining,
@@ -14,23 +17,9 @@ from undertow.library import (
     objects,
     operators,
     ordering,
+    random,
     reductions,
+    scipy,
     shapes,
     ufuncs,
 )
-
-__all__ = [
-    "creation",
-    "indexing",
-    "iteration",
-    "joining",
-    "linalg",
-    "math_module",
-    "numbers",
-    "objects",
-    "operators",
-    "ordering",
-    "reductions",
-    "shapes",
-    "ufuncs",
-]

@@ -1,0 +1,1 @@
+"""Sparse matrices and pandas objects, as their numbers beside a fixed structure."""

@@ -1,0 +1,1 @@
+"""The factorisations of `numpy.linalg`."""

@@ -1,0 +1,1 @@
+"""Random draws whose location or scale is differentiated."""
