@@ -1,0 +1,28 @@
+"""The registry, with the overlays that wait for their packages loaded."""
+
+import contextlib
+import importlib
+
+import numpy as np
+
+from undertow.capture.foreign import name_of
+from undertow.capture.registry import REGISTRY
+
+
+def all_entries():
+    importlib.import_module("undertow")
+    while waiting := list(REGISTRY._waiting):
+        for package in waiting:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(package)
+        REGISTRY._load_waiting()
+        if list(REGISTRY._waiting) == waiting:
+            break
+    return dict(REGISTRY.entries)
+
+
+def label(target):
+    if isinstance(target, np.ufunc):
+        package = "numpy" if getattr(np, target.__name__, None) is target else "scipy.special"
+        return f"{package}.{target.__name__}"
+    return name_of(target)
