@@ -1,0 +1,31 @@
+# Each target makes its own virtual environment, .venv-<target>, the first time it runs.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench clean
+.PRECIOUS: .venv-%/ready
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/fit_heat_equation.py
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -n 2 $(ARGS)
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m pip install --quiet torch==2.13.0
+	.venv-bench/bin/python -m benchmarks.scaling
+	.venv-bench/bin/python -m benchmarks.race $(ARGS)
+
+clean:
+	rm -rf .venv-* build src/*.egg-info
+
+# The demo needs only the package. The other targets have an extra of their own name.
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable ".$(if $(filter-out demo,$*),[$*])"
+	touch $@

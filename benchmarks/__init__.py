@@ -1,0 +1,1 @@
+"""Benchmarks. Run them from the top folder, as `python -m benchmarks.race`."""

@@ -1,0 +1,40 @@
+"""Settings for every test. undertow and BLAS read theirs on import, so these come first."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["UNDERTOW_VERIFY"] = "1"
+os.environ["UNDERTOW_CACHE"] = "off"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already run in parallel
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["native", "eager"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """Each function that the native engine compiles during the test, as IR and as a builtin."""
+    from undertow import native
+
+    compile_function, seen = native.compile_function, []
+
+    def recording(function, *args, **kwargs):
+        builtin = compile_function(function, *args, **kwargs)
+        seen.append((function, builtin))
+        return builtin
+
+    monkeypatch.setattr(native, "compile_function", recording)
+    return seen

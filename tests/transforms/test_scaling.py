@@ -1,0 +1,52 @@
+"""The structure behind the figures of benchmarks/scaling.py."""
+
+import numpy as np
+import pytest
+
+import undertow as ut
+from benchmarks.scaling import diffuse, recurrence
+from tests.support import check, numbers
+from undertow.ir import control
+from undertow.ir.nodes import Effect
+from undertow.operators import dispatch
+
+
+def gradient_ir(compilations, f, *args):
+    """The gradient's IR, as if `f` had never been called before."""
+    dispatch._dispatcher.cache_clear()
+    ut.grad(f, backend="native")(*args)
+    return compilations.pop()[0]
+
+
+def array_work_in_loops(function):
+    loops = [op for op in function.walk() if op.primitive is control.loop]
+    assert loops
+    return [
+        op.primitive
+        for loop in loops
+        for op in loop.blocks[0].walk()
+        if op.primitive.effect in (Effect.PURE, Effect.WRITE)
+        and any(value.is_array for value in (*op.results, *op.operands[1:]))
+    ]
+
+
+def test_the_program_does_not_grow_with_the_number_of_steps(compilations):
+    short, long = (
+        [op.primitive for op in gradient_ir(compilations, diffuse, 0.1, numbers(8), steps).walk()]
+        for steps in (10, 1_000_000)
+    )
+    assert short == long
+
+
+@pytest.mark.parametrize("length", [20, 100_000])
+def test_reversing_a_one_element_store_copies_no_array(compilations, length):
+    assert not array_work_in_loops(gradient_ir(compilations, recurrence, np.full(length, 0.5)))
+
+
+def test_array_work_in_a_loop_is_seen(compilations):
+    assert array_work_in_loops(gradient_ir(compilations, diffuse, 0.1, numbers(8), 10))
+
+
+def test_the_measured_gradients_are_right():
+    check(recurrence, numbers(20), backend="native")
+    check(diffuse, 0.1, numbers(8), 10, backend="native")
