@@ -10,11 +10,13 @@ from undertow.operators.differentiate import (
     value_and_grad,
     vjp,
 )
+from undertow.operators.explain import explain
 from undertow.trees import Tangent
 
 __all__ = [
     "Tangent",
     "UnsupportedError",
+    "explain",
     "grad",
     "hvp",
     "jit",

@@ -309,6 +309,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
     if trace is None or (type(a) in _PLAIN and type(b) in _PLAIN):
         return function(a, b)
+    if name == "mod" and type(a) is str:
+        return calls.call(str.__mod__, a, b)
     if has_python_methods(type(a)) or has_python_methods(type(b)):
         for method, other in _python_methods(name, a, b):
             if (result := calls.call(method, other)) is not NotImplemented:
@@ -325,11 +327,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
         if is_repetition:
             a, b = (operator.index(x) if is_traced(x) else x for x in (a, b))
         elif isinstance(a, str) or b is None or isinstance(b, str) or a is None:
-            return (
-                function(*calls.untraced((a, b)))
-                if name == "mod"
-                else function(*(0 if is_traced(x) else x for x in (a, b)))
-            )
+            return function(*(0 if is_traced(x) else x for x in (a, b)))
         else:
             return dispatch(function, a, b)
     if name in ("eq", "ne") and trace.outside:

@@ -19,7 +19,7 @@ from undertow.capture.sequences import IRList, Range, promoted_form
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import Trace, current, state, tracing
+from undertow.capture.trace import NOT_COMPILED, Trace, current, is_ours, state, tracing
 from undertow.capture.tracers import Method, Tracer
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import Primitive
@@ -183,12 +183,12 @@ def closure_of(trace: Trace, function: FunctionType) -> tuple[tuple[CellType, ..
     return function.__closure__ or (), function.__defaults__, function.__kwdefaults__
 
 
-def hooked(trace: Trace, function: Any) -> FunctionType | None:
+def hooked(trace: Trace, function: Any, always: bool = False) -> FunctionType | None:
     """The rewritten form of a Python function, or None if it has no source."""
     if id(function) in trace.hooked:
         return trace.hooked[id(function)][1]
     original = function.__code__
-    is_rewritten = HOOKS in original.co_freevars
+    is_rewritten = always or HOOKS in original.co_freevars
     code = (
         original
         if is_rewritten
@@ -231,6 +231,15 @@ def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) ->
     rewritten = hooked(trace, function)
     if rewritten is None:
         return sourceless.call_without_source(trace, function, args, kwargs)
+    # The outermost function has already failed to stage.
+    is_piece = (
+        trace.is_concrete and len(trace.hooked) > 1 and not is_ours(function.__code__.co_filename)
+    )
+    if is_piece and state.run_piece and not function.__code__.co_flags & inspect.CO_GENERATOR:
+        what = f"the call of {function.__name__}"
+        result = state.run_piece(trace, function.__code__, what, function, args, kwargs)
+        if result is not NOT_COMPILED:
+            return result
     result = rewritten(*args, **kwargs)
     if function.__code__.co_flags & inspect.CO_GENERATOR:
         trace.journal.born(result)

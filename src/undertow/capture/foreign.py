@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls
+from undertow.capture import calls, opaque
 from undertow.capture.registry import REGISTRY
 from undertow.capture.sequences import IRList, Range, use_iterator
 from undertow.capture.syntax.templates import HOOKS
@@ -114,6 +114,8 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
     """Library code runs as it is when nothing traced can reach it."""
     if not is_installed(function.__code__.co_filename) or is_ours(function.__code__.co_filename):
         return False
+    if known_signature(trace, function) is not None:
+        return True
     if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
         return False
     return not any(
@@ -127,9 +129,7 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
 
 def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
-    is_structural = package_of(function) in _STRUCTURAL_PACKAGES and not hasattr(
-        function, "cache_info"
-    )
+    is_structural = package_of(function) in _STRUCTURAL_PACKAGES and is_pure(function)
     if name in _TAKE_CALLBACKS or not is_structural:
         args, kwargs = (
             tuple(map(_hook_callback, args)),
@@ -137,6 +137,11 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         )
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*calls.untraced(args), **kwargs)
+    if not is_structural and (signature := known_signature(trace, function)) is not None:
+        with contextlib.suppress(_NotConstant):
+            if is_pure(function) and not calls.holds_tracer((*args, *kwargs.values())):
+                return _call_while_staging(trace, function, *_constant_data(trace, (args, kwargs)))
+        return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     if not trace.is_concrete and not is_pure(function):
         raise CannotStage(
             f"{name_of(function)} may have effects, or read state that cannot be guarded"
@@ -161,8 +166,14 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             MissingRuleError,
         )
     if trace.is_concrete:
-        return function(*plain_args, **plain_kwargs)
+        real_call = functools.partial(function, *plain_args, **plain_kwargs)
+        return opaque.call_for_real(name_of(function), real_call)
     return _call_while_staging(trace, function, plain_args, plain_kwargs)
+
+
+def known_signature(trace: Trace, function: Any) -> Any:
+    """What this call returned when Python last ran it, if it may be left to Python."""
+    return trace.signatures.get(opaque.site_of(name_of(function))) if trace.signatures else None
 
 
 def _hook_callback(x: Any) -> Any:

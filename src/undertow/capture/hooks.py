@@ -9,6 +9,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from undertow.capture import access, calls, foreign
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.joins import Partial
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
+from undertow.capture.opaque import Text
 from undertow.capture.sequences import Indexed, IRList, as_indexed
-from undertow.capture.trace import CannotStage, Trace, state
+from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, is_ours, state
 from undertow.capture.tracers import ArrayTracer, is_traced, lift, require, wrap
 from undertow.ir.arithmetic import logical_not
 from undertow.ir.nodes import BOOL
@@ -134,11 +136,18 @@ class Context:
 
 
 def inspected(x: Any) -> Any:
-    """A value that CPython is about to format or match."""
+    """A value that CPython is about to match."""
     if trace := _staging():
         if trace.outside and any(map(trace.outside.owns, foreign.reachable(x))):
             raise CannotStage(f"a {type(x).__name__} is formatted or matched")
     return x
+
+
+def formatted(make: Callable[..., str], *parts: Any) -> Any:
+    """A string, or while staging a promise of one if it depends on run-time values."""
+    if _staging() and any(type(x) is Text or is_traced(x) for x in foreign.reachable(parts)):
+        return Text(make, *parts)
+    return make(*map(inspected, parts))
 
 
 def about_to_raise() -> None:
@@ -219,6 +228,36 @@ def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any
     return branch(truth(first), *arms, assigned, assigned.__code__.co_freevars)
 
 
+def _ran_compiled(hook: Any, body: Any, *args: Any) -> bool:
+    """Offers a loop of a concrete capture to be compiled by itself."""
+    trace = state.trace
+    if not (trace and trace.is_concrete and state.run_piece) or is_ours(body.__code__.co_filename):
+        return False
+    return (
+        state.run_piece(trace, body.__code__, "the loop", _stage_alone, (hook, *args), {})
+        is not NOT_COMPILED
+    )
+
+
+def _stage_alone(hook: Any, *args: Any) -> None:
+    trace = current()
+    hook(*(calls.hooked(trace, x, always=True) if type(x) is FunctionType else x for x in args))
+    for cell in calls.hooked(trace, args[-2], always=True).__closure__ or ():  # type: ignore[union-attr]
+        if isinstance(content := Place(cell).get(), Partial):
+            cell.cell_contents = content.resolve()
+
+
+def for_statement(
+    source: Thunk,
+    body: Callable[[Any], Any],
+    proceed: Thunk | None,
+    assigned: Any,
+    live: tuple[str, ...],
+) -> None:
+    if not _ran_compiled(for_statement, body, source, body, proceed, assigned, live):
+        for_loop(source(), body, proceed, assigned, live)
+
+
 def for_loop(
     source: Any,
     body: Callable[[Any], Any],
@@ -265,6 +304,9 @@ def _remaining(iterator: Any) -> list[Any]:
 def while_loop(
     test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]
 ) -> None:
+    if _ran_compiled(while_loop, body, test, body, proceed, assigned, live):
+        return
+
     def step(index: Any) -> Any:
         body()
         return branch(proceed is None or proceed(), test, lambda: False, assigned, live)

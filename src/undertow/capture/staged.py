@@ -11,8 +11,10 @@ import numpy as np
 
 from undertow.capture.calls import call
 from undertow.capture.export import Exporter, Finish
+from undertow.capture.foreign import reachable
 from undertow.capture.guards import Fetch, Source
-from undertow.capture.journal import NeedsIRList
+from undertow.capture.journal import UNBOUND, NeedsIRList, Place
+from undertow.capture.opaque import Signatures
 from undertow.capture.outside import Outside, Variability
 from undertow.capture.program import Program, Request
 from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
@@ -34,9 +36,11 @@ class StagingTrace(Trace):
     """Works out a value when Python insists on one, and guards the inputs that it came from."""
 
     outside: Outside
+    new_exporter: type[Exporter] = Exporter
 
-    def __init__(self, variability: Variability) -> None:
+    def __init__(self, variability: Variability, signatures: Signatures | None = None) -> None:
         super().__init__(LocatingBuilder())
+        self.signatures = signatures
         self.outside = Outside(variability)
         self.differentiated: set[Value] = set()
         self._written: set[Value] = set()
@@ -103,8 +107,7 @@ class Unstageable:
     failure: BaseException
 
 
-def stage(request: Request, variability: Variability) -> Staged | Unstageable:
-    trace = StagingTrace(variability)
+def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside = trace.outside
     try:
         with tracing(trace):
@@ -114,7 +117,8 @@ def stage(request: Request, variability: Variability) -> Staged | Unstageable:
             variables = [leaf.value for leaf in leaves]
             trace.differentiated.update(map(memory.root, variables))
             result = run_traced(functools.partial(call, function), *args, **kwargs)
-            exporter = Exporter(outside)
+            _require_unshared(trace)
+            exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
     except (Exception, CannotStage, NeedsIRList) as failure:
@@ -122,6 +126,23 @@ def stage(request: Request, variability: Variability) -> Staged | Unstageable:
     return Staged(
         program, outside.guard.compile(), finish, outside.contiguous, len(exporter.outputs)
     )
+
+
+def _require_unshared(trace: StagingTrace) -> None:
+    """Opaque code sees the real objects, so the program may not rely on copies of their state."""
+    outside = trace.outside
+    shown = {id(x) for x in reachable(*trace.shown_to_opaque_code)}
+    copied = [real for _, _, real, _ in outside.copies]
+    copied += [x for x, _ in outside.examples.values() if type(x) is np.ndarray]
+    for slot in outside.slots.values():
+        if id(slot.owner) in shown:
+            content = Place(slot.cell).get()
+            if content is not slot.entry or not (
+                content.resolve() is UNBOUND or callable(content.resolve())
+            ):
+                copied.append(slot.owner)
+    if any(id(x) in shown for x in copied):
+        raise CannotStage("an object is used both here and by code that cannot be compiled")
 
 
 def _adopt_call(

@@ -7,7 +7,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -79,6 +79,9 @@ class Trace:
         self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
         self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
+        # What opaque calls return. None if such calls may not be part of the program.
+        self.signatures: dict[Any, Any] | None = None
+        self.shown_to_opaque_code: list[Any] = []
         self.is_finished = False
         self.stopped: CannotStage | None = None
 
@@ -133,6 +136,7 @@ class Trace:
 
 class _State(threading.local):
     trace: Trace | None = None
+    run_piece: Callable[..., Any] | None = None
 
 
 state = _State()
@@ -156,6 +160,19 @@ def tracing(trace: Trace | None) -> Iterator[None]:
         yield
     finally:
         state.trace = outer
+
+
+NOT_COMPILED: Any = object()
+
+
+@contextmanager
+def compiling_pieces(run_piece: Callable[..., Any] | None) -> Iterator[None]:
+    """Concrete capture offers each loop and call to `run_piece` before it traces it."""
+    outer, state.run_piece = state.run_piece, run_piece
+    try:
+        yield
+    finally:
+        state.run_piece = outer
 
 
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -32,6 +32,14 @@ def _check(condition: Any, reason: str, deferred: bool) -> None:
 # protects no memory access, and the run may go on for a while after it fails.
 check = Primitive("check", _check, lambda *operands, **attributes: (), Effect.CHECK)
 
+# Lets Python make a call whose result has no derivative.
+python = Primitive(
+    "python", lambda *operands, function, **attributes: function(*operands), effect=Effect.OPAQUE
+)
+
+# Runs a separately compiled function, which also supplies its own derivatives.
+call = Primitive("call", lambda *operands, callee: callee(*operands))
+
 
 def handovers(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
     """For each value that a region carries or yields: where it comes from, and its names."""

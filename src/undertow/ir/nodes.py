@@ -130,6 +130,7 @@ class Effect(enum.Enum):
     VIEW = enum.auto()  # reads no elements; an array result refers to existing memory
     WRITE = enum.auto()  # changes its first operand
     CHECK = enum.auto()  # may abandon the run
+    OPAQUE = enum.auto()  # reads its operands, and has an effect that keeps its place
     REGION = enum.auto()  # whatever its blocks do
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
-from undertow.capture.calls import untraced
+from undertow.capture import access, hooks, opaque
+from undertow.capture.calls import call, untraced
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.sequences import IRList, Range
@@ -100,5 +100,24 @@ class _Unchanged(contextlib.AbstractContextManager[None]):
 
 @always(print)
 def print_(*args: Any, **options: Any) -> None:
-    current().cannot_stage("it prints")
-    print(*untraced(args), **options)
+    trace = current()
+    if trace.is_concrete:
+        opaque.call_for_real("print", lambda: print(*untraced(args), **options))
+    elif trace.signatures is None:
+        trace.cannot_stage("it prints")
+    else:
+        opaque.stage_call(trace, "print", print, args, options, type(None), only_displays=True)
+
+
+def _makes_text(function: Any) -> None:
+    def overlaid(*args: Any, **named: Any) -> Any:
+        for name in {str: ("__str__", "__repr__"), repr: ("__repr__",)}.get(function, ()):
+            if args and (method := access.special_method(args[0], name)) is not UNBOUND:
+                return call(method)
+        return hooks.formatted(lambda args, named: function(*args, **named), args, named)
+
+    always(function)(overlaid)
+
+
+for _function in (str, repr, format, str.format, str.__mod__):
+    _makes_text(_function)

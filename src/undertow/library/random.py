@@ -1,1 +1,5 @@
-"""Random draws whose location or scale is differentiated."""
+"""`numpy.random` is slow to import, so its overlays wait until the program has done so."""
+
+from undertow.capture.registry import REGISTRY
+
+REGISTRY.defer("numpy.random", "undertow.library.random_draws")

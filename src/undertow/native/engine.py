@@ -34,8 +34,8 @@ _new_builtin = ctypes.PYFUNCTYPE(
 class _Code:
     """Owns the machine code and its workspace. The builtin keeps it alive through its `self`."""
 
-    def __init__(self, library: Any, slots: int, callbacks: list[str]) -> None:
-        self.library, self.slots, self.callbacks = library, slots, callbacks
+    def __init__(self, library: Any, slots: int) -> None:
+        self.library, self.slots = library, slots
         self.definition = _MethodDefinition(b"compiled", library["entry"], _METH_FASTCALL, None)
         self.release = llvm.workspace_releaser()
 
@@ -56,7 +56,7 @@ def compile_function(
     """`contiguous` says for each parameter whether its argument will be in C order."""
     text, lowering = lower(function, contiguous)
     library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
-    code = _Code(library, lowering.allocator.slots, lowering.interface.callbacks)
+    code = _Code(library, lowering.allocator.slots)
     return _new_builtin(
         ctypes.addressof(code.definition), (*lowering.interface.objects, code), None
     )  # type: ignore[no-any-return]

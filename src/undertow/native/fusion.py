@@ -53,6 +53,11 @@ def _nested(op: Op) -> Iterator[Op]:
         yield from block.walk()
 
 
+def _is_opaque(op: Op) -> bool:
+    """Such an effect must follow every earlier check, and every earlier effect."""
+    return any(inner.primitive.effect is Effect.OPAQUE for inner in _nested(op))
+
+
 def uses(op: Op) -> Iterator[Value]:
     for inner in _nested(op):
         yield from inner.operands
@@ -89,7 +94,7 @@ class _Scheduler:
 
     def place(self, op: Op) -> None:
         shape = domain(op) if self.can_fuse(op) else ()
-        level = self.floor
+        level = len(self.kernels) if (is_opaque := _is_opaque(op)) else self.floor
 
         def after(other: int, is_in_kernel: bool, may_share: bool) -> int:
             return other + (is_in_kernel and not (may_share and self.kernels[other].shape == shape))
@@ -123,7 +128,7 @@ class _Scheduler:
             self.fused.add(op)
         else:
             self.before[level].append(op)
-            if op.primitive is control.check and not op.attributes["deferred"]:
+            if is_opaque or (op.primitive is control.check and not op.attributes["deferred"]):
                 self.floor = level
         self.levels[op] = level
         for site, writes, element in touched:

@@ -40,7 +40,7 @@ class Interface:
             lowering.function,
         )
         self.objects: list[Any] = []
-        self.callbacks: list[str] = []  # the primitives that call back into Python
+        self.callbacks: list[Op] = []  # those that call back into Python
         self.workspace = self.thread = self.was_busy = ""
         self.status = self.assembler.slot("i64", 0)  # 1 + the position of a failed check's reason
         self.suspicions = self.assembler.slot("i64", 0)  # one bit for each deferred check
@@ -248,7 +248,7 @@ class Interface:
     def call_back(self, op: Op) -> None:
         """Lets NumPy run a primitive that has no machine code."""
         assembler, lowering = self.assembler, self.lowering
-        self.callbacks.append(op.primitive.name)
+        self.callbacks.append(op)
         buffers = []
         for operand in op.operands:
             buffers.append(

@@ -16,7 +16,7 @@ from undertow.capture.sequences import IRList
 from undertow.capture.trace import state
 from undertow.capture.tracers import is_traced
 from undertow.library.creation import without_gradient
-from undertow.operators.dispatch import Options, dispatcher, replay
+from undertow.operators.dispatch import Options, Outcome, dispatcher, replay
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
 from undertow.trees import Structure
@@ -25,12 +25,15 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
-def _last(values: Sequence[Any], count: int) -> Any:
-    return iter(values[len(values) - count :])
+def _last(outcome: Outcome, outputs: Sequence[Any], count: int) -> Any:
+    """The derivatives among a run's outputs."""
+    found = outputs[len(outputs) - count :]
+    outcome.executable.report(found)
+    return iter(found)
 
 
 def _gradient(
-    f: Function, argnums: Argnums, has_aux: bool, backend: str, with_value: bool
+    f: Function, argnums: Argnums, has_aux: bool, backend: str, with_value: bool, debug: bool
 ) -> Function:
     positions = (
         tuple(map(operator.index, argnums))
@@ -39,7 +42,7 @@ def _gradient(
     )
     if positions == ():
         raise ValueError("argnums names no argument")
-    run = dispatcher(f, Options(positions, has_aux, True, backend)).call
+    run = dispatcher(f, Options(positions, has_aux, True, backend, debug)).call
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -49,7 +52,9 @@ def _gradient(
             hide_own_frames(error)
             raise
         program = outcome.program
-        result = program.arguments.build(_last(outcome.derivatives, program.problem.variable_count))
+        result = program.arguments.build(
+            _last(outcome, outcome.derivatives, program.problem.variable_count)
+        )
         if with_value:
             return outcome.result, result
         return (result, outcome.result[1]) if has_aux else result
@@ -58,26 +63,41 @@ def _gradient(
 
 
 def grad(
-    f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto"
+    f: Function | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    backend: str = "auto",
+    debug: bool = False,
 ) -> Function:
     """A function that returns the gradient of `f`, which must return one real number.
 
     `argnums` picks the arguments to differentiate: one position, or a tuple of them for a tuple
     of gradients. With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
-    Keyword arguments are passed on to `f`. Without `f`, returns a decorator.
+    Keyword arguments are passed on to `f`. Without `f`, returns a decorator. With `debug`, a
+    derivative that is not finite raises `FloatingPointError`, which names the line at fault.
     """
     if f is None:
-        return functools.partial(grad, argnums=argnums, has_aux=has_aux, backend=backend)
-    return _gradient(f, argnums, has_aux, backend, with_value=False)
+        return functools.partial(
+            grad, argnums=argnums, has_aux=has_aux, backend=backend, debug=debug
+        )
+    return _gradient(f, argnums, has_aux, backend, with_value=False, debug=debug)
 
 
 def value_and_grad(
-    f: Function | None = None, argnums: Argnums = 0, has_aux: bool = False, *, backend: str = "auto"
+    f: Function | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    backend: str = "auto",
+    debug: bool = False,
 ) -> Function:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
     if f is None:
-        return functools.partial(value_and_grad, argnums=argnums, has_aux=has_aux, backend=backend)
-    return _gradient(f, argnums, has_aux, backend, with_value=True)
+        return functools.partial(
+            value_and_grad, argnums=argnums, has_aux=has_aux, backend=backend, debug=debug
+        )
+    return _gradient(f, argnums, has_aux, backend, with_value=True, debug=debug)
 
 
 def _checked_leaves(
@@ -134,32 +154,46 @@ def jvp(
     has_aux: bool = False,
     *,
     backend: str = "auto",
+    debug: bool = False,
 ) -> tuple[Any, ...]:
     """`f(*primals)` and its derivative along `tangents`, by forward mode.
 
     Returns `(value, tangent)`, or `(value, tangent, aux)` with `has_aux`.
     """
     outcome = _along(
-        derivatives.pushforward, f, primals, tangents, Options(None, has_aux, False, backend)
+        derivatives.pushforward, f, primals, tangents, Options(None, has_aux, False, backend, debug)
     )
     program: Program = outcome.program
-    tangent = program.result.build(_last(outcome.derivatives, program.problem.objective_count))
+    tangent = program.result.build(
+        _last(outcome, outcome.derivatives, program.problem.objective_count)
+    )
     return (outcome.result[0], tangent, outcome.result[1]) if has_aux else (outcome.result, tangent)
 
 
 def hvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], *, backend: str = "auto"
+    f: Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    backend: str = "auto",
+    debug: bool = False,
 ) -> tuple[Any, ...]:
     """The Hessian of the scalar function `f` times `tangents`: one tangent for each primal."""
     outcome = _along(
-        derivatives.hessian_product, f, primals, tangents, Options(None, False, True, backend)
+        derivatives.hessian_product,
+        f,
+        primals,
+        tangents,
+        Options(None, False, True, backend, debug),
     )
     program: Program = outcome.program
-    return program.arguments.build(_last(outcome.derivatives, program.problem.variable_count))  # type: ignore[no-any-return]
+    return program.arguments.build(
+        _last(outcome, outcome.derivatives, program.problem.variable_count)
+    )  # type: ignore[no-any-return]
 
 
 def vjp(
-    f: Function, *primals: Any, has_aux: bool = False, backend: str = "auto"
+    f: Function, *primals: Any, has_aux: bool = False, backend: str = "auto", debug: bool = False
 ) -> tuple[Any, ...]:
     """`f(*primals)` and its pullback, which maps a cotangent of the value to one for each primal.
 
@@ -167,7 +201,7 @@ def vjp(
     its own copy of the inputs and may be called any number of times.
     """
     try:
-        outcome = dispatcher(f, Options(None, has_aux, False, backend)).call(
+        outcome = dispatcher(f, Options(None, has_aux, False, backend, debug)).call(
             derivatives.value, f, primals, {}, keep_inputs=True
         )
     except Exception as error:
@@ -181,7 +215,7 @@ def vjp(
         outputs = replay(
             outcome, derivatives.pullback, _checked_leaves(*described, cotangent, "cotangent")
         )
-        return program.arguments.build(_last(outputs, program.problem.variable_count))  # type: ignore[no-any-return]
+        return program.arguments.build(_last(outcome, outputs, program.problem.variable_count))  # type: ignore[no-any-return]
 
     return (value, pullback, result[1]) if has_aux else (value, pullback)
 

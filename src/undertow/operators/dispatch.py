@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-import undertow.library  # noqa: F401  (fills the registry)
 from undertow.capture.concrete import record
-from undertow.capture.outside import Variability
+from undertow.capture.opaque import Log, Signatures, logging
 from undertow.capture.program import Program, Request
-from undertow.capture.staged import Staged, Unstageable, stage
-from undertow.capture.trace import STAGING_FIX, CannotStage, current, state
+from undertow.capture.staged import StagingTrace, Unstageable
+from undertow.capture.trace import STAGING_FIX, CannotStage, compiling_pieces, current, state
 from undertow.errors import CheckFailed, UnsupportedError
+from undertow.ir import control
+from undertow.ir.nodes import Problem
+from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
+from undertow.operators.pieces import Pieces
+from undertow.operators.variants import Found, Variants
 from undertow.transforms import derivatives
+from undertow.transforms.activity import Activity
 from undertow.transforms.derivatives import Derivative
+from undertow.transforms.sharing import Member
 
 BACKENDS = ("auto", "native", "eager")
-MOST_VARIANTS = 32  # kept for one function
 MOST_FUNCTIONS = 512
-PATIENCE = 8  # stagings in a row that are never reused, after which they become rare
+MOST_LESSONS = 8  # stagings that are tried because opaque calls returned something new
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Options:
     has_aux: bool
     needs_scalar: bool
     backend: str
+    debug: bool = False
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -41,7 +49,7 @@ class Options:
             )
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     """The result of a call, its derivatives, and what is needed to run it again."""
 
@@ -50,20 +58,20 @@ class Outcome:
     program: Program
     executable: Executable
     inputs: Sequence[Any]
-
-
-@dataclass
-class _Variant:
-    staged: Staged | Unstageable
-    executable: Executable | None
+    log: Log | None = None
 
 
 class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.variants: list[_Variant] = []
-        self.variability = Variability()
-        self.misses = 0
+        self.engine = "eager" if options.backend == "eager" else "native"
+        self.new_executable = WatchedExecutable if options.debug else Executable
+        self.variants: Variants[Executable | None] = Variants()
+        self.pieces = Pieces(self.engine)
+        self.signatures: Signatures = {}
+        self.lessons = 0  # how often the signatures have changed
+        self.bailed: CheckFailed | None = None  # why the latest staged run was abandoned
+        self.has_recorded = False
 
     def call(
         self,
@@ -71,119 +79,113 @@ class Dispatcher:
         f: Any,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        seeds: Sequence[Any] | Callable[[Program], Sequence[Any]] = (),
+        seeds: Sequence[Any] = (),
         keep_inputs: bool = False,
     ) -> Outcome:
         if state.trace is not None:
             current().refuse(
-                "one of undertow's derivatives is called inside a function that undertow is tracing",
+                "one of undertow's derivatives is called inside a function that it is tracing",
                 "use hvp for second derivatives, or move the inner call outside",
             )
-        variant, found = self._find(f, args, kwargs)
-        if variant is None or variant.executable is None:
-            if variant and self.options.backend == "native":
-                self._refuse(variant.staged, f, args, kwargs)
-            return self._record(derivative, f, args, kwargs, seeds)
-        staged, (inputs, objects) = variant.staged, found
-        assert isinstance(staged, Staged)
-        executable = variant.executable
-        if executable.written:
-            executable, inputs, _ = executable.for_overlap(inputs)
-        kept = [np.copy(x) if type(x) is np.ndarray else x for x in inputs] if keep_inputs else ()
-        try:
-            outputs = executable.run(
-                derivative, inputs, seeds(staged.program) if callable(seeds) else seeds
-            )
-        except CheckFailed as failure:
-            stopped = failure
-        else:
-            return Outcome(
-                staged.finish(objects, outputs),
-                outputs[staged.outputs :],
-                staged.program,
-                executable,
-                kept,
-            )
-        outcome = self._record(derivative, f, args, kwargs, seeds)  # raises the user's exception
-        if self.options.backend == "native":
-            raise UnsupportedError(
-                f"compiled code cannot go on here: {stopped.reason}", STAGING_FIX, stopped.location
-            )
-        return outcome
-
-    def _find(
-        self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[_Variant | None, Any]:
-        for variant in self.variants:
-            found = variant.staged.fetch(f, args, kwargs)
-            if found is not None:
-                self.misses = 0
-                return variant, found
-        self.misses += 1
-        if (
-            self.misses > PATIENCE
-            and self.misses & (self.misses - 1)
-            and self.options.backend != "native"
-        ):
-            return None, None
-        request = self._request(f, args, kwargs)
-        staged = stage(request, self.variability)
-        if isinstance(staged, Unstageable) and self.variability.changing:
-            staged = stage(request, Variability())  # some integer or length has to be a constant
-        variant = _Variant(staged, None)
-        if isinstance(staged, Staged):
-            engine = "eager" if self.options.backend == "eager" else "native"
-            variant.executable = Executable(staged.program.problem, engine, staged.contiguous)
-        self.variants = [variant, *self.variants[: MOST_VARIANTS - 1]]
-        found = staged.fetch(f, args, kwargs)
-        return (variant, found) if found is not None or variant.executable is None else (None, None)
+        found = self.variants.find(f, args, kwargs) or self._stage(self._request(f, args, kwargs))
+        staged, executable, inputs, objects = found or (None, None, (), ())
+        log, self.bailed = None, None
+        if executable is not None:
+            if executable.written:
+                executable, inputs, _ = executable.for_overlap(inputs)
+            kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
+            log = Log(objects) if executable.calls_python else None
+            try:
+                outputs = executable.run(derivative, inputs, seeds, log)
+            except CheckFailed as failure:
+                self.bailed = failure
+            else:
+                result, program = staged.finish(objects, outputs), staged.program
+                return Outcome(result, outputs, program, executable, kept, log)
+        return self._fall_back(
+            derivative, self._request(f, args, kwargs), seeds, staged, log or Log()
+        )
 
     def _request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         options = self.options
         return Request(f, args, kwargs, options.argnums, options.has_aux, options.needs_scalar)
 
-    def _refuse(self, staged: Any, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if isinstance(staged.failure, CannotStage):
-            raise staged.failure.refusal.with_traceback(None)
-        self._record(derivatives.value, f, args, kwargs, ())  # raises the user's exception
-        raise UnsupportedError(
-            f"this function cannot be compiled: {staged.failure!r}", STAGING_FIX
-        ) from staged.failure
+    def find(self, request: Request) -> Found[Executable | None] | None:
+        return self.variants.find(request.function, request.args, request.kwargs) or self._stage(
+            request
+        )
 
-    def _record(
-        self,
-        derivative: Derivative,
-        f: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        seeds: Any,
+    def _stage(self, request: Request) -> Found[Executable | None] | None:
+        is_strict = self.options.backend == "native"
+        if not is_strict and not self.variants.should_stage():
+            return None
+        signatures = None if is_strict else self.signatures
+        staged = self.variants.stage(request, lambda varying: StagingTrace(varying, signatures))
+        if isinstance(staged, Unstageable):
+            return self.variants.add(staged, None, request)
+        if refusal := _derivative_lost_in_python(staged.program.problem):
+            return self.variants.add(Unstageable(staged.fetch, refusal), None, request)
+        executable = self.new_executable(staged.program.problem, self.engine, staged.contiguous)
+        return self.variants.add(staged, executable, request)
+
+    def _fall_back(
+        self, derivative: Derivative, request: Request, seeds: Sequence[Any], staged: Any, log: Log
     ) -> Outcome:
-        if self.options.argnums == ():
-            return Outcome(f(*args, **kwargs), (), None, None, ())  # type: ignore[arg-type]
+        """Let Python run the function. That also raises the user's own exceptions."""
+        bailed, failure = self.bailed, getattr(staged, "failure", None)
+        is_strict = self.options.backend == "native"
+        if is_strict and isinstance(failure, CannotStage):
+            raise failure.refusal.with_traceback(None)
+        outcome = self._record(request, log)
+        if is_strict and bailed:
+            cause = f"compiled code cannot go on here: {bailed.reason}"
+            raise UnsupportedError(cause, STAGING_FIX, bailed.location)
+        if is_strict:
+            cause = f"this function cannot be compiled: {failure!r}"
+            raise UnsupportedError(cause, STAGING_FIX) from failure
+        if self.lessons < MOST_LESSONS and not log.signatures.items() <= self.signatures.items():
+            self.signatures, self.lessons = {**self.signatures, **log.signatures}, self.lessons + 1
+            self.variants.forget(staged)
+        if derivative is not derivatives.value:
+            outcome.derivatives = replay(outcome, derivative, seeds)
+        return outcome
+
+    def _record(self, request: Request, log: Log) -> Outcome:
+        if request.argnums == () and self.has_recorded and not (self.pieces.runs or log.entries):
+            result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
+            return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
+        self.has_recorded = True
         try:
-            recorded = record(self._request(f, args, kwargs))
+            with logging(log), compiling_pieces(None if self.options.debug else self.pieces.run):
+                recorded = record(request)
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
-        program, inputs = recorded.program, recorded.snapshots
-        executable = Executable(
-            program.problem, "eager", [np.asarray(x).flags.c_contiguous for x in recorded.inputs]
-        )
+        contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]
+        executable = self.new_executable(recorded.program.problem, "eager", contiguous)
         executable, real, groups = executable.for_overlap(recorded.inputs)
+        inputs = recorded.snapshots
         for span, group in zip(real[len(inputs) :], groups):
-            inputs.append(flat := span.copy())
-            for position, offset, strides in reversed(
-                group
-            ):  # the earliest snapshot has the last word
-                view = np.lib.stride_tricks.as_strided(
-                    flat[offset:], inputs[position].shape, [s * flat.itemsize for s in strides]
-                )
-                view[...] = inputs[position]
-        outcome = Outcome(recorded.result, (), program, executable, inputs)
-        if derivative is not derivatives.value:
-            outcome.derivatives = replay(
-                outcome, derivative, seeds(program) if callable(seeds) else seeds
-            )
-        return outcome
+            inputs.append(_assembled(span, group, inputs))
+        return Outcome(recorded.result, (), recorded.program, executable, inputs)
+
+
+def _assembled(span: Any, group: Sequence[Member], snapshots: Sequence[Any]) -> Any:
+    """Shared memory as it was on entry. The earliest snapshot has the last word."""
+    flat = span.copy()
+    for position, offset, strides in reversed(group):
+        snapshot, steps = snapshots[position], [stride * flat.itemsize for stride in strides]
+        as_strided(flat[offset:], snapshot.shape, steps)[...] = snapshot
+    return flat
+
+
+def _derivative_lost_in_python(problem: Problem) -> CannotStage | None:
+    opaque = [op for op in problem.function.walk() if op.primitive is control.python]
+    activity = Activity(problem.function, problem.split()[2]) if opaque else ()
+    for op in opaque:
+        if not op.attributes["only_displays"] and any(x in activity for x in op.operands):
+            cause = f"{op.attributes['name']} may be given a differentiated value"
+            return CannotStage(cause, location=op.location)
+    return None
 
 
 def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Sequence[Any]:
@@ -191,7 +193,7 @@ def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Se
     executable = outcome.executable
     inputs = [x.copy() if k in executable.written else x for k, x in enumerate(outcome.inputs)]
     try:
-        return executable.run(derivative, inputs, seeds)
+        return executable.run(derivative, inputs, seeds, copy.copy(outcome.log))
     except CheckFailed as failure:
         raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 

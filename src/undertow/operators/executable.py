@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow.buffers import flat_span, placement
+from undertow.capture.opaque import Log, logging
 from undertow.errors import CheckFailed, UnsupportedError
+from undertow.ir import control
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
@@ -37,6 +39,7 @@ class Executable:
             for i, j in itertools.combinations(arrays, 2)
             if i in self.written or j in self.written
         ]
+        self.calls_python = any(op.primitive is control.python for op in problem.function.walk())
         self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
         self._shared: dict[Groups, Executable] = {}
 
@@ -55,7 +58,11 @@ class Executable:
         return self._compiled[derivative]
 
     def run(
-        self, derivative: Derivative, inputs: Sequence[Any], seeds: Sequence[Any] = ()
+        self,
+        derivative: Derivative,
+        inputs: Sequence[Any],
+        seeds: Sequence[Any] = (),
+        log: Log | None = None,
     ) -> Sequence[Any]:
         """Raises CheckFailed with the inputs as they were."""
         compiled = self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
@@ -63,14 +70,20 @@ class Executable:
         if not all([array.flags.writeable for array, _ in backups]):
             raise CheckFailed("an argument is read-only")
         try:
-            return compiled(*inputs, *seeds)
+            if log is None:
+                return compiled(*inputs, *seeds)
+            with logging(log):
+                return compiled(*inputs, *seeds)
         except CheckFailed as failure:
             for array, backup in backups:
                 array[...] = backup
             if failure.reason != MET_A_NAN:
                 raise
         self._compile(derivative, optimistic=False)
-        return self.run(derivative, inputs, seeds)
+        return self.run(derivative, inputs, seeds, log)
+
+    def report(self, derivatives: Sequence[Any]) -> None:
+        """Told the derivatives of each run, once the call's effects are complete."""
 
     def for_overlap(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Any], Groups]:
         """This program, or a form of it for inputs that share memory which it writes."""
@@ -91,7 +104,7 @@ class Executable:
         )
         if groups not in self._shared:
             problem = replace(self.problem, function=share_memory(self.problem.function, groups))
-            self._shared[groups] = Executable(
+            self._shared[groups] = type(self)(
                 problem, self.engine, self.contiguous + [True] * len(groups)
             )
         return self._shared[groups], [*inputs, *spans], groups

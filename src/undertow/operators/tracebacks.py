@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from types import TracebackType
 
+from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import is_ours
 
 SHOW_ALL = bool(os.environ.get("UNDERTOW_VERIFY"))
@@ -18,6 +19,10 @@ def hide_own_frames(error: BaseException) -> None:
         entry = entry.tb_next
     kept: TracebackType | None = None
     for entry in reversed(entries):
-        if SHOW_ALL or not is_ours(entry.tb_frame.f_code.co_filename):
+        code = entry.tb_frame.f_code
+        # The rewrite makes a frame for each branch and loop. The innermost has the right line.
+        inner = kept.tb_frame.f_code.co_qualname if kept else ""
+        encloses_a_body = inner.startswith(f"{code.co_qualname}.<locals>.{HOOKS}")
+        if SHOW_ALL or not (is_ours(code.co_filename) or encloses_a_body):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept

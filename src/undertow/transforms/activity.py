@@ -51,6 +51,8 @@ def _dependences(op: Op) -> Iterable[tuple[Value, Value]]:
         yield from ((source, name) for source in sources for name in names)
     if primitive.partials or primitive.jvp or primitive in _MOVE_DATA:
         yield from ((operand, op.result) for operand in op.operands)
+    elif primitive is control.call:
+        yield from ((operand, result) for operand in op.operands for result in op.results)
     elif primitive.effect is Effect.WRITE:
         yield op.operands[1], op.operands[0]
     for source, target in flows(op):  # a list of arrays is active with them

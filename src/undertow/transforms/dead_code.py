@@ -31,7 +31,7 @@ def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
             for target in written_by(op):  # a write matters if anything names its memory
                 for site in aliasing.sites(target):
                     needs[site].append(op)
-            if op.primitive.effect is Effect.CHECK:
+            if op.primitive.effect in (Effect.CHECK, Effect.OPAQUE):
                 pending.append(op)
             for nested in op.blocks:
                 scan(nested, [op])

@@ -31,7 +31,7 @@ def pushforward(problem: Problem) -> Problem:
 
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
-    reversed_, mirrors = transpose(pushforward(problem), unit_seed)
+    reversed_, mirrors, _ = transpose(pushforward(problem), unit_seed)
     return _through(reversed_, lambda function: Tape(function, mirrors).run(function))
 
 

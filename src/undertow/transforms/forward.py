@@ -129,6 +129,19 @@ class Linearise(Transformer):
             else None
         )
 
+    def on_call(self, op: Op) -> Results:
+        operands, active = self.operands(op), tuple(x in self.tangents for x in op.operands)
+        if not any(active):
+            return self.default(op)
+        results = self.copy(op, operands)
+        floats = [(old, new) for old, new in zip(op.results, results) if old.is_inexact]
+        operands += [self.tangents[x] for x in op.operands if x in self.tangents]
+        attributes = {"callee": op.attributes["callee"].tangent(active)}
+        types = [new.type for _, new in floats]
+        tangents = self.builder.emit(op.primitive, operands, attributes, types=types)
+        self.tangents.update((old, tangent) for (old, _), tangent in zip(floats, tangents))
+        return results
+
     def on_loop(self, op: Op) -> Results:
         (old,), builder = op.blocks, self.builder
         active = [k for k, result in enumerate(op.results) if result in self.activity]

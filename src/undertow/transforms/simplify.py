@@ -74,7 +74,7 @@ class Simplify(Transformer):
                     if other.constant == 1 and self.can_stand_for(old, op):
                         return [self[old]]
         effect = op.primitive.effect
-        if effect is Effect.WRITE or (
+        if effect in (Effect.WRITE, Effect.OPAQUE) or (
             effect is Effect.PURE
             and not (self.is_settled(op) and all(map(self.is_value, op.results)))
         ):

@@ -117,7 +117,10 @@ class Tape(DropDeadCode):
                     plan.tapes[value] = builder.zeros(
                         replace(value.type, shape=shape, is_list=True)
                     )
-                builder.emit(memory.append, [plan.tapes[value], self[value]])
+                self.save(plan.tapes[value], self[value])
+
+    def save(self, tape: Value, value: Value) -> None:
+        self.builder.emit(memory.append, [tape, value])
 
     def recall(self, plan: _Plan, reverse: Block) -> None:
         forward, trips = plan.mirror.forward, plan.mirror.trips

@@ -33,10 +33,11 @@ class Mirror:
     trips: Value | None
 
 
-def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror]]:
+def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], int]:
     """Replaces the tangent parameters by one for each objective's cotangent, or by ones.
 
-    The new objectives are the variables' cotangents.
+    The new objectives are the variables' cotangents. The last result is how many of the
+    outermost operations belong to the forward sweep.
     """
     function, (others, tangents, variables) = linear.function, linear.split()
     boundary = len(function.params) - len(variables)
@@ -45,7 +46,7 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror]]:
     with tracing(rules.rule_trace(builder)):
         sweep.add_params(function.params[:boundary])
         sweep.visit_ops(function)
-        reverse = ReverseSweep(sweep)
+        reverse, forward_ops = ReverseSweep(sweep), len(builder.function.ops)
         with reverse.undoing(function):
             for tangent in tangents:
                 type = sweep.type_of(tangent)
@@ -60,7 +61,7 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror]]:
                 rules.duplicate(builder, reverse.or_zeros(x)) for x in function.params[boundary:]
             ]
     result = builder.finish([*sweep.each(others), *gradients, *sweep.each(variables)])
-    return Problem(result, len(gradients), len(variables)), reverse.mirrors
+    return Problem(result, len(gradients), len(variables)), reverse.mirrors, forward_ops
 
 
 class ForwardSweep(Transformer):
@@ -130,7 +131,7 @@ class ForwardSweep(Transformer):
                 return self.default(op)
             if op.primitive is memory.append:
                 self.copy(op, [self[first], constant(0, first.dtype)])
-        elif op.results and self.is_followed(op.result):
+        elif len(op.results) == 1 and self.is_followed(op.result):
             if op.primitive in (memory.view, memory.reshape):
                 return self.default(op)
             return [self.builder.zeros(self.type_of(op.result))]
@@ -260,6 +261,15 @@ class ReverseSweep:
                     )
                 ),
             )
+
+    def on_call(self, op: Op) -> None:
+        adjoint = op.attributes["callee"].adjoint
+        count = len(op.operands) - len(adjoint.types)
+        operands = [*self.factors(op, 0)[:count], *map(self.or_zeros, op.results)]
+        types = [self.forward.type_of(x) for x in op.operands[count:]]
+        cotangents = self.builder.emit(op.primitive, operands, {"callee": adjoint}, types=types)
+        for operand, cotangent in zip(op.operands[count:], cotangents):
+            self.add(operand, cotangent)
 
     def on_reshape(self, op: Op) -> None:
         if not self.is_view(op.result):

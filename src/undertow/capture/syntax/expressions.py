@@ -206,10 +206,20 @@ class Expressions(ast.NodeTransformer):
         arguments.defaults = self.each(arguments.defaults)
         arguments.kw_defaults = self.each(arguments.kw_defaults)
 
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
-        self.generic_visit(node)
-        node.value = hook("inspected", node.value)
-        return node
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        parts: list[ast.expr] = []
+
+        def name_the_parts(text: Any) -> None:
+            for field in text.values:
+                if isinstance(field, ast.FormattedValue):
+                    parts.append(self.visit(field.value))
+                    field.value = load(f"{HOOKS}_part{len(parts)}")
+                    if field.format_spec:
+                        name_the_parts(field.format_spec)
+
+        name_the_parts(node)
+        names = (f"{HOOKS}_part{k + 1}" for k in range(len(parts)))
+        return hook("formatted", thunk(node, *names), *parts)
 
     def _display(self, node: Any) -> ast.expr:
         self.generic_visit(node)

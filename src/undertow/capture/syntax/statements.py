@@ -50,7 +50,12 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
     constants = tuple(
         _renamed(c, old, new) if isinstance(c, CodeType) else c for c in code.co_consts
     )
-    return code.replace(co_consts=constants, co_qualname=code.co_qualname.replace(old, new, 1))
+    qualified = code.co_qualname.replace(old, new, 1)
+    # In a traceback, the body of a loop goes by the name of its function.
+    name = next(
+        part for part in reversed(qualified.split(".")) if not part.startswith((HOOKS, "<locals>"))
+    )
+    return code.replace(co_consts=constants, co_qualname=qualified, co_name=name)
 
 
 def _mangle_private_names(tree: ast.AST, class_name: str) -> None:
@@ -147,7 +152,11 @@ class Statements(Expressions):
         bind = ast.copy_location(ast.Assign([self.visit(node.target)], value), node.target)
         body = self.closure("body", [bind, *self.block(node.body)], assigned, item)
         call = hook(
-            "for_loop", source, load(body.name), self._proceed(node), *self.state(node, assigned)
+            "for_statement",
+            thunk(source),
+            load(body.name),
+            self._proceed(node),
+            *self.state(node, assigned),
         )
         return [body, ast.Expr(ast.copy_location(call, node.iter))]
 

@@ -1,0 +1,249 @@
+"""Calls that a staged program hands back to Python: `print`, and unknown code on passive data.
+
+Staging cannot know what such a call returns, so a concrete run notes its *signature* first.
+Every call goes through a log, and a run that starts again takes the logged results, so each
+effect happens once.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.syntax.templates import HOOKS
+from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
+from undertow.capture.tracers import (
+    DTYPES,
+    NUMBER_TYPES,
+    ArrayTracer,
+    ScalarTracer,
+    kind_dtype,
+    lift,
+    wrap,
+)
+from undertow.errors import CheckFailed
+from undertow.ir import control
+from undertow.ir.nodes import Type, Value, array_type
+
+Site = Hashable
+Signatures = dict[Site, Any]  # None where a site's results differ, or cannot be described
+Filler = Callable[[Iterator[Any]], Any]  # makes an argument from the operation's operands
+_CONSTANTS = (type(None), str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range)
+
+
+class Log:
+    """The opaque calls of one use of an operator."""
+
+    def __init__(self, objects: Sequence[Any] = ()) -> None:
+        self.objects = objects  # those that the guard kept
+        self.entries: list[tuple[Site, Any, BaseException | None]] = []
+        self.cursor = 0
+        self.signatures: Signatures = {}
+
+    def perform(self, site: Site, function: Callable[[], Any], keep: bool) -> Any:
+        if self.cursor < len(self.entries) and self.entries[self.cursor][0] == site:
+            _, result, error = self.entries[self.cursor]
+            self.cursor += 1
+            if error is not None:
+                raise error
+            return copy.deepcopy(result) if signature_of(result) is not None else result
+        if not keep:
+            return function()
+        try:
+            with tracing(None):
+                self.entries.append((site, function(), None))
+        except Exception as error:
+            self.entries.append((site, None, error))
+        return self.perform(site, function, keep)
+
+
+class _Current(threading.local):
+    log: Log | None = None
+
+
+running = _Current()
+
+
+@contextmanager
+def logging(log: Log) -> Iterator[None]:
+    """From the log's first entry."""
+    outer, running.log, log.cursor = running.log, log, 0
+    try:
+        yield
+    finally:
+        running.log = outer
+
+
+def site_of(name: str) -> Site:
+    return user_location(), name
+
+
+def signature_of(result: Any) -> Any:
+    cls = type(result)
+    if result is None or cls in NUMBER_TYPES:
+        return cls
+    if cls is np.ndarray:
+        return array_type(result.dtype, result.shape) if result.dtype in DTYPES else None
+    if isinstance(result, tuple) and not hasattr(result, "__dict__"):
+        parts = tuple(map(signature_of, result))
+        return None if None in parts else (cls, parts)
+    return None
+
+
+def call_for_real(name: str, function: Callable[[], Any]) -> Any:
+    """During concrete capture."""
+    log = running.log
+    if log is None:
+        return function()
+    site = site_of(name)
+    result = log.perform(site, function, keep=False)
+    signature = signature_of(result)
+    log.signatures[site] = signature if log.signatures.get(site, signature) == signature else None
+    return result
+
+
+class Text:
+    """A string made from traced numbers. It exists only once it is printed."""
+
+    def __init__(self, make: Callable[..., str], *parts: Any) -> None:
+        self.make = make
+        self.parts = [
+            x.copy() if type(x) is ArrayTracer else copy.copy(x) if type(x) in (list, dict) else x
+            for x in parts
+        ]
+
+    def __add__(self, other: Any) -> Text:
+        return Text(str.__add__, self, other)
+
+    def __radd__(self, other: Any) -> Text:
+        return Text(str.__add__, other, self)
+
+    def _unknown(self, *args: Any) -> Any:
+        raise CannotStage("a string made from run-time values is used, other than to print it")
+
+    __getattr__ = __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __repr__ = _unknown
+    __len__ = __iter__ = __getitem__ = __contains__ = __format__ = __mul__ = __mod__ = _unknown
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return str
+
+
+def _read_only(array: Any) -> Any:
+    """A private copy, as the callee may keep it, and a write to it would be lost."""
+    array = np.array(array)
+    array.flags.writeable = False
+    return array
+
+
+def _is_library_function(x: Any) -> bool:
+    """Not a closure made during this capture, nor a wrapper of one."""
+    if type(x) is FunctionType:
+        return is_installed(x.__code__.co_filename) and HOOKS not in x.__code__.co_freevars
+    return (
+        callable(x)
+        and not trees.is_python_class(type(x))
+        and type(x) not in (MethodType, functools.partial)
+    )
+
+
+def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
+    outside, cls = trace.outside, type(x)
+    assert outside is not None
+    if cls is ScalarTracer or cls is ArrayTracer or cls is np.ndarray:
+        operands.append(lift(x))
+        convert = x.__class__ if cls is ScalarTracer else _read_only
+        return lambda given: convert(next(given))
+    if cls is Text:
+        parts = _filler(trace, x.parts, operands)
+        return lambda given: x.make(*parts(given))
+    if outside.owns(x):
+        trace.shown_to_opaque_code.append(x)
+        position = outside.guard.keep(outside.source_of(x))
+        return lambda given: running.log and running.log.objects[position]
+    if isinstance(x, _CONSTANTS) or _is_library_function(x):
+        return lambda given: x
+    if cls not in (tuple, list, dict):
+        raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")
+    fillers = {
+        key: _filler(trace, part, operands) for key, part in (trees.children(x) or {}).items()
+    }
+    return lambda given: trees.rebuild(cls(), {key: fill(given) for key, fill in fillers.items()})
+
+
+def _types(signature: Any) -> list[Type]:
+    if isinstance(signature, tuple):
+        return [type for part in signature[1] for type in _types(part)]
+    if isinstance(signature, Type):
+        return [signature]
+    return [] if signature is type(None) else [Type(kind_dtype(signature))]
+
+
+def _leaves(result: Any) -> list[Any]:
+    if isinstance(result, tuple):
+        return [leaf for part in result for leaf in _leaves(part)]
+    return (
+        [] if result is None else [np.array(result, order="C")[() if np.isscalar(result) else ...]]
+    )
+
+
+def _build(signature: Any, values: Iterator[Value], writeable: bool) -> Any:
+    if isinstance(signature, tuple):
+        return tuple.__new__(
+            signature[0], [_build(part, values, writeable) for part in signature[1]]
+        )
+    if isinstance(signature, Type):
+        array = wrap(next(values))
+        array.writeable = writeable
+        return array
+    return None if signature is type(None) else wrap(next(values), frozenset([signature]))
+
+
+def stage_call(
+    trace: Trace,
+    name: str,
+    function: Any,
+    args: Any,
+    kwargs: Any,
+    signature: Any,
+    only_displays: bool = False,
+) -> Any:
+    """Emit the call. With `only_displays` it may be given differentiated values."""
+    operands: list[Value] = []
+    fill, site = _filler(trace, (function, args, kwargs), operands), site_of(name)
+
+    def run(*given: Any) -> Any:
+        assert running.log is not None
+        callee, positional, named = fill(iter(given))
+        lent = [(x, list(x)) for x in (*positional, *named.values()) if type(x) in (list, dict)]
+        try:
+            result = running.log.perform(
+                site, functools.partial(callee, *positional, **named), keep=True
+            )
+        except Exception as error:
+            if "read-only" in str(error):  # Python will call it again, with the real array
+                running.log.entries.pop()
+            raise CheckFailed(f"{name} raised {error!r}") from None
+        if any(
+            len(x) != len(before) or any(a is not b for a, b in zip(x, before))
+            for x, before in lent
+        ):
+            running.log.entries.pop()
+            raise CheckFailed(f"{name} changed one of its arguments")
+        if signature_of(result) != signature:
+            raise CheckFailed(f"{name} returned another type or shape than before")
+        leaves = _leaves(result)
+        return leaves[0] if len(leaves) == 1 else leaves
+
+    attributes = {"function": run, "name": name, "only_displays": only_displays}
+    results = trace.builder.emit(control.python, operands, attributes, types=_types(signature))
+    # A cache hands out its own array, and a write to that would have to reach it.
+    return _build(signature, iter(results), writeable=not hasattr(function, "cache_info"))

@@ -1,0 +1,82 @@
+"""Random draws whose location or scale is differentiated.
+
+The standard draw is shifted and scaled afterwards. NumPy does the same inside, so the numbers
+and the generator's state are those of the plain call.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.foreign import call_compiled
+from undertow.capture.registry import overlay
+from undertow.capture.trace import current
+from undertow.capture.tracers import dispatch, is_scalar, require
+from undertow.library.arrays import to_operand
+from undertow.library.numbers import as_python
+
+Draw = Callable[..., Any]  # the same method, on standard parameters
+
+
+def _positive(scale: Any) -> Any:
+    require(np.all(scale >= 0), ValueError, "scale < 0")
+    return scale
+
+
+def _shifted(draw: Draw, loc: Any = 0.0, scale: Any = 1.0) -> Any:
+    return loc + _positive(scale) * draw(0.0, 1.0)
+
+
+def _scaled(draw: Draw, scale: Any = 1.0) -> Any:
+    return _positive(scale) * draw(1.0)
+
+
+def _uniform(draw: Draw, low: Any = 0.0, high: Any = 1.0) -> Any:
+    return low + _positive(high - low) * draw(0.0, 1.0)
+
+
+def _lognormal(draw: Draw, mean: Any = 0.0, sigma: Any = 1.0) -> Any:
+    return np.exp(mean + _positive(sigma) * np.log(draw(0.0, 1.0)))
+
+
+def _gamma(draw: Draw, shape: Any, scale: Any = 1.0) -> Any:
+    return _positive(scale) * draw(shape, 1.0)
+
+
+def _draw(
+    method: Any, formula: Any, generator: Any, *args: Any, size: Any = None, **named: Any
+) -> Any:
+    count = len(inspect.signature(formula).parameters) - 1
+    (size,) = args[count:] or (size,)
+    args = tuple(map(to_operand, args[:count]))
+    named = {name: to_operand(x) for name, x in named.items()}
+    parameters = [*args, *named.values()]
+    is_one_number = size is None and all(map(is_scalar, parameters))
+    if size is None and not is_one_number:
+        size = np.broadcast_arrays(*parameters)[0].shape
+    result = formula(
+        lambda *standard: call_compiled(current(), method, (generator, *standard, size), {}),
+        *args,
+        **named,
+    )
+    return (
+        as_python(result, float)
+        if is_one_number
+        else dispatch(np.broadcast_to, result, size).copy()
+    )
+
+
+_FORMULAS = {
+    "normal": _shifted, "laplace": _shifted, "logistic": _shifted, "gumbel": _shifted,
+    "exponential": _scaled, "rayleigh": _scaled,
+    "uniform": _uniform, "lognormal": _lognormal, "gamma": _gamma,
+}  # fmt: skip
+for _name, _formula in _FORMULAS.items():
+    for _kind in (np.random.Generator, np.random.RandomState):
+        _method = getattr(_kind, _name)
+        overlay(_method, runs_user_code=True)(functools.partial(_draw, _method, _formula))

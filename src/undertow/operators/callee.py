@@ -1,0 +1,70 @@
+"""A compiled piece of a function that is otherwise traced one operation at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.ir.nodes import Function, Problem, Type
+from undertow.ir.transformer import Transformer
+from undertow.operators.executable import Executable
+from undertow.transforms import derivatives
+from undertow.transforms.derivatives import Derivative
+
+
+class Callee:
+    """What the `call` primitive runs: a function that writes to none of its parameters.
+
+    Its derivatives are callees too, each compiled once however often the caller is traced.
+    """
+
+    adjoint: Callee  # of a tangent callee: cotangents in place of the tangents
+
+    def __init__(
+        self, executable: Executable, derivative: Derivative, types: Sequence[Type]
+    ) -> None:
+        self.executable, self.derivative, self.types = executable, derivative, list(types)
+        self._tangents: dict[tuple[bool, ...], Callee] = {}
+
+    @staticmethod
+    def of(function: Function, engine: str) -> Callee:
+        executable = Executable(Problem(function, 0, 0), engine, [True] * len(function.params))
+        return Callee(executable, derivatives.value, [x.type for x in function.results])
+
+    def __repr__(self) -> str:
+        return f"<{self.derivative.__name__} of a {self.executable.engine} function>"
+
+    def __call__(self, *inputs: Any) -> Any:
+        dense = [np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs]
+        outputs = self.executable.run(self.derivative, dense)
+        outputs = outputs[len(outputs) - len(self.types) :]
+        results = [
+            x if type.is_array else type.dtype.type(x) for x, type in zip(outputs, self.types)
+        ]
+        return results[0] if len(results) == 1 else results
+
+    @functools.cached_property
+    def function(self) -> Function:
+        function = self.executable.lower(self.derivative, optimistic=False)
+        return Transformer().run(
+            function, function.results[len(function.results) - len(self.types) :]
+        )
+
+    def tangent(self, active: tuple[bool, ...]) -> Callee:
+        """Also takes a tangent for each active input, and returns one for each float result."""
+        if active not in self._tangents:
+            function = self.function
+            objectives = [x for x in function.results if x.is_inexact]
+            variables = [x for x, is_active in zip(function.params, active) if is_active]
+            problem = Problem(
+                Transformer().run(function, objectives + variables), len(objectives), len(variables)
+            )
+            executable = Executable(problem, self.executable.engine, [True] * len(function.params))
+            tangent = self._tangents[active] = Callee(
+                executable, derivatives.pushforward, [x.type for x in objectives]
+            )
+            tangent.adjoint = Callee(executable, derivatives.pullback, [x.type for x in variables])
+        return self._tangents[active]

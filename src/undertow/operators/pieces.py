@@ -1,0 +1,203 @@
+"""Compiles the loops and calls inside a function that will not stage as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import calls
+from undertow.capture.export import Exporter, Maker
+from undertow.capture.guards import Source
+from undertow.capture.outside import Outside
+from undertow.capture.program import Request
+from undertow.capture.staged import Staged, StagingTrace, Unstageable
+from undertow.capture.trace import NOT_COMPILED, Trace, user_location
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, lift, wrap
+from undertow.errors import CheckFailed, Location
+from undertow.ir import control, memory
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.nodes import Function
+from undertow.ir.transformer import Transformer
+from undertow.library.arrays import assign
+from undertow.operators.callee import Callee
+from undertow.operators.executable import Executable
+from undertow.operators.variants import Variants
+from undertow.transforms.rules import duplicate
+
+WORTHWHILE = 30  # operations run, below which tracing a piece beats compiling it
+
+
+def _peek(tracer: Any) -> Any:
+    return tracer.trace_of.peek(tracer)
+
+
+class _TracedOutside(Outside):
+    """Outside state in which some numbers are tracers of the enclosing, concrete capture."""
+
+    def __init__(self, trace: StagingTrace) -> None:
+        super().__init__(trace.outside.variability)
+        self.trace = trace
+
+    def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
+        if type(x) not in (ScalarTracer, ArrayTracer) or not x.trace_of.is_concrete:
+            return super().adopt(x, source, is_differentiated)
+        self.guard.require_type(source, type(x))
+        plain = self.guard.read(f"{self.guard.constant(_peek)}({source})", source.path)
+        stand_in = super().adopt(_peek(x), plain)
+        self.guard.inputs[-1] = self.guard.inputs[-1].replace(plain.variable, source.variable)
+        self.sources[id(stand_in)] = stand_in, source
+        self.trace.differentiated.add(memory.root(stand_in.ir))
+        return stand_in
+
+
+class _TracedExporter(Exporter):
+    """Outputs are tracers too, and must stay so."""
+
+    def _new_maker(self, x: Any) -> Maker:
+        if type(x) is not ScalarTracer:
+            return super()._new_maker(x)
+        index, kinds = len(self.outputs), frozenset([x.__class__])
+        self.outputs.append(x.value)
+        return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)
+
+
+def _work(function: Function) -> int:
+    """About how many operations run."""
+    total = 0
+    for op in function.ops:
+        trips = op.operands[0].constant if op.primitive is control.loop else 1
+        total += 1 + min(int(trips or WORTHWHILE), WORTHWHILE) * sum(map(_work, op.blocks))
+    return total
+
+
+@dataclass
+class _Piece:
+    executable: Executable  # as it was staged, writing to its arguments
+    callee: Callee  # writing to copies, which it returns last
+
+    @staticmethod
+    def of(staged: Staged, engine: str) -> _Piece | None:
+        function = staged.program.problem.function
+        executable, aliasing = (
+            Executable(staged.program.problem, engine, staged.contiguous),
+            Aliasing(function),
+        )
+        written = [function.params[k] for k in executable.written]
+        arrays = [aliasing.sites(x).difference(written) for x in function.results if x.is_array]
+        # Results come back as separate arrays, which is wrong if they should share memory.
+        if _work(function) < WORTHWHILE or any(
+            not sites.isdisjoint(function.params)
+            for sites in arrays
+            if any(map(aliasing.is_written, sites))
+        ):
+            return None
+        pass_ = Transformer()
+        pass_.add_params(function.params)
+        pass_.bind(written, [duplicate(pass_.builder, pass_[param]) for param in written])
+        pass_.visit_ops(function)
+        return _Piece(
+            executable, Callee.of(pass_.finish(pass_.each([*function.results, *written])), engine)
+        )
+
+
+@dataclass
+class Attempt:
+    """What became of one loop or call, for `explain`."""
+
+    location: Location | None
+    what: str
+    failure: BaseException | None
+
+
+class Pieces:
+    """The compiled pieces of one function, found again by their code."""
+
+    def __init__(self, engine: str) -> None:
+        self.engine = engine
+        self.variants: dict[Hashable, Variants[_Piece | None]] = {}
+        self.attempts: dict[Hashable, Attempt] = {}
+        self.runs = 0
+
+    def _stage(
+        self, key: Hashable, what: str, request: Request, variants: Variants[Any]
+    ) -> tuple[Any, Any]:
+        def new_trace(variability: Any) -> StagingTrace:
+            trace = StagingTrace(variability)
+            trace.outside, trace.new_exporter = _TracedOutside(trace), _TracedExporter
+            return trace
+
+        staged = variants.stage(request, new_trace)
+        piece = _Piece.of(staged, self.engine) if isinstance(staged, Staged) else None
+        if piece or isinstance(staged, Unstageable):
+            self.attempts[key] = Attempt(user_location(), what, getattr(staged, "failure", None))
+        return staged, piece
+
+    def run(
+        self,
+        trace: Trace,
+        key: Hashable,
+        what: str,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
+        """The function's result, or NOT_COMPILED if it has had no effect and is to be traced."""
+        variants = self.variants.setdefault(key, Variants())
+        if variants.is_hopeless:
+            return NOT_COMPILED
+        found = variants.find(function, args, kwargs)
+        if found is None and variants.should_stage():
+            request = Request(function, args, kwargs, (), False, False)
+            found = variants.add(*self._stage(key, what, request, variants), request)
+        if found is None or found[1] is None:
+            variants.note_useless()
+            return NOT_COMPILED
+        staged, piece, inputs, objects = found
+        outputs = _call(trace, piece, [calls.see(x) for x in inputs])
+        if outputs is None:
+            return NOT_COMPILED
+        self.runs += 1
+        variants.useless = 0
+        trace.holds_tracers(*objects)
+        return staged.finish(objects, outputs)
+
+
+def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
+    data = [_peek(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
+    written = piece.executable.written
+    if piece.executable.for_overlap(data)[2] or not all(data[k].flags.writeable for k in written):
+        return None
+    types = [
+        replace(t, shape=tuple(n if isinstance(n, int) else None for n in t.shape))
+        for t in piece.callee.types
+    ]
+    operands = [lift(x) for x in inputs]
+    try:
+        results = trace.builder.emit(control.call, operands, {"callee": piece.callee}, types=types)
+    except CheckFailed:
+        return None
+    found = trace.builder.data
+    if any(trace.known(x) is None for x in operands):
+        trace.builder.active.update(x for x in results if x.is_inexact)
+    outputs, finals = results[: len(results) - len(written)], results[len(results) - len(written) :]
+    # A result may be one of the arguments under another name, as after swapping buffers.
+    owners = [(found[x], inputs[k]) for k, x in zip(written, finals)]
+    owners += [(found[x], given) for x, given in zip(operands, inputs) if x.is_array]
+    values = []
+    for output in outputs:
+        shared = [
+            (a, x) for a, x in owners if output.is_array and np.may_share_memory(a, found[output])
+        ]
+        if shared and shared[0][0] is not found[output]:
+            return None
+        values.append(shared[0][1] if shared else wrap(output))
+    for k, final in zip(written, finals):
+        is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
+        if is_passive and not trace.shares_with_input(inputs[k]):
+            inputs[k][...] = found[final]
+        else:
+            assign(inputs[k], wrap(final))
+    return values
