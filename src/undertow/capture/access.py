@@ -25,7 +25,8 @@ from undertow.capture.outside import Imported
 from undertow.capture.sequences import IRList, python_item
 from undertow.capture.trace import CannotStage, Trace, state
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, Tracer, dispatch, is_traced
-from undertow.trees import is_python_class
+from undertow.ir import memory
+from undertow.trees import is_object, is_python_class
 
 _PLAIN = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -58,9 +59,13 @@ def _content(cell: CellType) -> Any:
 
 def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str) -> Any:
     outside = state.trace and state.trace.outside
-    if outside and not _is_stable(module_name):
+    value = namespace.get(name, UNBOUND)
+    has_state = isinstance(value, list | dict | set) or (is_object(value) and not callable(value))
+    if outside and (
+        not _is_stable(module_name) or (has_state and not module_name.startswith("undertow"))
+    ):
         return _content(outside.entry(owner, namespace, name))
-    return namespace.get(name, UNBOUND)
+    return value
 
 
 def _overwrite(trace: Trace, cell: CellType, value: Any) -> None:
@@ -167,8 +172,10 @@ def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> An
             value = _content(trace.outside.member(x, found))
         elif name in _DESCRIPTIVE:
             value = getattr(x, name)
+        elif name == "__dict__":
+            raise CannotStage(f"the `__dict__` of an outside {cls.__name__} is used")
         else:
-            raise CannotStage(f"`{name}` of an outside {cls.__name__} cannot be guarded")
+            value = foreign.guarded_call(trace, getattr, x, name)
     elif hasattr(type(found), "__set__"):
         return _bind(found, x, cls)
     else:
@@ -200,13 +207,7 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     trace, cls = state.trace, type(x)
     assert trace is not None
     if is_traced(x) or (cls is np.ndarray and calls.holds_tracer(value)):
-        if name not in ("flat", "real"):
-            trace.refuse(
-                f"assigning to an array's `{name}` is not supported", "make a new array instead"
-            )
-        set_item(
-            attribute(_writable(trace, x), name), slice(None) if name == "flat" else ..., value
-        )
+        _set_array_attribute(trace, _writable(trace, x), name, value)
         return
     if cls is ModuleType:
         write_global(vars(x), name, value)
@@ -233,6 +234,24 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 
 
+def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
+    if not isinstance(array, np.ndarray) or not hasattr(np.ndarray, name):
+        raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
+    if name in ("flat", "real", "imag"):
+        set_item(attribute(array, name), slice(None) if name == "flat" else ..., value)
+        return
+    # A tracer can change its shape, but the real array behind an input cannot follow it.
+    is_own = type(array) is ArrayTracer and memory.root(array.ir).op is not None
+    if name != "shape" or not is_own:
+        trace.refuse(
+            f"assigning to this array's `{name}` is not supported", "make a new array instead"
+        )
+    if trace.journal.regions and array.ir.block is not trace.builder.blocks[-1]:
+        raise CannotStage("an array's shape is assigned in a branch or loop")
+    reshaped = array.reshape(value, copy=False)
+    array.ir, array.layout = reshaped.ir, reshaped.layout
+
+
 def item(x: Any, key: Any) -> Any:
     trace, cls = state.trace, type(x)
     if trace is None:
@@ -248,6 +267,8 @@ def item(x: Any, key: Any) -> Any:
         if type(key) is slice:
             trace.journal.born(result)
         return calls.see(result)
+    if foreign.is_lookup(trace, operator.getitem, (x, key)):
+        return foreign.guarded_call(trace, operator.getitem, x, key)
     if hasattr(cls, "__missing__") and key not in x:
         trace.journal.touch(x)
     return calls.see(_implicitly(trace, operator.getitem, x, key))

@@ -85,7 +85,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if cls is Method:
         return call(function.function, function.owner, *args, **kwargs)
-    if cls is Primitive or cls is foreign.Hooked:
+    if cls is Primitive or issubclass(cls, foreign.Hooked):
         return function(*args, **kwargs)
     if cls is functools.partial:
         return call(

@@ -7,17 +7,25 @@ import functools
 import gc
 import sys
 from collections.abc import Iterator
-from types import FrameType, FunctionType, GeneratorType, MethodType, ModuleType
+from types import (
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls, opaque
+from undertow.capture import access, calls, opaque
 from undertow.capture.registry import REGISTRY
 from undertow.capture.sequences import IRList, Range, use_iterator
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing
-from undertow.capture.tracers import DTYPES, Tracer, lift, wrap
+from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing, user_location
+from undertow.capture.tracers import DTYPES, Tracer, is_traced, lift, wrap
 from undertow.errors import MissingRuleError
 
 # Packages whose functions depend on their arguments alone, and whose names nobody rebinds.
@@ -27,7 +35,7 @@ STABLE_PACKAGES = frozenset(
 )
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "scipy.optimize")
 _IMPURE = frozenset(
-    "print open input exec eval id hash vars dir globals locals breakpoint compile __import__ "
+    "print open input exec eval hash vars dir globals locals breakpoint compile __import__ "
     "load loadtxt genfromtxt fromfile save savez savez_compressed savetxt memmap tofile dump "
     "seterr geterr set_printoptions printoptions".split()
 )
@@ -41,7 +49,8 @@ _TAKE_CALLBACKS = frozenset(
     "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
     "filterfalse nsmallest nlargest".split()
 )
-_MUTABLE = (list, dict, set, bytearray)
+_READS_SETTINGS = (sys.getrecursionlimit, np.geterr)
+_CACHED = type(functools.cache(len))
 _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
 
 
@@ -56,10 +65,12 @@ class Hooked:
 
 
 def unhooked(x: Any) -> Any:
-    if isinstance(x, Hooked):
+    if issubclass(type(x), Hooked):
         return x.function
     if type(x) is tuple and any([isinstance(item, Hooked | tuple) for item in x]):
         return tuple(map(unhooked, x))
+    if type(x) is list and any([isinstance(item, Hooked) for item in x]):
+        x[:] = map(unhooked, x)
     if type(x) is dict and any([isinstance(item, Hooked) for item in x.values()]):
         return {key: unhooked(item) for key, item in x.items()}
     return x
@@ -74,6 +85,8 @@ def module_of(function: Any) -> str:
 
 def name_of(function: Any) -> str:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    if isinstance(function, np.ufunc):  # which does not know its module
+        return f"numpy.{name}" if hasattr(np, function.__name__) else f"the ufunc {name}"
     module = module_of(function).lstrip("_")
     return f"{module}.{name or type(function).__name__}".removeprefix("builtins.")
 
@@ -87,7 +100,6 @@ def is_pure(function: Any) -> bool:
         package_of(function) in STABLE_PACKAGES
         and not module_of(function).startswith(_IMPURE_MODULES)
         and getattr(function, "__name__", None) not in _IMPURE
-        and not hasattr(function, "cache_info")
     )
 
 
@@ -128,6 +140,10 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
 
 
 def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    if trace.outside and function in _READS_SETTINGS:
+        return guarded_call(trace, function, *args)
+    if type(function) is _CACHED:
+        return _call_cached(trace, function, args, kwargs)
     name = getattr(function, "__name__", "")
     is_structural = package_of(function) in _STRUCTURAL_PACKAGES and is_pure(function)
     if name in _TAKE_CALLBACKS or not is_structural:
@@ -169,6 +185,33 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         real_call = functools.partial(function, *plain_args, **plain_kwargs)
         return opaque.call_for_real(name_of(function), real_call)
     return _call_while_staging(trace, function, plain_args, plain_kwargs)
+
+
+def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a call that is harmless to repeat: the guard makes it, and its result is outside state."""
+    outside = trace.outside
+    assert outside is not None
+    guard = outside.guard
+
+    def text(x: Any) -> str:
+        return str(outside.source_of(x)) if outside.owns(x) else guard.constant(x)
+
+    with tracing(None):
+        result = function(*args, **kwargs)
+    call = f"{text(function)}({', '.join([*map(text, args), f'**{guard.constant(kwargs)}'])})"
+    return outside.adopt(result, guard.read(call, (name_of(function), user_location())))
+
+
+def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    """A cache promises that the arguments decide the result, so it may be looked through."""
+    try:
+        plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
+    except _NotConstant:
+        return calls.call(access.attribute(function, "__wrapped__"), *args, **kwargs)
+    if trace.outside:
+        return guarded_call(trace, function, *plain_args, **plain_kwargs)
+    with tracing(None):
+        return function(*plain_args, **plain_kwargs)
 
 
 def known_signature(trace: Trace, function: Any) -> Any:
@@ -234,7 +277,22 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
     return lifted(result)
 
 
+def is_lookup(trace: Trace, function: Any, args: Any) -> bool:
+    """Of a constant key, in an outside set or mapping that has no stand-in."""
+    if not (trace.outside and args and trace.outside.owns(args[0])):
+        return False
+    is_table = isinstance(args[0], dict | set | MappingProxyType)
+    has_constant_key = all(
+        isinstance(x, (*_LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
+    )
+    return (
+        is_table and has_constant_key and function.__name__ in ("get", "getitem", "contains", "len")
+    )
+
+
 def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    if is_lookup(trace, function, args):
+        return guarded_call(trace, function, *args)
     is_method = hasattr(function, "__objclass__")
     may_change = (is_method and function.__name__ not in _READ_ONLY_METHODS) or package_of(
         function
@@ -254,12 +312,17 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
 
 def assert_visible(trace: Trace, function: Any, args: Any) -> None:
     """Compiled code may hold outside objects, but what it does with them must be guarded."""
-    stores_only = getattr(function, "__name__", "") in ("append", "insert", "partial", "super")
-    for x in args:
+    stores_only = getattr(function, "__name__", "") in ("append", "insert", "partial")
+    for position, x in enumerate(args):
         if hasattr(type(x), "__next__"):
             use_iterator(x)
-        if trace.outside and trace.outside.owns(x) and not stores_only:
-            if type(x) is not FunctionType and not isinstance(args[0], dict | set):
+        if (
+            trace.outside
+            and trace.outside.owns(x)
+            and not (stores_only and (position or callable(x)))
+        ):
+            is_key = isinstance(args[0], dict | set) and not trace.outside.owns(args[0])
+            if type(x) is not FunctionType and not is_key:
                 raise CannotStage(f"{name_of(function)} looks into a {type(x).__name__}")
             trace.outside.pin(x)
 

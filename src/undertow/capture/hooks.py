@@ -210,7 +210,11 @@ def is_in(x: Any, container: Any) -> Any:
         return functools.reduce(
             operator.or_, (truth(access.binary("eq", y, x)) for y in container), False
         )
-    return calls.call(operator.contains, access.iterate(container), x)
+    return calls.call(
+        operator.contains,
+        container if hasattr(type(container), "__contains__") else access.iterate(container),
+        x,
+    )
 
 
 def branch(

@@ -195,15 +195,11 @@ def _leaves(result: Any) -> list[Any]:
     )
 
 
-def _build(signature: Any, values: Iterator[Value], writeable: bool) -> Any:
+def _build(signature: Any, values: Iterator[Value]) -> Any:
     if isinstance(signature, tuple):
-        return tuple.__new__(
-            signature[0], [_build(part, values, writeable) for part in signature[1]]
-        )
+        return tuple.__new__(signature[0], [_build(part, values) for part in signature[1]])
     if isinstance(signature, Type):
-        array = wrap(next(values))
-        array.writeable = writeable
-        return array
+        return wrap(next(values))
     return None if signature is type(None) else wrap(next(values), frozenset([signature]))
 
 
@@ -245,5 +241,4 @@ def stage_call(
 
     attributes = {"function": run, "name": name, "only_displays": only_displays}
     results = trace.builder.emit(control.python, operands, attributes, types=_types(signature))
-    # A cache hands out its own array, and a write to that would have to reach it.
-    return _build(signature, iter(results), writeable=not hasattr(function, "cache_info"))
+    return _build(signature, iter(results))

@@ -10,7 +10,10 @@ import dataclasses
 import dis
 import functools
 import inspect
+import sys
 import warnings
+import weakref
+from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,9 +24,10 @@ from undertow.capture import access, calls, foreign
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.syntax.source import nested_code
 from undertow.capture.trace import CannotStage, Trace, current, state
-from undertow.capture.tracers import is_traced
+from undertow.capture.tracers import ARITHMETIC, is_traced
 
 MOST_OPERATIONS = 5000  # of a staged function, whose loops are all unrolled
+_warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 class _Module:
@@ -46,7 +50,7 @@ class _Callable(foreign.Hooked):
         return _exposed(access.attribute(self.function, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        access.set_attribute(self.function, name, value)
+        access.set_attribute(self.function, name, foreign.unhooked(value))
 
     def __eq__(self, other: object) -> bool:
         return bool(self.function == foreign.unhooked(other))
@@ -58,9 +62,82 @@ class _Callable(foreign.Hooked):
         return self.function | foreign.unhooked(other)
 
 
+class _Instance(_Callable):
+    """Stands for an object, so that its methods and operators are reached through the hooks."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.function)
+
+    def __getattribute__(self, name: str) -> Any:
+        # Called by name, as in `super().__init__()`, these are the object's and not this class's.
+        if name in ("__init__", "__call__", "__setattr__"):
+            return self.__getattr__(name)
+        return object.__getattribute__(self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _exposed(access.item(self.function, foreign.unhooked(key)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        access.set_item(self.function, *foreign.unhooked((key, value)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_exposed, access.iterate(self.function))
+
+    def __enter__(self) -> Any:
+        return self.__getattr__("__enter__")()
+
+    def __exit__(self, *details: Any) -> Any:
+        return self.__getattr__("__exit__")(*details)
+
+    __hash__ = _Callable.__hash__
+
+
+def _delegating(function: Any, reflected: bool = False) -> Any:
+    def method(self: _Instance, *others: Any) -> Any:
+        return _Callable(function)(*((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+def _operator(name: str) -> Any:
+    hook = access.unary if name in ("neg", "pos", "invert") else access.binary
+    return (
+        functools.partial(access.in_place, name[1:])
+        if name[1:] in ARITHMETIC and name[0] == "i"
+        else functools.partial(hook, name)
+    )
+
+
+for _name in (
+    *ARITHMETIC,
+    *(f"i{name}" for name in ARITHMETIC),
+    *"lt le gt ge neg pos invert".split(),
+):
+    setattr(
+        _Instance,
+        f"__{_name}__",
+        _delegating(lambda *operands, name=_name: _operator(name)(*operands)),
+    )
+for _name in ARITHMETIC:
+    setattr(
+        _Instance,
+        f"__r{_name}__",
+        _delegating(lambda *operands, name=_name: _operator(name)(*operands), reflected=True),
+    )
+for _builtin in (len, abs, bool, str, repr, float):
+    setattr(_Instance, f"__{_builtin.__name__}__", _delegating(_builtin))
+
+
 @functools.lru_cache(maxsize=256)
 def _class_stand_in(cls: type) -> _Callable:
     return _Callable(cls)  # always the same one, so that `type(x) is float` holds
+
+
+def _super(*args: Any) -> Any:
+    frame = sys._getframe(1)
+    args = args or (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
+    return _Instance(super(*foreign.unhooked(args)))
 
 
 def _exposed(x: Any) -> Any:
@@ -73,10 +150,17 @@ def _exposed(x: Any) -> Any:
         return tuple(map(_exposed, x))
     if isinstance(x, ModuleType):
         return _Module(x)
+    if x is super:
+        return _super
     if isinstance(x, type):
-        return x if issubclass(x, BaseException) or x is super else _class_stand_in(x)
-    if callable(x) and not trees.is_object(x):
+        return x if issubclass(x, BaseException) else _class_stand_in(x)
+    if trees.is_object(x):
+        return trace.stand_ins.setdefault(id(x), _Instance(x))
+    if callable(x):
         return _Callable(x)
+    if type(x) is list and any(map(trees.is_object, x)) and trace.is_concrete:
+        x[:] = map(_exposed, x)  # undone when the function returns
+        trace.exposed_lists.append(x)
     _hand_over(trace, x)
     return x
 
@@ -129,12 +213,16 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
         trace.cannot_stage(
             f"{code.co_name} has no source, and it imports or assigns outer variables"
         )
-    if has_loop:
-        _warn_once(code)
+    if has_loop and code not in _warned:
+        if not trace.has_warned:
+            _warn(code)
+        _warned.add(code)
+        trace.has_warned = True
+    lists = len(trace.exposed_lists)
     real_cells, defaults, keyword_defaults = calls.closure_of(trace, function)
     contents = [Place(cell).get() for cell in real_cells]
     shown = [
-        x if x is UNBOUND or name == "__class__" else _exposed(calls.see(x))
+        x if x is UNBOUND else calls.see(x) if name == "__class__" else _exposed(calls.see(x))
         for name, x in zip(code.co_freevars, contents)
     ]
     cells = tuple(CellType() if x is UNBOUND else CellType(x) for x in shown)
@@ -148,6 +236,8 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
         with foreign.only_hooked_code(code.co_name, allowed=list(nested_code(code))):
             return foreign.unhooked(copy(*args, **kwargs))
     finally:
+        while len(trace.exposed_lists) > lists:
+            foreign.unhooked(trace.exposed_lists.pop())
         for name in namespace.keys() - {"__builtins__", "__name__"}:
             access.write_global(namespace.real, name, foreign.unhooked(namespace[name]))
         for real, cell, before in zip(real_cells, cells, shown):
@@ -156,8 +246,7 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
                 trace.holds_tracers(real)
 
 
-@functools.cache
-def _warn_once(code: CodeType) -> None:
+def _warn(code: CodeType) -> None:
     warnings.warn_explicit(
         f"undertow cannot find the source of {code.co_qualname}, so its loops are traced one "
         "trip at a time. The result is right; for speed, define the function in a file.",

@@ -81,6 +81,9 @@ class Trace:
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
         # What opaque calls return. None if such calls may not be part of the program.
         self.signatures: dict[Any, Any] | None = None
+        self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
+        self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
+        self.has_warned = False
         self.shown_to_opaque_code: list[Any] = []
         self.is_finished = False
         self.stopped: CannotStage | None = None

@@ -55,6 +55,16 @@ def result_type(*operands: Any) -> Any:
     return {_by_type(np.result_type, x, *others) for x in operands}.pop()
 
 
+@always(id)
+def id_(x: Any) -> int:
+    trace = current()
+    if trace.is_concrete:  # a plain array gets a new tracer each time that it is read
+        return id(untraced(x) if type(x) is ArrayTracer else x)
+    if trace.outside:
+        trace.outside.pin(x)
+    return id(x)
+
+
 always(super)(super)
 always(slice)(slice)
 always(issubclass)(issubclass)
