@@ -1,0 +1,162 @@
+"""`scipy.special`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import is_scalar, is_traced, require
+from undertow.ir.arithmetic import UFUNCS, scale
+from undertow.ir.nodes import FLOAT, Primitive
+from undertow.library.arrays import into, to_array, to_operand
+from undertow.library.creation import without_gradient
+from undertow.library.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
+from undertow.primitives import elementary
+from undertow.primitives.special import DEFINED, spherical_jn, spherical_yn, zeta
+
+_ROWS = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])
+_WEIGHTS = np.array([0.2, 0.0, 1.5])
+
+
+def _columns(primitive: Primitive) -> list[Case]:
+    """All the primitive's cases as one call on arrays."""
+    rows = [case if type(case) is tuple else (case,) for case in primitive.cases]
+    return [Case(*map(np.array, zip(*rows)))]
+
+
+_SHARED_WITH_MATH = {
+    special.erf: elementary.erf,
+    special.erfc: elementary.erfc,
+    special.gamma: elementary.gamma,
+    special.gammaln: elementary.gammaln,
+    special.digamma: elementary.digamma,
+}
+_SHARED_WITH_NUMPY = {
+    special.log1p: UFUNCS[np.log1p],
+    special.expm1: UFUNCS[np.expm1],
+    special.exp2: UFUNCS[np.exp2],
+    special.cbrt: UFUNCS[np.cbrt],
+}
+for _ufunc, _primitive in {**DEFINED, **_SHARED_WITH_MATH, **_SHARED_WITH_NUMPY}.items():
+    if isinstance(_ufunc, np.ufunc):
+        UFUNCS[_ufunc] = _primitive
+        overlay(_ufunc, cases=_columns(_primitive))(functools.partial(call_ufunc, _ufunc))
+
+
+def _as_floats(x: Any) -> Any:
+    x = to_operand(x)
+    return x if common_dtype(x).kind == "f" else x * 1.0
+
+
+@overlay(special.zeta, cases=_columns(zeta))
+def hurwitz_zeta(x: Any, q: Any = None, out: Any = None) -> Any:
+    if q is None:
+        return NotImplemented
+    x, q = _as_floats(x), _as_floats(q)
+    return into(out, apply_primitive(zeta, common_dtype(x, q), x, q))
+
+
+@overlay(special.polygamma, cases=[Case(1, _ROWS), Case(0, 0.4), Case(np.arange(3), 1.7)])
+def polygamma(n: Any, x: Any) -> Any:
+    n, x = to_operand(n), _as_floats(x)
+    if is_scalar(n) and not is_traced(n) and n == 0:
+        return to_array(special.digamma(x)).astype(FLOAT)
+    higher = (-1.0) ** (n + 1) * special.gamma(n + 1.0) * hurwitz_zeta(np.add(n, 1.0), x)
+    return to_array(choose(n == 0, special.digamma(x), higher))
+
+
+def _spherical(primitive: Primitive, n: Any, z: Any, derivative: bool = False) -> Any:
+    n, z = to_operand(n), to_operand(z)
+
+    def of_order(order: Any) -> Any:
+        return apply_primitive(primitive, FLOAT, order, z)
+
+    if not derivative:
+        return of_order(n)
+    return (n * of_order(abs(n - 1)) - (n + 1) * of_order(n + 1)) / (2 * n + 1)
+
+
+for _function, _primitive in (
+    (special.spherical_jn, spherical_jn),
+    (special.spherical_yn, spherical_yn),
+):
+    overlay(_function, cases=[*_columns(_primitive), Case(2, 1.3, derivative=True)])(
+        functools.partial(_spherical, _primitive)
+    )
+
+
+@overlay(special.multigammaln, cases=[Case(np.array([2.5, 4.0]), 3)])
+def multigammaln(a: Any, d: Any) -> Any:
+    a, d = _as_floats(a), operator.index(d)
+    require(np.all(a > (d - 1) / 2), ValueError, "condition a > 0.5 * (d-1) not met")
+    return sum(special.gammaln(a - k / 2) for k in range(d)) + d * (d - 1) / 4 * math.log(math.pi)
+
+
+if hasattr(special, "softplus"):
+    overlay(special.softplus, cases=[Case(_ROWS)])(
+        lambda x, **options: np.logaddexp(0, x, **options)
+    )
+
+
+def _peak(x: Any, axis: Any) -> Any:
+    """A shift that keeps `exp` from overflowing. It cancels, so it needs no derivative."""
+    return without_gradient(to_operand(x.max(axis, keepdims=True)))
+
+
+def _finite_peak(x: Any, axis: Any) -> Any:
+    peak = _peak(x, axis)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+@overlay(
+    special.logsumexp,
+    cases=[
+        Case(_ROWS),
+        Case(_ROWS + 900, axis=1, keepdims=True),
+        Case(np.array([2.0, 2.0, -1.0])),
+        Case(_ROWS, 1, _WEIGHTS),
+        Case(_ROWS, axis=-1, b=_WEIGHTS - 0.5, return_sign=True),
+    ],
+)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = to_array(np.atleast_1d(_as_floats(a)))
+    if b is None:
+        peak = _finite_peak(a, axis)
+        shifted = a - peak
+        # Summing the ones apart from the rest keeps terms that are far below the largest.
+        ones = (shifted == 0).astype(a.dtype)
+        rest = (np.exp(shifted) - ones).sum(axis, keepdims=True)
+        excess = rest + (ones.sum(axis, keepdims=True) - 1)
+        logarithm, total = np.log1p(excess), excess + 1
+    else:
+        b = to_operand(b)
+        dtype = common_dtype(a, b)
+        peak = _finite_peak(to_array(choose(b != 0, a.astype(dtype), -math.inf)), axis)
+        total = apply_primitive(scale, dtype, b, np.exp(a - peak)).sum(axis, keepdims=True)
+        logarithm = np.log(abs(total) if return_sign else total)
+    results = [logarithm + peak, np.sign(total)] if return_sign else [logarithm + peak]
+    if not keepdims:
+        results = [to_operand(np.squeeze(x, axis)) for x in results]
+    return tuple(results) if return_sign else results[0]
+
+
+@overlay(special.softmax, cases=[Case(_ROWS), Case(_ROWS + 900, axis=1)])
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = to_array(_as_floats(x))
+    terms = np.exp(x - _peak(x, axis))
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@overlay(special.log_softmax, cases=[Case(_ROWS), Case(_ROWS + 900, axis=0)])
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = to_array(_as_floats(x))
+    shifted = x - _finite_peak(x, axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

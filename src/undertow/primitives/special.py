@@ -1,0 +1,424 @@
+"""The ufuncs of `scipy.special`. Importing this module imports SciPy.
+
+The native engine finds each by its name in `scipy.special.cython_special`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from undertow.errors import MissingRuleError
+from undertow.ir.arithmetic import elementwise, scale
+from undertow.ir.nodes import Primitive
+from undertow.primitives.elementary import digamma, gamma, gammaln
+
+DEFINED: dict[Any, Primitive] = {}
+
+_ANY = [-1.3, 0.0, 2.5]
+_POSITIVE = [0.2, 7.0]
+_FRACTIONS = [0.03, 0.6]
+_POSITIVE_PAIRS = [(0.7, 2.0), (3.5, 0.4)]
+_ORDERS = [(0, 0.8), (3, 2.5)]
+_SHAPES = [(1, 0.4), (3, 0.7)]
+_TWO_SHAPES = [(1, 3, 0.2), (4, 2, 0.7)]
+_ROOT_PI, _ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
+
+
+def _define(function: Any, partials: Any, cases: Any, **fields: Any) -> Primitive:
+    DEFINED[function] = elementwise(function, partials, cases=cases, **fields)
+    return DEFINED[function]
+
+
+def _in_last(function: Any, slope: Callable[..., Any], cases: Any, **fields: Any) -> Primitive:
+    """For a function whose orders or shape parameters, which come first, have no rule."""
+    names = list(inspect.signature(slope).parameters)
+    rule = functools.partial(_along_last, function.__name__, slope, names[-1] == "out")
+    return _define(function, None, cases, jvp=rule, **fields)
+
+
+def _along_last(
+    name: str, slope: Any, takes_result: bool, out: Any, operands: Any, tangents: Any
+) -> Any:
+    for position, tangent in enumerate(tangents[:-1]):
+        if tangent is not None:
+            raise MissingRuleError(
+                f"scipy.special.{name} has a derivative rule for its last argument only, and "
+                f"argument {position + 1} depends on what you are differentiating",
+                "pass undertow.stop_gradient(value) if it should count as a constant",
+                out.trace_of.builder.location,
+            )
+    factor = slope(*operands, out) if takes_result else slope(*operands)
+    return scale(tangents[-1], factor)
+
+
+def _choose(condition: Any, a: Any, b: Any) -> Any:
+    return np.where(condition, a, b)[()]
+
+
+def _polynomial(x: Any, coefficients: Any) -> Any:
+    """The constant term comes first."""
+    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+
+
+# Logistic functions and entropies. Their expansions vectorise, which a call does not.
+
+
+def _expit(x: Any) -> Any:
+    small = np.exp(-abs(x))
+    return _choose(x < 0, small, 1) / (1 + small)
+
+
+def _expit_slope(x: Any) -> Any:
+    small = np.exp(-abs(x))
+    return small / ((1 + small) * (1 + small))
+
+
+def _unless_zero(x: Any, y: Any, logarithm: Any) -> Any:
+    return _choose((x == 0) & (y == y), 0, x * logarithm)
+
+
+expit_slope = elementwise(
+    _expit_slope,
+    lambda x, out: -out * np.tanh(x / 2),
+    name="expit_slope",
+    expand=_expit_slope,
+    cases=_ANY,
+)
+expit = _define(special.expit, lambda x: expit_slope(x), [*_ANY, -800.0], expand=_expit)
+_define(
+    special.log_expit,
+    lambda x: expit(-x),
+    [*_ANY, -800.0],
+    expand=lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
+)
+_define(special.logit, lambda p: 1 / (p * (1 - p)), _FRACTIONS)
+xlogy = _define(
+    special.xlogy,
+    lambda x, y: (np.log(y), scale(x, 1 / y)),
+    [*_POSITIVE_PAIRS, (0.0, 0.3)],
+    expand=lambda x, y: _unless_zero(x, y, np.log(y)),
+)
+xlog1py = _define(
+    special.xlog1py,
+    lambda x, y: (np.log1p(y), scale(x, 1 / (1 + y))),
+    [*_POSITIVE_PAIRS, (0.0, -0.3)],
+    expand=lambda x, y: _unless_zero(x, y, np.log1p(y)),
+)
+_define(special.entr, lambda x: -1 - np.log(x), _POSITIVE)
+_define(special.rel_entr, lambda x, y: (np.log(x / y) + 1, -scale(x, 1 / y)), _POSITIVE_PAIRS)
+_define(special.kl_div, lambda x, y: (np.log(x / y), 1 - scale(x, 1 / y)), _POSITIVE_PAIRS)
+_define(
+    special.huber,
+    lambda delta, r: (np.maximum(abs(r) - delta, 0), np.minimum(np.maximum(r, -delta), delta)),
+    [(1.0, 0.4), (0.5, -2.0)],
+)
+_define(
+    special.pseudo_huber,
+    lambda delta, r, out: (
+        out / delta * (out / (delta * np.hypot(delta, r))),
+        r * delta / np.hypot(delta, r),
+    ),
+    [(1.0, 0.4), (0.5, -2.0)],
+)
+
+# The error function's family.
+
+
+def _far_out(x: Any) -> Any:
+    """Where an asymptotic series is better than a difference that cancels."""
+    return x > (50 if x.dtype == np.float64 else 8)
+
+
+def _tail(t: Any) -> Any:
+    return t * _polynomial(t, (1, 3, 15, 105, 945, 10395))
+
+
+def _normal_density(x: Any) -> Any:
+    return np.exp(-0.5 * x * x) / (_ROOT_TWO * _ROOT_PI)
+
+
+def _mills_ratio(x: Any) -> Any:
+    """The normal distribution function over its density, which has no underflow."""
+    return erfcx(-x / _ROOT_TWO) * (_ROOT_PI / _ROOT_TWO)
+
+
+erfcx: Primitive = _define(
+    special.erfcx,
+    lambda x, out: _choose(
+        _far_out(x), _tail(-0.5 / (x * x)) * (2 / _ROOT_PI), 2 * x * out - 2 / _ROOT_PI
+    ),
+    [*_ANY, 60.0],
+)
+_define(
+    special.dawsn,
+    lambda x, out: _choose(_far_out(abs(x)), -_tail(0.5 / (x * x)), 1 - 2 * x * out),
+    [*_ANY, -60.0],
+)
+_define(special.erfi, lambda x: np.exp(x * x) * (2 / _ROOT_PI), _ANY)
+_define(special.erfinv, lambda y, out: np.exp(out * out) * (_ROOT_PI / 2), [-0.8, 0.0, 0.3])
+_define(special.erfcinv, lambda y, out: np.exp(out * out) * (-_ROOT_PI / 2), [0.1, 1.4])
+ndtr = _define(special.ndtr, _normal_density, _ANY)
+_define(special.log_ndtr, lambda x: 1 / _mills_ratio(x), [*_ANY, -90.0, 45.0])
+_define(special.ndtri, lambda p, out: 1 / _normal_density(out), _FRACTIONS)
+_define(special.ndtri_exp, lambda y, out: _mills_ratio(out), [-900.0, -0.4])
+_define(
+    special.owens_t,
+    lambda h, a: (
+        _normal_density(h) * (0.5 - ndtr(a * h)),
+        np.exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a)),
+    ),
+    _POSITIVE_PAIRS,
+)
+
+# The gamma function's family.
+
+
+def _rgamma_slope(x: Any, out: Any) -> Any:
+    """Reflected on the left, where the poles of digamma meet the zeros of 1 / gamma."""
+    angle = math.pi * x
+    reflected = gamma(1 - x) * (np.cos(angle) - digamma(1 - x) * np.sin(angle) / math.pi)
+    return _choose(x < 0.5, reflected, -out * digamma(x))
+
+
+def _betaln_slopes(a: Any, b: Any) -> tuple[Any, Any]:
+    both = digamma(a + b)
+    return digamma(a) - both, digamma(b) - both
+
+
+def _binom_slopes(n: Any, k: Any, out: Any) -> tuple[Any, Any]:
+    rest = n - k + 1
+    at_pole = (rest <= 0) & (rest == np.floor(rest))
+    limit = gamma(n + 1) * rgamma(k + 1) * _rgamma_slope(rest, rgamma(rest))
+    through_rest = _choose(at_pole, limit, -out * digamma(rest))
+    return out * digamma(n + 1) + through_rest, -out * digamma(k + 1) - through_rest
+
+
+rgamma = _define(special.rgamma, _rgamma_slope, [-2.0, 0.0, 3.3])
+betaln = _define(special.betaln, _betaln_slopes, _POSITIVE_PAIRS)
+_define(
+    special.beta,
+    lambda a, b, out: tuple(out * slope for slope in _betaln_slopes(a, b)),
+    _POSITIVE_PAIRS,
+)
+_define(special.loggamma, lambda x: digamma(x), _POSITIVE)
+_define(special.gammasgn, None, [-1.5, 2.0])
+_define(special.binom, _binom_slopes, [(5.5, 2.2), (2.0, 3.0)])
+_define(
+    special.poch,
+    lambda z, m, out: (out * (digamma(z + m) - digamma(z)), out * digamma(z + m)),
+    _POSITIVE_PAIRS,
+)
+
+
+def _hurwitz_zeta(x: Any, q: Any) -> Any:
+    return special.zeta(x, q)
+
+
+_hurwitz_zeta.__name__ = "zeta"
+zeta: Primitive = _in_last(_hurwitz_zeta, lambda x, q: -x * zeta(x + 1, q), [(2, 0.7), (3, 4.0)])
+
+# Distribution functions and their inverses.
+
+
+def _gamma_density(a: Any, x: Any) -> Any:
+    return _power_times(x, a - 1, -x - gammaln(a))
+
+
+def _beta_density(a: Any, b: Any, x: Any) -> Any:
+    return _power_times(x, a - 1, xlog1py(b - 1, -x) - betaln(a, b))
+
+
+def _power_times(x: Any, exponent: Any, logarithm: Any) -> Any:
+    """x ** exponent * exp(logarithm), without overflow, and with its slope at zero."""
+    at_zero = (x == 0) & (exponent == 1)
+    return _choose(at_zero, x * np.exp(logarithm), np.exp(xlogy(exponent, x) + logarithm))
+
+
+def _student_density(df: Any, t: Any) -> Any:
+    logarithm = -(df + 1) / 2 * np.log1p(t * t / df) - betaln(df / 2, 0.5) - np.log(df) / 2
+    return _choose(df == math.inf, _normal_density(t), np.exp(logarithm))
+
+
+def _fisher_density(m: Any, n: Any, x: Any) -> Any:
+    ratio = m / n
+    logarithm = -(m + n) / 2 * np.log1p(ratio * x) - betaln(m / 2, n / 2)
+    return ratio * _power_times(ratio * x, m / 2 - 1, logarithm)
+
+
+_in_last(special.gammainc, _gamma_density, _SHAPES)
+_in_last(special.gammaincc, lambda a, x: -_gamma_density(a, x), _SHAPES)
+_in_last(special.gammaincinv, lambda a, p, out: 1 / _gamma_density(a, out), _SHAPES)
+_in_last(special.gammainccinv, lambda a, p, out: -1 / _gamma_density(a, out), _SHAPES)
+_in_last(special.chdtr, lambda df, x: _gamma_density(df / 2, x / 2) / 2, _SHAPES)
+_in_last(special.chdtrc, lambda df, x: _gamma_density(df / 2, x / 2) / -2, _SHAPES)
+_in_last(special.chdtri, lambda df, p, out: -2 / _gamma_density(df / 2, out / 2), _SHAPES)
+_in_last(special.pdtr, lambda k, mean: -_gamma_density(np.floor(k) + 1, mean), _SHAPES)
+_in_last(special.pdtrc, lambda k, mean: _gamma_density(np.floor(k) + 1, mean), _SHAPES)
+_in_last(special.betainc, _beta_density, _TWO_SHAPES)
+_in_last(special.betaincc, lambda a, b, x: -_beta_density(a, b, x), _TWO_SHAPES)
+_in_last(special.betaincinv, lambda a, b, p, out: 1 / _beta_density(a, b, out), _TWO_SHAPES)
+_in_last(special.betainccinv, lambda a, b, p, out: -1 / _beta_density(a, b, out), _TWO_SHAPES)
+_in_last(special.stdtr, _student_density, [(1, -0.4), (5, 0.0), (5, 2.0)])
+_in_last(special.stdtrit, lambda df, p, out: 1 / _student_density(df, out), _SHAPES)
+_in_last(special.fdtr, _fisher_density, _TWO_SHAPES)
+_in_last(special.fdtrc, lambda m, n, x: -_fisher_density(m, n, x), _TWO_SHAPES)
+_in_last(special.fdtri, lambda m, n, p, out: 1 / _fisher_density(m, n, out), _TWO_SHAPES)
+
+# Powers with a removable singularity.
+
+_EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(11)]
+
+
+def _boxcox_slopes(logarithm: Any, power: Any, result: Any) -> tuple[Any, Any]:
+    u = scale(power, logarithm)
+    near_zero = logarithm * logarithm * _polynomial(u, _EXPREL_SLOPE)
+    elsewhere = (scale(np.exp(u), logarithm) - result) / power
+    return np.exp(scale(power - 1, logarithm)), _choose(abs(u) < 0.1, near_zero, elsewhere)
+
+
+def _inverted(in_x: Any, in_power: Any) -> tuple[Any, Any]:
+    return 1 / in_x, -in_power / in_x
+
+
+_POWERS = [(2.0, 0.0), (0.6, 0.7), (0.3, -1.5)]
+_define(
+    special.exprel,
+    lambda x, out: _choose(abs(x) < 0.1, _polynomial(x, _EXPREL_SLOPE), (np.exp(x) - out) / x),
+    [*_ANY, 0.09],
+)
+_define(special.boxcox, lambda x, p, out: _boxcox_slopes(np.log(x), p, out), _POWERS)
+_define(special.boxcox1p, lambda x, p, out: _boxcox_slopes(np.log1p(x), p, out), _POWERS)
+_define(
+    special.inv_boxcox, lambda y, p, out: _inverted(*_boxcox_slopes(np.log(out), p, y)), _POWERS
+)
+_define(
+    special.inv_boxcox1p, lambda y, p, out: _inverted(*_boxcox_slopes(np.log1p(out), p, y)), _POWERS
+)
+_define(special.powm1, lambda x, p: (scale(p, x ** (p - 1)), xlogy(x**p, x)), _POWERS)
+_define(special.exp10, lambda x, out: out * math.log(10), _ANY)
+_define(special.cosm1, lambda x: -np.sin(x), _ANY)
+sindg: Primitive = _define(special.sindg, lambda x: cosdg(x) * (math.pi / 180), [40.0])
+cosdg: Primitive = _define(special.cosdg, lambda x: sindg(x) * (-math.pi / 180), [40.0])
+_define(special.tandg, lambda x, out: (1 + out * out) * (math.pi / 180), [40.0])
+_define(special.wrightomega, lambda x, out: out / (1 + out), _ANY)
+
+# Bessel functions. Slopes are means of neighbouring orders, which have no pole at zero.
+
+
+def _neighbours(function: Primitive, v: Any, x: Any, combine: Any = operator.add) -> Any:
+    return combine(function(v - 1, x), function(v + 1, x)) / 2
+
+
+jv: Primitive = _in_last(special.jv, lambda v, x: _neighbours(jv, v, x, operator.sub), _ORDERS)
+yv: Primitive = _in_last(special.yv, lambda v, x: _neighbours(yv, v, x, operator.sub), _ORDERS)
+yn: Primitive = _in_last(
+    special.yn, lambda n, x: _neighbours(yn, np.trunc(n), x, operator.sub), _ORDERS
+)
+iv: Primitive = _in_last(special.iv, lambda v, x: _neighbours(iv, v, x), _ORDERS)
+kv: Primitive = _in_last(special.kv, lambda v, x: -_neighbours(kv, v, x), _ORDERS)
+_in_last(special.kn, lambda n, x: -_neighbours(kv, np.trunc(n), x), _ORDERS)
+ive: Primitive = _in_last(
+    special.ive, lambda v, x, out: _neighbours(ive, v, x) - np.sign(x) * out, _ORDERS
+)
+kve: Primitive = _in_last(special.kve, lambda v, x, out: out - _neighbours(kve, v, x), _ORDERS)
+j0: Primitive = _define(special.j0, lambda x: -j1(x), _ANY)
+j1: Primitive = _define(special.j1, lambda x: (j0(x) - jv(x.dtype.type(2), x)) / 2, _ANY)
+y0: Primitive = _define(special.y0, lambda x: -y1(x), _POSITIVE)
+y1: Primitive = _define(special.y1, lambda x, out: y0(x) - out / x, _POSITIVE)
+i0: Primitive = _define(special.i0, lambda x: i1(x), _ANY)
+i1: Primitive = _define(special.i1, lambda x: (i0(x) + iv(x.dtype.type(2), x)) / 2, _ANY)
+k0: Primitive = _define(special.k0, lambda x: -k1(x), _POSITIVE)
+k1: Primitive = _define(special.k1, lambda x, out: -k0(x) - out / x, _POSITIVE)
+i0e: Primitive = _define(special.i0e, lambda x, out: i1e(x) - np.sign(x) * out, [-1.3, 900.0])
+i1e: Primitive = _define(
+    special.i1e,
+    lambda x, out: (i0e(x) + ive(x.dtype.type(2), x)) / 2 - np.sign(x) * out,
+    [-1.3, 900.0],
+)
+k0e: Primitive = _define(special.k0e, lambda x, out: out - k1e(x), _POSITIVE)
+k1e: Primitive = _define(special.k1e, lambda x, out: out - k0e(x) - out / x, _POSITIVE)
+
+# Hypergeometric functions and integrals.
+
+
+def _gauss(a: float, b: float, c: float, x: Any) -> Any:
+    return hyp2f1(*map(x.dtype.type, (a, b, c)), x)
+
+
+hyp0f1: Primitive = _in_last(special.hyp0f1, lambda b, x: hyp0f1(b + 1, x) / b, _SHAPES)
+hyp1f1: Primitive = _in_last(
+    special.hyp1f1, lambda a, b, x: scale(a / b, hyp1f1(a + 1, b + 1, x)), _TWO_SHAPES
+)
+hyperu: Primitive = _in_last(
+    special.hyperu, lambda a, b, x: scale(-a, hyperu(a + 1, b + 1, x)), [(1, 3, 1.2)]
+)
+hyp2f1: Primitive = _in_last(
+    special.hyp2f1,
+    lambda a, b, c, x: scale(a * b / c, hyp2f1(a + 1, b + 1, c + 1, x)),
+    [(1, 2, 4, 0.3)],
+)
+_define(special.ellipk, lambda m: math.pi / 8 * _gauss(1.5, 1.5, 2, m), [-2.0, 0.0, 0.8])
+_define(special.ellipe, lambda m: -math.pi / 8 * _gauss(0.5, 1.5, 2, m), [-2.0, 0.0, 0.8])
+_define(special.expi, lambda x: np.exp(x) / x, [-1.3, 2.5])
+_define(special.exp1, lambda x: -np.exp(-x) / x, _POSITIVE)
+expn: Primitive = _in_last(
+    special.expn, lambda n, x, out: _choose(n < 1, -out * (1 + 1 / x), -expn(n - 1, x)), _ORDERS
+)
+_define(special.spence, lambda x: -_gauss(1, 1, 2, 1 - x), [0.4, 1.0, 3.0])
+
+# Orthogonal polynomials and spherical Bessel functions.
+
+
+def _of_degree(function: Any, slope: Callable[..., Any], cases: Any = _ORDERS) -> Primitive:
+    """SciPy has a better algorithm for a degree of integer type, but operands share a dtype."""
+
+    def evaluate(n: Any, *rest: Any) -> Any:
+        degree = np.asarray(n).astype(np.long) if np.all(n == np.floor(n)) else n
+        return function(degree, *rest).astype(np.result_type(*rest))
+
+    evaluate.__name__ = function.__name__
+    primitive = _in_last(evaluate, slope, cases, name=f"{function.__name__}_of_degree")
+    DEFINED[function] = DEFINED.pop(evaluate)
+    return primitive
+
+
+def _with_parameter(function: Primitive, n: Any, parameter: float, x: Any) -> Any:
+    return function(n, x.dtype.type(parameter), x)
+
+
+def _spherical(function: Primitive, n: Any, x: Any, sign: int) -> Any:
+    return (n * function(abs(n - 1), x) + sign * (n + 1) * function(n + 1, x)) / (2 * n + 1)
+
+
+_DEGREES = [(0, 2, 0.4), (3, 1, -0.7)]
+gegenbauer: Primitive = _of_degree(
+    special.eval_gegenbauer, lambda n, a, x: 2 * a * gegenbauer(n - 1, a + 1, x), _DEGREES
+)
+laguerre: Primitive = _of_degree(
+    special.eval_genlaguerre, lambda n, a, x: -laguerre(n - 1, a + 1, x), _DEGREES
+)
+chebyu = _of_degree(special.eval_chebyu, lambda n, x: 2 * _with_parameter(gegenbauer, n - 1, 2, x))
+_of_degree(special.eval_chebyt, lambda n, x: n * chebyu(n - 1, x))
+_of_degree(
+    special.eval_legendre,
+    lambda n, x: _with_parameter(gegenbauer, np.maximum(n, -n - 1) - 1, 1.5, x),
+)
+_of_degree(special.eval_laguerre, lambda n, x: -_with_parameter(laguerre, n - 1, 1, x))
+hermite: Primitive = _of_degree(special.eval_hermite, lambda n, x: 2 * n * hermite(abs(n - 1), x))
+hermitenorm: Primitive = _of_degree(
+    special.eval_hermitenorm, lambda n, x: n * hermitenorm(abs(n - 1), x)
+)
+spherical_jn: Primitive = _of_degree(
+    special.spherical_jn, lambda n, x: _spherical(spherical_jn, n, x, -1)
+)
+spherical_yn: Primitive = _of_degree(
+    special.spherical_yn, lambda n, x: _spherical(spherical_yn, n, x, -1)
+)
