@@ -21,6 +21,8 @@ from undertow.ir.nodes import Primitive
 from undertow.primitives.elementary import digamma, gamma, gammaln
 
 DEFINED: dict[Any, Primitive] = {}
+# Points at which to test each. An integer marks an argument that is not differentiated.
+POINTS: dict[Primitive, Any] = {}
 
 _ANY = [-1.3, 0.0, 2.5]
 _POSITIVE = [0.2, 7.0]
@@ -33,7 +35,8 @@ _ROOT_PI, _ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
 
 
 def _define(function: Any, partials: Any, cases: Any, **fields: Any) -> Primitive:
-    DEFINED[function] = elementwise(function, partials, cases=cases, **fields)
+    DEFINED[function] = elementwise(function, partials, **fields)
+    POINTS[DEFINED[function]] = cases
     return DEFINED[function]
 
 

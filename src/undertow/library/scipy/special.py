@@ -12,21 +12,22 @@ from scipy import special
 
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import is_scalar, is_traced, require
-from undertow.ir.arithmetic import UFUNCS, scale
+from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import into, to_array, to_operand
 from undertow.library.creation import without_gradient
 from undertow.library.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
 from undertow.primitives import elementary
-from undertow.primitives.special import DEFINED, spherical_jn, spherical_yn, zeta
+from undertow.primitives.special import DEFINED, POINTS, spherical_jn, spherical_yn, zeta
 
 _ROWS = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])
 _WEIGHTS = np.array([0.2, 0.0, 1.5])
 
 
 def _columns(primitive: Primitive) -> list[Case]:
-    """All the primitive's cases as one call on arrays."""
-    rows = [case if type(case) is tuple else (case,) for case in primitive.cases]
+    """All the primitive's test points as one call on arrays."""
+    points = POINTS.get(primitive, primitive.cases)
+    rows = [point if type(point) is tuple else (point,) for point in points]
     return [Case(*map(np.array, zip(*rows)))]
 
 
@@ -140,7 +141,9 @@ def logsumexp(
         b = to_operand(b)
         dtype = common_dtype(a, b)
         peak = _finite_peak(to_array(choose(b != 0, a.astype(dtype), -math.inf)), axis)
-        total = apply_primitive(scale, dtype, b, np.exp(a - peak)).sum(axis, keepdims=True)
+        # A term of no weight must not overflow, as zero times infinity is NaN.
+        finite = np.minimum(a - peak, math.log(np.finfo(dtype).max) - 1)
+        total = (b * np.exp(choose(b != 0, a - peak, finite))).sum(axis, keepdims=True)
         logarithm = np.log(abs(total) if return_sign else total)
     results = [logarithm + peak, np.sign(total)] if return_sign else [logarithm + peak]
     if not keepdims:
