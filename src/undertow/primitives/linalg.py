@@ -1,4 +1,4 @@
-"""Matrix products, factorisations and solves. All but `matmul` take one matrix, not a stack."""
+"""Matrix products, LU, Cholesky and solves. All but `matmul` take one matrix, not a stack."""
 
 from __future__ import annotations
 
@@ -28,16 +28,21 @@ def _only_compiled(*operands: Any, **attributes: Any) -> None:
 fortran = Primitive("fortran", _only_compiled, lambda *operands, **attributes: (), Effect.WRITE)
 
 
-def _call(name: str, options: str, *operands: Any, writes: tuple[int, ...]) -> None:
+def call_fortran(name: str, options: str, *operands: Any, writes: tuple[int, ...]) -> None:
     prefix = "s" if operands[writes[0]].dtype == np.float32 else "d"
     fortran(*operands, routine=prefix + name, options=options, writes=writes)
+
+
+def is_certain(condition: Any) -> bool:
+    """For shortcuts: whether a test of lengths holds, whatever they are at run time."""
+    return is_constant(condition) and bool(condition)
 
 
 def _is_small(n: Any) -> bool:
     return is_constant(n) and n <= SMALL_MATRIX
 
 
-def _scipy() -> Any:
+def scipy_linalg() -> Any:
     return importlib.import_module("scipy.linalg")
 
 
@@ -100,7 +105,7 @@ matmul: Primitive = Primitive(
 def _solve_triangular(a: Any, b: Any, lower: bool, unit: bool) -> Any:
     if not b.size:
         return b.copy()
-    (trsm,) = _scipy().get_blas_funcs(["trsm"], [a, b])
+    (trsm,) = scipy_linalg().get_blas_funcs(["trsm"], [a, b])
     return trsm(1.0, a.T, b.T, side=1, lower=not lower, diag=unit).T
 
 
@@ -109,7 +114,7 @@ def _substitute(a: Any, b: Any, lower: bool, unit: bool) -> Any:
     if not _is_small(n):
         k, options = b.shape[1], f"R{'U' if lower else 'L'}N{'U' if unit else 'N'}"
         one = a.dtype.type(1)
-        _call("trsm", options, k, n, one, a, max(n, 1), x, max(k, 1), writes=(5,))
+        call_fortran("trsm", options, k, n, one, a, max(n, 1), x, max(k, 1), writes=(5,))
         return x
     for step in range(n):
         i = step if lower else n - 1 - step
@@ -158,7 +163,7 @@ def _order_of_swaps(swaps: Any) -> Any:
 def _lu(a: Any) -> tuple[Any, Any, Any]:
     if not a.size:
         return a.copy(), np.zeros(0, INT), a.dtype.type(1)
-    (getrf,) = _scipy().get_lapack_funcs(["getrf"], [a])
+    (getrf,) = scipy_linalg().get_lapack_funcs(["getrf"], [a])
     factors, swaps, _ = getrf(a)
     sign = a.dtype.type(-1 if np.count_nonzero(swaps != np.arange(len(a))) % 2 else 1)
     return np.ascontiguousarray(factors), _order_of_swaps(swaps), sign
@@ -183,7 +188,7 @@ def _eliminate(a: Any) -> tuple[Any, Any, Any]:
                         factors[i, j] -= factors[i, k] * factors[k, j]
     else:
         columns, pivots, info = a.T.copy(), np.empty(n, np.int32), np.empty(1, np.int32)
-        _call("getrf", "", n, n, columns, max(n, 1), pivots, info, writes=(2, 4, 5))
+        call_fortran("getrf", "", n, n, columns, max(n, 1), pivots, info, writes=(2, 4, 5))
         factors, swaps = columns.T.copy(), pivots.astype(INT) - 1
     sign = 1 - 2 * (np.sum(swaps != np.arange(n)) % 2)
     return factors, _order_of_swaps(swaps), sign.astype(a.dtype)
@@ -229,24 +234,6 @@ lu_solve: Primitive = Primitive(
 )
 
 
-def _log_determinant(a: Any, factors: Any, order: Any) -> Any:
-    return np.log(abs(np.diagonal(factors))).sum()
-
-
-def _log_determinant_jvp(out: Any, operands: Any, tangents: Any) -> Any:
-    identity = np.eye(len(operands[0]), dtype=out.dtype)
-    return scale(tangents[0], lu_solve(*operands, identity, transposed=True)).sum()
-
-
-log_determinant = Primitive(
-    "log_determinant",
-    _log_determinant,
-    lambda a, factors, order: Type(a.dtype),
-    jvp=_log_determinant_jvp,
-    expand=_log_determinant,
-)
-
-
 def _cholesky_by_loops(a: Any) -> Any:
     n, factor = len(a), a.copy()
     if _is_small(n):
@@ -262,7 +249,7 @@ def _cholesky_by_loops(a: Any) -> Any:
                     raise np.linalg.LinAlgError("Matrix is not positive definite")
     else:
         info = np.empty(1, np.int32)
-        _call("potrf", "U", n, factor, max(n, 1), info, writes=(1, 3))
+        call_fortran("potrf", "U", n, factor, max(n, 1), info, writes=(1, 3))
         if info[0] != 0:
             raise np.linalg.LinAlgError("Matrix is not positive definite")
     return np.tril(factor)
