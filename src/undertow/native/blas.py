@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from undertow.ir.nodes import Op, Value
+from undertow.ir.nodes import Op
 from undertow.native.assembler import Buffer, Integer, literal, register_type
 from undertow.native.symbols import scipy_function
 
@@ -42,42 +43,66 @@ def write_call(lowering: Lowering, op: Op) -> None:
     _call(lowering, op.attributes["routine"], op.attributes["options"], arguments)
 
 
-def _as_matrices(lowering: Lowering, value: Value) -> tuple[Buffer, str, Integer]:
+def _transposed(matrices: Buffer) -> Buffer:
+    (*batch, rows, columns), (*steps, down, along) = matrices.shape, matrices.strides
+    return replace(matrices, shape=(*batch, columns, rows), strides=(*steps, along, down))
+
+
+def _has_dense_rows(matrices: Buffer) -> bool:
+    n, leading = matrices.shape[-1], matrices.strides[-2]
+    is_apart = leading >= n if isinstance(leading, int) and isinstance(n, int) else leading == n
+    return matrices.strides[-1] == 1 and is_apart
+
+
+def _dense_copy(lowering: Lowering, source: Buffer) -> Buffer:
+    assembler, copy = lowering.assembler, lowering.allocator.scratch(source)
+    with assembler.nest(source.shape) as index:
+        assembler.store(copy, index, assembler.load(source, index))
+    return copy
+
+
+def _as_matrices(lowering: Lowering, buffer: Buffer) -> tuple[Buffer, str, Integer]:
     """The buffer, whether BLAS must transpose it, and its leading dimension."""
-    buffer = lowering.buffers[value]
-    for option, (along, across) in (("N", (-1, -2)), ("T", (-2, -1))):
-        n, leading = buffer.shape[along], buffer.strides[across]
-        is_apart = leading >= n if isinstance(leading, int) and isinstance(n, int) else leading == n
-        if buffer.strides[along] == 1 and is_apart:
-            return buffer, option, leading
-    buffer = lowering.dense(value)
-    return buffer, "N", buffer.shape[-1]
+    if _has_dense_rows(buffer):
+        return buffer, "N", buffer.strides[-2]
+    if _has_dense_rows(_transposed(buffer)):
+        return buffer, "T", buffer.strides[-1]
+    return _dense_copy(lowering, buffer), "N", buffer.shape[-1]
 
 
-def write_matmul(lowering: Lowering, op: Op) -> None:
+def _write_gemm(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
     """In Fortran's eyes, computes the transpose: `b.T @ a.T`."""
-    assembler, dtype = lowering.assembler, op.result.dtype
-    (a, a_option, a_leading), (b, b_option, b_leading) = (
-        _as_matrices(lowering, x) for x in op.operands
-    )
-    out = lowering.allocate(op.result)
+    assembler, dtype = lowering.assembler, out.dtype
+    (a, a_option, a_leading), (b, b_option, b_leading) = (_as_matrices(lowering, x) for x in (a, b))
     *batch, rows, columns = out.shape
 
     def size(n: Integer, least: int = 0) -> tuple[str, Integer]:
         return "i64", assembler.call("i64", "llvm.smax.i64", f"i64 {n}", f"i64 {least}")
 
-    one, zero = ((register_type(dtype), literal(k, dtype)) for k in (1, 0))
+    alpha, beta = ((register_type(dtype), literal(k, dtype)) for k in (1, adds))
     with assembler.nest(batch) as index:
         left, right, target = (assembler.at(x, index) for x in (a, b, out))
-        factors = [right, size(b_leading, 1), left, size(a_leading, 1)]
-        arguments = [
-            size(columns),
-            size(rows),
-            size(a.shape[-1]),
-            one,
-            *factors,
-            zero,
-            target,
-            size(columns, 1),
-        ]
-        _call(lowering, "sgemm" if dtype.itemsize == 4 else "dgemm", b_option + a_option, arguments)  # type: ignore[arg-type]
+        arguments: list[Buffer | tuple[str, Integer]] = [size(columns), size(rows)]
+        arguments += [size(a.shape[-1]), alpha, right, size(b_leading, 1), left, size(a_leading, 1)]
+        arguments += [beta, target, size(out.strides[-2], 1)]
+        _call(lowering, "sgemm" if dtype.itemsize == 4 else "dgemm", b_option + a_option, arguments)
+
+
+def write_matmul(lowering: Lowering, op: Op) -> None:
+    a, b = (lowering.buffers[x] for x in op.operands)
+    _write_gemm(lowering, lowering.allocate(op.result), a, b, adds=False)
+
+
+def write_add_product(lowering: Lowering, op: Op) -> None:
+    """`target += a @ b`, where the target overlaps neither operand, nor itself."""
+    assembler, (target, a, b) = lowering.assembler, (lowering.buffers[x] for x in op.operands)
+    if _has_dense_rows(target):
+        _write_gemm(lowering, target, a, b, adds=True)
+    elif _has_dense_rows(_transposed(target)):
+        _write_gemm(lowering, _transposed(target), _transposed(b), _transposed(a), adds=True)
+    else:
+        product = lowering.allocator.scratch(target)
+        _write_gemm(lowering, product, a, b, adds=False)
+        with assembler.nest(target.shape) as index:
+            old, new = assembler.load(target, index), assembler.load(product, index)
+            assembler.store(target, index, lowering.sum_of(target.dtype, old, new))
