@@ -11,9 +11,15 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as binding
 
+from undertow.ir import transformer
+from undertow.native import cache
+
 RUNTIME_FUNCTIONS = ("ut_reserve", "ut_rotate", "ut_bump", "ut_reset", "ut_release", "ut_power")
+# The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
+INLINED_LATE = "weak"
 _lock = threading.RLock()  # a target machine serves one compilation at a time
 _numbers = itertools.count()
 os.register_at_fork(
@@ -35,6 +41,12 @@ def target_machine(level: int = 2) -> Any:
 
 
 @functools.cache
+def has_fused_multiply_add() -> bool:
+    is_arm = binding.get_process_triple().startswith(("aarch64", "arm64"))
+    return is_arm or bool(binding.get_host_cpu_features().get("fma"))
+
+
+@functools.cache
 def _linker() -> Any:
     return binding.create_lljit_compiler(target_machine(0), use_jit_link=True)
 
@@ -45,7 +57,8 @@ def parse(text: str) -> Any:
         f'target datalayout = "{machine.target_data}"\n{text}', binding.create_context()
     )
     module.triple = machine.triple
-    module.verify()
+    if transformer.VERIFY:
+        module.verify()
     return module
 
 
@@ -55,8 +68,48 @@ def optimised(text: str) -> Any:
         tuning = binding.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.slp_vectorization = True
         builder = binding.create_pass_builder(target_machine(), tuning)
-        builder.getModulePassManager().run(module, builder)
+        _run(builder.getModulePassManager(), module, builder)
+        _inline_late(module, builder)
         return module
+
+
+def _inline_late(module: Any, builder: Any) -> None:
+    late = [function for function in module.functions if function.linkage.name == "weak_any"]
+    for function in late:
+        function.linkage = "internal"
+        function.add_function_attribute("alwaysinline")
+    if late:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
+        _run(passes, module, builder)
+
+
+def _run(passes: Any, module: Any, builder: Any) -> None:
+    passes.run(module, builder)
+    # The method that llvmlite finds first does nothing, which leaks each pass and its tables.
+    binding.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
+
+
+def _source(name: str) -> str:
+    return resources.files("undertow.native").joinpath(name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All that decides the machine code, beside the text. This file holds the options."""
+    processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    versions = llvmlite.__version__, binding.llvm_version_info
+    return repr((binding.get_default_triple(), processor, versions, _source("llvm.py")))
+
+
+def _machine_code(text: str, optimise: bool) -> bytes:
+    def build() -> bytes:
+        module = optimised(text) if optimise else parse(text)
+        return bytes(target_machine(2 if optimise else 0).emit_object(module))
+
+    return cache.fetch(f"{_toolchain()}{optimise}{text}".encode(), build)
 
 
 def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
@@ -70,15 +123,14 @@ def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> An
 
 @functools.cache
 def runtime() -> Any:
-    text = resources.files("undertow.native").joinpath("runtime.ll").read_text()
-    return _link(target_machine(0).emit_object(parse(text)), {}, RUNTIME_FUNCTIONS)
+    return _link(_machine_code(_source("runtime.ll"), optimise=False), {}, RUNTIME_FUNCTIONS)
 
 
 def load(text: str, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
     """The exported addresses, by name. The code lives as long as the result does."""
     with _lock:
         helpers = {name: runtime()[name] for name in RUNTIME_FUNCTIONS}
-        return _link(target_machine().emit_object(optimised(text)), {**helpers, **symbols}, exports)
+        return _link(_machine_code(text, optimise=True), {**helpers, **symbols}, exports)
 
 
 def workspace_releaser() -> Any:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from undertow.ir.nodes import FLOAT, INT, DType, Op
+from undertow.native import vector_math
 from undertow.native.assembler import Assembler, literal, register_type
 from undertow.native.symbols import scipy_function
 
@@ -17,7 +19,7 @@ _C_LIBRARY = {
     "cbrt": "cbrt", "expm1": "expm1", "log1p": "log1p", "tan": "tan", "arcsin": "asin",
     "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "sinh": "sinh", "cosh": "cosh",
     "tanh": "tanh", "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "hypot": "hypot",
-    "fmod": "fmod", "erf": "erf", "erfc": "erfc",
+    "erf": "erf", "erfc": "erfc",
 }  # fmt: skip
 _FLOAT_INSTRUCTIONS = {
     "add": "fadd contract", "subtract": "fsub contract", "multiply": "fmul contract",
@@ -100,9 +102,12 @@ class _Floats(_Arithmetic):
     def on_signbit(self, x: str) -> str:
         return self.do("fcmp olt", self.intrinsic("copysign", self.number(1), x), self.number(0))
 
+    def on_fmod(self, a: str, b: str) -> str:
+        return vector_math.write(self.assembler, "fmod", self.dtype, a, b)
+
     def _divide_down(self, a: str, b: str) -> tuple[str, str]:
         """C's remainder, and whether it lies on the wrong side of zero for Python."""
-        zero, rest = self.number(0), self.do("frem", a, b)
+        zero, rest = self.number(0), self.on_fmod(a, b)
         opposed = self.logic("xor", self.do("fcmp olt", rest, zero), self.do("fcmp olt", b, zero))
         return rest, self.logic("and", opposed, self.do("fcmp one", rest, zero))
 
@@ -113,10 +118,12 @@ class _Floats(_Arithmetic):
     def on_floor_divide(self, a: str, b: str) -> str:
         rest, wraps = self._divide_down(a, b)
         whole = self.do("fdiv", self.do("fsub", a, rest), b)
-        whole = self.intrinsic(
-            "roundeven", self.select(wraps, self.do("fsub", whole, self.number(1)), whole)
-        )
-        return self.select(self.do("fcmp oeq", b, self.number(0)), self.do("fdiv", a, b), whole)
+        whole = self.select(wraps, self.do("fsub", whole, self.number(1)), whole)
+        below, quotient = self.intrinsic("floor", whole), self.do("fdiv", a, b)
+        rounds_up = self.do("fcmp ogt", self.do("fsub", whole, below), self.number(0.5))
+        whole = self.select(rounds_up, self.do("fadd", below, self.number(1)), below)
+        by_zero = self.do("fcmp oeq", b, self.number(0))
+        return self.select(by_zero, quotient, self.intrinsic("copysign", whole, quotient))
 
 
 class _Integers(_Arithmetic):
@@ -134,15 +141,17 @@ class _Integers(_Arithmetic):
         if name in ("maximum", "minimum"):
             return lambda a, b: self.intrinsic(sign + name[:3], a, b)
         if name in _OVERFLOWS:
-            pair = "{i64, i1}"
-            return lambda a, b: self.assembler.let(
-                f"extractvalue {pair} {self.intrinsic(_OVERFLOWS[name] + '.with.overflow', a, b, returns=pair)}, 1"
-            )
+            return functools.partial(self._overflows, _OVERFLOWS[name])
         if name in ("floor", "ceil", "trunc"):
             return lambda x: x
         if name in ("isnan", "isinf", "isfinite"):
             return lambda x: "true" if name == "isfinite" else "false"
         return getattr(self, f"on_{name}", None)
+
+    def _overflows(self, instruction: str, a: str, b: str) -> str:
+        type = f"{{{self.type}, i1}}"
+        pair = self.intrinsic(f"{instruction}.with.overflow", a, b, returns=type)
+        return self.assembler.let(f"extractvalue {type} {pair}, 1")
 
     def is_negative(self, x: str) -> str:
         return self.do("icmp slt", x, "0") if self.dtype.kind == "i" else "false"
@@ -225,9 +234,8 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     if before == after:
         return value
     if target.kind == "b":
-        return assembler.let(
-            f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {before} {value}, {literal(0, source)}"
-        )
+        differs = "fcmp une" if source.kind == "f" else "icmp ne"
+        return assembler.let(f"{differs} {before} {value}, {literal(0, source)}")
     if source.kind == "f" and target.kind != "f":  # out of range, any result will do but poison
         instruction = "fptoui" if target.kind == "u" else "fptosi"
         return assembler.let(
@@ -248,8 +256,11 @@ def arithmetic(assembler: Assembler, name: str, dtype: DType) -> Callable[..., s
     return (_Floats if dtype.kind == "f" else _Integers)(assembler, dtype).rule(name)
 
 
-def rule_for(assembler: Assembler, op: Op) -> Callable[..., str] | None:
-    """What computes one element of an elementwise operation, or None if NumPy has to."""
+def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callable[..., str] | None:
+    """What computes one element of an elementwise operation, or None if NumPy has to.
+
+    `vectorisable` says that a scalar operation is in a loop whose trips are independent.
+    """
     name, dtype = op.primitive.name, op.operands[-1].dtype
     if name in _UNCHANGED:
         return lambda x: x
@@ -257,6 +268,8 @@ def rule_for(assembler: Assembler, op: Op) -> Callable[..., str] | None:
         return lambda x: convert(assembler, x, dtype, op.result.dtype)
     if name == "select":
         return _Arithmetic(assembler, dtype).select
+    if name in vector_math.FUNCTIONS and dtype.kind == "f" and (vectorisable or op.result.is_array):
+        return functools.partial(vector_math.write, assembler, name, dtype)
     return arithmetic(assembler, name, dtype) or _special(assembler, op, dtype)
 
 

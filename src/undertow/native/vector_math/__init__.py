@@ -1,0 +1,31 @@
+"""Elementary functions as straight-line instructions, which LLVM can vectorise.
+
+A call to the C library would keep its whole loop scalar. Every function here is within 2 ulp
+for all arguments, with or without a fused multiply-add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from undertow.ir.nodes import DType
+from undertow.native.assembler import Assembler
+from undertow.native.vector_math import exponential, logarithm, power, remainder, trigonometric
+from undertow.native.vector_math.reals import DOUBLE, SINGLE, Real
+
+FUNCTIONS: dict[str, Callable[..., Real]] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "tanh": exponential.tanh,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "power": power.power,
+    "fmod": remainder.fmod,
+}
+
+
+def write(assembler: Assembler, name: str, dtype: DType, *operands: str) -> str:
+    format = DOUBLE if dtype.itemsize == 8 else SINGLE
+    return FUNCTIONS[name](*(Real(assembler, format, x) for x in operands)).name
