@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from case_programs import Program, is_inexact, leaves, random_like
-from registered import all_entries, label
 
 import undertow as ut
+from tests.library.case_programs import Program, is_inexact, leaves, random_like
+from tests.library.registered import all_entries, label
 from undertow.capture.outside import Variability
 from undertow.capture.registry import Case
 from undertow.ir.nodes import PRIMITIVES

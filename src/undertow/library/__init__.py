@@ -19,6 +19,7 @@ from undertow.library import (  # noqa: F401
     ordering,
     random,
     reductions,
+    routines,
     scipy,
     shapes,
     ufuncs,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from undertow.capture.calls import see
 from undertow.capture.trace import current
@@ -15,6 +15,7 @@ from undertow.capture.tracers import (
     ArrayTracer,
     c_layout,
     dispatch,
+    is_array,
     is_scalar,
     is_traced,
     lift,
@@ -88,6 +89,26 @@ def to_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(ndim))
     return normalize_axis_tuple(tuple(map(operator.index, as_tuple(axis))), ndim)
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    """The subscript that applies `key` to one axis."""
+    return (*[slice(None)] * axis, key)
+
+
+def to_axis(axis: Any, ndim: int) -> int:
+    return normalize_axis_index(operator.index(axis), ndim)
+
+
+def to_inexact(x: Any) -> ArrayTracer:
+    """As `to_array`, with integers and booleans converted to float64."""
+    array = to_array(x)
+    return array if array.dtype.kind == "f" else to_array(array.astype(float))
+
+
+def unwrapped(x: Any) -> Any:
+    """The number in a 0-d array, as most of NumPy returns it. Anything else as it is."""
+    return x[()] if is_array(x) and not x.ndim else x
 
 
 def empty(shape: Any, dtype: Any) -> ArrayTracer:
@@ -246,4 +267,5 @@ def assign(array: Any, value: Any) -> Any:
 
 def into(out: Any, result: Any) -> Any:
     """Honours an `out=` argument."""
+    out = out[0] if type(out) is tuple else out  # as NumPy hands it to a ufunc's methods
     return result if out is None else assign(out, result)

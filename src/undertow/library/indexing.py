@@ -236,17 +236,11 @@ def _traced_buffer(array: Any) -> ArrayTracer:
     return ArrayTracer(destination(array), None) if type(array) is not ArrayTracer else array
 
 
-@overlay(np.ufunc.at)
-def at(ufunc: np.ufunc, array: Any, key: Any, value: Any = None) -> Any:
-    if ufunc not in (np.add, np.subtract) or array.dtype == BOOL or _is_plain_integer_array(array):
-        return NotImplemented
-    value = to_operand(value)
-    if not np.can_cast(np.result_type(value, array.dtype), array.dtype, "same_kind"):
-        return NotImplemented
+def add_at(array: Any, key: Any, value: Any) -> None:
+    """`array[key] += value`, in which repeated indices all count."""
     selection = Selection.of(_traced_buffer(array), key)
     selection.position = max(selection.position, 0)
-    selection.write(memory.accumulate, value if ufunc is np.add else -value)
-    return None
+    selection.write(memory.accumulate, value)
 
 
 @overlay(np.flatnonzero, applies=Applies.WITHOUT_VALUES)
@@ -350,7 +344,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     if weights is not None:
         weights = to_array(weights)
         require_same_length(weights.shape[0], x.shape[0], "the lengths of the weights and the list")
-    at(np.add, counts, positions, 1 if weights is None else weights)
+    add_at(counts, positions, 1 if weights is None else weights)
     return counts
 
 
@@ -360,7 +354,7 @@ class Flat:
     def __init__(self, array: ArrayTracer) -> None:
         self.array = array
 
-    def _key(self, key: Any) -> tuple[Any, ...]:
+    def key(self, key: Any) -> tuple[Any, ...]:
         return _unravel(
             arange(self.array.size)[key]
             if not is_scalar(key)
@@ -369,10 +363,10 @@ class Flat:
         )
 
     def __getitem__(self, key: Any) -> Any:
-        return self.array[self._key(key)]
+        return self.array[self.key(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        key, value = self._key(key), to_operand(value)
+        key, value = self.key(key), to_operand(value)
         if is_array(value):  # too few values repeat
             value = value.ravel()[(arange(np.size(key[0])) % value.size).reshape(np.shape(key[0]))]
         self.array[key] = value

@@ -15,6 +15,7 @@ from undertow.capture.sequences import IRList
 from undertow.capture.tracers import is_scalar, require
 from undertow.library import creation
 from undertow.library.arrays import (
+    along,
     as_tuple,
     empty,
     into,
@@ -24,10 +25,6 @@ from undertow.library.arrays import (
 )
 from undertow.library.indexing import arange
 from undertow.library.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
-
-
-def _along(axis: int, key: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, key)
 
 
 def _join(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
@@ -42,7 +39,7 @@ def _join(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
     for array in arrays:
         part = prepare(array)
         _require_other_lengths(part, first, axis)
-        out[_along(axis, slice(start, start + part.shape[axis]))] = part
+        out[along(axis, slice(start, start + part.shape[axis]))] = part
         start += part.shape[axis]
     return out
 
@@ -104,7 +101,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
         each, extra = divmod(ary.shape[axis], count)
         indices_or_sections = [k * each + np.minimum(k, extra) for k in range(1, count)]
     ends = itertools.pairwise([0, *indices_or_sections, None])
-    return [ary[_along(axis, slice(*pair))] for pair in ends]
+    return [ary[along(axis, slice(*pair))] for pair in ends]
 
 
 @overlay(np.split)
@@ -128,8 +125,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         out = np.empty_like(a)
         rest = a.shape[k] - cut
         out = to_array(out)
-        out[_along(k, slice(None, rest))] = a[_along(k, slice(cut, None))]
-        out[_along(k, slice(rest, None))] = a[_along(k, slice(None, cut))]
+        out[along(k, slice(None, rest))] = a[along(k, slice(cut, None))]
+        out[along(k, slice(rest, None))] = a[along(k, slice(None, cut))]
         a = out
     return a
 
@@ -155,7 +152,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         return spread.copy().reshape(*before, n * repeats, *after)
     counts = np.broadcast_to(to_array(repeats), (n,))
     require(np.all(counts >= 0), ValueError, "negative dimensions are not allowed")
-    return a[_along(axis, np.searchsorted(np.cumsum(counts), arange(counts.sum()), "right"))].copy()
+    return a[along(axis, np.searchsorted(np.cumsum(counts), arange(counts.sum()), "right"))].copy()
 
 
 @overlay(np.diff)
@@ -168,6 +165,6 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         parts = [to_array(x) for x in (prepend, a, append) if x is not None]
         a = concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        later, earlier = a[_along(axis, slice(1, None))], a[_along(axis, slice(-1))]
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier
     return a

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.tracers import ArrayTracer, dispatch, is_array, require
+from undertow.capture.tracers import ArrayTracer, dispatch, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
 from undertow.library.arrays import (
     into,
@@ -19,6 +19,7 @@ from undertow.library.arrays import (
     to_axes,
     to_dtype,
     to_operand,
+    unwrapped,
     with_unknown_layout,
 )
 from undertow.library.ufuncs import choose
@@ -49,9 +50,7 @@ def along_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
 def finished(result: Any, a: ArrayTracer, axes: Axes, keepdims: bool, out: Any) -> Any:
     if keepdims:
         result = np.expand_dims(result, axes)
-    elif is_array(result) and not result.ndim:
-        result = result[()]
-    return into(out, with_unknown_layout(result, a))
+    return into(out, with_unknown_layout(result if keepdims else unwrapped(result), a))
 
 
 def _accumulator(a: ArrayTracer, dtype: Any) -> DType:
@@ -237,35 +236,3 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Any:
     return into(out, np.sqrt(var(a, axis, dtype, None, *args, **options)))
-
-
-_REDUCERS: dict[np.ufunc, Any] = {
-    np.add: sum_,
-    np.multiply: prod,
-    np.maximum: max_,
-    np.minimum: min_,
-    np.logical_or: any_,
-    np.logical_and: all_,
-}
-_SCANS: dict[np.ufunc, Any] = {np.add: cumsum_, np.multiply: cumprod}
-
-
-@overlay(np.ufunc.reduce)
-def reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return (
-        _REDUCERS[ufunc](array, axis, **_ufunc_options(options))
-        if ufunc in _REDUCERS
-        else NotImplemented
-    )
-
-
-@overlay(np.ufunc.accumulate)
-def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
-    return (
-        _SCANS[ufunc](array, axis, **_ufunc_options(options)) if ufunc in _SCANS else NotImplemented
-    )
-
-
-def _ufunc_options(options: dict[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
-    return {name: x[0] if name == "out" and type(x) is tuple else x for name, x in given.items()}

@@ -237,16 +237,6 @@ def where(condition: Any, *choices: Any) -> Any:
     return result if np.ndim(result) else to_array(result)
 
 
-@overlay(np.divmod)
-def divmod_(a: Any, b: Any) -> Any:
-    return np.floor_divide(a, b), np.remainder(a, b)
-
-
-@overlay(np.modf)
-def modf(x: Any) -> Any:
-    return x - np.trunc(x), np.trunc(x)
-
-
 @overlay(np.ufunc.outer)
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     a, b = to_array(a), to_array(b)
@@ -287,15 +277,3 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not np.can_cast(common_dtype(to_operand(src), dst.dtype.type(0)), dst.dtype, casting):
         raise TypeError(f"cannot cast to {dst.dtype} according to the rule {casting!r}")
     assign(dst, src if where is True else choose(where, src, dst))
-
-
-@overlay(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = to_operand(a), to_operand(b)
-    close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(a, b)
-    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
-
-
-@overlay(np.allclose)
-def allclose(a: Any, b: Any, *args: Any, **options: Any) -> Any:
-    return wrap(lift(np.all(isclose(a, b, *args, **options))), frozenset([bool]))

@@ -56,6 +56,11 @@ elementwise(
     np.copysign, lambda a, b, out: (np.sign(a) * np.sign(out), None), cheap=True, cases=_PAIRS
 )
 elementwise(np.fmod, lambda a, b, out: (1, np.rint((out - a) / b)), cases=_PAIRS + _INTEGERS)
+elementwise(np.nextafter, lambda a, b: (1, None), cases=_PAIRS)
+elementwise(np.spacing, cases=[-1.3, 2.5])
+binary_exponent = elementwise(
+    lambda x: np.frexp(x)[1], name="binary_exponent", returns=np.dtype(np.intc), cases=[-1.3, 9.0]
+)
 
 
 def _logaddexp(a: Any, b: Any) -> Any:

@@ -114,3 +114,30 @@ searchsorted = Primitive(
     expand=_bisect,
     cases=[(np.array([0.1, 0.5, 0.5, 2.0]), _ROWS[0], {"right": side}) for side in (False, True)],
 )
+
+
+def _leaders(rows: Any, largest: bool) -> Any:
+    best = (np.maximum if largest else np.minimum).accumulate(rows, 1)
+    is_new = np.zeros(rows.shape, bool)
+    is_new[:, 1:] = (best[:, 1:] != best[:, :-1]) & (best[:, :-1] == best[:, :-1])
+    return np.maximum.accumulate(is_new * np.arange(rows.shape[1]), 1)
+
+
+def _leaders_by_loops(rows: Any, largest: bool) -> Any:
+    out = np.zeros(rows.shape, INT)
+    for r in range(rows.shape[0]):
+        for i in range(1, rows.shape[1]):
+            x, best = rows[r, i], rows[r, out[r, i - 1]]
+            is_new = (best == best) & ~(x <= best if largest else x >= best)
+            out[r, i] = i if is_new else out[r, i - 1]
+    return out
+
+
+# The argmax, or argmin, of every prefix of each row.
+leaders = Primitive(
+    "leaders",
+    _leaders,
+    lambda rows, largest: array_type(INT, rows.shape),
+    expand=_leaders_by_loops,
+    cases=[(_ROWS, {"largest": largest}) for largest in (False, True)],
+)

@@ -1,0 +1,20 @@
+"""The NumPy routines that are written over the core overlays of the package above."""
+
+from undertow.library.routines import (  # noqa: F401
+    assembling,
+    calculus,
+    einsum,
+    floats,
+    histograms,
+    mapping,
+    masks,
+    memory,
+    padding,
+    polynomials,
+    predicates,
+    products,
+    quantiles,
+    sets,
+    statistics,
+    ufunc_methods,
+)

@@ -1,0 +1,191 @@
+"""Differences, integrals and interpolation of sampled functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import (
+    require,
+)
+from undertow.library import creation
+from undertow.library.arrays import (
+    along,
+    empty,
+    into,
+    require_same_length,
+    to_array,
+    to_axes,
+    to_axis,
+    to_inexact,
+    to_operand,
+    with_unknown_layout,
+)
+from undertow.library.samples import (
+    MATRIX,
+    OTHER,
+    RISING,
+    SHORT,
+    SQUARE,
+    VECTOR,
+)
+from undertow.library.ufuncs import choose, common_dtype
+
+
+def _parabola_slope(f: Sequence[Any], left: Any, right: Any, place: int) -> Any:
+    """The slope at one of three points, whose spacings are `left` and `right`."""
+    first, second = (f[1] - f[0]) / left, (f[2] - f[1]) / right
+    lever = (-left, left, left + 2 * right)[place]
+    return first + (second - first) * (lever / (left + right))
+
+
+def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+    """Along the last axis."""
+    require(f.shape[-1] > edge_order, ValueError, "too few elements for a numerical gradient")
+    out = empty(f.shape, f.dtype)
+    if np.ndim(spacing):
+        require(np.ndim(spacing) == 1, ValueError, "distances must be either scalars or 1d")
+        require_same_length(spacing.shape[0], f.shape[-1], "the coordinates and the values")
+        steps = np.diff(to_inexact(spacing))
+        triples = f[..., :-2], f[..., 1:-1], f[..., 2:]
+        out[..., 1:-1] = _parabola_slope(triples, steps[:-1], steps[1:], 1)
+    else:
+        steps = np.broadcast_to(to_inexact(spacing), 2)
+        out[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
+    if edge_order == 1:
+        out[..., 0] = (f[..., 1] - f[..., 0]) / steps[0]
+        out[..., -1] = (f[..., -1] - f[..., -2]) / steps[-1]
+    else:
+        out[..., 0] = _parabola_slope([f[..., k] for k in (0, 1, 2)], steps[0], steps[1], 0)
+        out[..., -1] = _parabola_slope([f[..., k] for k in (-3, -2, -1)], steps[-2], steps[-1], 2)
+    return out
+
+
+@overlay(
+    np.gradient,
+    cases=[Case(MATRIX, 0.3), Case(VECTOR, RISING, edge_order=2), Case(SQUARE, SHORT, axis=0)],
+)
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = to_inexact(f)
+    axes = to_axes(axis, f.ndim)
+    require(edge_order in (1, 2), ValueError, "'edge_order' must be 1 or 2")
+    spacings = tuple(map(to_operand, spacings or [1.0]))
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    slopes = [
+        with_unknown_layout(
+            np.moveaxis(_slopes(np.moveaxis(f, k, -1), spacing, edge_order), -1, k),
+            *[f] * (k == f.ndim - 1),
+        )
+        for k, spacing in zip(axes, spacings)
+    ]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@overlay(
+    np.trapezoid,
+    cases=[Case(VECTOR, RISING), Case(MATRIX, dx=0.3, axis=0), Case(SQUARE, SHORT, axis=0)],
+)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = np.moveaxis(to_array(y), axis, -1)
+    if x is not None:
+        x = to_array(x)
+        dx = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
+    elif np.ndim(dx):
+        dx = np.moveaxis(creation.array(dx, copy=None, ndmin=y.ndim), axis, -1)
+    return with_unknown_layout((dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1))
+
+
+def _one_period(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
+    """The table in order, with the neighbours from the periods on either side."""
+    order = np.argsort(xp % period)
+    xp, fp = (xp % period)[order], fp[order]
+    return (
+        np.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
+        np.concatenate([fp[-1:], fp, fp[:1]]),
+    )
+
+
+@overlay(
+    np.interp,
+    cases=[
+        Case(OTHER * 1.7, RISING, VECTOR),
+        Case(0.9, [0, 1, 3], SHORT),
+        Case(MATRIX * 2, RISING, VECTOR, left=0.4, right=-2.2),
+        Case(VECTOR, SHORT, OTHER[:3], period=2.1),
+    ],
+)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = (to_array(to_array(a).astype(float, copy=False)) for a in (x, xp, fp))
+    require(xp.ndim == fp.ndim == 1, ValueError, "data points must be 1-D sequences")
+    require_same_length(xp.shape[0], fp.shape[0], "the lengths of xp and fp")
+    require(xp.shape[0] > 0, ValueError, "array of sample points is empty")
+    if period is not None:
+        require(period != 0, ValueError, "period must be a non-zero value")
+        x, (xp, fp), left, right = x % abs(period), _one_period(xp, fp, abs(period)), None, None
+    x = to_operand(x)
+    high = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), xp.shape[0] - 1)
+    low = np.maximum(high - 1, 0)
+    x0, x1, f0, f1 = xp[low], xp[high], fp[low], fp[high]
+    slope = choose(x1 == x0, 0.0, (f1 - f0) / (x1 - x0))
+    # Measured from the knot itself where there is one, so that the table's values are exact.
+    offset, start = choose(x >= x1, x - x1, x - x0), choose(x >= x1, f1, f0)
+    line = start + slope * offset
+    value = choose(np.isnan(line) & (x == x), choose(offset == 0, start, f0 + f1), line)
+    value = choose(x < xp[0], fp[0] if left is None else left, value)
+    return choose(x > xp[-1], fp[-1] if right is None else right, value)
+
+
+@overlay(np.ediff1d, cases=[Case(MATRIX), Case(VECTOR, to_end=0.4, to_begin=SHORT)])
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = to_array(ary).ravel()
+    parts = [to_array(x).ravel() for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    return np.concatenate(parts, dtype=flat.dtype)
+
+
+@overlay(np.unwrap, cases=[Case(VECTOR * 3), Case(MATRIX, axis=0, period=1.3)])
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    p = to_array(p)
+    if common_dtype(p, period).kind != "f":
+        return NotImplemented
+    steps, half = np.diff(p, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = choose((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = choose(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    out = to_array(p.astype(jumps.dtype))
+    out[along(to_axis(axis, p.ndim), slice(1, None))] += jumps.cumsum(axis)
+    return out
+
+
+def _cumulative(
+    scan: Any,
+    identity: int,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Any:
+    x = np.atleast_1d(to_array(x))
+    require(axis is not None or x.ndim == 1, ValueError, "the axis argument is required")
+    axis = to_axis(axis or 0, x.ndim)
+    result = scan(x, axis, dtype)
+    widths = [(int(k == axis), 0) for k in range(x.ndim)]
+    return into(
+        out, np.pad(result, widths, constant_values=identity) if include_initial else result
+    )
+
+
+_SCANS = [Case(VECTOR), Case(MATRIX, axis=1, include_initial=True)]
+overlay(np.cumulative_sum, cases=_SCANS)(functools.partial(_cumulative, np.cumsum, 0))
+overlay(np.cumulative_prod, cases=_SCANS)(functools.partial(_cumulative, np.cumprod, 1))

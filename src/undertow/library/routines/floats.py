@@ -1,0 +1,69 @@
+"""Elementwise functions that are made of ufuncs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.registry import Case, overlay
+from undertow.ir.nodes import INT
+from undertow.library.arrays import (
+    to_array,
+    to_inexact,
+    to_operand,
+)
+from undertow.library.samples import (
+    INDICES,
+    VECTOR,
+)
+from undertow.library.ufuncs import choose
+from undertow.primitives import elementary
+
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))]
+
+
+@overlay(np.sinc, cases=[Case(np.array([0.0, 0.03, -0.4, 2.3])), Case(0.7)])
+def sinc(x: Any) -> Any:
+    angle = np.multiply(math.pi, to_operand(x))
+    # Near zero the derivative of the quotient would cancel.
+    is_small = abs(angle) < 0.25
+    square = choose(is_small, angle * angle, 0)
+    series = functools.reduce(lambda total, term: total * square + term, _SINC_SERIES)
+    return choose(is_small, series, np.sin(angle) / angle)
+
+
+overlay(np.fix, cases=[Case(VECTOR)])(lambda x, out=None: np.trunc(x, out=out))
+
+
+@overlay(np.divmod, cases=[Case(VECTOR, 0.7)])
+def divmod_(a: Any, b: Any) -> Any:
+    return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@overlay(np.modf, cases=[Case(VECTOR)])
+def modf(x: Any) -> Any:
+    x = to_inexact(x)
+    return choose(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)
+
+
+@overlay(np.ldexp, cases=[Case(VECTOR, -3), Case(0.7, INDICES)])
+def ldexp(x1: Any, x2: Any) -> Any:
+    x, exponent = to_inexact(x1), to_array(x2)
+    if exponent.dtype.kind == "f":
+        raise TypeError("the exponent of ldexp must be an integer")
+    # In three steps, as the whole power of two may overflow where the result does not.
+    limit = 3 * (np.finfo(x.dtype).maxexp - 2)
+    exponent = np.clip(exponent.astype(INT), -limit, limit)
+    for k in range(3):
+        x = x * np.exp2(((exponent + k) // 3).astype(x.dtype))
+    return x
+
+
+@overlay(np.frexp, cases=[Case(VECTOR), Case(0.7)])
+def frexp(x: Any) -> Any:
+    x = to_operand(to_inexact(x))
+    exponent = elementary.binary_exponent(x)
+    return ldexp(x, -exponent), exponent

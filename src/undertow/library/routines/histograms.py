@@ -1,0 +1,124 @@
+"""Histograms. Their derivatives come from the weights, and from the edges in a density."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import see
+from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.tracers import (
+    ArrayTracer,
+    is_array,
+    is_scalar,
+    require,
+)
+from undertow.ir.nodes import INT
+from undertow.library import creation
+from undertow.library.arrays import (
+    empty,
+    require_same_length,
+    to_array,
+    to_inexact,
+)
+from undertow.library.samples import (
+    MATRIX,
+    OTHER,
+    RISING,
+    SHORT,
+    VECTOR,
+)
+from undertow.library.ufuncs import choose
+
+
+def _edges(a: Any, bins: Any, limits: Any, dtype: Any) -> ArrayTracer:
+    if isinstance(bins, str):
+        raise TypeError("the number of bins is estimated from the data")
+    if np.ndim(bins):
+        edges = to_array(bins)
+        require(edges.ndim == 1, ValueError, "`bins` must be 1d, when an array")
+        require(~np.any(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically")
+        return edges
+    require(bins > 0, ValueError, "`bins` must be positive, when an integer")
+    low, high = (a.min(), a.max()) if limits is None else limits
+    require(
+        np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is invalid"
+    )
+    margin = choose(low == high, 0.5, 0).astype(dtype)
+    return to_array(creation.linspace(low - margin, high + margin, bins + 1, dtype=dtype))
+
+
+def _totals(columns: Sequence[Any], edges: Sequence[Any], weights: Any, density: bool) -> Any:
+    """Samples outside the edges fall in an extra bin at each end, which is then dropped."""
+    places = tuple(
+        np.searchsorted(bounds, x, "right") - (x == bounds[-1]) for x, bounds in zip(columns, edges)
+    )
+    totals = empty([x.shape[0] + 1 for x in edges], INT if weights is None else weights.dtype)
+    if weights is not None:
+        require_same_length(weights.shape[0], columns[0].shape[0], "the weights and the samples")
+    np.add.at(totals, places, 1 if weights is None else weights)
+    totals = totals[(slice(1, -1),) * len(edges)].copy()
+    if not density:
+        return totals
+    volumes = functools.reduce(np.multiply.outer, [np.diff(x).astype(float) for x in edges])
+    return totals / volumes / totals.sum()
+
+
+@overlay(np.histogram_bin_edges, cases=[Case(VECTOR, 3)])
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
+    a = to_inexact(a)
+    return _edges(a, bins, range, a.dtype)
+
+
+@overlay(
+    np.histogram,
+    cases=[
+        Case(VECTOR, 3, weights=OTHER, density=True),
+        Case(MATRIX, RISING),
+        Case(VECTOR, 2, (0, 3), weights=OTHER),
+    ],
+)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    edges = histogram_bin_edges(a, bins, range)
+    weights = None if weights is None else to_array(weights).ravel()
+    return _totals([to_array(a).ravel()], [edges], weights, density), edges
+
+
+@overlay(np.histogramdd, cases=[Case(MATRIX.T, (2, 3), weights=SHORT)])
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    columns = list(np.atleast_2d(to_array(sample).T if is_array(see(sample)) else to_array(sample)))
+    bins = [bins] * len(columns) if is_scalar(bins) else bins
+    limits = [None] * len(columns) if range is None else range
+    edges = [
+        _edges(x, n, ends, to_inexact(x).dtype)
+        for x, n, ends in zip(columns, bins, limits, strict=True)
+    ]
+    weights = None if weights is None else to_array(weights).astype(float)
+    return _totals(columns, edges, weights, density).astype(float, copy=False), edges
+
+
+@overlay(np.histogram2d, cases=[Case(VECTOR, OTHER, RISING - 1, density=True, weights=RISING)])
+def histogram2d(x: Any, y: Any, bins: Any = 10, *args: Any, **options: Any) -> Any:
+    is_pair = not is_scalar(bins) and len(bins) == 2
+    totals, edges = histogramdd([x, y], bins if is_pair else [bins, bins], *args, **options)
+    return totals, *edges
+
+
+@overlay(
+    np.digitize,
+    applies=Applies.WITHOUT_VALUES,
+    cases=[Case(VECTOR, RISING), Case(0.7, RISING[::-1], True)],
+)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = to_array(bins), "left" if right else "right"
+    rises, falls = np.all(bins[1:] >= bins[:-1]), np.all(bins[1:] <= bins[:-1])
+    require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
+    found = np.searchsorted(choose(rises, bins, bins[::-1]), x, side)
+    return choose(rises, found, bins.shape[0] - found)

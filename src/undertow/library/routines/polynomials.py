@@ -1,0 +1,54 @@
+"""Evaluating polynomials. The rest of their algebra is captured from NumPy's own source."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import with_hooks
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import (
+    require,
+    wrap_length,
+)
+from undertow.library.arrays import (
+    empty,
+    to_array,
+    to_length,
+    unwrapped,
+)
+from undertow.library.indexing import arange
+from undertow.library.samples import (
+    INDICES,
+    MATRIX,
+    SHORT,
+    VECTOR,
+)
+from undertow.library.ufuncs import choose
+
+
+@with_hooks
+def _horner(coefficients: Any, x: Any, y: Any) -> Any:
+    for coefficient in coefficients:
+        y = y * x + coefficient
+    return y
+
+
+@overlay(np.polyval, cases=[Case(SHORT, MATRIX), Case([0.4, 2, -1.3], 0.7), Case(SHORT, INDICES)])
+def polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, np.poly1d):
+        return NotImplemented
+    coefficients, x = to_array(p), to_array(x)
+    start = empty(x.shape, np.result_type(coefficients.dtype, x.dtype))
+    return _horner(coefficients, unwrapped(x), unwrapped(start))
+
+
+@overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True)])
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = to_array(x)
+    require(x.ndim == 1, ValueError, "x must be a one-dimensional array or sequence")
+    count = wrap_length(to_length(x.shape[0] if N is None else N))
+    factors = choose(to_array(arange(count)) == 0, 1, x[:, None])
+    powers = factors.cumprod(1, np.promote_types(x.dtype, int))
+    return powers if increasing else powers[:, ::-1].copy()

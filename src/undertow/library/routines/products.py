@@ -1,0 +1,128 @@
+"""Products of vectors: dot, cross and sliding."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import with_hooks
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import (
+    ArrayTracer,
+    require,
+    wrap_length,
+)
+from undertow.errors import CheckFailed
+from undertow.ir.nodes import BOOL
+from undertow.library.arrays import (
+    into,
+    require_same_length,
+    to_array,
+    to_length,
+)
+from undertow.library.samples import (
+    CUBE,
+    MATRIX,
+    OTHER,
+    SHORT,
+    SQUARE,
+    VECTOR,
+)
+from undertow.primitives import correlation
+
+
+@overlay(np.vecdot, np.linalg.vecdot, cases=[Case(MATRIX, SHORT), Case(SQUARE, SQUARE.T, axis=0)])
+def vecdot(x1: Any, x2: Any, out: Any = None, *, axis: int = -1, keepdims: bool = False) -> Any:
+    a, b = (np.moveaxis(to_array(x), axis, -1) for x in (x1, x2))
+    require_same_length(a.shape[-1], b.shape[-1], "vecdot: the lengths of the vectors")
+    terms = a * b
+    result = terms.sum(-1, terms.dtype)
+    return into(out, np.expand_dims(result, axis) if keepdims else result)
+
+
+def matvec(x1: Any, x2: Any, out: Any = None) -> Any:
+    require(np.ndim(x1) > 1 and np.ndim(x2) > 0, ValueError, "an operand has too few dimensions")
+    return into(out, (to_array(x1) @ to_array(x2)[..., None])[..., 0])
+
+
+def vecmat(x1: Any, x2: Any, out: Any = None) -> Any:
+    return matvec(to_array(x2).mT, x1, out)
+
+
+if hasattr(np, "matvec"):  # new in NumPy 2.2
+    overlay(np.matvec, cases=[Case(MATRIX, SQUARE)])(matvec)
+    overlay(np.vecmat, cases=[Case(MATRIX, CUBE)])(vecmat)
+
+
+@overlay(
+    np.cross,
+    cases=[
+        Case(SHORT, OTHER[:3]),
+        Case(MATRIX.T, [0, 1, 2], axis=0),
+        Case(SHORT[:2], MATRIX[:, 1:]),
+    ],
+)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    u, v = np.moveaxis(to_array(a), axisa, 0), np.moveaxis(to_array(b), axisb, 0)
+    require(len(u) in (2, 3) and len(v) in (2, 3), ValueError, "the dimension must be 2 or 3")
+    if len(u) == len(v) == 2:
+        return to_array(u[0] * v[1] - u[1] * v[0])
+    (ux, uy, uz), (vx, vy, vz) = ((*w, w.dtype.type(0))[:3] for w in (u, v))
+    parts = [uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]
+    return np.moveaxis(np.stack(parts, -1), -1, axisc) if np.ndim(parts[0]) else to_array(parts)
+
+
+@overlay(np.linalg.cross, cases=[Case(MATRIX, SHORT)])
+def cross_in_three_dimensions(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    for x in (x1, x2):
+        require(np.shape(x)[axis] == 3, ValueError, "both vectors must be 3-dimensional")
+    return cross(x1, x2, axis=axis)
+
+
+def _vectors(a: Any, v: Any) -> list[ArrayTracer]:
+    arrays = [to_array(np.atleast_1d(to_array(x))) for x in (a, v)]
+    for x in arrays:
+        require(x.ndim == 1, ValueError, "object too deep for desired array")
+        require(x.shape[0] > 0, ValueError, "the vectors cannot be empty")
+    dtype = np.result_type(*(x.dtype for x in arrays))
+    return [to_array(x.astype(dtype, copy=False)) for x in arrays]
+
+
+@with_hooks
+def _longer_first(a: Any, b: Any) -> Any:
+    return (a, b) if len(a) >= len(b) else (b, a)
+
+
+def _convolution(a: Any, b: Any, mode: str, starts_early: Any) -> Any:
+    """`starts_early` settles which end loses more when `same` drops an odd number of places."""
+    require(mode in ("full", "same", "valid"), ValueError, "mode must be full, same or valid")
+    if a.dtype == BOOL:
+        return NotImplemented
+    signal, kernel = _longer_first(a, b)
+    n, m = signal.shape[0], kernel.shape[0]
+    if mode != "valid":
+        # The zeros stand for terms that NumPy leaves out, so they must not meet an infinity.
+        require(np.all(np.isfinite(kernel)), CheckFailed, "the shorter vector is not finite")
+        after = m - 1 if mode == "full" else (m - starts_early) // 2
+        signal = np.pad(signal, (m - 1 if mode == "full" else m - 1 - after, after))
+    count = {"full": n + m - 1, "same": n, "valid": n - m + 1}[mode]
+    return correlation.correlate(signal, kernel[::-1], wrap_length(to_length(count)), strong=False)
+
+
+_SLIDING = [Case(VECTOR, SHORT), Case(VECTOR, SHORT[:2], "same"), Case(SHORT[:2], VECTOR, "same")]
+
+
+@overlay(np.convolve, cases=[*_SLIDING, Case([1, 2], VECTOR, mode="valid")])
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = _vectors(a, v)
+    return _convolution(a, v, mode, True)
+
+
+@overlay(np.correlate, cases=[*_SLIDING, Case(SHORT, VECTOR, "full")])
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = _vectors(a, v)
+    return _convolution(a, v[::-1], mode, a.shape[0] >= v.shape[0])
