@@ -72,7 +72,7 @@ class Program:
     def _call(self, target, case):
         if isinstance(case, Expression):
             values = ", ".join(map(self._spelled, case.kwargs.values()))
-            return f"(lambda {', '.join(case.kwargs)}: {case.source})({values})"
+            return f"(lambda {', '.join(case.kwargs)}: ({case.source}))({values})"
         arguments = [self._spelled(x) for x in case.args]
         if inspect.isgetsetdescriptor(target) or inspect.ismemberdescriptor(target):
             return f"{arguments[0]}.{target.__name__}"

@@ -40,6 +40,10 @@ from undertow.library.samples import (
     Expression,
 )
 
+_FLAG_NAMES = {
+    name[0]: name for name in "c_contiguous f_contiguous writeable owndata aligned".split()
+}
+
 
 def _observed(array: ArrayTracer, name: str) -> Any:
     """For what the model of the layout leaves open."""
@@ -59,13 +63,6 @@ class Flags:
     """`array.flags`"""
 
     aligned, writebackifcopy = True, False
-    _LETTERS = {
-        "c": "c_contiguous",
-        "f": "f_contiguous",
-        "w": "writeable",
-        "o": "owndata",
-        "a": "aligned",
-    }  # noqa: RUF012
 
     def __init__(self, array: Any) -> None:
         self._array = to_array(array)
@@ -97,10 +94,10 @@ class Flags:
         self._array.writeable = bool(value)
 
     def __getitem__(self, key: str) -> Any:
-        return getattr(self, self._LETTERS.get(key.lower(), key.lower()))
+        return getattr(self, _FLAG_NAMES.get(key.lower(), key.lower()))
 
     def __setitem__(self, key: str, value: bool) -> None:
-        setattr(self, self._LETTERS.get(key.lower(), key.lower()), value)
+        setattr(self, _FLAG_NAMES.get(key.lower(), key.lower()), value)
 
 
 overlay(
