@@ -17,6 +17,18 @@ def owner_of(array: Any) -> Any:
     return owner
 
 
+def as_pairs(array: Any) -> Any:
+    """A complex array's memory as real numbers, with a last axis of length 2."""
+    return array[..., None].view(array.real.dtype)
+
+
+def as_complex(pairs: Any) -> Any:
+    """The reverse of `as_pairs`. It copies only if the two parts do not lie side by side."""
+    if pairs.strides[-1] != pairs.itemsize:
+        pairs = pairs.copy()
+    return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
+
+
 def flat_span(arrays: list[Any]) -> Any:
     """A one-dimensional view of all the memory from the first of these arrays to the last."""
     lowest = min(arrays, key=lambda array: byte_bounds(array)[0])

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.buffers import flat_span, owner_of, placement
+from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture.calls import call
+from undertow.capture.composites import Composite, compose
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
 from undertow.capture.program import Program, Request
@@ -28,6 +29,7 @@ from undertow.capture.tracers import (
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
+from undertow.trees.packings import ComplexArray
 
 
 class _RunningBuilder(LocatingBuilder):
@@ -86,8 +88,6 @@ class ConcreteTrace(Trace):
             tracer.writeable = x.flags.writeable
             self.originals[tracer.ir] = x
             self._input_owners[id(owner_of(x))] = owner_of(x)
-        elif isinstance(x, np.ndarray):
-            self.refuse(f"a {type(x).__name__} cannot be differentiated", "pass np.asarray(x)")
         else:
             kind = type(x) if isinstance(x, np.floating) else float
             tracer = ScalarTracer(
@@ -108,6 +108,12 @@ class ConcreteTrace(Trace):
         self.snapshots.append(data.copy())
 
     def peek(self, tracer: Tracer) -> Any:
+        if isinstance(tracer, Composite):
+            if tracer.original is not None:
+                return tracer.original
+            return tracer.packing.restore(
+                [self.peek(x) if is_traced(x) else x for x in tracer.parts]
+            )
         data = self.originals.get(tracer.ir, self.builder.data.get(tracer.ir, tracer.ir.constant))
         return data if type(tracer) is ArrayTracer else tracer.__class__(data)
 
@@ -138,6 +144,10 @@ class ConcreteTrace(Trace):
         twin = self._twins.get(id(owner_of(array))) if self._twins else None
         if twin is None or not array.size:
             return array
+        if array.dtype.kind == "c":
+            composite = compose(ComplexArray(), [self.see_array(as_pairs(array))])
+            composite.original = array
+            return composite
         _, span, value = twin
         place = placement(array, span)
         if place is None:
@@ -158,7 +168,7 @@ class ConcreteTrace(Trace):
         """Trace all further use of a plain float array's memory."""
         owner = owner_of(array)
         if id(owner) not in self._twins and array.size:
-            span = flat_span([owner])
+            span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
             self._twins[id(owner)] = owner, span, self._array_input(span).ir
             if id(owner) in self._input_owners:
                 self.builder.active.add(self._twins[id(owner)][2])
@@ -238,23 +248,19 @@ def record(request: Request) -> Recorded:
     trace = ConcreteTrace()
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
-    def stand_in(x: Any) -> Any:
-        if trees.is_float(x):
-            return trace.add_input(x)
-        parts = trees.children(x)
-        if parts is None or not trees.Structure.of(x, []).has_leaves:
-            return x
-        parts = {key: stand_in(part) for key, part in parts.items()}
-        copies.append((trees.rebuild(x, parts), parts, x))
-        return copies[-1][0]
+    def note_copy(real: Any, copy: Any) -> None:
+        if isinstance(copy, Composite):
+            copy.original = real
+        else:
+            copies.append((copy, trees.children(copy) or {}, real))
 
     result = None
     try:
         with tracing(trace):
-            trees.Structure.of(request.select(request.args), [])  # refuses what has no tangent
-            args = list(request.args)
-            for i in request.positions():
-                args[i] = stand_in(args[i])
+            args, positions = list(request.args), request.positions()
+            chosen = trees.map_floats(trace.add_input, tuple(args[i] for i in positions), note_copy)
+            for i, stand_in in zip(positions, chosen):
+                args[i] = stand_in
             leaves: list[Any] = []
             structure = trees.Structure.of(request.select(args), leaves)
             variables = [leaf.value for leaf in leaves]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.capture import lists
 from undertow.capture.guards import Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.outside import Imported, Outside
@@ -44,7 +45,7 @@ class Exporter:
     def __init__(self, outside: Outside) -> None:
         self.outside = outside
         self.outputs: list[Value] = []
-        self._makers: dict[int, tuple[Any, Maker | None]] = {}
+        self._makers: dict[int, tuple[Any, Maker]] = {}
 
     def finisher(self, result: Any) -> Finish:
         """A function that applies the writes to outside state and returns the result."""
@@ -62,11 +63,23 @@ class Exporter:
 
     def _write_backs(self) -> Any:
         outside = self.outside
+        containers = [(x, source) for *_, x, source in (*outside.copies, *outside.lists)]
+        listed = [entry for entry in outside.lists if lists.is_changed(entry[0])]
         for stand_in, before, real, source in list(outside.copies):
             after = trees.children(stand_in) or {}
-            if list(after) != list(before) or any(after[key] is not before[key] for key in after):
-                self._require_distinct(real, source, [(x, s) for _, _, x, s in outside.copies])
+            if type(stand_in) is list and (items := promoted_form(stand_in)) is not stand_in:
+                if lists.is_changed(items, len(before)):
+                    listed.append((items, real, source))
+            elif list(after) != list(before) or any(after[key] is not before[key] for key in after):
+                self._require_distinct(real, source, containers)
                 yield outside.guard.keep(source), trees.refill, self.export(after)
+        for items, real, source in listed:
+            self._require_distinct(real, source, containers)
+            yield (
+                outside.guard.keep(source),
+                _replace_items,
+                self.export(lists.StackedList.of(items)),
+            )
         for slot in list(outside.slots.values()):
             if (content := Place(slot.cell).get()) is not slot.entry:
                 others = [(other.owner, other.source) for other in outside.slots.values()]
@@ -89,18 +102,22 @@ class Exporter:
     def export(self, x: Any) -> Maker:
         if isinstance(x, Imported):
             x = x.resolve()
-        if id(x) not in self._makers:
-            self._makers[id(x)] = x, None
-            self._makers[id(x)] = x, self._new_maker(x)
-        maker = self._makers[id(x)][1]
-        if maker is None:
-            raise CannotStage("the result contains itself")
-        return maker
+        key = id(x)
+        if key not in self._makers:
+            self._makers[key] = x, lambda *given: self._makers[key][1](*given)  # for cycles
+            self._makers[key] = x, self._new_maker(x)
+        return self._makers[key][1]
 
     def _new_maker(self, x: Any) -> Maker:
         if id(x) in self.outside.sources:
             position = self.outside.guard.keep(self.outside.sources[id(x)][1])
             return lambda objects, outputs, built: objects[position]
+        if type(x) is list and promoted_form(x) is not x:
+            return self.export(promoted_form(x))
+        if type(x) is IRList:
+            return self.export(lists.StackedList.of(x))
+        if (found := trees.unpack(x)) is not None:
+            return self._packed_maker(*found)
         if is_traced(x) or type(x) is np.ndarray:
             index = len(self.outputs)
             self.outputs.append(lift(x))
@@ -110,18 +127,36 @@ class Exporter:
             return lambda objects, outputs, built: kind(outputs[index])
         if x is UNBOUND or isinstance(x, _CONSTANTS):
             return lambda objects, outputs, built: x
-        is_listed = type(x) is IRList or (type(x) is list and promoted_form(x) is not x)
-        parts = None if is_listed or isinstance(x, Deferred) else trees.children(x)
+        parts = None if isinstance(x, Deferred) else trees.children(x)
         if parts is None:
-            what = "a list of run-time length" if is_listed else f"a {type(x).__name__}"
-            raise CannotStage(f"{what} outlives the call")
+            raise CannotStage(f"a {type(x).__name__} outlives the call")
         makers = {key: self.export(part) for key, part in parts.items()}
         template = trees.rebuild(x, {})
 
         def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
+            if id(make) in built:
+                return built[id(make)]
+            if not isinstance(template, tuple):  # before its parts, which may refer to it
+                built[id(make)] = trees.rebuild(template, {})
+            values = {key: maker(objects, outputs, built) for key, maker in makers.items()}
+            if isinstance(template, tuple):
+                return built.setdefault(id(make), trees.rebuild(template, values))
+            return trees.refill(built[id(make)], values)
+
+        return make
+
+    def _packed_maker(self, packing: trees.Packing, parts: tuple[Any, ...]) -> Maker:
+        if any(part is None for part in parts):
+            raise CannotStage("a table with columns that are not numbers outlives the call")
+        makers = [self.export(part) for part in parts]
+
+        def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
             if id(make) not in built:
-                values = {key: maker(objects, outputs, built) for key, maker in makers.items()}
-                built[id(make)] = trees.rebuild(template, values)
+                built[id(make)] = packing.build([m(objects, outputs, built) for m in makers])
             return built[id(make)]
 
         return make
+
+
+def _replace_items(items: list[Any], contents: list[Any]) -> None:
+    items[:] = contents

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.capture.composites import compose
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -172,6 +173,27 @@ class Record(Form):
 
 
 @dataclass
+class Packed(Form):
+    """A complex number or array, a sparse matrix or a pandas object."""
+
+    packing: trees.Packing
+    parts: list[Form]
+
+    def __str__(self) -> str:
+        return str(self.packing)
+
+    def types(self) -> list[Type]:
+        return [type for part in self.parts for type in part.types()]
+
+    def leaves(self, x: Any) -> list[Value]:
+        _, found = trees.unpack(x) or (None, ())
+        return [leaf for part, y in zip(self.parts, found) for leaf in part.leaves(y)]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        return compose(self.packing, [part.build(leaves) for part in self.parts])
+
+
+@dataclass
 class Optional(Form):
     inner: Form
     otherwise: Any  # None or UNBOUND
@@ -204,7 +226,7 @@ def _placeholder(type: Type) -> Value:
 def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    is_constant = type(a) in NUMBER_TYPES or type(a) is str
+    is_constant = type(a) in NUMBER_TYPES or type(a) in (str, complex)
     return is_constant and type(a) is type(b) and repr(a) == repr(b)
 
 
@@ -217,6 +239,8 @@ def form_of(x: Any) -> Form:
         return Optional(form_of(x.value), x.otherwise)
     if trace.outside and trace.outside.owns(x):
         return Fixed(x)
+    if (found := trees.unpack(x)) is not None:
+        return Packed(found[0], [form_of(part) for part in found[1]])
     if type(x) is np.ndarray:
         return Array(x.dtype, x.shape, True, True)
     if type(x) is ArrayTracer:
@@ -281,6 +305,9 @@ def _join(a: Form, b: Form) -> Form:
             return Array(
                 a.dtype, shape, a.is_contiguous and b.is_contiguous, a.writeable and b.writeable
             )
+    elif isinstance(a, Packed) and isinstance(b, Packed):
+        if (packing := a.packing.join(b.packing)) is not None:
+            return Packed(packing, list(map(_join, a.parts, b.parts)))
     elif isinstance(a, Record) and isinstance(b, Record):
         if a.cls is b.cls and list(a.parts) == list(b.parts):
             return Record(a.cls, {k: _join(x, b.parts[k]) for k, x in a.parts.items()}, a.example)

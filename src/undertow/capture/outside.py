@@ -18,9 +18,12 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.capture import lists
+from undertow.capture.composites import compose
 from undertow.capture.guards import Guard, Source
-from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.registry import REGISTRY
+from undertow.capture.sequences import IRList, promoted_form
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     DTYPES,
@@ -35,7 +38,7 @@ from undertow.capture.tracers import (
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
 
-MOST_ITEMS = 1000  # in one list, tuple or dict
+MOST_ITEMS = 1000  # in one list, tuple or dict, unless it is plain data
 _IMMUTABLE = (
     type(None),
     type(...),
@@ -43,7 +46,6 @@ _IMMUTABLE = (
     bytes,
     range,
     slice,
-    complex,
     frozenset,
     np.generic,
     np.dtype,
@@ -104,6 +106,8 @@ class Outside:
         self.sources: dict[int, tuple[Any, Source]] = {}  # by the id of the stand-in
         self.copies: list[tuple[Any, dict[Any, Any], Any, Source]] = []  # with first contents
         self.slots: dict[tuple[int, Any], Slot] = {}
+        self.lists: list[tuple[Any, Any, Source]] = []  # IR lists that stand for long ones
+        self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
         self._lent: dict[int, Source] = {}
         self._lengths: dict[int, tuple[Value, str]] = {}
@@ -122,10 +126,17 @@ class Outside:
 
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
         cls, guard = type(x), self.guard
+        if (found := trees.unpack(x)) is not None:
+            return self._packed(source, *found)
         if is_traced(x):
             raise CannotStage("a value traced by another call of undertow is used here")
         if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:
             return self._array(x, source)
+        if is_differentiated and (plain := trees.plain_array(x)) is not x:
+            guard.require_type(source, cls)
+            return self.adopt(
+                plain, guard.read(f"{guard.constant(np.asarray)}({source})", source.path)
+            )
         if cls in NUMBER_TYPES and (kind := kind_dtype(cls).kind) != "b":
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
@@ -145,6 +156,17 @@ class Outside:
             _, stand_in, first = self._adopted[id(x)]
             guard.require(f"{source} is {first}")
             return stand_in
+        if is_differentiated and (known := self._cycles.image(x)) is not None:
+            guard.require(f"{source} is {known[1]}")
+            return known[0]
+        if is_differentiated and cls is MethodType and self._cycles.image(x.__self__):
+            function = self.adopt(x.__func__, guard.attribute(source, "__func__"))
+            owner = self.adopt(x.__self__, guard.attribute(source, "__self__"), True)
+            return MethodType(function, owner)
+        if cls in (list, tuple) and len(x) > MOST_ITEMS and not is_differentiated:
+            return self._long_list(x, source)
+        if isinstance(x, dict) and len(x) > MOST_ITEMS and not is_differentiated:
+            return self._callable_or_object(x, source)
         if cls in _CONTAINERS or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
             return self._copy(x, source, is_differentiated)
         if is_differentiated and trees.is_object(x):
@@ -158,6 +180,20 @@ class Outside:
         if id(x) in self._adopted:
             return self._adopted[id(x)][1]
         return self.adopt(x, Source(self.guard.constant(x), (id(x),)))
+
+    def open_tree(self, x: Any, enclosing: tuple[int, ...] = ()) -> Any:
+        """`x` with stand-ins for the outside objects in it, so that all its floats can be read."""
+        if type(x) is IRList or (type(x) is list and promoted_form(x) is not x):
+            raise CannotStage("every item of a list of run-time length is needed at once")
+        parts = None if id(x) in enclosing else trees.children(x)
+        if parts is None:
+            return x
+        if self.owns(x):
+            if any(Place(slot.cell).get() is not slot.entry for slot in self.slots.values()):
+                raise CannotStage(f"a whole {type(x).__name__} is read after outside state changed")
+            return self.adopt(x, self.source_of(x), is_differentiated=True)
+        opened = {key: self.open_tree(y, (*enclosing, id(x))) for key, y in parts.items()}
+        return x if all(opened[key] is parts[key] for key in parts) else trees.rebuild(x, opened)
 
     def _callable_or_object(self, x: Any, source: Source) -> Any:
         def part(name: str) -> Any:
@@ -173,6 +209,34 @@ class Outside:
         self._lent[id(x)] = source
         self.sources[id(x)] = x, source
         return x
+
+    def _packed(self, source: Source, packing: trees.Packing, parts: tuple[Any, ...]) -> Any:
+        guard = self.guard
+        found = guard.read(f"{guard.constant(packing.match)}({source})", source.path)
+        guard.require(f"{found} is not None")
+        adopted = [self.adopt(part, guard.item(found, k)) for k, part in enumerate(parts)]
+        if any(map(self.owns, adopted)):
+            raise CannotStage(f"{packing} has a dtype or an alignment that is not supported")
+        stand_in = compose(packing, adopted)
+        self.sources[id(stand_in)] = stand_in, source
+        return stand_in
+
+    def _long_list(self, x: Any, source: Source) -> Any:
+        guard, kind = self.guard, type(x[0])
+        numbers = lists.numbers_in(x, kind)
+        if numbers is None:
+            guard.require(f"len({source}) == {len(x)}")
+            raise CannotStage(
+                f"a {type(x).__name__} has more than {MOST_ITEMS} items, and they are not all "
+                "numbers of one type",
+                "pass the data as an array",
+            )
+        read = f"{guard.constant(lists.numbers_in)}({source}, {guard.constant(kind)})"
+        stand_in = lists.list_of(self._array(numbers, guard.read(read, source.path)), kind, type(x))
+        self._adopted[id(x)] = x, stand_in, source
+        self.sources[id(stand_in)] = stand_in, source
+        self.lists.append((stand_in, x, source))
+        return stand_in
 
     def _scalar(self, x: Any, source: Source) -> Any:
         builder = current().builder
@@ -243,9 +307,11 @@ class Outside:
         stand_in = None if isinstance(x, tuple) else trees.rebuild(x, {})
         if stand_in is not None and not is_differentiated:
             self._adopted[id(x)] = x, stand_in, source  # before the items, which may refer to it
-        parts = {
-            k: self.adopt(y, guard.item(holder, k), is_differentiated) for k, y in parts.items()
-        }
+        cycles = self._cycles if is_differentiated else trees.Cycles()
+        with cycles.visiting(x, (stand_in, source)):
+            for key, part in parts.items():
+                is_variable = is_differentiated and not trees.is_constant_field(x, key)
+                parts[key] = self.adopt(part, guard.item(holder, key), is_variable)
         if stand_in is None:
             return trees.rebuild(x, parts)
         self.copies.append((trees.refill(stand_in, parts), parts, x, source))
@@ -319,10 +385,10 @@ class Outside:
             return slot.cell
 
         def load() -> Any:
-            try:
-                content = cell.cell_contents
-            except ValueError:
-                raise CannotStage("a closure variable is read before it is set") from None
+            if (content := Place(cell).get()) is UNBOUND:
+                place, unbound = self.guard.constant(Place), self.guard.constant(UNBOUND)
+                self.guard.require(f"{place}({source}).get() is {unbound}")
+                return UNBOUND
             return self.adopt(content, self.guard.attribute(source, "cell_contents"))
 
         return self._slot(cell, None, source, load, _write_cell)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from undertow.capture.lists import with_stacked_lists
 from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import is_array, is_scalar, lift
 from undertow.ir.aliasing import Aliasing
@@ -88,7 +89,10 @@ class Program:
         leaves: list[Any] = []
         structure = Structure()
         if variables:
-            structure = Structure.of(request.differentiated_result(result), leaves)
+            value = request.differentiated_result(result)
+            structure = Structure.of(
+                value if trace.is_concrete else with_stacked_lists(value), leaves
+            )
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
         _refuse_ambiguous_views(function, trace.ambiguous_views)
         return Program(Problem(function, len(leaves), len(variables)), arguments, structure)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 from undertow.capture.trace import tracing
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_DEEPEST = 8  # lists within lists
 
 
 class Applies(enum.Enum):
@@ -29,24 +31,68 @@ class Entry:
     cases: Sequence[Any]  # calls on which the test suite checks it against the original
 
 
+class Family:
+    """Values that have overlays of their own, such as complex numbers or sparse matrices.
+
+    A call with one of them among its arguments never reaches the overlay for real arrays.
+    """
+
+    def __init__(self, recognises: Callable[[Any], bool], fallback: Callable[..., Any]) -> None:
+        self.recognises = recognises
+        self.fallback = fallback  # (target, *args, **kwargs), for a target with no overlay here
+        self.entries: dict[Any, Entry] = {}
+
+    def overlay(self, *targets: Any, cases: Sequence[Any] = ()) -> Callable[[_F], _F]:
+        def decorate(function: _F) -> _F:
+            entry = Entry(function, Applies.TO_TRACERS, False, cases)
+            self.entries.update(dict.fromkeys(targets, entry))
+            return function
+
+        return decorate
+
+    def occurs_in(self, values: Any, depth: int = _DEEPEST) -> bool:
+        for x in values:
+            if type(x) is tuple or type(x) is list:
+                if depth and self.occurs_in(x, depth - 1):
+                    return True
+            elif self.recognises(x):
+                return True
+        return False
+
+
 class Registry:
     def __init__(self) -> None:
         self.entries: dict[Any, Entry] = {}
+        self.families: list[Family] = []  # the first that occurs in a call takes it
         self._waiting: dict[str, str] = {}
         self._modules_seen = 0
 
     def get(self, target: Any) -> Entry | None:
-        if len(sys.modules) != self._modules_seen:
-            self._load_waiting()
+        self.refresh()
         try:
             return self.entries.get(target)
         except TypeError:  # an unhashable callable
             return None
 
+    def choose(self, target: Any, entry: Entry, values: Sequence[Any]) -> Callable[..., Any]:
+        """The overlay for a call of `target` with these arguments."""
+        takes_anything = entry.applies is Applies.ALWAYS or entry.runs_user_code
+        for family in self.families:
+            if family.occurs_in(values, 0 if takes_anything else _DEEPEST):
+                if target in family.entries:
+                    return family.entries[target].function
+                if not takes_anything:
+                    return functools.partial(family.fallback, target)
+        return entry.function
+
     def defer(self, package: str, overlays: str) -> None:
         """Import the module `overlays` only once the user's program has imported `package`."""
         self._waiting[package] = overlays
         self._modules_seen = 0
+
+    def refresh(self) -> None:
+        if len(sys.modules) != self._modules_seen:
+            self._load_waiting()
 
     def _load_waiting(self) -> None:
         self._modules_seen = len(sys.modules)

@@ -107,6 +107,11 @@ class Tracer:
         results = tuple(map(wrap, current().emit(primitive, values, **attributes)))
         return results[0] if len(results) == 1 else results
 
+    def __packed__(self, packing: Any, parts: Sequence[Any]) -> Any:
+        from undertow.capture.composites import compose
+
+        return compose(packing, parts)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__":
             return dispatch(ufunc, *args, **kwargs)

@@ -1,1 +1,13 @@
-"""Complex numbers, as pairs of real ones."""
+"""Complex numbers, as overlays on pairs of real ones. The IR and its rules stay real."""
+
+from undertow.capture.registry import REGISTRY
+from undertow.library.complex import (  # noqa: F401
+    creation,
+    fourier,
+    linalg,
+    scalars,
+    structure,
+    ufuncs,
+)
+
+REGISTRY.defer("scipy.fft", "undertow.library.complex.scipy_fft")

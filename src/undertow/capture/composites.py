@@ -1,0 +1,89 @@
+"""Tracers for values that are made of real numbers: complex, sparse and labelled ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow.capture.registry import REGISTRY
+from undertow.capture.trace import current
+from undertow.capture.tracers import ArrayTracer, Tracer, c_layout, is_traced, lift
+from undertow.trees import Packing, unpack
+
+# Filled by the library: how to make the tracer for each kind of packing from its parts.
+MAKERS: dict[type[Packing], Callable[[Any, Sequence[Any]], Any]] = {}
+
+
+class Composite(Tracer):
+    """It has no IR value of its own. Its parts are real tracers, or plain data."""
+
+    __slots__ = ("original", "parts")
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts, self.trace_of = parts, current()
+        self.original: Any = None  # the plain object that it stands for, in a concrete trace
+
+    @property
+    def packing(self) -> Packing:
+        raise NotImplementedError
+
+    def example(self) -> Any:
+        """A plain object of the same type, dtype and number of dimensions."""
+        raise NotImplementedError
+
+    @property
+    def rows(self) -> tuple[Any, Callable[[Any], Any]] | None:
+        """The length and a getter, if iterating over it can be a compiled loop."""
+        return None
+
+    def __unpacked__(self) -> tuple[Packing, tuple[Any, ...]]:
+        return self.packing, self.parts
+
+    def __repr__(self) -> str:
+        return repr(self.peek("formatting")) if self.trace_of.is_concrete else "<traced value>"
+
+    @property
+    def value(self) -> NoReturn:
+        raise TypeError(f"real numbers are needed here, not {self.packing}")
+
+    def data(self) -> Any:
+        parts = [part.data() if is_traced(part) else part for part in self.parts]
+        return None if any(part is None for part in parts) else self.packing.restore(parts)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+
+def compose(packing: Packing, parts: Sequence[Any]) -> Any:
+    """The tracer for a value with these parts."""
+    REGISTRY.refresh()
+    return MAKERS[type(packing)](packing, parts)
+
+
+def from_source(target: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a function with no overlay for these values: capture its Python code, if it has any."""
+    from undertow.capture import calls, foreign
+
+    source = getattr(target, "_implementation", target)  # under NumPy's dispatcher
+    if type(source) is not FunctionType or not calls.holds_tracer((*args, *kwargs.values())):
+        return foreign.call_compiled(current(), target, args, kwargs)
+    return calls.enter(current(), source, args, kwargs)
+
+
+def as_constant(x: Any) -> Any:
+    """A tracer for a copy of a plain complex array, sparse matrix or pandas object, else None."""
+    found = unpack(x)
+    if found is None or any(part is None for part in found[1]):
+        return None
+    return compose(found[0], [_constant_part(part) for part in found[1]])
+
+
+def _constant_part(part: Any) -> Any:
+    if type(part) is not np.ndarray:
+        return part
+    if part.dtype.kind == "c":
+        return as_constant(part)
+    return ArrayTracer(lift(part), c_layout(part.shape) if part.flags.c_contiguous else None)

@@ -1,0 +1,68 @@
+"""`zero_tangent` and `ravel`."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.calls import call, see
+from undertow.capture.trace import state
+from undertow.capture.tracers import dispatch, is_traced, require
+
+
+def _visible(tree: Any) -> Any:
+    """While staging, the stand-in through which all of an outside object may be read."""
+    trace = state.trace
+    if trace is None or trace.outside is None:
+        return see(tree) if trace else tree
+    return trace.outside.open_tree(tree)
+
+
+def zero_tangent(primal: Any) -> Any:
+    """The tangent of `primal` in which every number is zero."""
+    leaves: list[Any] = []
+    structure = trees.Structure.of(_visible(primal), leaves)
+    zeros = [call(np.zeros, x.shape, x.dtype) if isinstance(x, np.ndarray) else 0.0 for x in leaves]
+    return structure.build(iter(zeros))
+
+
+def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All the differentiable numbers of a value or a tangent as one real vector, and the way back.
+
+    `unravel(vector)` returns a copy of `tree` that holds the vector's numbers, and shares with
+    `tree` whatever has no tangent. A complex number takes two entries. A value and its tangent
+    ravel in the same order. Both functions can be differentiated.
+    """
+    tree = _visible(tree)
+    leaves: list[Any] = []
+    template = trees.map_floats(lambda leaf: leaves.append(leaf) or leaf, tree)  # type: ignore[func-returns-value]
+    pieces = [call(np.ravel, leaf) for leaf in leaves]
+    vector = call(np.concatenate, pieces) if pieces else call(np.zeros, 0)
+    return vector, functools.partial(_unravel, template)
+
+
+def _unravel(template: Any, vector: Any) -> Any:
+    template = _visible(template)
+    leaves: list[Any] = []
+    trees.Structure.of(template, leaves)
+    sizes = [math.prod(np.shape(leaf)) for leaf in leaves]
+    vector, total = call(np.asarray, vector), sum(sizes)
+    reason = "unravel needs a real vector as long as the one that ravel returned"
+    require(vector.ndim == 1 and vector.dtype.kind != "c", ValueError, reason)
+    require(vector.shape[0] == total, ValueError, reason)
+    spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+
+    def take(leaf: Any) -> Any:
+        start, stop = next(spans)
+        if isinstance(leaf, np.ndarray):
+            return vector[start:stop].astype(leaf.dtype).reshape(leaf.shape)
+        kind = leaf.__class__ if isinstance(leaf, np.floating) else float
+        return dispatch(kind, vector[start]) if is_traced(vector) else kind(vector[start])
+
+    return trees.map_floats(take, template)

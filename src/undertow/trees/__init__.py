@@ -1,0 +1,39 @@
+"""Structured values as trees of real numbers and arrays, and the tangents that mirror them."""
+
+from undertow.trees.nodes import (
+    Cycles,
+    attributes,
+    children,
+    constant_field,
+    is_constant_field,
+    is_float,
+    is_object,
+    is_python_class,
+    rebuild,
+    refill,
+    step,
+)
+from undertow.trees.packings import Packing, unpack
+from undertow.trees.structure import Structure, TangentReader, map_floats, plain_array
+from undertow.trees.tangent import Tangent
+
+__all__ = [
+    "Cycles",
+    "Packing",
+    "Structure",
+    "Tangent",
+    "TangentReader",
+    "attributes",
+    "children",
+    "constant_field",
+    "is_constant_field",
+    "is_float",
+    "is_object",
+    "is_python_class",
+    "map_floats",
+    "plain_array",
+    "rebuild",
+    "refill",
+    "step",
+    "unpack",
+]

@@ -1,0 +1,138 @@
+"""Containers and objects as the nodes of trees, whose leaves are numbers and arrays."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import enum
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from undertow.trees.packings import is_packed_type
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_CONSTANT = "undertow.constant"
+
+
+def is_python_class(cls: type) -> bool:
+    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and (
+        "__dict__" in vars(cls) or "__slots__" in vars(cls) or "__module__" in vars(cls)
+    )
+
+
+def _is_internal(cls: type) -> bool:
+    return cls.__module__.startswith(("undertow.capture", "undertow.library"))
+
+
+def is_object(x: Any) -> bool:
+    """Whether all of this object's state is in its attributes."""
+    cls = type(x)
+    if cls is SimpleNamespace:
+        return True
+    if issubclass(cls, type | ModuleType | enum.Enum) or _is_internal(cls) or is_packed_type(cls):
+        return False
+    bases = [base for base in cls.__mro__[:-1] if base is not SimpleNamespace]
+    return bool(bases) and all(map(is_python_class, bases))
+
+
+def attributes(x: Any) -> dict[str, Any]:
+    slots = (
+        name
+        for cls in type(x).__mro__
+        if "__slots__" in vars(cls)
+        for name, member in vars(cls).items()
+        if type(member) is MemberDescriptorType and hasattr(x, name)
+    )
+    return {**{name: getattr(x, name) for name in slots}, **getattr(x, "__dict__", {})}
+
+
+def children(x: Any) -> dict[Any, Any] | None:
+    """The items of a container or the attributes of an object. None for anything else."""
+    if issubclass(type(x), tuple | list):
+        return dict(enumerate(x))
+    if issubclass(type(x), dict):
+        return dict(x.items())
+    return attributes(x) if is_object(x) else None
+
+
+def refill(x: Any, parts: dict[Any, Any]) -> Any:
+    """Make these the children of a list, a dict or an object."""
+    if isinstance(x, list):
+        x[:] = parts.values()
+    elif isinstance(x, dict):
+        x.clear()
+        for key, part in parts.items():
+            x[key] = part
+    else:
+        for name in attributes(x).keys() - parts.keys():
+            object.__delattr__(x, name)
+        for name, part in parts.items():
+            if type(getattr(type(x), name, None)) is MemberDescriptorType:
+                object.__setattr__(x, name, part)
+            else:
+                vars(x)[name] = part
+    return x
+
+
+def rebuild(x: Any, parts: dict[Any, Any]) -> Any:
+    """A new container or object like `x`, with other children."""
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), parts.values())
+    return refill(copy.copy(x) if isinstance(x, list | dict) else _blank(type(x)), parts)
+
+
+def _blank(cls: type[Any]) -> Any:
+    return (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
+
+
+def is_float(x: Any) -> bool:
+    """Whether this is a leaf with a tangent. A tracer passes for what it stands for."""
+    return isinstance(x, float | np.floating) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
+
+
+def step(x: Any, key: Any) -> str:
+    return f"[{key!r}]" if isinstance(x, tuple | list | dict) else f".{key}"
+
+
+def constant_field(**options: Any) -> Any:
+    """Declares a dataclass field that is not differentiated, so its tangent is None.
+
+    Takes the keywords of `dataclasses.field`.
+    """
+    metadata = {**(options.pop("metadata", None) or {}), _CONSTANT: True}
+    return dataclasses.field(metadata=metadata, **options)
+
+
+def is_constant_field(x: Any, key: Any) -> bool:
+    field = getattr(type(x), "__dataclass_fields__", {}).get(key)
+    return field is not None and _CONSTANT in field.metadata
+
+
+class Cycles:
+    """Tells a walk which objects to visit only once: those that lead to a cycle.
+
+    Any other object is a separate variable at each place where it occurs.
+    """
+
+    def __init__(self) -> None:
+        self._images: dict[int, Any] = {}
+        self._returns = 0
+
+    def image(self, x: Any) -> Any:
+        """What the walk has already made of `x`, or None if it is to be visited."""
+        found = self._images.get(id(x))
+        self._returns += found is not None
+        return found
+
+    @contextmanager
+    def visiting(self, x: Any, image: Any) -> Iterator[None]:
+        returns = self._returns
+        if not isinstance(x, tuple):  # which cannot be made before its items
+            self._images[id(x)] = image
+        yield
+        if returns == self._returns:
+            self._images.pop(id(x), None)

@@ -1,0 +1,279 @@
+"""Values that are real numbers in a fixed arrangement: complex, sparse and labelled ones.
+
+The IR knows only real numbers. A `Packing` holds the rest, takes a value apart where it enters a
+program, and puts it or its tangent together where it leaves.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.buffers import as_complex, as_pairs
+
+COMPLEX_KINDS = (complex, np.complex128, np.complex64)
+COMPLEX_DTYPES = (np.dtype(np.complex128), np.dtype(np.complex64))
+Parts = tuple[Any, ...]
+
+
+class Packing:
+    """Equal packings arrange their numbers in the same way."""
+
+    def parts(self, x: Any) -> Parts:
+        """The real numbers and arrays in a plain value, as views of its memory."""
+        raise NotImplementedError
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def build(self, parts: Sequence[Any]) -> Any:
+        """Like `restore`, but the parts may be traced."""
+        for part in parts:
+            if hasattr(type(part), "__packed__"):
+                return part.__packed__(self, parts)
+        return self.restore(parts)
+
+    def match(self, x: Any) -> Parts | None:
+        """The parts of a value that has this very packing."""
+        found = unpack(x)
+        return found[1] if found and found[0] == self else None
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        """The parts of a tangent that a user gave, or None if it is arranged otherwise."""
+        return self.match(tangent)
+
+    def path_of(self, path: str, position: int) -> str:
+        """How an error names one of the parts."""
+        return path
+
+    def join(self, other: Packing) -> Packing | None:
+        return self if self == other else None
+
+    @property
+    def objection(self) -> str | None:
+        """Why such a value cannot be differentiated, if it cannot."""
+        return None
+
+
+@dataclass(frozen=True)
+class ComplexNumber(Packing):
+    kind: type
+
+    def __str__(self) -> str:
+        return "a complex number"
+
+    def parts(self, x: Any) -> Parts:
+        real = np.float32 if self.kind is np.complex64 else np.float64
+        return real(x.real), real(x.imag)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        return self.kind(complex(*parts))
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        is_number = isinstance(tangent, int | float | complex | np.number | np.ndarray)
+        return (tangent.real, tangent.imag) if is_number else None
+
+    def join(self, other: Packing) -> Packing | None:
+        if isinstance(other, ComplexNumber) and {self.kind, other.kind} == {complex, np.complex128}:
+            return ComplexNumber(np.complex128)
+        return super().join(other)
+
+
+@dataclass(frozen=True)
+class ComplexArray(Packing):
+    """One real array, with a last axis for the real and the imaginary part."""
+
+    def __str__(self) -> str:
+        return "a complex array"
+
+    def parts(self, x: Any) -> Parts:
+        return (as_pairs(x),)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        return as_complex(*parts)
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        if hasattr(type(tangent), "__packed__"):
+            return super().tangent_parts(tangent + 0j)
+        array = np.asarray(tangent)
+        return self.parts(array.astype(complex)) if array.dtype.kind in "iufc" else None
+
+    def path_of(self, path: str, position: int) -> str:
+        return f"{path}, as pairs of a real and an imaginary part,"
+
+
+@dataclass(frozen=True)
+class Listed(Packing):
+    """A list of run-time length, as an array of its items."""
+
+    kind: type
+
+    def __str__(self) -> str:
+        return "a list"
+
+    def parts(self, x: Any) -> Parts:
+        return (np.array(x),)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        return [item.copy() if item.ndim else self.kind(item) for item in parts[0]]
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        return self.parts(tangent) if isinstance(tangent, list) else None
+
+
+@dataclass(frozen=True, eq=False)
+class SparsePattern(Packing):
+    """The row and the column of each stored entry of a matrix, in the order of its `data`."""
+
+    cls: type
+    format: str
+    shape: tuple[int, ...]
+    rows: Any
+    columns: Any
+
+    @staticmethod
+    def of(x: Any) -> SparsePattern:
+        entries = x.tocoo(copy=False)
+        rows, columns = (index.astype(np.int64) for index in (entries.row, entries.col))
+        return SparsePattern(type(x), x.format, x.shape, rows, columns)
+
+    def __str__(self) -> str:
+        return f"a {self.cls.__name__} of shape {self.shape} with {len(self.rows)} stored entries"
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, SparsePattern) and self.cls is other.cls
+        return is_alike and self._has_entries_of(other)
+
+    def _has_entries_of(self, other: Any) -> bool:
+        return (
+            self.shape == other.shape
+            and np.array_equal(self.rows, other.rows)
+            and np.array_equal(self.columns, other.columns)
+        )
+
+    @functools.cached_property
+    def _compressed(self) -> tuple[Any, Any]:
+        """The `indices` and the `indptr`."""
+        by_rows = self.format == "csr"
+        major, minor = (self.rows, self.columns) if by_rows else (self.columns, self.rows)
+        starts = np.searchsorted(major, np.arange(self.shape[not by_rows] + 1))
+        dtype = np.int32 if max(*self.shape, len(major)) < 2**31 else np.int64
+        return minor.astype(dtype), starts.astype(dtype)
+
+    def match(self, x: Any) -> Parts | None:
+        if type(x) is not self.cls or self.format not in ("csr", "csc"):
+            return super().match(x)
+        is_same = x.shape == self.shape and all(  # type: ignore[attr-defined]
+            map(np.array_equal, self._compressed, (x.indices, x.indptr))  # type: ignore[attr-defined]
+        )
+        return self.parts(x) if is_same else None
+
+    def parts(self, x: Any) -> Parts:
+        return (x.data if self.objection is None else x.tocoo().data,)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        if self.format in ("csr", "csc"):
+            return self.cls((parts[0], *map(np.copy, self._compressed)), shape=self.shape)
+        entries = parts[0], (self.rows.copy(), self.columns.copy())
+        return self.cls(importlib.import_module("scipy.sparse").coo_array(entries, self.shape))
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        pattern, parts = unpack(tangent) or (None, None)
+        return parts if type(pattern) is SparsePattern and self._has_entries_of(pattern) else None
+
+    @property
+    def objection(self) -> str | None:
+        is_listed = self.format in ("csr", "csc", "coo")
+        return None if is_listed else f"its format is {self.format}; convert it with .tocsr()"
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Packing):
+    """A pandas Series, or a DataFrame as its columns. One that holds no plain numbers is None."""
+
+    index: Any
+    columns: Any = None  # None for a Series
+    name: Any = None
+    is_numeric: bool = True
+
+    @staticmethod
+    def of(x: Any) -> Labels:
+        if x.ndim == 1:
+            return Labels(x.index.copy(), None, x.name, _holds_numbers(x.dtype))
+        return Labels(x.index.copy(), x.columns.copy(), None, all(map(_holds_numbers, x.dtypes)))
+
+    def __str__(self) -> str:
+        return f"a {'Series' if self.columns is None else 'DataFrame'} with the same labels"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Labels) or not self._has_labels_of(other):
+            return False
+        is_named_alike = (self.name, self.index.names) == (other.name, other.index.names)
+        return is_named_alike and self.is_numeric == other.is_numeric
+
+    def _has_labels_of(self, other: Any) -> bool:
+        if self.columns is None or other.columns is None:
+            return self.columns is other.columns and bool(self.index.equals(other.index))
+        return bool(self.index.equals(other.index) and self.columns.equals(other.columns))
+
+    def parts(self, x: Any) -> Parts:
+        columns = [x] if self.columns is None else [column for _, column in x.items()]
+        return tuple(c.to_numpy() if _holds_numbers(c.dtype) else None for c in columns)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        pandas = importlib.import_module("pandas")
+        if self.columns is None:
+            return pandas.Series(parts[0], self.index.copy(), name=self.name)
+        frame = pandas.DataFrame(dict(enumerate(parts)), self.index.copy())
+        return frame.set_axis(self.columns.copy(), axis=1)
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        labels, parts = unpack(tangent) or (None, None)
+        return parts if type(labels) is Labels and self._has_labels_of(labels) else None
+
+    @property
+    def objection(self) -> str | None:
+        return None if self.is_numeric else "not all of it has a plain numeric dtype"
+
+
+def _holds_numbers(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+@functools.lru_cache(maxsize=1024)
+def is_sparse_type(cls: type) -> bool:
+    return cls.__module__.startswith("scipy.sparse.") and hasattr(cls, "tocoo")
+
+
+@functools.lru_cache(maxsize=1024)
+def is_labelled_type(cls: type) -> bool:
+    is_from_pandas = cls.__module__.partition(".")[0] == "pandas"
+    return is_from_pandas and cls.__name__ in ("Series", "DataFrame")
+
+
+def is_packed_type(cls: Any) -> bool:
+    return is_sparse_type(cls) or is_labelled_type(cls)
+
+
+def packing_of(x: Any) -> Packing | None:
+    cls: Any = type(x)
+    if cls is np.ndarray:
+        return ComplexArray() if x.dtype.kind == "c" and x.dtype in COMPLEX_DTYPES else None
+    if cls in COMPLEX_KINDS:
+        return ComplexNumber(cls)
+    if is_sparse_type(cls) and x.ndim == 2:
+        return SparsePattern.of(x)
+    return Labels.of(x) if is_labelled_type(cls) else None
+
+
+def unpack(x: Any) -> tuple[Packing, Parts] | None:
+    """The packing and the parts of a plain or traced value. None if it is not of such a kind."""
+    if hasattr(type(x), "__unpacked__"):
+        return x.__unpacked__()  # type: ignore[no-any-return]
+    packing = packing_of(x)
+    return None if packing is None else (packing, packing.parts(x))

@@ -1,0 +1,239 @@
+"""The shape of a tree, from which its tangents are built and by which they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow.errors import UnsupportedError
+from undertow.trees.nodes import (
+    Cycles,
+    children,
+    is_constant_field,
+    is_float,
+    rebuild,
+    refill,
+    step,
+)
+from undertow.trees.packings import Packing, is_packed_type, unpack
+from undertow.trees.tangent import Tangent
+
+# What a subclass of ndarray may redefine and still compute as a plain array does.
+_HARMLESS = frozenset(
+    "__new__ __init__ __doc__ __array_finalize__ __array_priority__ __repr__ __str__ __hash__ "
+    "__reduce__ __reduce_ex__ __setstate__".split()
+)
+
+
+@dataclass(eq=False, slots=True)
+class Structure:
+    """With no field set, it describes something that has no tangent."""
+
+    leaf: type | None = None  # the tangent's type, if this is a float or an array of floats
+    template: Any = None  # an emptied container, or Tangent
+    parts: dict[Any, Structure] | None = field(default=None, repr=False)
+    packing: Packing | None = None
+    is_shared: bool = False  # a cycle leads back to it
+    has_leaves: bool = False
+
+    @staticmethod
+    def of(x: Any, leaves: list[Any]) -> Structure:
+        """Also appends the leaves that have tangents to `leaves`."""
+        return _describe(x, leaves, Cycles())
+
+    def build(self, leaves: Iterator[Any], shared: dict[Structure, Any] | None = None) -> Any:
+        leaf, parts = self.leaf, self.parts
+        if leaf is not None:
+            x = next(leaves)
+            return x if leaf is np.ndarray or hasattr(type(x), "__packed__") else leaf(x)
+        if parts is None:
+            return None
+        shared = {} if shared is None else shared
+        if type(self.template) is tuple:
+            return tuple([part.build(leaves, shared) for part in parts.values()])
+        if self in shared:
+            return shared[self]
+        if self.is_shared:
+            shared[self] = rebuild(self.template, {})
+        built = {key: part.build(leaves, shared) for key, part in parts.items()}
+        if self.packing is not None:
+            return self.packing.build(list(built.values()))
+        return refill(shared[self], built) if self.is_shared else rebuild(self.template, built)
+
+    def read(
+        self, tangent: Any, path: str, seen: set[Structure] | None = None
+    ) -> Iterator[tuple[str, Any]]:
+        """The leaves of a tangent that the user gave, each with its path."""
+        seen = set() if seen is None else seen
+        if self.leaf is not None:
+            yield path, tangent
+        elif self.packing is not None:
+            parts = self.packing.tangent_parts(tangent)
+            if parts is None:
+                _mismatch(path, str(self.packing), tangent)
+            for k, part in enumerate(parts):
+                yield from (self.parts or {})[k].read(part, self.packing.path_of(path, k), seen)
+        elif self.parts is not None and self not in seen:
+            seen.add(self)
+            if tangent is not None or self.has_leaves:
+                for key, entry in self._entries(tangent, path).items():
+                    yield from self.parts[key].read(entry, path + step(self.template, key), seen)
+
+    def _entries(self, tangent: Any, path: str) -> dict[Any, Any]:
+        assert self.parts is not None
+        if type(self.template) is Tangent:
+            names = [name for name, part in self.parts.items() if part.has_leaves]
+            if missing := [name for name in names if not hasattr(tangent, name)]:
+                _mismatch(path, f"an object with the attribute `{missing[0]}`", tangent)
+            return {name: getattr(tangent, name) for name in names}
+        is_dict = isinstance(self.template, dict)
+        given = (
+            children(tangent) if isinstance(tangent, dict if is_dict else tuple | list) else None
+        )
+        if given is None or given.keys() != self.parts.keys():
+            size = f"with the keys {list(self.parts)}" if is_dict else f"of {len(self.parts)}"
+            _mismatch(path, f"a {type(self.template).__name__} {size}", tangent)
+        return {key: given[key] for key in self.parts}
+
+
+def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
+    x = plain_array(x)
+    if is_float(x):
+        leaves.append(x)
+        kind = x.__class__ if isinstance(x, np.floating) else float
+        return Structure(np.ndarray if isinstance(x, np.ndarray) else kind, has_leaves=True)
+    if (found := _differentiable_parts(x)) is not None:
+        parts = {k: _describe(part, leaves, cycles) for k, part in enumerate(found[1])}
+        return Structure(parts=parts, packing=found[0], has_leaves=True)
+    if (known := cycles.image(x)) is not None:
+        known.is_shared = True
+        return known  # type: ignore[no-any-return]
+    entries = children(x)
+    if entries is None:
+        return Structure()
+    is_container = isinstance(x, tuple | list | dict)
+    node, count = Structure(None, rebuild(x, {}) if is_container else Tangent()), len(leaves)
+    with cycles.visiting(x, node):
+        node.parts = {
+            key: Structure() if is_constant_field(x, key) else _describe(y, leaves, cycles)
+            for key, y in entries.items()
+        }
+    node.has_leaves = len(leaves) > count
+    return node
+
+
+def _differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
+    found = unpack(x)
+    if found is None:
+        is_odd = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"
+        if is_odd or isinstance(x, complex) or is_packed_type(type(x)):
+            what = f"values of dtype {x.dtype}" if is_odd else f"this {type(x).__name__}"
+            _no_tangent(what, "pass floats, or arrays of floats or complex numbers")
+        return None
+    packing, parts = found
+    has_tangent = [
+        isinstance(part, np.ndarray | np.floating) and part.dtype.kind in "fc" for part in parts
+    ]
+    if not any(has_tangent):
+        return None
+    if packing.objection or not all(has_tangent):
+        reason = packing.objection or "only some of its columns hold floats"
+        _no_tangent(f"this {x.__class__.__name__}: {reason}", "pass the floats on their own")
+    return found
+
+
+def plain_array(x: Any) -> Any:
+    """A float array of a subclass as a plain view, if it computes as one. Else `x` itself."""
+    cls = type(x)
+    if cls is np.ndarray or not issubclass(cls, np.ndarray) or x.dtype.kind in "biu":
+        return x
+    bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
+    names = {name for base in bases if base is not np.memmap for name in vars(base)}
+    if redefined := sorted(name for name in names - _HARMLESS if name in vars(np.ndarray)):
+        _no_tangent(
+            f"a {cls.__name__}, which computes in its own way (it redefines {redefined[0]})",
+            "pass np.asarray(x)",
+        )
+    return np.asarray(x)
+
+
+def _no_tangent(what: str, fix: str) -> NoReturn:
+    raise UnsupportedError(f"undertow has no tangent for {what}", fix)
+
+
+def _mismatch(path: str, wanted: str, found: Any) -> NoReturn:
+    if found is None:
+        what = "None"
+    elif isinstance(found, np.ndarray):
+        what = f"an array of {found.dtype} and shape {found.shape}"
+    elif isinstance(found, dict):
+        what = f"a dict with the keys {list(found)}"
+    else:
+        size = f" of {len(found)}" if isinstance(found, tuple | list) else ""
+        what = f"a {found.__class__.__name__}{size}"
+    raise TypeError(f"{path} must be {wanted}, like its primal, but it is {what}")
+
+
+class TangentReader:
+    """Checks users' tangents against a primal as it is now, and turns them into inputs.
+
+    `structure` is the program's own account of the primal, where there is one.
+    """
+
+    def __init__(self, primal: Any, structure: Structure | None = None) -> None:
+        leaves: list[Any] = []
+        self.structure = structure or Structure.of(primal, leaves)
+        if structure is not None:
+            leaves = [leaf for _, leaf in structure.read(primal, "the value")]
+        self.types = [
+            (np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves
+        ]
+
+    def __call__(self, tangent: Any, name: str) -> list[Any]:
+        inputs = []
+        for (path, leaf), (dtype, shape) in zip(
+            self.structure.read(tangent, name), self.types, strict=True
+        ):
+            array = np.asarray(leaf) if children(leaf) is None or shape else np.asarray(None)
+            if array.dtype.kind not in "fiu" or array.shape != (shape or ()):
+                wanted = "a real number" if shape is None else f"a real array of shape {shape}"
+                _mismatch(path, wanted, leaf)
+            inputs.append(dtype.type(leaf) if shape is None else np.array(array, dtype, order="C"))
+        return inputs
+
+
+def map_floats(
+    function: Callable[[Any], Any],
+    tree: Any,
+    copied: Callable[[Any, Any], None] = lambda original, copy: None,
+) -> Any:
+    """A copy of a tree with `function` applied to each leaf that has a tangent.
+
+    `copied` is told of each container, object and packed value that is made anew.
+    """
+    cycles = Cycles()
+
+    def visit(x: Any) -> Any:
+        if is_float(leaf := plain_array(x)):
+            return function(leaf)
+        if type(x) is MethodType and (owner := cycles.image(x.__self__)) is not None:
+            return MethodType(x.__func__, owner)
+        if (copy := cycles.image(x)) is not None:
+            return copy
+        if (found := _differentiable_parts(leaf)) is not None:
+            copy = found[0].build([visit(part) for part in found[1]])
+        elif (parts := children(x)) is not None and Structure.of(x, []).has_leaves:
+            copy = rebuild(x, {})
+            with cycles.visiting(x, copy):
+                parts = {k: y if is_constant_field(x, k) else visit(y) for k, y in parts.items()}
+            copy = rebuild(x, parts) if isinstance(x, tuple) else refill(copy, parts)
+        else:
+            return x
+        copied(x, copy)
+        return copy
+
+    return visit(tree)
