@@ -162,3 +162,4 @@ def test_loops_are_vectorised(name, dtype, monkeypatch):
     code = str(llvm.optimised(texts[0]))
     assert re.search(r"fmul <\d+ x (double|float)>", code)
     assert not re.search(rf"@llvm\.{name[:3]}\.", code)
+    assert "@or." not in re.sub(r"define .*|call .*\.each\(.*\n +br ", "", code), "not rare"

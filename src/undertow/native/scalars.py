@@ -16,10 +16,10 @@ _INTRINSICS = {
     "log2": "log2", "log10": "log10", "sin": "sin", "cos": "cos", "power": "pow",
 }  # fmt: skip
 _C_LIBRARY = {
-    "cbrt": "cbrt", "expm1": "expm1", "log1p": "log1p", "tan": "tan", "arcsin": "asin",
+    "cbrt": "cbrt", "log1p": "log1p", "tan": "tan", "arcsin": "asin",
     "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "sinh": "sinh", "cosh": "cosh",
-    "tanh": "tanh", "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "hypot": "hypot",
-    "erf": "erf", "erfc": "erfc",
+    "arcsinh": "asinh", "arccosh": "acosh", "arctanh": "atanh", "hypot": "hypot",
+    "fmod": "fmod", "erf": "erf", "erfc": "erfc",
 }  # fmt: skip
 _FLOAT_INSTRUCTIONS = {
     "add": "fadd contract", "subtract": "fsub contract", "multiply": "fmul contract",
@@ -31,6 +31,9 @@ _INTEGER_INSTRUCTIONS = {
     "not_equal": "icmp ne", "logical_and": "and", "logical_or": "or", "bitwise_and": "and",
     "bitwise_or": "or", "bitwise_xor": "xor",
 }  # fmt: skip
+# One at a time, the C library is quicker than `vector_math`, except for these.
+_ALWAYS_INLINE = ("expm1", "tanh")
+_FEWEST_LANES = 4  # shorter arrays gain nothing from vectors
 _UNCHANGED = ("copy", "stop_gradient")
 _OVERFLOWS = {"add_overflows": "sadd", "subtract_overflows": "ssub", "multiply_overflows": "smul"}
 PURE = "memory(none) willreturn"
@@ -64,7 +67,13 @@ class _Arithmetic:
 
 
 class _Floats(_Arithmetic):
+    def __init__(self, assembler: Assembler, dtype: DType, vectorisable: bool) -> None:
+        super().__init__(assembler, dtype)
+        self.vectorisable = vectorisable
+
     def rule(self, name: str) -> Callable[..., str] | None:
+        if name in _ALWAYS_INLINE or (self.vectorisable and name in vector_math.FUNCTIONS):
+            return functools.partial(vector_math.write, self.assembler, name, self.dtype)
         if name in _FLOAT_INSTRUCTIONS:
             return lambda *operands: self.do(_FLOAT_INSTRUCTIONS[name], *operands)
         if name in _INTRINSICS:
@@ -102,12 +111,11 @@ class _Floats(_Arithmetic):
     def on_signbit(self, x: str) -> str:
         return self.do("fcmp olt", self.intrinsic("copysign", self.number(1), x), self.number(0))
 
-    def on_fmod(self, a: str, b: str) -> str:
-        return vector_math.write(self.assembler, "fmod", self.dtype, a, b)
-
     def _divide_down(self, a: str, b: str) -> tuple[str, str]:
         """C's remainder, and whether it lies on the wrong side of zero for Python."""
-        zero, rest = self.number(0), self.on_fmod(a, b)
+        fmod = self.rule("fmod")
+        assert fmod is not None
+        zero, rest = self.number(0), fmod(a, b)
         opposed = self.logic("xor", self.do("fcmp olt", rest, zero), self.do("fcmp olt", b, zero))
         return rest, self.logic("and", opposed, self.do("fcmp one", rest, zero))
 
@@ -252,8 +260,12 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     return assembler.let(f"{instruction} {before} {value} to {after}")
 
 
-def arithmetic(assembler: Assembler, name: str, dtype: DType) -> Callable[..., str] | None:
-    return (_Floats if dtype.kind == "f" else _Integers)(assembler, dtype).rule(name)
+def arithmetic(
+    assembler: Assembler, name: str, dtype: DType, vectorisable: bool = False
+) -> Callable[..., str] | None:
+    if dtype.kind == "f":
+        return _Floats(assembler, dtype, vectorisable).rule(name)
+    return _Integers(assembler, dtype).rule(name)
 
 
 def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callable[..., str] | None:
@@ -268,9 +280,9 @@ def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callab
         return lambda x: convert(assembler, x, dtype, op.result.dtype)
     if name == "select":
         return _Arithmetic(assembler, dtype).select
-    if name in vector_math.FUNCTIONS and dtype.kind == "f" and (vectorisable or op.result.is_array):
-        return functools.partial(vector_math.write, assembler, name, dtype)
-    return arithmetic(assembler, name, dtype) or _special(assembler, op, dtype)
+    size = op.result.type.size
+    vectorisable = vectorisable or size is None or size >= _FEWEST_LANES
+    return arithmetic(assembler, name, dtype, vectorisable) or _special(assembler, op, dtype)
 
 
 def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] | None:

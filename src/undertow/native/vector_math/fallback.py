@@ -13,7 +13,7 @@ from undertow.native.llvm import INLINED_LATE
 from undertow.native.vector_math.reals import Format, Real
 
 _LANES = (2, 4, 8, 16)
-_PURE = "nounwind willreturn memory(none) speculatable"
+_PURE = "nounwind willreturn memory(none)"
 
 
 def or_c_library(attempt: Real, function: str, *operands: Real) -> Real:
@@ -35,9 +35,10 @@ def _listed(type: str, stem: str, count: int) -> str:
 def _definitions(name: str, function: str, format: Format, count: int) -> str:
     type, operands = format.type, _listed(format.type, "x", count)
     variants = ",".join(f"_ZGV_LLVM_N{n}{'v' * (count + 1)}_{name}({name}.{n})" for n in _LANES)
+    # Speculatable, to vectorise under a condition. The rest must not be, or they lose the branch.
     scalar = f"""
 define {INLINED_LATE} {type} @{name}({type} %attempt, {operands}) {_PURE}
-    "vector-function-abi-variant"="{variants}" {{
+    speculatable "vector-function-abi-variant"="{variants}" {{
   %failed = fcmp uno {type} %attempt, 0.0
   br i1 %failed, label %rare, label %usual
 usual:
