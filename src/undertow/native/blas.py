@@ -1,12 +1,13 @@
-"""Calls of SciPy's BLAS and LAPACK."""
+"""Calls of SciPy's BLAS and LAPACK, and the choice between BLAS and our own product."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from undertow.ir.nodes import Op
 from undertow.native.assembler import Buffer, Integer, literal, register_type
+from undertow.native.products import planning
+from undertow.native.products.layout import dense_copy, transfer, transposed
 from undertow.native.symbols import scipy_function
 
 if TYPE_CHECKING:
@@ -43,31 +44,19 @@ def write_call(lowering: Lowering, op: Op) -> None:
     _call(lowering, op.attributes["routine"], op.attributes["options"], arguments)
 
 
-def _transposed(matrices: Buffer) -> Buffer:
-    (*batch, rows, columns), (*steps, down, along) = matrices.shape, matrices.strides
-    return replace(matrices, shape=(*batch, columns, rows), strides=(*steps, along, down))
-
-
 def _has_dense_rows(matrices: Buffer) -> bool:
     n, leading = matrices.shape[-1], matrices.strides[-2]
     is_apart = leading >= n if isinstance(leading, int) and isinstance(n, int) else leading == n
     return matrices.strides[-1] == 1 and is_apart
 
 
-def _dense_copy(lowering: Lowering, source: Buffer) -> Buffer:
-    assembler, copy = lowering.assembler, lowering.allocator.scratch(source)
-    with assembler.nest(source.shape) as index:
-        assembler.store(copy, index, assembler.load(source, index))
-    return copy
-
-
 def _as_matrices(lowering: Lowering, buffer: Buffer) -> tuple[Buffer, str, Integer]:
     """The buffer, whether BLAS must transpose it, and its leading dimension."""
     if _has_dense_rows(buffer):
         return buffer, "N", buffer.strides[-2]
-    if _has_dense_rows(_transposed(buffer)):
+    if _has_dense_rows(transposed(buffer)):
         return buffer, "T", buffer.strides[-1]
-    return _dense_copy(lowering, buffer), "N", buffer.shape[-1]
+    return dense_copy(lowering, buffer), "N", buffer.shape[-1]
 
 
 def _write_gemm(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
@@ -88,21 +77,34 @@ def _write_gemm(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: boo
         _call(lowering, "sgemm" if dtype.itemsize == 4 else "dgemm", b_option + a_option, arguments)
 
 
+def _write_by_blas(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
+    if _has_dense_rows(out):
+        _write_gemm(lowering, out, a, b, adds)
+    elif _has_dense_rows(transposed(out)):
+        _write_gemm(lowering, transposed(out), transposed(b), transposed(a), adds)
+    else:
+        product = lowering.allocator.scratch(out)
+        _write_gemm(lowering, product, a, b, adds=False)
+        transfer(lowering, out, product, adds)
+
+
+def _write_product(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
+    assembler, limit = lowering.assembler, planning.most_terms()
+    terms = lowering.allocator.bytes_for((*a.shape[-2:], b.shape[-1]), itemsize=1)
+    if isinstance(terms, int):
+        (planning.write_tiled if terms <= limit else _write_by_blas)(lowering, out, a, b, adds)
+        return
+    for test, write in (("sle", planning.write_tiled), ("sgt", _write_by_blas)):
+        with assembler.when(assembler.let(f"icmp {test} i64 {terms}, {limit}")):
+            write(lowering, out, a, b, adds)
+
+
 def write_matmul(lowering: Lowering, op: Op) -> None:
     a, b = (lowering.buffers[x] for x in op.operands)
-    _write_gemm(lowering, lowering.allocate(op.result), a, b, adds=False)
+    _write_product(lowering, lowering.allocate(op.result), a, b, adds=False)
 
 
 def write_add_product(lowering: Lowering, op: Op) -> None:
     """`target += a @ b`, where the target overlaps neither operand, nor itself."""
-    assembler, (target, a, b) = lowering.assembler, (lowering.buffers[x] for x in op.operands)
-    if _has_dense_rows(target):
-        _write_gemm(lowering, target, a, b, adds=True)
-    elif _has_dense_rows(_transposed(target)):
-        _write_gemm(lowering, _transposed(target), _transposed(b), _transposed(a), adds=True)
-    else:
-        product = lowering.allocator.scratch(target)
-        _write_gemm(lowering, product, a, b, adds=False)
-        with assembler.nest(target.shape) as index:
-            old, new = assembler.load(target, index), assembler.load(product, index)
-            assembler.store(target, index, lowering.sum_of(target.dtype, old, new))
+    target, a, b = (lowering.buffers[x] for x in op.operands)
+    _write_product(lowering, target, a, b, adds=True)

@@ -1,0 +1,1 @@
+"""Matrix products in registers, for the sizes at which BLAS spends its time getting ready."""
