@@ -61,7 +61,15 @@ def holds_tracer(x: Any, depth: int = 4) -> bool:
 def untraced(x: Any) -> Any:
     """Plain values in place of a concrete trace's tracers."""
     if isinstance(x, Tracer):
-        return x.peek("this call")
+        data = x.peek("this call")
+        if (
+            isinstance(data, np.ndarray)
+            and data.flags.writeable
+            and not getattr(x, "writeable", True)
+        ):
+            data = data.view()
+            data.flags.writeable = False
+        return data
     if type(x) in (tuple, list) and holds_tracer(x):
         return type(x)(map(untraced, x))
     return {key: untraced(item) for key, item in x.items()} if type(x) is dict else x

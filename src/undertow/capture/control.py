@@ -9,7 +9,16 @@ from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
-from undertow.capture.joins import Fixed, Form, Record, Unjoinable, Unmergeable, form_of, widen
+from undertow.capture.joins import (
+    Fixed,
+    Form,
+    Number,
+    Record,
+    Unjoinable,
+    Unmergeable,
+    form_of,
+    widen,
+)
 from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
 from undertow.capture.outside import Imported
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
@@ -209,7 +218,11 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
     ]
     types = [type for _, form in carried.values() for type in form.types()]
     results = iter(builder.loop(limit, lift(go, BOOL), initial, body, types)[1:])
-    for place, form in carried.values():
+    surely_runs = go is True and limit.bounds[0] > 0
+    for key, (place, form) in carried.items():
+        if surely_runs and isinstance(form, Number):  # then its first type is gone
+            last = form_of(final[key])
+            form = last if last.types() == form.types() else form
         _assign(place, form.build(results), variables)
 
 

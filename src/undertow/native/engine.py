@@ -8,8 +8,10 @@ from typing import Any
 
 from undertow.ir.nodes import Function
 from undertow.native import llvm
+from undertow.native.contraction import AddProducts
 from undertow.native.copies import ExplicitCopies
 from undertow.native.lowering import Lowering
+from undertow.native.stencils import GatherStencils
 from undertow.transforms.expand import expand
 from undertow.transforms.freeze import freeze
 from undertow.transforms.simplify import simplify
@@ -45,6 +47,9 @@ class _Code:
 
 def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering]:
     function = simplify(freeze(expand(function)))
+    for pass_ in (GatherStencils, AddProducts):
+        function = pass_(function).run(function)
+    function = simplify(function)
     function = ExplicitCopies(function, contiguous).run(function)
     lowering = Lowering(function, contiguous)
     return lowering.module(), lowering

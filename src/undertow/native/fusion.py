@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Dim, Effect, Op, Value
+from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS
 
+LONGEST_RECIPE = 4  # operations repeated to save one store and load
 INDEXED = {memory.load: 1, memory.store: 2, memory.accumulate: 2}  # where the indices start
 
 
@@ -22,6 +24,7 @@ INDEXED = {memory.load: 1, memory.store: 2, memory.accumulate: 2}  # where the i
 class Kernel:
     shape: tuple[Dim, ...]
     ops: list[Op] = field(default_factory=list)
+    stored: set[Value] = field(default_factory=set)  # the results that are needed elsewhere
 
 
 def indices_of(op: Op) -> tuple[Value, ...]:
@@ -34,14 +37,14 @@ def domain(op: Op) -> tuple[Dim, ...]:
         return op.operands[0].shape
     if op.primitive in INDEXED:
         return memory.selection_shape(op.operands[0], indices_of(op))
-    if op.primitive.elementwise or op.primitive in (memory.full, memory.iota):
+    if op.primitive.elementwise or op.primitive in (memory.full, memory.iota, padded):
         return op.result.shape
     return ()
 
 
 def is_pointwise(op: Op, operand: Value) -> bool:
     """Whether each step of the operation's kernel touches only its own element of the operand."""
-    if indices_of(op) and operand is op.operands[0]:
+    if (indices_of(op) or op.primitive is padded) and operand is op.operands[0]:
         return False
     view = operand.made_by(memory.view) if operand in written_by(op) else None
     return operand.ndim == len(domain(op)) and (view is None or memory.Window.of(view).is_injective)
@@ -168,6 +171,66 @@ class _Scheduler:
                     self.kernels[goal].ops[:0] = moving
                     self.levels.update(dict.fromkeys(moving, goal))
 
+    def repeat_cheap_work(self, users: dict[Value, list[Op | None]]) -> None:
+        """A later kernel recomputes a cheap value from memory that is there anyway."""
+        homes = {op: {level} for op, level in self.levels.items()}
+
+        def is_stored(value: Value) -> bool:
+            return value.op not in self.fused or any(
+                user is None or not homes[user] <= homes[value.op] for user in users[value]
+            )
+
+        def recipe(op: Op) -> list[Op] | None:
+            if not (
+                op.primitive.elementwise
+                and op.primitive.cheap
+                and self._can_wait(op, users[op.result])
+            ):
+                return None
+            if self.aliasing.is_written(op.result):
+                return None
+            steps: list[Op] = []
+            for x in dict.fromkeys(op.operands):
+                if x.is_array and not is_stored(x):
+                    if x.op is None or (earlier := recipe(x.op)) is None:
+                        return None
+                    steps += [step for step in earlier if step not in steps]
+            return [*steps, op] if len(steps) < LONGEST_RECIPE else None
+
+        for level, kernel in enumerate(self.kernels):
+            for op in [
+                op
+                for op in kernel.ops
+                if self.levels[op] == level and op.results and op.result.is_array
+            ]:
+                later = {k for user in users[op.result] if user for k in homes[user]} - homes[op]
+                if not later or any(
+                    self.kernels[k].shape != kernel.shape for k in later if k < len(self.kernels)
+                ):
+                    continue
+                steps = recipe(op)
+                loaded = {
+                    x
+                    for step in steps or ()
+                    for x in step.operands
+                    if x.is_array and x.op not in (steps or ())
+                }
+                for k in later if steps and len(loaded) <= 1 else ():
+                    self.kernels[k].ops = [
+                        *steps,
+                        *(other for other in self.kernels[k].ops if other not in steps),
+                    ]  # type: ignore[misc,operator]
+                    for step in steps or ():
+                        homes[step].add(k)
+        for level, kernel in enumerate(self.kernels):
+            needed = {
+                x
+                for op in kernel.ops
+                for x in op.results
+                if any(user is None or not homes[user] <= homes[op] for user in users[x])
+            }
+            kernel.stored = {x for x in needed if self.levels[x.op] == level}  # type: ignore[index]
+
     def _can_wait(self, op: Op, users: list[Op | None]) -> bool:
         is_settled = not any(
             x.is_array and self.aliasing.is_overwritten_after(x, op) for x in op.operands
@@ -193,7 +256,9 @@ def schedule(block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -
     scheduler = _Scheduler(aliasing, can_fuse)
     for op in block.ops:
         scheduler.place(op)
-    scheduler.sink(find_users(block))
+    users = find_users(block)
+    scheduler.sink(users)
+    scheduler.repeat_cheap_work(users)
     steps: list[Op | Kernel] = []
     for level, kernel in enumerate(scheduler.kernels):
         steps += [*scheduler.before[level], *([kernel] if kernel.ops else [])]

@@ -11,6 +11,7 @@ from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
 from undertow.native.fusion import Kernel, indices_of
+from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS, identity
 
 if TYPE_CHECKING:
@@ -29,14 +30,15 @@ class _Total:
     sets: bool  # whether it holds the whole result, so memory need not start at the identity
 
 
+def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
+    if isinstance(step, int) and isinstance(n, int):
+        return outer == step * n
+    return outer == n if step == 1 else outer == step == 0
+
+
 class KernelWriter:
-    def __init__(self, lowering: Lowering, kernel: Kernel, stored: set[Value]) -> None:
-        self.lowering, self.assembler, self.kernel, self.stored = (
-            lowering,
-            lowering.assembler,
-            kernel,
-            stored,
-        )
+    def __init__(self, lowering: Lowering, kernel: Kernel) -> None:
+        self.lowering, self.assembler, self.kernel = lowering, lowering.assembler, kernel
         self.shape = [lowering.integer(n) for n in kernel.shape]
         # How each array, and each indexed or reducing operation's target, moves with the loops.
         self.streams: dict[Value | Op, Buffer] = {}
@@ -46,8 +48,9 @@ class KernelWriter:
     def write(self) -> None:
         for op in self.kernel.ops:
             self.add_streams(op)
-        self.order_loops()
-        self.merge_loops()
+        if all(op.primitive is not padded for op in self.kernel.ops):  # which needs its indices
+            self.order_loops()
+            self.merge_loops()
         for op in self.kernel.ops:
             self.plan_total(op)
         self.write_loops([])
@@ -55,21 +58,22 @@ class KernelWriter:
             if op.primitive in COMBINERS and not op.result.is_array:
                 self.lowering.scalars[op.result] = self.assembler.load(self.streams[op])
 
-    def padded(self, buffer: Buffer, strides: Sequence[Integer], before: int = 0) -> Buffer:
+    def extended(self, buffer: Buffer, strides: Sequence[Integer], before: int = 0) -> Buffer:
         zeros = [0] * (len(self.shape) - len(strides) - before)
         return replace(buffer, strides=(*[0] * before, *strides, *zeros))
 
     def add_streams(self, op: Op) -> None:
         lowering, indices = self.lowering, indices_of(op)
         for operand in op.operands[bool(indices) :]:
-            if operand in lowering.buffers and operand not in self.streams:
-                self.streams[operand] = self.padded(
+            is_in_memory = operand in lowering.buffers and operand.op not in self.kernel.ops
+            if is_in_memory and operand not in self.streams:
+                self.streams[operand] = self.extended(
                     lowering.buffers[operand], lowering.buffers[operand].strides
                 )
         if indices:
             target = lowering.buffers[op.operands[0]]
             rest = target.strides[len(indices) :]
-            self.streams[op] = self.padded(target, rest, len(self.shape) - len(rest))
+            self.streams[op] = self.extended(target, rest, len(self.shape) - len(rest))
         if op.primitive in COMBINERS:
             result = lowering.allocate(op.result)
             kept = iter(result.strides)
@@ -79,7 +83,7 @@ class KernelWriter:
                     0 if k in op.attributes["axes"] else next(kept) for k in range(len(self.shape))
                 ),
             )
-        elif op.results and op.result in self.stored:
+        elif op.results and op.result in self.kernel.stored:
             self.streams[op.result] = lowering.allocate(op.result)
 
     def order_loops(self) -> None:
@@ -110,20 +114,7 @@ class KernelWriter:
         for inner in reversed(range(1, len(self.shape))):
             n = self.shape[inner]
 
-            def runs_on(outer: Integer, step: Integer, n: Integer = n) -> bool:
-                return outer == (
-                    n
-                    if step == 1
-                    else 0
-                    if step == 0
-                    else step * n
-                    if isinstance(step, int) and isinstance(n, int)
-                    else None
-                )
-
-            if all(
-                runs_on(*stream.strides[inner - 1 : inner + 1]) for stream in self.streams.values()
-            ):
+            if all(_runs_on(*s.strides[inner - 1 : inner + 1], n) for s in self.streams.values()):
                 merged = self.assembler.multiply(self.shape[inner - 1], n)
                 axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
                 self.keep_axes(
@@ -248,6 +239,8 @@ class KernelWriter:
             self.write_store(op, index)
         elif primitive is memory.load:
             self.current[op.result] = assembler.load(self.selected(op, index))
+        elif primitive is padded:
+            self.current[op.result] = self.padded_element(op, index)
         elif primitive is memory.iota:
             self.current[op.result] = str(index[0])
         elif primitive is memory.full:
@@ -256,6 +249,20 @@ class KernelWriter:
             rule = scalars.rule_for(assembler, op)
             assert rule is not None
             self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
+
+    def padded_element(self, op: Op, index: list[Integer]) -> str:
+        assembler, source = self.assembler, self.streams[op.operands[0]]
+        type, is_inside = register_type(source.dtype), "true"
+        inner = [assembler.add(i, -before) for i, before in zip(index, op.attributes["before"])]
+        for i, n in zip(inner, source.shape):
+            is_inside = assembler.let(
+                f"and i1 {is_inside}, " + assembler.let(f"icmp ult i64 {i}, {n}")
+            )
+        slot = assembler.slot(type)
+        assembler.set(type, slot, literal(0, source.dtype))
+        with assembler.when(is_inside):
+            assembler.set(type, slot, assembler.load(source, inner))
+        return assembler.get(type, slot)
 
     def write_store(self, op: Op, index: list[Integer]) -> None:
         target, value = op.operands[0], self.element(op.operands[1], index)

@@ -10,8 +10,9 @@ from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, DType, Function, Op, Va
 from undertow.native import blas, scalars
 from undertow.native.allocation import Allocator
 from undertow.native.assembler import Assembler, Buffer, Integer, literal, register_type
-from undertow.native.fusion import Kernel, find_users, schedule
+from undertow.native.fusion import Kernel, schedule
 from undertow.native.holders import ListState, Variable
+from undertow.native.independence import has_independent_trips, running_totals
 from undertow.native.interface import Interface
 from undertow.native.kernels import KernelWriter
 from undertow.native.storage import Storage
@@ -28,6 +29,8 @@ class Lowering:
         self.buffers: dict[Value, Buffer] = {}
         self.lists: dict[Value, ListState] = {}
         self.reserved: set[Op] = set()  # appends for which there is known to be room
+        self.reorderable: set[Op] = set()
+        self.is_in_vector_loop = False
         self.interface = Interface(self)
         self.allocator = Allocator(self)
 
@@ -56,31 +59,33 @@ class Lowering:
             self.buffers[value] = buffer
         return buffer
 
-    def sum_of(self, dtype: DType, a: str, b: str) -> str:
-        return self.assembler.let(
-            f"{'fadd contract' if dtype.kind == 'f' else 'add'} {register_type(dtype)} {a}, {b}"
-        )
+    def sum_of(self, dtype: DType, a: str, b: str, reorder: bool = False) -> str:
+        instruction = "fadd contract" + " reassoc nsz" * reorder if dtype.kind == "f" else "add"
+        return self.assembler.let(f"{instruction} {register_type(dtype)} {a}, {b}")
 
     def can_fuse(self, op: Op) -> bool:
         return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
 
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
-        users = find_users(block)
         for step in schedule(block, self.aliasing, self.can_fuse):
             if isinstance(step, Kernel):
-                inside = set(step.ops)
-                stored = {
-                    x for op in step.ops for x in op.results if not inside.issuperset(users[x])
-                }
-                KernelWriter(self, step, stored).write()
+                KernelWriter(self, step).write()
             else:
                 getattr(self, f"on_{step.primitive.name}", self.default)(step)
 
     def default(self, op: Op) -> None:
-        rule = scalars.rule_for(self.assembler, op) if op.primitive.elementwise else None
+        rule = (
+            scalars.rule_for(self.assembler, op, self.is_in_vector_loop)
+            if op.primitive.elementwise
+            else None
+        )
         if rule is None:
             self.interface.call_back(op)
+        elif op in self.reorderable:
+            self.scalars[op.result] = self.sum_of(
+                op.result.dtype, *map(self.scalar, op.operands), reorder=True
+            )
         elif op.result.is_array:  # of no dimensions
             operands = [
                 self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x)
@@ -176,7 +181,9 @@ class Lowering:
         place = self.assembler.at(self.buffers[array], [self.integer(i) for i in indices])
         number = self.assembler.load(self.buffers[value]) if value.is_array else self.scalar(value)
         if op.primitive is memory.accumulate:
-            number = self.sum_of(array.dtype, self.assembler.load(place), number)
+            number = self.sum_of(
+                array.dtype, self.assembler.load(place), number, reorder=not array.ndim
+            )
         self.assembler.store(place, (), number)
 
     on_accumulate = on_store
@@ -199,6 +206,9 @@ class Lowering:
 
     def on_matmul(self, op: Op) -> None:
         blas.write_matmul(self, op)
+
+    def on_add_product(self, op: Op) -> None:
+        blas.write_add_product(self, op)
 
     def on_fortran(self, op: Op) -> None:
         blas.write_call(self, op)
@@ -272,6 +282,7 @@ class Lowering:
             [Variable(self, result) for result in op.results[1:]],
             assembler.slot("i64"),
         )
+        self.reorderable.update(running_totals(body))
         self.hand_over(variables, initial)
         assembler.set("i64", counter, 0)
         if go is TRUE and body.results[0] is TRUE and limit is not FOREVER:
@@ -291,7 +302,12 @@ class Lowering:
         index = self.scalars[body.params[0]] = assembler.get("i64", counter)
         for variable, param in zip(variables, body.params[1:]):
             variable.define(param)
+        outer, self.is_in_vector_loop = (
+            self.is_in_vector_loop,
+            has_independent_trips(body, self.aliasing),
+        )
         self.block(body)
+        self.is_in_vector_loop = outer
         self.hand_over(variables, body.results[1:])
         self.forget(body)
         if limit is FOREVER:  # after a failed check it might never end

@@ -14,8 +14,8 @@ from undertow.capture.guards import Source
 from undertow.capture.outside import Outside
 from undertow.capture.program import Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
-from undertow.capture.trace import NOT_COMPILED, Trace, user_location
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, lift, wrap
+from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, user_location
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
@@ -59,6 +59,8 @@ class _TracedExporter(Exporter):
     def _new_maker(self, x: Any) -> Maker:
         if type(x) is not ScalarTracer:
             return super()._new_maker(x)
+        if len({kind_dtype(kind).kind for kind in x.kinds}) > 1:
+            raise CannotStage("a number is an integer or a float, depending on the path taken")
         index, kinds = len(self.outputs), frozenset([x.__class__])
         self.outputs.append(x.value)
         return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)

@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from undertow.ir import control
+from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 
 
+def _reads(function: Function) -> Iterator[tuple[Op | Block, Sequence[Value]]]:
+    yield function, function.results
+    for op in function.walk():
+        if op.primitive.effect is not Effect.VIEW or op.primitive is memory.reshape:
+            yield op, [x for x in op.operands[op.primitive is memory.store :] if x.is_reference]
+
+
 def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
     needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
     pending: list[Op | Value] = [*function.results, *function.params]
+
+    last_read: dict[Value, int] = {}
+    for point, operands in _reads(function):
+        for operand in operands:
+            for site in aliasing.sites(operand) | aliasing.held_by(operand):
+                last_read[site] = max(last_read.get(site, 0), aliasing.position[point])
+
+    def is_never_read(op: Op, site: Value) -> bool:
+        is_local = site.op is not None and not aliasing.loops[op]
+        return (
+            is_local
+            and op.primitive is memory.store
+            and last_read.get(site, 0) < aliasing.position[op]
+        )
 
     def scan(block: Block, parent: list[Op]) -> None:
         for value in block.values():
@@ -30,7 +52,8 @@ def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
                     needs[name] += [*sources, *names]
             for target in written_by(op):  # a write matters if anything names its memory
                 for site in aliasing.sites(target):
-                    needs[site].append(op)
+                    if not is_never_read(op, site):
+                        needs[site].append(op)
             if op.primitive.effect in (Effect.CHECK, Effect.OPAQUE):
                 pending.append(op)
             for nested in op.blocks:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from undertow.ir.nodes import Function, Problem
+from undertow.transforms.counting import count_loops
 from undertow.transforms.forward import linearise
 from undertow.transforms.freeze import freeze
+from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.simplify import simplify
 from undertow.transforms.taping import Tape
 from undertow.transforms.transpose import transpose
@@ -21,17 +23,18 @@ def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem
 
 def value(problem: Problem) -> Problem:
     """No derivative: the objectives become ordinary results."""
-    return replace(problem, objective_count=0)
+    return replace(_through(problem, count_loops), objective_count=0)
 
 
 def pushforward(problem: Problem) -> Problem:
     """Takes a tangent for each variable, and adds the objectives' tangents."""
-    return linearise(_through(_through(problem, simplify), freeze))
+    return linearise(_through(problem, lambda function: freeze(simplify(count_loops(function)))))
 
 
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
     reversed_, mirrors, _ = transpose(pushforward(problem), unit_seed)
+    mirrors = merge_sweeps(reversed_.function, mirrors)
     return _through(reversed_, lambda function: Tape(function, mirrors).run(function))
 
 

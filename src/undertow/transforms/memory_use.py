@@ -7,19 +7,18 @@ from undertow.ir.arithmetic import product
 from undertow.ir.nodes import INT, ZERO, Function, Op, Problem, Value, as_value, constant
 from undertow.ir.transformer import Results
 from undertow.transforms.derivatives import pushforward
+from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.taping import Tape
 from undertow.transforms.transpose import Mirror, transpose
 
 
 class _CountingTape(Tape):
-    def __init__(self, function: Function, mirrors: list[Mirror], forward_ops: int) -> None:
+    def __init__(self, function: Function, mirrors: list[Mirror], forward: set[Op]) -> None:
         super().__init__(function, mirrors)
         self.counter = self.builder.full(ZERO, ())
-        reverse = Function(ops=function.ops[forward_ops:])
+        reverse = Function(ops=[op for op in function.ops if op not in forward])
         self.kept = {
-            memory.root(x)
-            for x in self.live_uses(reverse)
-            if x.is_array and x.op in set(function.ops[:forward_ops])
+            memory.root(x) for x in self.live_uses(reverse) if x.is_array and x.op in forward
         }
 
     def count(self, value: Value) -> None:
@@ -43,7 +42,9 @@ class _CountingTape(Tape):
 def saved_bytes(problem: Problem) -> Problem:
     """A program whose one result is the count. It stands where a derivative would."""
     reversed_, mirrors, forward_ops = transpose(pushforward(problem), unit_seed=True)
-    pass_ = _CountingTape(reversed_.function, mirrors, forward_ops)
+    forward = set(reversed_.function.ops[:forward_ops])
+    mirrors = merge_sweeps(reversed_.function, mirrors)
+    pass_ = _CountingTape(reversed_.function, mirrors, forward)
     pass_.add_params(reversed_.function.params)
     pass_.visit_ops(reversed_.function)
     return Problem(pass_.finish([pass_.builder.apply(memory.load, pass_.counter)]), 0, 0)

@@ -160,6 +160,24 @@ class Simplify(Transformer):
         (source,) = op.operands
         return [self[source]] if self.can_stand_for(source, op) else self.default(op)
 
+    def on_sum(self, op: Op) -> Results:
+        (array,), builder = op.operands, self.builder
+        if op.result.is_array or not self.is_settled(op):
+            return self.default(op)
+        while reshape := array.made_by(memory.reshape):  # a sum of everything has no shape
+            array = reshape.operands[0]
+        if not array.ndim:
+            return [builder.apply(memory.load, self[array])]
+        new, axes = self[array], tuple(range(array.ndim))
+        if scaled := new.made_by(arithmetic.multiply):  # a known sum need only be scaled
+            for factor, terms in (scaled.operands, scaled.operands[::-1]):
+                known = self.computed.get((op.primitive, terms, axes))
+                if known and known[0].in_scope and not factor.is_array:
+                    return [builder.apply(arithmetic.multiply, factor, known[0])]
+        if array is op.operands[0]:
+            return self.default(op)
+        return [builder.apply(op.primitive, new, axes=axes)]
+
     def on_load(self, op: Op) -> Results:
         array, *indices = self.each(op.operands)
         if not op.result.is_array:

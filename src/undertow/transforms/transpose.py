@@ -144,6 +144,7 @@ class ReverseSweep:
     def __init__(self, forward: ForwardSweep) -> None:
         self.forward, self.builder, self.aliasing = forward, forward.builder, forward.aliasing
         self.sums: dict[Value, Value] = {}
+        self.leaving: dict[Block, dict[Value, Value]] = {}  # what each arm adds to outer scalars
         self.buffers: dict[Value, Value] = {}
         self.reverse_of: dict[Block | None, Block] = {}
         self.mirrors: list[Mirror] = []
@@ -206,12 +207,19 @@ class ReverseSweep:
             )
             type = Type(type.dtype)
         cotangent = rules.conformed(builder, cotangent, type)
-        if not is_local or self.forward.linear.has_shadow(value):
+        sums = (
+            self.sums
+            if is_local
+            else None
+            if value.is_array
+            else self.leaving.get(builder.blocks[-1])
+        )
+        if sums is None or self.forward.linear.has_shadow(value):
             builder.emit(memory.accumulate, [self.buffer(value), cotangent])
-        elif value in self.sums:
-            self.sums[value] = builder.apply(arithmetic.add, self.sums[value], cotangent)
+        elif value in sums:
+            sums[value] = builder.apply(arithmetic.add, sums[value], cotangent)
         else:
-            self.sums[value] = cotangent
+            sums[value] = cotangent
 
     def cotangent(self, value: Value) -> Value | None:
         """All that has been added for a value, once nothing more can be. None is zero."""
@@ -377,16 +385,46 @@ class ReverseSweep:
                     self.add(old.results[k], param)
                 self.visit_ops(old)
                 body.results = [TRUE, *(self.or_zeros(old.params[k]) for k in carried)]
-        for k, result in zip(carried, builder.loop(trips, TRUE, initial, body, types)[1:]):
-            self.add(op.operands[k + 1], result)
+        # The cotangent of a running total is the same on every trip.
+        steady = {
+            p: x for p, x, y in zip(params, initial, body.results[1:]) if p is y and not p.is_array
+        }
+        _substitute(body, steady)
+        moving = [j for j, param in enumerate(params) if param not in steady]
+        body.params[1:], body.results[1:] = (
+            [x[1 + j] for j in moving] for x in (body.params, body.results)
+        )
+        results = iter(
+            builder.loop(
+                trips, TRUE, [initial[j] for j in moving], body, [types[j] for j in moving]
+            )[1:]
+        )
+        for k, param in zip(carried, params):
+            self.add(op.operands[k + 1], steady.get(param) or next(results))
 
     def on_branch(self, op: Op) -> None:
         cotangents = {k: self.cotangent(op.results[k]) for k in self.carried_by_value(op)}
         arms = []
         for old in op.blocks:
             with self.builder.nested() as arm, self.undoing(old):
+                self.leaving[arm] = {}
                 for k, cotangent in cotangents.items():
                     self.add(old.results[k], cotangent)
                 self.visit_ops(old)
             arms.append(arm)
-        self.builder.emit(control.branch, [self.forward[op.operands[0]]], blocks=arms, types=[])
+        first, second = (self.leaving.pop(arm) for arm in arms)
+        differing = [x for x in {**first, **second} if first.get(x) is not second.get(x)]
+        for arm, sums in zip(arms, (first, second)):
+            arm.results = [sums.get(x) or constant(0, x.dtype) for x in differing]
+        condition, types = self.forward[op.operands[0]], [x.type for x in differing]
+        results = self.builder.emit(control.branch, [condition], blocks=arms, types=types)
+        for value, cotangent in {**first, **dict(zip(differing, results))}.items():
+            self.add(value, cotangent)
+
+
+def _substitute(block: Block, replacements: dict[Value, Value]) -> None:
+    for op in block.ops if replacements else ():
+        op.operands = tuple(replacements.get(x, x) for x in op.operands)
+        for nested in op.blocks:
+            _substitute(nested, replacements)
+    block.results = [replacements.get(x, x) for x in block.results]
