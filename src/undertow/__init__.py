@@ -11,17 +11,21 @@ from undertow.operators.differentiate import (
     vjp,
 )
 from undertow.operators.explain import explain
-from undertow.trees import Tangent
+from undertow.operators.tangents import ravel, zero_tangent
+from undertow.trees import Tangent, constant_field
 
 __all__ = [
     "Tangent",
     "UnsupportedError",
+    "constant_field",
     "explain",
     "grad",
     "hvp",
     "jit",
     "jvp",
+    "ravel",
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "zero_tangent",
 ]

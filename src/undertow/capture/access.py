@@ -276,7 +276,7 @@ def item(x: Any, key: Any) -> Any:
 
 def _writable(trace: Any, array: Any) -> Any:
     """The tracer through which to write traced values into a plain array."""
-    if type(array) is np.ndarray and trace.is_concrete and array.dtype.kind == "f":
+    if type(array) is np.ndarray and trace.is_concrete and array.dtype.kind in "fc":
         return trace.adopt_buffer(array)
     return array
 

@@ -26,6 +26,7 @@ from undertow.ir.nodes import Primitive
 from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
+_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]  # library code passes it on
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
     f"undertow.{name}" for name in ("ir", "capture", "library", "operators")
@@ -141,7 +142,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
     ):
         with tracing(None):
             return function(*untraced(args), **untraced(kwargs))
-    overlay = entry.function
+    overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:
         return overlay(*args, **kwargs)
     try:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import access, calls, opaque
+from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
 from undertow.capture.sequences import IRList, Range, use_iterator
 from undertow.capture.syntax.templates import HOOKS
@@ -261,8 +262,11 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
         raise
 
     def lifted(x: Any) -> Any:
+        is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
+        if not is_view and (composite := as_constant(x)) is not None:
+            return composite
         if type(x) is np.ndarray:
-            if x.dtype not in DTYPES or any(np.may_share_memory(x, other) for other in arrays):
+            if x.dtype not in DTYPES or is_view:
                 raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
             array = wrap(lift(x))
             array.layout = array.layout if x.flags.c_contiguous else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from undertow.capture.composites import Composite
 from undertow.capture.joins import Form, Unjoinable, form_of, widen
 from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import CannotStage, current
@@ -266,6 +267,8 @@ def python_item(items: Any, index: Any) -> Any:
 def is_indexed(x: Any) -> bool:
     if type(x) is IndexedIterator:
         return x.position == 0
+    if isinstance(x, Composite):
+        return x.rows is not None
     return type(x) in (range, Range, ArrayTracer, IRList, list, tuple)
 
 
@@ -277,6 +280,8 @@ def as_indexed(x: Any) -> Indexed | None:
         if not x.ndim:
             raise TypeError("iteration over a 0-d array")
         return Indexed(x.shape[0], lambda index: row(x, index))
+    if isinstance(x, Composite) and x.rows is not None:
+        return Indexed(*x.rows)
     if type(x) is IRList:
         return Indexed(x.length, x.get)
     if type(x) is list or type(x) is tuple:

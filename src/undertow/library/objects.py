@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.capture import access, hooks, opaque
 from undertow.capture.calls import call, untraced
+from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.sequences import IRList, Range
@@ -23,6 +24,8 @@ def _examples(x: Any) -> list[Any]:
     """A plain object of each type that `x` may have."""
     if type(x) is ScalarTracer:
         return [kind(0) for kind in x.kinds]
+    if isinstance(x, Composite):
+        return [x.example()]
     if type(x) is ArrayTracer:
         return [np.empty((1,) * x.ndim, x.dtype)]
     return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]

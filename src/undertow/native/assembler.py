@@ -121,6 +121,16 @@ class Assembler:
             self._tags[key] = f", !tbaa !{n + 1}"
         return self._tags[key]
 
+    def loop_hints(self, hints: Sequence[str]) -> str:
+        """Each hint is the end of a name after `llvm.loop.`, and perhaps a comma and a value."""
+        if not hints:
+            return ""
+        n = len(self.metadata)
+        parts = (hint.partition(",") for hint in hints)
+        nodes = ", ".join(f'!{{!"llvm.loop.{name}"{comma}{value}}}' for name, comma, value in parts)
+        self.metadata.append(f"!{n} = distinct !{{!{n}, {nodes}}}")
+        return f", !llvm.loop !{n}"
+
     def add(self, a: Integer, b: Integer) -> Integer:
         if isinstance(a, int) and isinstance(b, int):
             return a + b
@@ -186,7 +196,7 @@ class Assembler:
         self.start(after)
 
     @contextmanager
-    def repeat(self, count: Integer) -> Iterator[Integer]:
+    def repeat(self, count: Integer, hints: Sequence[str] = ()) -> Iterator[Integer]:
         if count == 1:
             yield 0
             return
@@ -203,9 +213,8 @@ class Assembler:
         self.do(f"br label {latch}")
         self.start(latch)
         self.do(f"{following} = add nuw nsw i64 {index}, 1")
-        self.do(
-            f"br i1 {self.let(f'icmp slt i64 {following}, {count}')}, label {body}, label {after}"
-        )
+        goes_on = self.let(f"icmp slt i64 {following}, {count}")
+        self.do(f"br i1 {goes_on}, label {body}, label {after}{self.loop_hints(hints)}")
         self.start(after)
 
     @contextmanager

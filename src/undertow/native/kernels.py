@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
+
+import llvmlite.binding as binding
 
 from undertow.ir import arithmetic, memory
 from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
@@ -16,6 +20,16 @@ from undertow.primitives.reductions import COMBINERS, identity
 
 if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
+
+
+TINY = 64  # elements of a kernel that LLVM should unroll into registers
+SHORTEST_VECTOR = 6
+LONG_ROW = 512
+
+
+@functools.cache
+def has_masks() -> bool:
+    return "+avx512f" in binding.get_host_cpu_features().flatten()
 
 
 @dataclass
@@ -94,12 +108,25 @@ class KernelWriter:
         ):
             return  # the last of repeated indices has to win
 
+        if len(self.shape) < 2:
+            return
+
         def cost(axis: int) -> int:
             return sum(stream.strides[axis] not in (0, 1, -1) for stream in self.streams.values())
 
         order = sorted(
             range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis))
         )
+        for k in reversed(
+            range(1, len(order))
+        ):  # bring next to each axis one that it can merge with
+            inner = order[k]
+            for outer in order[:k]:
+                if all(
+                    _runs_on(s.strides[outer], s.strides[inner], self.shape[inner])
+                    for s in self.streams.values()
+                ):
+                    order.insert(k - 1, order.pop(order.index(outer)))
         self.keep_axes(order, [self.shape[axis] for axis in order])
 
     def keep_axes(self, axes: list[int], shape: list[Integer]) -> None:
@@ -164,7 +191,7 @@ class KernelWriter:
                 literal(identity(total.combine, total.dtype), total.dtype),
             )
         if len(index) < len(self.shape):
-            with assembler.repeat(self.shape[len(index)]) as position:
+            with assembler.repeat(self.shape[len(index)], self.hints(len(index))) as position:
                 self.write_loops([*index, position])
         else:
             for op in self.kernel.ops:
@@ -184,6 +211,33 @@ class KernelWriter:
                     total.combine, target.dtype, assembler.load(target, index), value
                 )
             assembler.store(target, index, value)
+
+    def hints(self, axis: int) -> list[str]:
+        """Left alone, LLVM finishes each short row with scalars, or unrolls it into them."""
+        n, is_innermost = self.shape[axis], axis == len(self.shape) - 1
+        if all(isinstance(m, int) for m in self.shape) and math.prod(self.shape) <= TINY:  # type: ignore[arg-type]
+            return []
+        inner = self.shape[-1]
+        if isinstance(inner, int) and inner < SHORTEST_VECTOR:
+            return []
+        if not is_innermost:
+            return ["unroll.disable"]
+        is_long = isinstance(n, int) and n >= LONG_ROW
+        if (
+            is_long
+            or not has_masks()
+            or any(s.strides[axis] not in (0, 1, -1) for s in self.streams.values())
+        ):
+            return [
+                "unroll.disable",
+                f"interleave.count, i32 {1 if len(self.kernel.ops) > 12 else 4 if is_long else 2}",
+            ]
+        return [
+            "unroll.disable",
+            "interleave.count, i32 1",
+            "vectorize.enable, i1 true",
+            "vectorize.predicate.enable, i1 true",
+        ]
 
     def dirty(self) -> list[Value]:
         return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]

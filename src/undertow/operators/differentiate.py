@@ -19,7 +19,7 @@ from undertow.library.creation import without_gradient
 from undertow.operators.dispatch import Options, Outcome, dispatcher, replay
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
-from undertow.trees import Structure
+from undertow.trees import TangentReader
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -100,33 +100,6 @@ def value_and_grad(
     return _gradient(f, argnums, has_aux, backend, with_value=True, debug=debug)
 
 
-def _checked_leaves(
-    structure: Structure, primals: Sequence[tuple[Any, Any]], given: Any, name: str
-) -> list[Any]:
-    """The user's tangents as inputs. `primals` has each leaf's dtype and shape, None for a number."""
-    leaves = []
-    for (path, leaf), (dtype, shape) in zip(structure.read(given, name), primals, strict=True):
-        array = np.asarray(leaf)
-        if array.dtype.kind not in "fiu" or array.shape != (shape or ()):
-            wanted = "a real number" if shape is None else f"a real array of shape {shape}"
-            found = (
-                f"{array.dtype}{list(array.shape)}"
-                if isinstance(leaf, np.ndarray)
-                else f"a {type(leaf).__name__}"
-            )
-            raise TypeError(f"{path} must be {wanted}, like its primal, but it is {found}")
-        leaves.append(dtype.type(leaf) if shape is None else np.array(array, dtype, order="C"))
-    return leaves
-
-
-def _describe(tree: Any) -> tuple[Structure, list[tuple[Any, Any]]]:
-    leaves: list[Any] = []
-    structure = Structure.of(tree, leaves)
-    return structure, [
-        (np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves
-    ]
-
-
 def _along(
     derivative: Any, f: Function, primals: Sequence[Any], tangents: Sequence[Any], options: Options
 ) -> Any:
@@ -136,11 +109,7 @@ def _along(
                 f"{name} must be a tuple with one entry for each argument: write (x,) for x"
             )
     try:
-        seeds = (
-            ()
-            if state.trace
-            else _checked_leaves(*_describe(tuple(primals)), tuple(tangents), "tangents")
-        )
+        seeds = () if state.trace else TangentReader(tuple(primals))(tuple(tangents), "tangents")
         return dispatcher(f, options).call(derivative, f, tuple(primals), {}, seeds)
     except Exception as error:
         hide_own_frames(error)
@@ -208,13 +177,11 @@ def vjp(
         hide_own_frames(error)
         raise
     value, program = outcome.result[0] if has_aux else outcome.result, outcome.program
-    described = _describe(value)
+    read = TangentReader(value, program.result)
     result, outcome.result = outcome.result, None
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        outputs = replay(
-            outcome, derivatives.pullback, _checked_leaves(*described, cotangent, "cotangent")
-        )
+        outputs = replay(outcome, derivatives.pullback, read(cotangent, "cotangent"))
         return program.arguments.build(_last(outcome, outputs, program.problem.variable_count))  # type: ignore[no-any-return]
 
     return (value, pullback, result[1]) if has_aux else (value, pullback)
@@ -245,7 +212,8 @@ def stop_gradient(x: Any) -> Any:
     """`x` as a constant. Arrays are copied; containers and objects are rebuilt around them."""
     x = see(x) if state.trace else x
     if is_traced(x):
-        return without_gradient(x)
+        packing, parts = trees.unpack(x) or (None, ())
+        return packing.build([*map(stop_gradient, parts)]) if packing else without_gradient(x)
     if isinstance(x, np.ndarray):
         return x.copy()
     if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):

@@ -36,7 +36,7 @@ def _is_modest(value: Value) -> bool:
 
 
 def _counter(op: Op) -> tuple[int, int, Value, bool] | None:
-    """The counter's position among the carried values, its step, its end, and if that is included."""
+    """The counter's place among the parameters, its step, its end, and if that is included."""
     (body,) = op.blocks
     test = body.results[0].op
     if op.operands[0] is not FOREVER or test is None or test.primitive not in (less, less_equal):

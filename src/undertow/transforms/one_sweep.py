@@ -92,7 +92,7 @@ def _commutes(reverse: Block, between: list[Op], aliasing: Aliasing) -> bool:
     added, written, read = (sites - own for sites in _accesses(reverse.walk(), aliasing))
     if written or not added.isdisjoint(read):
         return False
-    forward, *others = between
+    others = between[1:]
     also_added, also_written, also_read = _accesses(Block(ops=others).walk(), aliasing)
     # The forward loop's own writes come before each use: the later ones were given snapshots.
     return added.isdisjoint(also_written | also_read) and read.isdisjoint(also_added | also_written)

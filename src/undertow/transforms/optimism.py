@@ -7,10 +7,11 @@ If no result holds a NaN, the ordinary products were right.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from undertow.ir import arithmetic, memory
 from undertow.ir.nodes import Function, Op
 from undertow.ir.transformer import Results, Transformer
-from undertow.primitives.linalg import matmul
 from undertow.primitives.reductions import largest
 
 MET_A_NAN = "a derivative is NaN"
@@ -20,8 +21,10 @@ class _OrdinaryProducts(Transformer):
     def on_scale(self, op: Op) -> Results:
         return [self.builder.apply(arithmetic.multiply, *self.operands(op))]
 
-    def on_matmul(self, op: Op) -> Results:
-        return [self.builder.apply(matmul, *self.operands(op), strong=False)]
+    def default(self, op: Op) -> Results:
+        if op.attributes.get("strong"):
+            op = replace(op, attributes={**op.attributes, "strong": False})
+        return super().default(op)
 
 
 def assume_no_nan(function: Function, derivatives: int) -> Function:
