@@ -143,6 +143,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
         with tracing(None):
             return function(*untraced(args), **untraced(kwargs))
     overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
+    kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:
         return overlay(*args, **kwargs)
     try:

@@ -56,13 +56,15 @@ class KernelWriter:
         self.shape = [lowering.integer(n) for n in kernel.shape]
         # How each array, and each indexed or reducing operation's target, moves with the loops.
         self.streams: dict[Value | Op, Buffer] = {}
+        self.paddings = [op for op in kernel.ops if op.primitive is padded]
+        self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
         self.totals: dict[Op, _Total] = {}
 
     def write(self) -> None:
         for op in self.kernel.ops:
             self.add_streams(op)
-        if all(op.primitive is not padded for op in self.kernel.ops):  # which needs its indices
+        if not self.paddings:  # which need their indices
             self.order_loops()
             self.merge_loops()
         for op in self.kernel.ops:
@@ -190,10 +192,13 @@ class KernelWriter:
                 total.slot,
                 literal(identity(total.combine, total.dtype), total.dtype),
             )
-        if len(index) < len(self.shape):
+        if self.paddings and len(index) == len(self.shape) - 1:
+            self.write_padded_row(index)
+        elif len(index) < len(self.shape):
             with assembler.repeat(self.shape[len(index)], self.hints(len(index))) as position:
                 self.write_loops([*index, position])
         else:
+            self.current = {}
             for op in self.kernel.ops:
                 self.write_op(op, index)
             for value in self.dirty():
@@ -304,19 +309,48 @@ class KernelWriter:
             assert rule is not None
             self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
 
+    def is_inside(self, op: Op, index: list[Integer]) -> str:
+        assembler, holds = self.assembler, "true"
+        for i, before, n in zip(index, op.attributes["before"], self.streams[op.operands[0]].shape):
+            test = assembler.let(f"icmp ult i64 {assembler.add(i, -before)}, {n}")
+            holds = assembler.let(f"and i1 {holds}, {test}")
+        return holds
+
+    def write_padded_row(self, outer: list[Integer]) -> None:
+        """The middle of the row needs no tests, and vectorises. Its ends are done one by one."""
+        assembler, length = self.assembler, self.shape[-1]
+        start = max(op.attributes["before"][-1] for op in self.paddings)
+        end, is_crossed = length, "true"
+        for op in self.paddings:
+            reach = assembler.add(
+                self.streams[op.operands[0]].shape[-1], op.attributes["before"][-1]
+            )
+            end = assembler.call("i64", "llvm.smin.i64", f"i64 {end}", f"i64 {reach}")
+            is_crossed = assembler.let(f"and i1 {is_crossed}, {self.is_inside(op, outer)}")
+        width = assembler.call("i64", "llvm.smax.i64", f"i64 {assembler.add(end, -start)}", "i64 0")
+        self.is_interior = True
+        with assembler.when(is_crossed), assembler.repeat(width, self.hints(len(outer))) as k:
+            self.write_loops([*outer, assembler.add(k, start)])
+        self.is_interior = False
+        done = assembler.let(f"select i1 {is_crossed}, i64 {width}, i64 0")
+        rest = assembler.let(f"sub i64 {length}, {done}")
+        with assembler.repeat(rest, ["unroll.disable", "vectorize.enable, i1 false"]) as k:
+            is_before = assembler.let(f"icmp slt i64 {k}, {start}")
+            self.write_loops(
+                [
+                    *outer,
+                    assembler.let(f"select i1 {is_before}, i64 {k}, i64 {assembler.add(k, done)}"),
+                ]
+            )
+
     def padded_element(self, op: Op, index: list[Integer]) -> str:
         assembler, source = self.assembler, self.streams[op.operands[0]]
-        type, is_inside = register_type(source.dtype), "true"
         inner = [assembler.add(i, -before) for i, before in zip(index, op.attributes["before"])]
-        for i, n in zip(inner, source.shape):
-            is_inside = assembler.let(
-                f"and i1 {is_inside}, " + assembler.let(f"icmp ult i64 {i}, {n}")
-            )
-        slot = assembler.slot(type)
-        assembler.set(type, slot, literal(0, source.dtype))
-        with assembler.when(is_inside):
-            assembler.set(type, slot, assembler.load(source, inner))
-        return assembler.get(type, slot)
+        if self.is_interior:
+            return assembler.load(source, inner)
+        zero, place = assembler.bytes(bytes(8)), assembler.address(source, inner, inbounds=False)
+        pointer = assembler.let(f"select i1 {self.is_inside(op, index)}, ptr {place}, ptr {zero}")
+        return assembler.load(replace(source, pointer=pointer))
 
     def write_store(self, op: Op, index: list[Integer]) -> None:
         target, value = op.operands[0], self.element(op.operands[1], index)
