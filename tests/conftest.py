@@ -38,3 +38,16 @@ def compilations(monkeypatch):
 
     monkeypatch.setattr(native, "compile_function", recording)
     return seen
+
+
+@pytest.fixture(params=["native", "eager", "concrete", "pieces"])
+def way(request):
+    """Calls an operator in each way a function can run: `way(ut.grad, f)(x)`."""
+    from tests.support import concretely, in_pieces
+
+    def apply(operator, f, *args, **options):
+        if wrap := {"concrete": concretely, "pieces": in_pieces}.get(request.param):
+            return operator(wrap(f), *args, **options)
+        return operator(f, *args, backend=request.param, **options)
+
+    return apply

@@ -1,11 +1,14 @@
 """Checks a function's value, effects and derivatives against plain calls of it."""
 
 import copy
+import inspect
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
+from undertow.capture.trace import state
 
 
 def is_float(x):
@@ -59,3 +62,44 @@ def check(f, *args, backend="auto", modes=("reverse", "forward")):
         for left, expected in zip(given, after):
             if isinstance(expected, np.ndarray):
                 assert_allclose(left, expected, rtol=1e-10, atol=1e-12, err_msg="an argument")
+
+
+def check_or_raises(f, *args, backend="auto", modes=("reverse", "forward")):
+    """Like `check`, but if a plain call raises, so must the gradient, after the same writes."""
+    after, given = copy.deepcopy(args), copy.deepcopy(args)
+    try:
+        f(*after)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            ut.grad(f, backend=backend)(*given)
+        assert_allclose(given[0], after[0], rtol=1e-10, err_msg="writes before the exception")
+    else:
+        check(f, *args, backend=backend, modes=modes)
+
+
+def in_pieces(f):
+    """`f` inside a function that cannot be staged, so that it may be compiled as a part of it."""
+
+    def unstageable(*args):
+        locals()
+        return f(*args)
+
+    return unstageable
+
+
+def concretely(f):
+    """`f`, captured with its values, one operation at a time."""
+
+    def unstageable(*args):
+        locals()
+        state.run_piece = None  # until this capture ends
+        return f(*args)
+
+    return unstageable
+
+
+def without_source(f):
+    """`f` from a copy of its module that was never in a file."""
+    namespace = {"__name__": f.__module__}
+    exec(compile(inspect.getsource(inspect.getmodule(f)), "<stdin>", "exec"), namespace)
+    return namespace[f.__name__]

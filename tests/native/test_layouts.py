@@ -1,0 +1,79 @@
+"""Arguments of every dtype and layout, through one gradient function."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.support import finite_gradient, numbers
+
+
+def unaligned(x):
+    records = np.zeros(x.shape, [("flag", "u1"), ("value", float)])
+    records["value"] = x
+    return records["value"]
+
+
+LAYOUTS = {  # each keeps the values
+    "C": np.copy,
+    "Fortran": np.asfortranarray,
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "gaps": lambda x: x.repeat(2, axis=1)[:, ::2],
+    "block": lambda x: np.pad(x, 1)[1:-1, 1:-1],
+}
+
+
+def sweep(m):
+    for i in range(1, len(m)):
+        m[i] *= np.sin(m[i - 1])
+    return np.sum((m @ m.T) ** 2) + m.ravel()[1] * m.reshape(2, -1)[1, 1]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout(layout, backend):
+    plain, given = numbers(3, 4), LAYOUTS[layout](numbers(3, 4))
+    expected = finite_gradient(sweep, [plain])
+    value, gradient = ut.value_and_grad(sweep, backend=backend)(given)
+    assert value == pytest.approx(sweep(plain))
+    assert_allclose(gradient, expected, rtol=1e-6)
+    assert_allclose(given, plain)
+
+
+@pytest.mark.parametrize("layout", [unaligned, lambda x: x.astype(x.dtype.newbyteorder())])
+def test_memory_that_machine_code_cannot_read_is_right_or_refused(layout):
+    with contextlib.suppress(ut.UnsupportedError):
+        gradient = ut.grad(sweep)(layout(numbers(3, 4)))
+        assert_allclose(gradient, finite_gradient(sweep, [numbers(3, 4)]), rtol=1e-6)
+
+
+def test_a_broadcast_argument_has_a_gradient_for_each_element(way):
+    x, weights = np.broadcast_to(numbers(3), (2, 3)), numbers(2, 3)
+    assert_allclose(way(ut.grad, lambda x: np.sum(weights * x**2))(x), 2 * weights * x)
+
+
+def test_writing_to_a_read_only_argument_raises(way):
+    x = numbers(3, 4)
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        way(ut.grad, sweep)(x)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "i4", "u4", "i8", "u8", "f4", "f8"])
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_promotion_follows_numpy(precision, dtype, backend):
+    def f(x, weights):
+        return np.sum(0.5 * x**2 * weights) + x[0] * weights[1]
+
+    x, weights = numbers(4).astype(precision), np.array([3, -2, 0, 100]).astype(dtype)
+    value, gradient = ut.value_and_grad(f, backend=backend)(x, weights)
+    assert_allclose(value, f(x, weights), rtol=1e-6, strict=True)
+    assert_allclose(gradient, x * weights + [weights[1], 0, 0, 0], rtol=1e-6)
+    assert gradient.dtype == precision
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u8"])
+def test_indices_of_any_integer_dtype(dtype, backend):
+    gradient = ut.grad(lambda x, where: x[where].sum() + x[where[0]], backend=backend)
+    assert list(gradient(numbers(3), np.array([2, 9, 0, 9, 2], dtype)[::2])) == [1, 0, 3]

@@ -1,0 +1,99 @@
+"""An operator leaves everything as one plain call would, and its results are the caller's."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.support import numbers
+
+CALLS = 0
+TOTALS = np.zeros(3)
+
+OPERATORS = {
+    "grad": lambda f, x, **options: ut.grad(f, **options)(x),
+    "jit": lambda f, x, **options: ut.jit(f, **options)(x),
+    "jvp": lambda f, x, **options: ut.jvp(f, (x,), (np.ones(3),), **options),
+    "hvp": lambda f, x, **options: ut.hvp(f, (x,), (np.ones(3),), **options),
+    "vjp": lambda f, x, **options: list(map(ut.vjp(f, x, **options)[1], (1.0, 2.0))),
+}
+every_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+
+
+@every_operator
+def test_writes_happen_once(operator, way):
+    global CALLS
+    CALLS, TOTALS[:], record = 0, 0.0, SimpleNamespace(last=0.0)
+
+    def f(x):
+        global CALLS
+        CALLS += 1
+        x *= 2
+        TOTALS[:] += x
+        record.last = x[0]
+        return x @ x
+
+    x = numbers(3)
+    for _ in range(2):
+        way(operator, f, x)
+    assert (CALLS, type(CALLS)) == (2, int)
+    assert_allclose(x, 4 * numbers(3))
+    assert_allclose(TOTALS, 6 * numbers(3))
+    assert (record.last, type(record.last)) == (x[0], np.float64)
+
+
+@every_operator
+def test_output_logs_and_generators_advance_once(operator, capsys):
+    log, generator, tickets = [], np.random.default_rng(0), iter(range(9))
+
+    def f(x):
+        for i in range(2):
+            print("step", i)
+            log.append(x * i)
+        return x @ x * generator.random() * next(tickets)
+
+    for _ in range(2):
+        operator(f, numbers(3))
+    assert capsys.readouterr().out == "step 0\nstep 1\n" * 2
+    assert [type(entry) for entry in log] == [np.ndarray] * 4
+    assert generator.random() == np.random.default_rng(0).random(3)[2]
+    assert next(tickets) == 2
+
+
+def square_in_place(x):
+    x *= x
+    return x.sum()
+
+
+def test_derivatives_are_taken_at_the_values_on_entry(way):
+    assert_allclose(way(ut.grad, square_in_place)(numbers(3)), 2 * numbers(3))
+
+
+def test_results_share_no_memory(way):
+    gradient, x = way(ut.grad, lambda a, b: np.sum((a + b) ** 2), (0, 1)), numbers(3)
+    results = [x, *gradient(x, x), *gradient(x, 2 * x)]
+    for k, result in enumerate(results):
+        assert result.flags.writeable
+        assert not any(np.shares_memory(result, other) for other in results[:k])
+    assert_allclose(results[1], 4 * x)
+
+
+def test_tangents_are_left_alone(way):
+    tangent = np.ones(3)
+    way(ut.jvp, square_in_place, (numbers(3),), (tangent,))
+    _, passed_through = way(ut.jvp, lambda x: x, (numbers(3),), (tangent,))
+    passed_through += 1
+    assert_allclose(tangent, 1.0)
+
+
+def test_a_pullback_outlives_changes_to_everything_it_read(way):
+    x, weights = numbers(3), numbers(3, seed=1)
+    expected = weights * np.exp(weights * x)
+    value, pullback = way(ut.vjp, lambda x: np.exp(weights * x), x)
+    x[:] = weights[:] = value[:] = 0.0
+    for _ in range(2):
+        (gradient,) = pullback(np.ones(3))
+        assert_allclose(gradient, expected)
+        gradient[:] = 0.0

@@ -1,0 +1,135 @@
+"""Whatever a function reads from outside is read anew by every call."""
+
+import math
+
+import numpy as np
+import pytest
+
+import undertow as ut
+
+MODULE = """
+import functools, math, os
+import numpy as np
+
+number, whole, flag, text, nothing = 2.0, 2, True, "ab", None
+vector, items, table, pair, members = np.ones(2), [1.0], {"a": 1.0}, (1.0, 2.0), {1}
+activation = math.sin
+
+def helper(scale=2.0, *, shift=0.0):
+    return scale + shift
+
+def make_cell():
+    value = 2.0
+    return lambda: value
+
+class Base:
+    rate = 2.0
+    def method(self):
+        return 2.0
+    @property
+    def doubled(self):
+        return 2 * self.rate
+    def __getitem__(self, key):
+        return number
+    def __rmul__(self, other):
+        return other * number
+    def __len__(self):
+        return whole
+    def __float__(self):
+        return number
+
+class Model(Base):
+    pass
+
+class Other(Base):
+    rate = 7.0
+
+class Lookup:
+    def __getattr__(self, name):
+        return table[name]
+
+cell, model, lookup, bound = make_cell(), Model(), Lookup(), functools.partial(helper, shift=1.0)
+helper.weight, tail = 2.0, vector[1:]
+"""
+CHANGES = [  # what the function reads, and what happens between two calls
+    ("number", "number = 3.0"),
+    ("math.copysign(1, number - 2)", "number = 1.0"),
+    ("np.ones(whole).sum()", "whole = 5"),
+    ("(whole // 2)", "whole = 7.0"),
+    ("(2 if flag else 3)", "flag = False"),
+    ("len(text)", "text = 'abc'"),
+    ("(2 if nothing is None else 3)", "nothing = 0"),
+    ("vector.sum()", "vector[0] = 5"),
+    ("vector.sum()", "vector = np.ones(5, np.float32)"),
+    ("vector.ndim", "vector.shape = (1, 2)"),
+    ("tail[0]", "vector[1] = 5"),
+    ("sum(items)", "items.append(4.0)"),
+    ("sum(table.values())", "table['b'] = 4.0"),
+    ("table.get('b', 2.0)", "table['b'] = 4.0"),
+    ("pair[-1]", "pair = (1.0, 2.0, 3.0)"),
+    ("(2 in members)", "members.add(2)"),
+    ("activation(1.0)", "activation = math.cos"),
+    ("abs(-2.0)", "abs = lambda x: 9.0"),
+    ("helper()", "helper = lambda: 5.0"),
+    ("helper()", "helper.__defaults__ = (5.0,)"),
+    ("helper()", "helper.__kwdefaults__['shift'] = 5.0"),
+    ("helper()", "helper.__code__ = (lambda scale, *, shift: 9.0).__code__"),
+    ("helper.weight", "helper.weight = 5.0"),
+    ("bound()", "bound.keywords['shift'] = 5.0"),
+    ("cell()", "cell.__closure__[0].cell_contents = 5.0"),
+    ("model.rate", "Base.rate = 5.0"),
+    ("model.rate", "Model.rate = 5.0"),
+    ("model.rate", "model.rate = 5.0"),
+    ("model.rate", "model.__class__ = Other"),
+    ("Model().doubled", "Base.rate = 5.0"),
+    ("model.method()", "Model.method = lambda self: 5.0"),
+    ("model.method()", "model.method = lambda: 5.0"),
+    ("getattr(model, 'extra', 2.0)", "model.extra = 5.0"),
+    ("hasattr(Model, 'extra')", "Base.extra = 5.0"),
+    ("len(vars(model))", "model.extra = 5.0"),
+    ("model[0]", "number = 5.0"),
+    ("(1.0 * model)", "number = 5.0"),
+    ("len(model)", "whole = 5"),
+    ("math.exp(model)", "number = 1.0"),
+    ("lookup.a", "table['a'] = 5.0"),
+    ("max([1, 2], key=lambda k: k * number)", "number = -1.0"),
+    ("len(f'{whole}')", "whole = 500"),
+    ("float(os.environ['UNDERTOW_TEST_SCALE'])", "os.environ['UNDERTOW_TEST_SCALE'] = '5'"),
+]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("has_source", [True, False], ids=["file", "no source"])
+@pytest.mark.parametrize(("reading", "change"), CHANGES)
+def test_a_change_between_calls_is_seen(reading, change, has_source, tmp_path, monkeypatch):
+    monkeypatch.setenv("UNDERTOW_TEST_SCALE", "2")
+    path, source = tmp_path / "model.py", f"{MODULE}\ndef f(x):\n    return x * {reading}\n"
+    if has_source:
+        path.write_text(source)
+    module = {"__name__": "model"}
+    exec(compile(source, str(path), "exec"), module)
+    f = module["f"]
+    gradient, before = ut.grad(f, backend="eager"), f(1.0)
+    assert gradient(1.0) == pytest.approx(before)
+    exec(change, module)
+    assert f(1.0) != before
+    assert gradient(1.0) == pytest.approx(f(1.0))
+
+
+def test_closures_of_one_function_are_told_apart(backend):
+    def scaled(by, activation):
+        return lambda x: by * activation(x)
+
+    for by, activation, slope in [(2, math.sin, 1), (3.0, math.sin, 1), (3.0, math.cos, 0)]:
+        assert ut.grad(scaled(by, activation), backend=backend)(0.0) == by * slope
+
+
+def test_arguments_that_begin_to_share_memory(way):
+    def f(a, b):
+        a *= 3
+        return b.sum()
+
+    gradient, x = way(ut.value_and_grad, f), np.ones(4)
+    assert gradient(np.ones(3), np.ones(3))[0] == 3
+    value, slopes = gradient(x[:3], x[1:])
+    assert (value, list(slopes)) == (7, [0, 3, 3])
