@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -62,11 +63,23 @@ def parse(text: str) -> Any:
     return module
 
 
+def _tuned(text: str) -> str:
+    """Asks for generic x86 tuning, which unrolls less: as fast to run, and quicker to compile."""
+    if not binding.get_default_triple().startswith("x86_64"):
+        return text
+    # Processors from before this extension lower their clock for the widest vectors.
+    width = 512 if binding.get_host_cpu_features().get("avx512vbmi2") else 256
+    attributes = f'"tune-cpu"="generic" "prefer-vector-width"="{width}"'
+    return re.sub(r"(?m)^(define .*) \{$", rf"\1 {attributes} {{", text)
+
+
 def optimised(text: str) -> Any:
     with _lock:
-        module = parse(text)
+        module = parse(_tuned(text))
         tuning = binding.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = True
+        tuning.loop_vectorization = True
+        # LLVM 22's straight-line vectoriser can move a gather above the stores that it reads.
+        tuning.slp_vectorization = False
         builder = binding.create_pass_builder(target_machine(), tuning)
         _run(builder.getModulePassManager(), module, builder)
         _inline_late(module, builder)
