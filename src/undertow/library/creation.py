@@ -10,7 +10,7 @@ import numpy as np
 from undertow.capture import access
 from undertow.capture.calls import holds_tracer, see, untraced, with_hooks
 from undertow.capture.joins import Array, Number
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.sequences import IRList, Range
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -46,10 +46,22 @@ from undertow.library.arrays import (
     to_shape,
 )
 from undertow.library.indexing import arange
+from undertow.library.samples import (
+    INDICES,
+    MATRIX,
+    OTHER,
+    SHORT,
+    VECTOR,
+    Expression,
+)
 
 MOST_PACKED = 64  # scalars in one operation
 
 creates = functools.partial(overlay, applies=Applies.WHEN_STAGING)
+
+
+def require_cpu(device: Any) -> None:
+    require(device in (None, "cpu"), ValueError, f'only the device "cpu" is allowed, not {device}')
 
 
 def _dtype_of(numbers: list[Any]) -> DType:
@@ -70,8 +82,11 @@ def _in_order(order: Any, array: ArrayTracer, function: Any) -> Any:
     return in_memory_order(function, array) if order in ("K", None) else function(array)
 
 
-@creates(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+@creates(np.full, cases=[Case((2, 3), 0.7), Case((2, 3), SHORT, order="F")])
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Any:
+    require_cpu(device)
     if order == "F":
         return assign(
             full(as_tuple(shape)[::-1], 0, dtype or to_array(fill_value).dtype).T, fill_value
@@ -84,16 +99,17 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
 
 
 def _filled(fill: int) -> Any:
-    return lambda shape, dtype=None, order="C": full(
-        shape, fill, float if dtype is None else dtype, order
+    return lambda shape, dtype=None, order="C", **options: full(
+        shape, fill, float if dtype is None else dtype, order, **options
     )
 
 
-creates(np.zeros, np.empty)(_filled(0))
-creates(np.ones)(_filled(1))
+creates(np.zeros, cases=[Case((2, 3)), Case(2, int, device="cpu")])(_filled(0))
+creates(np.empty, cases=[Expression("target((2, 3)).shape")])(_filled(0))
+creates(np.ones, cases=[Case((2, 3), np.float32, "F")])(_filled(1))
 
 
-@overlay(np.full_like)
+@overlay(np.full_like, cases=[Case(MATRIX, 0.7), Case(INDICES, 2, shape=(1, 2))])
 def full_like(
     a: Any,
     fill_value: Any,
@@ -101,7 +117,10 @@ def full_like(
     order: str = "K",
     subok: bool = True,
     shape: Any = None,
+    *,
+    device: Any = None,
 ) -> Any:
+    require_cpu(device)
     a = to_array(a)
     dtype = a.dtype if dtype is None else dtype
     if shape is not None:
@@ -115,23 +134,18 @@ def _filled_like(fill: int) -> Any:
     return lambda a, *args, **options: full_like(a, fill, *args, **options)
 
 
-overlay(np.zeros_like, np.empty_like, applies=Applies.WITHOUT_VALUES)(_filled_like(0))
-overlay(np.ones_like, applies=Applies.WITHOUT_VALUES)(_filled_like(1))
+overlay(
+    np.empty_like, applies=Applies.WITHOUT_VALUES, cases=[Expression("target(a).shape", a=MATRIX)]
+)(_filled_like(0))
+overlay(np.zeros_like, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX, int)])(_filled_like(0))
+overlay(np.ones_like, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX)])(_filled_like(1))
 
 
-@creates(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = (arange(wrap_length(to_length(n))) for n in (N, N if M is None else M))
-    return (rows[:, None] + k == columns).astype(dtype)
-
-
-@creates(np.identity)
-def identity(n: Any, dtype: Any = float) -> Any:
-    return eye(n, dtype=dtype)
-
-
-@creates(np.arange)
-def arange_(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+@creates(np.arange, cases=[Case(3), Case(0.2, 1.7, 0.4)])
+def arange_(
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+) -> Any:
+    require_cpu(device)
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop, step = map(to_operand, (start, stop, 1 if step is None else step))
     own = np.result_type(_dtype_of([start, stop, step]), INT)
@@ -148,28 +162,6 @@ def arange_(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> A
     return values.astype(own if dtype is None else dtype, copy=False)
 
 
-@overlay(np.linspace)
-def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: Any = None,
-) -> Any:
-    start, stop = (to_operand(x) * 1.0 for x in (start, stop))
-    count = wrap_length(to_length(num))
-    intervals = count - 1 if endpoint else count
-    step = (stop - start) / wrap(lift(np.maximum(intervals, 1)), frozenset([int]))
-    index = arange(count)[(..., *[None] * np.ndim(step))]
-    values = index.astype(np.result_type(step)) * step + start
-    if endpoint:
-        values = np.where((index == intervals) & (index > 0), stop, values)
-    if dtype is not None:
-        values = (np.floor(values) if np.dtype(dtype).kind in "iu" else values).astype(dtype)
-    return (values, step) if retstep else values
-
-
 def _from_items(items: Any, dtype: DType | None) -> Any:
     """An array from a nested sequence."""
     items = see(items)
@@ -184,9 +176,8 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
             convert := access.special_method(items, "__array__")
         ) is not access.UNBOUND and not current().is_concrete:
             return dispatch(convert)
-        current().cannot_stage(f"a {type(items).__name__} is converted to an array") if type(
-            items
-        ) is not range else None
+        if type(items) is not range:
+            current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         return np.array(items, dtype)
     if not holds_tracer(items, depth=32) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)
@@ -237,7 +228,10 @@ def _fill_from_list(out: Any, items: Any) -> Any:
     return out
 
 
-@overlay(np.array)
+@overlay(
+    np.array,
+    cases=[Case([[0.4, 2], [1.5, -0.3]]), Case([VECTOR, OTHER], ndmin=3), Case(MATRIX, order="F")],
+)
 def array(
     object: Any,
     dtype: Any = None,
@@ -269,22 +263,33 @@ def array(
     return result
 
 
-@overlay(np.asarray, np.asanyarray)
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+@overlay(
+    np.asarray,
+    np.asanyarray,
+    cases=[Case((0.4, 2)), Expression("target(a, device='cpu').fill(b)", a=SHORT, b=0.3)],
+)
+def asarray(
+    a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None
+) -> Any:
+    require_cpu(device)
     return array(a, dtype, copy=copy, order=order)
 
 
-overlay(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
-overlay(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
-overlay(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
+overlay(np.ascontiguousarray, cases=[Case(MATRIX.T)])(
+    lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1)
+)
+overlay(np.asfortranarray, cases=[Case(MATRIX)])(
+    lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1)
+)
+overlay(np.copy, cases=[Case(MATRIX)])(lambda a, order="K", subok=False: array(a, order=order))
 
 
-@overlay(np.ndarray.copy)
+@overlay(np.ndarray.copy, cases=[Case(MATRIX, "F")])
 def copy_method(a: Any, order: str = "C") -> Any:
     return a if is_scalar(a) else array(a, order=order)
 
 
-@overlay(np.ndarray.astype, np.astype)
+@overlay(np.ndarray.astype, np.astype, cases=[Case(VECTOR, np.float32), Case(VECTOR, int)])
 def astype(
     a: Any,
     dtype: Any,
@@ -300,7 +305,7 @@ def astype(
     return array(a, dtype, copy=copy or None, order=order)
 
 
-@overlay(np.ndarray.fill)
+@overlay(np.ndarray.fill, cases=[Case(MATRIX, 0.3)])
 def fill(a: Any, value: Any) -> None:
     require(np.ndim(value) == 0, ValueError, "setting an array element with a sequence")
     assign(a, value)
@@ -310,7 +315,7 @@ def _python_kind(dtype: DType) -> type:
     return {"b": bool, "f": float}.get(dtype.kind, int)
 
 
-@overlay(np.ndarray.item)
+@overlay(np.ndarray.item, cases=[Case(MATRIX, 4), Case(MATRIX, 1, 0), Case(VECTOR[:1])])
 def item(a: Any, *index: Any) -> Any:
     if is_array(a):
         require(bool(index) or a.size == 1, ValueError, "can only convert an array of size 1")
@@ -319,26 +324,10 @@ def item(a: Any, *index: Any) -> Any:
     return wrap(lift(a, PYTHON_DTYPES[kind]), frozenset([kind]))
 
 
-@overlay(np.ndarray.tolist)
+@overlay(np.ndarray.tolist, cases=[Case(MATRIX)])
 @with_hooks
 def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if np.ndim(a) else item(a)
-
-
-@overlay(np.meshgrid)
-def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> Any:
-    require(indexing in ("xy", "ij"), ValueError, "indexing must be 'xy' or 'ij'")
-    axes = list(range(len(vectors)))
-    if indexing == "xy":
-        axes[:2] = axes[:2][::-1]
-    grids: Any = [
-        permuted(
-            to_array(to_array(x).ravel()), [0 if k == axis else None for k in range(len(axes))]
-        )
-        for x, axis in zip(vectors, axes)
-    ]
-    grids = grids if sparse else np.broadcast_arrays(*grids)
-    return tuple(grid.copy() if copy else grid for grid in grids)
 
 
 def without_gradient(x: Any) -> Any:

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.capture import access
-from undertow.capture.calls import holds_tracer, see, untraced
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.calls import holds_tracer, untraced
+from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import checked_index
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
@@ -33,18 +32,23 @@ from undertow.library.arrays import (
     broadcast,
     broadcast_shape,
     destination,
-    empty,
     fitted,
     fresh,
-    into,
     permuted,
-    require_same_length,
     to_array,
     to_operand,
     with_unknown_layout,
 )
+from undertow.library.samples import (
+    CUBE,
+    INDICES,
+    MASK,
+    MATRIX,
+    OTHER,
+    SHORT,
+    VECTOR,
+)
 from undertow.library.ufuncs import choose
-from undertow.primitives.searching import flatnonzero
 
 
 def _integer(x: Any) -> Any:
@@ -205,14 +209,30 @@ def _is_plain_integer_array(array: Any) -> bool:
     return type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete
 
 
-@overlay(operator.getitem, np.ndarray.__getitem__)
+@overlay(
+    operator.getitem,
+    np.ndarray.__getitem__,
+    cases=[
+        Case(CUBE, (1, slice(None, None, -2), None)),
+        Case(CUBE, ([0, 1], ..., [3, 1])),
+        Case(VECTOR, MASK),
+    ],
+)
 def getitem(array: Any, key: Any) -> Any:
     if not (is_array(array) or is_traced(array)):
         return access.item(array, key)
     return Selection.of(to_array(array), key).load()
 
 
-@overlay(operator.setitem, np.ndarray.__setitem__)
+@overlay(
+    operator.setitem,
+    np.ndarray.__setitem__,
+    cases=[
+        Case(VECTOR, INDICES, OTHER[:4]),
+        Case(VECTOR, MASK, 0.3),
+        Case(MATRIX, (..., 1), SHORT[:2]),
+    ],
+)
 def setitem(array: Any, key: Any, value: Any) -> None:
     if not isinstance(array, np.ndarray):
         return access.set_item(array, key, value)
@@ -243,136 +263,5 @@ def add_at(array: Any, key: Any, value: Any) -> None:
     selection.write(memory.accumulate, value)
 
 
-@overlay(np.flatnonzero, applies=Applies.WITHOUT_VALUES)
-def flatnonzero_(a: Any) -> Any:
-    mask = to_array(a).astype(BOOL, copy=False).ravel()
-    known = mask.data()
-    return flatnonzero(mask) if known is None else to_array(np.flatnonzero(known))
-
-
-@overlay(np.nonzero, np.ndarray.nonzero, applies=Applies.WITHOUT_VALUES)
-def nonzero(a: Any) -> Any:
-    a = to_array(a)
-    require(a.ndim > 0, ValueError, "nonzero of a 0-d array is not allowed")
-    return _unravel(flatnonzero_(a), a.shape)
-
-
-def _unravel(flat: Any, shape: Any) -> tuple[Any, ...]:
-    indices = []
-    for n in reversed(shape[1:]):
-        indices.append(flat % n)
-        flat = flat // n
-    return flat, *reversed(indices)
-
-
-@overlay(np.unravel_index)
-def unravel_index(indices: Any, shape: Any) -> Any:
-    indices = to_operand(indices)
-    require(
-        np.all((indices >= 0) & (indices < np.prod(shape))), ValueError, "an index is out of bounds"
-    )
-    return _unravel(indices, shape)
-
-
-@overlay(np.argwhere, applies=Applies.WITHOUT_VALUES)
-def argwhere(a: Any) -> Any:
-    return np.stack(nonzero(a), axis=1)
-
-
-@overlay(np.take, np.ndarray.take)
-def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    a = to_array(a) if axis is not None else to_array(a).ravel()
-    axis = normalize_axis_index(axis or 0, a.ndim)
-    indices = to_operand(indices).astype(INT) if not is_scalar(indices) else indices
-    n = a.shape[axis]
-    indices = {
-        "raise": lambda i: i,
-        "wrap": lambda i: i % n,
-        "clip": lambda i: np.clip(i, 0, n - 1),
-    }[mode](indices)
-    taken = a[(*[slice(None)] * axis, indices)]
-    return into(out, taken.copy() if is_array(taken) else taken)
-
-
-def _along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
-    require(
-        a.ndim == indices.ndim,
-        ValueError,
-        "indices and arr must have the same number of dimensions",
-    )
-    grids = list(ix_(*map(arange, a.shape)))
-    grids[normalize_axis_index(axis, a.ndim)] = indices
-    return tuple(grids)
-
-
 def arange(n: Any) -> Any:
     return wrap(current().apply(memory.iota, lift(n, INT)))
-
-
-@overlay(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr = to_array(arr) if axis is not None else to_array(arr).ravel()
-    return arr[_along_axis(arr, indices, axis or 0)]
-
-
-@overlay(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
-    setitem(arr, _along_axis(arr, indices, axis), values)
-
-
-@overlay(np.ix_)
-def ix_(*sequences: Any) -> tuple[Any, ...]:
-    vectors = [x if is_array(x) else to_array(x) for x in map(see, sequences)]
-    require(all(x.ndim == 1 for x in vectors), ValueError, "a cross index must be 1 dimensional")
-    vectors = [np.flatnonzero(x) if x.dtype == BOOL else x for x in vectors]
-    return tuple(
-        x[(*[None] * k, slice(None), *[None] * (len(vectors) - k - 1))]
-        for k, x in enumerate(vectors)
-    )
-
-
-@overlay(np.bincount)
-def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    x = x if is_array(x) else to_array(x)
-    if x.ndim != 1 or x.dtype.kind not in "iub":
-        raise TypeError("bincount needs a vector of integers")
-    require(np.all(x >= 0) & (minlength >= 0), ValueError, "bincount takes no negative numbers")
-    positions = x.astype(INT)
-    counts = empty(
-        np.maximum(np.max(positions, initial=-1) + 1, minlength), INT if weights is None else float
-    )
-    if weights is not None:
-        weights = to_array(weights)
-        require_same_length(weights.shape[0], x.shape[0], "the lengths of the weights and the list")
-    add_at(counts, positions, 1 if weights is None else weights)
-    return counts
-
-
-class Flat:
-    """`array.flat`"""
-
-    def __init__(self, array: ArrayTracer) -> None:
-        self.array = array
-
-    def key(self, key: Any) -> tuple[Any, ...]:
-        return _unravel(
-            arange(self.array.size)[key]
-            if not is_scalar(key)
-            else wrap(checked_index(key, self.array.size)),
-            self.array.shape,
-        )
-
-    def __getitem__(self, key: Any) -> Any:
-        return self.array[self.key(key)]
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        key, value = self.key(key), to_operand(value)
-        if is_array(value):  # too few values repeat
-            value = value.ravel()[(arange(np.size(key[0])) % value.size).reshape(np.shape(key[0]))]
-        self.array[key] = value
-
-    def __iter__(self) -> Any:
-        return map(self.__getitem__, range(self.array.size))
-
-
-overlay(np.ndarray.flat)(Flat)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.capture.calls import see, with_hooks
-from undertow.capture.registry import overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import IRList
 from undertow.capture.tracers import is_scalar, require
 from undertow.library import creation
@@ -24,6 +24,15 @@ from undertow.library.arrays import (
     with_unknown_layout,
 )
 from undertow.library.indexing import arange
+from undertow.library.samples import (
+    CUBE,
+    INDICES,
+    MATRIX,
+    OTHER,
+    SHORT,
+    SQUARE,
+    VECTOR,
+)
 from undertow.library.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 
 
@@ -56,42 +65,63 @@ def _require_other_lengths(part: Any, first: Any, axis: int) -> None:
             require_same_length(m, n, "the lengths of the other axes")
 
 
-def _joined(arrays: Any, prepare: Any, axis: Any, out: Any = None, dtype: Any = None) -> Any:
+def _joined(
+    arrays: Any,
+    prepare: Any,
+    axis: Any,
+    out: Any = None,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
     arrays, axis = see(arrays), operator.index(axis)
     if type(arrays) is IRList:
         return into(out, _join_run_time_list(arrays, prepare, axis, dtype))
     parts = [prepare(array) for array in arrays]
     require(len(parts) > 0, ValueError, "need at least one array to concatenate")
+    wanted = dtype if out is None else out.dtype
+    if wanted is not None and not all(np.can_cast(x.dtype, wanted, casting) for x in parts):
+        raise TypeError(f"cannot cast to {np.dtype(wanted)} according to the rule {casting!r}")
     result = _join(parts, to_array, axis, dtype or np.result_type(*(part.dtype for part in parts)))
     return into(out, with_unknown_layout(result, *parts))
 
 
-@overlay(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return _joined(arrays, to_array if axis is not None else ravel, axis or 0, out, dtype)
+@overlay(
+    np.concatenate,
+    cases=[
+        Case([MATRIX, SQUARE]),
+        Case((MATRIX, INDICES), axis=None),
+        Case([SHORT[:2], SHORT], out=VECTOR),
+    ],
+)
+def concatenate(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    return _joined(arrays, to_array if axis is not None else ravel, axis or 0, out, **options)
 
 
-@overlay(np.stack)
-def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return _joined(arrays, lambda array: expand_dims(array, axis), axis, out, dtype)
+@overlay(np.stack, cases=[Case([VECTOR, OTHER], axis=-1)])
+def stack(arrays: Any, axis: Any = 0, out: Any = None, **options: Any) -> Any:
+    return _joined(arrays, lambda array: expand_dims(array, axis), axis, out, **options)
 
 
-@overlay(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Any:
-    return _joined(tup, atleast_1d, int(to_array(see(tup)[0]).ndim > 1), dtype=dtype)
+@overlay(np.hstack, cases=[Case([0.3, SHORT]), Case([SQUARE, MATRIX.T])])
+def hstack(tup: Any, **options: Any) -> Any:
+    return _joined(tup, atleast_1d, int(to_array(see(tup)[0]).ndim > 1), **options)
 
 
-overlay(np.vstack)(lambda tup, *, dtype=None: _joined(tup, atleast_2d, 0, dtype=dtype))
-overlay(np.dstack)(lambda tup: _joined(tup, atleast_3d, 2))
-overlay(np.append)(lambda arr, values, axis=None: concatenate((arr, values), axis))
+overlay(np.vstack, cases=[Case([MATRIX, SHORT])])(
+    lambda tup, **options: _joined(tup, atleast_2d, 0, **options)
+)
+overlay(np.dstack, cases=[Case([VECTOR, OTHER])])(lambda tup: _joined(tup, atleast_3d, 2))
+overlay(np.append, cases=[Case(MATRIX, 0.3)])(
+    lambda arr, values, axis=None: concatenate((arr, values), axis)
+)
 
 
-@overlay(np.column_stack)
+@overlay(np.column_stack, cases=[Case([SHORT, SQUARE])])
 def column_stack(tup: Any) -> Any:
     return _joined(tup, lambda x: atleast_2d(x).T if np.ndim(x) < 2 else to_array(x), 1)
 
 
-@overlay(np.array_split)
+@overlay(np.array_split, cases=[Case(VECTOR, 3)])
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     ary = to_array(ary)
     axis = normalize_axis_index(axis, ary.ndim)
@@ -104,7 +134,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return [ary[along(axis, slice(*pair))] for pair in ends]
 
 
-@overlay(np.split)
+@overlay(np.split, cases=[Case(CUBE, 2, axis=2), Case(VECTOR, [1, 3])])
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     if is_scalar(indices_or_sections):
         is_even = np.shape(ary)[axis] % indices_or_sections == 0
@@ -112,7 +142,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     return array_split(ary, indices_or_sections, axis)
 
 
-@overlay(np.roll)
+@overlay(np.roll, cases=[Case(MATRIX, 2), Case(MATRIX, (1, -1), (0, 1))])
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = to_array(a)
     if axis is None:
@@ -131,7 +161,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a
 
 
-@overlay(np.tile)
+@overlay(np.tile, cases=[Case(SHORT, (2, 2))])
 def tile(A: Any, reps: Any) -> Any:
     reps = as_tuple(reps)
     a = creation.array(A, copy=None, ndmin=len(reps))
@@ -142,7 +172,7 @@ def tile(A: Any, reps: Any) -> Any:
     return spread.copy().reshape([r * n for r, n in zip(reps, a.shape)])
 
 
-@overlay(np.repeat, np.ndarray.repeat)
+@overlay(np.repeat, np.ndarray.repeat, cases=[Case(MATRIX, 2), Case(MATRIX, [2, 0, 1], axis=1)])
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a = to_array(a) if axis is not None else ravel(a)
     axis = normalize_axis_index(axis or 0, a.ndim)
@@ -155,7 +185,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     return a[along(axis, np.searchsorted(np.cumsum(counts), arange(counts.sum()), "right"))].copy()
 
 
-@overlay(np.diff)
+@overlay(np.diff, cases=[Case(VECTOR, 2), Case(MATRIX, axis=0, prepend=0.3)])
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = to_array(a)
     axis = normalize_axis_index(axis, a.ndim)

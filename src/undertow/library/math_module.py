@@ -1,4 +1,4 @@
-"""The `math` module. Its functions take and return Python floats, and raise outside their domain."""
+"""The `math` module. Its functions work on Python floats, and raise outside their domain."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.calls import call, with_hooks
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.tracers import require
+from undertow.ir.arithmetic import scale
 from undertow.library.numbers import as_python, to_float, to_int
+from undertow.library.samples import (
+    VECTOR,
+)
 from undertow.primitives import elementary
 
 _LARGEST_EXPONENT = math.log(np.finfo(float).max)
@@ -49,12 +53,21 @@ def _is_not_infinite(result: Any, x: Any) -> Any:
     return ~np.isinf(x)
 
 
+def _nearest_remainder(x: Any, y: Any) -> Any:
+    """`fmod` is exact. After it the quotient is 0, 1 or 2, and rounds to even at a tie."""
+    rest = np.fmod(x, 2 * y)
+    return rest - scale(np.rint(rest / y), y)
+
+
+_BINARY = "pow fmod atan2 copysign hypot remainder nextafter".split()
 _FUNCTIONS: dict[str, tuple[Any, Any]] = {
     "sqrt": (np.sqrt, lambda result, x: ~(x < 0)),
     "exp": (np.exp, lambda result, x: ~(x > _LARGEST_EXPONENT) | np.isinf(x)),
-    "sin": (np.sin, _is_not_infinite), "cos": (np.cos, _is_not_infinite), "tan": (np.tan, _is_not_infinite),
+    "sin": (np.sin, _is_not_infinite), "cos": (np.cos, _is_not_infinite),
+    "tan": (np.tan, _is_not_infinite),
     "log2": (np.log2, _is_positive), "log10": (np.log10, _is_positive),
-    "log1p": (np.log1p, _is_regular), "expm1": (np.expm1, _is_regular), "exp2": (np.exp2, _is_regular),
+    "log1p": (np.log1p, _is_regular), "expm1": (np.expm1, _is_regular),
+    "exp2": (np.exp2, _is_regular), "remainder": (_nearest_remainder, _is_regular),
     "asin": (np.arcsin, _is_regular), "acos": (np.arccos, _is_regular),
     "sinh": (np.sinh, _is_regular), "cosh": (np.cosh, _is_regular),
     "acosh": (np.arccosh, _is_regular), "atanh": (np.arctanh, _is_regular),
@@ -63,16 +76,18 @@ _FUNCTIONS: dict[str, tuple[Any, Any]] = {
     "atan": (np.arctan, None), "atan2": (np.arctan2, None), "tanh": (np.tanh, None),
     "asinh": (np.arcsinh, None), "cbrt": (np.cbrt, None), "fabs": (np.absolute, None),
     "copysign": (np.copysign, None), "radians": (np.radians, None), "degrees": (np.degrees, None),
+    "nextafter": (np.nextafter, None), "ulp": (lambda x: np.spacing(abs(x)), None),
     "erf": (elementary.erf, None), "erfc": (elementary.erfc, None),
     "hypot": (lambda first, *rest: functools.reduce(np.hypot, rest, abs(first)), None),
 }  # fmt: skip
 for _name, _definition in _FUNCTIONS.items():
-    overlay(getattr(math, _name))(_checked(*_definition))
+    _case = Case(2.3, 0.6) if _name in _BINARY else Case(2.3 if _name == "acosh" else 0.6)
+    overlay(getattr(math, _name), cases=[_case])(_checked(*_definition))
 
 _natural_log = _checked(np.log, _is_positive)
 
 
-@overlay(math.log)
+@overlay(math.log, cases=[Case(0.7), Case(0.7, 2.3)])
 def log(x: Any, *base: Any) -> Any:
     return _natural_log(x) / _natural_log(*base) if base else _natural_log(x)
 
@@ -86,18 +101,22 @@ def _test(function: np.ufunc) -> Any:
 
 
 for _name in ("floor", "ceil", "trunc"):
-    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES)(_rounding(getattr(np, _name)))
+    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES, cases=[Case(-2.3)])(
+        _rounding(getattr(np, _name))
+    )
 for _name in ("isnan", "isinf", "isfinite"):
-    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES)(_test(getattr(np, _name)))
+    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES, cases=[Case(-2.3)])(
+        _test(getattr(np, _name))
+    )
 
 
-@overlay(math.isclose, applies=Applies.WITHOUT_VALUES)
+@overlay(math.isclose, applies=Applies.WITHOUT_VALUES, cases=[Case(0.7, 0.75, rel_tol=0.1)])
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return as_python((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed)), bool)
 
 
-@overlay(math.fsum, applies=Applies.ALWAYS)
+@overlay(math.fsum, applies=Applies.ALWAYS, cases=[Case(VECTOR)])
 def fsum(numbers: Any) -> Any:
     return _compensated_sum(numbers)
 
@@ -113,7 +132,7 @@ def _compensated_sum(numbers: Any) -> Any:
     return total + lost if math.isfinite(total) else total
 
 
-@overlay(math.prod, applies=Applies.ALWAYS)
+@overlay(math.prod, applies=Applies.ALWAYS, cases=[Case([0.7, 2, -1.3], start=0.4)])
 @with_hooks
 def prod(numbers: Any, *, start: Any = 1) -> Any:
     for x in numbers:
@@ -121,6 +140,22 @@ def prod(numbers: Any, *, start: Any = 1) -> Any:
     return start
 
 
-@overlay(math.dist)
+@overlay(math.dist, cases=[Case((0.7, 2), (-1.3, 0.4))])
 def dist(p: Any, q: Any) -> Any:
     return call(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))
+
+
+@overlay(math.modf, cases=[Case(-2.3)])
+def modf(x: Any) -> Any:
+    return tuple(as_python(part, float) for part in np.modf(to_float(x)))
+
+
+@overlay(math.frexp, cases=[Case(-2.3)])
+def frexp(x: Any) -> Any:
+    mantissa, exponent = np.frexp(to_float(x))
+    return as_python(mantissa, float), as_python(exponent, int)
+
+
+@overlay(math.ldexp, cases=[Case(-2.3, 4)])
+def ldexp(x: Any, i: Any) -> Any:
+    return _checked(lambda number: np.ldexp(number, i), _is_regular)(x)

@@ -7,10 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.tracers import is_scalar, require
 from undertow.library.arrays import assign, to_array, to_axes
 from undertow.library.reductions import along_axis, as_rows, count_of, finished
+from undertow.library.samples import (
+    GAPPY,
+    MATRIX,
+    RISING,
+    SHORT,
+)
 from undertow.primitives import searching
 
 
@@ -25,28 +31,39 @@ def _position_of(
 
 
 without_values = functools.partial(overlay, applies=Applies.WITHOUT_VALUES)
-without_values(np.argmax, np.ndarray.argmax)(functools.partial(_position_of, searching.argmax))
-without_values(np.argmin, np.ndarray.argmin)(functools.partial(_position_of, searching.argmin))
+without_values(np.argmax, np.ndarray.argmax, cases=[Case(MATRIX), Case(GAPPY, 1, keepdims=True)])(
+    functools.partial(_position_of, searching.argmax)
+)
+without_values(np.argmin, np.ndarray.argmin, cases=[Case(MATRIX, 0)])(
+    functools.partial(_position_of, searching.argmin)
+)
 
 
-@without_values(np.argsort, np.ndarray.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+@without_values(np.argsort, np.ndarray.argsort, cases=[Case(MATRIX, 0)])
+def argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Any:
+    require(order is None, ValueError, "Cannot specify order when the array has no fields.")
     return along_axis(searching.argsort, a, axis)
 
 
-@overlay(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return np.take_along_axis(to_array(a), argsort(a, axis), axis)
+@overlay(np.sort, cases=[Case(MATRIX), Case(MATRIX, None)])
+def sort(a: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
+    return np.take_along_axis(to_array(a), argsort(a, axis, *args, **options), axis)
 
 
-@overlay(np.ndarray.sort)
-def sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-    assign(a, sort(a, axis))
+@overlay(np.ndarray.sort, cases=[Case(MATRIX, 0)])
+def sort_in_place(a: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    assign(a, sort(a, axis, *args, **options))
 
 
-@without_values(np.searchsorted, np.ndarray.searchsorted)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    ordered, wanted = to_array(a), to_array(v)
+@without_values(
+    np.searchsorted,
+    np.ndarray.searchsorted,
+    cases=[Case(RISING, MATRIX), Case(SHORT, 0.7, "right", sorter=[1, 0, 2])],
+)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    ordered, wanted = to_array(a if sorter is None else to_array(a)[sorter]), to_array(v)
     require(
         side in ("left", "right") and ordered.ndim == 1,
         ValueError,

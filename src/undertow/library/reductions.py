@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
 from undertow.library.arrays import (
@@ -21,6 +21,13 @@ from undertow.library.arrays import (
     to_operand,
     unwrapped,
     with_unknown_layout,
+)
+from undertow.library.samples import (
+    CUBE,
+    MASK,
+    MATRIX,
+    SHORT,
+    VECTOR,
 )
 from undertow.library.ufuncs import choose
 from undertow.primitives.reductions import cumsum, largest, recurrence, smallest, total
@@ -65,7 +72,16 @@ def _reduced(primitive: Any, a: ArrayTracer, axes: Axes) -> Any:
     return primitive(a, axes=tuple(sorted(axes))) if axes else a.copy()
 
 
-@overlay(np.sum, np.ndarray.sum)
+@overlay(
+    np.sum,
+    np.ndarray.sum,
+    cases=[
+        Case(CUBE, (0, 2), keepdims=True),
+        Case(VECTOR, initial=0.3, where=MASK),
+        Case(MATRIX, 0, out=SHORT),
+        Case(MASK, dtype=bool),
+    ],
+)
 def sum_(
     a: Any,
     axis: Any = None,
@@ -78,7 +94,7 @@ def sum_(
     a = to_array(a)
     axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
     if dtype == BOOL:
-        return NotImplemented
+        return any_(a, axis, out, keepdims, where=where) if not initial else NotImplemented
     result = _reduced(total, _masked(a.astype(dtype, copy=False), where, 0), axes)
     return finished(
         result if initial is None else np.add(result, initial, dtype=dtype), a, axes, keepdims, out
@@ -91,7 +107,9 @@ def _running_products(rows: Any) -> Any:
     return recurrence(rows, first)
 
 
-@overlay(np.prod, np.ndarray.prod)
+@overlay(
+    np.prod, np.ndarray.prod, cases=[Case(MATRIX, 1), Case(np.array([1.3, 0.0, -0.4]), initial=0.3)]
+)
 def prod(
     a: Any,
     axis: Any = None,
@@ -109,13 +127,13 @@ def prod(
     return finished(products[:, -1].copy().reshape(shape), a, axes, keepdims, out)
 
 
-@overlay(np.cumsum, np.ndarray.cumsum)
+@overlay(np.cumsum, np.ndarray.cumsum, cases=[Case(MATRIX), Case(MATRIX, 0)])
 def cumsum_(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     a = to_array(a)
     return into(out, along_axis(cumsum, a.astype(_accumulator(a, dtype), copy=False), axis))
 
 
-@overlay(np.cumprod, np.ndarray.cumprod)
+@overlay(np.cumprod, np.ndarray.cumprod, cases=[Case(MATRIX, 1)])
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     a = to_array(a)
     return into(
@@ -148,8 +166,12 @@ def _extremum(
     return finished(combine(result, start).astype(a.dtype), a, axes, keepdims, out)
 
 
-max_ = overlay(np.max, np.amax, np.ndarray.max)(functools.partial(_extremum, largest, np.maximum))
-min_ = overlay(np.min, np.amin, np.ndarray.min)(functools.partial(_extremum, smallest, np.minimum))
+max_ = overlay(
+    np.max, np.amax, np.ndarray.max, cases=[Case(MATRIX, 0), Case(VECTOR, initial=0.3, where=~MASK)]
+)(functools.partial(_extremum, largest, np.maximum))
+min_ = overlay(np.min, np.amin, np.ndarray.min, cases=[Case(CUBE, (1, 2), keepdims=True)])(
+    functools.partial(_extremum, smallest, np.minimum)
+)
 
 
 def _logical(
@@ -169,20 +191,20 @@ def _logical(
     return finished(_reduced(primitive, truths, axes), a, axes, keepdims, out)
 
 
-any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES)(
+any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 2, 1)])(
     functools.partial(_logical, largest)
 )
-all_ = overlay(np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES)(
-    functools.partial(_logical, smallest)
-)
+all_ = overlay(
+    np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES, cases=[Case(VECTOR, where=MASK)]
+)(functools.partial(_logical, smallest))
 
 
-@overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES)
+@overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 0, 0)])
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum_(to_array(a) != 0, axis, keepdims=keepdims)
 
 
-@overlay(np.ptp)
+@overlay(np.ptp, cases=[Case(MATRIX, 1)])
 def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     return into(out, max_(a, axis, None, keepdims) - min_(a, axis, None, keepdims))
 
@@ -202,7 +224,7 @@ def _average(
     return summed / np.maximum(count - lost, 0).astype(dtype)
 
 
-@overlay(np.mean, np.ndarray.mean)
+@overlay(np.mean, np.ndarray.mean, cases=[Case(MATRIX, 0), Case(VECTOR, where=MASK)])
 def mean(
     a: Any,
     axis: Any = None,
@@ -215,7 +237,7 @@ def mean(
     return into(out, _average(to_array(a), axis, dtype, keepdims, where))
 
 
-@overlay(np.var, np.ndarray.var)
+@overlay(np.var, np.ndarray.var, cases=[Case(MATRIX, 1, ddof=1), Case(MATRIX, 0, mean=SHORT[None])])
 def var(
     a: Any,
     axis: Any = None,
@@ -225,13 +247,16 @@ def var(
     keepdims: bool = False,
     *,
     where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
 ) -> Any:
-    a = to_array(a)
-    squares = to_array((a - _average(a, axis, dtype, axis is not None, where)) ** 2)
+    a, ddof = to_array(a), ddof if correction is None else correction
+    centre = _average(a, axis, dtype, axis is not None, where) if mean is None else mean
+    squares = to_array((a - centre) ** 2)
     return into(out, _average(squares, axis, dtype, keepdims, where, ddof))
 
 
-@overlay(np.std, np.ndarray.std)
+@overlay(np.std, np.ndarray.std, cases=[Case(VECTOR), Case(MATRIX, 0, keepdims=True)])
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Any:

@@ -10,28 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
     c_layout,
     is_scalar,
     is_traced,
-    lift,
     require,
     view_of,
     wrap_length,
 )
-from undertow.ir import arithmetic, memory
+from undertow.ir import memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, Dim, as_value, constant
 from undertow.library.arrays import (
     as_tuple,
-    assign,
     broadcast,
     broadcast_shape,
     copied,
-    empty,
     memory_order,
     permuted,
     to_array,
@@ -40,35 +37,48 @@ from undertow.library.arrays import (
     to_shape,
 )
 from undertow.library.creation import array
-from undertow.library.indexing import arange, setitem
-from undertow.library.ufuncs import choose
+from undertow.library.samples import (
+    CUBE,
+    MATRIX,
+    SHORT,
+    VECTOR,
+    Expression,
+)
 
 
 def _measure(name: str) -> Any:
     return lambda a: getattr(a if is_traced(a) else to_array(a), name)
 
 
-overlay(np.shape, applies=Applies.WITHOUT_VALUES)(_measure("shape"))
-overlay(np.ndim, applies=Applies.WITHOUT_VALUES)(_measure("ndim"))
-overlay(np.ndarray.itemsize)(lambda a: a.dtype.itemsize)
-overlay(np.ndarray.nbytes)(lambda a: a.dtype.itemsize * a.size)
-overlay(np.real, np.ndarray.real)(lambda val: val if is_traced(val) else to_array(val))
-overlay(np.ndarray.conj, np.ndarray.conjugate)(lambda a: a)
+overlay(np.shape, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX), Case(0.3)])(
+    _measure("shape")
+)
+overlay(np.ndim, applies=Applies.WITHOUT_VALUES, cases=[Case([SHORT, SHORT])])(_measure("ndim"))
+overlay(np.ndarray.itemsize, cases=[Case(VECTOR)])(lambda a: a.dtype.itemsize)
+overlay(np.ndarray.nbytes, cases=[Case(MATRIX)])(lambda a: a.dtype.itemsize * a.size)
+overlay(np.real, np.ndarray.real, cases=[Case(VECTOR), Case(np.float64(0.3))])(
+    lambda val: val if is_traced(val) else to_array(val)
+)
+overlay(np.ndarray.conj, np.ndarray.conjugate, cases=[Case(VECTOR)])(lambda a: a)
 
 
-@overlay(np.imag, np.ndarray.imag)
+@overlay(np.imag, np.ndarray.imag, cases=[Case(VECTOR), Case(np.float64(0.3))])
 def imag(val: Any) -> Any:
     if is_scalar(val):
         return val.__class__(0)
     return broadcast_to(np.zeros((), to_array(val).dtype), np.shape(val))
 
 
-@overlay(np.size, applies=Applies.WITHOUT_VALUES)
+@overlay(np.size, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX), Case(MATRIX, 1)])
 def size(a: Any, axis: Any = None) -> Any:
-    return _measure("size")(a) if axis is None else _measure("shape")(a)[axis]
+    return (
+        _measure("size")(a)
+        if axis is None
+        else math.prod(np.shape(a)[k] for k in to_axes(axis, np.ndim(a)))
+    )
 
 
-@overlay(np.transpose, np.ndarray.T)
+@overlay(np.transpose, cases=[Case(CUBE, (1, 2, 0)), Case(MATRIX)])
 def transpose(a: Any, axes: Any = None) -> Any:
     if is_scalar(a):
         return a
@@ -78,17 +88,20 @@ def transpose(a: Any, axes: Any = None) -> Any:
     return permuted(a, order)
 
 
+overlay(np.ndarray.T, cases=[Case(CUBE)])(transpose)
+
+
 def _spread_arguments(numbers: tuple[Any, ...]) -> Any:
     """Methods take `(1, 2)` and `1, 2` alike."""
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-overlay(np.ndarray.transpose)(
+overlay(np.ndarray.transpose, cases=[Case(CUBE, 2, 0, 1)])(
     lambda a, *axes: transpose(a, _spread_arguments(axes) if axes else None)
 )
 
 
-@overlay(np.swapaxes, np.ndarray.swapaxes)
+@overlay(np.swapaxes, np.ndarray.swapaxes, cases=[Case(CUBE, 0, -1)])
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     a = to_array(a)
     order = list(range(a.ndim))
@@ -97,10 +110,10 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     return permuted(a, order)
 
 
-overlay(np.ndarray.mT, np.matrix_transpose)(lambda x: swapaxes(x, -1, -2))
+overlay(np.ndarray.mT, np.matrix_transpose, cases=[Case(CUBE)])(lambda x: swapaxes(x, -1, -2))
 
 
-@overlay(np.moveaxis)
+@overlay(np.moveaxis, cases=[Case(CUBE, (0, 1), (-1, 0))])
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     a = to_array(a)
     moved = dict(zip(to_axes(destination, a.ndim), to_axes(source, a.ndim), strict=True))
@@ -108,7 +121,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return permuted(a, [moved[v] if v in moved else next(others) for v in range(a.ndim)])
 
 
-@overlay(np.expand_dims)
+@overlay(np.expand_dims, cases=[Case(MATRIX, (0, -1))])
 def expand_dims(a: Any, axis: Any) -> Any:
     a = to_array(a)
     rank, old = a.ndim + len(as_tuple(axis)), iter(range(a.ndim))
@@ -116,7 +129,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
     return permuted(a, [None if v in new else next(old) for v in range(rank)])
 
 
-@overlay(np.squeeze, np.ndarray.squeeze)
+@overlay(np.squeeze, np.ndarray.squeeze, cases=[Case(MATRIX[:1]), Case(MATRIX[:1, None], 1)])
 def squeeze(a: Any, axis: Any = None) -> Any:
     a = to_array(a)
     dropped = (
@@ -135,29 +148,33 @@ def _at_least(layouts: dict[int, Sequence[int | None]]) -> Any:
     return overlaid
 
 
-atleast_1d = overlay(np.atleast_1d)(_at_least({0: [None]}))
-atleast_2d = overlay(np.atleast_2d)(_at_least({0: [None, None], 1: [None, 0]}))
-atleast_3d = overlay(np.atleast_3d)(_at_least({0: [None] * 3, 1: [None, 0, None], 2: [0, 1, None]}))
+atleast_1d = overlay(np.atleast_1d, cases=[Case(0.3, VECTOR)])(_at_least({0: [None]}))
+atleast_2d = overlay(np.atleast_2d, cases=[Case(VECTOR)])(
+    _at_least({0: [None, None], 1: [None, 0]})
+)
+atleast_3d = overlay(np.atleast_3d, cases=[Case(VECTOR, MATRIX)])(
+    _at_least({0: [None] * 3, 1: [None, 0, None], 2: [0, 1, None]})
+)
 
 
-@overlay(np.flip)
+@overlay(np.flip, cases=[Case(MATRIX), Case(CUBE, 1)])
 def flip(m: Any, axis: Any = None) -> Any:
     m = to_array(m)
     axes = to_axes(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
-overlay(np.flipud)(lambda m: flip(m, 0))
-overlay(np.fliplr)(lambda m: flip(m, 1))
+overlay(np.flipud, cases=[Case(MATRIX)])(lambda m: flip(m, 0))
+overlay(np.fliplr, cases=[Case(MATRIX)])(lambda m: flip(m, 1))
 
 
-@overlay(np.broadcast_to)
+@overlay(np.broadcast_to, cases=[Case(SHORT, (2, 3))])
 def broadcast_to(a: Any, shape: Any, subok: bool = False) -> Any:
     result = broadcast(to_array(a), to_shape(shape))
     return ArrayTracer(result.ir, result.layout, writeable=False)
 
 
-@overlay(np.broadcast_arrays)
+@overlay(np.broadcast_arrays, cases=[Case(SHORT, MATRIX[:, :1])])
 def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     arrays = [to_array(x) for x in args]
     shape = broadcast_shape([x.ir.shape for x in arrays])
@@ -221,7 +238,7 @@ def _numpy_surely_copies(a: ArrayTracer, shape: tuple[Dim, ...]) -> bool:
     return False
 
 
-@overlay(np.reshape)
+@overlay(np.reshape, cases=[Case(CUBE, (4, -1)), Case(MATRIX, (3, 2), order="F")])
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     a = to_array(a)
     if order == "F" or (order == "A" and a.T.is_contiguous and not a.is_contiguous):
@@ -238,12 +255,13 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     return ArrayTracer(value, c_layout(shape), a.writeable)
 
 
-overlay(np.ndarray.reshape)(
-    lambda a, *shape, **options: reshape(a, _spread_arguments(shape), **options)
-)
+overlay(
+    np.ndarray.reshape,
+    cases=[Case(MATRIX, 3, 2), Expression("a.reshape(-1)[1::2].fill(b)", a=MATRIX, b=0.3)],
+)(lambda a, *shape, **options: reshape(a, _spread_arguments(shape), **options))
 
 
-@overlay(np.ravel, np.ndarray.ravel)
+@overlay(np.ravel, np.ndarray.ravel, cases=[Case(MATRIX), Case(MATRIX, "F")])
 def ravel(a: Any, order: str = "C") -> Any:
     a = to_array(a)
     if order != "C":
@@ -257,71 +275,6 @@ def ravel(a: Any, order: str = "C") -> Any:
     return reshape(a, -1)
 
 
-@overlay(np.ndarray.flatten)
+@overlay(np.ndarray.flatten, cases=[Case(MATRIX), Case(MATRIX, "F")])
 def flatten(a: Any, order: str = "C") -> Any:
     return ravel(array(a, order=order), "K" if order != "C" else order)
-
-
-def diagonal_view(a: ArrayTracer, offset: Any = 0) -> ArrayTracer:
-    """The diagonal of the last two axes."""
-    apply, (*batch, rows, columns) = current().apply, map(as_value, a.ir.shape)
-    first_row, first_column = (lift(np.maximum(k, 0)) for k in (-offset, offset))
-    spans = (
-        apply(arithmetic.subtract, rows, first_row),
-        apply(arithmetic.subtract, columns, first_column),
-    )
-    count = apply(arithmetic.maximum, apply(arithmetic.minimum, *spans), ZERO)
-    steps = {(b, min(b, len(batch))): ONE for b in range(a.ndim)}
-    return view_of(
-        a, Window((*[ZERO] * len(batch), first_row, first_column), (*batch, count), steps)
-    )
-
-
-@overlay(np.diagonal, np.ndarray.diagonal)
-def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
-    result = diagonal_view(moveaxis(a, (axis1, axis2), (-2, -1)), offset)
-    result.writeable = False
-    return result
-
-
-@overlay(np.diag)
-def diag(v: Any, k: Any = 0) -> Any:
-    v = to_array(v)
-    require(v.ndim in (1, 2), ValueError, "Input must be 1- or 2-d.")
-    if v.ndim == 2:
-        return diagonal(v, k)
-    out = empty((v.shape[0] + abs(k),) * 2, v.dtype)
-    assign(diagonal_view(out, k), v)
-    return out
-
-
-@overlay(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any) -> Any:
-    if a.ndim != 2:
-        return NotImplemented
-    index = arange(np.minimum(*a.shape))
-    values = val if is_scalar(val) else ravel(val)[index % size(val)]
-    return setitem(a, (index, index), values)
-
-
-def _triangle(m: Any, k: Any, keep: Any) -> Any:
-    m = to_array(m)
-    rows, columns = map(arange, (m.shape * 2)[-2:])
-    return choose(keep(rows[:, None] + k, columns), m, m.dtype.type(0))
-
-
-overlay(np.tril)(lambda m, k=0: _triangle(m, k, operator.ge))
-overlay(np.triu)(lambda m, k=0: _triangle(m, k, operator.le))
-
-
-@overlay(np.diag_indices)
-def diag_indices(n: Any, ndim: int = 2) -> Any:
-    return (arange(wrap_length(to_length(n))),) * ndim
-
-
-@overlay(np.diag_indices_from, applies=Applies.WITHOUT_VALUES)
-def diag_indices_from(arr: Any) -> Any:
-    require(arr.ndim >= 2, ValueError, "input array must be at least 2-d")
-    for n in arr.shape[1:]:
-        require(n == arr.shape[0], ValueError, "all dimensions of input must be of equal length")
-    return diag_indices(arr.shape[0], arr.ndim)

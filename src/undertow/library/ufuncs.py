@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import undertow.primitives.elementary  # noqa: F401  (fills UFUNCS)
-from undertow.capture.registry import overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -36,6 +36,15 @@ from undertow.library.arrays import (
     to_dtype,
     to_operand,
 )
+from undertow.library.samples import (
+    INDICES,
+    MASK,
+    MATRIX,
+    OTHER,
+    RISING,
+    SHORT,
+    VECTOR,
+)
 
 MOST_MULTIPLIED = 16  # constant integer powers up to this one become products
 
@@ -54,9 +63,9 @@ COMPOSITES: dict[np.ufunc, Callable[..., Any]] = {
     np.rad2deg: lambda x: x * (180 / math.pi),
     np.degrees: lambda x: x * (180 / math.pi),
     np.logical_xor: lambda a, b: np.not_equal(a != 0, b != 0),
-    np.fmax: lambda a, b: np.where((a >= b) | np.isnan(b), a, b),
-    np.fmin: lambda a, b: np.where((a <= b) | np.isnan(b), a, b),
-    np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
+    np.fmax: lambda a, b: choose((a >= b) | np.isnan(b), a, b),
+    np.fmin: lambda a, b: choose((a <= b) | np.isnan(b), a, b),
+    np.heaviside: lambda x, at_zero: choose(x == 0, at_zero, np.maximum(np.sign(x), 0)),
     np.logaddexp2: lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
 }
 _ON_BOOLEANS = {
@@ -189,6 +198,8 @@ def call_ufunc(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
 ) -> Any:
     inputs, outputs = (
         args[: ufunc.nin],
@@ -200,6 +211,8 @@ def call_ufunc(
         ufunc, [to_operand(x) for x in inputs], None if dtype is None else to_dtype(dtype)
     )
     (out,) = outputs
+    if out is None and order != "K" and np.ndim(result) > 1:
+        return result.copy(order) if order != "A" else NotImplemented
     if out is None:
         return result  # without `out`, the elements that `where` skips may hold anything
     if not np.can_cast(result.dtype, out.dtype, casting):
@@ -210,8 +223,18 @@ def call_ufunc(
     return assign(out, result if where is True else choose(where, result, out))
 
 
+def _cases(ufunc: np.ufunc) -> list[Case]:
+    """A primitive has its own points. These are for broadcasting, conversion and keywords."""
+    if not any(types.startswith("d") for types in ufunc.types):
+        return [Case(*(INDICES, 2)[: ufunc.nin])]
+    x = RISING + 1 if ufunc is np.arccosh else RISING / 3
+    if ufunc is np.subtract:
+        return [Case(x, 0.7, out=VECTOR, where=MASK), Case(MATRIX, INDICES[:3], order="F")]
+    return [Case(*(x, 0.7)[: ufunc.nin])]
+
+
 for _ufunc in (*UFUNCS, *COMPOSITES):
-    overlay(_ufunc)(functools.partial(call_ufunc, _ufunc))
+    overlay(_ufunc, cases=_cases(_ufunc))(functools.partial(call_ufunc, _ufunc))
 
 
 def choose(condition: Any, a: Any, b: Any) -> Any:
@@ -229,7 +252,7 @@ def choose(condition: Any, a: Any, b: Any) -> Any:
     return in_memory_order(select, *broadcast_together([condition, a, b]))
 
 
-@overlay(np.where)
+@overlay(np.where, cases=[Case(MASK, VECTOR, 0.3), Case(MASK)])
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return np.nonzero(condition)
@@ -237,13 +260,15 @@ def where(condition: Any, *choices: Any) -> Any:
     return result if np.ndim(result) else to_array(result)
 
 
-@overlay(np.ufunc.outer)
+@overlay(np.ufunc.outer, cases=[Case(np.subtract, SHORT, MATRIX)])
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     a, b = to_array(a), to_array(b)
     return ufunc(a[(..., *[None] * b.ndim)], b, **options)
 
 
-@overlay(np.clip, np.ndarray.clip)
+@overlay(
+    np.clip, np.ndarray.clip, cases=[Case(VECTOR, -0.5, OTHER), Case(VECTOR, None, 0.7, out=OTHER)]
+)
 def clip(
     a: Any,
     a_min: Any = None,
@@ -261,7 +286,7 @@ def clip(
     return result if out is None else np.positive(result, out=out)
 
 
-@overlay(np.round, np.around, np.ndarray.round)
+@overlay(np.round, np.around, np.ndarray.round, cases=[Case(VECTOR, 1), Case(VECTOR * 30, -1)])
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = to_operand(a)
     factor = 10.0 ** abs(operator.index(decimals))
@@ -272,7 +297,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     return np.divide(np.rint(a * factor), factor, out=out) if decimals else np.rint(a, out=out)
 
 
-@overlay(np.copyto)
+@overlay(np.copyto, cases=[Case(VECTOR, OTHER, where=MASK)])
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not np.can_cast(common_dtype(to_operand(src), dst.dtype.type(0)), dst.dtype, casting):
         raise TypeError(f"cannot cast to {dst.dtype} according to the rule {casting!r}")

@@ -125,9 +125,33 @@ def _polygamma(x: Any, order: int) -> Any:
     return importlib.import_module("scipy.special").polygamma(order, x).astype(x.dtype)[()]
 
 
+_BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)  # B14 down to B2
+_SHIFT = 10  # beyond which the asymptotic series is exact to double precision
+
+
+def _trigamma(x: Any, order: int) -> Any:
+    if order != 1:
+        return NotImplemented
+    z = np.where(x < 0, 1 - x, x)[()]
+    r = 1 / (z + _SHIFT)
+    total = r * (1 + r / 2 + _even_series(r * r, _BERNOULLI)) + _inverse_squares(z, _SHIFT)
+    reflected = (math.pi / np.sin(math.pi * (x - np.rint(x)))) ** 2 - total
+    return np.where(x < 0, reflected, total)[()]
+
+
+# Recursion unrolls, where a staged loop would make an array on every trip.
+def _even_series(square: Any, numbers: tuple[float, ...]) -> Any:
+    return (_even_series(square, numbers[:-1]) + numbers[-1]) * square if numbers else 0
+
+
+def _inverse_squares(z: Any, count: int) -> Any:
+    return 1 / (z * z) + _inverse_squares(z + 1, count - 1) if count else 0
+
+
 polygamma: Primitive = elementwise(
     _polygamma,
     lambda x, order: polygamma(x, order=order + 1),
     name="polygamma",
-    cases=[(0.7, {"order": 1}), (3.0, {"order": 2})],
+    expand=_trigamma,
+    cases=[(0.7, {"order": 1}), (np.array([-2.4, 30.0]), {"order": 1}), (3.0, {"order": 2})],
 )

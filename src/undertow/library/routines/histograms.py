@@ -17,7 +17,7 @@ from undertow.capture.tracers import (
     require,
 )
 from undertow.ir.nodes import INT
-from undertow.library import creation
+from undertow.library import ranges
 from undertow.library.arrays import (
     empty,
     require_same_length,
@@ -48,7 +48,7 @@ def _edges(a: Any, bins: Any, limits: Any, dtype: Any) -> ArrayTracer:
         np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is invalid"
     )
     margin = choose(low == high, 0.5, 0).astype(dtype)
-    return to_array(creation.linspace(low - margin, high + margin, bins + 1, dtype=dtype))
+    return to_array(ranges.linspace(low - margin, high + margin, bins + 1, dtype=dtype))
 
 
 def _totals(columns: Sequence[Any], edges: Sequence[Any], weights: Any, density: bool) -> Any:

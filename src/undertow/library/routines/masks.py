@@ -21,7 +21,8 @@ from undertow.library.arrays import (
     to_operand,
     unwrapped,
 )
-from undertow.library.indexing import Flat, arange, setitem
+from undertow.library.gathering import Flat
+from undertow.library.indexing import arange, setitem
 from undertow.library.samples import (
     GAPPY,
     INDICES,

@@ -12,7 +12,7 @@ from undertow.capture.tracers import (
     require,
     wrap_length,
 )
-from undertow.library import creation
+from undertow.library import ranges
 from undertow.library.arrays import (
     along,
     empty,
@@ -78,7 +78,7 @@ def _border(inside: Any, width: Any, is_after: bool, mode: str, setting: Any) ->
     if mode == "edge":
         return edge
     if mode == "linear_ramp":
-        ramp = creation.linspace(setting, edge, width, endpoint=False, dtype=inside.dtype)
+        ramp = ranges.linspace(setting, edge, width, endpoint=False, dtype=inside.dtype)
         return ramp[::-1] if is_after else ramp
     if mode in _STATISTICS:
         count = n if setting is None else np.minimum(setting, n)
