@@ -1,4 +1,4 @@
-"""Matrix products agree with NumPy, and touch no memory but their own.
+"""Products and triangular solves agree with NumPy, and touch no memory but their own.
 
 The matrices hold small integers, so every order of summation gives exactly the same result.
 """
@@ -6,17 +6,21 @@ The matrices hold small integers, so every order of summation gives exactly the 
 import ctypes
 import itertools
 import mmap
+from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+import scipy.linalg
+from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
 from undertow.native import blas, llvm
 from undertow.native.assembler import Assembler, Buffer
 from undertow.native.products import planning, tiling
-from undertow.native.products.kernel import call_kernel
+from undertow.native.products.multiplication import call_product
+from undertow.native.products.substitution import call_substitution
 from undertow.operators import dispatch
+from undertow.primitives.linalg import solve_triangular
 
 DTYPES = [np.dtype(np.float64), np.dtype(np.float32)]
 BAND = 0.5  # no product of integers has this value
@@ -24,6 +28,27 @@ BAND = 0.5  # no product of integers has this value
 
 def integers(*shape, dtype=np.float64):
     return np.random.default_rng(shape).integers(-4, 5, shape).astype(dtype)
+
+
+def callable_kernel(dtype, names, write):
+    """A function of matrices, whose shapes and strides are not known until it is called."""
+    assembler = Assembler()
+    buffers = {x: Buffer(f"%{x}", dtype, (f"%{x}0", f"%{x}1"), (f"%{x}2", f"%{x}3")) for x in names}
+    write(assembler, **buffers)
+    assembler.do("ret void")
+    params = (f"ptr %{x}, i64 %{x}0, i64 %{x}1, i64 %{x}2, i64 %{x}3" for x in names)
+    text = assembler.module(f"define void @run({', '.join(params)})")
+    library = llvm.load(text, assembler.symbols, ["run"])
+
+    def run(*matrices):
+        words = [
+            word
+            for x in matrices
+            for word in (x.ctypes.data, *x.shape, *(step // x.itemsize for step in x.strides))
+        ]
+        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(words))(library["run"])(*words)
+
+    return run
 
 
 @pytest.fixture(
@@ -35,27 +60,11 @@ def kernel(request):
     """Every tiling runs on any processor, because LLVM splits vectors that are too wide."""
     registers, dtype = request.param
     tiles = tiling.Tiling(dtype, getattr(tiling, registers))
-    assembler = Assembler()
-    buffers = [
-        Buffer(f"%{x}", dtype, (f"%{x}0", f"%{x}1"), (f"%{x}2", f"%{x}3")) for x in ("c", "a", "b")
+    runs = [
+        callable_kernel(dtype, ("out", "a", "b"), partial(call_product, tiling=tiles, adds=adds))
+        for adds in (False, True)
     ]
-    for adds, test in ((False, "eq"), (True, "ne")):
-        with assembler.when(assembler.let(f"icmp {test} i64 %adds, 0")):
-            call_kernel(assembler, tiles, *buffers, adds)
-    assembler.do("ret void")
-    params = (f"ptr %{x}, i64 %{x}0, i64 %{x}1, i64 %{x}2, i64 %{x}3" for x in "cab")
-    text = assembler.module(f"define void @run({', '.join(params)}, i64 %adds)")
-    library = llvm.load(text, assembler.symbols, ["run"])
-
-    def run(out, a, b, adds=False):
-        words = [
-            word
-            for x in (out, a, b)
-            for word in (x.ctypes.data, *x.shape, *(step // x.itemsize for step in x.strides))
-        ]
-        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 16)(library["run"])(*words, adds)
-
-    return tiles, run
+    return tiles, lambda out, a, b, adds=False: runs[adds](out, a, b)
 
 
 def check(kernel, rows, depth, columns):
@@ -213,3 +222,46 @@ def test_gradient_of_products_in_a_loop(route):
     dw, dxs = ut.grad(total, (0, 1), backend="native")(w, xs, weights)
     assert_array_equal(dw, weights.T @ xs.sum(0))
     assert_array_equal(dxs, np.broadcast_to(weights @ w, xs.shape))
+
+
+def triangular_system(n, columns, lower, unit, dtype):
+    """A matrix with NaN wherever it must not be read, a right-hand side, and the exact solution."""
+    triangle = np.tril(integers(n, n), -1) + np.diag(2.0 ** (integers(n) % (1 if unit else 3)))
+    a = np.where(np.tri(n, k=-int(unit), dtype=bool), triangle, np.nan)
+    a, triangle = (a, triangle) if lower else (a.T, triangle.T)
+    x = integers(n, columns)
+    return a.astype(dtype), (triangle @ x).astype(dtype), x.astype(dtype)
+
+
+@pytest.mark.parametrize("registers", [tiling.AVX512, tiling.AVX2, tiling.PORTABLE], ids=str)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_substitution_at_every_ragged_edge(registers, dtype):
+    tiles = tiling.Tiling(dtype, registers)
+    for lower, unit in itertools.product((False, True), repeat=2):
+        run = callable_kernel(
+            dtype, "ax", partial(call_substitution, tiling=tiles, lower=lower, unit=unit)
+        )
+        for n, columns in itertools.product(range(2 * tiles.rows + 2), range(2 * tiles.lanes + 3)):
+            a, b, x = triangular_system(n, columns, lower, unit, dtype)
+            banded = np.pad(b, 2 * tiles.lanes, constant_values=BAND)
+            run(a, banded[2 * tiles.lanes :, 2 * tiles.lanes :][:n, :columns])
+            assert np.array_equal(banded, np.pad(x, 2 * tiles.lanes, constant_values=BAND))
+        a, b, x = map(before_a_forbidden_page, triangular_system(13, 5, lower, unit, dtype))
+        run(a, b)
+        assert_array_equal(b, x)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_triangular_solves(route, lower):
+    def solve(a, b, lengths):
+        n, k = lengths[0], lengths[1]
+        whole = solve_triangular(a, b, lower=lower, unit=False)
+        return whole, solve_triangular(a.T[:n, :n], b[:n, :k], lower=not lower, unit=True)
+
+    rng = np.random.default_rng(0)
+    a, b = np.eye(37) + 0.1 * rng.standard_normal((37, 37)), rng.standard_normal((37, 21))
+    for n, k in ((37, 21), (14, 1), (0, 3), (20, 0)):
+        whole, part = compiled(solve)(a, b, np.array([n, k]))
+        assert_allclose(whole, scipy.linalg.solve_triangular(a, b, lower=lower), atol=1e-12)
+        read = np.eye(n) + (np.triu(a.T, 1) if lower else np.tril(a.T, -1))[:n, :n]
+        assert_allclose(read @ part, b[:n, :k], atol=1e-12)

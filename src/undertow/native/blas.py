@@ -1,13 +1,17 @@
-"""Calls of SciPy's BLAS and LAPACK, and the choice between BLAS and our own product."""
+"""Calls of SciPy's BLAS and LAPACK, and the choice between BLAS and our own kernels."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from undertow.ir.nodes import Op
 from undertow.native.assembler import Buffer, Integer, literal, register_type
 from undertow.native.products import planning
 from undertow.native.products.layout import dense_copy, transfer, transposed
+from undertow.native.products.substitution import call_substitution
+from undertow.native.products.tiling import Tiling, host_registers
 from undertow.native.symbols import scipy_function
 
 if TYPE_CHECKING:
@@ -15,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def _call(
-    lowering: Lowering, routine: str, options: str, arguments: list[Buffer | tuple[str, Integer]]
+    lowering: Lowering,
+    routine: str,
+    options: str,
+    arguments: Sequence[Buffer | tuple[str, Integer]],
 ) -> None:
     """Fortran takes everything by reference. A pair is a type and a number."""
     assembler = lowering.assembler
@@ -35,13 +42,52 @@ def _call(
     assembler.call("void", f"scipy_{routine}", *(f"ptr {x}" for x in pointers), address=address)
 
 
-def write_call(lowering: Lowering, op: Op) -> None:
+def _write_routine(lowering: Lowering, op: Op) -> None:
     """What the routine writes is new memory, and so already in C order."""
     arguments = [
         lowering.dense(x) if x.is_array else (register_type(x.dtype), lowering.scalar(x))
         for x in op.operands
     ]
     _call(lowering, op.attributes["routine"], op.attributes["options"], arguments)
+
+
+def _write_by_size(
+    lowering: Lowering,
+    lengths: Sequence[Integer],
+    ours: Callable[[], None],
+    theirs: Callable[[], None],
+) -> None:
+    """The product of `lengths` measures the work. If it is not constant, both ways are written."""
+    assembler, limit = lowering.assembler, planning.most_terms()
+    terms = lowering.allocator.bytes_for(lengths, itemsize=1)
+    if isinstance(terms, int):
+        (ours if terms <= limit else theirs)()
+        return
+    for test, write in (("sle", ours), ("sgt", theirs)):
+        with assembler.when(assembler.let(f"icmp {test} i64 {terms}, {limit}")):
+            write()
+
+
+def _is_plain_substitution(lowering: Lowering, op: Op) -> bool:
+    """Whether the call solves for a whole matrix in C order, with no scaling or transposition."""
+    if op.attributes["routine"][1:] != "trsm" or op.attributes["options"][::2] != "RN":
+        return False
+    columns, rows, alpha, a, _, x, _ = op.operands
+    n, k = lowering.integer(rows), lowering.integer(columns)
+    shapes = lowering.buffers[a].shape, lowering.buffers[x].shape
+    return bool(alpha.constant == 1) and shapes == ((n, n), (n, k))
+
+
+def write_call(lowering: Lowering, op: Op) -> None:
+    theirs = partial(_write_routine, lowering, op)
+    if not _is_plain_substitution(lowering, op):
+        theirs()
+        return
+    a, x = (lowering.buffers[value] for value in op.operands if value.is_array)
+    _, triangle, _, diagonal = op.attributes["options"]
+    tiling, is_lower = Tiling(x.dtype, host_registers()), triangle == "U"  # Fortran sees `a.T`
+    ours = partial(call_substitution, lowering.assembler, tiling, a, x, is_lower, diagonal == "U")
+    _write_by_size(lowering, (*a.shape, x.shape[1]), ours, theirs)
 
 
 def _has_dense_rows(matrices: Buffer) -> bool:
@@ -89,14 +135,11 @@ def _write_by_blas(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: 
 
 
 def _write_product(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
-    assembler, limit = lowering.assembler, planning.most_terms()
-    terms = lowering.allocator.bytes_for((*a.shape[-2:], b.shape[-1]), itemsize=1)
-    if isinstance(terms, int):
-        (planning.write_tiled if terms <= limit else _write_by_blas)(lowering, out, a, b, adds)
-        return
-    for test, write in (("sle", planning.write_tiled), ("sgt", _write_by_blas)):
-        with assembler.when(assembler.let(f"icmp {test} i64 {terms}, {limit}")):
-            write(lowering, out, a, b, adds)
+    ours, theirs = (
+        partial(write, lowering, out, a, b, adds)
+        for write in (planning.write_tiled, _write_by_blas)
+    )
+    _write_by_size(lowering, (*a.shape[-2:], b.shape[-1]), ours, theirs)
 
 
 def write_matmul(lowering: Lowering, op: Op) -> None:

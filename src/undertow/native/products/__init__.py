@@ -1,1 +1,1 @@
-"""Matrix products in registers, for the sizes at which BLAS spends its time getting ready."""
+"""Matrix products and triangular solves, at the sizes where BLAS spends its time getting ready."""

@@ -6,8 +6,8 @@ import os
 from typing import TYPE_CHECKING
 
 from undertow.native.assembler import Buffer, Integer
-from undertow.native.products.kernel import call_kernel
 from undertow.native.products.layout import dense_copy, transfer, transposed
+from undertow.native.products.multiplication import call_product
 from undertow.native.products.tiling import AVX2, AVX512, Tiling, host_registers
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ def write_tiled(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: boo
         if 1 not in right.strides:
             right = dense_copy(lowering, right)
         if target.strides[-1] == 1:
-            call_kernel(assembler, tiling, target, left, right, adds)
+            call_product(assembler, tiling, target, left, right, adds)
         else:
             product = lowering.allocator.scratch(target)
-            call_kernel(assembler, tiling, product, left, right, adds=False)
+            call_product(assembler, tiling, product, left, right, adds=False)
             transfer(lowering, target, product, adds)
