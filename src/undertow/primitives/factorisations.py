@@ -1,4 +1,4 @@
-"""Eigenvalue, singular value and QR decompositions of one matrix.
+"""Eigenvalue, singular value, QR and LU decompositions of one matrix.
 
 Each comes in two steps. One primitive computes all the factors and has no derivative. Then
 each factor passes through a primitive of its own, which takes the matrix beside the factors,
@@ -342,6 +342,18 @@ def qr(a: Any, k: Any, complete: bool) -> tuple[Any, Any]:
     if not is_certain(k == a.shape[1]):
         r = np.concatenate([r, q.T @ a[:, k:]], axis=1)
     return (_completed(q, whole), np.concatenate([r, np.zeros_like(a[k:])])) if complete else (q, r)
+
+
+def _lu_rule(da: Any, a: Any, packed: Any, order: Any) -> Any:
+    packed = packed_lu(a, packed, order)
+    half = solve_triangular(packed, da[order], lower=True, unit=True)
+    inner = solve_triangular(packed.T, half.T, lower=True, unit=False).T
+    below = np.tril(inner, -1)
+    return below + _times(np.tril(packed, -1), below) + _times(np.triu(inner), np.triu(packed))
+
+
+# Both triangular factors of `lu` in one matrix.
+packed_lu = factor("packed_lu", 0, _lu_rule)
 
 
 def _pseudoinverse_rule(da: Any, a: Any, value: Any) -> Any:

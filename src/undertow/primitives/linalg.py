@@ -50,7 +50,7 @@ def _like_last(*operands: Value, **attributes: Any) -> Type:
     return operands[-1].type
 
 
-def _subtract(a: Any, b: Any) -> Any:
+def subtract_tangents(a: Any, b: Any) -> Any:
     """`a - b` for tangents, of which one may be None."""
     return a if b is None else -b if a is None else a - b
 
@@ -131,7 +131,7 @@ def _solve_triangular_jvp(out: Any, operands: Any, tangents: Any, lower: bool, u
     da, db = tangents
     if da is not None:
         read = np.tril(da, -int(unit)) if lower else np.triu(da, int(unit))
-        db = _subtract(db, matmul(read, out, strong=True))
+        db = subtract_tangents(db, matmul(read, out, strong=True))
     return solve_triangular(operands[0], db, lower=lower, unit=unit)
 
 
@@ -152,7 +152,7 @@ solve_triangular: Primitive = Primitive(
 )
 
 
-def _order_of_swaps(swaps: Any) -> Any:
+def order_of_swaps(swaps: Any) -> Any:
     order = np.arange(len(swaps))
     for i in range(len(swaps)):
         j = swaps[i]
@@ -166,7 +166,7 @@ def _lu(a: Any) -> tuple[Any, Any, Any]:
     (getrf,) = scipy_linalg().get_lapack_funcs(["getrf"], [a])
     factors, swaps, _ = getrf(a)
     sign = a.dtype.type(-1 if np.count_nonzero(swaps != np.arange(len(a))) % 2 else 1)
-    return np.ascontiguousarray(factors), _order_of_swaps(swaps), sign
+    return np.ascontiguousarray(factors), order_of_swaps(swaps), sign
 
 
 def _eliminate(a: Any) -> tuple[Any, Any, Any]:
@@ -191,7 +191,7 @@ def _eliminate(a: Any) -> tuple[Any, Any, Any]:
         call_fortran("getrf", "", n, n, columns, max(n, 1), pivots, info, writes=(2, 4, 5))
         factors, swaps = columns.T.copy(), pivots.astype(INT) - 1
     sign = 1 - 2 * (np.sum(swaps != np.arange(n)) % 2)
-    return factors, _order_of_swaps(swaps), sign.astype(a.dtype)
+    return factors, order_of_swaps(swaps), sign.astype(a.dtype)
 
 
 # Factors, row order and sign, with a[order] = L U. They are a cache that `lu_solve` and
@@ -218,7 +218,7 @@ def _lu_solve(a: Any, factors: Any, order: Any, b: Any, transposed: bool) -> Any
 def _lu_solve_jvp(out: Any, operands: Any, tangents: Any, transposed: bool) -> Any:
     da, _, _, db = tangents
     if da is not None:
-        db = _subtract(db, matmul(da.T if transposed else da, out, strong=True))
+        db = subtract_tangents(db, matmul(da.T if transposed else da, out, strong=True))
     return lu_solve(*operands[:3], db, transposed=transposed)
 
 

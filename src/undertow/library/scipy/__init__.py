@@ -2,5 +2,5 @@
 
 from undertow.capture.registry import REGISTRY
 
-for _package, _module in (("special", "special"),):
-    REGISTRY.defer(f"scipy.{_package}", f"{__name__}.{_module}")
+for _name in ("linalg", "special"):
+    REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name}")

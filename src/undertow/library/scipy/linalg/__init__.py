@@ -1,0 +1,8 @@
+"""`scipy.linalg`. The `overwrite_` options only permit a change, and none is made."""
+
+from undertow.library.scipy.linalg import (  # noqa: F401
+    constructors,
+    decompositions,
+    functions,
+    solvers,
+)
