@@ -15,6 +15,7 @@ from undertow.trees import Packing, unpack
 
 # Filled by the library: how to make the tracer for each kind of packing from its parts.
 MAKERS: dict[type[Packing], Callable[[Any, Sequence[Any]], Any]] = {}
+_INTERNAL = ("data", "value", "parts", "rows", "packing", "original", "pairs", "kind")
 
 
 class Composite(Tracer):
@@ -38,6 +39,10 @@ class Composite(Tracer):
     def rows(self) -> tuple[Any, Callable[[Any], Any]] | None:
         """The length and a getter, if iterating over it can be a compiled loop."""
         return None
+
+    def attribute(self, name: str) -> Any:
+        """What the user's code reads, which is none of the tracer's own attributes."""
+        return self.__getattr__(name) if name in _INTERNAL else getattr(self, name)
 
     def __unpacked__(self) -> tuple[Packing, tuple[Any, ...]]:
         return self.packing, self.parts

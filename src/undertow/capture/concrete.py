@@ -29,7 +29,7 @@ from undertow.capture.tracers import (
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
-from undertow.trees.packings import ComplexArray
+from undertow.trees.packings import ComplexArray, is_sparse_type
 
 
 class _RunningBuilder(LocatingBuilder):
@@ -214,6 +214,8 @@ class ConcreteTrace(Trace):
             for i, item in enumerate(list(x)):
                 x[i] = self._untrace(item, seen)
             return x
+        if is_sparse_type(type(x)) and is_traced(getattr(x, "data", None)):
+            x.data = self._untrace(x.data, seen)
         parts = trees.children(x)
         if not parts:
             return x

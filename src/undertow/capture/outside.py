@@ -259,7 +259,7 @@ class Outside:
             self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)
         ]
         known = [self._lengths.get(n, (None,))[0] if v else n for n, v in zip(x.shape, varies)]
-        tracer, param, is_transposed = array_input(x, tuple(known))
+        tracer, _, is_transposed = array_input(x, tuple(known))
         if any(varies):
             self._guard_lengths(x, source, varies, tracer.ir.shape)
         else:

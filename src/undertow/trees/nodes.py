@@ -47,7 +47,11 @@ def attributes(x: Any) -> dict[str, Any]:
         for name, member in vars(cls).items()
         if type(member) is MemberDescriptorType and hasattr(x, name)
     )
-    return {**{name: getattr(x, name) for name in slots}, **getattr(x, "__dict__", {})}
+    found = {name: getattr(x, name) for name in slots}
+    if found:  # Python sorts slots by name, but a dataclass has an order of its own
+        fields = getattr(type(x), "__dataclass_fields__", ())
+        found = {name: found[name] for name in fields if name in found} | found
+    return {**found, **getattr(x, "__dict__", {})}
 
 
 def children(x: Any) -> dict[Any, Any] | None:

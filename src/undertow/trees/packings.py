@@ -18,6 +18,7 @@ from undertow.buffers import as_complex, as_pairs
 
 COMPLEX_KINDS = (complex, np.complex128, np.complex64)
 COMPLEX_DTYPES = (np.dtype(np.complex128), np.dtype(np.complex64))
+LISTED_FORMATS = ("csr", "csc", "coo")  # whose `data` has one number for each stored entry
 Parts = tuple[Any, ...]
 
 
@@ -138,8 +139,12 @@ class SparsePattern(Packing):
 
     @staticmethod
     def of(x: Any) -> SparsePattern:
-        entries = x.tocoo(copy=False)
-        rows, columns = (index.astype(np.int64) for index in (entries.row, entries.col))
+        if x.format in ("csr", "csc"):
+            major = np.repeat(np.arange(len(x.indptr) - 1), np.diff(x.indptr))
+            positions = (major, x.indices)[:: 1 if x.format == "csr" else -1]
+        else:
+            positions = (x if x.format == "coo" else x.tocoo()).coords
+        rows, columns = (index.astype(np.int64) for index in positions)
         return SparsePattern(type(x), x.format, x.shape, rows, columns)
 
     def __str__(self) -> str:
@@ -188,7 +193,7 @@ class SparsePattern(Packing):
 
     @property
     def objection(self) -> str | None:
-        is_listed = self.format in ("csr", "csc", "coo")
+        is_listed = self.format in LISTED_FORMATS
         return None if is_listed else f"its format is {self.format}; convert it with .tocsr()"
 
 

@@ -123,16 +123,6 @@ def inv(a: Any) -> Any:
     return solve(a, dispatch(np.eye, a.shape[-1], dtype=a.real.dtype))
 
 
-@COMPLEX.overlay(np.linalg.eigvalsh, cases=[Case(SQUARE), Case(SQUARE, "U")])
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    require(UPLO.upper() in ("L", "U"), ValueError, "UPLO argument must be 'L' or 'U'")
-    z = _square(a) if UPLO.upper() == "L" else _square(a).mT
-    below = np.tril(z, -1)
-    hermitian = below + below.mT.conj() + np.triu(np.tril(z.real))
-    twice = np.linalg.eigvalsh(_as_real_matrix(hermitian))  # which has each eigenvalue twice
-    return (twice[..., ::2] + twice[..., 1::2]) / 2
-
-
 @COMPLEX.overlay(np.linalg.matrix_power, cases=[Case(SQUARE, 3), Case(SQUARE, -2)])
 def matrix_power(a: Any, n: Any) -> Any:
     a = _square(a)

@@ -1,0 +1,52 @@
+"""What the tracers for other packages' containers share."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NoReturn
+
+from undertow.capture.composites import Composite
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_traced
+
+
+class Container(Composite):
+    """It offers a part of its class's interface. The rest needs data with no derivative."""
+
+    __slots__ = ()
+    PUBLIC: ClassVar[frozenset[str]] = frozenset()
+
+    def attribute(self, name: str) -> Any:
+        if name in self.PUBLIC:
+            return getattr(self, name)
+        if not hasattr(self.example(), name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        if not current().is_concrete or self.data() is None:
+            unsupported(f"`{name}` of a {self.__class__.__name__}")
+        return getattr(self.data(), name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "ir":
+            raise AttributeError(name)
+        return self.attribute(name)
+
+    def __bool__(self) -> bool:
+        unsupported(f"the truth value of a {self.__class__.__name__}")
+
+
+def unsupported(what: str) -> NoReturn:
+    current().refuse(
+        f"{what} is not supported where the numbers are traced",
+        "work on its numbers as a NumPy array: .to_numpy() of a pandas object, or .data or "
+        ".toarray() of a sparse matrix",
+    )
+
+
+def fixed(x: Any, purpose: str) -> Any:
+    """Labels, keys and patterns as plain data."""
+    if type(x) in (tuple, list):
+        return type(x)([fixed(item, purpose) for item in x])
+    if type(x) is slice:
+        return slice(*fixed((x.start, x.stop, x.step), purpose))
+    if isinstance(x, Container) and not current().is_concrete:
+        unsupported(f"{purpose} by a {x.__class__.__name__}")
+    return x.require_data(purpose) if is_traced(x) else x

@@ -1,0 +1,158 @@
+"""Operators and NumPy's functions on pandas objects, and making those from traced numbers."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+import pandas
+
+from undertow.capture.calls import call, see
+from undertow.capture.foreign import name_of
+from undertow.capture.registry import REGISTRY, Family, overlay
+from undertow.capture.tracers import dispatch, is_traced, require
+from undertow.library.arrays import to_array
+from undertow.library.containers.container import fixed, unsupported
+from undertow.library.containers.labelled import Labelled, is_labelled, to_labelled
+from undertow.library.operators import BINARY, COMPARISONS, UNARY
+from undertow.trees.packings import Labels
+
+
+def _as_arrays(x: Any) -> Any:
+    if type(x) in (tuple, list) and see(x) is x:
+        return type(x)(map(_as_arrays, x))
+    return to_labelled(x).to_numpy() if is_labelled(x) else x
+
+
+def _on_arrays(target: Any, *args: Any, **kwargs: Any) -> Any:
+    return dispatch(target, *_as_arrays(args), **{k: _as_arrays(x) for k, x in kwargs.items()})
+
+
+def _elementwise(function: Any, *operands: Any) -> Any:
+    """pandas would align the labels. Here they have to agree."""
+    tables = [to_labelled(x) for x in operands if is_labelled(x)]
+    first = max(tables, key=lambda table: table.ndim)
+    axes = [first.index] if first.ndim == 1 else [first.index, first.labels.columns]
+    for table in tables:
+        own = [table.index] if table.ndim == 1 else [table.index, table.labels.columns]
+        if not all(a.equals(b) for a, b in zip(own[::-1], axes[::-1])):
+            unsupported("arithmetic between pandas objects with different labels")
+    numbers = dispatch(function, *_as_arrays(operands))
+    require(numbers.ndim == first.ndim, ValueError, "the operands' dimensions do not match")
+    for m, n in zip(numbers.shape, first.shape):
+        require(m == n, ValueError, "the operands' lengths do not match")
+    if numbers.dtype.kind == "c":
+        unsupported("a pandas object of complex numbers")
+    if first.ndim == 2:
+        return first.labels.build(list(numbers.T))
+    names = {table.labels.name for table in tables}
+    return Labels(first.index, name=names.pop() if len(names) == 1 else None).build([numbers])
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    left, right = (to_labelled(x) if is_labelled(x) else None for x in (a, b))
+    if left is not None and right is not None:
+        inner = left.index if left.ndim == 1 else left.labels.columns
+        if not inner.equals(right.index):
+            unsupported("a product of pandas objects with different labels")
+    product = _on_arrays(np.matmul, a, b)
+    frames = [x for x in (left, right) if x is not None and x.ndim == 2]
+    if not frames:
+        return product
+    if product.ndim == 2:
+        unsupported("a matrix product that is a DataFrame")
+    return Labels(frames[0].index if frames[0] is left else frames[0].labels.columns).build(
+        [product]
+    )
+
+
+def _any_function(target: Any, *args: Any, **kwargs: Any) -> Any:
+    """NumPy converts a pandas object to an array, unless it has a method of the same name."""
+    name = getattr(target, "__name__", "")
+    if isinstance(target, np.ufunc) and target.nout == 1 and not target.signature and not kwargs:
+        if len(args) == target.nin:
+            return _elementwise(target, *args)
+    is_delegated = hasattr(pandas.Series, name) or name in ("amax", "amin", "around", "reduce")
+    if is_delegated or isinstance(target, np.ufunc) or name_of(target).startswith("operator."):
+        unsupported(f"{name_of(target)} of a pandas object")
+    return _on_arrays(target, *args, **kwargs)
+
+
+LABELLED = Family(is_labelled, _any_function)
+REGISTRY.families.insert(0, LABELLED)
+for _target in (np.array, np.copy, np.dot, np.where, np.diff, np.shape, np.ndim, np.size, np.ravel):
+    LABELLED.overlay(_target)(functools.partial(_on_arrays, _target))
+LABELLED.overlay(np.matmul)(_matmul)
+LABELLED.overlay(np.isscalar)(lambda x: False)
+
+
+def _reduction(name: str, a: Any, axis: Any = None, **options: Any) -> Any:
+    if not is_labelled(a):  # a list of them
+        return _on_arrays(getattr(np, name), a, axis, **options)
+    table = to_labelled(a)
+    if table.ndim == 2 and axis is None and name not in ("mean", "max", "min"):
+        unsupported(f"np.{name} of a DataFrame with no axis, on which pandas' versions disagree,")
+    if name in ("var", "std"):
+        options = {"ddof": 0, **options}
+    return getattr(table, name)(axis, **options)
+
+
+for _name in ("sum", "mean", "var", "std", "max", "min"):
+    LABELLED.overlay(getattr(np, _name))(functools.partial(_reduction, _name))
+
+
+def _reflected(function: Any, a: Any, b: Any) -> Any:
+    return function(b, a)
+
+
+def _in_place(function: Any) -> Any:
+    return lambda self, other: self.replace_with(function(self, other))
+
+
+for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
+    _operator = getattr(operator, f"__{_name}__")
+    _function = _matmul if _name == "matmul" else functools.partial(_elementwise, _operator)
+    LABELLED.overlay(_operator)(_function)
+    if _name in BINARY:
+        setattr(Labelled, f"__i{_name}__", _in_place(_function))
+        LABELLED.overlay(getattr(operator, f"__i{_name}__"))(
+            functools.partial(_on_arrays, getattr(operator, f"__i{_name}__"))
+        )
+    _methods = {
+        f"__{_name}__": _function,
+        f"__r{_name}__": functools.partial(_reflected, _function),
+    }
+    for _cls in (pandas.Series, pandas.DataFrame):
+        for _method, _overlay in _methods.items():
+            if _target := getattr(_cls, _method, None):
+                overlay(_target)(LABELLED.overlay(_target)(_overlay))
+for _target in (pandas.Series.dot, pandas.DataFrame.dot):
+    overlay(_target)(LABELLED.overlay(_target)(_matmul))
+
+
+@LABELLED.overlay(operator.getitem)
+def _getitem(x: Any, key: Any) -> Any:
+    return to_labelled(x)[key] if is_labelled(x) else _on_arrays(operator.getitem, x, key)
+
+
+@LABELLED.overlay(operator.setitem)
+def _setitem(x: Any, key: Any, value: Any) -> Any:
+    if is_labelled(x):
+        unsupported(f"assigning to a {x.__class__.__name__}")
+    return _on_arrays(operator.setitem, x, key, value)
+
+
+@overlay(pandas.Series)
+@LABELLED.overlay(pandas.Series)
+def series(data: Any, index: Any = None, *, name: Any = None) -> Any:
+    if is_labelled(data) or isinstance(data, dict):
+        unsupported("making a Series from anything but an array or a list")
+    numbers = call(np.array, data)
+    if numbers.ndim != 1 or numbers.dtype.kind == "c":
+        unsupported("making a Series from anything but a vector of real numbers")
+    index = range(numbers.shape[0]) if index is None else fixed(index, "the labels of a Series")
+    require(numbers.shape[0] == len(index), ValueError, "the values and the index differ in length")
+    traced = numbers if is_traced(numbers) else to_array(numbers)
+    return Labels(pandas.Index(index), name=name).build([traced])

@@ -1,0 +1,303 @@
+"""The operators of sparse matrices, and the functions of `scipy.sparse` that make them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from undertow.capture.calls import holds_tracer, see
+from undertow.capture.foreign import call_compiled, name_of
+from undertow.capture.registry import REGISTRY, Applies, Family, overlay
+from undertow.capture.trace import current, tracing
+from undertow.capture.tracers import dispatch, is_traced, require
+from undertow.ir.nodes import INT
+from undertow.library.complex.tracers import to_any_array
+from undertow.library.containers.container import fixed, unsupported
+from undertow.library.containers.sparse import (
+    DenseMatrix,
+    Sparse,
+    format_of,
+    has_traced_entries,
+    in_format,
+    is_sparse,
+    matmul,
+    to_sparse,
+)
+from undertow.library.samples import INDICES, OTHER, SHORT, VECTOR, Expression
+
+SPARSE = Family(
+    lambda x: is_sparse(x) or type(x) is DenseMatrix,
+    lambda target, *args, **kwargs: unsupported(f"{name_of(target)} of a sparse or np.matrix"),
+)
+REGISTRY.families.insert(0, SPARSE)
+
+
+def takes_over(target: Any, function: Callable[..., Any], cases: Sequence[Any] = ()) -> None:
+    """Overlays SciPy's own code, which sees a matrix with traced entries as an ordinary one."""
+
+    def overlaid(*args: Any, **kwargs: Any) -> Any:
+        trace, values = current(), (*args, *kwargs.values())
+        if trace.is_concrete and not (holds_tracer(values) or any(map(has_traced_entries, values))):
+            return call_compiled(trace, target, args, kwargs)
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            unsupported(f"this use of {name_of(target)} ({error})")
+
+    overlay(target, applies=Applies.ALWAYS, cases=cases)(overlaid)
+
+
+def _is_number(x: Any) -> bool:
+    return not is_sparse(x) and not to_any_array(x).ndim
+
+
+def _joined(arrays: list[Any]) -> Any:
+    return dispatch(np.concatenate, arrays) if holds_tracer(arrays) else np.concatenate(arrays)
+
+
+def _add(a: Any, b: Any) -> Any:
+    if not (is_sparse(a) and is_sparse(b)):
+        matrix, other = (to_sparse(a), b) if is_sparse(a) else (to_sparse(b), a)
+        if _is_number(other):
+            require(other == 0, NotImplementedError, "a nonzero number is added to a sparse matrix")
+            return matrix.copy()
+        total = matrix.toarray() + np.broadcast_to(to_any_array(other), matrix.shape)
+        return DenseMatrix(total) if issubclass(matrix.cls, scipy.sparse.spmatrix) else total
+    a, b = to_sparse(a), to_sparse(b)
+    require(a.shape == b.shape, ValueError, "inconsistent shapes")
+    lists = zip(*((x.rows_of, x.columns_of, x.entries) for x in (a, b)))
+    cls = type(a.example() + b.example())
+    return Sparse.assembled(cls, a.shape, *(_joined(list(pair)) for pair in lists))
+
+
+def _negative(x: Any) -> Any:
+    return to_sparse(x).with_entries(-to_sparse(x).entries) if is_sparse(x) else np.negative(x)
+
+
+def _multiply(a: Any, b: Any) -> Any:
+    matrix, other = (to_sparse(a), b) if is_sparse(a) else (to_sparse(b), a)
+    if issubclass(matrix.cls, scipy.sparse.spmatrix) and not _is_number(other):
+        return matmul(a, b)
+    return matrix.multiply(other)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    if not _is_number(b):
+        unsupported("dividing by a sparse matrix, or dividing one by an array,")
+    matrix = to_sparse(a)
+    return matrix.with_entries(matrix.entries / b)
+
+
+def _power(a: Any, n: Any) -> Any:
+    matrix = to_sparse(a)
+    if not issubclass(matrix.cls, scipy.sparse.spmatrix):
+        return matrix.power(n)
+    if fixed(n, "a power of a sparse matrix") < 1:
+        unsupported("this power of a sparse matrix")
+    return functools.reduce(matmul, [matrix] * (operator.index(n) - 1), matrix.copy())
+
+
+def _absolute(a: Any) -> Any:
+    matrix = to_sparse(a).without_repeats()
+    return matrix.with_entries(abs(matrix.entries))
+
+
+def _refusing_np_matrix(function: Callable[..., Any], *operands: Any) -> Any:
+    if any(isinstance(x, np.matrix) for x in operands):
+        unsupported("arithmetic on an np.matrix")
+    return function(*operands)
+
+
+def _reflected(function: Callable[..., Any], a: Any, b: Any) -> Any:
+    return function(b, a)
+
+
+def _as_method(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
+    return getattr(to_sparse(matrix), name)(*args, **kwargs)
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": _add,
+    "sub": lambda a, b: _add(a, _negative(b)),
+    "mul": _multiply,
+    "truediv": _divide,
+    "matmul": matmul,
+    "pow": _power,
+    "neg": _negative,
+    "abs": _absolute,
+}
+_METHODS = {
+    name: functools.partial(_as_method, name)
+    for name in "dot multiply toarray todense sum diagonal transpose tocsr tocsc tocoo copy".split()
+}
+for _name, _function in _OPERATORS.items():
+    _METHODS[f"__{_name}__"] = functools.partial(_refusing_np_matrix, _function)
+    _METHODS[f"__r{_name}__"] = functools.partial(_reflected, _METHODS[f"__{_name}__"])
+    SPARSE.overlay(getattr(operator, f"__{_name}__"))(_METHODS[f"__{_name}__"])
+for _format in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok"):
+    for _kind in ("array", "matrix"):
+        for _name, _function in _METHODS.items():
+            if _target := getattr(getattr(scipy.sparse, f"{_format}_{_kind}"), _name, None):
+                takes_over(_target, _function)
+
+
+def _as_array(target: Any, x: Any, *args: Any, **options: Any) -> Any:
+    if type(x) is not DenseMatrix:
+        unsupported(f"{name_of(target)} of a sparse matrix")
+    return dispatch(target, x.parts[0], *args, **options)
+
+
+for _target in (np.array, np.asarray, np.ravel):
+    SPARSE.overlay(_target)(functools.partial(_as_array, _target))
+SPARSE.overlay(np.sum)(lambda a, axis=None: a.sum(axis))
+SPARSE.overlay(np.shape)(lambda a: a.attribute("shape") if is_traced(a) else a.shape)
+SPARSE.overlay(np.ndim)(lambda a: 2)
+
+
+def _indices(x: Any) -> Any:
+    """A plain array, if the program always has these very indices."""
+    x = see(x)
+    x = to_any_array(x) if holds_tracer(x) else np.asarray(x)
+    known = x.data() if is_traced(x) else None
+    return (x if known is None else known).astype(INT)
+
+
+def _construct(
+    cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
+) -> Sparse:
+    shape = fixed(shape, "the shape of a sparse matrix")
+    if is_sparse(arg1):
+        source = to_sparse(arg1)
+        require(shape in (None, source.shape), ValueError, "the shapes do not match")
+        is_shared = source.format == format_of(cls) and not copy
+        matrix = source.with_entries(source.entries) if is_shared else source.converted(cls)
+        matrix.cls = cls
+    elif type(arg1) is not tuple:
+        # Every element is kept, as a zero may have a derivative.
+        dense = dispatch(np.atleast_2d, to_any_array(arg1))
+        known = None if current().is_concrete else dense.data()
+        if known is not None:
+            return to_sparse(cls(known, shape=shape, dtype=dtype))
+        shape = fixed(dense.shape, "the shape of a sparse matrix")
+        matrix = Sparse.assembled(cls, shape, *np.indices(shape).reshape(2, -1), dense.ravel())
+    elif all(not isinstance(n, tuple | list) and not np.ndim(n) for n in arg1):
+        return to_sparse(cls(fixed(arg1, "the shape of a sparse matrix"), dtype=dtype))
+    else:
+        matrix = _from_lists(cls, to_any_array(arg1[0]), arg1[1:], shape)
+        matrix = matrix.copy() if copy else matrix
+    return matrix if dtype is None else matrix.astype(dtype, copy=False)
+
+
+def _from_lists(cls: Any, entries: Any, positions: Any, shape: Any) -> Sparse:
+    is_compressed, format = len(positions) == 2, format_of(cls)
+    if is_compressed:
+        require(format != "coo", TypeError, "invalid input format")
+        minor, starts = map(_indices, positions)
+        require(starts[0] == 0, ValueError, "index pointer should start with 0")
+        counts = np.diff(starts)
+        major = np.repeat(np.cumsum(np.ones_like(counts)) - 1, counts)
+        if shape is None:
+            shape = (counts.shape[0], minor.max() + 1)[:: 1 if format == "csr" else -1]
+        rows, columns = (major, minor) if format == "csr" else (minor, major)
+    else:
+        rows, columns = map(_indices, positions[0])
+    shape = fixed(shape or (rows.max() + 1, columns.max() + 1), "the shape of a sparse matrix")
+    for index, n in zip((rows, columns), shape, strict=True):
+        require(index.ndim == entries.ndim == 1, ValueError, "indices and data must be 1-D")
+        require(index.shape[0] == entries.shape[0], ValueError, "indices and data differ in length")
+        require(np.all((index >= 0) & (index < n)), ValueError, "an index is out of bounds")
+    if is_compressed or format == "coo":
+        return Sparse(cls, shape, rows, columns, entries, True)
+    return Sparse.assembled(cls, shape, rows, columns, entries, True)
+
+
+for _format in ("csr", "csc", "coo"):
+    for _kind in ("array", "matrix"):
+        _target = getattr(scipy.sparse, f"{_format}_{_kind}")
+        _source = "target((v[:4], (i, [1, 0, 1, 2])), shape=(4, 3)) @ x"
+        _cases = [Expression(_source, v=VECTOR, i=INDICES, x=SHORT)]
+        takes_over(_target, functools.partial(_construct, _target), _cases)
+
+
+def _diags(
+    cls: Any,
+    diagonals: Any,
+    offsets: Any = 0,
+    shape: Any = None,
+    format: str | None = None,
+    dtype: Any = None,
+) -> Sparse:
+    offsets = fixed(offsets, "the offsets of diagonals")
+    if not np.ndim(offsets):
+        is_nested = isinstance(diagonals, list | tuple) and np.ndim(diagonals[0]) > 0
+        diagonals, offsets = diagonals if is_nested else [diagonals], [offsets]
+    vectors = [dispatch(np.atleast_1d, to_any_array(x)) for x in diagonals]
+    require(len(vectors) == len(offsets), ValueError, "different numbers of diagonals and offsets")
+    require(len(set(offsets)) == len(offsets), ValueError, "an offset is repeated")
+    shape = shape or (vectors[0].shape[0] + abs(offsets[0]),) * 2
+    m, n = fixed(shape, "the shape of a sparse matrix")
+    rows, columns, entries = [], [], []
+    for vector, k in zip(vectors, offsets):
+        length = min(m + k, n - k, m, n)
+        require(length >= 0, ValueError, "an offset is out of bounds")
+        rows.append(np.arange(length) + max(-k, 0))
+        columns.append(rows[-1] + k)
+        entries.append(np.broadcast_to(vector[:length], length))
+    joined = _joined(entries)
+    joined = joined.astype(dtype or (joined.dtype if joined.dtype.kind in "fc" else float))
+    return Sparse.assembled(in_format(cls, format), (m, n), _joined(rows), _joined(columns), joined)
+
+
+_BANDED = [
+    Expression("target([v, 0.5 * v[1:], c], offsets=[0, -1, 2]) @ x", v=VECTOR, c=0.4, x=OTHER)
+]
+takes_over(scipy.sparse.diags, functools.partial(_diags, scipy.sparse.dia_matrix), _BANDED)
+takes_over(scipy.sparse.diags_array, functools.partial(_diags, scipy.sparse.dia_array), _BANDED)
+
+
+def _as_sparse(x: Any) -> Sparse:
+    return to_sparse(x) if is_sparse(x) else _construct(scipy.sparse.coo_array, x)
+
+
+def _class_made_by(function: Any, operands: list[Any], *args: Any) -> Any:
+    """The class of the result, from a trial on empty matrices."""
+    examples = [to_sparse(x).example() if is_sparse(x) else np.zeros((1, 1)) for x in operands]
+    with tracing(None):
+        return type(function(*examples, *args))
+
+
+def _kron(A: Any, B: Any, format: str | None = None) -> Sparse:
+    a, b = _as_sparse(A), _as_sparse(B)
+    rows = (a.rows_of[:, None] * b.shape[0] + b.rows_of).ravel()
+    columns = (a.columns_of[:, None] * b.shape[1] + b.columns_of).ravel()
+    cls = _class_made_by(scipy.sparse.kron, [A, B], format)
+    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
+    return Sparse.assembled(cls, shape, rows, columns, (a.entries[:, None] * b.entries).ravel())
+
+
+def _stack(target: Any, axis: int, blocks: Any, format: str | None = None) -> Sparse:
+    matrices, start = [_as_sparse(block) for block in blocks], 0
+    lists: list[list[Any]] = []
+    for x in matrices:
+        is_aligned = x.shape[1 - axis] == matrices[0].shape[1 - axis]
+        require(is_aligned, ValueError, "the blocks have incompatible dimensions")
+        lists.append([x.rows_of + start * (1 - axis), x.columns_of + start * axis, x.entries])
+        start += x.shape[axis]
+    cls = _class_made_by(lambda *examples: target(examples, format), list(blocks))
+    shape = (matrices[0].shape[0], start) if axis else (start, matrices[0].shape[1])
+    return Sparse.assembled(cls, shape, *(_joined(list(column)) for column in zip(*lists)))
+
+
+def _with_matrices(source: str) -> list[Expression]:
+    return [Expression(f"target({source}).toarray()", diags=scipy.sparse.diags, a=SHORT, b=OTHER)]
+
+
+takes_over(scipy.sparse.kron, _kron, _with_matrices("diags(a, 1), diags(b)"))
+for _axis, _target in enumerate((scipy.sparse.vstack, scipy.sparse.hstack)):
+    _cases = _with_matrices("[diags(a, 2), diags(b)]")
+    takes_over(_target, functools.partial(_stack, _target, _axis), _cases)

@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.support import concretely, numbers
+from tests.values.checking import check_scalar
+
+PARAMETERS = pd.Series({"slope": 0.7, "offset": -0.2, "value": 1.3}, name="fit")
+DATA = pd.DataFrame(
+    {"x": numbers(5), "y": [1.0, np.nan, 0.5, 2.0, 1.5], "n": range(5), "site": list("abcab")}
+)
+TABLE = pd.DataFrame(numbers(3, 2), index=list("pqr"), columns=["u", "v"])
+
+MODELS = {
+    "labels": lambda p, d: p["slope"] * p.offset**2 + p.loc["value"] * p.iloc[-1] * p.at["slope"],
+    "arrays": lambda p, d: np.sum(np.sin(p.to_numpy()[0] * d["x"].values + p.values[1])),
+    "skips NaN": lambda p, d: ((d.y - p.slope * d.x - p.offset * d["n"]) ** 2).mean(),
+    "functions": lambda p, d: np.sum(np.exp(d.y * p.slope)) + np.std(p) + (p**2).max(),
+    "matrix": lambda p, d: np.sum((d[["x", "n"]] @ p.values[:2]) ** 2) + np.dot(p, p) / len(d),
+    "iteration": lambda p, d: sum(v**2 for v in p) + p[["value", "slope"]].to_dict()["value"] ** 3,
+    "rows": lambda p, d: sum(p.slope**i * d.x.iloc[i] for i in range(len(d))),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_series_of_parameters_and_a_frame_of_data(name):
+    gradient = check_scalar(MODELS[name], PARAMETERS, DATA)
+    assert list(gradient.index) == list(PARAMETERS.index)
+    assert gradient.name == "fit"
+
+
+def test_a_frame_of_parameters():
+    def f(t):
+        return t.loc["q", "v"] * t.u.sum() + np.sum((t * t).sum(axis=1).values ** 2) + t.mean()["v"]
+
+    gradient = check_scalar(f, TABLE)
+    assert gradient.index.equals(TABLE.index)
+    assert gradient.columns.equals(TABLE.columns)
+
+
+def test_passive_data_may_go_through_any_of_pandas():
+    def f(c, data):
+        means = data[data["n"] > 0].groupby("site")["x"].mean()
+        residual = means - c[0]
+        residual *= c[1]
+        return (residual**2).sum()
+
+    check_scalar(f, numbers(2), DATA, stages=False)
+
+
+def test_changed_data_and_labels_are_noticed(backend):
+    gradient = ut.grad(lambda c, s: c * s["b"], backend=backend)
+    series = pd.Series({"a": 1.0, "b": 2.0})
+    assert gradient(1.0, series) == 2.0
+    series["b"] = 5.0
+    assert gradient(1.0, series) == 5.0
+    assert gradient(1.0, series.set_axis(["b", "a"])) == 1.0
+
+
+@pytest.mark.parametrize("capture", [lambda f: f, concretely])
+def test_a_labelled_result_has_a_labelled_tangent(capture):
+    def f(x):
+        return pd.Series(x**2, index=["a", "b"], name="squares")
+
+    value, tangent = ut.jvp(capture(f), (np.array([1.0, 2.0]),), (np.ones(2),))
+    pd.testing.assert_series_equal(value, f(np.array([1.0, 2.0])))
+    pd.testing.assert_series_equal(tangent, pd.Series([2.0, 4.0], ["a", "b"], name="squares"))
+    _, pullback = ut.vjp(capture(f), np.array([1.0, 2.0]))
+    assert_allclose(pullback(tangent)[0], [4.0, 16.0])
+    with pytest.raises(TypeError, match="same labels"):
+        pullback(tangent[::-1])
+
+
+def assigns_a_column(p):
+    data = DATA.copy()
+    data["z"] = p.slope * data.x.values
+    return data["z"].sum()
+
+
+@pytest.mark.parametrize(
+    "f", [lambda p: (p + p[::-1]).iloc[0], lambda p: p.rolling(2).sum().sum(), assigns_a_column]
+)
+def test_what_is_not_supported_is_refused(f):
+    with pytest.raises(ut.UnsupportedError):
+        ut.grad(f)(PARAMETERS)
+
+
+def test_a_frame_with_other_columns_cannot_be_differentiated():
+    with pytest.raises(ut.UnsupportedError, match="no tangent for this DataFrame"):
+        ut.grad(lambda d: d.x.sum())(DATA)
