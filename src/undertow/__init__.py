@@ -2,6 +2,7 @@
 
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import (
+    checkpoint,
     grad,
     hvp,
     jit,
@@ -17,6 +18,7 @@ from undertow.trees import Tangent, constant_field
 __all__ = [
     "Tangent",
     "UnsupportedError",
+    "checkpoint",
     "constant_field",
     "explain",
     "grad",

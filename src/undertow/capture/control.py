@@ -13,6 +13,7 @@ from undertow.capture.joins import (
     Fixed,
     Form,
     Number,
+    Partial,
     Record,
     Unjoinable,
     Unmergeable,
@@ -223,7 +224,10 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
         if surely_runs and isinstance(form, Number):  # then its first type is gone
             last = form_of(final[key])
             form = last if last.types() == form.types() else form
-        _assign(place, form.build(results), variables)
+        value = form.build(results)
+        if surely_runs and isinstance(value, Partial) and not isinstance(final[key], Deferred):
+            value = value.value if final[key] is not value.otherwise else value.otherwise
+        _assign(place, value, variables)
 
 
 def stage_loop(

@@ -62,9 +62,16 @@ class Guard:
         inputs, objects = (
             "".join(f"{x}, " for x in names) for names in (self.inputs, self.objects)
         )
-        body = textwrap.indent("\n".join([*self.lines, f"return ({inputs}), ({objects})"]), " " * 8)
-        text = f"def fetch(f, args, kwargs):\n    try:\n{body}\n"
-        text += "    except (LookupError, AttributeError, ValueError):\n        return None\n"
+        return self.compile_with([f"return ({inputs}), ({objects})"])  # type: ignore[no-any-return]
+
+    def compile_with(self, rest: list[str]) -> Any:
+        """A function of `(f, args, kwargs)` that returns None, or else runs these lines."""
+        checks = textwrap.indent("\n".join(self.lines), "  ")
+        text = f"def fetch(f, args, kwargs):\n try:\n{checks}\n"
+        text += " except (LookupError, AttributeError, ValueError):\n  return None\n"
         namespace = dict(self.constants)
-        exec(compile(text, "<undertow guard>", "exec"), namespace)
-        return namespace["fetch"]  # type: ignore[no-any-return]
+        exec(
+            compile(text + textwrap.indent("\n".join(rest), " "), "<undertow guard>", "exec"),
+            namespace,
+        )
+        return namespace["fetch"]

@@ -12,12 +12,13 @@ import numpy as np
 from undertow.capture.calls import call
 from undertow.capture.export import Exporter, Finish
 from undertow.capture.foreign import reachable
-from undertow.capture.guards import Fetch, Source
+from undertow.capture.guards import Fetch, Guard, Source
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
 from undertow.capture.opaque import Signatures
 from undertow.capture.outside import Outside, Variability
 from undertow.capture.program import Program, Request
 from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
+from undertow.capture.tracers import ScalarTracer
 from undertow.ir import memory
 from undertow.ir.nodes import Effect, Value
 from undertow.trees import Structure
@@ -29,7 +30,8 @@ class Staged:
     fetch: Fetch
     finish: Finish
     contiguous: list[bool]  # for each input
-    outputs: int  # how many of the function's results `finish` takes
+    guard: Guard
+    number_type: type | None  # set if all that `finish` does is to convert the first output
 
 
 class StagingTrace(Trace):
@@ -123,9 +125,10 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
     except (Exception, CannotStage, NeedsIRList) as failure:
         return Unstageable(outside.guard.compile(), failure)
-    return Staged(
-        program, outside.guard.compile(), finish, outside.contiguous, len(exporter.outputs)
-    )
+    is_plain = type(result) is ScalarTracer and not outside.guard.objects
+    number_type = result.__class__ if is_plain else None
+    guard = outside.guard
+    return Staged(program, guard.compile(), finish, outside.contiguous, guard, number_type)
 
 
 def _require_unshared(trace: StagingTrace) -> None:

@@ -98,11 +98,17 @@ class Builder:
         self.emit(control.check, [condition], {"reason": reason, "deferred": deferred})
 
     def loop(
-        self, limit: Value, go: Value, initial: Sequence[Value], body: Block, types: Sequence[Type]
+        self,
+        limit: Value,
+        go: Value,
+        initial: Sequence[Value],
+        body: Block,
+        types: Sequence[Type],
+        attributes: dict[str, Any] | None = None,
     ) -> tuple[Value, ...]:
         """The number of trips, then the carried values."""
         trips, *results = self.emit(
-            control.loop, [limit, go, *initial], blocks=[body], types=[Type(INT), *types]
+            control.loop, [limit, go, *initial], attributes, [body], [Type(INT), *types]
         )
         trips.bounds = 0, body.params[0].bounds[1] + 1
         runs_to_the_end = go is TRUE and body.results[0] is TRUE

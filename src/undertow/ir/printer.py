@@ -78,6 +78,7 @@ class _Printer:
         text += f"for {self.name(body.params[0])}"
         text += "" if limit is FOREVER else f" below {self.name(limit)}"
         text += f" while {self.name(go)}" if may_stop else ""
+        text += " checkpointed" if op.attributes.get("checkpoint") else ""
         carried = [f"{self.name(p)} = {self.name(x)}" for p, x in zip(body.params[1:], initial)]
         yield text + (f" carrying {', '.join(carried)}:" if carried else ":")
         yield from self.block(body, "yield", skip=not may_stop)

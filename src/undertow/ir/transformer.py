@@ -105,7 +105,7 @@ class Transformer:
             self.visit_ops(old)
             body.results = self.yields(old)
         self.builder.location = op.location
-        return self.builder.loop(limit, go, initial, body, types)
+        return self.builder.loop(limit, go, initial, body, types, op.attributes)
 
     def on_branch(self, op: Op) -> Results:
         condition = self[op.operands[0]]

@@ -11,6 +11,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture.calls import call, see
+from undertow.capture.checkpoints import run_checkpointed
 from undertow.capture.program import Program
 from undertow.capture.sequences import IRList
 from undertow.capture.trace import state
@@ -33,31 +34,33 @@ def _last(outcome: Outcome, outputs: Sequence[Any], count: int) -> Any:
 
 
 def _gradient(
-    f: Function, argnums: Argnums, has_aux: bool, backend: str, with_value: bool, debug: bool
+    f: Function | None, argnums: Argnums, has_aux: bool, with_value: bool, **settings: Any
 ) -> Function:
-    positions = (
-        tuple(map(operator.index, argnums))
-        if isinstance(argnums, Sequence)
-        else operator.index(argnums)
-    )
+    if f is None:
+        return functools.partial(
+            _gradient, argnums=argnums, has_aux=has_aux, with_value=with_value, **settings
+        )
+    is_several = isinstance(argnums, Sequence)
+    positions = tuple(map(operator.index, argnums)) if is_several else operator.index(argnums)  # type: ignore[arg-type]
     if positions == ():
         raise ValueError("argnums names no argument")
-    run = dispatcher(f, Options(positions, has_aux, True, backend, debug)).call
+    found = dispatcher(f, Options(positions, has_aux, True, **settings))
 
-    @functools.wraps(f, updated=())
-    def gradient(*args: Any, **kwargs: Any) -> Any:
+    def in_full(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         try:
-            outcome = run(derivatives.gradient, f, args, kwargs)
+            outcome = found.call(derivatives.gradient, f, args, kwargs)
+            count = outcome.program.problem.variable_count
+            return outcome.result, outcome.program.arguments.build(
+                _last(outcome, outcome.derivatives, count)
+            )
         except Exception as error:
             hide_own_frames(error)
             raise
-        program = outcome.program
-        result = program.arguments.build(
-            _last(outcome, outcome.derivatives, program.problem.variable_count)
-        )
-        if with_value:
-            return outcome.result, result
-        return (result, outcome.result[1]) if has_aux else result
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        both = (state.trace is None and found.shortcut(f, args, kwargs)) or in_full(args, kwargs)
+        return both if with_value else (both[1], both[0][1]) if has_aux else both[1]
 
     return gradient
 
@@ -69,6 +72,7 @@ def grad(
     *,
     backend: str = "auto",
     debug: bool = False,
+    memory_limit: int | None = None,
 ) -> Function:
     """A function that returns the gradient of `f`, which must return one real number.
 
@@ -76,12 +80,11 @@ def grad(
     of gradients. With `has_aux`, `f` returns `(value, aux)` and the result is `(gradient, aux)`.
     Keyword arguments are passed on to `f`. Without `f`, returns a decorator. With `debug`, a
     derivative that is not finite raises `FloatingPointError`, which names the line at fault.
+    `memory_limit` bounds the bytes saved for the reverse pass, by running long loops again.
     """
-    if f is None:
-        return functools.partial(
-            grad, argnums=argnums, has_aux=has_aux, backend=backend, debug=debug
-        )
-    return _gradient(f, argnums, has_aux, backend, with_value=False, debug=debug)
+    return _gradient(
+        f, argnums, has_aux, False, backend=backend, debug=debug, memory_limit=memory_limit
+    )
 
 
 def value_and_grad(
@@ -91,13 +94,12 @@ def value_and_grad(
     *,
     backend: str = "auto",
     debug: bool = False,
+    memory_limit: int | None = None,
 ) -> Function:
     """Like `grad`, but returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    if f is None:
-        return functools.partial(
-            value_and_grad, argnums=argnums, has_aux=has_aux, backend=backend, debug=debug
-        )
-    return _gradient(f, argnums, has_aux, backend, with_value=True, debug=debug)
+    return _gradient(
+        f, argnums, has_aux, True, backend=backend, debug=debug, memory_limit=memory_limit
+    )
 
 
 def _along(
@@ -191,21 +193,34 @@ def jit(f: Function | None = None, *, backend: str = "auto") -> Function:
     """`f`, compiled. With the default backend, code that cannot be compiled runs as it is."""
     if f is None:
         return functools.partial(jit, backend=backend)
-    run = dispatcher(f, Options((), False, False, backend)).call
+    found = dispatcher(f, Options((), False, False, backend))
 
     @functools.wraps(f, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if state.trace is not None:  # reached from code without hooks
             state.trace.cannot_stage("a compiled function is called where undertow cannot follow")
             return call(f, *args, **kwargs)
+        if both := found.shortcut(f, args, kwargs):
+            return both[0]
         try:
-            return run(derivatives.value, f, args, kwargs).result
+            return found.call(derivatives.value, f, args, kwargs).result
         except Exception as error:
             hide_own_frames(error)
             raise
 
     compiled.py_func = f  # type: ignore[attr-defined]  # capture goes straight to this
     return compiled
+
+
+def checkpoint(f: Function) -> Function:
+    """`f`, run again in the reverse pass so that nothing inside it has to be saved."""
+
+    @functools.wraps(f, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        return run_checkpointed(f, args, kwargs)
+
+    checkpointed.is_hooked = True  # type: ignore[attr-defined]  # so that `f` is guarded
+    return checkpointed
 
 
 def stop_gradient(x: Any) -> Any:

@@ -14,8 +14,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.concrete import record
 from undertow.capture.opaque import Log, Signatures, logging
+from undertow.capture.outside import Variability
 from undertow.capture.program import Program, Request
-from undertow.capture.staged import StagingTrace, Unstageable
+from undertow.capture.staged import Staged, StagingTrace, Unstageable
 from undertow.capture.trace import STAGING_FIX, CannotStage, compiling_pieces, current, state
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import control
@@ -23,6 +24,7 @@ from undertow.ir.nodes import Problem
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
 from undertow.operators.pieces import Pieces
+from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
 from undertow.operators.variants import Found, Variants
 from undertow.transforms import derivatives
 from undertow.transforms.activity import Activity
@@ -41,8 +43,13 @@ class Options:
     needs_scalar: bool
     backend: str
     debug: bool = False
+    memory_limit: int | None = None
 
     def __post_init__(self) -> None:
+        if self.memory_limit is not None and not self.memory_limit > 0:
+            raise ValueError(
+                f"memory_limit must be a positive number of bytes, not {self.memory_limit}"
+            )
         if self.backend not in BACKENDS:
             raise ValueError(
                 f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {self.backend!r}"
@@ -61,17 +68,25 @@ class Outcome:
     log: Log | None = None
 
 
+class _NothingVaries(Variability):
+    def changes(self, path: Hashable, value: int) -> bool:
+        return False
+
+
 class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.engine = "eager" if options.backend == "eager" else "native"
         self.new_executable = WatchedExecutable if options.debug else Executable
         self.variants: Variants[Executable | None] = Variants()
+        if options.memory_limit is not None:  # the plan needs every length
+            self.variants.variability = _NothingVaries()
         self.pieces = Pieces(self.engine)
         self.signatures: Signatures = {}
         self.lessons = 0  # how often the signatures have changed
         self.bailed: CheckFailed | None = None  # why the latest staged run was abandoned
         self.has_recorded = False
+        self.shortcut: Shortcut = no_shortcut  # for the latest staging that ran
 
     def call(
         self,
@@ -89,10 +104,10 @@ class Dispatcher:
             )
         found = self.variants.find(f, args, kwargs) or self._stage(self._request(f, args, kwargs))
         staged, executable, inputs, objects = found or (None, None, (), ())
-        log, self.bailed = None, None
+        log, self.bailed, groups = None, None, ()
         if executable is not None:
             if executable.written:
-                executable, inputs, _ = executable.for_overlap(inputs)
+                executable, inputs, groups = executable.for_overlap(inputs)
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
             log = Log(objects) if executable.calls_python else None
             try:
@@ -100,11 +115,20 @@ class Dispatcher:
             except CheckFailed as failure:
                 self.bailed = failure
             else:
+                if not (seeds or keep_inputs or groups or self.options.debug):
+                    self._open_shortcut(staged, executable, derivative)
                 result, program = staged.finish(objects, outputs), staged.program
                 return Outcome(result, outputs, program, executable, kept, log)
         return self._fall_back(
             derivative, self._request(f, args, kwargs), seeds, staged, log or Log()
         )
+
+    def _open_shortcut(
+        self, staged: Staged, executable: Executable, derivative: Derivative
+    ) -> None:
+        if derivative not in executable.shortcuts:
+            executable.shortcuts[derivative] = make_shortcut(staged, executable, derivative)
+        self.shortcut = executable.shortcuts[derivative]
 
     def _request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         options = self.options
@@ -125,7 +149,9 @@ class Dispatcher:
             return self.variants.add(staged, None, request)
         if refusal := _derivative_lost_in_python(staged.program.problem):
             return self.variants.add(Unstageable(staged.fetch, refusal), None, request)
-        executable = self.new_executable(staged.program.problem, self.engine, staged.contiguous)
+        problem, limit = staged.program.problem, self.options.memory_limit
+        problem = problem if limit is None else derivatives.within_memory(problem, limit)
+        executable = self.new_executable(problem, self.engine, staged.contiguous)
         return self.variants.add(staged, executable, request)
 
     def _fall_back(
@@ -136,6 +162,11 @@ class Dispatcher:
         is_strict = self.options.backend == "native"
         if is_strict and isinstance(failure, CannotStage):
             raise failure.refusal.with_traceback(None)
+        if self.options.memory_limit is not None and isinstance(failure, CannotStage):
+            cause = (
+                f"memory_limit needs a function that compiles whole, but {failure.refusal.cause}"
+            )
+            raise UnsupportedError(cause, "move this out of the function", failure.refusal.location)
         outcome = self._record(request, log)
         if is_strict and bailed:
             cause = f"compiled code cannot go on here: {bailed.reason}"

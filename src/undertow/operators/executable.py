@@ -34,13 +34,14 @@ class Executable:
         params, aliasing = problem.function.params, Aliasing(problem.function)
         arrays = [k for k, param in enumerate(params) if param.is_array]
         self.written = [k for k in arrays if aliasing.is_written(params[k])]
-        self._pairs = [
+        self.pairs = [
             (i, j)
             for i, j in itertools.combinations(arrays, 2)
             if i in self.written or j in self.written
         ]
         self.calls_python = any(op.primitive is control.python for op in problem.function.walk())
         self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
+        self.shortcuts: dict[Derivative, Any] = {}
         self._shared: dict[Groups, Executable] = {}
 
     def lower(self, derivative: Derivative, optimistic: bool = True) -> Function:
@@ -54,8 +55,12 @@ class Executable:
         function = self.lower(derivative, optimistic)
         contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
         engine = importlib.import_module(f"undertow.{self.engine}")
+        self.shortcuts.pop(derivative, None)
         self._compiled[derivative] = engine.compile_function(function, contiguous)
         return self._compiled[derivative]
+
+    def compiled(self, derivative: Derivative) -> Callable[..., Sequence[Any]]:
+        return self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
 
     def run(
         self,
@@ -65,7 +70,7 @@ class Executable:
         log: Log | None = None,
     ) -> Sequence[Any]:
         """Raises CheckFailed with the inputs as they were."""
-        compiled = self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
+        compiled = self.compiled(derivative)
         backups = [(inputs[k], inputs[k].copy()) for k in self.written]
         if not all([array.flags.writeable for array, _ in backups]):
             raise CheckFailed("an argument is read-only")
@@ -87,7 +92,7 @@ class Executable:
 
     def for_overlap(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Any], Groups]:
         """This program, or a form of it for inputs that share memory which it writes."""
-        linked = [{i, j} for i, j in self._pairs if np.may_share_memory(inputs[i], inputs[j])]
+        linked = [{i, j} for i, j in self.pairs if np.may_share_memory(inputs[i], inputs[j])]
         linked += [
             {k} for k in self.written if not self.contiguous[k] and repeats_elements(inputs[k])
         ]

@@ -72,7 +72,7 @@ class CountLoops(Transformer):
             )
             self.visit_ops(old)
             body.results = [TRUE, *self.yields(old)[1:]]
-        return builder.loop(limit, TRUE, initial, body, types)
+        return builder.loop(limit, TRUE, initial, body, types, op.attributes)
 
 
 def count_loops(function: Function) -> Function:

@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from undertow.ir.nodes import Function, Problem
+from undertow.ir import control
+from undertow.ir.nodes import Block, Function, Op, Problem
+from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, SplitLoops, most_trips, size_in_bytes
+from undertow.transforms.checkpointing import recompute_marked_loops
 from undertow.transforms.counting import count_loops
 from undertow.transforms.forward import linearise
 from undertow.transforms.freeze import freeze
 from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.simplify import simplify
 from undertow.transforms.taping import Tape
-from undertow.transforms.transpose import transpose
+from undertow.transforms.transpose import Mirror, transpose
 
 Derivative = Callable[[Problem], Problem]
 
 
 def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem:
     return replace(problem, function=pass_(problem.function))
+
+
+def _prepared(function: Function) -> Function:
+    return freeze(simplify(count_loops(function)))
 
 
 def value(problem: Problem) -> Problem:
@@ -28,14 +35,44 @@ def value(problem: Problem) -> Problem:
 
 def pushforward(problem: Problem) -> Problem:
     """Takes a tangent for each variable, and adds the objectives' tangents."""
-    return linearise(_through(problem, lambda function: freeze(simplify(count_loops(function)))))
+    return linearise(_through(problem, _prepared))
+
+
+def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], set[Op]]:
+    """Also the blocks that need tapes, and the forward sweep's outermost operations."""
+    reversed_, mirrors, count = transpose(pushforward(problem), unit_seed)
+    forward = set(reversed_.function.ops[:count])
+    recompute_marked_loops(reversed_.function, mirrors, forward)
+    return reversed_, merge_sweeps(reversed_.function, mirrors), forward
 
 
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
-    reversed_, mirrors, _ = transpose(pushforward(problem), unit_seed)
-    mirrors = merge_sweeps(reversed_.function, mirrors)
+    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed)
     return _through(reversed_, lambda function: Tape(function, mirrors).run(function))
+
+
+def within_memory(problem: Problem, limit: int) -> Problem:
+    """The same problem, with checkpoints that keep its pullback's tapes under `limit` bytes."""
+    function = _prepared(problem.function)
+    loops = [op for op in function.walk() if op.primitive is control.loop]
+    for number, op in enumerate(loops):
+        op.attributes = {**op.attributes, "number": number}  # to know it again in the pullback
+    problem = replace(problem, function=function)
+    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed=True)
+    tape = Tape(reversed_.function, mirrors)
+
+    def taped(block: Block) -> int:
+        own = sum(map(size_in_bytes, tape.saved_in(block)))
+        inner = ((op, sum(map(taped, op.blocks))) for op in block.ops if op.blocks)
+        return own + sum(
+            n * (most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1)
+            for op, n in inner
+        )
+
+    trial = [op for op in reversed_.function.walk() if "number" in op.attributes]
+    sizes = {loops[op.attributes["number"]]: taped(op.blocks[0]) for op in reversed(trial)}
+    return _through(problem, SplitLoops(function, sizes, limit).run)
 
 
 def gradient(problem: Problem) -> Problem:

@@ -158,7 +158,9 @@ class Linearise(Transformer):
             self.visit_ops(old)
             body.results = [*self.yields(old), *(self.tangent(old.results[k]) for k in active)]
         builder.location = op.location
-        return self.split_results(op, active, builder.loop(limit, go, initial, body, types))
+        return self.split_results(
+            op, active, builder.loop(limit, go, initial, body, types, op.attributes)
+        )
 
     def on_branch(self, op: Op) -> Results:
         active = [k for k, result in enumerate(op.results) if result in self.activity]

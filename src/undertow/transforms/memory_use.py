@@ -6,10 +6,9 @@ from undertow.ir import memory
 from undertow.ir.arithmetic import product
 from undertow.ir.nodes import INT, ZERO, Function, Op, Problem, Value, as_value, constant
 from undertow.ir.transformer import Results
-from undertow.transforms.derivatives import pushforward
-from undertow.transforms.one_sweep import merge_sweeps
+from undertow.transforms.derivatives import untaped_pullback
 from undertow.transforms.taping import Tape
-from undertow.transforms.transpose import Mirror, transpose
+from undertow.transforms.transpose import Mirror
 
 
 class _CountingTape(Tape):
@@ -41,9 +40,7 @@ class _CountingTape(Tape):
 
 def saved_bytes(problem: Problem) -> Problem:
     """A program whose one result is the count. It stands where a derivative would."""
-    reversed_, mirrors, forward_ops = transpose(pushforward(problem), unit_seed=True)
-    forward = set(reversed_.function.ops[:forward_ops])
-    mirrors = merge_sweeps(reversed_.function, mirrors)
+    reversed_, mirrors, forward = untaped_pullback(problem, unit_seed=True)
     pass_ = _CountingTape(reversed_.function, mirrors, forward)
     pass_.add_params(reversed_.function.params)
     pass_.visit_ops(reversed_.function)

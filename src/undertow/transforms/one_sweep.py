@@ -33,7 +33,7 @@ def _merge(function: Function, mirror: Mirror, aliasing: Aliasing) -> bool:
         return False
     parent = next(b for b in _blocks(function) if any(forward in op.blocks for op in b.ops))
     ends = [k for k, op in enumerate(parent.ops) if op.blocks in ((forward,), (reverse,))]
-    if len(ends) < 2:
+    if len(ends) < 2 or parent.ops[ends[0]].attributes.get("checkpoint"):
         return False
     between = parent.ops[ends[0] : ends[1]]
     early = _movable_inputs(reverse, between, aliasing)

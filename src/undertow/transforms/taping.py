@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from undertow.ir import memory
@@ -22,6 +22,7 @@ class _Plan:
     mirror: Mirror
     saved: set[Value]
     recomputed: set[Op]
+    home: Block  # the innermost block around both sweeps, where the tapes start out empty
     tapes: dict[Value, Value] = field(default_factory=dict)
 
 
@@ -32,11 +33,17 @@ class Tape(DropDeadCode):
         super().__init__(function)
         self.by_forward: dict[int, _Plan] = {}
         self.by_reverse: dict[int, _Plan] = {}
+        self.rebuilt: dict[int, Block] = {}
+        self.paths = dict(_paths(function, ()))
         also_needed: set[Value] = set()
         for mirror in mirrors:  # inner blocks come first, and may need more from outer ones
             plan = self.plan(mirror, also_needed)
             also_needed.update(x for op in plan.recomputed for x in op.operands)
             self.by_forward[id(mirror.forward.ops)] = self.by_reverse[id(mirror.reverse.ops)] = plan
+
+    def saved_in(self, block: Block) -> set[Value]:
+        plan = self.by_forward.get(id(block.ops))
+        return plan.saved if plan else set()
 
     def live_uses(self, block: Block) -> set[Value]:
         used = {x for op in block.walk() if op in self.live for x in op.operands}
@@ -75,6 +82,7 @@ class Tape(DropDeadCode):
             assert value.op is not None
             return [x for x in value.op.operands if x.block is block and x is not index]
 
+        home = [a for a, b in zip(self.paths[block], self.paths[mirror.reverse]) if a is b][-1]
         network = _Network()
         pending, seen = list(needed), set(needed)
         for value in needed:
@@ -91,7 +99,7 @@ class Tape(DropDeadCode):
                     seen.add(operand)
                     pending.append(operand)
         near_sink = network.sink_side()
-        plan, pending = _Plan(mirror, set(), set()), list(needed)
+        plan, pending = _Plan(mirror, set(), set(), home), list(needed)
         while pending:
             value = pending.pop()
             if (value, "in") not in near_sink:
@@ -102,6 +110,7 @@ class Tape(DropDeadCode):
         return plan
 
     def visit_ops(self, block: Block) -> None:
+        self.rebuilt[id(block.ops)] = self.builder.blocks[-1]
         if plan := self.by_reverse.get(id(block.ops)):
             self.recall(plan, block)
         super().visit_ops(block)
@@ -113,7 +122,7 @@ class Tape(DropDeadCode):
         for value in plan.mirror.forward.values():
             if value in plan.saved:
                 shape = tuple(n if isinstance(n, int) else None for n in value.shape)
-                with builder.inside(builder.function):
+                with builder.inside(self.rebuilt[id(plan.home.ops)]):
                     plan.tapes[value] = builder.zeros(
                         replace(value.type, shape=shape, is_list=True)
                     )
@@ -138,6 +147,13 @@ class Tape(DropDeadCode):
                 assert value.op is not None
                 self.builder.location = value.op.location
                 self.bind([value], self.default(value.op))
+
+
+def _paths(block: Block, outer: tuple[Block, ...]) -> Iterator[tuple[Block, tuple[Block, ...]]]:
+    yield block, (*outer, block)
+    for op in block.ops:
+        for nested in op.blocks:
+            yield from _paths(nested, (*outer, block))
 
 
 class _Network:

@@ -389,7 +389,7 @@ class ReverseSweep:
         steady = {
             p: x for p, x, y in zip(params, initial, body.results[1:]) if p is y and not p.is_array
         }
-        _substitute(body, steady)
+        substitute(body, steady)
         moving = [j for j, param in enumerate(params) if param not in steady]
         body.params[1:], body.results[1:] = (
             [x[1 + j] for j in moving] for x in (body.params, body.results)
@@ -422,9 +422,9 @@ class ReverseSweep:
             self.add(value, cotangent)
 
 
-def _substitute(block: Block, replacements: dict[Value, Value]) -> None:
+def substitute(block: Block, replacements: dict[Value, Value]) -> None:
     for op in block.ops if replacements else ():
         op.operands = tuple(replacements.get(x, x) for x in op.operands)
         for nested in op.blocks:
-            _substitute(nested, replacements)
+            substitute(nested, replacements)
     block.results = [replacements.get(x, x) for x in block.results]

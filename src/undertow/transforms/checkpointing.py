@@ -1,0 +1,141 @@
+"""Runs a marked loop's body again in the reverse sweep, instead of taping what is inside it.
+
+Each forward trip saves the mutable memory that it reads. The reverse trip puts that back, runs a
+copy of the body, and undoes the copy. Memory that the caller can see is set right at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from undertow.ir import memory
+from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.builder import Builder
+from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.transforms.rules import duplicate
+from undertow.transforms.transpose import Mirror, substitute
+
+
+def is_marked(op: Op) -> bool:
+    return bool(op.attributes.get("checkpoint"))
+
+
+def can_run_again(body: Block, aliasing: Aliasing) -> bool:
+    """Effects on lists and on Python cannot be undone, and a new mutable array has one shadow."""
+    own = {result for op in body.walk() for result in op.results}
+    for op in body.walk():
+        changes_a_list = any(x.type.is_list and x not in own for x in written_by(op))
+        if changes_a_list or op.primitive.effect is Effect.OPAQUE:
+            return False
+    escaping = [x for x in body.results if x.is_array and not aliasing.sites(x).isdisjoint(own)]
+    return all(aliasing.is_frozen(x) and not aliasing.is_listed(x) for x in escaping)
+
+
+def state_of(body: Block, aliasing: Aliasing, mutable: set[Value]) -> list[Value]:
+    """The arrays from before a trip through which it may read memory that changes."""
+    read = {
+        site
+        for op in body.walk()
+        if op.primitive.effect is not Effect.VIEW
+        for x in op.operands[op.primitive is memory.store :]
+        for site in aliasing.sites(x)
+    }
+    own = {
+        x for op in body.walk() for x in (*op.results, *(p for b in op.blocks for p in b.params))
+    }
+    roots = dict.fromkeys(memory.root(x) for x in body.uses() if x.is_array)
+    return [x for x in roots if x not in own and not aliasing.sites(x).isdisjoint(read & mutable)]
+
+
+def _forward_writes(ops: Iterable[Op], aliasing: Aliasing) -> set[Value]:
+    every = Block(ops=list(ops)).walk()
+    return {site for op in every for x in written_by(op) for site in aliasing.sites(x)}
+
+
+def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: set[Op]) -> None:
+    """Changes the function and the mirrors in place. `forward` is the outermost forward sweep."""
+    marked = {op.blocks[0] for op in function.walk() if is_marked(op)}
+    rewound: set[Value] = set()
+    for mirror in reversed(mirrors):  # outer ones first, as their copies hold the inner ones
+        if mirror.forward not in marked:
+            continue
+        aliasing = Aliasing(function)
+        if not can_run_again(mirror.forward, aliasing):
+            continue
+        mutable = _forward_writes([*forward, *mirror.forward.ops], aliasing)
+        state = state_of(mirror.forward, aliasing, mutable)
+        rewound |= _forward_writes(mirror.forward.ops, aliasing).union(*map(aliasing.sites, state))
+        copies = _run_again(mirror, state)
+        marked |= {copies[block] for block in marked if block in copies}
+        for inner in mirrors:
+            inner.forward = copies.get(inner.forward, inner.forward)
+            inner.trips = copies.get(inner.trips, inner.trips)
+    if rewound:
+        _keep_final_state(function, forward, rewound)
+
+
+def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
+    """Operations that belong to this block, for the caller to put in their place."""
+    builder, count = Builder(), len(block.ops)
+    with builder.nested(block):
+        results = emit(builder)
+    new, block.ops[count:] = block.ops[count:], []
+    return new, results
+
+
+def _save(block: Block, arrays: list[Value]) -> tuple[list[Op], list[Value]]:
+    return _operations(block, lambda builder: [duplicate(builder, x) for x in arrays])
+
+
+def _restore(block: Block, arrays: list[Value], saved: list[Value]) -> list[Op]:
+    def emit(builder: Builder) -> list[Any]:
+        contents = [x if x.ndim else builder.apply(memory.load, x) for x in saved]
+        return [builder.emit(memory.store, pair) for pair in zip(arrays, contents)]
+
+    return _operations(block, emit)[0]
+
+
+def _run_again(mirror: Mirror, state: list[Value]) -> dict[Any, Any]:
+    """Returns the copy of each value and block of the body."""
+    forward, reverse = mirror.forward, mirror.reverse
+    copies: dict[Any, Any] = {}
+    again = [_copy(op, reverse, copies) for op in forward.ops]
+    substitute(reverse, copies)
+    saving, saved = _save(forward, state)
+    # The lengths of the body's parameters come first.
+    start = next((k for k, op in enumerate(forward.ops) if op.primitive is not memory.dim), 0)
+    forward.ops[start:start] = saving
+    reverse.ops[:0] = [*_restore(reverse, state, saved), *again]
+    return copies
+
+
+def _copy(op: Op, home: Block, copies: dict[Any, Any]) -> Op:
+    def renamed(value: Value, block: Block, maker: Op | None) -> Value:
+        shape = tuple(copies.get(n, n) if isinstance(n, Value) else n for n in value.shape)
+        new = copies[value] = Value(replace(value.type, shape=shape), block, maker)
+        new.bounds = value.bounds
+        return new
+
+    new = replace(op, operands=tuple(copies.get(x, x) for x in op.operands))
+    for old in op.blocks:
+        block = copies[old] = Block(is_open=False)
+        block.params = [renamed(param, block, None) for param in old.params]
+        block.ops = [_copy(inner, block, copies) for inner in old.ops]
+        block.results = [copies.get(x, x) for x in old.results]
+    new.blocks = tuple(copies[old] for old in op.blocks)
+    new.results = tuple(renamed(result, home, new) for result in op.results)
+    return new
+
+
+def _keep_final_state(function: Function, forward: set[Op], rewound: set[Value]) -> None:
+    aliasing = Aliasing(function)
+    visible = dict.fromkeys(
+        memory.root(x) for x in (*function.params, *function.results) if x.is_array
+    )
+    arrays = [x for x in visible if not aliasing.sites(x).isdisjoint(rewound)]
+    saving, saved = _save(function, arrays)
+    end = max(k for k, op in enumerate(function.ops) if op in forward) + 1
+    function.ops[end:end] = saving
+    function.ops += _restore(function, arrays, saved)
