@@ -186,9 +186,21 @@ def test_processes_share_what_they_compile(tmp_path, folder):
 
 def test_a_forked_child_runs_old_code_and_compiles_new(tmp_path):
     forking = """
-import os
+import os, signal, threading, time, warnings
+from llvmlite.binding import ffi
+
+def call_llvm():
+    with ffi.lib._lock:
+        is_inside.set()
+        time.sleep(0.2)
+
+warnings.simplefilter("ignore", DeprecationWarning)  # about forking beside a thread
+is_inside = threading.Event()
+threading.Thread(target=call_llvm).start()
+is_inside.wait()
 sys.stdout.flush()
 if os.fork() == 0:
+    signal.alarm(60)  # ends a deadlock
     print(gradient(np.eye(20) / 2).sum(), ut.grad(lambda x: x * x, backend="native")(3.0))
 else:
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))

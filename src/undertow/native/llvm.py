@@ -7,7 +7,6 @@ import functools
 import itertools
 import os
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import Any
@@ -21,7 +20,9 @@ from undertow.native import cache
 RUNTIME_FUNCTIONS = ("ut_reserve", "ut_rotate", "ut_bump", "ut_reset", "ut_release", "ut_power")
 # The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
 INLINED_LATE = "weak"
-_lock = threading.RLock()  # a target machine serves one compilation at a time
+# llvmlite takes this for each of its calls. A target machine serves one compilation at a time,
+# so we hold it for longer. A fork waits for it, or the child might inherit it locked.
+_lock = binding.ffi.lib._lock._lock
 _numbers = itertools.count()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
