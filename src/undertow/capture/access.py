@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import calls, foreign
+from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import Imported
 from undertow.capture.sequences import IRList, python_item
@@ -134,6 +135,8 @@ def special_method(x: Any, name: str) -> Any:
 
 def attribute(x: Any, name: str) -> Any:
     trace, cls = state.trace, type(x)
+    if issubclass(cls, Composite):
+        return x.attribute(name)
     if trace is None or cls in _PLAIN or issubclass(cls, Tracer):
         return getattr(x, name)
     if cls is ModuleType:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.sequences import IRList, Range
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.trace import CannotStage, current, is_ours
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
 
 always = functools.partial(overlay, applies=Applies.ALWAYS)
@@ -79,6 +81,8 @@ always(object.__init__)(object.__init__)
 
 @always(getattr)
 def getattr_(x: Any, name: str, *default: Any) -> Any:
+    if is_traced(x) and not hasattr_(x, name):
+        x = _examples(x)[0]  # which lacks the attribute too, and has no others
     try:
         return access.attribute(x, name)
     except AttributeError:
@@ -109,6 +113,17 @@ class _Unchanged(contextlib.AbstractContextManager[None]):
 
     def __enter__(self) -> None:
         return None
+
+
+@always(warnings.warn)
+def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
+    """A path that warns is left to Python, as one that raises is."""
+    hooks.about_to_raise()
+    current().cannot_stage("it issues a warning")
+    frame, level = sys._getframe(), 1
+    while frame.f_back and (stacklevel := stacklevel - (not is_ours(frame.f_code.co_filename))) > 0:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level, **options)
 
 
 @always(print)

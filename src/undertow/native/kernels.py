@@ -33,7 +33,7 @@ def has_masks() -> bool:
 
 
 @dataclass
-class _Total:
+class Total:
     """A register that gathers a reduction over the innermost loops."""
 
     op: Op
@@ -59,7 +59,7 @@ class KernelWriter:
         self.paddings = [op for op in kernel.ops if op.primitive is padded]
         self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
-        self.totals: dict[Op, _Total] = {}
+        self.totals: dict[Op, Total] = {}
 
     def write(self) -> None:
         for op in self.kernel.ops:
@@ -69,10 +69,13 @@ class KernelWriter:
             self.merge_loops()
         for op in self.kernel.ops:
             self.plan_total(op)
-        self.write_loops([])
+        self.write_nest()
         for op in self.kernel.ops:
             if op.primitive in COMBINERS and not op.result.is_array:
                 self.lowering.scalars[op.result] = self.assembler.load(self.streams[op])
+
+    def write_nest(self) -> None:
+        self.write_loops([])
 
     def extended(self, buffer: Buffer, strides: Sequence[Integer], before: int = 0) -> Buffer:
         zeros = [0] * (len(self.shape) - len(strides) - before)
@@ -179,7 +182,7 @@ class KernelWriter:
             dtype = (
                 FLOAT if combine is arithmetic.add and target.dtype.kind == "f" else target.dtype
             )
-            self.totals[op] = _Total(
+            self.totals[op] = Total(
                 op, combine, dtype, self.assembler.slot(register_type(dtype)), depth, sets
             )
 
@@ -187,11 +190,7 @@ class KernelWriter:
         assembler = self.assembler
         totals = [total for total in self.totals.values() if total.depth == len(index)]
         for total in totals:
-            assembler.set(
-                register_type(total.dtype),
-                total.slot,
-                literal(identity(total.combine, total.dtype), total.dtype),
-            )
+            self.start_total(total)
         if self.paddings and len(index) == len(self.shape) - 1:
             self.write_padded_row(index)
         elif len(index) < len(self.shape):
@@ -204,18 +203,26 @@ class KernelWriter:
             for value in self.dirty():
                 assembler.store(self.streams[value], index, self.current[value])
         for total in totals:
-            target = self.target_of(total.op)
-            value = scalars.convert(
-                assembler,
-                assembler.get(register_type(total.dtype), total.slot),
-                total.dtype,
-                target.dtype,
-            )
-            if not total.sets:
-                value = self.combined(
-                    total.combine, target.dtype, assembler.load(target, index), value
-                )
-            assembler.store(target, index, value)
+            self.finish_total(total, index)
+
+    def start_total(self, total: Total) -> None:
+        neutral = literal(identity(total.combine, total.dtype), total.dtype)
+        self.assembler.set(register_type(total.dtype), total.slot, neutral)
+
+    def add_to_total(self, total: Total, term: str) -> None:
+        type = register_type(total.dtype)
+        before = self.assembler.get(type, total.slot)
+        self.assembler.set(
+            type, total.slot, self.combined(total.combine, total.dtype, before, term)
+        )
+
+    def finish_total(self, total: Total, index: list[Integer]) -> None:
+        assembler, target = self.assembler, self.target_of(total.op)
+        value = assembler.get(register_type(total.dtype), total.slot)
+        value = scalars.convert(assembler, value, total.dtype, target.dtype)
+        if not total.sets:
+            value = self.combined(total.combine, target.dtype, assembler.load(target, index), value)
+        assembler.store(target, index, value)
 
     def hints(self, axis: int) -> list[str]:
         """Left alone, LLVM finishes each short row with scalars, or unrolls it into them."""
@@ -240,7 +247,6 @@ class KernelWriter:
         return [
             "unroll.disable",
             "interleave.count, i32 1",
-            "vectorize.enable, i1 true",
             "vectorize.predicate.enable, i1 true",
         ]
 
@@ -285,15 +291,9 @@ class KernelWriter:
     def write_op(self, op: Op, index: list[Integer]) -> None:
         assembler, primitive = self.assembler, op.primitive
         if total := self.totals.get(op):
-            type, operand = register_type(total.dtype), op.operands[primitive is memory.accumulate]
-            term = scalars.convert(
-                assembler, self.element(operand, index), operand.dtype, total.dtype
-            )
-            assembler.set(
-                type,
-                total.slot,
-                self.combined(total.combine, total.dtype, assembler.get(type, total.slot), term),
-            )
+            operand = op.operands[primitive is memory.accumulate]
+            term = self.element(operand, index)
+            self.add_to_total(total, scalars.convert(assembler, term, operand.dtype, total.dtype))
         elif primitive in (memory.store, memory.accumulate):
             self.write_store(op, index)
         elif primitive is memory.load:

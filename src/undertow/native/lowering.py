@@ -14,7 +14,7 @@ from undertow.native.fusion import Kernel, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
 from undertow.native.interface import Interface
-from undertow.native.kernels import KernelWriter
+from undertow.native.parallel_kernels import ParallelKernelWriter
 from undertow.native.storage import Storage
 
 
@@ -70,7 +70,7 @@ class Lowering:
         self.allocator.start_scope(block)
         for step in schedule(block, self.aliasing, self.can_fuse):
             if isinstance(step, Kernel):
-                KernelWriter(self, step).write()
+                ParallelKernelWriter(self, step).write()
             else:
                 getattr(self, f"on_{step.primitive.name}", self.default)(step)
 

@@ -169,7 +169,9 @@ class Simplify(Transformer):
         if not array.ndim:
             return [builder.apply(memory.load, self[array])]
         new, axes = self[array], tuple(range(array.ndim))
-        if scaled := new.made_by(arithmetic.multiply):  # a known sum need only be scaled
+        product, scaled = array.made_by(arithmetic.multiply), new.made_by(arithmetic.multiply)
+        if product and scaled and self.is_settled(product) and not self.aliasing.is_written(array):
+            # A known sum need only be scaled.
             for factor, terms in (scaled.operands, scaled.operands[::-1]):
                 known = self.computed.get((op.primitive, terms, axes))
                 if known and known[0].in_scope and not factor.is_array:

@@ -1,0 +1,98 @@
+"""Writes a kernel as chunks of its outermost loop, where it is large and its steps independent."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from undertow.ir.aliasing import written_by
+from undertow.native import threads
+from undertow.native.assembler import Buffer, register_type
+from undertow.native.fusion import is_pointwise
+from undertow.native.kernels import KernelWriter
+
+COSTLY = 4  # a function such as `exp`, in loads and stores
+ALIGNMENT = 64  # elements, so that no two chunks share a cache line
+
+
+class ParallelKernelWriter(KernelWriter):
+    def cost(self) -> int:
+        return len(self.streams) + COSTLY * sum(
+            op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops
+        )
+
+    def is_worth_spreading(self) -> bool:
+        if self.paddings or not all(
+            is_pointwise(op, x) for op in self.kernel.ops for x in written_by(op)
+        ):
+            return False
+        if any(
+            total.depth and self.target_of(total.op).strides[0] == 0
+            for total in self.totals.values()
+        ):
+            return False
+        if not all(isinstance(n, int) for n in self.shape):
+            return not self.lowering.aliasing.loops[self.kernel.ops[0]]  # decided at run time
+        return (
+            functools.reduce(self.assembler.multiply, self.shape, self.cost())
+            >= 2 * threads.WORK_PER_THREAD
+        )  # type: ignore[operator]
+
+    def captured(self) -> dict[str, str]:
+        lowering = self.lowering
+        operands = [x for op in self.kernel.ops for x in op.operands]
+        buffers = [
+            *self.streams.values(),
+            *(lowering.buffers[x] for x in operands if x in lowering.buffers),
+        ]
+        integers = [*self.shape, *(n for buffer in buffers for n in buffer.strides)]
+        return {
+            **{str(n): "i64" for n in integers},
+            **{buffer.pointer: "ptr" for buffer in buffers},
+            **{lowering.scalar(x): register_type(x.dtype) for x in operands if not x.is_array},
+        }
+
+    def write_nest(self) -> None:
+        if not self.is_worth_spreading():
+            super().write_nest()
+            return
+        assembler, length = self.assembler, self.shape[0]
+        chunks, count = threads.plan_chunks(
+            assembler, functools.reduce(assembler.multiply, self.shape, self.cost())
+        )
+        unit = ALIGNMENT if len(self.shape) == 1 else 1
+        step = assembler.let(f"udiv i64 {length}, {assembler.multiply(chunks, unit)}")
+        span = assembler.multiply(assembler.add(step, 1), unit)
+        overall = [total for total in self.totals.values() if not total.depth]
+        parts = {
+            t.op: Buffer(assembler.slot(f"[{threads.CHUNKS} x i64]"), t.dtype, (), (1,))
+            for t in overall
+        }
+        captured = {
+            **self.captured(),
+            str(span): "i64",
+            **{part.pointer: "ptr" for part in parts.values()},
+        }
+        with threads.for_each_chunk(assembler, captured, chunks, count) as chunk:
+            self.totals = {
+                op: replace(t, slot=assembler.slot(register_type(t.dtype)))
+                for op, t in self.totals.items()
+            }
+            start = assembler.multiply(chunk, span)
+            rest = assembler.let(f"sub i64 {length}, {start}")
+            for total in overall:
+                self.start_total(self.totals[total.op])
+            size = assembler.call("i64", "llvm.smin.i64", f"i64 {span}", f"i64 {rest}")
+            with assembler.repeat(size, self.hints(0)) as k:
+                self.write_loops([assembler.add(start, k)])
+            for total in overall:
+                assembler.store(
+                    parts[total.op],
+                    [chunk],
+                    assembler.get(register_type(total.dtype), self.totals[total.op].slot),
+                )
+        for total in overall:
+            self.start_total(total)
+            with assembler.repeat(chunks, ["unroll.disable", "vectorize.enable, i1 false"]) as k:
+                self.add_to_total(total, assembler.load(parts[total.op], [k]))
+            self.finish_total(total, [])
