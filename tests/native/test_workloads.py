@@ -1,7 +1,6 @@
 """The loop benchmarks compile whole, are right, and never call back into Python."""
 
 import gc
-import math
 import sys
 
 import pytest
@@ -53,7 +52,12 @@ def test_workload_is_right_and_stays_in_machine_code(name, runs):
     assert runs == [[]]
 
 
-def test_a_call_back_into_python_is_seen(runs):
-    (curvature,) = ut.hvp(lambda x: math.lgamma(x), (1.0,), (1.0,), backend="native")
-    assert curvature == pytest.approx(math.pi**2 / 6)
+def test_a_call_back_into_python_is_seen(runs, capsys):
+    def talkative(x):
+        print("at", x)
+        return x * x
+
+    gradient = ut.grad(talkative)
+    assert [gradient(2.0), gradient(3.0)] == [4.0, 6.0]
+    assert capsys.readouterr().out == "at 2.0\nat 3.0\n"
     assert any(runs)
