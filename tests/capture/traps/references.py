@@ -19,6 +19,15 @@ def argument_takes_part_in_a_swap(x, n):
     return a @ x
 
 
+def fresh_on_some_paths(x, n):
+    y = x
+    for i in range(n):
+        if x[i] > 1:
+            y = y * x[i]
+        y[i] = y[i] * y[i + 1]
+    return x.sum() + 2 * y.sum()
+
+
 def alias_made_by_a_branch(x, n):
     a, b = x * 2, x * x
     c = a if x[n] > 1 else b

@@ -3,6 +3,18 @@
 import numpy as np
 
 
+def product_is_written_before_its_sum(x, n):
+    y = x * x[0]
+    y[n] = y[0] * y[1]
+    return x.sum() + y.sum()
+
+
+def factor_is_written_before_the_sum(x, n):
+    y = x * x[0]
+    x[n] = x[1] ** 2
+    return x.sum() + 2 * y.sum()
+
+
 def sum_is_used_twice(x, n):
     total = 0.0
     for i in range(len(x)):
