@@ -12,6 +12,7 @@ from undertow.capture.registry import REGISTRY
 from undertow.capture.trace import current
 from undertow.capture.tracers import ArrayTracer, Tracer, c_layout, is_traced, lift
 from undertow.trees import Packing, unpack
+from undertow.trees.packings import is_packed_type
 
 # Filled by the library: how to make the tracer for each kind of packing from its parts.
 MAKERS: dict[type[Packing], Callable[[Any, Sequence[Any]], Any]] = {}
@@ -76,6 +77,14 @@ def from_source(target: Any, *args: Any, **kwargs: Any) -> Any:
     if type(source) is not FunctionType or not calls.holds_tracer((*args, *kwargs.values())):
         return foreign.call_compiled(current(), target, args, kwargs)
     return calls.enter(current(), source, args, kwargs)
+
+
+def plain_if_passive(x: Any) -> Any:
+    """A real sparse matrix or pandas object can do more than its tracer, so it is preferred."""
+    if not (isinstance(x, Composite) and is_packed_type(x.__class__)):
+        return x
+    data = x.data()
+    return x if data is None else data.copy()
 
 
 def as_constant(x: Any) -> Any:

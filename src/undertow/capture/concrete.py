@@ -63,7 +63,7 @@ class _RunningBuilder(LocatingBuilder):
 
 
 class ConcreteTrace(Trace):
-    """Passive data stays in plain arrays. One that is given a traced value gets a twin in the IR."""
+    """Passive data stays in plain arrays. One that is given a traced value gets an IR twin."""
 
     is_concrete = True
     builder: _RunningBuilder
@@ -83,7 +83,7 @@ class ConcreteTrace(Trace):
         if type(x) is np.ndarray:
             require_dtype(x.dtype)
             is_transposed = x.flags.f_contiguous and not x.flags.c_contiguous
-            tracer = self._array_input(x.T if is_transposed else x)
+            tracer: Any = self._array_input(x.T if is_transposed else x)
             tracer = tracer.T if is_transposed else tracer
             tracer.writeable = x.flags.writeable
             self.originals[tracer.ir] = x
@@ -232,7 +232,8 @@ class ConcreteTrace(Trace):
             unwritten = param.is_array and id(owner_of(real)) not in self._twins
             if unwritten and not np.array_equal(real, before, equal_nan=True):
                 self.refuse(
-                    "a differentiated array was changed through another name, by code that is not traced",
+                    "a differentiated array was changed through another name, by code that is "
+                    "not traced",
                     "pass a copy of the array",
                 )
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import lists
+from undertow.capture.composites import plain_if_passive
 from undertow.capture.guards import Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.outside import Imported, Outside
@@ -63,7 +64,9 @@ class Exporter:
 
     def _write_backs(self) -> Any:
         outside = self.outside
-        containers = [(x, source) for *_, x, source in (*outside.copies, *outside.lists)]
+        containers = [entry[2:] for entry in outside.copies] + [
+            entry[1:] for entry in outside.lists
+        ]
         listed = [entry for entry in outside.lists if lists.is_changed(entry[0])]
         for stand_in, before, real, source in list(outside.copies):
             after = trees.children(stand_in) or {}
@@ -152,7 +155,9 @@ class Exporter:
 
         def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
             if id(make) not in built:
-                built[id(make)] = packing.build([m(objects, outputs, built) for m in makers])
+                built[id(make)] = plain_if_passive(
+                    packing.build([maker(objects, outputs, built) for maker in makers])
+                )
             return built[id(make)]
 
         return make

@@ -57,8 +57,8 @@ class Request:
                 else f"a {result.__class__.__name__}"
             )
             raise TypeError(
-                f"a gradient needs a function that returns one real number, but it returned {found}. "
-                "Sum the result, pass has_aux=True for a pair (value, aux), or use vjp"
+                f"a gradient needs a function that returns one real number, but it returned "
+                f"{found}. Sum the result, pass has_aux=True for a pair (value, aux), or use vjp"
             )
         return result
 
@@ -83,8 +83,9 @@ class Program:
         if request.argnums != () and not variables:
             kinds = ", ".join(type(request.args[i]).__name__ for i in request.positions())
             raise TypeError(
-                f"no differentiated argument holds a float (they are: {kinds or 'none'}). Integers and "
-                "integer arrays have no derivative: write 3.0 for 3, or use .astype(float)"
+                f"no differentiated argument holds a float (they are: {kinds or 'none'}). "
+                "Integers and integer arrays have no derivative: write 3.0 for 3, or use "
+                ".astype(float)"
             )
         leaves: list[Any] = []
         structure = Structure()

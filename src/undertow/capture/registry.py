@@ -64,7 +64,7 @@ class Registry:
     def __init__(self) -> None:
         self.entries: dict[Any, Entry] = {}
         self.families: list[Family] = []  # the first that occurs in a call takes it
-        self._waiting: dict[str, str] = {}
+        self._waiting: dict[str, list[str]] = {}
         self._modules_seen = 0
 
     def get(self, target: Any) -> Entry | None:
@@ -87,7 +87,7 @@ class Registry:
 
     def defer(self, package: str, overlays: str) -> None:
         """Import the module `overlays` only once the user's program has imported `package`."""
-        self._waiting[package] = overlays
+        self._waiting.setdefault(package, []).append(overlays)
         self._modules_seen = 0
 
     def refresh(self) -> None:
@@ -98,7 +98,8 @@ class Registry:
         self._modules_seen = len(sys.modules)
         for package in [name for name in self._waiting if name in sys.modules]:
             with tracing(None):
-                importlib.import_module(self._waiting[package])
+                for overlays in self._waiting.get(package, ()):
+                    importlib.import_module(overlays)
             self._waiting.pop(package, None)
 
     def register(

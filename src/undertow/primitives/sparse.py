@@ -2,40 +2,58 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from typing import Any
 
 import numpy as np
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import Primitive
+from undertow.ir.nodes import INT, Primitive
 
 
-def _solve(entries: Any, rows: Any, columns: Any, b: Any) -> Any:
+@functools.lru_cache(maxsize=1)
+def _factorised(n: int, dtype: Any, entries: bytes, rows: bytes, columns: bytes) -> Any:
+    """The last factors are kept: the reverse pass and the next time step will want them again."""
+    positions = np.frombuffer(rows, INT), np.frombuffer(columns, INT)
     matrix = importlib.import_module("scipy.sparse").csc_array(
-        (entries, (rows, columns)), shape=(len(b), len(b))
+        (np.frombuffer(entries, dtype), positions), shape=(n, n)
     )
-    solution = importlib.import_module("scipy.sparse.linalg").spsolve(matrix, np.array(b))
-    return np.ascontiguousarray(solution, b.dtype).reshape(b.shape)
+    try:
+        return importlib.import_module("scipy.sparse.linalg").splu(matrix)
+    except RuntimeError:
+        return None
 
 
-def _solve_jvp(out: Any, operands: Any, tangents: Any) -> Any:
-    (entries, rows, columns, _), (changes, _, _, residual) = operands, tangents
+def _solve(entries: Any, rows: Any, columns: Any, b: Any, transposed: bool) -> Any:
+    factors = _factorised(len(b), b.dtype, entries.tobytes(), rows.tobytes(), columns.tobytes())
+    if factors is None:
+        raise np.linalg.LinAlgError("the sparse matrix is exactly singular")
+    return _substitute(b, factors, transposed)
+
+
+def _substitute(b: Any, factors: Any, transposed: bool) -> Any:
+    return np.ascontiguousarray(factors.solve(b, "T" if transposed else "N"))
+
+
+def _solve_jvp(out: Any, operands: Any, tangents: Any, transposed: bool) -> Any:
+    (_, rows, columns, _), (changes, _, _, residual) = operands, tangents
     if changes is not None:
+        rows, columns = (columns, rows) if transposed else (rows, columns)
         product = np.zeros_like(out)
         np.add.at(product, rows, scale(*np.broadcast_arrays(changes[:, None], out[columns])))
         residual = -product if residual is None else residual - product
-    return sparse_solve(entries, rows, columns, residual)
+    return sparse_solve(*operands[:3], residual, transposed=transposed)
 
 
 # The right-hand side is a matrix.
 sparse_solve: Primitive = Primitive(
     "sparse_solve",
     _solve,
-    lambda entries, rows, columns, b: b.type,
+    lambda entries, rows, columns, b, transposed: b.type,
     jvp=_solve_jvp,
-    transpose=lambda cotangent, index, operands: sparse_solve(
-        operands[0], operands[2], operands[1], cotangent
+    transpose=lambda cotangent, index, operands, transposed: sparse_solve(
+        *operands[:3], cotangent, transposed=not transposed
     ),
     cases=[
         (
@@ -43,6 +61,19 @@ sparse_solve: Primitive = Primitive(
             np.array([0, 0, 1, 1, 2]),
             np.array([0, 2, 1, 1, 2]),
             np.array([[0.5, -1.1], [2.3, 0.25], [-0.3, 1.5]]),
+            {"transposed": transposed},
         )
+        for transposed in (False, True)
     ],
+)
+
+# Solves with the `SuperLU` factors of a matrix that is not differentiated.
+solve_with_factors: Primitive = Primitive(
+    "solve_with_factors",
+    _substitute,
+    lambda b, **how: b.type,
+    jvp=lambda out, operands, tangents, **how: solve_with_factors(tangents[0], **how),
+    transpose=lambda cotangent, index, operands, factors, transposed: solve_with_factors(
+        cotangent, factors=factors, transposed=not transposed
+    ),
 )

@@ -250,15 +250,12 @@ def _holds_numbers(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-@functools.lru_cache(maxsize=1024)
 def is_sparse_type(cls: type) -> bool:
-    return cls.__module__.startswith("scipy.sparse.") and hasattr(cls, "tocoo")
+    return str(cls.__module__).startswith("scipy.sparse.") and hasattr(cls, "tocoo")
 
 
-@functools.lru_cache(maxsize=1024)
 def is_labelled_type(cls: type) -> bool:
-    is_from_pandas = cls.__module__.partition(".")[0] == "pandas"
-    return is_from_pandas and cls.__name__ in ("Series", "DataFrame")
+    return cls.__name__ in ("Series", "DataFrame") and cls.__module__.split(".")[0] == "pandas"
 
 
 def is_packed_type(cls: Any) -> bool:

@@ -11,3 +11,4 @@ from undertow.library.complex import (  # noqa: F401
 )
 
 REGISTRY.defer("scipy.fft", "undertow.library.complex.scipy_fft")
+REGISTRY.defer("scipy.linalg", "undertow.library.complex.scipy_linalg")

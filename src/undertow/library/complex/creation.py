@@ -63,7 +63,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    source = see(object)
+    source, copy = see(object), None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     z = to_complex(source)
     if dtype is not None and np.dtype(dtype).kind != "c":
         if not isinstance(source, np.ndarray | np.generic):
@@ -77,7 +77,7 @@ def array(
     return z[(*[None] * (ndmin - z.ndim), ...)] if z.ndim < ndmin else z
 
 
-def _as_real(z: ComplexArray, dtype: Any, order: Any, ndmin: int) -> Any:
+def _as_real(z: Any, dtype: Any, order: Any, ndmin: int) -> Any:
     """NumPy discards the imaginary part."""
     kept = z != 0 if np.dtype(dtype).kind == "b" else z.real
     return dispatch(np.array, kept, dtype, order=order, ndmin=ndmin)
@@ -96,7 +96,6 @@ COMPLEX.overlay(np.asfortranarray)(
 )
 COMPLEX.overlay(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
 COMPLEX.overlay(np.ndarray.copy)(lambda a, order="C": array(a, order=order) if _is_array(a) else a)
-COMPLEX.overlay(np.ndarray.flatten)(lambda a, order="C": ravel(a, order, copy=True))
 COMPLEX.overlay(np.real)(lambda val: val.real if hasattr(val, "real") else to_complex(val).real)
 COMPLEX.overlay(np.imag)(lambda val: val.imag if hasattr(val, "imag") else to_complex(val).imag)
 
@@ -204,6 +203,16 @@ def ravel(a: Any, order: str = "C", copy: bool = False) -> Any:
     return ComplexArray((z.pairs.flatten() if copy else z.pairs.ravel()).reshape(-1, 2))
 
 
+COMPLEX.overlay(np.ndarray.flatten)(lambda a, order="C": ravel(a, order, copy=True))
+
+
+@COMPLEX.overlay(np.broadcast_arrays, cases=[Case(VECTOR, MATRIX.real[:, :1])])
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = [to_any_array(x) for x in args]
+    shape = np.broadcast_arrays(*(x.real for x in arrays))[0].shape
+    return tuple(np.broadcast_to(x, shape) for x in arrays)
+
+
 @COMPLEX.overlay(operator.setitem, np.ndarray.__setitem__)
 def setitem(target: Any, key: Any, value: Any) -> Any:
     if not _is_array(target):
@@ -241,6 +250,7 @@ def _write_to_parts(target: Any, array: Any, *args: Any, **options: Any) -> Any:
     return None
 
 
+_target: Any
 for _target in (np.fill_diagonal, np.put, np.putmask, np.place):
     COMPLEX.overlay(_target)(functools.partial(_write_to_parts, _target))
 COMPLEX.overlay(np.ufunc.at)(

@@ -11,15 +11,20 @@ import numpy as np
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case
 from undertow.capture.tracers import dispatch, require
+from undertow.library.arrays import empty
 from undertow.library.complex.samples import CUBE, MATRIX, OTHER, REALS, SQUARE, VECTOR
 from undertow.library.complex.tracers import (
     COMPLEX,
+    ComplexArray,
     combined,
     holds_complex,
     into,
     to_any_array,
     to_complex,
 )
+from undertow.primitives.hermitian import hermitian_values, hermitian_vectors
+
+_EighResult = type(np.linalg.eigh(np.ones((0, 0))))
 
 
 def multilinear(function: Any, *operands: Any) -> Any:
@@ -123,11 +128,43 @@ def inv(a: Any) -> Any:
     return solve(a, dispatch(np.eye, a.shape[-1], dtype=a.real.dtype))
 
 
+def matrix_function(function: Any, a: Any) -> Any:
+    """A power series of a complex matrix, given the same for a real one."""
+    a = _square(a)
+    result, n = function(_as_real_matrix(a)), a.shape[-1]
+    return combined(result[..., :n, :n], result[..., n:, :n])
+
+
+@COMPLEX.overlay(np.linalg.eigh, cases=[Case(SQUARE), Case(CUBE[:, :2, :2], "U")])
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    triangle = UPLO.upper()
+    require(triangle in ("L", "U"), ValueError, "UPLO argument must be 'L' or 'U'")
+    z = _square(a)
+    strict = np.tril(z, -1) if triangle == "L" else np.triu(z, 1)
+    full = (strict + strict.mT.conj() + np.triu(np.tril(z.real))).copy()
+    values, vectors = empty(z.shape[:-1], z.real.dtype), empty(z.pairs.shape, z.real.dtype)
+    _decompose_each(full.pairs, triangle, values, vectors)
+    return _EighResult(values, ComplexArray(vectors))
+
+
+@with_hooks
+def _decompose_each(matrices: Any, triangle: str, values: Any, vectors: Any) -> None:
+    if matrices.ndim > 3:
+        for i in range(len(matrices)):
+            _decompose_each(matrices[i], triangle, values[i], vectors[i])
+    else:
+        found = hermitian_vectors(matrices, triangle=triangle)
+        values[...], vectors[...] = hermitian_values(matrices, found), found
+
+
+@COMPLEX.overlay(np.linalg.eigvalsh, cases=[Case(SQUARE)])
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return eigh(a, UPLO)[0]
+
+
 @COMPLEX.overlay(np.linalg.matrix_power, cases=[Case(SQUARE, 3), Case(SQUARE, -2)])
 def matrix_power(a: Any, n: Any) -> Any:
-    a = _square(a)
-    power, size = np.linalg.matrix_power(_as_real_matrix(a), n), a.shape[-1]
-    return combined(power[..., :size, :size], power[..., size:, :size])
+    return matrix_function(lambda real: np.linalg.matrix_power(real, n), a)
 
 
 @with_hooks

@@ -101,7 +101,7 @@ def _trigonometric(
     if holds_complex(x):
         settings = type, n, axis, norm, overwrite_x, workers, orthogonalize
         z = to_complex(x)
-        return combined(*(_trigonometric(name, part, *settings) for part in (z.real, z.imag)))  # type: ignore[call-arg]
+        return combined(*(_trigonometric(name, part, *settings) for part in (z.real, z.imag)))
     require(type in INVERSE_TYPE, ValueError, "the type must be 1, 2, 3 or 4")
     require(norm in (None, "backward", "ortho", "forward"), ValueError, "invalid norm")
     kind, is_inverse, x = name[-3:], name.startswith("i"), as_floats(x)

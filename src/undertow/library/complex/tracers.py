@@ -74,7 +74,7 @@ class ComplexScalar(Composite):
 
 class ComplexArray(Composite):
     __slots__ = ()
-    __len__, __contains__ = ArrayTracer.__len__, ArrayTracer.__contains__
+    __contains__ = ArrayTracer.__contains__
     __setitem__ = ArrayTracer.__setitem__
 
     @property  # type: ignore[misc]
@@ -122,6 +122,9 @@ class ComplexArray(Composite):
 
     def example(self) -> Any:
         return np.empty((1,) * self.ndim, self.dtype)
+
+    def __len__(self) -> int:
+        return len(self.real)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -216,7 +219,7 @@ def _components(items: Any, name: str) -> Any:
     return [component(item, name) for item in items]
 
 
-def to_complex(x: Any) -> ComplexArray:
+def to_complex(x: Any) -> Any:
     """A complex tracer for anything array-like. A complex array is not copied."""
     x = see(x)
     if type(x) is np.ndarray and is_complex(x):
@@ -224,7 +227,7 @@ def to_complex(x: Any) -> ComplexArray:
     if type(x) is ComplexArray:
         return x
     parts = (to_array(component(x, name)) for name in ("real", "imag"))
-    return combined(*parts)  # type: ignore[no-any-return]
+    return combined(*parts)
 
 
 def to_any_array(x: Any) -> Any:

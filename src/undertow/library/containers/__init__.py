@@ -2,6 +2,6 @@
 
 from undertow.capture.registry import REGISTRY
 
-REGISTRY.defer("scipy.sparse", "undertow.library.containers.sparse_functions")
+REGISTRY.defer("scipy.sparse", "undertow.library.containers.sparse_builders")
 REGISTRY.defer("scipy.sparse.linalg", "undertow.library.containers.sparse_solvers")
 REGISTRY.defer("pandas", "undertow.library.containers.labelled_functions")

@@ -10,7 +10,7 @@ from undertow.capture.tracers import is_traced
 
 
 class Container(Composite):
-    """It offers a part of its class's interface. The rest needs data with no derivative."""
+    """It offers a part of its class's interface. The rest is refused."""
 
     __slots__ = ()
     PUBLIC: ClassVar[frozenset[str]] = frozenset()
@@ -20,9 +20,7 @@ class Container(Composite):
             return getattr(self, name)
         if not hasattr(self.example(), name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        if not current().is_concrete or self.data() is None:
-            unsupported(f"`{name}` of a {self.__class__.__name__}")
-        return getattr(self.data(), name)
+        unsupported(f"`{name}` of a {self.__class__.__name__}")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "ir":

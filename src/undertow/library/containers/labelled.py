@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,12 +17,17 @@ from undertow.library.arrays import to_array
 from undertow.library.containers.container import Container, fixed, unsupported
 from undertow.trees.packings import Labels, is_labelled_type
 
+NAMED_OPERATORS: dict[str, Any] = {
+    name: getattr(operator, name.replace("div", "truediv"))
+    for name in "add sub mul div pow".split()
+}
+
 
 class Labelled(Container):
     __slots__ = ("labels",)
     PUBLIC = frozenset(
-        "abs astype at copy dot iat iloc index items keys loc max mean min ndim shape size std sum "
-        "to_numpy values var".split()
+        "abs astype at copy cumsum dot iat iloc index items keys loc max mean min ndim shape size "
+        "std sum to_numpy values var".split()
     )
 
     def __init__(self, labels: Labels, parts: Any) -> None:
@@ -53,6 +59,12 @@ class Labelled(Container):
     at = property(lambda self: _Locator(self, "at"))
     iat = property(lambda self: _Locator(self, "iat"))
 
+    def attribute(self, name: str) -> Any:
+        if name in NAMED_OPERATORS:
+            return lambda other: dispatch(NAMED_OPERATORS[name], self, other)
+        is_label = not hasattr(self.__class__, name) and name in self.keys()
+        return self[name] if is_label else super().attribute(name)
+
     def column(self, position: int) -> Any:
         if self.parts[position] is None:
             unsupported("a column that does not hold plain numbers")
@@ -80,6 +92,12 @@ class Labelled(Container):
         if dtype not in (float, np.float64, np.float32, "float64", "float32"):
             unsupported(f"converting a {self.__class__.__name__} to {dtype}")
         return self.mapped(lambda column: column.astype(dtype))
+
+    def cumsum(self) -> Any:
+        def running(x: Any) -> Any:
+            return np.where(np.isnan(x), x, np.cumsum(np.where(np.isnan(x), 0, x)))
+
+        return self.mapped(running)
 
     def dot(self, other: Any) -> Any:
         return dispatch(np.matmul, self, other)
@@ -176,10 +194,6 @@ class Series(Labelled):
     def example(self) -> Any:
         return pandas.Series(dtype=float)
 
-    def attribute(self, name: str) -> Any:
-        is_label = not hasattr(pandas.Series, name) and name in self.index
-        return self[name] if is_label else super().attribute(name)
-
     def keys(self) -> Any:
         return list(self.index)
 
@@ -224,10 +238,6 @@ class Frame(Labelled):
     def example(self) -> Any:
         return pandas.DataFrame()
 
-    def attribute(self, name: str) -> Any:
-        is_label = not hasattr(pandas.DataFrame, name) and name in self.columns
-        return self[name] if is_label else super().attribute(name)
-
     def keys(self) -> Any:
         return list(self.columns)
 
@@ -238,7 +248,7 @@ class Frame(Labelled):
         return Labels(self.index, name=self.columns[position]).build([self.column(position)])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.columns)
+        return iter(list(self.columns))
 
     def __getitem__(self, key: Any) -> Any:
         key = fixed(key, "indexing a DataFrame")

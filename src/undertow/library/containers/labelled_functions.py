@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas
 
-from undertow.capture.calls import call, see
-from undertow.capture.foreign import name_of
-from undertow.capture.registry import REGISTRY, Family, overlay
-from undertow.capture.tracers import dispatch, is_traced, require
-from undertow.library.arrays import to_array
+from undertow.capture.calls import holds_tracer, see
+from undertow.capture.foreign import call_compiled, name_of
+from undertow.capture.registry import REGISTRY, Applies, Family, overlay
+from undertow.capture.trace import current
+from undertow.capture.tracers import dispatch, require
+from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import fixed, unsupported
-from undertow.library.containers.labelled import Labelled, is_labelled, to_labelled
+from undertow.library.containers.labelled import NAMED_OPERATORS, Labelled, is_labelled, to_labelled
 from undertow.library.operators import BINARY, COMPARISONS, UNARY
 from undertow.trees.packings import Labels
 
@@ -82,6 +83,7 @@ def _any_function(target: Any, *args: Any, **kwargs: Any) -> Any:
 
 LABELLED = Family(is_labelled, _any_function)
 REGISTRY.families.insert(0, LABELLED)
+_target: Any
 for _target in (np.array, np.copy, np.dot, np.where, np.diff, np.shape, np.ndim, np.size, np.ravel):
     LABELLED.overlay(_target)(functools.partial(_on_arrays, _target))
 LABELLED.overlay(np.matmul)(_matmul)
@@ -107,6 +109,10 @@ def _reflected(function: Any, a: Any, b: Any) -> Any:
     return function(b, a)
 
 
+def _with_one_other(function: Any, series: Any, other: Any) -> Any:
+    return _elementwise(function, series, other)
+
+
 def _in_place(function: Any) -> Any:
     return lambda self, other: self.replace_with(function(self, other))
 
@@ -120,7 +126,7 @@ for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
         LABELLED.overlay(getattr(operator, f"__i{_name}__"))(
             functools.partial(_on_arrays, getattr(operator, f"__i{_name}__"))
         )
-    _methods = {
+    _methods: dict[str, Any] = {
         f"__{_name}__": _function,
         f"__r{_name}__": functools.partial(_reflected, _function),
     }
@@ -128,6 +134,9 @@ for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
         for _method, _overlay in _methods.items():
             if _target := getattr(_cls, _method, None):
                 overlay(_target)(LABELLED.overlay(_target)(_overlay))
+for _name, _operator in NAMED_OPERATORS.items():
+    _target = getattr(pandas.Series, _name)
+    overlay(_target)(LABELLED.overlay(_target)(functools.partial(_with_one_other, _operator)))
 for _target in (pandas.Series.dot, pandas.DataFrame.dot):
     overlay(_target)(LABELLED.overlay(_target)(_matmul))
 
@@ -144,15 +153,55 @@ def _setitem(x: Any, key: Any, value: Any) -> Any:
     return _on_arrays(operator.setitem, x, key, value)
 
 
-@overlay(pandas.Series)
-@LABELLED.overlay(pandas.Series)
-def series(data: Any, index: Any = None, *, name: Any = None) -> Any:
-    if is_labelled(data) or isinstance(data, dict):
-        unsupported("making a Series from anything but an array or a list")
-    numbers = call(np.array, data)
+def _column(data: Any) -> Any:
+    numbers = to_any_array(data)
     if numbers.ndim != 1 or numbers.dtype.kind == "c":
-        unsupported("making a Series from anything but a vector of real numbers")
-    index = range(numbers.shape[0]) if index is None else fixed(index, "the labels of a Series")
-    require(numbers.shape[0] == len(index), ValueError, "the values and the index differ in length")
-    traced = numbers if is_traced(numbers) else to_array(numbers)
-    return Labels(pandas.Index(index), name=name).build([traced])
+        unsupported("a pandas column that is not a vector of real numbers")
+    return numbers.copy()
+
+
+def _labels(given: Any, length: Any) -> Any:
+    labels = pandas.RangeIndex(length) if given is None else pandas.Index(fixed(given, "a label"))
+    require(length == len(labels), ValueError, "the values and the labels differ in length")
+    return labels
+
+
+def _series(data: Any, index: Any = None, *, name: Any = None) -> Any:
+    if type(data) is dict and index is None:
+        data, index = list(data.values()), list(data)
+    if is_labelled(data) or isinstance(data, dict):
+        unsupported("aligning data with the index of a new Series")
+    numbers = _column(data)
+    return Labels(_labels(index, operator.index(numbers.shape[0])), name=name).build([numbers])
+
+
+def _frame(data: Any, index: Any = None, columns: Any = None) -> Any:
+    if type(data) is dict and columns is None:
+        given, columns = list(data.values()), list(data)
+    elif isinstance(data, np.ndarray) and data.ndim == 2:
+        given = list(data.T)
+    else:
+        unsupported("making a DataFrame from anything but a matrix or a dict of columns")
+    indices = [x.index for x in given if is_labelled(x)]
+    parts = [_column(x) for x in _as_arrays(given)]
+    index = indices[0] if index is None and indices else index
+    index = _labels(index, operator.index(parts[0].shape[0]))
+    if not all(map(index.equals, indices)):
+        unsupported("aligning the columns of a new DataFrame")
+    for part in parts:
+        require(part.shape[0] == len(index), ValueError, "all arrays must be of the same length")
+    return Labels(index, _labels(columns, len(parts))).build(parts)
+
+
+def _construct(cls: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+    data = args[0] if args else kwargs.get("data")
+    if not holds_tracer(list(data.values()) if type(data) is dict else data):
+        return call_compiled(current(), cls, args, kwargs)
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        unsupported(f"this way of making a {cls.__name__} ({error})")
+
+
+for _cls, _make in ((pandas.Series, _series), (pandas.DataFrame, _frame)):
+    overlay(_cls, applies=Applies.ALWAYS)(functools.partial(_construct, _cls, _make))

@@ -248,7 +248,7 @@ class Sparse(Container):
         if a.shape != b.shape:
             unsupported("broadcasting one sparse matrix against another")
         flat = [x.rows_of * a.shape[1] + x.columns_of for x in (a, b)]
-        _, in_a, in_b = np.intersect1d(*flat, assume_unique=True, return_indices=True)
+        _, in_a, in_b = np.intersect1d(flat[0], flat[1], assume_unique=True, return_indices=True)
         entries = gathered(a.entries, in_a) * gathered(b.entries, in_b)
         cls = type(a.example().multiply(b.example()))
         return Sparse.assembled(cls, a.shape, a.rows_of[in_a], a.columns_of[in_a], entries)
@@ -298,7 +298,7 @@ class DenseMatrix(Container):
 
 def _from_pattern(pattern: SparsePattern, parts: Any) -> Sparse:
     is_as_stored = pattern.format in LISTED_FORMATS
-    return Sparse(pattern.cls, pattern.shape, pattern.rows, pattern.columns, *parts, is_as_stored)
+    return Sparse(pattern.cls, pattern.shape, pattern.rows, pattern.columns, parts[0], is_as_stored)
 
 
 MAKERS[SparsePattern] = _from_pattern

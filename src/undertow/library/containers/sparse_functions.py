@@ -1,4 +1,4 @@
-"""The operators of sparse matrices, and the functions of `scipy.sparse` that make them."""
+"""The operators of sparse matrices, and their constructors."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import scipy.sparse
 from undertow.capture.calls import holds_tracer, see
 from undertow.capture.foreign import call_compiled, name_of
 from undertow.capture.registry import REGISTRY, Applies, Family, overlay
-from undertow.capture.trace import current, tracing
+from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library.complex.tracers import to_any_array
@@ -23,12 +23,11 @@ from undertow.library.containers.sparse import (
     Sparse,
     format_of,
     has_traced_entries,
-    in_format,
     is_sparse,
     matmul,
     to_sparse,
 )
-from undertow.library.samples import INDICES, OTHER, SHORT, VECTOR, Expression
+from undertow.library.samples import INDICES, SHORT, VECTOR, Expression
 
 SPARSE = Family(
     lambda x: is_sparse(x) or type(x) is DenseMatrix,
@@ -37,12 +36,19 @@ SPARSE = Family(
 REGISTRY.families.insert(0, SPARSE)
 
 
+def _is_any_traced(values: Any) -> bool:
+    return any(
+        _is_any_traced(x) if type(x) in (list, tuple) else holds_tracer(x) or has_traced_entries(x)
+        for x in values
+    )
+
+
 def takes_over(target: Any, function: Callable[..., Any], cases: Sequence[Any] = ()) -> None:
     """Overlays SciPy's own code, which sees a matrix with traced entries as an ordinary one."""
 
     def overlaid(*args: Any, **kwargs: Any) -> Any:
         trace, values = current(), (*args, *kwargs.values())
-        if trace.is_concrete and not (holds_tracer(values) or any(map(has_traced_entries, values))):
+        if trace.is_concrete and not _is_any_traced(values):
             return call_compiled(trace, target, args, kwargs)
         try:
             return function(*args, **kwargs)
@@ -56,7 +62,7 @@ def _is_number(x: Any) -> bool:
     return not is_sparse(x) and not to_any_array(x).ndim
 
 
-def _joined(arrays: list[Any]) -> Any:
+def joined(arrays: list[Any]) -> Any:
     return dispatch(np.concatenate, arrays) if holds_tracer(arrays) else np.concatenate(arrays)
 
 
@@ -72,7 +78,7 @@ def _add(a: Any, b: Any) -> Any:
     require(a.shape == b.shape, ValueError, "inconsistent shapes")
     lists = zip(*((x.rows_of, x.columns_of, x.entries) for x in (a, b)))
     cls = type(a.example() + b.example())
-    return Sparse.assembled(cls, a.shape, *(_joined(list(pair)) for pair in lists))
+    return Sparse.assembled(cls, a.shape, *(joined(list(pair)) for pair in lists))
 
 
 def _negative(x: Any) -> Any:
@@ -167,7 +173,7 @@ def _indices(x: Any) -> Any:
     return (x if known is None else known).astype(INT)
 
 
-def _construct(
+def construct(
     cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Sparse:
     shape = fixed(shape, "the shape of a sparse matrix")
@@ -184,7 +190,8 @@ def _construct(
         if known is not None:
             return to_sparse(cls(known, shape=shape, dtype=dtype))
         shape = fixed(dense.shape, "the shape of a sparse matrix")
-        matrix = Sparse.assembled(cls, shape, *np.indices(shape).reshape(2, -1), dense.ravel())
+        rows, columns = np.indices(shape).reshape(2, -1)
+        matrix = Sparse.assembled(cls, shape, rows, columns, dense.ravel())
     elif all(not isinstance(n, tuple | list) and not np.ndim(n) for n in arg1):
         return to_sparse(cls(fixed(arg1, "the shape of a sparse matrix"), dtype=dtype))
     else:
@@ -221,83 +228,4 @@ for _format in ("csr", "csc", "coo"):
         _target = getattr(scipy.sparse, f"{_format}_{_kind}")
         _source = "target((v[:4], (i, [1, 0, 1, 2])), shape=(4, 3)) @ x"
         _cases = [Expression(_source, v=VECTOR, i=INDICES, x=SHORT)]
-        takes_over(_target, functools.partial(_construct, _target), _cases)
-
-
-def _diags(
-    cls: Any,
-    diagonals: Any,
-    offsets: Any = 0,
-    shape: Any = None,
-    format: str | None = None,
-    dtype: Any = None,
-) -> Sparse:
-    offsets = fixed(offsets, "the offsets of diagonals")
-    if not np.ndim(offsets):
-        is_nested = isinstance(diagonals, list | tuple) and np.ndim(diagonals[0]) > 0
-        diagonals, offsets = diagonals if is_nested else [diagonals], [offsets]
-    vectors = [dispatch(np.atleast_1d, to_any_array(x)) for x in diagonals]
-    require(len(vectors) == len(offsets), ValueError, "different numbers of diagonals and offsets")
-    require(len(set(offsets)) == len(offsets), ValueError, "an offset is repeated")
-    shape = shape or (vectors[0].shape[0] + abs(offsets[0]),) * 2
-    m, n = fixed(shape, "the shape of a sparse matrix")
-    rows, columns, entries = [], [], []
-    for vector, k in zip(vectors, offsets):
-        length = min(m + k, n - k, m, n)
-        require(length >= 0, ValueError, "an offset is out of bounds")
-        rows.append(np.arange(length) + max(-k, 0))
-        columns.append(rows[-1] + k)
-        entries.append(np.broadcast_to(vector[:length], length))
-    joined = _joined(entries)
-    joined = joined.astype(dtype or (joined.dtype if joined.dtype.kind in "fc" else float))
-    return Sparse.assembled(in_format(cls, format), (m, n), _joined(rows), _joined(columns), joined)
-
-
-_BANDED = [
-    Expression("target([v, 0.5 * v[1:], c], offsets=[0, -1, 2]) @ x", v=VECTOR, c=0.4, x=OTHER)
-]
-takes_over(scipy.sparse.diags, functools.partial(_diags, scipy.sparse.dia_matrix), _BANDED)
-takes_over(scipy.sparse.diags_array, functools.partial(_diags, scipy.sparse.dia_array), _BANDED)
-
-
-def _as_sparse(x: Any) -> Sparse:
-    return to_sparse(x) if is_sparse(x) else _construct(scipy.sparse.coo_array, x)
-
-
-def _class_made_by(function: Any, operands: list[Any], *args: Any) -> Any:
-    """The class of the result, from a trial on empty matrices."""
-    examples = [to_sparse(x).example() if is_sparse(x) else np.zeros((1, 1)) for x in operands]
-    with tracing(None):
-        return type(function(*examples, *args))
-
-
-def _kron(A: Any, B: Any, format: str | None = None) -> Sparse:
-    a, b = _as_sparse(A), _as_sparse(B)
-    rows = (a.rows_of[:, None] * b.shape[0] + b.rows_of).ravel()
-    columns = (a.columns_of[:, None] * b.shape[1] + b.columns_of).ravel()
-    cls = _class_made_by(scipy.sparse.kron, [A, B], format)
-    shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
-    return Sparse.assembled(cls, shape, rows, columns, (a.entries[:, None] * b.entries).ravel())
-
-
-def _stack(target: Any, axis: int, blocks: Any, format: str | None = None) -> Sparse:
-    matrices, start = [_as_sparse(block) for block in blocks], 0
-    lists: list[list[Any]] = []
-    for x in matrices:
-        is_aligned = x.shape[1 - axis] == matrices[0].shape[1 - axis]
-        require(is_aligned, ValueError, "the blocks have incompatible dimensions")
-        lists.append([x.rows_of + start * (1 - axis), x.columns_of + start * axis, x.entries])
-        start += x.shape[axis]
-    cls = _class_made_by(lambda *examples: target(examples, format), list(blocks))
-    shape = (matrices[0].shape[0], start) if axis else (start, matrices[0].shape[1])
-    return Sparse.assembled(cls, shape, *(_joined(list(column)) for column in zip(*lists)))
-
-
-def _with_matrices(source: str) -> list[Expression]:
-    return [Expression(f"target({source}).toarray()", diags=scipy.sparse.diags, a=SHORT, b=OTHER)]
-
-
-takes_over(scipy.sparse.kron, _kron, _with_matrices("diags(a, 1), diags(b)"))
-for _axis, _target in enumerate((scipy.sparse.vstack, scipy.sparse.hstack)):
-    _cases = _with_matrices("[diags(a, 2), diags(b)]")
-    takes_over(_target, functools.partial(_stack, _target, _axis), _cases)
+        takes_over(_target, functools.partial(construct, _target), _cases)
