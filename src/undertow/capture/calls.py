@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -19,7 +20,15 @@ from undertow.capture.sequences import IRList, Range, promoted_form
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import NOT_COMPILED, Trace, current, is_ours, state, tracing
+from undertow.capture.trace import (
+    NOT_COMPILED,
+    CannotStage,
+    Trace,
+    current,
+    is_ours,
+    state,
+    tracing,
+)
 from undertow.capture.tracers import Method, Tracer
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import Primitive
@@ -233,7 +242,10 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
     if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
         return function(*args, **kwargs)
     if foreign.needs_no_entering(trace, function, args, kwargs):
-        return foreign.call_compiled(trace, function, args, kwargs)
+        if trace.is_concrete:
+            return foreign.call_compiled(trace, function, args, kwargs)
+        with contextlib.suppress(CannotStage):  # then its source may do better
+            return foreign.call_compiled(trace, function, args, kwargs)
     return enter(trace, function, args, kwargs)
 
 

@@ -305,7 +305,14 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         trace.journal.touch(args[0])
         trace.holds_tracers(args[0])
     if trace.is_concrete:
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if not any(type(x).__name__ in str(error) for x in args if is_traced(x)):
+                raise
+        return function(
+            *(x.require_data(name_of(function)) if is_traced(x) else x for x in args), **kwargs
+        )
     assert_visible(trace, function, (*args, *kwargs.values()))
     with only_hooked_code(name_of(function)):
         result = function(*args, **kwargs)

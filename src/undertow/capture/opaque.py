@@ -12,7 +12,7 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,20 @@ from undertow.ir.nodes import Type, Value, array_type
 Site = Hashable
 Signatures = dict[Site, Any]  # None where a site's results differ, or cannot be described
 Filler = Callable[[Iterator[Any]], Any]  # makes an argument from the operation's operands
-_CONSTANTS = (type(None), str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range)
+_CONSTANTS = (
+    type(None),
+    str,
+    bytes,
+    int,
+    float,
+    complex,
+    np.generic,
+    np.dtype,
+    type,
+    ModuleType,
+    slice,
+    range,
+)
 
 
 class Log:

@@ -187,7 +187,10 @@ class _Globals(dict[str, Any]):
         trace = state.trace
         if trace and not trace.is_concrete and len(trace.builder.blocks[-1].ops) > MOST_OPERATIONS:
             raise CannotStage("a function without source has a long loop")
-        return _exposed(access.read_global(self.real, name))
+        value = access.read_global(self.real, name)
+        if trace and any(value is function for function in (globals, locals, eval, exec)):
+            trace.refuse(f"a function without source calls {name}()", "define it in a file")
+        return _exposed(value)
 
 
 @functools.lru_cache(maxsize=1024)

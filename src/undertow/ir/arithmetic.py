@@ -24,6 +24,7 @@ from undertow.ir.nodes import (
     Primitive,
     Type,
     Value,
+    array_type,
     constant,
 )
 
@@ -49,11 +50,16 @@ def elementwise(
     """
 
     def infer(*operands: Value, dtype: DType | None = None, **attributes: Any) -> Type:
-        arrays = [operand.shape for operand in operands if operand.is_array]
+        chosen = (
+            dtype if dtype is not None else returns if returns is not None else operands[-1].dtype
+        )
+        arrays = [operand.type.shape for operand in operands if operand.type.is_array]
+        if len(arrays) < 2 or arrays.count(arrays[0]) == len(arrays):
+            return Type(chosen, arrays[0], True) if arrays else Type(chosen)
         # Equal lengths may be written in several ways; a constant says the most.
-        shape = tuple(min(axis, key=lambda n: type(n) is not int) for axis in zip(*arrays))
-        chosen = next(d for d in (dtype, returns, operands[-1].dtype) if d is not None)
-        return Type(chosen, shape, bool(arrays))
+        return array_type(
+            chosen, [min(axis, key=lambda n: type(n) is not int) for axis in zip(*arrays)]
+        )
 
     primitive = Primitive(
         name or function.__name__, function, infer, elementwise=True, partials=partials, **fields

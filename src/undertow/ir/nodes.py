@@ -210,6 +210,9 @@ class Block:
             for block in op.blocks:
                 yield from block.walk()
 
+    def has(self, *primitives: Primitive) -> bool:
+        return any(op.primitive in primitives for op in self.walk())
+
     def values(self) -> list[Value]:
         """What this block itself defines, in order."""
         return [*self.params, *(result for op in self.ops for result in op.results)]

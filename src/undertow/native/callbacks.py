@@ -43,9 +43,9 @@ def evaluator(op: Op) -> Callable[..., None]:
     return evaluate
 
 
-def exporter(result: Value) -> Callable[..., Any]:
-    """For a result that may be an argument, a view of one, or memory of the workspace."""
-    count = 1 + 2 * result.ndim
+def exporter(arrays: list[Value]) -> Callable[..., Any]:
+    """For the first of these results. It may be an argument, a view, or part of the workspace."""
+    result, count = arrays[0], sum(1 + 2 * x.ndim for x in arrays)
 
     def export(*arguments: Any) -> Any:
         descriptor, owners = arguments[:count], arguments[count:]
@@ -59,6 +59,10 @@ def exporter(result: Value) -> Callable[..., Any]:
                     owner.strides,
                 )
                 return owner if is_same else view
-        return _array_at(result, iter(descriptor)).copy()
+        words = iter(descriptor)
+        array, *others = (_array_at(x, words) for x in arrays)
+        if any(np.may_share_memory(array, other) for other in others):
+            raise CheckFailed("two results turn out to share memory")
+        return array.copy()
 
     return export

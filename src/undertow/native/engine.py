@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from undertow.ir import memory
 from undertow.ir.nodes import Function
 from undertow.native import llvm
 from undertow.native.contraction import AddProducts
 from undertow.native.copies import ExplicitCopies
 from undertow.native.lowering import Lowering
 from undertow.native.stencils import GatherStencils
+from undertow.primitives.linalg import matmul
 from undertow.transforms.expand import expand
 from undertow.transforms.freeze import freeze
 from undertow.transforms.simplify import simplify
@@ -33,24 +36,34 @@ _new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+_definitions: list[_MethodDefinition] = []  # a builtin reads its own even while it is freed
+
+
 class _Code:
     """Owns the machine code and its workspace. The builtin keeps it alive through its `self`."""
 
     def __init__(self, library: Any, slots: int) -> None:
         self.library, self.slots = library, slots
         self.definition = _MethodDefinition(b"compiled", library["entry"], _METH_FASTCALL, None)
-        self.release = llvm.workspace_releaser()
-
-    def __del__(self) -> None:
-        self.release(self.library["workspace"], self.slots, 0)
+        _definitions.append(self.definition)
+        # Not __del__: in a garbage cycle the library could be unloaded first.
+        release = llvm.workspace_releaser()
+        weakref.finalize(self, lambda: release(library["workspace"], slots, 0)).atexit = False
 
 
 def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering]:
-    function = simplify(freeze(expand(function)))
-    for pass_ in (GatherStencils, AddProducts):
-        function = pass_(function).run(function)
-    function = simplify(function)
-    function = ExplicitCopies(function, contiguous).run(function)
+    """`function` has been simplified. Passes that would find nothing are skipped."""
+    if (expanded := expand(function)) is not function:
+        function = simplify(freeze(expanded))
+    given = function
+    if function.has(matmul) and function.has(memory.accumulate):
+        function = AddProducts(function).run(function)
+    if (gathering := GatherStencils(function)).groups:
+        function = gathering.run(function)
+    if function is not given:
+        function = simplify(function)
+    if function.has(memory.store, memory.accumulate, memory.reshape):
+        function = ExplicitCopies(function, contiguous).run(function)
     lowering = Lowering(function, contiguous)
     return lowering.module(), lowering
 

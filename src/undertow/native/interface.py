@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from undertow.errors import CheckFailed, Location
-from undertow.ir import control
+from undertow.ir import control, memory
 from undertow.ir.nodes import FLOAT, INT, Op, Value
 from undertow.native import callbacks, scalars
 from undertow.native.allocation import FIXED_SIZE, SLOT_WORDS
@@ -44,6 +44,7 @@ class Interface:
         self.workspace = self.thread = self.was_busy = ""
         self.status = self.assembler.slot("i64", 0)  # 1 + the position of a failed check's reason
         self.suspicions = self.assembler.slot("i64", 0)  # one bit for each deferred check
+        self.returned = self.assembler.slot("ptr")
         self.deferred: list[int] = []
         self.arguments: dict[Value, str] = {}
         self.results: dict[Value, str] = {}  # slots for the result arrays
@@ -110,7 +111,7 @@ class Interface:
                 "i1 false",
             )
         self.workspace = assembler.let(f"select i1 {self.was_busy}, ptr {spare}, ptr @workspace")
-        for result in dict.fromkeys(self.function.results):
+        for result in dict.fromkeys(map(memory.root, self.function.results)):
             if self.is_own_result(result):
                 self.results[result] = assembler.slot("ptr", "null")
                 if result.type.size is not None:
@@ -155,7 +156,11 @@ class Interface:
             and value.op is not None
             and self.lowering.aliasing.sites(value) == {value}
         )
-        return is_new and value.block is self.function and value in self.function.results
+        return (
+            is_new
+            and value.block is self.function
+            and value in map(memory.root, self.function.results)
+        )
 
     def new_result(self, result: Value, shape: Sequence[Integer]) -> None:
         assembler = self.assembler
@@ -281,9 +286,12 @@ class Interface:
             sites = lowering.aliasing.sites(result)
             owners = [x for site, x in self.arguments.items() if site in sites]
             owners += [assembler.get("ptr", x) for site, x in self.results.items() if site in sites]
-            return self.call_python(
-                callbacks.exporter(result), self.descriptor(lowering.buffers[result]), owners
+            others = dict.fromkeys(
+                x for x in self.function.results if x.is_array and x is not result
             )
+            arrays = [result, *(x for x in others if lowering.aliasing.may_overlap(x, result))]
+            words = [word for x in arrays for word in self.descriptor(lowering.buffers[x])]
+            return self.call_python(callbacks.exporter(arrays), words, owners)
         wide = FLOAT if result.dtype.kind == "f" else INT
         number = scalars.convert(assembler, lowering.scalar(result), result.dtype, wide)
         if wide == FLOAT:
@@ -295,7 +303,12 @@ class Interface:
         )
 
     def _return(self, value: str) -> None:
+        self.assembler.set("ptr", self.returned, value)
+        self.assembler.do("br label %exit")
+
+    def _clean_up(self) -> None:
         assembler = self.assembler
+        assembler.start("%exit")
         for slot in self.results.values():
             self.python("void", "Py_DecRef", f"ptr {assembler.get('ptr', slot)}")
         budget = assembler.let(f"select i1 {self.was_busy}, i64 0, i64 {KEPT_BYTES}")
@@ -304,7 +317,7 @@ class Interface:
         )
         with assembler.when(assembler.let(f"xor i1 {self.was_busy}, true")):
             assembler.set("i1", "@busy", "false")
-        assembler.do(f"ret ptr {value}")
+        assembler.do("ret ptr " + assembler.get("ptr", self.returned))
 
     def _take_gil(self) -> None:
         if self.releases_gil:
@@ -332,6 +345,7 @@ class Interface:
         ):
             self.call_python(functools.partial(_raise, self.objects, self.deferred), numbers)
         self._return("null")
+        self._clean_up()
 
         allocator = self.lowering.allocator
         assembler.globals["busy"] = "@busy = internal global i1 false"

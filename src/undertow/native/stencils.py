@@ -73,10 +73,16 @@ class GatherStencils(Transformer):
 
     def __init__(self, function: Function) -> None:
         super().__init__()
-        self.aliasing = Aliasing(function)
+        self.function = function
         self.groups: dict[Op, list[Op]] = {}
+        for block in (function, *(block for op in function.walk() for block in op.blocks)):
+            self.find_groups(block)
 
-    def visit_ops(self, block: Block) -> None:
+    @functools.cached_property
+    def aliasing(self) -> Aliasing:
+        return Aliasing(self.function)
+
+    def find_groups(self, block: Block) -> None:
         waiting: dict[Any, list[Op]] = defaultdict(list)
         for op in block.ops:
             family = _family(op)
@@ -94,7 +100,6 @@ class GatherStencils(Transformer):
                 waiting[family].append(op)
         for group in waiting.values():
             self.close(group)
-        super().visit_ops(block)
 
     def close(self, group: list[Op]) -> None:
         if 0 < max(max(axis) - min(axis) for axis in zip(*map(_shifts, group))) <= WIDEST:

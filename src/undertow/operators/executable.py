@@ -48,8 +48,9 @@ class Executable:
         """The function that the engine gets: the other results, then the derivatives."""
         problem = derivative(self.problem)
         others, derivatives, _ = problem.split()
-        function = simplify(Transformer().run(problem.function, others + derivatives))
-        return assume_no_nan(function, len(derivatives)) if optimistic else function
+        if optimistic:
+            return simplify(assume_no_nan(problem.function, others, derivatives))
+        return simplify(Transformer().run(problem.function, others + derivatives))
 
     def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
         function = self.lower(derivative, optimistic)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,9 +26,11 @@ from undertow.library.arrays import assign
 from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
 from undertow.operators.variants import Variants
+from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, most_trips
 from undertow.transforms.rules import duplicate
 
-WORTHWHILE = 30  # operations run, below which tracing a piece beats compiling it
+COMPILE_COST = 15  # of one operation, in times that it could be traced instead
+LEAST_WORK = 8  # operations, below which tracing a piece is quicker than calling it
 
 
 def _peek(tracer: Any) -> Any:
@@ -70,39 +73,36 @@ def _work(function: Function) -> int:
     """About how many operations run."""
     total = 0
     for op in function.ops:
-        trips = op.operands[0].constant if op.primitive is control.loop else 1
-        total += 1 + min(int(trips or WORTHWHILE), WORTHWHILE) * sum(map(_work, op.blocks))
+        trips = most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1
+        total += 1 + trips * sum(map(_work, op.blocks))
     return total
 
 
-@dataclass
 class _Piece:
-    executable: Executable  # as it was staged, writing to its arguments
-    callee: Callee  # writing to copies, which it returns last
+    def __init__(self, staged: Staged, engine: str) -> None:
+        self.function = function = staged.program.problem.function
+        self.executable = Executable(staged.program.problem, engine, staged.contiguous)
+        aliasing = Aliasing(function)
+        returned = {site for x in function.results for site in aliasing.sites(x)}
+        self.returned_inputs = [k for k, param in enumerate(function.params) if param in returned]
+        self.work = _work(function)
+        # Tracing it costs `work` each time. It is compiled once that has added up to as much.
+        self.debt = COMPILE_COST * sum(1 for _ in function.walk())
 
-    @staticmethod
-    def of(staged: Staged, engine: str) -> _Piece | None:
-        function = staged.program.problem.function
-        executable, aliasing = (
-            Executable(staged.program.problem, engine, staged.contiguous),
-            Aliasing(function),
-        )
-        written = [function.params[k] for k in executable.written]
-        arrays = [aliasing.sites(x).difference(written) for x in function.results if x.is_array]
-        # Results come back as separate arrays, which is wrong if they should share memory.
-        if _work(function) < WORTHWHILE or any(
-            not sites.isdisjoint(function.params)
-            for sites in arrays
-            if any(map(aliasing.is_written, sites))
-        ):
-            return None
-        pass_ = Transformer()
+    def is_due(self) -> bool:
+        self.debt -= self.work
+        return self.debt <= 0 and self.work >= LEAST_WORK
+
+    @functools.cached_property
+    def callee(self) -> Callee:
+        """It writes to copies of its arguments, which it returns last."""
+        function, pass_ = self.function, Transformer()
+        written = [function.params[k] for k in self.executable.written]
         pass_.add_params(function.params)
         pass_.bind(written, [duplicate(pass_.builder, pass_[param]) for param in written])
         pass_.visit_ops(function)
-        return _Piece(
-            executable, Callee.of(pass_.finish(pass_.each([*function.results, *written])), engine)
-        )
+        pure = pass_.finish(pass_.each([*function.results, *written]))
+        return Callee.of(pure, self.executable.engine)
 
 
 @dataclass
@@ -132,9 +132,9 @@ class Pieces:
             return trace
 
         staged = variants.stage(request, new_trace)
-        piece = _Piece.of(staged, self.engine) if isinstance(staged, Staged) else None
-        if piece or isinstance(staged, Unstageable):
-            self.attempts[key] = Attempt(user_location(), what, getattr(staged, "failure", None))
+        piece = _Piece(staged, self.engine) if isinstance(staged, Staged) else None
+        if isinstance(staged, Unstageable):
+            self.attempts[key] = Attempt(user_location(), what, staged.failure)
         return staged, piece
 
     def run(
@@ -158,10 +158,11 @@ class Pieces:
             variants.note_useless()
             return NOT_COMPILED
         staged, piece, inputs, objects = found
-        outputs = _call(trace, piece, [calls.see(x) for x in inputs])
+        outputs = _call(trace, piece, [calls.see(x) for x in inputs]) if piece.is_due() else None
         if outputs is None:
             return NOT_COMPILED
         self.runs += 1
+        self.attempts[key] = Attempt(user_location(), what, None)
         variants.useless = 0
         trace.holds_tracers(*objects)
         return staged.finish(objects, outputs)
@@ -170,6 +171,8 @@ class Pieces:
 def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
     data = [_peek(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
     written = piece.executable.written
+    if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
+        return None  # the callee would be given a copy, and return that
     if piece.executable.for_overlap(data)[2] or not all(data[k].flags.writeable for k in written):
         return None
     types = [
@@ -196,6 +199,8 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         if shared and shared[0][0] is not found[output]:
             return None
         values.append(shared[0][1] if shared else wrap(output))
+        if output.is_array and not shared:
+            owners.append((found[output], values[-1]))
     for k, final in zip(written, finals):
         is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
         if is_passive and not trace.shares_with_input(inputs[k]):

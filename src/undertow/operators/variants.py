@@ -10,7 +10,8 @@ from undertow.capture.program import Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable, stage
 
 MOST_VARIANTS = 32
-PATIENCE = 8  # stagings in a row that are never reused, after which they become rare
+PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses
+HITS_PER_STAGING = 10
 HOPELESS = 64  # calls in a row for which no staging was of use
 
 _T = TypeVar("_T")
@@ -21,19 +22,21 @@ class Variants(Generic[_T]):
     def __init__(self) -> None:
         self.known: list[tuple[Staged | Unstageable, _T]] = []
         self.variability = Variability()
-        self.misses = self.useless = 0
+        self.hits = self.misses = self.stagings = self.useless = 0
 
     def find(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Found[_T] | None:
         for staged, payload in self.known:
             found = staged.fetch(f, args, kwargs)
             if found is not None:
-                self.misses = 0
+                self.hits += 1
                 return staged, payload, *found
         self.misses += 1
         return None
 
     def should_stage(self) -> bool:
-        return self.misses <= PATIENCE or not self.misses & (self.misses - 1)
+        return self.stagings < PATIENCE + self.hits // HITS_PER_STAGING or not self.misses & (
+            self.misses - 1
+        )
 
     def note_useless(self) -> None:
         self.useless += 1
@@ -51,6 +54,7 @@ class Variants(Generic[_T]):
         return staged
 
     def add(self, staged: Staged | Unstageable, payload: _T, request: Request) -> Found[_T] | None:
+        self.stagings += 1
         self.known = [(staged, payload), *self.known[: MOST_VARIANTS - 1]]
         found = staged.fetch(request.function, request.args, request.kwargs)
         if isinstance(staged, Unstageable):

@@ -49,7 +49,7 @@ def state_of(body: Block, aliasing: Aliasing, mutable: set[Value]) -> list[Value
     return [x for x in roots if x not in own and not aliasing.sites(x).isdisjoint(read & mutable)]
 
 
-def _forward_writes(ops: Iterable[Op], aliasing: Aliasing) -> set[Value]:
+def _written_sites(ops: Iterable[Op], aliasing: Aliasing) -> set[Value]:
     every = Block(ops=list(ops)).walk()
     return {site for op in every for x in written_by(op) for site in aliasing.sites(x)}
 
@@ -57,23 +57,19 @@ def _forward_writes(ops: Iterable[Op], aliasing: Aliasing) -> set[Value]:
 def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: set[Op]) -> None:
     """Changes the function and the mirrors in place. `forward` is the outermost forward sweep."""
     marked = {op.blocks[0] for op in function.walk() if is_marked(op)}
-    rewound: set[Value] = set()
     for mirror in reversed(mirrors):  # outer ones first, as their copies hold the inner ones
         if mirror.forward not in marked:
             continue
         aliasing = Aliasing(function)
         if not can_run_again(mirror.forward, aliasing):
             continue
-        mutable = _forward_writes([*forward, *mirror.forward.ops], aliasing)
+        mutable = _written_sites([*forward, *mirror.forward.ops], aliasing)
         state = state_of(mirror.forward, aliasing, mutable)
-        rewound |= _forward_writes(mirror.forward.ops, aliasing).union(*map(aliasing.sites, state))
         copies = _run_again(mirror, state)
         marked |= {copies[block] for block in marked if block in copies}
         for inner in mirrors:
             inner.forward = copies.get(inner.forward, inner.forward)
             inner.trips = copies.get(inner.trips, inner.trips)
-    if rewound:
-        _keep_final_state(function, forward, rewound)
 
 
 def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
@@ -129,8 +125,13 @@ def _copy(op: Op, home: Block, copies: dict[Any, Any]) -> Op:
     return new
 
 
-def _keep_final_state(function: Function, forward: set[Op], rewound: set[Value]) -> None:
+def keep_final_state(function: Function, forward: set[Op]) -> None:
+    """Puts back what the forward sweep left, in visible memory that the reverse sweep rewinds."""
     aliasing = Aliasing(function)
+    rewound = _written_sites((op for op in function.ops if op not in forward), aliasing)
+    rewound &= _written_sites(forward, aliasing)
+    if not rewound:
+        return
     visible = dict.fromkeys(
         memory.root(x) for x in (*function.params, *function.results) if x.is_array
     )

@@ -9,7 +9,6 @@ from dataclasses import replace
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
-from undertow.ir.transformer import Results, Transformer
 
 
 def _reads(function: Function) -> Iterator[tuple[Op | Block, Sequence[Value]]]:
@@ -69,24 +68,6 @@ def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
     return live
 
 
-class DropDeadCode(Transformer):
-    def __init__(self, function: Function) -> None:
-        super().__init__()
-        self.aliasing = Aliasing(function)
-        self.live = find_live(function, self.aliasing)
-
-    def visit(self, op: Op) -> Results:
-        if op not in self.live:
-            return ()
-        if not op.blocks:
-            return super().visit(op)
-        fixed = int(op.primitive is control.loop)  # a loop's first result is its trip count
-        kept = [result in self.live or k < fixed for k, result in enumerate(op.results)]
-        slim = keeping(op, kept)
-        self.bind(slim.results, super().visit(slim))
-        return ()
-
-
 def keeping(op: Op, kept: list[bool]) -> Op:
     """A view of a loop or branch that hands over only some of its values."""
 
@@ -102,4 +83,21 @@ def keeping(op: Op, kept: list[bool]) -> Op:
 
 
 def drop_dead_code(function: Function) -> Function:
-    return DropDeadCode(function).run(function)
+    """In place. The blocks that stay keep their identity."""
+    _prune(function, find_live(function, Aliasing(function)))
+    return function
+
+
+def _prune(block: Block, live: set[Op | Value]) -> None:
+    if not live.issuperset(block.ops):
+        block.ops[:] = [op for op in block.ops if op in live]
+    for op in block.ops:
+        fixed = int(op.primitive is control.loop)  # a loop's first result is its trip count
+        kept = [result in live or k < fixed for k, result in enumerate(op.results)]
+        if op.blocks and not all(kept):
+            slim = keeping(op, kept)
+            op.operands, op.results = slim.operands, slim.results
+            for old, new in zip(op.blocks, slim.blocks):
+                old.params, old.results = new.params, new.results
+        for nested in op.blocks:
+            _prune(nested, live)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from undertow.ir import control
 from undertow.ir.nodes import Block, Function, Op, Problem
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, SplitLoops, most_trips, size_in_bytes
-from undertow.transforms.checkpointing import recompute_marked_loops
+from undertow.transforms.checkpointing import keep_final_state, recompute_marked_loops
 from undertow.transforms.counting import count_loops
 from undertow.transforms.forward import linearise
 from undertow.transforms.freeze import freeze
@@ -43,6 +43,7 @@ def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[M
     reversed_, mirrors, count = transpose(pushforward(problem), unit_seed)
     forward = set(reversed_.function.ops[:count])
     recompute_marked_loops(reversed_.function, mirrors, forward)
+    keep_final_state(reversed_.function, forward)
     return reversed_, merge_sweeps(reversed_.function, mirrors), forward
 
 

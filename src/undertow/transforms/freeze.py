@@ -40,4 +40,8 @@ class Freeze(Transformer):
 
 
 def freeze(function: Function) -> Function:
+    if not (
+        function.has(control.loop, control.branch) and function.has(memory.store, memory.accumulate)
+    ):
+        return function
     return Freeze(function).run(function)

@@ -16,9 +16,7 @@ class _CountingTape(Tape):
         super().__init__(function, mirrors)
         self.counter = self.builder.full(ZERO, ())
         reverse = Function(ops=[op for op in function.ops if op not in forward])
-        self.kept = {
-            memory.root(x) for x in self.live_uses(reverse) if x.is_array and x.op in forward
-        }
+        self.kept = {memory.root(x) for x in reverse.uses() if x.is_array and x.op in forward}
 
     def count(self, value: Value) -> None:
         size = product(

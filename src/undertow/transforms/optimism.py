@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from undertow.ir import arithmetic, memory
-from undertow.ir.nodes import Function, Op
+from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.reductions import largest
 
@@ -27,17 +27,16 @@ class _OrdinaryProducts(Transformer):
         return super().default(op)
 
 
-def assume_no_nan(function: Function, derivatives: int) -> Function:
-    """The last `derivatives` results are the ones to check."""
-    if not any(
-        op.primitive is arithmetic.scale or op.attributes.get("strong") for op in function.walk()
-    ):
-        return function
+def assume_no_nan(function: Function, others: list[Value], derivatives: list[Value]) -> Function:
+    """The function with only these results, of which the derivatives are checked."""
+    is_needed = function.has(arithmetic.scale) or any(
+        op.attributes.get("strong") for op in function.walk()
+    )
     pass_ = _OrdinaryProducts()
     pass_.add_params(function.params)
     pass_.visit_ops(function)
-    builder, results = pass_.builder, pass_.yields(function)
-    for result in results[len(results) - derivatives :]:
+    builder, results = pass_.builder, pass_.each(others + derivatives)
+    for result in pass_.each(derivatives) if is_needed else ():
         if result.is_array and not result.ndim:
             result = builder.apply(memory.load, result)
         found = builder.apply(arithmetic.not_equal, result, result)

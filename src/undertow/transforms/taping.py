@@ -8,9 +8,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 
 from undertow.ir import memory
+from undertow.ir.aliasing import Aliasing
 from undertow.ir.arithmetic import subtract
 from undertow.ir.nodes import ONE, Block, Effect, Function, Op, Value
-from undertow.transforms.dead_code import DropDeadCode
+from undertow.ir.transformer import Transformer
+from undertow.transforms.dead_code import drop_dead_code
 from undertow.transforms.transpose import Mirror
 
 UNKNOWN_LENGTH = 64  # the guess for a run-time length, when weighing what to save
@@ -26,17 +28,20 @@ class _Plan:
     tapes: dict[Value, Value] = field(default_factory=dict)
 
 
-class Tape(DropDeadCode):
+class Tape(Transformer):
     """Saves as little as it can: a minimum cut between what is costly and what is needed."""
 
     def __init__(self, function: Function, mirrors: list[Mirror]) -> None:
-        super().__init__(function)
+        super().__init__()
+        self.aliasing = Aliasing(drop_dead_code(function))
         self.by_forward: dict[int, _Plan] = {}
         self.by_reverse: dict[int, _Plan] = {}
         self.rebuilt: dict[int, Block] = {}
         self.paths = dict(_paths(function, ()))
         also_needed: set[Value] = set()
         for mirror in mirrors:  # inner blocks come first, and may need more from outer ones
+            if mirror.reverse not in self.paths:
+                continue
             plan = self.plan(mirror, also_needed)
             also_needed.update(x for op in plan.recomputed for x in op.operands)
             self.by_forward[id(mirror.forward.ops)] = self.by_reverse[id(mirror.reverse.ops)] = plan
@@ -44,13 +49,6 @@ class Tape(DropDeadCode):
     def saved_in(self, block: Block) -> set[Value]:
         plan = self.by_forward.get(id(block.ops))
         return plan.saved if plan else set()
-
-    def live_uses(self, block: Block) -> set[Value]:
-        used = {x for op in block.walk() if op in self.live for x in op.operands}
-        yielded = {
-            x for b in (block, *(b for op in block.walk() for b in op.blocks)) for x in b.results
-        }
-        return (used | yielded) & self.live
 
     def can_recompute(self, op: Op | None) -> bool:
         if op is None or not op.primitive.cheap:
@@ -75,14 +73,15 @@ class Tape(DropDeadCode):
     def plan(self, mirror: Mirror, also_needed: set[Value]) -> _Plan:
         block = mirror.forward
         index = block.params[0] if mirror.trips else None
-        wanted = self.live_uses(mirror.reverse) | also_needed
+        wanted = set(mirror.reverse.uses()) | also_needed
         needed = [x for x in block.values() if x in wanted and x is not index]
 
         def inputs(value: Value) -> list[Value]:
             assert value.op is not None
             return [x for x in value.op.operands if x.block is block and x is not index]
 
-        home = [a for a, b in zip(self.paths[block], self.paths[mirror.reverse]) if a is b][-1]
+        around = self.paths[mirror.reverse]
+        home = [a for a, b in zip(self.paths.get(block, around), around) if a is b][-1]
         network = _Network()
         pending, seen = list(needed), set(needed)
         for value in needed:

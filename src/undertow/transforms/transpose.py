@@ -64,6 +64,31 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], 
     return Problem(result, len(gradients), len(variables)), reverse.mirrors, forward_ops
 
 
+def _worth_rewinding(linear: Activity) -> set[Value]:
+    """Arrays whose stores the reverse sweep takes back, so that reading them needs no copy.
+
+    That pays where single elements are written and, in a loop, whole rows are read.
+    """
+    aliasing = linear.aliasing
+    copied = {
+        memory.root(x)
+        for op in aliasing.function.walk()
+        if aliasing.loops[op] and any(result in linear for result in op.results)
+        for x in op.operands
+        if x.is_array and x not in linear and aliasing.is_overwritten_after(x, op)
+    }
+
+    def writes_one_element(op: Op) -> bool:
+        is_store = op.primitive in (memory.store, memory.accumulate)
+        return is_store and not memory.selection_shape(op.operands[0], op.operands[2:])
+
+    return {
+        x
+        for x in copied
+        if not aliasing.is_joined(x) and all(writes_one_element(op) for op, _ in aliasing.writes[x])
+    }
+
+
 class ForwardSweep(Transformer):
     """Keeps the primal operations, and of the linear ones only what decides where shadows are."""
 
@@ -76,6 +101,8 @@ class ForwardSweep(Transformer):
         self.trips: dict[Op, Value] = {}
         self.lengths: dict[Value, Value] = {}  # of lists of linear scalars, when they are done
         self.snapshots: dict[Value, Value] = {}
+        self.rewound = _worth_rewinding(self.linear)
+        self.overwritten: dict[Op, list[Value]] = {}  # the operands of the store that undoes each
 
     def is_followed(self, value: Value) -> bool:
         """Whether which shadow this names is decided at run time, and so is traced forwards."""
@@ -84,11 +111,12 @@ class ForwardSweep(Transformer):
         )
 
     def is_linear(self, op: Op) -> bool:
-        if op.blocks:
-            return any(x in self.linear for x in op.results) or any(
-                self.is_linear(o) for b in op.blocks for o in b.ops
-            )
         return any(x in self.linear for x in (*op.results, *written_by(op)))
+
+    def is_undone(self, op: Op) -> bool:
+        """Whether the reverse sweep has anything to do for this operation."""
+        nested = (inner for block in op.blocks for inner in block.ops)
+        return self.is_linear(op) or op in self.overwritten or any(map(self.is_undone, nested))
 
     def visit_ops(self, block: Block) -> None:
         self.blocks[id(block.ops)] = self.builder.blocks[-1]
@@ -111,6 +139,13 @@ class ForwardSweep(Transformer):
         if not self.is_linear(op):
             if written_by(op):
                 self.snapshots.clear()
+                if memory.root(op.operands[0]) in self.rewound:
+                    target, _, *indices = self.operands(op)
+                    self.overwritten[op] = [
+                        target,
+                        self.builder.apply(memory.load, target, *indices),
+                        *indices,
+                    ]
             return () if any(x in self.linear for x in op.operands) else super().visit(op)
         self.factors[op] = [
             None if x in self.linear else self.as_it_is_now(x, op) for x in op.operands
@@ -118,7 +153,11 @@ class ForwardSweep(Transformer):
         return self.follow(op)
 
     def as_it_is_now(self, value: Value, op: Op) -> Value:
-        if not value.is_array or not self.aliasing.is_overwritten_after(value, op):
+        if (
+            not value.is_array
+            or memory.root(value) in self.rewound
+            or not self.aliasing.is_overwritten_after(value, op)
+        ):
             return self[value]
         if value not in self.snapshots:
             self.snapshots[value] = rules.duplicate(self.builder, self[value])
@@ -237,8 +276,10 @@ class ReverseSweep:
 
     def visit_ops(self, block: Block) -> None:
         for op in reversed(block.ops):
-            if self.forward.is_linear(op):
-                self.builder.location = op.location
+            self.builder.location = op.location
+            if op in self.forward.overwritten:
+                self.builder.emit(memory.store, self.forward.overwritten[op])
+            elif self.forward.is_undone(op):
                 getattr(self, f"on_{op.primitive.name}", self.by_rule)(op)
 
     def factors(self, op: Op, start: int) -> list[Value]:
