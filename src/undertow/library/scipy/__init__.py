@@ -2,5 +2,5 @@
 
 from undertow.capture.registry import REGISTRY
 
-for _name in ("linalg", "special"):
-    REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name}")
+for _name in ("interpolate", "linalg", "ndimage", "signal", "spatial.distance", "special"):
+    REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name.rpartition('.')[2]}")

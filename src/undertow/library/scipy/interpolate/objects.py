@@ -1,0 +1,103 @@
+"""Reading, filling and calling SciPy's interpolators, wherever they were built."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from undertow.capture import foreign
+from undertow.capture.calls import call, enter
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.trace import current
+from undertow.capture.tracers import require
+from undertow.ir.nodes import FLOAT
+from undertow.library.arrays import require_same_length, to_array, to_axes
+from undertow.library.matrices import TALL
+from undertow.library.samples import RISING, SHORT, VECTOR, Expression
+
+
+def case(source: str, **more: Any) -> Expression:
+    """A case for the tests. `source` begins with the name of something in `scipy.interpolate`."""
+    known = {"x": RISING, "y": VECTOR, "rows": TALL, "t": SHORT, **more}
+    used = {name: x for name, x in known.items() if re.search(rf"\b{name}\b", source)}
+    return Expression(f"scipy.interpolate.{source}", scipy=scipy, **used)
+
+
+def method(original: Any, cases: Sequence[Any]) -> Callable[[Any], Any]:
+    """An overlay for a method, whose object may be traced although no argument is.
+
+    NotImplemented passes the call on to SciPy's source.
+    """
+
+    def decorate(function: Any) -> Any:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            trace = current()
+            if foreign.needs_no_entering(trace, original, args, kwargs):
+                return foreign.call_compiled(trace, original, args, kwargs)
+            result = function(*args, **kwargs)
+            return enter(trace, original, args, kwargs) if result is NotImplemented else result
+
+        overlay(original, applies=Applies.ALWAYS, cases=cases)(run)
+        return function
+
+    return decorate
+
+
+def _stored_name(instance: Any, name: str) -> str:
+    """Newer releases keep an array behind a property, which converts it."""
+    return f"_{name}" if isinstance(getattr(type(instance), name, None), property) else name
+
+
+def read(instance: Any, *names: str) -> list[Any]:
+    return [call(getattr, instance, _stored_name(instance, name)) for name in names]
+
+
+def fill(instance: Any, **attributes: Any) -> Any:
+    for name, value in {**attributes, "_asarray": np.asarray}.items():
+        call(setattr, instance, _stored_name(instance, name), value)
+    return instance
+
+
+def blank(cls: type) -> Any:
+    instance: Any = object.__new__(cls)
+    current().journal.born(instance)
+    return instance
+
+
+def floats(x: Any) -> Any:
+    return to_array(to_array(x).astype(FLOAT, copy=False))
+
+
+def samples(x: Any, y: Any, axis: int) -> tuple[Any, Any, int]:
+    """Checked data, with the axis of interpolation first."""
+    x, y = floats(x), floats(y)
+    (axis,) = to_axes(axis, y.ndim)
+    require(x.ndim == 1, ValueError, "`x` must be 1-dimensional.")
+    require_same_length(x.shape[0], y.shape[axis], "the lengths of `x` and `y`")
+    require(np.isfinite(x).all(), ValueError, "`x` must contain only finite values.")
+    require(np.all(x[1:] > x[:-1]), ValueError, "`x` must be a strictly increasing sequence.")
+    return x, to_array(np.moveaxis(y, axis, 0)), axis
+
+
+def spread(x: Any, rank: int) -> Any:
+    """With new axes at the end, to broadcast against the values at each point."""
+    return to_array(x)[(..., *[None] * rank)] if rank else x
+
+
+def interval_of(breaks: Any, points: Any, first: Any, last: Any, side: str = "right") -> Any:
+    return np.clip(np.searchsorted(breaks, points, side) - 1, first, last)
+
+
+def arranged(values: Any, rank: int, axis: int) -> Any:
+    """Moves the leading axes, which are the points', to where the data's axis was."""
+    values = to_array(values)
+    return np.moveaxis(values, range(rank), range(axis, axis + rank)) if axis and rank else values
+
+
+def within(values: Any, points: Any, low: Any, high: Any) -> Any:
+    inside = (points >= low) & (points <= high)
+    return np.where(spread(inside, np.ndim(values) - np.ndim(points)), values, np.nan)
