@@ -16,6 +16,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from undertow.ir.arithmetic import scale
+from undertow.ir.control import check
 from undertow.ir.nodes import Primitive, Type, Value, array_type, as_dim
 from undertow.primitives.linalg import (
     call_fortran,
@@ -58,8 +59,7 @@ def _undefined(tangent: Any, mask: Any, reason: str) -> Any:
 
 def _undefined_transpose(cotangent: Any, index: int, operands: Any, reason: str) -> Any:
     reaching = np.where(operands[1], cotangent, 0)
-    if np.any(abs(reaching) > 0):
-        raise LinAlgError(reason)
+    check(~np.any(abs(reaching) > 0), reason=reason, deferred=False)
     return undefined(reaching, np.ones(operands[0].shape, bool), reason=reason)
 
 

@@ -79,16 +79,19 @@ _METRICS: dict[str, Any] = {
 }
 
 
-def _between_vectors(metric: Any, u: Any, v: Any, *args: Any, **options: Any) -> Any:
+def _between_vectors(name: str, u: Any, v: Any, *args: Any, **options: Any) -> Any:
     u, v = promoted(u, v, at_least=FLOAT)
     require(u.ndim == v.ndim == 1, ValueError, "Input vector should be 1-D.")
-    return metric(u, v, *args, **options)
+    result = _METRICS[name](u, v, *args, **options)
+    power = (args[0] if args else options.get("p", 2)) if name == "minkowski" else None
+    by_blas = name in ("euclidean", "seuclidean") or is_certain(power == 2)
+    return dispatch(float, result) if by_blas else result
 
 
-for _name, _metric in _METRICS.items():
+for _name in _METRICS:
     _extra = {"mahalanobis": [np.diag(RISING)], "minkowski": [1.5, RISING]}.get(_name, [RISING])
     overlay(getattr(distance, _name), cases=[Case(VECTOR, OTHER, *_extra)])(
-        functools.partial(_between_vectors, _metric)
+        functools.partial(_between_vectors, _name)
     )
 
 

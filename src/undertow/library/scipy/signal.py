@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
+from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import require
 from undertow.ir.nodes import FLOAT
@@ -30,19 +32,23 @@ _LONG = np.sin(np.arange(12.0) ** 2)
 
 def _margins(mode: str, kernel: Any, is_late: bool = False) -> list[tuple[Any, Any]]:
     """With `is_late`, a kernel of even length has its centre one element later."""
-    require(mode in ("full", "same", "valid"), ValueError, "mode must be 'valid', 'same' or 'full'")
+    require(mode in ("full", "same"), ValueError, "mode must be 'valid', 'same' or 'full'")
     if mode == "same":
         pairs = [(k // 2, (k - 1) // 2) for k in kernel.shape]
         return [pair[::-1] for pair in pairs] if is_late else pairs
-    return [(k - 1, k - 1) if mode == "full" else (0, 0) for k in kernel.shape]
+    return [(k - 1, k - 1) for k in kernel.shape]
 
 
-def _larger_first(a: Any, b: Any) -> tuple[Any, Any]:
-    if all(is_certain(m <= n) for m, n in zip(a.shape, b.shape)):
-        return b, a
-    for m, n in zip(a.shape, b.shape):
-        require(m >= n, ValueError, "in mode 'valid', one input must be as large as the other")
-    return a, b
+def _covers(a: Any, b: Any) -> Any:
+    return functools.reduce(operator.and_, map(operator.ge, a.shape, b.shape))
+
+
+@with_hooks
+def _where_both_overlap(a: Any, b: Any, fft: bool) -> Any:
+    if _covers(a, b):
+        return correlated(a, np.flip(b), fft)
+    require(_covers(b, a), ValueError, "in mode 'valid', one input must be as large as the other")
+    return correlated(b, np.flip(a), fft)
 
 
 def _convolve(
@@ -61,8 +67,8 @@ def _convolve(
     if not a.ndim:
         return a * b
     if mode == "valid":
-        a, b = _larger_first(a, b)
-    elif mode == "full" and boundary == "fill" and is_certain((fill == 0) & (a.size < b.size)):
+        return _where_both_overlap(a, b, fft)
+    if mode == "full" and boundary == "fill" and is_certain((fill == 0) & (a.size < b.size)):
         a, b = b, a
     padded = extended(a, _margins(mode, b, is_late), _BOUNDARIES[boundary], fill)
     return correlated(padded, np.flip(b), fft)
@@ -254,9 +260,7 @@ def _both_ways(apply: Any, settled: Any, x: Any, axis: int, padtype: Any, margin
     return np.moveaxis(y[..., margin : margin + n], -1, axis)
 
 
-@overlay(
-    signal.filtfilt, cases=[Case(SHORT, _POLES, _LONG), Case(SHORT, _POLES, TALL, 0, "even", 2)]
-)
+@overlay(signal.filtfilt, cases=[Case(SHORT, _POLES, _LONG)])
 def filtfilt(
     b: Any,
     a: Any,

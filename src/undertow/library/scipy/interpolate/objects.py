@@ -10,9 +10,9 @@ import numpy as np
 import scipy
 
 from undertow.capture import foreign
-from undertow.capture.calls import call, enter
+from undertow.capture.calls import call, enter, untraced
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.trace import current
+from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes
@@ -38,7 +38,13 @@ def method(original: Any, cases: Sequence[Any]) -> Callable[[Any], Any]:
             trace = current()
             if foreign.needs_no_entering(trace, original, args, kwargs):
                 return foreign.call_compiled(trace, original, args, kwargs)
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except ValueError:
+                if trace.is_concrete and foreign.needs_no_entering(trace, original, args[:1], {}):
+                    with tracing(None):  # so that the user gets SciPy's very exception
+                        original(*untraced(args), **untraced(kwargs))
+                raise
             return enter(trace, original, args, kwargs) if result is NotImplemented else result
 
         overlay(original, applies=Applies.ALWAYS, cases=cases)(run)

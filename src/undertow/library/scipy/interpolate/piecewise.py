@@ -162,7 +162,7 @@ def hermite(self: Any, x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: An
     _fill_cubic(self, x, y, slopes, axis, extrapolate)
 
 
-def _end_equation(condition: Any, widths: Any, secants: Any, sign: int) -> tuple[Any, Any, Any]:
+def _end_equation(condition: Any, widths: Any, secants: Any, sign: int, is_mirrored: bool) -> Any:
     """The factors of the end's slope and the next, and the right side. Data run from the end."""
     if not isinstance(condition, str) or condition != "not-a-knot":
         order, value = _END_CONDITIONS[condition] if isinstance(condition, str) else condition
@@ -170,11 +170,15 @@ def _end_equation(condition: Any, widths: Any, secants: Any, sign: int) -> tuple
         return (
             (1, 0, value) if order == 1 else (2, 1, 3 * secants[0] - sign * value * widths[0] / 2)
         )
-    if is_certain(widths.shape[0] == 1):
-        return 1, 0, secants[0]
-    near, far = widths[0], widths[1]
+    count = widths.shape[0]
+    second = np.minimum(1, count - 1)
+    near, far = widths[0], widths[second]
     both = near + far
-    return far, both, ((near + 2 * both) * far * secants[0] + near * near * secants[1]) / both
+    side = ((near + 2 * both) * far * secants[0] + near * near * secants[second]) / both
+    # With too few points for a cubic, the first piece is a line or a parabola.
+    is_short = (count == 1) | (is_mirrored & (count == 2))
+    lower = 1, count - 1, count * secants[0]
+    return tuple(np.where(is_short, *pair) for pair in zip(lower, (far, both, side)))
 
 
 def _slopes(widths: Any, secants: Any, first: Any, last: Any) -> Any:
@@ -220,23 +224,18 @@ def cubic_spline(
         require(is_closed, ValueError, "the first and last `y` must be equal for a periodic spline")
         slopes = _periodic_slopes(widths, secants)
         extrapolate = "periodic" if extrapolate is None else extrapolate
-    elif names == {"not-a-knot"} and is_certain(x.shape[0] == 3):  # one parabola
-        slopes = _slopes(widths, secants, (1, 1, 2 * secants[0]), (1, 1, 2 * secants[1]))
     else:
-        if names == {"not-a-knot"}:
-            require(
-                x.shape[0] != 3, ValueError, "a spline through three points needs a fixed length"
-            )
-        first = _end_equation(start, widths, secants, 1)
-        slopes = _slopes(
-            widths, secants, first, _end_equation(end, widths[::-1], secants[::-1], -1)
-        )
+        is_mirrored = names == {"not-a-knot"}
+        first = _end_equation(start, widths, secants, 1, is_mirrored)
+        last = _end_equation(end, widths[::-1], secants[::-1], -1, is_mirrored)
+        slopes = _slopes(widths, secants, first, last)
     _fill_cubic(self, x, y, slopes, axis, extrapolate)
 
 
 def _monotone_end(widths: Any, secants: Any) -> Any:
-    near, far = secants[:1], secants[1:2]
-    slope = near + (near - far) * widths[0] / (widths[0] + widths[1])
+    second = np.minimum(1, widths.shape[0] - 1)
+    near, far = secants[:1], secants[second]
+    slope = near + (near - far) * widths[0] / (widths[0] + widths[second])
     overshoots = (np.sign(near) != np.sign(far)) & (abs(slope) > 3 * abs(near))
     return np.where(np.sign(slope) != np.sign(near), 0, np.where(overshoots, 3 * near, slope))
 
@@ -245,12 +244,10 @@ def _monotone_end(widths: Any, secants: Any) -> Any:
 def pchip(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> None:
     x, y, axis = samples(x, y, axis)
     widths, secants = _secants(x, y)
-    if is_certain(x.shape[0] == 2):
-        return _fill_cubic(self, x, y, np.concatenate([secants, secants]), axis, extrapolate)
     before, after = secants[:-1], secants[1:]
     left, right = 2 * widths[1:] + widths[:-1], widths[1:] + 2 * widths[:-1]
     agree = np.sign(before) * np.sign(after) > 0
     harmonic = (left + right) * before * after / np.where(agree, left * after + right * before, 1)
     ends = _monotone_end(widths, secants), _monotone_end(widths[::-1], secants[::-1])
     slopes = np.concatenate([ends[0], np.where(agree, harmonic, 0), ends[1]])
-    return _fill_cubic(self, x, y, slopes, axis, extrapolate)
+    _fill_cubic(self, x, y, slopes, axis, extrapolate)
