@@ -135,3 +135,11 @@ def test_a_function_with_no_complex_overlay_is_refused():
 def test_stop_gradient(backend):
     gradient = ut.grad(lambda z: np.sum(z * ut.stop_gradient(z)).real, backend=backend)
     assert_allclose(gradient(Z), Z.conj())
+
+
+def test_identity_after_a_branch():
+    def f(z):
+        w = 2 * z if z[0].real > 5 else z
+        return np.abs(z).sum() * (2 if w is z else 1)
+
+    check_scalar(f, Z, stages=False)

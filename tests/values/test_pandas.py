@@ -90,3 +90,12 @@ def test_what_is_not_supported_is_refused(f):
 def test_a_frame_with_other_columns_cannot_be_differentiated():
     with pytest.raises(ut.UnsupportedError, match="no tangent for this DataFrame"):
         ut.grad(lambda d: d.x.sum())(DATA)
+
+
+def test_tables_made_from_traced_numbers():
+    def f(x):
+        table = pd.DataFrame({"u": x * DATA.x, "v": np.sin(x)})
+        named = pd.Series({"a": x[0], "b": x[1] ** 2})
+        return table.u.mul(DATA.y).cumsum().iloc[-1] + (table**2).sum().sum() * named["b"]
+
+    check_scalar(f, numbers(5))

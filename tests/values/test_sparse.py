@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import factorized, spsolve
 
 import undertow as ut
 from tests.support import concretely, numbers
@@ -131,3 +131,25 @@ def test_what_is_not_supported_is_refused():
 
     with pytest.raises(ut.UnsupportedError):
         ut.grad(assigns)(1.5)
+
+
+def test_factors_are_used_again_at_each_step():
+    def implicit_steps(u, matrix):
+        solve = factorized(matrix + sp.diags(u).tocsc())
+        for _ in range(20):
+            u = 4 * solve(u)
+        return u @ u
+
+    check_scalar(implicit_steps, X, sp.csc_array(DENSE))
+
+
+def test_a_passive_matrix_from_a_compiled_piece_is_a_real_one():
+    def build(n):
+        return sum(sp.diags(np.full(n, 1.0 + k)).tocsr() for k in range(3)) + sp.csr_matrix(DENSE)
+
+    def f(x):
+        matrix = build(4)
+        matrix.setdiag(7.0)
+        return x @ (matrix @ x) * matrix.max()
+
+    check_scalar(f, X, stages=False)

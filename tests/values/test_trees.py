@@ -197,3 +197,23 @@ def test_an_outside_unravel_is_never_stale(backend):
 def test_a_wrong_tangent_is_named_by_its_path(tangent, message):
     with pytest.raises(TypeError, match=message):
         ut.jvp(lambda d: d["p"][0](1.0), ({"p": [Layer(np.ones(2))]},), (tangent,))
+
+
+def test_what_a_subclass_adds_is_read_or_refused():
+    class Scaled(np.ndarray):
+        def __array_finalize__(self, source):
+            self.scale = getattr(source, "scale", 1.0)
+
+        def energy(self):
+            return self.scale * np.sum(self**2)
+
+    x = np.arange(3.0).view(Scaled)
+    for x.scale in (2.0, 3.0):
+        assert_allclose(ut.grad(lambda x: x.energy())(x), 2 * x.scale * np.arange(3))
+    for f in (
+        lambda x: (2 * x).energy(),
+        lambda x: getattr(x[1:], "scale", 1.0) * x.sum(),
+        lambda x: x.sum() * isinstance(x + 1, Scaled),
+    ):
+        with pytest.raises(ut.UnsupportedError):
+            ut.grad(f)(x)

@@ -12,6 +12,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
+from undertow.capture import subclasses
 from undertow.capture.calls import call
 from undertow.capture.composites import Composite, compose
 from undertow.capture.journal import UNBOUND, Place
@@ -254,6 +255,8 @@ def record(request: Request) -> Recorded:
     def note_copy(real: Any, copy: Any) -> None:
         if isinstance(copy, Composite):
             copy.original = real
+        elif type(copy) is ArrayTracer:
+            subclasses.note(copy, real)
         else:
             copies.append((copy, trees.children(copy) or {}, real))
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import lists
+from undertow.capture import lists, subclasses
 from undertow.capture.composites import compose
 from undertow.capture.guards import Guard, Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
@@ -132,11 +132,8 @@ class Outside:
             raise CannotStage("a value traced by another call of undertow is used here")
         if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:
             return self._array(x, source)
-        if is_differentiated and (plain := trees.plain_array(x)) is not x:
-            guard.require_type(source, cls)
-            return self.adopt(
-                plain, guard.read(f"{guard.constant(np.asarray)}({source})", source.path)
-            )
+        if is_differentiated and trees.is_float(x) and trees.plain_array(x) is not x:
+            return self._subclassed(x, source)
         if cls in NUMBER_TYPES and (kind := kind_dtype(cls).kind) != "b":
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
@@ -219,6 +216,17 @@ class Outside:
             raise CannotStage(f"{packing} has a dtype or an alignment that is not supported")
         stand_in = compose(packing, adopted)
         self.sources[id(stand_in)] = stand_in, source
+        return stand_in
+
+    def _subclassed(self, x: Any, source: Source) -> Any:
+        guard = self.guard
+        guard.require_type(source, type(x))
+        if hasattr(x, "__dict__"):
+            guard.require(f"list({source}.__dict__) == {guard.constant(list(vars(x)))}")
+        plain = guard.read(f"{guard.constant(np.asarray)}({source})", source.path)
+        stand_in = self.adopt(np.asarray(x), plain, is_differentiated=True)
+        self.sources[id(stand_in)] = stand_in, source
+        subclasses.note(stand_in, x)
         return stand_in
 
     def _long_list(self, x: Any, source: Source) -> Any:

@@ -27,8 +27,8 @@ def _factorised(n: int, dtype: Any, entries: bytes, rows: bytes, columns: bytes)
 
 def _solve(entries: Any, rows: Any, columns: Any, b: Any, transposed: bool) -> Any:
     factors = _factorised(len(b), b.dtype, entries.tobytes(), rows.tobytes(), columns.tobytes())
-    if factors is None:
-        raise np.linalg.LinAlgError("the sparse matrix is exactly singular")
+    if factors is None:  # the matrix is singular, and this is `spsolve`'s answer
+        return np.full(b.shape, np.nan, b.dtype)
     return _substitute(b, factors, transposed)
 
 

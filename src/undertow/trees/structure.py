@@ -213,13 +213,16 @@ def map_floats(
 ) -> Any:
     """A copy of a tree with `function` applied to each leaf that has a tangent.
 
-    `copied` is told of each container, object and packed value that is made anew.
+    `copied` is told of each container, object, packed value and array of a subclass.
     """
     cycles = Cycles()
 
     def visit(x: Any) -> Any:
         if is_float(leaf := plain_array(x)):
-            return function(leaf)
+            copy = function(leaf)
+            if leaf is not x:
+                copied(x, copy)
+            return copy
         if type(x) is MethodType and (owner := cycles.image(x.__self__)) is not None:
             return MethodType(x.__func__, owner)
         if (copy := cycles.image(x)) is not None:

@@ -59,14 +59,15 @@ def transform(
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
     require(n >= 1, ValueError, "invalid number of FFT data points")
+    is_in_c_order = x.is_contiguous
     x = resized(x, n // 2 + 1 if kind == "irfft" else n, axis)
     y = fourier(x, n, n // 2 + 1 if kind == "rfft" else n, axis=axis, kind=kind)
     if norm == "ortho":
         y = y / np.sqrt(n).astype(y.dtype)
     elif (norm == "forward") != kind.startswith("i"):
         y = y / n if isinstance(n, int) else y / n.astype(y.dtype)
-    if y.ndim > 1 + (kind != "irfft"):
-        y.layout = y.layout if x.is_contiguous and axis == np.ndim(a) - 1 else None
+    if y.ndim > 1 + (kind != "irfft") and not is_in_c_order:
+        y.layout = None  # NumPy follows the argument's, and SciPy does not
     return into(out, y if kind == "irfft" else ComplexArray(y))
 
 

@@ -24,7 +24,7 @@ from undertow.library.complex.tracers import (
 )
 from undertow.primitives.hermitian import hermitian_values, hermitian_vectors
 
-_EighResult = type(np.linalg.eigh(np.ones((0, 0))))
+_EighResult: Any = type(np.linalg.eigh(np.ones((0, 0))))
 
 
 def multilinear(function: Any, *operands: Any) -> Any:
