@@ -7,25 +7,30 @@ import numpy as np
 
 from undertow.library.samples import Expression, Fixed
 
-TEMPLATE = """\
+# Functions with equal code share their staged programs, which the docstrings prevent.
+TEMPLATE = '''\
 def calls({parameters}):
+    """{identity}"""
 {body}
     return [{results}]
 
 
 def weighted({parameters}):
+    """{identity}"""
     results = calls({parameters})
     return {total}, results
 
 
 def scalar({parameters}):
+    """{identity}"""
     return weighted({parameters})[0]
 
 
 def concretely({parameters}):
+    """{identity}"""
     locals()  # which cannot be staged
     return weighted({parameters})
-"""
+'''
 
 
 def is_inexact(x):
@@ -108,6 +113,7 @@ class Program:
 
     def _load(self, results, total):
         self.source = TEMPLATE.format(
+            identity=self.folder.name,
             parameters=", ".join(f"x{k}" for k in range(len(self.inputs))),
             body="\n".join(self.body),
             results=", ".join(results),

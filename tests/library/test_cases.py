@@ -5,6 +5,7 @@ import pytest
 
 import undertow as ut
 from tests.library.case_programs import Program, is_inexact, leaves, random_like
+from tests.library.from_source import FROM_SOURCE
 from tests.library.registered import all_entries, label
 from undertow.capture.outside import Variability
 from undertow.capture.registry import Case
@@ -154,6 +155,14 @@ def overlay_parameters():
 @pytest.mark.parametrize(("target", "cases", "is_alias"), list(overlay_parameters()))
 def test_overlay(target, cases, is_alias, tmp_path, monkeypatch):
     check(target, cases, tmp_path, monkeypatch, is_alias=is_alias)
+
+
+@pytest.mark.parametrize("name", FROM_SOURCE)
+def test_captured_from_source(name, tmp_path):
+    """These are made of overlays that have had the whole check."""
+    checker = Checker(Program(*FROM_SOURCE[name], tmp_path))
+    checker.forward("eager")
+    checker.reverse("eager", checker.program.concretely)
 
 
 def primitive_case(primitive, operands):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import access
-from undertow.capture.calls import holds_tracer, see, untraced, with_hooks
+from undertow.capture.calls import call, holds_tracer, see, untraced, with_hooks
 from undertow.capture.joins import Array, Number
 from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.sequences import IRList, Range
@@ -172,10 +172,9 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     if is_scalar(items) or is_array(items):
         return items
     if not isinstance(items, list | tuple):
-        if (
-            convert := access.special_method(items, "__array__")
-        ) is not access.UNBOUND and not current().is_concrete:
-            return dispatch(convert)
+        convert = access.special_method(items, "__array__")
+        if convert is not access.UNBOUND:
+            return call(convert) if current().is_concrete else dispatch(convert)
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         return np.array(items, dtype)

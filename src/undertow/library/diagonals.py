@@ -111,3 +111,24 @@ def diag_indices_from(arr: Any) -> Any:
     for n in arr.shape[1:]:
         require(n == arr.shape[0], ValueError, "all dimensions of input must be of equal length")
     return diag_indices(arr.shape[0], arr.ndim)
+
+
+@overlay(np.diagflat, cases=[Case(MATRIX[:1], 1)])
+def diagflat(v: Any, k: Any = 0) -> Any:
+    return diag(ravel(v), k)
+
+
+@overlay(np.tri, cases=[Expression("target(len(a), k=-1)", a=SHORT)])
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    rows, columns = (arange(wrap_length(to_length(n))) for n in (N, N if M is None else M))
+    return (rows[:, None] + k >= columns).astype(dtype)
+
+
+@overlay(np.tril_indices, cases=[Expression("target(len(a), m=2)", a=SHORT)])
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(tri(n, m, k, bool))
+
+
+@overlay(np.triu_indices, cases=[Expression("target(len(a), 1)", a=SHORT)])
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~tri(n, m, k - 1, bool))

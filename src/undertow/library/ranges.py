@@ -23,8 +23,10 @@ from undertow.library.creation import creates, require_cpu
 from undertow.library.indexing import arange
 from undertow.library.samples import (
     INDICES,
+    MATRIX,
     SHORT,
     VECTOR,
+    Expression,
 )
 from undertow.library.ufuncs import common_dtype, converted
 
@@ -85,3 +87,10 @@ def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bo
     ]
     grids = grids if sparse else np.broadcast_arrays(*grids)
     return tuple(grid.copy() if copy else grid for grid in grids)
+
+
+@overlay(np.indices, cases=[Expression("target(a.shape), target(a.shape, float, True)", a=MATRIX)])
+def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    vectors = (arange(wrap_length(to_length(n))).astype(dtype) for n in dimensions)
+    grids = meshgrid(*vectors, indexing="ij", sparse=sparse)
+    return grids if sparse else np.stack(grids)

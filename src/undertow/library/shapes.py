@@ -168,6 +168,15 @@ overlay(np.flipud, cases=[Case(MATRIX)])(lambda m: flip(m, 0))
 overlay(np.fliplr, cases=[Case(MATRIX)])(lambda m: flip(m, 1))
 
 
+@overlay(np.rot90, cases=[Case(MATRIX), Case(MATRIX, 2), Case(CUBE, -1, (2, 1))])
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    m = to_array(m)
+    first, second = to_axes(axes, m.ndim)
+    for _ in range(operator.index(k) % 4):
+        m = swapaxes(flip(m, second), first, second)
+    return m
+
+
 @overlay(np.broadcast_to, cases=[Case(SHORT, (2, 3))])
 def broadcast_to(a: Any, shape: Any, subok: bool = False) -> Any:
     result = broadcast(to_array(a), to_shape(shape))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 from typing import Any
 
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import dispatch
 from undertow.ir.nodes import INT
 from undertow.library.arrays import (
     to_array,
@@ -33,6 +35,11 @@ def sinc(x: Any) -> Any:
     square = choose(is_small, angle * angle, 0)
     series = functools.reduce(lambda total, term: total * square + term, _SINC_SERIES)
     return choose(is_small, series, np.sin(angle) / angle)
+
+
+@overlay(np.i0, cases=[Case(VECTOR * 5)])
+def i0(x: Any) -> Any:
+    return to_array(dispatch(importlib.import_module("scipy.special").i0, to_inexact(x)))
 
 
 overlay(np.fix, cases=[Case(VECTOR)])(lambda x, out=None: np.trunc(x, out=out))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import foreign
-from undertow.capture.calls import call, holds_tracer, with_hooks
+from undertow.capture.calls import call, holds_tracer, untraced, with_hooks
 from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
@@ -117,7 +117,9 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     shapes = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
     batch = dispatch(np.broadcast_shapes, *shapes)
     columns = [_plain_where_possible(_as_batches(x, batch, rank)) for x, rank in zip(arrays, ranks)]
-    require(math.prod(batch) > 0, CheckFailed, "np.vectorize is given no elements")
+    if current().is_concrete and 0 in batch:
+        return _plain_call(np.vectorize.__call__, self, *untraced(args), **untraced(kwargs))
+    require(math.prod(batch) > 0, ValueError, "np.vectorize is given no elements")
 
     def at(i: Any, as_numpy: bool = False) -> Any:
         items = (column[i] if signature or as_numpy else column[i].item() for column in columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import with_hooks
+from undertow.capture.calls import call, with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import (
     require,
@@ -42,6 +42,18 @@ def polyval(p: Any, x: Any) -> Any:
     coefficients, x = to_array(p), to_array(x)
     start = empty(x.shape, np.result_type(coefficients.dtype, x.dtype))
     return _horner(coefficients, unwrapped(x), unwrapped(start))
+
+
+@overlay(np.polymul, cases=[Case(VECTOR, SHORT)])
+def polymul(a1: Any, a2: Any) -> Any:
+    product = np.convolve(*(_without_leading_zeros(np.atleast_1d(to_array(a))) for a in (a1, a2)))
+    is_object = isinstance(a1, np.poly1d) or isinstance(a2, np.poly1d)
+    return call(np.poly1d, product) if is_object else product
+
+
+def _without_leading_zeros(coefficients: Any) -> Any:
+    known = coefficients.data()
+    return np.trim_zeros(coefficients, "f") if known is None else to_array(np.poly1d(known).coeffs)
 
 
 @overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True)])

@@ -1,0 +1,106 @@
+"""Sorts every public name of NumPy by how undertow treats it."""
+
+import inspect
+
+import numpy as np
+from numpy import polynomial
+
+from tests.library.from_source import FAMILIES, FROM_SOURCE
+from tests.library.registered import all_entries
+from undertow.capture.registry import Applies
+from undertow.library.samples import Unstaged
+
+NAMESPACES = {
+    "numpy": np,
+    "numpy.ndarray": np.ndarray,
+    "numpy.ufunc": np.ufunc,
+    "numpy.linalg": np.linalg,
+    "numpy.fft": np.fft,
+    "numpy.lib.stride_tricks": np.lib.stride_tricks,
+    "numpy.polynomial": polynomial,
+    **{module.__name__: module for module in (*FAMILIES.values(), polynomial.polyutils)},
+}
+
+SUPPORTED = "Differentiated"
+FOLLOWED = "Differentiated through NumPy's own source"
+NO_DERIVATIVE = "No derivative, and takes differentiated values"
+PASSIVE = "Takes no floats, and runs as it is"
+
+
+def _names(text, prefix="numpy"):
+    return {f"{prefix}.{name}" for name in text.split()}
+
+
+# Tracers have these themselves.
+BUILT_IN = _names("dtype ndim shape size", "numpy.ndarray")
+
+TAKE_NO_FLOATS = {
+    *_names("bartlett blackman hamming hanning mask_indices ndindex ravel_multi_index"),
+    *_names("base_repr binary_repr bitwise_count gcd lcm packbits unpackbits"),
+    *_names("dtype finfo iinfo isdtype issubdtype mintypecode promote_types typename"),
+    *_names("character complexfloating flexible floating generic inexact integer number"),
+    *_names("signedinteger unsignedinteger flatiter ufunc index_exp s_"),
+    *_names("busday_count busday_offset busdaycalendar datetime64 datetime_as_string"),
+    *_names("datetime_data is_busday isnat timedelta64"),
+    *_names("frombuffer fromfile fromregex fromstring genfromtxt load loadtxt memmap"),
+    *_names("errstate get_include get_printoptions getbufsize geterr geterrcall info printoptions"),
+    *_names("set_printoptions setbufsize seterr seterrcall show_config show_runtime test"),
+    *_names("identity nargs nin nout ntypes resolve_dtypes signature types", "numpy.ufunc"),
+    *_names("LinAlgError", "numpy.linalg"),
+    *_names("set_default_printstyle", "numpy.polynomial"),
+    *_names("format_float", "numpy.polynomial.polyutils"),
+    *_names("chebpts1 chebpts2", "numpy.polynomial.chebyshev"),
+    *(f"{module.__name__}.{prefix}gauss" for prefix, module in FAMILIES.items()),
+}
+
+UNSUPPORTED = {
+    "Only single and double precision are traced": _names(
+        "float16 half float96 float128 longdouble complex192 complex256 clongdouble"
+    ),
+    "Arrays of objects, text and records are not traced": _names(
+        "bytes_ str_ void object_ record recarray frompyfunc"
+    ),
+    "`matrix` changes the meaning of the operators: use a plain array": _names(
+        "asmatrix bmat matrix"
+    ),
+    "The numbers would leave without their derivative: call `stop_gradient` first": {
+        *_names("from_dlpack save savetxt savez savez_compressed"),
+        *_names("ctypes data dump dumps tobytes tofile tostring", "numpy.ndarray"),
+    },
+    "This reinterprets or reallocates an array's bytes": _names(
+        "byteswap getfield setfield resize", "numpy.ndarray"
+    ),
+    "This iterates in compiled code: loop over `np.ndindex` or `.flat`": _names(
+        "nditer nested_iters"
+    ),
+}
+
+
+def public_names():
+    """Everything that can be called, subscripted or read from an array. Constants are left out."""
+    for prefix, namespace in NAMESPACES.items():
+        for name in sorted(getattr(namespace, "__all__", dir(namespace))):
+            x = getattr(namespace, name, None) if not name.startswith("_") else None
+            is_indexer = type(x).__module__.startswith("numpy.lib")
+            if callable(x) or inspect.isdatadescriptor(x) or is_indexer:
+                yield f"{prefix}.{name}", x
+
+
+def stages(entry):
+    return not entry.cases or not all(isinstance(case, Unstaged) for case in entry.cases)
+
+
+def statuses(name, target, entries):
+    """Every heading under which this name belongs. There should be exactly one."""
+    found = [reason for reason, names in UNSUPPORTED.items() if name in names]
+    if name in TAKE_NO_FLOATS:
+        return [*found, PASSIVE]
+    if (entry := entries.get(target)) is not None:
+        found.append(NO_DERIVATIVE if entry.applies is Applies.WITHOUT_VALUES else SUPPORTED)
+    found += [SUPPORTED] * (name in BUILT_IN)
+    return found + [FOLLOWED] * any(target is known for known, _ in FROM_SOURCE.values())
+
+
+def classified():
+    entries = all_entries()
+    return {name: (x, statuses(name, x, entries)) for name, x in public_names()}

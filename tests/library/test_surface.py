@@ -1,0 +1,26 @@
+"""Nothing in NumPy is overlooked, nothing goes unchecked, and the docs say so."""
+
+from tests.library import support_table, surface
+from tests.library.registered import all_entries, label
+from undertow.capture.registry import Applies
+
+
+def test_every_public_name_has_one_status():
+    unsorted = {name: found for name, (_, found) in surface.classified().items() if len(found) != 1}
+    assert not unsorted
+
+
+def test_every_overlay_with_a_derivative_has_a_case():
+    unchecked = [
+        label(target)
+        for target, entry in all_entries().items()
+        if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
+        and entry.applies is not Applies.WITHOUT_VALUES
+        and not entry.cases
+    ]
+    assert not unchecked
+
+
+def test_the_support_table_is_current():
+    written = support_table.PAGE.read_text(encoding="utf-8")
+    assert written == support_table.page(), "run `python -m tests.library.support_table`"
