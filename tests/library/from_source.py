@@ -20,6 +20,7 @@ PAIR = SHORT[:2]
 ROOTS = np.poly([0.4, -1.3, 2.1])
 
 CASES = {
+    "angle": [Case(VECTOR)],
     "apply_over_axes": [Case(np.sum, CUBE, (0, 2))],
     "asarray_chkfinite": [Case(VECTOR)],
     "c_": [Expression("target[a, 2 * a]", a=SHORT)],
@@ -122,3 +123,9 @@ for name, case in {
     "trimcoef": Case(VECTOR),
 }.items():
     FROM_SOURCE[f"numpy.polynomial.polyutils.{name}"] = getattr(polynomial.polyutils, name), [case]
+
+# NumPy's scalar types and questions about types share their overlays with Python's builtins.
+CONVERSIONS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split()
+TYPE_QUESTIONS = "iscomplexobj isrealobj isscalar iterable result_type".split()
+for name in CONVERSIONS + TYPE_QUESTIONS:
+    FROM_SOURCE[f"numpy.{name}"] = getattr(np, name), [Case(2.3), Case(RISING)]

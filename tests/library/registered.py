@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 
 import numpy as np
 
@@ -25,4 +26,4 @@ def label(target):
     if isinstance(target, np.ufunc):
         package = "numpy" if getattr(np, target.__name__, None) is target else "scipy.special"
         return f"{package}.{target.__name__}"
-    return name_of(target)
+    return re.sub(r"\._[a-z]\w*(?=\.)", "", name_of(target))  # without private modules

@@ -25,7 +25,7 @@ it. Whether a function that is differentiated through its source compiles depend
 
 - `partition` and `argpartition` may sort fully, which is one of the orders that NumPy allows.
   Compiled sorts are stable.
-- `trim_zeros`, `poly1d` and the arithmetic of `numpy.polynomial` drop zeros from the end of an array.
+- `trim_zeros`, `poly1d` and the arithmetic of `numpy.polynomial` drop zeros at an array's end.
   A zero that is being differentiated would lose its derivative, so trimming one is refused.
 - Of equal elements, `unique` and a running maximum or minimum differentiate the first, and `max`
   and `min` share the derivative equally.

@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 from numpy import polynomial
 
-from tests.library.from_source import FAMILIES, FROM_SOURCE
+from tests.library.from_source import CONVERSIONS, FAMILIES, FROM_SOURCE, TYPE_QUESTIONS
 from tests.library.registered import all_entries
 from undertow.capture.registry import Applies
 from undertow.library.samples import Unstaged
@@ -34,6 +34,8 @@ def _names(text, prefix="numpy"):
 # Tracers have these themselves.
 BUILT_IN = _names("dtype ndim shape size", "numpy.ndarray")
 
+NEVER_FLOATS = {f"numpy.{name}" for name in CONVERSIONS + TYPE_QUESTIONS if "float" not in name}
+
 TAKE_NO_FLOATS = {
     *_names("bartlett blackman hamming hanning mask_indices ndindex ravel_multi_index"),
     *_names("base_repr binary_repr bitwise_count gcd lcm packbits unpackbits"),
@@ -57,6 +59,7 @@ UNSUPPORTED = {
     "Only single and double precision are traced": _names(
         "float16 half float96 float128 longdouble complex192 complex256 clongdouble"
     ),
+    "Write `int64` or `uint64`": _names("longlong ulonglong"),
     "Arrays of objects, text and records are not traced": _names(
         "bytes_ str_ void object_ record recarray frompyfunc"
     ),
@@ -95,10 +98,14 @@ def statuses(name, target, entries):
     found = [reason for reason, names in UNSUPPORTED.items() if name in names]
     if name in TAKE_NO_FLOATS:
         return [*found, PASSIVE]
-    if (entry := entries.get(target)) is not None:
-        found.append(NO_DERIVATIVE if entry.applies is Applies.WITHOUT_VALUES else SUPPORTED)
-    found += [SUPPORTED] * (name in BUILT_IN)
-    return found + [FOLLOWED] * any(target is known for known, _ in FROM_SOURCE.values())
+    if (entry := entries.get(target.__call__ if target is np.vectorize else target)) is not None:
+        is_constant = entry.applies is Applies.WITHOUT_VALUES or name in NEVER_FLOATS
+        return [*found, NO_DERIVATIVE if is_constant else SUPPORTED]
+    return found + [SUPPORTED] * (name in BUILT_IN) + [FOLLOWED] * has_own_case(target)
+
+
+def has_own_case(target):
+    return any(target is known for known, _ in FROM_SOURCE.values())
 
 
 def classified():

@@ -11,12 +11,15 @@ def test_every_public_name_has_one_status():
 
 
 def test_every_overlay_with_a_derivative_has_a_case():
+    """Random draws change their generator, so they have tests of their own."""
     unchecked = [
         label(target)
         for target, entry in all_entries().items()
         if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
         and entry.applies is not Applies.WITHOUT_VALUES
-        and not entry.cases
+        and not label(target).startswith("numpy.random.")
+        and label(target) not in surface.TAKE_NO_FLOATS
+        and not (entry.cases or surface.has_own_case(target))
     ]
     assert not unchecked
 
