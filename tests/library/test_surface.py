@@ -11,13 +11,13 @@ def test_every_public_name_has_one_status():
 
 
 def test_every_overlay_with_a_derivative_has_a_case():
-    """Random draws change their generator, so they have tests of their own."""
+    """Generators and sparse matrices cannot be a case's arguments, and have their own tests."""
     unchecked = [
         label(target)
         for target, entry in all_entries().items()
         if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
         and entry.applies is not Applies.WITHOUT_VALUES
-        and not label(target).startswith("numpy.random.")
+        and not label(target).startswith(("numpy.random.", "scipy.sparse."))
         and label(target) not in surface.TAKE_NO_FLOATS
         and not (entry.cases or surface.has_own_case(target))
     ]

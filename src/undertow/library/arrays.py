@@ -230,7 +230,7 @@ def fitted(value: Any, shape: Sequence[Dim], dtype: DType) -> Value:
         value = permuted(value, range(max(extra, 0), value.ndim))
         return lift(broadcast(value, shape), dtype)
     if dtype.kind in "iu" and isinstance(value, float | np.floating):
-        require(abs(value) < 2.0**63, ValueError, "cannot convert this float to an integer")
+        require(np.abs(value) < 2.0**63, ValueError, "cannot convert this float to an integer")
     if dtype.kind in "iu" and dtype != INT and is_traced(value) and int in value.kinds:
         limits = np.iinfo(dtype)
         require(

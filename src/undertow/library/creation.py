@@ -10,6 +10,7 @@ import numpy as np
 from undertow.capture import access
 from undertow.capture.calls import call, holds_tracer, see, untraced, with_hooks
 from undertow.capture.joins import Array, Number
+from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.sequences import IRList, Range
 from undertow.capture.trace import CannotStage, current
@@ -173,7 +174,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         return items
     if not isinstance(items, list | tuple):
         convert = access.special_method(items, "__array__")
-        if convert is not access.UNBOUND:
+        if convert is not UNBOUND:
             return call(convert) if current().is_concrete else dispatch(convert)
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")

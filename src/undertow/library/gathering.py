@@ -148,7 +148,7 @@ class Flat:
     """`array.flat`"""
 
     def __init__(self, array: ArrayTracer) -> None:
-        self.array = array
+        self.array = array if array.ndim else array[None]
 
     def key(self, key: Any) -> tuple[Any, ...]:
         return _unravel(

@@ -237,7 +237,8 @@ def setitem(array: Any, key: Any, value: Any) -> None:
     if not isinstance(array, np.ndarray):
         return access.set_item(array, key, value)
     if _is_plain_integer_array(array):
-        return operator.setitem(array, untraced(key), untraced(value))
+        array[untraced(key)] = untraced(value)
+        return None
     array = _traced_buffer(array)
     if is_array(key) and key.dtype == BOOL and key.ndim == array.ndim and is_scalar(value):
         for m, n in zip(key.shape, array.shape):

@@ -56,8 +56,8 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
         or x.__class__ is np.ndarray
         for x in operands
     ):
-        kinds = " and ".join(x.__class__.__name__ for x in operands)
-        raise TypeError(f"`{name}` of {kinds}")
+        names = " and ".join(x.__class__.__name__ for x in operands)
+        raise TypeError(f"`{name}` of {names}")
     are_numbers = all(isinstance(x, int | float | np.generic) for x in operands)
     operands = tuple(map(to_operand, operands))
     if not are_numbers:
@@ -92,7 +92,7 @@ def _on_python_numbers(
 ) -> Any:
     _check_domain(name, *operands)
     if name == "pow":
-        return _power(*operands, kinds == {int})
+        return _power(operands[0], operands[1], kinds == {int})
     has_float = any(float in kinds_of(x) for x in operands) or name == "truediv"
     dtype = FLOAT if has_float else BOOL if kinds == {bool} and name not in COMPARISONS else INT
     numbers = [wrap(lift(x, dtype)) for x in operands]
@@ -163,7 +163,7 @@ def _register(name: str, hook: Any, on_tracers: Any) -> None:
     """Calls such as `operator.add(a, b)` behave like the operator, whatever the operands."""
 
     def overlaid(*operands: Any) -> Any:
-        is_numeric = all(not access.has_python_methods(type(x)) for x in operands)
+        is_numeric = all(not access.has_python_methods(cls) for cls in map(type, operands))
         has_array = any(type(x) is np.ndarray for x in operands)
         if is_numeric and (any(map(is_traced, operands)) or (has_array and holds_tracer(operands))):
             return on_tracers(*operands)

@@ -60,6 +60,11 @@ def finished(result: Any, a: ArrayTracer, axes: Axes, keepdims: bool, out: Any) 
     return into(out, with_unknown_layout(result if keepdims else unwrapped(result), a))
 
 
+def _reduced_axes(axis: Any, ndim: int) -> Axes:
+    """A ufunc also reduces a single number along its first or last axis."""
+    return () if not ndim and axis in (0, -1) else to_axes(axis, ndim)
+
+
 def _accumulator(a: ArrayTracer, dtype: Any) -> DType:
     return to_dtype(dtype) if dtype is not None else np.zeros(0, a.dtype).sum().dtype
 
@@ -92,7 +97,7 @@ def sum_(
     where: Any = True,
 ) -> Any:
     a = to_array(a)
-    axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
+    axes, dtype = _reduced_axes(axis, a.ndim), _accumulator(a, dtype)
     if dtype == BOOL:
         return any_(a, axis, out, keepdims, where=where) if not initial else NotImplemented
     result = _reduced(total, _masked(a.astype(dtype, copy=False), where, 0), axes)
@@ -120,7 +125,7 @@ def prod(
     where: Any = True,
 ) -> Any:
     a = to_array(a)
-    axes, dtype = to_axes(axis, a.ndim), _accumulator(a, dtype)
+    axes, dtype = _reduced_axes(axis, a.ndim), _accumulator(a, dtype)
     rows, shape = as_rows(_masked(a.astype(dtype, copy=False), where, 1), axes)
     start = dispatch(np.full, (rows.shape[0], 1), initial, dtype)
     products = _running_products(to_array(np.concatenate([start, rows], axis=1)))
@@ -152,7 +157,7 @@ def _extremum(
     where: Any = True,
 ) -> Any:
     a = to_array(a)
-    axes = to_axes(axis, a.ndim)
+    axes = _reduced_axes(axis, a.ndim)
     if initial is None:
         require(where is True, ValueError, "a reduction with `where` needs `initial`")
         require(
@@ -185,7 +190,7 @@ def _logical(
 ) -> Any:
     a = to_array(a)
     axes, truths = (
-        to_axes(axis, a.ndim),
+        _reduced_axes(axis, a.ndim),
         _masked(a.astype(BOOL, copy=False), where, primitive is smallest),
     )
     return finished(_reduced(primitive, truths, axes), a, axes, keepdims, out)
@@ -201,7 +206,7 @@ all_ = overlay(
 
 @overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 0, 0)])
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return sum_(to_array(a) != 0, axis, keepdims=keepdims)
+    return sum_(to_array(a).astype(BOOL, copy=False), axis, keepdims=keepdims)
 
 
 @overlay(np.ptp, cases=[Case(MATRIX, 1)])

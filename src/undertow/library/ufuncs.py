@@ -104,7 +104,7 @@ def common_dtype(*operands: Any) -> DType:
 
 @functools.lru_cache(maxsize=4096)
 def _loop_dtype(ufunc: np.ufunc, dtype: DType | None, descriptors: tuple[Any, ...]) -> DType:
-    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
+    fixed: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
     *inputs, _ = ufunc.resolve_dtypes((*descriptors, None), **fixed)
     return (
         BOOL

@@ -118,7 +118,7 @@ erf = special("erf", lambda x: _ERF_SLOPE * np.exp(-x * x), cases=_ANY)
 erfc = special("erfc", lambda x: -_ERF_SLOPE * np.exp(-x * x), cases=_ANY)
 gamma = special("gamma", lambda x, out: out * digamma(x), cases=[-1.5, *_POSITIVE])
 gammaln = special("gammaln", lambda x: digamma(x), cases=[-1.5, *_POSITIVE])
-digamma = special("digamma", lambda x: polygamma(x, order=1), cases=[-1.5, *_POSITIVE])
+digamma: Primitive = special("digamma", lambda x: polygamma(x, order=1), cases=[-1.5, *_POSITIVE])
 
 
 def _polygamma(x: Any, order: int) -> Any:

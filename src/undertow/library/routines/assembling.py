@@ -40,6 +40,7 @@ from undertow.library.samples import (
     SQUARE,
     VECTOR,
 )
+from undertow.library.shapes import moveaxis
 
 
 def _depth(blocks: Any) -> int:
@@ -100,7 +101,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         require((positions >= -n) & (positions < n), IndexError, "an index is out of bounds")
         rest = arange(n - 1)
         return np.take(arr, rest + (rest >= positions % n), axis)
-    removed = empty(n, INT)
+    removed: Any = empty(n, INT)
     removed[positions] = 1
     return np.take(arr, np.flatnonzero(removed == 0), axis)
 
@@ -117,12 +118,12 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr = to_array(arr) if axis is not None else to_array(arr).ravel()
     axis = to_axis(axis or 0, arr.ndim)
     n = arr.shape[axis]
-    positions = to_array(_positions(obj, n))
+    positions: Any = to_array(_positions(obj, n))
     require(np.all((positions >= -n) & (positions <= n)), IndexError, "an index is out of bounds")
     positions = to_array(np.where(positions < 0, positions + n, positions))
     if positions.ndim == 0 or positions.shape[0] == 1:
         values = creation.array(values, copy=None, ndmin=arr.ndim)
-        values = values if positions.ndim else np.moveaxis(values, 0, axis)
+        values = values if positions.ndim else moveaxis(values, 0, axis)
         start, count = positions.ravel()[0], values.shape[axis]
         new: Any = slice(start, start + count)
         old = arange(n) + count * (arange(n) >= start)
@@ -145,7 +146,7 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 @overlay(np.unstack, cases=[Case(MATRIX, axis=1)])
 def unstack(x: Any, /, *, axis: int = 0) -> Any:
-    return tuple(np.moveaxis(to_array(x), axis, 0))
+    return tuple(moveaxis(to_array(x), axis, 0))
 
 
 @overlay(np.trim_zeros, cases=[Case(VECTOR)])

@@ -33,6 +33,7 @@ from undertow.library.samples import (
     SQUARE,
     VECTOR,
 )
+from undertow.library.shapes import moveaxis
 from undertow.library.ufuncs import choose, common_dtype
 
 
@@ -80,7 +81,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
         raise TypeError("invalid number of arguments")
     slopes = [
         with_unknown_layout(
-            np.moveaxis(_slopes(np.moveaxis(f, k, -1), spacing, edge_order), -1, k),
+            moveaxis(_slopes(moveaxis(f, k, -1), spacing, edge_order), -1, k),
             *[f] * (k == f.ndim - 1),
         )
         for k, spacing in zip(axes, spacings)
@@ -93,12 +94,12 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     cases=[Case(VECTOR, RISING), Case(MATRIX, dx=0.3, axis=0), Case(SQUARE, SHORT, axis=0)],
 )
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(to_array(y), axis, -1)
+    y = moveaxis(to_array(y), axis, -1)
     if x is not None:
         x = to_array(x)
-        dx = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
+        dx = np.diff(x if x.ndim == 1 else moveaxis(x, axis, -1))
     elif np.ndim(dx):
-        dx = np.moveaxis(creation.array(dx, copy=None, ndmin=y.ndim), axis, -1)
+        dx = moveaxis(creation.array(dx, copy=None, ndmin=y.ndim), axis, -1)
     return with_unknown_layout((dx * (y[..., 1:] + y[..., :-1]) / 2.0).sum(-1))
 
 

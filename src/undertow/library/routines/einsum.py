@@ -99,7 +99,7 @@ def _without_repeats(array: ArrayTracer, labels: list[Label]) -> Term:
     return view_of(array, Window((ZERO,) * array.ndim, shape, steps)), distinct
 
 
-def _arranged(term: Term, order: Sequence[Label]) -> ArrayTracer:
+def _arranged(term: Term, order: Sequence[Label]) -> Any:
     """With one axis for each label of `order`, of length 1 where the term lacks it."""
     array, labels = term
     return permuted(array, [labels.index(x) if x in labels else None for x in order])

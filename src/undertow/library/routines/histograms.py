@@ -37,6 +37,7 @@ from undertow.library.ufuncs import choose
 def _edges(a: Any, bins: Any, limits: Any, dtype: Any) -> ArrayTracer:
     if isinstance(bins, str):
         raise TypeError("the number of bins is estimated from the data")
+    bins = to_operand(bins)
     if np.ndim(bins):
         edges = to_array(bins)
         require(edges.ndim == 1, ValueError, "`bins` must be 1d, when an array")
@@ -117,8 +118,8 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, *args: Any, **options: Any) -> A
     cases=[Case(VECTOR, RISING), Case(0.7, RISING[::-1], True)],
 )
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins, side = to_array(bins), "left" if right else "right"
+    bins = to_array(bins)
     rises, falls = np.all(bins[1:] >= bins[:-1]), np.all(bins[1:] <= bins[:-1])
     require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
-    found = np.searchsorted(choose(rises, bins, bins[::-1]), x, side)
+    found = np.searchsorted(choose(rises, bins, bins[::-1]), x, "left" if right else "right")
     return choose(rises, found, bins.shape[0] - found)

@@ -38,6 +38,7 @@ from undertow.library.samples import (
     VECTOR,
     Expression,
 )
+from undertow.library.shapes import moveaxis
 
 always = functools.partial(overlay, applies=Applies.ALWAYS)
 
@@ -102,12 +103,12 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, excluded, otypes, signature, cache = (
         call(getattr, self, name) for name in ("pyfunc", "excluded", "otypes", "signature", "cache")
     )
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in excluded]
     is_numeric = all(_is_numeric(given[key]) for key in mapped) and not set(otypes or "") & set(
         "OSU"
     )
-    if function is np._NoValue or not (mapped and is_numeric):  # type: ignore[attr-defined]
+    if function is np._NoValue or not (mapped and is_numeric):
         return _plain_call(np.vectorize.__call__, self, *args, **kwargs)
     cores = (
         re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else [""] * len(mapped)
@@ -149,7 +150,7 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     if not _is_numeric(arr):
         return _plain_call(np.apply_along_axis, func1d, axis, arr, *args, **kwargs)
-    lines = np.moveaxis(to_array(arr) if holds_tracer(arr) or not is_array(arr) else arr, axis, -1)
+    lines = moveaxis(arr, axis, -1) if holds_tracer(arr) else np.moveaxis(np.asarray(arr), axis, -1)
     batch = lines.shape[:-1]
     require(
         math.prod(batch) > 0,

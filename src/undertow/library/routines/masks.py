@@ -92,6 +92,7 @@ def _write_flat(array: Any, positions: Any, values: Any) -> None:
     values = to_array(values).ravel()
     is_enough = (values.size > 0) | (positions.size == 0)
     require(is_enough, CheckFailed, "there are no values to write")
+    array = np.atleast_1d(array)
     setitem(
         array, Flat(to_array(array)).key(positions), values[arange(positions.size) % values.size]
     )
@@ -112,7 +113,7 @@ def _marked(a: Any, mask: Any) -> Any:
     return np.flatnonzero(mask)
 
 
-@overlay(np.place, cases=[Case(VECTOR, MASK, SHORT[:2])])
+@overlay(np.place, cases=[Case(VECTOR, MASK, SHORT[:2]), Case(np.array(0.7), True, 0.3)])
 def place(arr: Any, mask: Any, vals: Any) -> None:
     _write_flat(arr, _marked(arr, mask), vals)
 

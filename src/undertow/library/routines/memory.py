@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import operator
@@ -143,7 +144,7 @@ def strides(a: Any) -> Any:
     np.ndarray.view, cases=[Case(VECTOR), Expression("a.view(np.ndarray).fill(b)", a=VECTOR, b=0.3)]
 )
 def view(a: Any, dtype: Any = None, type: Any = np.ndarray) -> Any:
-    is_class = isinstance(dtype, np.ndarray.__class__) and issubclass(dtype, np.ndarray)
+    is_class = inspect.isclass(dtype) and issubclass(dtype, np.ndarray)
     dtype, type = (None, dtype) if is_class else (dtype, type)
     if type is not np.ndarray or (dtype is not None and np.dtype(dtype) != a.dtype):
         return NotImplemented
@@ -185,7 +186,7 @@ def as_strided(
     x = to_array(x)
     require(x.is_contiguous, CheckFailed, "the array is not contiguous")
     shape, size = x.shape if shape is None else shape, x.dtype.itemsize
-    strides = x.strides if strides is None else strides  # type: ignore[attr-defined]
+    strides = x.strides if strides is None else strides
     reach = sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
     for stride in strides:
         require((stride >= 0) & (stride % size == 0), CheckFailed, "a stride is negative or askew")

@@ -48,15 +48,19 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
+def _is_sequence(x: Any) -> bool:
+    return isinstance(x, list | tuple) or np.ndim(x) > 0
+
+
 def _pairs(x: Any, ndim: int) -> list[Any]:
     """For each axis, the setting before it and the one after."""
 
     def items(y: Any, count: int) -> list[Any]:
-        found = list(y) if isinstance(y, list | tuple) or np.ndim(y) else [unwrapped(y)]
+        found = list(y) if _is_sequence(y) else [unwrapped(y)]
         require(len(found) in (1, count), ValueError, "the settings do not match the axes")
         return found * count if len(found) == 1 else found
 
-    is_nested = (isinstance(x, list | tuple) or np.ndim(x) > 0) and np.ndim(x[0]) > 0
+    is_nested = _is_sequence(x) and _is_sequence(x[0])
     return [items(row, 2) for row in items(x if is_nested else [x], ndim)]
 
 

@@ -29,12 +29,13 @@ from undertow.library.samples import (
     SQUARE,
     VECTOR,
 )
+from undertow.library.shapes import moveaxis
 from undertow.primitives import correlation
 
 
 @overlay(np.vecdot, np.linalg.vecdot, cases=[Case(MATRIX, SHORT), Case(SQUARE, SQUARE.T, axis=0)])
 def vecdot(x1: Any, x2: Any, out: Any = None, *, axis: int = -1, keepdims: bool = False) -> Any:
-    a, b = (np.moveaxis(to_array(x), axis, -1) for x in (x1, x2))
+    a, b = (moveaxis(to_array(x), axis, -1) for x in (x1, x2))
     require_same_length(a.shape[-1], b.shape[-1], "vecdot: the lengths of the vectors")
     terms = a * b
     result = terms.sum(-1, terms.dtype)
@@ -42,8 +43,9 @@ def vecdot(x1: Any, x2: Any, out: Any = None, *, axis: int = -1, keepdims: bool 
 
 
 def matvec(x1: Any, x2: Any, out: Any = None) -> Any:
-    require(np.ndim(x1) > 1 and np.ndim(x2) > 0, ValueError, "an operand has too few dimensions")
-    return into(out, (to_array(x1) @ to_array(x2)[..., None])[..., 0])
+    x1, x2 = to_array(x1), to_array(x2)
+    require(x1.ndim > 1 and x2.ndim > 0, ValueError, "an operand has too few dimensions")
+    return into(out, (x1 @ x2[..., None])[..., 0])
 
 
 def vecmat(x1: Any, x2: Any, out: Any = None) -> Any:
@@ -67,19 +69,19 @@ def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
 ) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
-    u, v = np.moveaxis(to_array(a), axisa, 0), np.moveaxis(to_array(b), axisb, 0)
+    u, v = moveaxis(to_array(a), axisa, 0), moveaxis(to_array(b), axisb, 0)
     require(len(u) in (2, 3) and len(v) in (2, 3), ValueError, "the dimension must be 2 or 3")
     if len(u) == len(v) == 2:
         return to_array(u[0] * v[1] - u[1] * v[0])
     (ux, uy, uz), (vx, vy, vz) = ((*w, w.dtype.type(0))[:3] for w in (u, v))
     parts = [uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]
-    return np.moveaxis(np.stack(parts, -1), -1, axisc) if np.ndim(parts[0]) else to_array(parts)
+    return moveaxis(np.stack(parts, -1), -1, axisc) if np.ndim(parts[0]) else to_array(parts)
 
 
 @overlay(np.linalg.cross, cases=[Case(MATRIX, SHORT)])
 def cross_in_three_dimensions(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     for x in (x1, x2):
-        require(np.shape(x)[axis] == 3, ValueError, "both vectors must be 3-dimensional")
+        require(to_array(x).shape[axis] == 3, ValueError, "both vectors must be 3-dimensional")
     return cross(x1, x2, axis=axis)
 
 

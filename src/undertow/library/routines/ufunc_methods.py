@@ -37,6 +37,7 @@ from undertow.library.samples import (
     SHORT,
     VECTOR,
 )
+from undertow.library.shapes import moveaxis
 from undertow.library.ufuncs import choose
 from undertow.primitives import searching
 
@@ -159,14 +160,14 @@ def _reduce_segments(ufunc: Any, items: Any, starts: Any, ends: Any, out: Any) -
 def reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    items, starts = np.moveaxis(_in_loop_dtype(ufunc, array, dtype), axis, 0), to_array(indices)
+    items, starts = moveaxis(_in_loop_dtype(ufunc, array, dtype), axis, 0), to_operand(indices)
     require(
         np.all((starts >= 0) & (starts < items.shape[0])), IndexError, "an index is out of bounds"
     )
     ends = np.maximum(np.append(starts[1:], items.shape[0]), starts + 1)
     result = empty((starts.shape[0], *items.shape[1:]), items.dtype)
     _reduce_segments(ufunc, items, starts, ends, result)
-    return into(out, with_unknown_layout(np.moveaxis(result, 0, axis)))
+    return into(out, with_unknown_layout(moveaxis(result, 0, axis)))
 
 
 @with_hooks
