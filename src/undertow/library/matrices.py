@@ -21,7 +21,7 @@ LARGE = np.cos(np.arange(169.0) ** 2).reshape(13, 13) / 4 + 2 * np.eye(13)
 DEFICIENT = np.array([[1, 2, 3], [2, 0, 2], [0, 1, 1], [3, 1, 4]])
 
 
-def promoted(*arrays: Any, at_least: Any = BOOL) -> list[ArrayTracer]:
+def promoted(*arrays: Any, at_least: Any = BOOL) -> list[Any]:
     traced = [to_array(x) for x in arrays]
     dtype = np.result_type(
         *(x.dtype if x.dtype.kind == "f" else np.result_type(x.dtype, at_least) for x in traced)
@@ -29,13 +29,13 @@ def promoted(*arrays: Any, at_least: Any = BOOL) -> list[ArrayTracer]:
     return [to_array(x.astype(dtype, copy=False)) for x in traced]
 
 
-def matrices(a: Any) -> ArrayTracer:
+def matrices(a: Any) -> Any:
     (stack,) = promoted(a, at_least=FLOAT)
     require(stack.ndim >= 2, LinAlgError, "the array must be at least two-dimensional")
     return stack
 
 
-def square(a: Any) -> ArrayTracer:
+def square(a: Any) -> Any:
     stack = matrices(a)
     rows, columns = stack.shape[-2:]
     require(rows == columns, LinAlgError, "the last 2 dimensions of the array must be square")

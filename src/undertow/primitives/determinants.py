@@ -82,6 +82,6 @@ def _cofactors_jvp(out: Any, operands: Any, tangents: Any) -> Any:
     return matmul(u, matmul(change, vt, strong=True), strong=True)
 
 
-cofactors = Primitive(
+cofactors: Primitive = Primitive(
     "cofactors", _cofactors, lambda a, *rest: a.type, jvp=_cofactors_jvp, expand=_cofactors
 )

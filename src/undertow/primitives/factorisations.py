@@ -100,7 +100,7 @@ def _require_success(info: Any) -> None:
 
 
 def _eigh(a: Any, lower: bool, driver: str, vectors: bool) -> Any:
-    triangle = "L" if lower else "U"
+    triangle: Any = "L" if lower else "U"
     if not vectors:
         return np.linalg.eigvalsh(a, triangle), np.empty((0, 0), a.dtype)
     if driver == "evd":

@@ -21,7 +21,7 @@ from undertow.primitives.linalg import is_certain
 def _total(terms: Any, w: Any) -> Any:
     if w is None:
         return terms.sum(-1)
-    w = to_array(w)
+    (w,) = promoted(w)
     require(
         w.ndim == 1 and np.all(w >= 0), ValueError, "the weights must be a vector, none negative"
     )
@@ -52,7 +52,8 @@ def _cosine(u: Any, v: Any, w: Any = None) -> Any:
 
 def _correlation(u: Any, v: Any, w: Any = None) -> Any:
     weight = u.shape[-1] if w is None else np.sum(w)
-    return _cosine(*(x - np.expand_dims(_total(x, w) / weight, -1) for x in (u, v)), w)
+    u, v = (x - np.expand_dims(_total(x, w) / weight, -1) for x in (u, v))
+    return _cosine(u, v, w)
 
 
 def _canberra(u: Any, v: Any, w: Any = None) -> Any:
@@ -74,7 +75,7 @@ _METRICS: dict[str, Any] = {
     "euclidean": lambda u, v, w=None: np.sqrt(_sqeuclidean(u, v, w)),
     "mahalanobis": _mahalanobis,
     "minkowski": _minkowski,
-    "seuclidean": lambda u, v, V: np.sqrt(_sqeuclidean(u, v, 1 / to_array(V))),
+    "seuclidean": lambda u, v, V: np.sqrt(_sqeuclidean(u, v, np.divide(1, promoted(V)[0]))),
     "sqeuclidean": _sqeuclidean,
 }
 
@@ -89,7 +90,9 @@ def _between_vectors(name: str, u: Any, v: Any, *args: Any, **options: Any) -> A
 
 
 for _name in _METRICS:
-    _extra = {"mahalanobis": [np.diag(RISING)], "minkowski": [1.5, RISING]}.get(_name, [RISING])
+    _extra: Any = {"mahalanobis": [np.diag(RISING)], "minkowski": [1.5, RISING]}.get(
+        _name, [RISING]
+    )
     overlay(getattr(distance, _name), cases=[Case(VECTOR, OTHER, *_extra)])(
         functools.partial(_between_vectors, _name)
     )
@@ -161,7 +164,7 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     allowed = {"tomatrix": (1,), "tovector": (2,)}.get(force.lower(), (1, 2))
     require(x.ndim in allowed, ValueError, "the input has the wrong number of dimensions")
     if x.ndim == 2:
-        require_same_length(*x.shape, "the lengths of a distance matrix")
+        require_same_length(x.shape[0], x.shape[1], "the lengths of a distance matrix")
         if checks:
             is_valid = np.all(x == x.T) & np.all(np.diagonal(x) == 0)
             require(is_valid, ValueError, "a distance matrix is symmetric, with a zero diagonal")

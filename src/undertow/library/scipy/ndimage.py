@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,14 @@ from undertow.library.scipy.boundaries import correlated, extended
 from undertow.primitives.linalg import is_certain
 
 _NEGLIGIBLE_WIDTH = 1e-15
+_Filter = Callable[..., Any]
 
 
-def _filter(target: Any, *cases: Case) -> Any:
+def _filter(target: Any, *cases: Case) -> Callable[[_Filter], _Filter]:
     """Registers a function of a float array, and handles `output`, at this position or by name."""
     position = list(inspect.signature(target).parameters).index("output") - 1
 
-    def decorate(function: Any) -> Any:
+    def decorate(function: _Filter) -> _Filter:
         def run(input: Any, *args: Any, **options: Any) -> Any:
             x, rest = to_array(input), list(args)
             output = rest.pop(position) if len(rest) > position else options.pop("output", None)

@@ -247,7 +247,7 @@ def sosfilt_zi(sos: Any) -> Any:
 def _both_ways(apply: Any, settled: Any, x: Any, axis: int, padtype: Any, margin: Any) -> Any:
     """Filters forwards and backwards. `settled` is the state after a long run of ones."""
     require(padtype in ("odd", "even", "constant", None), ValueError, "unknown padtype")
-    x = np.moveaxis(to_array(x), axis, -1)
+    x = np.moveaxis(promoted(x)[0], axis, -1)
     n, margin = x.shape[-1], 0 if padtype is None else margin
     require(n > margin, ValueError, "the length of the input must be greater than padlen")
     margins = [*[(0, 0)] * (x.ndim - 1), (margin, margin)]

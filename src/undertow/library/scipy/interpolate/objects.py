@@ -94,7 +94,7 @@ def spread(x: Any, rank: int) -> Any:
     return to_array(x)[(..., *[None] * rank)] if rank else x
 
 
-def interval_of(breaks: Any, points: Any, first: Any, last: Any, side: str = "right") -> Any:
+def interval_of(breaks: Any, points: Any, first: Any, last: Any, side: Any = "right") -> Any:
     return np.clip(np.searchsorted(breaks, points, side) - 1, first, last)
 
 

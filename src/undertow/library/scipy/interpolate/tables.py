@@ -81,7 +81,7 @@ def from_samples(
 def _stepped(kind: str, x: Any, y: Any, points: Any) -> Any:
     last = x.shape[0] - 1
     if kind.startswith("nearest"):
-        side = "left" if kind == "nearest" else "right"
+        side: Any = "left" if kind == "nearest" else "right"
         return y[np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, side)]
     index = (
         np.searchsorted(x, points, "right") - 1
@@ -115,7 +115,8 @@ def look_up(self: Any, x: Any) -> Any:
         return NotImplemented
     breaks, table, axis, kind, extrapolates = read(self, "x", "y", "axis", "_kind", "_extrapolate")
     axis, points = operator.index(axis), to_operand(x)
-    breaks, table = to_array(breaks), to_array(np.moveaxis(to_array(table), axis, 0))
+    breaks, table = to_array(breaks), to_array(table)
+    table = to_array(np.moveaxis(table, axis, 0))
     if kind == "spline":
         values = bsplines.evaluate(read(self, "_spline")[0], points)
         values = values.reshape((*np.shape(points), *table.shape[1:]))
@@ -154,7 +155,8 @@ def from_grid(
 ) -> Any:
     if method not in ("linear", "nearest"):
         return NotImplemented
-    table, grid = to_array(values), []
+    table: Any = to_array(values)
+    grid = []
     table = table if table.dtype.kind == "f" else floats(table)
     require(len(points) <= table.ndim, ValueError, "there are more point arrays than dimensions")
     for axis, ticks in enumerate(map(floats, points)):
