@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import concretely, numbers
+from tests.support import concretely, in_pieces, numbers
 from tests.values.checking import check_scalar
 
 Z = numbers(4) + 1j * (numbers(4, seed=1) - 1)
@@ -143,3 +143,17 @@ def test_identity_after_a_branch():
         return np.abs(z).sum() * (2 if w is z else 1)
 
     check_scalar(f, Z, stages=False)
+
+
+def test_identity_after_a_compiled_loop(backend):
+    def doubled_while_large(z):
+        for _ in range(40):
+            if z[0].real > 5:
+                z = 2 * z
+        return z
+
+    def f(z):
+        return np.abs(z).sum() * (2 if doubled_while_large(z) is z else 1)
+
+    assert ut.jit(doubled_while_large, backend=backend)(Z) is Z
+    assert_allclose(ut.grad(in_pieces(f))(Z), 2 * Z / abs(Z))

@@ -19,6 +19,7 @@ from undertow.capture.sequences import IRList, promoted_form
 from undertow.capture.trace import CannotStage
 from undertow.capture.tracers import ScalarTracer, is_traced, lift
 from undertow.ir.nodes import Value
+from undertow.trees.packings import ComplexArray
 
 # (objects kept by the guard, outputs, objects already rebuilt) -> object
 Maker = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
@@ -152,12 +153,15 @@ class Exporter:
         if any(part is None for part in parts):
             raise CannotStage("a table with columns that are not numbers outlives the call")
         makers = [self.export(part) for part in parts]
+        # A branch or a loop may hand back an input, which then has to be that very array.
+        candidates = self.outside.complex_arrays if type(packing) is ComplexArray else []
+        inputs = [tuple(map(self.outside.guard.keep, sources)) for sources in candidates]
 
         def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
             if id(make) not in built:
-                built[id(make)] = plain_if_passive(
-                    packing.build([maker(objects, outputs, built) for maker in makers])
-                )
+                made = [maker(objects, outputs, built) for maker in makers]
+                same = [objects[array] for array, pairs in inputs if objects[pairs] is made[0]]
+                built[id(make)] = same[0] if same else plain_if_passive(packing.build(made))
             return built[id(make)]
 
         return make

@@ -37,6 +37,7 @@ from undertow.capture.tracers import (
 )
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
+from undertow.trees.packings import ComplexArray
 
 MOST_ITEMS = 1000  # in one list, tuple or dict, unless it is plain data
 _IMMUTABLE = (
@@ -107,6 +108,7 @@ class Outside:
         self.copies: list[tuple[Any, dict[Any, Any], Any, Source]] = []  # with first contents
         self.slots: dict[tuple[int, Any], Slot] = {}
         self.lists: list[tuple[Any, Any, Source]] = []  # IR lists that stand for long ones
+        self.complex_arrays: list[tuple[Source, Source]] = []  # each with its real pairs
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
         self._lent: dict[int, Source] = {}
@@ -211,7 +213,10 @@ class Outside:
         guard = self.guard
         found = guard.read(f"{guard.constant(packing.match)}({source})", source.path)
         guard.require(f"{found} is not None")
-        adopted = [self.adopt(part, guard.item(found, k)) for k, part in enumerate(parts)]
+        sources = [guard.item(found, k) for k in range(len(parts))]
+        adopted = list(map(self.adopt, parts, sources))
+        if type(packing) is ComplexArray:
+            self.complex_arrays.append((source, sources[0]))
         if any(map(self.owns, adopted)):
             raise CannotStage(f"{packing} has a dtype or an alignment that is not supported")
         stand_in = compose(packing, adopted)
