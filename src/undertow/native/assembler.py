@@ -49,6 +49,7 @@ class Assembler:
         self.globals: dict[str, str] = {}
         self.symbols: dict[str, int] = {}  # addresses that the linker is given
         self.metadata = ['!0 = !{!"undertow"}']
+        self.access_group = ""  # of the loop being written, if its trips are independent
         self._numbers = itertools.count()
         self._tags: dict[Any, str] = {}
 
@@ -121,6 +122,15 @@ class Assembler:
             self._tags[key] = f", !tbaa !{n + 1}"
         return self._tags[key]
 
+    def new_group(self) -> str:
+        name = f"!{len(self.metadata)}"
+        self.metadata.append(f"{name} = distinct !{{}}")
+        return name
+
+    def notes(self, buffer: Buffer) -> str:
+        """The metadata of a load or a store."""
+        return buffer.tag + (self.access_group and f", !llvm.access.group {self.access_group}")
+
     def loop_hints(self, hints: Sequence[str]) -> str:
         """Each hint is the end of a name after `llvm.loop.`, and perhaps a comma and a value."""
         if not hints:
@@ -175,7 +185,7 @@ class Assembler:
 
     def load(self, buffer: Buffer, indices: Sequence[Integer] = ()) -> str:
         value = self.let(
-            f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{buffer.tag}"
+            f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{self.notes(buffer)}"
         )
         return self.let(f"icmp ne i8 {value}, 0") if buffer.dtype.kind == "b" else value
 
@@ -183,7 +193,7 @@ class Assembler:
         if buffer.dtype.kind == "b":
             value = self.let(f"zext i1 {value} to i8")
         self.do(
-            f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{buffer.tag}"
+            f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{self.notes(buffer)}"
         )
 
     @contextmanager

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 TINY = 64  # elements of a kernel that LLVM should unroll into registers
 SHORTEST_VECTOR = 6
+LONGEST_MASKED = 16
 LONG_ROW = 512
 
 
@@ -225,7 +226,7 @@ class KernelWriter:
         assembler.store(target, index, value)
 
     def hints(self, axis: int) -> list[str]:
-        """Left alone, LLVM finishes each short row with scalars, or unrolls it into them."""
+        """Left alone, LLVM unrolls short rows into scalars, and leaves long remainders to them."""
         n, is_innermost = self.shape[axis], axis == len(self.shape) - 1
         if all(isinstance(m, int) for m in self.shape) and math.prod(self.shape) <= TINY:  # type: ignore[arg-type]
             return []
@@ -234,21 +235,14 @@ class KernelWriter:
             return []
         if not is_innermost:
             return ["unroll.disable"]
-        is_long = isinstance(n, int) and n >= LONG_ROW
-        if (
-            is_long
-            or not has_masks()
-            or any(s.strides[axis] not in (0, 1, -1) for s in self.streams.values())
-        ):
+        if isinstance(n, int) and n <= LONGEST_MASKED and has_masks():
             return [
                 "unroll.disable",
-                f"interleave.count, i32 {1 if len(self.kernel.ops) > 12 else 4 if is_long else 2}",
+                "interleave.count, i32 1",
+                "vectorize.predicate.enable, i1 true",
             ]
-        return [
-            "unroll.disable",
-            "interleave.count, i32 1",
-            "vectorize.predicate.enable, i1 true",
-        ]
+        is_long = isinstance(n, int) and n >= LONG_ROW
+        return [f"interleave.count, i32 {4 if is_long and len(self.kernel.ops) <= 12 else 2}"]
 
     def dirty(self) -> list[Value]:
         return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]

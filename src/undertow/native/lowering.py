@@ -276,6 +276,20 @@ class Lowering:
             self.lists[items].reserve(self.assembler.multiply(count, len(appends)))
             self.reserved.update(appends)
 
+    def loop_body(self, op: Op) -> list[str]:
+        """Returns the hints for the loop."""
+        (body,), assembler = op.blocks, self.assembler
+        # An array made in the body would reuse one piece of memory on every trip.
+        is_parallel = op.attributes.get("independent") and not any(
+            x.is_reference for inner in body.walk() for x in inner.results
+        )
+        outer = self.is_in_vector_loop, assembler.access_group
+        self.is_in_vector_loop = is_parallel or has_independent_trips(body, self.aliasing)
+        group = assembler.access_group = assembler.new_group() if is_parallel else ""
+        self.block(body)
+        self.is_in_vector_loop, assembler.access_group = outer
+        return [f"parallel_accesses, {group}", "interleave.count, i32 1"] if group else []
+
     def on_loop(self, op: Op) -> None:
         assembler, (body,), (limit, go, *initial) = self.assembler, op.blocks, op.operands
         variables, counter = (
@@ -302,18 +316,14 @@ class Lowering:
         index = self.scalars[body.params[0]] = assembler.get("i64", counter)
         for variable, param in zip(variables, body.params[1:]):
             variable.define(param)
-        outer, self.is_in_vector_loop = (
-            self.is_in_vector_loop,
-            has_independent_trips(body, self.aliasing),
-        )
-        self.block(body)
-        self.is_in_vector_loop = outer
+        hints = self.loop_body(op)
         self.hand_over(variables, body.results[1:])
         self.forget(body)
         if limit is FOREVER:  # after a failed check it might never end
             self.interface.stop_if_failed()
         assembler.set("i64", counter, following := assembler.let(f"add nuw nsw i64 {index}, 1"))
-        assembler.do(f"br i1 {goes_on(following, body.results[0])}, label {head}, label {after}")
+        again = goes_on(following, body.results[0])
+        assembler.do(f"br i1 {again}, label {head}, label {after}{assembler.loop_hints(hints)}")
         assembler.start(after)
         self.scalars[op.results[0]] = assembler.get("i64", counter)
         for variable, result in zip(variables, op.results[1:]):

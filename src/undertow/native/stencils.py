@@ -20,6 +20,7 @@ from undertow.ir.nodes import (
     Function,
     Op,
     Primitive,
+    Value,
     array_type,
     as_dim,
     as_value,
@@ -105,6 +106,20 @@ class GatherStencils(Transformer):
         if 0 < max(max(axis) - min(axis) for axis in zip(*map(_shifts, group))) <= WIDEST:
             self.groups.update(dict.fromkeys(group, group))
 
+    def padded(self, value: Value, shape: list[Value], before: tuple[int, ...]) -> Value:
+        """Constant factors are applied after padding, so that the terms share one array."""
+        op = value.op
+        if op and op.primitive in (arithmetic.negative, arithmetic.multiply):
+            arrays = [x for x in op.operands if x.constant is None or not np.isfinite(x.constant)]
+            if (
+                len(arrays) == 1
+                and not self.aliasing.is_written(value)
+                and not self.aliasing.is_overwritten_after(arrays[0], op)
+            ):
+                inner = self.padded(arrays[0], shape, before)
+                return self.copy(op, [inner if x.is_array else x for x in op.operands])[0]
+        return self.builder.apply(padded, self[value], *shape, before=before)
+
     def on_accumulate(self, op: Op) -> Results:
         group, builder = self.groups.get(op), self.builder
         if group is None:
@@ -130,15 +145,10 @@ class GatherStencils(Transformer):
                     arithmetic.maximum, builder.apply(arithmetic.minimum, wanted, room), ZERO
                 )
             )
-        terms = [
-            builder.apply(
-                padded,
-                self[member.operands[1]],
-                *shape,
-                before=tuple(k - min(axis) for k, axis in zip(_shifts(member), axes)),
-            )
-            for member in group
-        ]
+        terms = []
+        for member in group:
+            before = tuple(k - min(axis) for k, axis in zip(_shifts(member), axes))
+            terms.append(self.padded(member.operands[1], shape, before))
         union = Window(tuple(offsets), tuple(shape), window.steps).apply(builder, base)
         return builder.emit(
             memory.accumulate,

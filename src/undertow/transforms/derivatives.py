@@ -16,6 +16,8 @@ from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.simplify import simplify
 from undertow.transforms.taping import Tape
 from undertow.transforms.transpose import Mirror, transpose
+from undertow.transforms.wavefront import skew_recurrences
+from undertow.transforms.zero_paths import skip_zero_paths
 
 Derivative = Callable[[Problem], Problem]
 
@@ -25,12 +27,12 @@ def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem
 
 
 def _prepared(function: Function) -> Function:
-    return freeze(simplify(count_loops(function)))
+    return freeze(skew_recurrences(simplify(count_loops(function))))
 
 
 def value(problem: Problem) -> Problem:
     """No derivative: the objectives become ordinary results."""
-    return replace(_through(problem, count_loops), objective_count=0)
+    return replace(_through(problem, _prepared), objective_count=0)
 
 
 def pushforward(problem: Problem) -> Problem:
@@ -50,7 +52,9 @@ def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[M
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
     reversed_, mirrors, _ = untaped_pullback(problem, unit_seed)
-    return _through(reversed_, lambda function: Tape(function, mirrors).run(function))
+    function = Tape(reversed_.function, mirrors).run(reversed_.function)
+    skip_zero_paths(function)
+    return replace(reversed_, function=function)
 
 
 def within_memory(problem: Problem, limit: int) -> Problem:

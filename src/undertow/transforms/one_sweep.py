@@ -2,6 +2,7 @@
 
 A sum of terms is the common case: every term's cotangent is known before the loop starts, and
 its adjoint only adds to buffers. The order of trips is then free, and nothing needs a tape.
+The arms of a branch merge with their adjoints on the same terms.
 """
 
 from __future__ import annotations
@@ -16,39 +17,56 @@ from undertow.transforms.transpose import Mirror
 
 def merge_sweeps(function: Function, mirrors: list[Mirror]) -> list[Mirror]:
     """Changes the function in place. Returns the mirrors that are still apart."""
-    aliasing, remaining = Aliasing(function), []
+    aliasing, merged = Aliasing(function), set()
+    homes = {inner: block for block in _blocks(function) for op in block.ops for inner in op.blocks}
     for mirror in reversed(mirrors):  # an outer pair has to merge before those inside can meet
-        if not (mirror.trips and _merge(function, mirror, aliasing)):
-            remaining.append(mirror)
-    return remaining[::-1]
+        parent = homes[mirror.forward]
+        if mirror.reverse in merged or homes[mirror.reverse] is not parent:
+            continue
+        start, end = (
+            next(k for k, op in enumerate(parent.ops) if block in op.blocks)
+            for block in (mirror.forward, mirror.reverse)
+        )
+        between, reverse = parent.ops[start:end], parent.ops[end]
+        early = _movable_inputs(reverse, between, aliasing)
+        if (
+            early is None
+            or not _may_merge(between[0], reverse)
+            or not _commutes(reverse, between, aliasing)
+        ):
+            continue
+        parent.ops[start : end + 1] = [*early, *(op for op in between if op not in early)]
+        _absorb(between[0], reverse)
+        merged.update(reverse.blocks)
+        for block in between[0].blocks:
+            homes.update((inner, block) for op in block.ops for inner in op.blocks)
+    return [mirror for mirror in mirrors if mirror.reverse not in merged]
 
 
 def _blocks(function: Function) -> Iterable[Block]:
     return [function, *(block for op in function.walk() for block in op.blocks)]
 
 
-def _merge(function: Function, mirror: Mirror, aliasing: Aliasing) -> bool:
-    forward, reverse = mirror.forward, mirror.reverse
-    if len(reverse.params) > 1:
-        return False
-    parent = next(b for b in _blocks(function) if any(forward in op.blocks for op in b.ops))
-    ends = [k for k, op in enumerate(parent.ops) if op.blocks in ((forward,), (reverse,))]
-    if len(ends) < 2 or parent.ops[ends[0]].attributes.get("checkpoint"):
-        return False
-    between = parent.ops[ends[0] : ends[1]]
-    early = _movable_inputs(reverse, between, aliasing)
-    if early is None or not _commutes(reverse, between, aliasing):
-        return False
-    parent.ops[ends[0] : ends[1] + 1] = [*early, *(op for op in between if op not in early)]
-    forward.ops += reverse.ops
-    for value in reverse.values():
-        value.block = forward
-    return True
+def _may_merge(forward: Op, reverse: Op) -> bool:
+    carries = reverse.primitive is control.loop and len(reverse.results) > 1
+    return not carries and not any(map(forward.attributes.get, ("checkpoint", "independent")))
 
 
-def _movable_inputs(reverse: Block, between: list[Op], aliasing: Aliasing) -> list[Op] | None:
+def _absorb(forward: Op, reverse: Op) -> None:
+    is_branch = forward.primitive is control.branch
+    for target, source in zip(forward.blocks, reverse.blocks):
+        target.ops += source.ops
+        target.results += source.results if is_branch else []
+        for value in source.values():
+            value.block = target
+    for result in reverse.results if is_branch else ():
+        result.op = forward
+        forward.results += (result,)
+
+
+def _movable_inputs(reverse: Op, between: list[Op], aliasing: Aliasing) -> list[Op] | None:
     """The operations that the reverse trips need, if all can come before the forward loop."""
-    needed, early = set(reverse.uses()), []
+    needed, early = {x for block in reverse.blocks for x in block.uses()}, []
     for op in reversed(between):
         if not needed.isdisjoint(op.results):
             reads = op.primitive.effect is not Effect.VIEW and any(
@@ -87,9 +105,10 @@ def _accesses(ops: Iterable[Op], aliasing: Aliasing) -> tuple[set[Value], set[Va
     return added, written, read
 
 
-def _commutes(reverse: Block, between: list[Op], aliasing: Aliasing) -> bool:
-    own = {result for op in reverse.walk() for result in op.results}
-    added, written, read = (sites - own for sites in _accesses(reverse.walk(), aliasing))
+def _commutes(reverse: Op, between: list[Op], aliasing: Aliasing) -> bool:
+    ops = [op for block in reverse.blocks for op in block.walk()]
+    own = {result for op in ops for result in op.results}
+    added, written, read = (sites - own for sites in _accesses(ops, aliasing))
     if written or not added.isdisjoint(read):
         return False
     others = between[1:]
