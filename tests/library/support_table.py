@@ -19,7 +19,7 @@ and any function at all may be called on data that is not being differentiated. 
 raises `UnsupportedError`, as it does for a form of call that a listed function does not cover.
 
 A name marked † needs the values of its arguments, so it is not compiled: `backend="native"` refuses
-it. Whether a function that is differentiated through its source compiles depends on that source.
+it. Whether a function that is supported through its source compiles depends on that source.
 
 ## Where NumPy's behaviour needs a choice
 

@@ -21,8 +21,8 @@ NAMESPACES = {
     **{module.__name__: module for module in (*FAMILIES.values(), polynomial.polyutils)},
 }
 
-SUPPORTED = "Differentiated"
-FOLLOWED = "Differentiated through NumPy's own source"
+SUPPORTED = "Supported"
+FOLLOWED = "Supported through NumPy's own source"
 NO_DERIVATIVE = "No derivative, and takes differentiated values"
 PASSIVE = "Takes no floats, and runs as it is"
 

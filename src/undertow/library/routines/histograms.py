@@ -23,6 +23,7 @@ from undertow.library.arrays import (
     require_same_length,
     to_array,
     to_inexact,
+    to_operand,
 )
 from undertow.library.samples import (
     MATRIX,

@@ -18,6 +18,7 @@ from undertow.library.arrays import (
     empty,
     to_array,
     to_length,
+    to_operand,
     unwrapped,
 )
 from undertow.library.indexing import arange
@@ -81,8 +82,7 @@ def _multiples(times_x: Any, series: Any, count: int) -> list[Any]:
 
 def _divide_series(times_x: Any, c1: Any, c2: Any) -> Any:
     """NumPy's own long division trims zeros that only look as if they had a derivative."""
-    series: list[Any] = [to_array(x) for x in call(polyutils.as_series, [c1, c2])]
-    rest, divisor = series
+    rest, divisor = map(to_operand, call(polyutils.as_series, [c1, c2]))
     require(divisor[-1] != 0, ZeroDivisionError, "division by a zero series")
     if len(rest) < len(divisor):
         return rest[:1] * 0, rest
