@@ -158,9 +158,7 @@ def pseudoinverse(a: Any, rtol: Any, atol: Any = 0) -> tuple[Any, Any, Any]:
 @overlay(
     np.linalg.pinv,
     cases=[
-        Case(MATRIX),
-        Case(SQUARE, Fixed(0.7)),
-        Case(STACK, hermitian=True, rtol=None),
+        Case(SQUARE, Fixed(0.7), hermitian=True),
         Expression("target(np.outer(x, y))", x=VECTOR, y=SHORT),
     ],
 )

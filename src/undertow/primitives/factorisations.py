@@ -4,6 +4,10 @@ Each comes in two steps. One primitive computes all the factors and has no deriv
 each factor passes through a primitive of its own, which takes the matrix beside the factors,
 changes nothing, and has the rule. A factor that is not used therefore costs nothing, and
 cannot spoil the derivative of another.
+
+The vectors of a repeated value have no derivative, and reverse mode refuses any cotangent that
+reaches them. One that is exactly zero passes, as a zero beats an infinity. That has a price:
+`V @ diag(log(w)) @ V.T` loses terms where 1 is a repeated eigenvalue, and `logm` does not.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ from undertow.primitives.linalg import is_certain
 def _total(terms: Any, w: Any) -> Any:
     if w is None:
         return terms.sum(-1)
-    (w,) = promoted(w)
+    w = promoted(w)[0]
     require(
         w.ndim == 1 and np.all(w >= 0), ValueError, "the weights must be a vector, none negative"
     )
@@ -34,7 +34,7 @@ def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
-    return (abs(u - v) if w is None else abs(u - v) * (to_array(w) > 0)).max(-1)
+    return (abs(u - v) if w is None else abs(u - v) * (promoted(w)[0] > 0)).max(-1)
 
 
 def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:

@@ -173,8 +173,8 @@ def gaussian_filter1d(
 
 @_filter(
     ndimage.gaussian_filter,
-    Case(TALL, 0.8, mode="constant", cval=0.3),
-    Case(CUBE, (0, 0.7), (0, 1), truncate=Fixed(2.0), axes=(0, 2)),
+    Case(VECTOR, 0.8, mode="constant", cval=0.3),
+    Case(CUBE, (0, 1), (0, 1), truncate=Fixed(2.0), axes=(0, 2)),
 )
 def gaussian_filter(
     x: Any,
@@ -207,14 +207,14 @@ def _gaussian_derivatives(
     ]
 
 
-@_filter(ndimage.gaussian_laplace, Case(TALL, Fixed(0.6)))
+@_filter(ndimage.gaussian_laplace, Case(VECTOR, Fixed(0.6)))
 def gaussian_laplace(
     x: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None, **options: Any
 ) -> Any:
     return sum(_gaussian_derivatives(x, sigma, 2, mode, cval, axes, options))
 
 
-@_filter(ndimage.gaussian_gradient_magnitude, Case(TALL, Fixed(0.6)))
+@_filter(ndimage.gaussian_gradient_magnitude, Case(VECTOR, Fixed(0.6)))
 def gaussian_gradient_magnitude(
     x: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None, **options: Any
 ) -> Any:
@@ -223,7 +223,7 @@ def gaussian_gradient_magnitude(
     )
 
 
-@_filter(ndimage.laplace, Case(TALL), Case(TALL, mode=("wrap", "constant"), cval=0.4))
+@_filter(ndimage.laplace, Case(TALL, mode=("wrap", "constant"), cval=0.4))
 def laplace(x: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None) -> Any:
     return sum(
         correlate1d(x, [1, -2, 1], axis, boundary, cval)

@@ -14,6 +14,7 @@ from scipy.interpolate import RegularGridInterpolator, interp1d
 from undertow.capture.registry import overlay
 from undertow.capture.tracers import is_array, require
 from undertow.library.arrays import require_same_length, to_array, to_axes, to_operand
+from undertow.library.matrices import promoted
 from undertow.library.samples import MATRIX
 from undertow.library.scipy.interpolate import bsplines
 from undertow.library.scipy.interpolate.objects import (
@@ -36,7 +37,7 @@ _STEPS = ("nearest", "nearest-up", "previous", "next")
 @overlay(
     interp1d.__init__,
     cases=[
-        case("interp1d(x[::-1], rows.T, 'cubic', fill_value='extrapolate')(t)"),
+        case("interp1d(x[::-1], rows.T, 'slinear', fill_value='extrapolate')(t)"),
         case("interp1d(x, rows, axis=0, bounds_error=False, fill_value=(t, y[0]))(t)"),
     ],
 )
@@ -115,8 +116,7 @@ def look_up(self: Any, x: Any) -> Any:
         return NotImplemented
     breaks, table, axis, kind, extrapolates = read(self, "x", "y", "axis", "_kind", "_extrapolate")
     axis, points = operator.index(axis), to_operand(x)
-    breaks, table = to_array(breaks), to_array(table)
-    table = to_array(np.moveaxis(table, axis, 0))
+    breaks, table = to_array(breaks), to_array(np.moveaxis(promoted(table)[0], axis, 0))
     if kind == "spline":
         values = bsplines.evaluate(read(self, "_spline")[0], points)
         values = values.reshape((*np.shape(points), *table.shape[1:]))

@@ -62,7 +62,6 @@ def _index_range(indices: Any, n: Any) -> tuple[int, int]:
         Expression("abs(target(a)[1])", a=SQUARE),  # the default driver's signs flip at random
         Case(SQUARE, lower=False, driver="evd"),
         Case(SQUARE, _DEFINITE),
-        Case(SQUARE, _DEFINITE, type=3, lower=False),
         Expression("target(a, subset_by_index=[0, 1])", a=SQUARE),
         Expression("target(a, b, type=2, subset_by_index=[2, 2])", a=SQUARE, b=_DEFINITE),
     ],

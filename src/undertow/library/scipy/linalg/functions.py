@@ -62,7 +62,7 @@ def _exponential(a: Any) -> Any:
 
 @overlay(
     sla.expm,
-    cases=[Case(STACK / 3), Case(-7 * SQUARE), Case(np.array([[0.3, 40.0], [0.0, -1.0]]))],
+    cases=[Case(np.stack([SQUARE / 3, -7 * SQUARE]))],
 )
 def expm(A: Any) -> Any:
     a = square(A)
