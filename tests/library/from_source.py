@@ -49,7 +49,6 @@ CASES = {
     "row_stack": [Case([MATRIX, SHORT])],
     "setdiff1d": [Expression("target(a, a[1:3])", a=VECTOR)],
     "setxor1d": [Case(VECTOR, SHORT)],
-    "sort_complex": [Case(VECTOR)],
     "tril_indices_from": [Case(SQUARE)],
     "triu_indices_from": [Case(SQUARE, 1)],
     "union1d": [Case(VECTOR, INDICES)],

@@ -11,6 +11,7 @@ from undertow.ir.nodes import INT
 from undertow.library.arrays import (
     empty,
     to_array,
+    to_inexact,
 )
 from undertow.library.samples import (
     INDICES,
@@ -76,3 +77,8 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
         again = np.argsort(np.take_along_axis(key, order, axis), axis, kind="stable")
         order = np.take_along_axis(order, again, axis)
     return order
+
+
+@overlay(np.sort_complex, cases=[Case(VECTOR)])
+def sort_complex(a: Any) -> Any:
+    return np.sort(to_inexact(a)).astype(complex)
