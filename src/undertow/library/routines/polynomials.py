@@ -64,7 +64,7 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = to_array(x)
     require(x.ndim == 1, ValueError, "x must be a one-dimensional array or sequence")
     count = wrap_length(to_length(x.shape[0] if N is None else N))
-    factors = choose(to_array(arange(count)) == 0, 1, x[:, None])
+    factors = choose(arange(count) == 0, 1, x[:, None])
     powers = factors.cumprod(1, np.promote_types(x.dtype, int))
     return powers if increasing else powers[:, ::-1].copy()
 
