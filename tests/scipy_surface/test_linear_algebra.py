@@ -82,3 +82,13 @@ def test_single_precision_stays_single(backend):
     value, gradient = ut.value_and_grad(f, backend=backend)(a.astype(np.float32))
     assert value.dtype == gradient.dtype == np.float32
     assert_allclose(gradient, finite_gradient(f, (a,)), rtol=1e-3)
+
+
+def test_vectors_of_the_identity_are_refused_although_their_cotangent_is_zero(backend):
+    def logarithm(a):
+        values, vectors = np.linalg.eigh(a)
+        return ((vectors * np.log(values)) @ vectors.T)[1, 0]
+
+    with pytest.raises(ut.UnsupportedError, match="repeated"):
+        ut.grad(logarithm, backend=backend)(np.eye(2))
+    check(lambda a: np.sum(np.exp(np.linalg.eigh(a)[0])), np.eye(2), backend=backend)

@@ -6,8 +6,9 @@ changes nothing, and has the rule. A factor that is not used therefore costs not
 cannot spoil the derivative of another.
 
 The vectors of a repeated value have no derivative, and reverse mode refuses any cotangent that
-reaches them. One that is exactly zero passes, as a zero beats an infinity. That has a price:
-`V @ diag(log(w)) @ V.T` loses terms where 1 is a repeated eigenvalue, and `logm` does not.
+reaches them. One that is exactly zero passes, as a zero beats an infinity, provided some other
+value is simple. That convention has a price, in forward mode too: `V @ diag(log(w)) @ V.T` loses
+terms where 1 is a repeated eigenvalue. `scipy.linalg.logm` does not.
 """
 
 from __future__ import annotations
@@ -57,23 +58,25 @@ def factor(name: str, index: int, rule: Callable[..., Any]) -> Primitive:
     )
 
 
-def _undefined(tangent: Any, mask: Any, reason: str) -> Any:
+def _undefined(tangent: Any, mask: Any, is_hopeless: Any, reason: str) -> Any:
     return np.where(mask & np.any(tangent != 0), tangent.dtype.type(np.nan), 0)
 
 
 def _undefined_transpose(cotangent: Any, index: int, operands: Any, reason: str) -> Any:
     reaching = np.where(operands[1], cotangent, 0)
-    check(~np.any(abs(reaching) > 0), reason=reason, deferred=False)
-    return undefined(reaching, np.ones(operands[0].shape, bool), reason=reason)
+    check(~(operands[2] | np.any(abs(reaching) > 0)), reason=reason, deferred=False)
+    return undefined(reaching, np.ones(operands[0].shape, bool), False, reason=reason)
 
 
 # The part of a derivative that does not exist, where the mask holds. It is NaN in forward mode
-# and refused in reverse mode, unless nothing depends on it.
+# and refused in reverse mode, unless its cotangent is zero and the case is not hopeless.
 undefined: Primitive = Primitive(
     "undefined",
     _undefined,
-    lambda tangent, mask, reason: array_type(tangent.dtype, mask.shape),
-    jvp=lambda out, operands, tangents, reason: undefined(tangents[0], operands[1], reason=reason),
+    lambda tangent, mask, is_hopeless, reason: array_type(tangent.dtype, mask.shape),
+    jvp=lambda out, operands, tangents, reason: undefined(
+        tangents[0], *operands[1:], reason=reason
+    ),
     transpose=_undefined_transpose,
     expand=_undefined,
 )
@@ -90,7 +93,8 @@ def _over_gaps(coupling: Any, values: Any, tangent: Any) -> Any:
     close = abs(gaps) <= _resolution(values)
     repeated = close & ~np.eye(len(values), dtype=bool)
     quotient = scale(coupling, np.where(close, 0, 1 / np.where(close, 1, gaps)))
-    return quotient + undefined(tangent, repeated, reason=REPEATED)
+    none_is_simple = np.any(repeated) & np.all(np.any(repeated, axis=0))
+    return quotient + undefined(tangent, repeated, none_is_simple, reason=REPEATED)
 
 
 def _require_finite(a: Any) -> None:
@@ -241,7 +245,7 @@ def _singular_vectors_tangent(da: Any, u: Any, s: Any, v: Any) -> Any:
         return within
     inverse = np.where(vanishes | np.logical_not(is_tall), 0, 1 / np.where(vanishes, 1, s))
     across = scale(*np.broadcast_arrays(moved - _times(u, coupling), inverse))
-    return within + across + undefined(da, vanishes & is_tall, reason=REPEATED)
+    return within + across + undefined(da, vanishes & is_tall, False, reason=REPEATED)
 
 
 def _left_vectors_rule(da: Any, a: Any, *factors: Any) -> Any:
@@ -265,7 +269,7 @@ def _complement_rule(dq: Any, q: Any, rest: Any) -> Any:
     """One column is fixed up to its sign, but several could turn among themselves."""
     rest = _complement(q, rest)
     is_arbitrary = np.full(rest.shape, rest.shape[1] > 1)
-    return undefined(dq, is_arbitrary, reason=ARBITRARY) - _times(q, _times(dq.T, rest))
+    return undefined(dq, is_arbitrary, False, reason=ARBITRARY) - _times(q, _times(dq.T, rest))
 
 
 _complement = factor("complement", 0, _complement_rule)
