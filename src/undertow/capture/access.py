@@ -39,7 +39,6 @@ def _is_stable(module_name: str) -> bool:
     return package in foreign.STABLE_PACKAGES or package == "undertow"
 
 
-@functools.lru_cache(maxsize=1024)
 def has_python_methods(cls: type) -> bool:
     return is_python_class(cls) and not cls.__module__.startswith(
         (
@@ -238,7 +237,7 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
 
 
 def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
-    if not isinstance(array, np.ndarray) or not hasattr(np.ndarray, name):
+    if array.__class__ is not np.ndarray or not hasattr(np.ndarray, name):
         raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
     if name in ("flat", "real", "imag"):
         set_item(attribute(array, name), slice(None) if name == "flat" else ..., value)
@@ -368,7 +367,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def _compares_by_value(x: Any) -> bool:
-    return type(x).__eq__ is not object.__eq__ and type(x) is not FunctionType
+    return any("__eq__" in vars(cls) for cls in type(x).__mro__[:-1])
 
 
 def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
@@ -418,6 +417,8 @@ def identical(a: Any, b: Any) -> Any:
         return a is b
     if trace.is_concrete:
         a, b = calls.untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
+    elif isinstance(a, Composite) and type(a) is type(b):
+        raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
     elif type(a) is ArrayTracer and type(b) is ArrayTracer:
         return _identical_arrays(trace, a, b)
     elif is_traced(a) or is_traced(b):

@@ -35,7 +35,7 @@ from undertow.ir.nodes import Primitive
 from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
-_NOT_GIVEN = np._NoValue  # type: ignore[attr-defined]  # library code passes it on
+_NOT_GIVEN = np._NoValue  # library code passes it on
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
     f"undertow.{name}" for name in ("ir", "capture", "library", "operators")

@@ -58,6 +58,8 @@ _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
 class Hooked:
     """A callable that goes through the call hook, whoever calls it."""
 
+    function: Any
+
     def __init__(self, function: Any) -> None:
         self.__dict__["function"] = function
 
@@ -106,7 +108,7 @@ def is_pure(function: Any) -> bool:
 
 def reachable(*roots: Any, limit: int = 20_000) -> Iterator[Any]:
     """The objects that code could get at from these, short of module globals."""
-    pending, seen = list(roots), set()
+    pending, seen = list(roots), set[int]()
     while pending and len(seen) < limit:
         x = pending.pop()
         if id(x) in seen or issubclass(type(x), _LEAVES):
@@ -189,7 +191,7 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
-    """For a call that is harmless to repeat: the guard makes it, and its result is outside state."""
+    """For a call that is harmless to repeat: the guard makes it, and adopts its result."""
     outside = trace.outside
     assert outside is not None
     guard = outside.guard

@@ -15,7 +15,7 @@ import warnings
 import weakref
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -130,7 +130,7 @@ for _builtin in (len, abs, bool, str, repr, float):
 
 
 @functools.lru_cache(maxsize=256)
-def _class_stand_in(cls: type) -> _Callable:
+def _class_stand_in(cls: Any) -> _Callable:
     return _Callable(cls)  # always the same one, so that `type(x) is float` holds
 
 
@@ -153,7 +153,7 @@ def _exposed(x: Any) -> Any:
     if x is super:
         return _super
     if isinstance(x, type):
-        return x if issubclass(x, BaseException) else _class_stand_in(x)
+        return x if issubclass(x, BaseException) else _class_stand_in(cast(Any, x))
     if trees.is_object(x):
         return trace.stand_ins.setdefault(id(x), _Instance(x))
     if callable(x):
@@ -263,7 +263,7 @@ def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: A
     """What the generated `__init__` does, with `__post_init__` hooked."""
 
     instance = args[0]
-    owner = next(cls for cls in type(instance).__mro__ if vars(cls).get("__init__") is init)
+    owner: Any = next(cls for cls in type(instance).__mro__ if vars(cls).get("__init__") is init)
     given = inspect.signature(init).bind(*args, **kwargs).arguments
     outside, extras = current().outside, []
     for field in owner.__dataclass_fields__.values():

@@ -181,6 +181,10 @@ def _cast(x: Any, dtype: DType) -> Any:
     )
 
 
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    return np.where(condition, a, b)[()]
+
+
 def _scale(a: Any, b: Any) -> Any:
     product = np.multiply(a, b)
     return np.where((a == 0) | (b == 0), 0, product)[()] if np.isnan(product).any() else product
@@ -243,7 +247,7 @@ minimum = _cheap(
 # A product in which zero beats infinity and NaN. The chain rule multiplies with this.
 scale = _cheap(_scale, lambda a, b: (b, a), name="scale", simplify=_simplify_multiply, cases=_PAIRS)
 select = _cheap(
-    lambda condition, a, b: np.where(condition, a, b)[()],
+    _select,
     lambda condition, a, b: (None, condition, ~condition),
     name="select",
     simplify=_simplify_select,

@@ -41,7 +41,7 @@ dim = Primitive(
     bounds=lambda array: LENGTH_BOUNDS,
 )
 
-full = Primitive(
+full: Primitive = Primitive(
     "full",
     lambda fill, *shape: np.full(shape, fill),
     lambda fill, *shape: array_type(fill.dtype, [as_dim(n) for n in shape]),
@@ -60,7 +60,7 @@ iota = Primitive(
 literal = Primitive(
     "literal", lambda data: data.copy(), lambda data: array_type(data.dtype, data.shape), cheap=True
 )
-pack = Primitive(
+pack: Primitive = Primitive(
     "pack",
     lambda *scalars: np.array(scalars),
     lambda *scalars: array_type(scalars[0].dtype, [len(scalars)]),
@@ -177,7 +177,7 @@ view = Primitive("view", _view, _view_type, Effect.VIEW, cheap=True)
 
 # A view of a contiguous array. Of any other it is a copy, which capture allows only where
 # nothing writes to either.
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     lambda array, *shape: array.reshape(shape),
     lambda array, *shape: array_type(array.dtype, [as_dim(n) for n in shape]),

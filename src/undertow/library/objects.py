@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, hooks, opaque
+from undertow.capture import access, hooks, opaque, subclasses
 from undertow.capture.calls import call, untraced
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
@@ -29,7 +29,7 @@ def _examples(x: Any) -> list[Any]:
     if isinstance(x, Composite):
         return [x.example()]
     if type(x) is ArrayTracer:
-        return [np.empty((1,) * x.ndim, x.dtype)]
+        return subclasses.examples(x)
     return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]
 
 
@@ -40,6 +40,7 @@ def _by_type(function: Any, x: Any, *args: Any) -> Any:
     return first
 
 
+_function: Any
 for _function in (isinstance, callable):
     always(_function)(functools.partial(_by_type, _function))
 for _function in (np.isscalar, np.iscomplexobj, np.isrealobj, np.iterable):

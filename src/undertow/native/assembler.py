@@ -184,17 +184,15 @@ class Assembler:
         )
 
     def load(self, buffer: Buffer, indices: Sequence[Integer] = ()) -> str:
-        value = self.let(
-            f"load {memory_type(buffer.dtype)}, ptr {self.address(buffer, indices)}{self.notes(buffer)}"
-        )
+        place = self.address(buffer, indices) + self.notes(buffer)
+        value = self.let(f"load {memory_type(buffer.dtype)}, ptr {place}")
         return self.let(f"icmp ne i8 {value}, 0") if buffer.dtype.kind == "b" else value
 
     def store(self, buffer: Buffer, indices: Sequence[Integer], value: str) -> None:
         if buffer.dtype.kind == "b":
             value = self.let(f"zext i1 {value} to i8")
-        self.do(
-            f"store {memory_type(buffer.dtype)} {value}, ptr {self.address(buffer, indices)}{self.notes(buffer)}"
-        )
+        place = self.address(buffer, indices) + self.notes(buffer)
+        self.do(f"store {memory_type(buffer.dtype)} {value}, ptr {place}")
 
     @contextmanager
     def when(self, condition: str) -> Iterator[None]:

@@ -75,6 +75,7 @@ def compile_function(
     text, lowering = lower(function, contiguous)
     library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
     code = _Code(library, lowering.allocator.slots)
-    return _new_builtin(
-        ctypes.addressof(code.definition), (*lowering.interface.objects, code), None
-    )  # type: ignore[no-any-return]
+    owned = *lowering.interface.objects, code
+    compiled: Callable[..., Sequence[Any]]
+    compiled = _new_builtin(ctypes.addressof(code.definition), owned, None)
+    return compiled

@@ -208,19 +208,12 @@ class _Scheduler:
                     self.kernels[k].shape != kernel.shape for k in later if k < len(self.kernels)
                 ):
                     continue
-                steps = recipe(op)
-                loaded = {
-                    x
-                    for step in steps or ()
-                    for x in step.operands
-                    if x.is_array and x.op not in (steps or ())
-                }
-                for k in later if steps and len(loaded) <= 1 else ():
-                    self.kernels[k].ops = [
-                        *steps,
-                        *(other for other in self.kernels[k].ops if other not in steps),
-                    ]  # type: ignore[misc,operator]
-                    for step in steps or ():
+                steps = recipe(op) or []
+                loaded = {x for step in steps for x in step.operands if x.is_array}
+                for k in later if sum(x.op not in steps for x in loaded) <= 1 else ():
+                    others = [other for other in self.kernels[k].ops if other not in steps]
+                    self.kernels[k].ops = steps + others
+                    for step in steps:
                         homes[step].add(k)
         for level, kernel in enumerate(self.kernels):
             needed = {

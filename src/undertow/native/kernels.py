@@ -147,7 +147,9 @@ class KernelWriter:
         for inner in reversed(range(1, len(self.shape))):
             n = self.shape[inner]
 
-            if all(_runs_on(*s.strides[inner - 1 : inner + 1], n) for s in self.streams.values()):
+            if all(
+                _runs_on(s.strides[inner - 1], s.strides[inner], n) for s in self.streams.values()
+            ):
                 merged = self.assembler.multiply(self.shape[inner - 1], n)
                 axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
                 self.keep_axes(
@@ -228,7 +230,7 @@ class KernelWriter:
     def hints(self, axis: int) -> list[str]:
         """Left alone, LLVM unrolls short rows into scalars, and leaves long remainders to them."""
         n, is_innermost = self.shape[axis], axis == len(self.shape) - 1
-        if all(isinstance(m, int) for m in self.shape) and math.prod(self.shape) <= TINY:  # type: ignore[arg-type]
+        if math.prod(m if isinstance(m, int) else math.inf for m in self.shape) <= TINY:
             return []
         inner = self.shape[-1]
         if isinstance(inner, int) and inner < SHORTEST_VECTOR:

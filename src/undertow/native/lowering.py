@@ -83,9 +83,8 @@ class Lowering:
         if rule is None:
             self.interface.call_back(op)
         elif op in self.reorderable:
-            self.scalars[op.result] = self.sum_of(
-                op.result.dtype, *map(self.scalar, op.operands), reorder=True
-            )
+            a, b = map(self.scalar, op.operands)
+            self.scalars[op.result] = self.sum_of(op.result.dtype, a, b, reorder=True)
         elif op.result.is_array:  # of no dimensions
             operands = [
                 self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x)

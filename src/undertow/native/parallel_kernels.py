@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from undertow.ir.aliasing import written_by
 from undertow.native import threads
-from undertow.native.assembler import Buffer, register_type
+from undertow.native.assembler import Buffer, Integer, register_type
 from undertow.native.fusion import is_pointwise
 from undertow.native.kernels import KernelWriter
 
@@ -33,10 +32,13 @@ class ParallelKernelWriter(KernelWriter):
             return False
         if not all(isinstance(n, int) for n in self.shape):
             return not self.lowering.aliasing.loops[self.kernel.ops[0]]  # decided at run time
-        return (
-            functools.reduce(self.assembler.multiply, self.shape, self.cost())
-            >= 2 * threads.WORK_PER_THREAD
-        )  # type: ignore[operator]
+        return int(self.work()) >= 2 * threads.WORK_PER_THREAD
+
+    def work(self) -> Integer:
+        total: Integer = self.cost()
+        for n in self.shape:
+            total = self.assembler.multiply(total, n)
+        return total
 
     def captured(self) -> dict[str, str]:
         lowering = self.lowering
@@ -57,9 +59,7 @@ class ParallelKernelWriter(KernelWriter):
             super().write_nest()
             return
         assembler, length = self.assembler, self.shape[0]
-        chunks, count = threads.plan_chunks(
-            assembler, functools.reduce(assembler.multiply, self.shape, self.cost())
-        )
+        chunks, count = threads.plan_chunks(assembler, self.work())
         unit = ALIGNMENT if len(self.shape) == 1 else 1
         step = assembler.let(f"udiv i64 {length}, {assembler.multiply(chunks, unit)}")
         span = assembler.multiply(assembler.add(step, 1), unit)

@@ -95,7 +95,8 @@ class Storage:
     def scope(self, site: Value) -> Block:
         """The innermost block outside which nothing names this memory."""
         paths = [self.path[x.block][: None if x.op else -1] for x in (site, *self.aliases(site))]
-        return [blocks[0] for blocks in zip(*paths) if len(set(blocks)) == 1][-1]
+        shared: list[Block] = [blocks[0] for blocks in zip(*paths) if len(set(blocks)) == 1]
+        return shared[-1]
 
     def lifetime(self, site: Value) -> Lifetime:
         between = self.path[site.block][len(self.path[self.scope(site)]) :]

@@ -158,9 +158,8 @@ def hvp(
         Options(None, False, True, backend, debug),
     )
     program: Program = outcome.program
-    return program.arguments.build(
-        _last(outcome, outcome.derivatives, program.problem.variable_count)
-    )  # type: ignore[no-any-return]
+    products = _last(outcome, outcome.derivatives, program.problem.variable_count)
+    return tuple(program.arguments.build(products))
 
 
 def vjp(
@@ -233,9 +232,7 @@ def stop_gradient(x: Any) -> Any:
         return x.copy()
     if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
         state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
-    parts = trees.children(x)
-    return (
-        x
-        if parts is None
-        else trees.rebuild(x, {key: stop_gradient(part) for key, part in parts.items()})
-    )
+    entries = trees.children(x)
+    if entries is None:
+        return x
+    return trees.rebuild(x, {key: stop_gradient(entry) for key, entry in entries.items()})

@@ -25,7 +25,7 @@ from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
 from undertow.operators.pieces import Pieces
 from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
-from undertow.operators.variants import Found, Variants
+from undertow.operators.variants import NOT_FOUND, Found, Variants
 from undertow.transforms import derivatives
 from undertow.transforms.activity import Activity
 from undertow.transforms.derivatives import Derivative
@@ -84,7 +84,7 @@ class Dispatcher:
         self.pieces = Pieces(self.engine)
         self.signatures: Signatures = {}
         self.lessons = 0  # how often the signatures have changed
-        self.bailed: CheckFailed | None = None  # why the latest staged run was abandoned
+        self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
         self.shortcut: Shortcut = no_shortcut  # for the latest staging that ran
 
@@ -103,24 +103,23 @@ class Dispatcher:
                 "use hvp for second derivatives, or move the inner call outside",
             )
         found = self.variants.find(f, args, kwargs) or self._stage(self._request(f, args, kwargs))
-        staged, executable, inputs, objects = found or (None, None, (), ())
-        log, self.bailed, groups = None, None, ()
+        staged, executable, inputs, objects = found or NOT_FOUND
+        log, bailed = None, None
         if executable is not None:
-            if executable.written:
-                executable, inputs, groups = executable.for_overlap(inputs)
+            executable, inputs, groups = executable.for_overlap(inputs)
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
             log = Log(objects) if executable.calls_python else None
             try:
                 outputs = executable.run(derivative, inputs, seeds, log)
             except CheckFailed as failure:
-                self.bailed = failure
+                self.bailed = bailed = failure
             else:
                 if not (seeds or keep_inputs or groups or self.options.debug):
                     self._open_shortcut(staged, executable, derivative)
                 result, program = staged.finish(objects, outputs), staged.program
                 return Outcome(result, outputs, program, executable, kept, log)
         return self._fall_back(
-            derivative, self._request(f, args, kwargs), seeds, staged, log or Log()
+            derivative, self._request(f, args, kwargs), seeds, staged, bailed, log or Log()
         )
 
     def _open_shortcut(
@@ -155,10 +154,16 @@ class Dispatcher:
         return self.variants.add(staged, executable, request)
 
     def _fall_back(
-        self, derivative: Derivative, request: Request, seeds: Sequence[Any], staged: Any, log: Log
+        self,
+        derivative: Derivative,
+        request: Request,
+        seeds: Sequence[Any],
+        staged: Any,
+        bailed: CheckFailed | None,
+        log: Log,
     ) -> Outcome:
         """Let Python run the function. That also raises the user's own exceptions."""
-        bailed, failure = self.bailed, getattr(staged, "failure", None)
+        failure = getattr(staged, "failure", None)
         is_strict = self.options.backend == "native"
         if is_strict and isinstance(failure, CannotStage):
             raise failure.refusal.with_traceback(None)
@@ -229,7 +234,7 @@ def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Se
         raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 
 
-def _identity(f: Any) -> Hashable:
+def _identity(f: Any) -> Any:
     """What stays the same when a closure, a bound method or a partial is made again."""
     while isinstance(f, MethodType | functools.partial):
         f = f.__func__ if isinstance(f, MethodType) else f.func

@@ -25,7 +25,7 @@ from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
 from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
-from undertow.operators.variants import Variants
+from undertow.operators.variants import NOT_FOUND, Variants
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, most_trips
 from undertow.transforms.rules import duplicate
 
@@ -154,10 +154,10 @@ class Pieces:
         if found is None and variants.should_stage():
             request = Request(function, args, kwargs, (), False, False)
             found = variants.add(*self._stage(key, what, request, variants), request)
-        if found is None or found[1] is None:
+        staged, piece, inputs, objects = found or NOT_FOUND
+        if piece is None:
             variants.note_useless()
             return NOT_COMPILED
-        staged, piece, inputs, objects = found
         outputs = _call(trace, piece, [calls.see(x) for x in inputs]) if piece.is_due() else None
         if outputs is None:
             return NOT_COMPILED

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from undertow.capture.outside import Variability
@@ -15,7 +15,8 @@ HITS_PER_STAGING = 10
 HOPELESS = 64  # calls in a row for which no staging was of use
 
 _T = TypeVar("_T")
-Found = tuple[Any, _T, tuple[Any, ...], tuple[Any, ...]]  # staging, payload, inputs, objects
+Found = tuple[Any, _T, Sequence[Any], Sequence[Any]]  # staging, payload, inputs, objects
+NOT_FOUND: Found[None] = None, None, (), ()
 
 
 class Variants(Generic[_T]):

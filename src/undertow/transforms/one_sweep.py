@@ -17,7 +17,7 @@ from undertow.transforms.transpose import Mirror
 
 def merge_sweeps(function: Function, mirrors: list[Mirror]) -> list[Mirror]:
     """Changes the function in place. Returns the mirrors that are still apart."""
-    aliasing, merged = Aliasing(function), set()
+    aliasing, merged = Aliasing(function), set[Block]()
     homes = {inner: block for block in _blocks(function) for op in block.ops for inner in op.blocks}
     for mirror in reversed(mirrors):  # an outer pair has to merge before those inside can meet
         parent = homes[mirror.forward]

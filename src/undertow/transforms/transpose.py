@@ -146,7 +146,12 @@ class ForwardSweep(Transformer):
                         self.builder.apply(memory.load, target, *indices),
                         *indices,
                     ]
-            return () if any(x in self.linear for x in op.operands) else super().visit(op)
+            if any(x in self.linear for x in op.operands):
+                return ()
+            if op.primitive.elementwise and op.primitive.cheap and self.aliasing.loops[op]:
+                # From a snapshot it can be recomputed. One that is not saved costs nothing.
+                return self.copy(op, [self.as_it_is_now(x, op) for x in op.operands])
+            return super().visit(op)
         self.factors[op] = [
             None if x in self.linear else self.as_it_is_now(x, op) for x in op.operands
         ]

@@ -61,7 +61,7 @@ def _is_clear(flag: str) -> ast.expr:
 
 
 class _Lowering:
-    def __init__(self, keep: ast.stmt | None) -> None:
+    def __init__(self, keep: Any) -> None:
         self.keep = keep
         self.loops: list[tuple[str, str]] = []  # flags: skip the rest of the trip, stop the loop
         self.numbers = itertools.count()

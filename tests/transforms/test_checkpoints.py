@@ -1,0 +1,99 @@
+"""`checkpoint` and `memory_limit` change what is saved, and nothing else."""
+
+import numpy as np
+import pytest
+
+import undertow as ut
+from tests.support import check, numbers
+from undertow.operators.dispatch import Dispatcher, Options, replay
+from undertow.transforms import derivatives
+from undertow.transforms.memory_use import saved_bytes
+
+
+def step(u, k):
+    u[1:-1] += k * (u[2:] - 2 * u[1:-1] + u[:-2]) * (1 + 0.1 * u[1:-1] ** 2)
+
+
+def in_place(u, k, n):
+    for _ in range(n):
+        step(u, k)
+    return u @ u
+
+
+def by_value(u, k, n):
+    for i in range(n):
+        u = u + 0.01 * k * np.sin(u * i / n)
+    return u @ u
+
+
+def swapping_until_done(u, k, n):
+    a, b, t = u.copy(), np.zeros_like(u), 0.5
+    while t < n:
+        b[1:] = a[1:] + 0.1 * k * np.sin(a[:-1])
+        a, b, t = b, a, t + 1
+    u[:] = a
+    return a @ b
+
+
+def nested_with_a_break(u, k, n):
+    for _ in range(2):
+        for i in range(2 * n):
+            step(u, k)
+            if i + u[0] > n:
+                break
+        u *= np.cos(u.mean())
+    return u @ u
+
+
+@pytest.mark.parametrize("backend", ["native", "eager"])
+@pytest.mark.parametrize("f", [in_place, by_value, swapping_until_done, nested_with_a_break])
+def test_a_limit_keeps_the_gradient_and_the_effects(f, backend):
+    plain, limited = numbers(100), numbers(100)
+    value, (du, dk) = ut.value_and_grad(f, (0, 1), backend="eager")(plain, 0.1, 503)
+    found = ut.value_and_grad(f, (0, 1), backend=backend, memory_limit=60_000)(limited, 0.1, 503)
+    np.testing.assert_allclose([found[0], found[1][1], *found[1][0]], [value, dk, *du], 1e-9, 1e-11)
+    np.testing.assert_allclose(limited, plain)
+
+
+def test_the_forward_sweep_keeps_less_than_the_limit():
+    def kept(limit):
+        dispatcher = Dispatcher(Options(0, False, True, "eager", memory_limit=limit))
+        args = numbers(100), 0.1, 900
+        outcome = dispatcher.call(derivatives.value, in_place, args, {}, keep_inputs=True)
+        return replay(outcome, saved_bytes, ())[0]
+
+    assert kept(None) > 700_000 > 100_000 > kept(100_000) > 0
+
+
+def test_an_impossible_limit_is_refused():
+    with pytest.raises(ut.UnsupportedError, match=r"(?s)within 1,000 bytes.*raise memory_limit"):
+        ut.grad(in_place, memory_limit=1000)(numbers(100), 0.1, 900)
+    with pytest.raises(ValueError, match="positive"):
+        ut.grad(in_place, memory_limit=0)
+
+
+def stretch(u):
+    for _ in range(10):
+        step(u, 0.1)
+    return np.sin(u), u.sum()
+
+
+def stretches(u, advance):
+    total = 0.0
+    for _ in range(5):
+        a, s = advance(u)
+        total += a.sum() * s
+    return total
+
+
+@pytest.mark.parametrize("backend", ["native", "eager"])
+def test_checkpoint_keeps_derivatives_and_effects(backend):
+    check(stretches, numbers(6), ut.checkpoint(stretch), backend=backend)
+
+
+def test_checkpoint_saves_less_and_can_be_differentiated_twice():
+    u, marked = numbers(50), ut.checkpoint(stretch)
+    plain, less = (ut.explain(stretches, u.copy(), f).saved_bytes for f in (stretch, marked))
+    assert less < plain / 4
+    products = [ut.hvp(stretches, (u.copy(), f), (u, None))[0] for f in (stretch, marked)]
+    np.testing.assert_allclose(*products, rtol=1e-9)
