@@ -55,7 +55,7 @@ def test_a_limit_keeps_the_gradient_and_the_effects(f, backend):
     np.testing.assert_allclose(limited, plain)
 
 
-def test_the_forward_sweep_keeps_less_than_the_limit():
+def test_what_is_saved_stays_under_the_limit():
     def kept(limit):
         dispatcher = Dispatcher(Options(0, False, True, "eager", memory_limit=limit))
         args = numbers(100), 0.1, 900

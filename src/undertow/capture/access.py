@@ -13,7 +13,6 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -230,8 +229,12 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     else:
         trace.journal.touch(x)
         trace.holds_tracers(x)
+        # Skip a Python `__setattr__`, which has run already, and nothing else.
+        if not is_python_class(cls):
+            delattr(x, name) if value is UNBOUND else setattr(x, name, value)
+            return
         base: Any = next(
-            b for b in cls.__mro__ if not is_python_class(b) and b is not SimpleNamespace
+            b for b in cls.__mro__ if "__setattr__" in vars(b) and not is_python_class(b)
         )
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 

@@ -150,10 +150,8 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
     is_structural = package_of(function) in _STRUCTURAL_PACKAGES and is_pure(function)
     if name in _TAKE_CALLBACKS or not is_structural:
-        args, kwargs = (
-            tuple(map(_hook_callback, args)),
-            {k: _hook_callback(x) for k, x in kwargs.items()},
-        )
+        args = tuple(_hook_callback(x, is_structural) for x in args)
+        kwargs = {key: _hook_callback(x, is_structural) for key, x in kwargs.items()}
     if isinstance(function, type) and issubclass(function, BaseException):
         return function(*calls.untraced(args), **kwargs)
     if not is_structural and (signature := known_signature(trace, function)) is not None:
@@ -222,12 +220,11 @@ def known_signature(trace: Trace, function: Any) -> Any:
     return trace.signatures.get(opaque.site_of(name_of(function))) if trace.signatures else None
 
 
-def _hook_callback(x: Any) -> Any:
-    is_python = type(x) in (FunctionType, MethodType, functools.partial)
+def _hook_callback(x: Any, is_structural: bool) -> Any:
+    """Only structural code hands tracers on, to a callback that may be an overlaid function."""
+    is_overlaid = is_structural and callable(x) and REGISTRY.get(x) and not isinstance(x, type)
     return (
-        Hooked(x)
-        if is_python or (callable(x) and REGISTRY.get(x) and not isinstance(x, type))
-        else x
+        Hooked(x) if is_overlaid or type(x) in (FunctionType, MethodType, functools.partial) else x
     )
 
 
@@ -312,9 +309,10 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         except TypeError as error:
             if not any(type(x).__name__ in str(error) for x in args if is_traced(x)):
                 raise
-        return function(
-            *(x.require_data(name_of(function)) if is_traced(x) else x for x in args), **kwargs
-        )
+        result = function(*calls.untraced(args), **kwargs)  # may raise what a plain call does
+        for x in filter(is_traced, args):
+            x.require_data(name_of(function))
+        return result
     assert_visible(trace, function, (*args, *kwargs.values()))
     with only_hooked_code(name_of(function)):
         result = function(*args, **kwargs)

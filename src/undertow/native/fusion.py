@@ -210,7 +210,7 @@ class _Scheduler:
                     continue
                 steps = recipe(op) or []
                 loaded = {x for step in steps for x in step.operands if x.is_array}
-                for k in later if sum(x.op not in steps for x in loaded) <= 1 else ():
+                for k in later if steps and sum(x.op not in steps for x in loaded) <= 1 else ():
                     others = [other for other in self.kernels[k].ops if other not in steps]
                     self.kernels[k].ops = steps + others
                     for step in steps:

@@ -1,10 +1,10 @@
-"""Counts the bytes that the forward sweep keeps for the reverse one."""
+"""Counts the most bytes that are kept for the reverse sweep at any one time."""
 
 from __future__ import annotations
 
 from undertow.ir import memory
-from undertow.ir.arithmetic import product
-from undertow.ir.nodes import INT, ZERO, Function, Op, Problem, Value, as_value, constant
+from undertow.ir.arithmetic import add, maximum, product
+from undertow.ir.nodes import ZERO, Block, Function, Op, Problem, Type, Value, as_value, constant
 from undertow.ir.transformer import Results
 from undertow.transforms.derivatives import untaped_pullback
 from undertow.transforms.taping import Tape
@@ -14,25 +14,34 @@ from undertow.transforms.transpose import Mirror
 class _CountingTape(Tape):
     def __init__(self, function: Function, mirrors: list[Mirror], forward: set[Op]) -> None:
         super().__init__(function, mirrors)
-        self.counter = self.builder.full(ZERO, ())
-        reverse = Function(ops=[op for op in function.ops if op not in forward])
-        self.kept = {memory.root(x) for x in reverse.uses() if x.is_array and x.op in forward}
+        self.current, self.peak = (self.builder.full(ZERO, ()) for _ in range(2))
+        # Outside loops and branches, arrays are kept simply by still being in use.
+        reverse = Block(ops=[op for op in function.ops if op not in forward])
+        self.kept = {x for x in map(memory.root, reverse.uses()) if x.is_array and x.op in forward}
 
-    def count(self, value: Value) -> None:
+    def count(self, value: Value, sign: int) -> None:
+        builder = self.builder
         size = product(
-            self.builder, [constant(value.dtype.itemsize, INT), *map(as_value, value.shape)]
+            builder, [constant(sign * value.dtype.itemsize), *map(as_value, value.shape)]
         )
-        self.builder.emit(memory.accumulate, [self.counter, size])
+        current = builder.apply(add, builder.apply(memory.load, self.current), size)
+        peak = builder.apply(maximum, builder.apply(memory.load, self.peak), current)
+        builder.emit(memory.store, [self.current, current])
+        builder.emit(memory.store, [self.peak, peak])
 
     def save(self, tape: Value, value: Value) -> None:
         super().save(tape, value)
-        self.count(value)
+        self.count(value, 1)
+
+    def fetch(self, tape: Value, type: Type) -> Value:
+        self.count(value := super().fetch(tape, type), -1)
+        return value
 
     def default(self, op: Op) -> Results:
         results = super().default(op)
         for old, new in zip(op.results, results):
             if old in self.kept and new is not None:
-                self.count(new)
+                self.count(new, 1)
         return results
 
 
@@ -42,4 +51,4 @@ def saved_bytes(problem: Problem) -> Problem:
     pass_ = _CountingTape(reversed_.function, mirrors, forward)
     pass_.add_params(reversed_.function.params)
     pass_.visit_ops(reversed_.function)
-    return Problem(pass_.finish([pass_.builder.apply(memory.load, pass_.counter)]), 0, 0)
+    return Problem(pass_.finish([pass_.builder.apply(memory.load, pass_.peak)]), 0, 0)

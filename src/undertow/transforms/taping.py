@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from undertow.ir import memory
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.arithmetic import subtract
-from undertow.ir.nodes import ONE, Block, Effect, Function, Op, Value
+from undertow.ir.nodes import ONE, Block, Effect, Function, Op, Type, Value
 from undertow.ir.transformer import Transformer
 from undertow.transforms.dead_code import drop_dead_code
 from undertow.transforms.transpose import Mirror
@@ -130,6 +130,9 @@ class Tape(Transformer):
     def save(self, tape: Value, value: Value) -> None:
         self.builder.emit(memory.append, [tape, value])
 
+    def fetch(self, tape: Value, type: Type) -> Value:
+        return self.builder.declare(memory.pop, type, tape)
+
     def recall(self, plan: _Plan, reverse: Block) -> None:
         forward, trips = plan.mirror.forward, plan.mirror.trips
         if trips is not None:
@@ -139,9 +142,7 @@ class Tape(Transformer):
             )
         for value in forward.values():
             if value in plan.saved:
-                self.values[value] = self.builder.declare(
-                    memory.pop, self.type_of(value), plan.tapes[value]
-                )
+                self.values[value] = self.fetch(plan.tapes[value], self.type_of(value))
             elif value.op in plan.recomputed:
                 assert value.op is not None
                 self.builder.location = value.op.location
