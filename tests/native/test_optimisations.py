@@ -114,7 +114,7 @@ def test_a_compensated_sum_is_not_reordered():
 THREADED = """
 import os, numpy as np, undertow as ut
 def f(x):
-    return np.log(np.exp(x - x.max()).sum()) + np.sum(np.sin(x).sum(axis=1) ** 2)
+    return x.max() + np.log(np.exp(x - x.max()).sum()) + np.sum(np.sin(x).sum(axis=1) ** 2)
 x = np.random.default_rng(0).standard_normal((701, 1003))
 value, gradient = ut.value_and_grad(f, backend="native")(x)
 softmax = np.exp(x) / np.exp(x).sum()

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, foreign, sourceless
+from undertow.capture import attributes, foreign, sourceless
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.sequences import IRList, Range, promoted_form
@@ -114,10 +114,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if inspect.ismethoddescriptor(unbound) and not isinstance(function.__self__, type):
             return call(unbound, see(function.__self__), *args, **kwargs)
     elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
-        return call(access.attribute(function, "py_func"), *args, **kwargs)
+        return call(attributes.attribute(function, "py_func"), *args, **kwargs)
     elif (
         is_python_class(cls)
-        and type(method := access.special_method(function, "__call__")) is MethodType
+        and type(method := attributes.special_method(function, "__call__")) is MethodType
     ):
         return call(method, *args, **kwargs)
     elif (
@@ -238,7 +238,7 @@ def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
 def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     module = function.__globals__.get("__name__") or ""
     if module.startswith("undertow.") and hasattr(function, "py_func"):  # from `jit`
-        return call(access.attribute(function, "py_func"), *args, **kwargs)
+        return call(attributes.attribute(function, "py_func"), *args, **kwargs)
     if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
         return function(*args, **kwargs)
     if foreign.needs_no_entering(trace, function, args, kwargs):
@@ -269,7 +269,7 @@ def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) ->
 
 
 def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
-    new = access.attribute(cls, "__new__")
+    new = attributes.attribute(cls, "__new__")
     if new is object.__new__:
         instance = new(cls)
     elif (
@@ -282,7 +282,7 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
         instance = call(new, cls, *args, **kwargs)
     if isinstance(instance, cls):
         trace.journal.born(instance)
-        initialise = access.attribute(cls, "__init__")
+        initialise = attributes.attribute(cls, "__init__")
         if initialise is not object.__init__:
             call(initialise, instance, *args, **kwargs)
     return instance

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, calls, opaque
+from undertow.capture import attributes, calls, opaque
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
 from undertow.capture.sequences import IRList, Range, use_iterator
@@ -208,7 +208,7 @@ def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     try:
         plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
     except _NotConstant:
-        return calls.call(access.attribute(function, "__wrapped__"), *args, **kwargs)
+        return calls.call(attributes.attribute(function, "__wrapped__"), *args, **kwargs)
     if trace.outside:
         return guarded_call(trace, function, *plain_args, **plain_kwargs)
     with tracing(None):

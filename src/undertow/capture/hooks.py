@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, calls, foreign
+from undertow.capture import attributes, calls, foreign, operations
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.joins import Partial
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
@@ -31,8 +31,8 @@ _CONSUMERS = (sum, min, max, list, tuple, sorted, math.fsum, math.prod)
 
 
 read, call = calls.see, calls.call
-attribute, item = access.attribute, access.item
-unary, binary, in_place = access.unary, access.binary, access.in_place
+attribute, item = attributes.attribute, operations.item
+unary, binary, in_place = operations.unary, operations.binary, operations.in_place
 
 
 def _staging() -> Trace | None:
@@ -75,17 +75,17 @@ def assign(holder: Any, value: Any) -> Any:
 
 
 def read_global(name: str) -> Any:
-    return access.read_global(sys._getframe(1).f_globals, name)
+    return attributes.read_global(sys._getframe(1).f_globals, name)
 
 
 def assign_global(name: str, value: Any) -> Any:
-    access.write_global(sys._getframe(1).f_globals, name, value)
+    attributes.write_global(sys._getframe(1).f_globals, name, value)
     return value
 
 
 def imported(module: str, name: str) -> Any:
     package = sys._getframe(1).f_globals.get("__package__")
-    return access.attribute(importlib.import_module(module, package), name)
+    return attributes.attribute(importlib.import_module(module, package), name)
 
 
 class _Target:
@@ -104,15 +104,15 @@ class _Target:
 
 
 class Items(_Target):
-    write = staticmethod(access.set_item)
+    write = staticmethod(operations.set_item)
 
 
 class Attributes(_Target):
-    write = staticmethod(access.set_attribute)
+    write = staticmethod(attributes.set_attribute)
 
 
 class Globals(_Target):
-    write = staticmethod(access.write_global)
+    write = staticmethod(attributes.write_global)
 
     def __init__(self) -> None:
         super().__init__(sys._getframe(1).f_globals)
@@ -131,7 +131,7 @@ class Context:
         return self._call("__exit__", kind, error, traceback) and not isinstance(error, CannotStage)
 
     def _call(self, name: str, *args: Any) -> Any:
-        method = access.special_method(self.manager, name)
+        method = attributes.special_method(self.manager, name)
         return calls.call(getattr(self.manager, name) if method is UNBOUND else method, *args)
 
 
@@ -181,7 +181,7 @@ def truth(x: Any) -> Any:
         if is_traced(x) or type(x) is IRList:
             return wrap(lift(x if is_traced(x) else x.length, BOOL), _BOOL_KIND)
     for name in ("__bool__", "__len__"):
-        if (method := access.special_method(x, name)) is not UNBOUND:
+        if (method := attributes.special_method(x, name)) is not UNBOUND:
             return truth(calls.call(method))
     trace = _staging()
     if trace and trace.outside and trace.outside.owns(x) and hasattr(type(x), "__len__"):
@@ -198,21 +198,21 @@ def negate(condition: Any) -> Any:
 def identical(a: Any, b: Any) -> Any:
     if isinstance(a, Partial) and a.otherwise is None and b is None:
         return negate(a.is_set)
-    return access.identical(calls.see(a), b)
+    return operations.identical(calls.see(a), b)
 
 
 def is_in(x: Any, container: Any) -> Any:
-    if (method := access.special_method(container, "__contains__")) is not UNBOUND:
+    if (method := attributes.special_method(container, "__contains__")) is not UNBOUND:
         return truth(calls.call(method, x))
     if _staging() and type(container) in (ArrayTracer, IRList):
         return truth(calls.call(np.any, calls.call(np.asarray, container) == x))
     if _staging() and type(container) in (tuple, list) and calls.holds_tracer((x, container)):
         return functools.reduce(
-            operator.or_, (truth(access.binary("eq", y, x)) for y in container), False
+            operator.or_, (truth(operations.binary("eq", y, x)) for y in container), False
         )
     return calls.call(
         operator.contains,
-        container if hasattr(type(container), "__contains__") else access.iterate(container),
+        container if hasattr(type(container), "__contains__") else operations.iterate(container),
         x,
     )
 
@@ -269,7 +269,7 @@ def for_loop(
     assigned: Any,
     live: tuple[str, ...],
 ) -> None:
-    source = access.iterate(source)
+    source = operations.iterate(source)
     items = as_indexed(source) if _staging() else None
     if items is not None:
         before = items.length
@@ -327,7 +327,7 @@ def unpack(x: Any, pattern: Any) -> Any:
     """The items of `x`, for a target with the shape of `pattern`."""
     if pattern is None or state.trace is None:
         return x
-    x = access.iterate(calls.see(x))
+    x = operations.iterate(calls.see(x))
     if pattern == "*":
         return x
     if type(x) in (ArrayTracer, IRList) and (items := as_indexed(x)) and is_traced(items.length):
@@ -340,7 +340,7 @@ def unpack(x: Any, pattern: Any) -> Any:
 
 
 def iterate(x: Any, pattern: Any = None) -> Any:
-    x = access.iterate(x)
+    x = operations.iterate(x)
     return (
         x if pattern is None or state.trace is None else map(unpack, x, itertools.repeat(pattern))
     )

@@ -67,7 +67,8 @@ class Log:
             self.cursor += 1
             if error is not None:
                 raise error
-            return copy.deepcopy(result) if signature_of(result) is not None else result
+            has_arrays = isinstance(result, np.ndarray | tuple) and signature_of(result)
+            return copy.deepcopy(result) if has_arrays else result
         if not keep:
             return function()
         try:
@@ -186,10 +187,11 @@ def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
         return lambda given: x
     if cls not in (tuple, list, dict):
         raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")
-    fillers = {
-        key: _filler(trace, part, operands) for key, part in (trees.children(x) or {}).items()
-    }
-    return lambda given: trees.rebuild(cls(), {key: fill(given) for key, fill in fillers.items()})
+    if cls is dict:
+        named = {key: _filler(trace, part, operands) for key, part in x.items()}
+        return lambda given: {key: fill(given) for key, fill in named.items()}
+    fillers = [_filler(trace, part, operands) for part in x]
+    return lambda given: cls([fill(given) for fill in fillers])
 
 
 def _types(signature: Any) -> list[Type]:
@@ -203,9 +205,13 @@ def _types(signature: Any) -> list[Type]:
 def _leaves(result: Any) -> list[Any]:
     if isinstance(result, tuple):
         return [leaf for part in result for leaf in _leaves(part)]
-    return (
-        [] if result is None else [np.array(result, order="C")[() if np.isscalar(result) else ...]]
-    )
+    if result is None:
+        return []
+    return [
+        np.array(result, order="C")
+        if type(result) is np.ndarray
+        else kind_dtype(type(result)).type(result)
+    ]
 
 
 def _build(signature: Any, values: Iterator[Value]) -> Any:

@@ -20,7 +20,7 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import access, calls, foreign
+from undertow.capture import attributes, calls, foreign, operations
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.syntax.source import nested_code
 from undertow.capture.trace import CannotStage, Trace, current, state
@@ -35,7 +35,7 @@ class _Module:
         self.__module = module
 
     def __getattr__(self, name: str) -> Any:
-        return _exposed(access.attribute(self.__module, name))
+        return _exposed(attributes.attribute(self.__module, name))
 
 
 class _Callable(foreign.Hooked):
@@ -47,10 +47,10 @@ class _Callable(foreign.Hooked):
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and isinstance(self.function, type):
             return np.dtype(self.function)
-        return _exposed(access.attribute(self.function, name))
+        return _exposed(attributes.attribute(self.function, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        access.set_attribute(self.function, name, foreign.unhooked(value))
+        attributes.set_attribute(self.function, name, foreign.unhooked(value))
 
     def __eq__(self, other: object) -> bool:
         return bool(self.function == foreign.unhooked(other))
@@ -76,13 +76,13 @@ class _Instance(_Callable):
         return object.__getattribute__(self, name)
 
     def __getitem__(self, key: Any) -> Any:
-        return _exposed(access.item(self.function, foreign.unhooked(key)))
+        return _exposed(operations.item(self.function, foreign.unhooked(key)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        access.set_item(self.function, *foreign.unhooked((key, value)))
+        operations.set_item(self.function, *foreign.unhooked((key, value)))
 
     def __iter__(self) -> Iterator[Any]:
-        return map(_exposed, access.iterate(self.function))
+        return map(_exposed, operations.iterate(self.function))
 
     def __enter__(self) -> Any:
         return self.__getattr__("__enter__")()
@@ -101,9 +101,9 @@ def _delegating(function: Any, reflected: bool = False) -> Any:
 
 
 def _operator(name: str) -> Any:
-    hook = access.unary if name in ("neg", "pos", "invert") else access.binary
+    hook = operations.unary if name in ("neg", "pos", "invert") else operations.binary
     return (
-        functools.partial(access.in_place, name[1:])
+        functools.partial(operations.in_place, name[1:])
         if name[1:] in ARITHMETIC and name[0] == "i"
         else functools.partial(hook, name)
     )
@@ -187,7 +187,7 @@ class _Globals(dict[str, Any]):
         trace = state.trace
         if trace and not trace.is_concrete and len(trace.builder.blocks[-1].ops) > MOST_OPERATIONS:
             raise CannotStage("a function without source has a long loop")
-        value = access.read_global(self.real, name)
+        value = attributes.read_global(self.real, name)
         if trace and any(value is function for function in (globals, locals, eval, exec)):
             trace.refuse(f"a function without source calls {name}()", "define it in a file")
         return _exposed(value)
@@ -242,7 +242,7 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
         while len(trace.exposed_lists) > lists:
             foreign.unhooked(trace.exposed_lists.pop())
         for name in namespace.keys() - {"__builtins__", "__name__"}:
-            access.write_global(namespace.real, name, foreign.unhooked(namespace[name]))
+            attributes.write_global(namespace.real, name, foreign.unhooked(namespace[name]))
         for real, cell, before in zip(real_cells, cells, shown):
             if (after := Place(cell).get()) is not before:
                 Place(real).set(foreign.unhooked(after))
@@ -283,8 +283,8 @@ def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: A
         if not is_stored:
             extras.append(value)
         elif owner.__dataclass_params__.frozen:
-            access.set_attribute_directly(instance, field.name, value)
+            attributes.set_attribute_directly(instance, field.name, value)
         else:
-            access.set_attribute(instance, field.name, value)
+            attributes.set_attribute(instance, field.name, value)
     if hasattr(owner, "__post_init__"):
-        calls.call(access.attribute(instance, "__post_init__"), *extras)
+        calls.call(attributes.attribute(instance, "__post_init__"), *extras)

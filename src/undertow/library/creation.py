@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
+from undertow.capture import attributes
 from undertow.capture.calls import call, holds_tracer, see, untraced, with_hooks
 from undertow.capture.joins import Array, Number
 from undertow.capture.journal import UNBOUND
@@ -173,7 +173,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     if is_scalar(items) or is_array(items):
         return items
     if not isinstance(items, list | tuple):
-        convert = access.special_method(items, "__array__")
+        convert = attributes.special_method(items, "__array__")
         if convert is not UNBOUND:
             return call(convert) if current().is_concrete else dispatch(convert)
         if type(items) is not range:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
+from undertow.capture import operations
 from undertow.capture.calls import holds_tracer, untraced
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import checked_index
@@ -220,7 +220,7 @@ def _is_plain_integer_array(array: Any) -> bool:
 )
 def getitem(array: Any, key: Any) -> Any:
     if not (is_array(array) or is_traced(array)):
-        return access.item(array, key)
+        return operations.item(array, key)
     return Selection.of(to_array(array), key).load()
 
 
@@ -235,7 +235,7 @@ def getitem(array: Any, key: Any) -> Any:
 )
 def setitem(array: Any, key: Any, value: Any) -> None:
     if not isinstance(array, np.ndarray):
-        return access.set_item(array, key, value)
+        return operations.set_item(array, key, value)
     if _is_plain_integer_array(array):
         array[untraced(key)] = untraced(value)
         return None

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from undertow.capture import access, hooks
+from undertow.capture import attributes, hooks, operations
 from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.control import Variables, stage_branch
 from undertow.capture.foreign import Hooked, call_compiled
@@ -38,7 +38,7 @@ def len_(x: Any) -> Any:
     if type(x) in (ArrayTracer, IRList, Range):
         require(type(x) is not ArrayTracer or x.ndim > 0, TypeError, "len() of unsized object")
         return as_indexed(x).length  # type: ignore[union-attr]
-    method = access.special_method(x, "__len__")
+    method = attributes.special_method(x, "__len__")
     return _original(len, x) if method is UNBOUND else call(method)
 
 
@@ -73,7 +73,7 @@ def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = Fa
 
 @always(zip)
 def zip_(*sources: Any, strict: bool = False) -> Any:
-    iterables = [access.iterate(x) for x in sources]
+    iterables = [operations.iterate(x) for x in sources]
     return _combined(iterables, lambda index, *items: items, strict) or _original(
         zip, *iterables, strict=strict
     )
@@ -81,7 +81,7 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
 
 @always(enumerate)
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    iterable = access.iterate(iterable)
+    iterable = operations.iterate(iterable)
     return _combined([iterable], lambda index, item: (index + start, item)) or _original(
         enumerate, iterable, start
     )
@@ -89,7 +89,7 @@ def enumerate_(iterable: Any, start: Any = 0) -> Any:
 
 @always(map)
 def map_(function: Any, *sources: Any) -> Any:
-    iterables = [access.iterate(x) for x in sources]
+    iterables = [operations.iterate(x) for x in sources]
     return _combined(iterables, lambda index, *items: call(function, *items)) or _original(
         map, Hooked(function), *iterables
     )
@@ -97,7 +97,7 @@ def map_(function: Any, *sources: Any) -> Any:
 
 @always(reversed)
 def reversed_(x: Any) -> Any:
-    if (method := access.special_method(x, "__reversed__")) is not UNBOUND:
+    if (method := attributes.special_method(x, "__reversed__")) is not UNBOUND:
         return call(method)
     items = None if current().is_concrete or type(x) is IndexedIterator else as_indexed(x)
     if items is None:
@@ -109,15 +109,19 @@ def reversed_(x: Any) -> Any:
 
 @always(iter)
 def iter_(x: Any, *sentinel: Any) -> Any:
-    return _original(iter, Hooked(x), *sentinel) if sentinel else _original(iter, access.iterate(x))
+    return (
+        _original(iter, Hooked(x), *sentinel)
+        if sentinel
+        else _original(iter, operations.iterate(x))
+    )
 
 
 @always(next)
 def next_(iterator: Any, *default: Any) -> Any:
     return _original(
         next,
-        access.iterate(iterator)
-        if access.special_method(iterator, "__next__") is not UNBOUND
+        operations.iterate(iterator)
+        if attributes.special_method(iterator, "__next__") is not UNBOUND
         else iterator,
         *default,
     )
@@ -126,7 +130,7 @@ def next_(iterator: Any, *default: Any) -> Any:
 @always(list)
 def list_(iterable: Any = ()) -> Any:
     if type(iterable) in (list, tuple) or current().is_concrete:
-        return _original(list, access.iterate(iterable))
+        return _original(list, operations.iterate(iterable))
     return _collected(iterable)
 
 
@@ -137,7 +141,7 @@ def _collected(iterable: Any) -> Any:
 
 def _iterating(function: Any) -> None:
     always(function)(
-        lambda *args, **options: _original(function, *map(access.iterate, args), **options)
+        lambda *args, **options: _original(function, *map(operations.iterate, args), **options)
     )
 
 
@@ -154,7 +158,7 @@ def append(items: Any, item: Any) -> None:
 @always(list.extend)
 def extend(items: Any, more: Any) -> None:
     if current().is_concrete or (type(items) is list and type(more) in (list, tuple)):
-        _original(list.extend, items, access.iterate(more))
+        _original(list.extend, items, operations.iterate(more))
     else:
         _append_each(items, more)
 
@@ -182,7 +186,7 @@ def _sum(iterable: Any, total: Any) -> Any:
 def _extreme(
     function: Any, comparison: str, *args: Any, key: Any = None, default: Any = UNBOUND
 ) -> Any:
-    items = access.iterate(args[0]) if len(args) == 1 else args
+    items = operations.iterate(args[0]) if len(args) == 1 else args
     if current().is_concrete:
         return _original(
             function, items, key=key, **({} if default is UNBOUND else {"default": default})
@@ -195,7 +199,7 @@ def _extreme(
         return function([]) if default is UNBOUND else default
     best = scored[0]
     for candidate in scored[1:]:
-        is_better = hooks.truth(access.binary(comparison, candidate[0], best[0]))
+        is_better = hooks.truth(operations.binary(comparison, candidate[0], best[0]))
         best = stage_branch(is_better, lambda c=candidate: c, lambda b=best: b, Variables())  # type: ignore[misc]
     return best[1]
 

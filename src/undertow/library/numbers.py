@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, hooks
+from undertow.capture import attributes, hooks
 from undertow.capture.calls import call, holds_tracer
 from undertow.capture.foreign import call_compiled
 from undertow.capture.journal import UNBOUND
@@ -46,7 +46,7 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
     """A builtin that also works on objects, through one of their special methods."""
 
     def overlaid(*args: Any, **kwargs: Any) -> Any:
-        if args and (found := access.special_method(args[0], method)) is not UNBOUND:
+        if args and (found := attributes.special_method(args[0], method)) is not UNBOUND:
             return call(found, *args[1:], **kwargs)
         if holds_tracer(args, depth=1):
             return on_tracers(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access, hooks, opaque, subclasses
+from undertow.capture import attributes, hooks, opaque, subclasses
 from undertow.capture.calls import call, untraced
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
@@ -74,9 +74,9 @@ def id_(x: Any) -> int:
 always(super)(super)
 always(slice)(slice)
 always(issubclass)(issubclass)
-always(setattr)(access.set_attribute)
-always(delattr)(lambda x, name: access.set_attribute(x, name, UNBOUND))
-always(object.__setattr__)(access.set_attribute_directly)
+always(setattr)(attributes.set_attribute)
+always(delattr)(lambda x, name: attributes.set_attribute(x, name, UNBOUND))
+always(object.__setattr__)(attributes.set_attribute_directly)
 always(object.__init__)(object.__init__)
 
 
@@ -85,7 +85,7 @@ def getattr_(x: Any, name: str, *default: Any) -> Any:
     if is_traced(x) and not hasattr_(x, name):
         x = _examples(x)[0]  # which lacks the attribute too, and has no others
     try:
-        return access.attribute(x, name)
+        return attributes.attribute(x, name)
     except AttributeError:
         if not default:
             raise
@@ -141,7 +141,7 @@ def print_(*args: Any, **options: Any) -> None:
 def _makes_text(function: Any) -> None:
     def overlaid(*args: Any, **named: Any) -> Any:
         for name in {str: ("__str__", "__repr__"), repr: ("__repr__",)}.get(function, ()):
-            if args and (method := access.special_method(args[0], name)) is not UNBOUND:
+            if args and (method := attributes.special_method(args[0], name)) is not UNBOUND:
                 return call(method)
         return hooks.formatted(lambda args, named: function(*args, **named), args, named)
 

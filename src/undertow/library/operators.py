@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
+from undertow.capture import attributes, operations
 from undertow.capture.calls import holds_tracer
 from undertow.capture.registry import overlay
 from undertow.capture.trace import current
@@ -163,7 +163,7 @@ def _register(name: str, hook: Any, on_tracers: Any) -> None:
     """Calls such as `operator.add(a, b)` behave like the operator, whatever the operands."""
 
     def overlaid(*operands: Any) -> Any:
-        is_numeric = all(not access.has_python_methods(cls) for cls in map(type, operands))
+        is_numeric = all(not attributes.has_python_methods(cls) for cls in map(type, operands))
         has_array = any(type(x) is np.ndarray for x in operands)
         if is_numeric and (any(map(is_traced, operands)) or (has_array and holds_tracer(operands))):
             return on_tracers(*operands)
@@ -173,12 +173,14 @@ def _register(name: str, hook: Any, on_tracers: Any) -> None:
 
 
 for _name, _ufunc in {**BINARY, **COMPARISONS, **UNARY}.items():
-    _hook = access.unary if _name in UNARY else access.binary
+    _hook = operations.unary if _name in UNARY else operations.binary
     _register(_name, functools.partial(_hook, _name), functools.partial(_operate, _name, _ufunc))
 for _name in (*BINARY, "matmul"):
     _register(
-        f"i{_name}", functools.partial(access.in_place, _name), functools.partial(_in_place, _name)
+        f"i{_name}",
+        functools.partial(operations.in_place, _name),
+        functools.partial(_in_place, _name),
     )
 _register(
-    "matmul", functools.partial(access.binary, "matmul"), functools.partial(dispatch, np.matmul)
+    "matmul", functools.partial(operations.binary, "matmul"), functools.partial(dispatch, np.matmul)
 )

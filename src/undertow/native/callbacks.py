@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from undertow.errors import CheckFailed
+from undertow.ir import control
 from undertow.ir.nodes import Op, Value
 
 
@@ -28,17 +30,36 @@ def _array_at(like: Value, words: Iterator[Any], owner: Any = None) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=owner))
 
 
+def _reader(value: Value) -> Callable[[Iterator[Any]], Any]:
+    if value.is_array:
+        return functools.partial(_array_at, value)
+    cell, kind = np.ctypeslib.as_ctypes_type(value.dtype), value.dtype.type
+    return lambda words: kind(cell.from_address(next(words)).value)
+
+
+def _writer(value: Value) -> Callable[[Iterator[Any], Any], None]:
+    if value.is_array:
+        return lambda words, data: _array_at(value, words).__setitem__(..., data)
+    cell = np.ctypeslib.as_ctypes_type(value.dtype)
+    return lambda words, data: setattr(
+        cell.from_address(next(words)), "value", value.dtype.type(data).item()
+    )
+
+
 def evaluator(op: Op) -> Callable[..., None]:
+    readers, writers = [*map(_reader, op.operands)], [*map(_writer, op.results)]
+    function: Callable[..., Any] = functools.partial(op.primitive.evaluate, **op.attributes)
+    if op.primitive is not control.python:  # the user's own calls keep their warnings
+        function = np.errstate(all="ignore")(function)
+
     def evaluate(*descriptors: int) -> None:
         words = iter(descriptors)
-        operands = [_array_at(x, words)[... if x.is_array else ()] for x in op.operands]
         try:
-            with np.errstate(all="ignore"):
-                results = op.primitive.evaluate(*operands, **op.attributes)
+            results = function(*[read(words) for read in readers])
         except (ArithmeticError, ValueError) as error:
             raise CheckFailed(str(error), op.location) from None
-        for value, data in zip(op.results, results if len(op.results) > 1 else [results]):
-            _array_at(value, words)[...] = data
+        for write, data in zip(writers, results if len(writers) > 1 else [results]):
+            write(words, data)
 
     return evaluate
 

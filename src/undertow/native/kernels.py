@@ -235,6 +235,18 @@ class KernelWriter:
         inner = self.shape[-1]
         if isinstance(inner, int) and inner < SHORTEST_VECTOR:
             return []
+        sinks = (
+            op
+            for op in self.kernel.ops
+            if op.primitive in COMBINERS or op.primitive is memory.accumulate
+        )
+        if isinstance(inner, int) and inner <= LONGEST_MASKED and any(sinks):
+            # Scalars in registers beat a masked store that the next row has to load.
+            return (
+                ["unroll.full"]
+                if is_innermost
+                else ["unroll.disable", "vectorize.enable, i1 false"]
+            )
         if not is_innermost:
             return ["unroll.disable"]
         if isinstance(n, int) and n <= LONGEST_MASKED and has_masks():

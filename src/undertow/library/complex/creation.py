@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
+from undertow.capture import operations
 from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import REGISTRY, Case
 from undertow.capture.tracers import dispatch, require
@@ -216,7 +216,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
 @COMPLEX.overlay(operator.setitem, np.ndarray.__setitem__)
 def setitem(target: Any, key: Any, value: Any) -> Any:
     if not _is_array(target):
-        return access.set_item(target, key, value)
+        return operations.set_item(target, key, value)
     if not is_complex(target):  # NumPy discards the imaginary part of its own types
         if not isinstance(value, np.ndarray | np.generic) or target.dtype.kind != "f":
             return NotImplemented

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import access
+from undertow.capture import operations
 from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case
 from undertow.capture.trace import current
@@ -144,7 +144,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
 )
 def getitem(array: Any, key: Any) -> Any:
     if not isinstance(array, np.ndarray | np.generic):
-        return access.item(array, key)
+        return operations.item(array, key)
     return _partwise(operator.getitem, ["array*", "key"], array, key)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from undertow.capture import access
+from undertow.capture import operations
 from undertow.capture.calls import see
 from undertow.capture.composites import MAKERS
 from undertow.capture.trace import current
@@ -270,7 +270,7 @@ class Sparse(Container):
     def _in_place(self, name: str, number: Any) -> Any:
         if self.format not in LISTED_FORMATS or is_sparse(number) or np.ndim(number):
             unsupported(f"this change to a {self.cls.__name__} in place")
-        access.in_place(name, self.entries, number)
+        operations.in_place(name, self.entries, number)
         return self
 
 
