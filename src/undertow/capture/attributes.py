@@ -236,7 +236,8 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
 
 
 def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
-    if array.__class__ is not np.ndarray or not hasattr(np.ndarray, name):
+    is_array = array.__class__ is np.ndarray
+    if not (is_array and hasattr(np.ndarray, name)):
         raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
     if name in ("flat", "real", "imag"):
         operations.set_item(attribute(array, name), slice(None) if name == "flat" else ..., value)

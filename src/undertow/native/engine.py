@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from undertow.ir import memory
 from undertow.ir.nodes import Function
@@ -76,6 +76,5 @@ def compile_function(
     library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
     code = _Code(library, lowering.allocator.slots)
     owned = *lowering.interface.objects, code
-    compiled: Callable[..., Sequence[Any]]
-    compiled = _new_builtin(ctypes.addressof(code.definition), owned, None)
-    return compiled
+    builtin = _new_builtin(ctypes.addressof(code.definition), owned, None)
+    return cast(Callable[..., Sequence[Any]], builtin)

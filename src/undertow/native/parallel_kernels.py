@@ -10,15 +10,16 @@ from undertow.native.assembler import Buffer, Integer, register_type
 from undertow.native.fusion import is_pointwise
 from undertow.native.kernels import KernelWriter
 
-COSTLY = 4  # a function such as `exp`, in loads and stores
+STREAM_COST, FUNCTION_COST = 4, 16
 ALIGNMENT = 64  # elements, so that no two chunks share a cache line
 
 
 class ParallelKernelWriter(KernelWriter):
     def cost(self) -> int:
-        return len(self.streams) + COSTLY * sum(
-            op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops
-        )
+        """Of one step, in cheap operations. A stream that repeats stays in the cache."""
+        streaming = sum(0 not in stream.strides for stream in self.streams.values())
+        slow = sum(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
+        return len(self.kernel.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
 
     def is_worth_spreading(self) -> bool:
         if self.paddings or not all(

@@ -15,7 +15,7 @@ from importlib import resources
 from undertow.native.assembler import Assembler, Integer
 
 CHUNKS = 32
-WORK_PER_THREAD = 500_000  # loads and stores, or their like. Less does not repay starting one.
+WORK_PER_THREAD = 2_500_000  # cheap operations. Less does not repay starting one.
 
 
 def _thread_count() -> int:

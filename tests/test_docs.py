@@ -1,0 +1,33 @@
+"""The code in the manual runs, and the IR that it shows is what undertow prints."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+
+import undertow as ut
+from tests.support import finite_gradient
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run(code, folder):
+    (folder / "example.py").write_text(code)
+    return runpy.run_path(str(folder / "example.py"))
+
+
+def test_the_readme_s_example(tmp_path):
+    names = run(blocks("README.md", "python")[0], tmp_path)
+    slope = finite_gradient(names["misfit"], (0.2, names["u0"], 0.9 * names["u0"]))
+    np.testing.assert_allclose(names["dkappa"], slope, rtol=1e-6)
+
+
+def test_the_architecture_page_s_ir(tmp_path):
+    decay = run(blocks("docs/architecture.md", "python")[0], tmp_path)["decay"]
+    for text in ut.explain(decay, 0.01, np.ones(1000), ir=True).ir.values():
+        assert re.sub(r"  # line \d+", "", text) + "\n" in blocks("docs/architecture.md", "text")
