@@ -152,3 +152,20 @@ def test_results_of_a_piece_that_share_memory_still_do():
 def test_second_derivatives_through_a_piece():
     x, v = numbers(4), numbers(4, seed=1)
     np.testing.assert_allclose(ut.hvp(in_pieces(smooth), (x,), (v,)), ut.hvp(smooth, (x,), (v,)))
+
+
+def test_a_write_reaches_an_array_that_unknown_code_handed_out():
+    pandas = pytest.importorskip("pandas")
+    table = pandas.Series(np.zeros(3)).array
+
+    def f(x):
+        counts = table.to_numpy()
+        counts += 1
+        return x * counts.sum()
+
+    assert [ut.grad(f)(1.0) for _ in range(3)] == [3.0, 6.0, 9.0]
+
+
+def test_a_number_cannot_lose_its_derivative_by_way_of_text():
+    with pytest.raises(ut.UnsupportedError, match="text and back"):
+        ut.grad(lambda x: float(f"{x:.17g}") * x)(0.5)

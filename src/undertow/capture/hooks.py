@@ -147,7 +147,10 @@ def formatted(make: Callable[..., str], *parts: Any) -> Any:
     """A string, or while staging a promise of one if it depends on run-time values."""
     if _staging() and any(type(x) is Text or is_traced(x) for x in foreign.reachable(parts)):
         return Text(make, *parts)
-    return make(*map(inspected, parts))
+    text, trace = make(*map(inspected, parts)), state.trace
+    if trace and any(is_traced(x) and x.data() is None for x in foreign.reachable(parts, limit=9)):
+        trace.formatted.add(text)
+    return text
 
 
 def about_to_raise() -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -112,14 +113,28 @@ def signature_of(result: Any) -> Any:
     return None
 
 
+def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
+    """The result, and how many references there are to the memory of each array in it."""
+    box = [function()]
+    parts = box[0] if isinstance(box[0], tuple) else box
+    arrays = [k for k in range(len(parts)) if type(parts[k]) is np.ndarray]
+    counts = [sys.getrefcount(parts[k]) for k in arrays]
+    counts += [sys.getrefcount(parts[k].base) for k in arrays if parts[k].base is not None]
+    return box[0], counts
+
+
+_UNSHARED = _references(lambda: np.empty(1))[1][0]
+
+
 def call_for_real(name: str, function: Callable[[], Any]) -> Any:
     """During concrete capture."""
     log = running.log
     if log is None:
         return function()
     site = site_of(name)
-    result = log.perform(site, function, keep=False)
-    signature = signature_of(result)
+    result, references = _references(lambda: log.perform(site, function, keep=False))
+    # A staged program gets a copy, so it would miss writes to an array that others hold too.
+    signature = signature_of(result) if all(n <= _UNSHARED for n in references) else None
     log.signatures[site] = signature if log.signatures.get(site, signature) == signature else None
     return result
 

@@ -83,6 +83,7 @@ class Trace:
         self.signatures: dict[Any, Any] | None = None
         self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
+        self.formatted: set[str] = set()  # strings made from differentiated numbers
         self.has_warned = False
         self.shown_to_opaque_code: list[Any] = []
         self.is_finished = False

@@ -119,10 +119,18 @@ def _simplify_multiply(builder: Builder, a: Value, b: Value) -> Value | None:
     return None
 
 
+def _gap(a: Value, b: Value) -> Bounds:
+    """Bounds on `b - a`. It is exact for one variable under two offsets that cannot wrap."""
+    (x, i), (y, j) = split_offset(a), split_offset(b)
+    if a is b or (x is y and INT_BOUNDS not in (a.bounds, b.bounds) and x.bounds != INT_BOUNDS):
+        return j - i, j - i
+    return b.bounds[0] - a.bounds[1], b.bounds[1] - a.bounds[0]
+
+
 def _simplify_extremum(larger: bool) -> Callable[..., Value | None]:
     def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
         for low, high in ((a, b), (b, a)):
-            if a.dtype == INT and (a is b or low.bounds[1] <= high.bounds[0]):
+            if a.dtype == INT and _gap(low, high)[0] >= 0:
                 return high if larger else low
         return None
 
@@ -133,11 +141,8 @@ def _simplify_order(holds: Callable[[int, int], bool]) -> Callable[..., Value | 
     def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
         if a.dtype != INT:
             return None
-        if a is b:
-            return constant(holds(0, 0), BOOL)
-        if holds(a.bounds[1], b.bounds[0]):
-            return TRUE
-        return None if holds(a.bounds[0], b.bounds[1]) else FALSE
+        least, most = _gap(a, b)
+        return TRUE if holds(0, least) else None if holds(0, most) else FALSE
 
     return simplify
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 import llvmlite.binding as binding
 
 from undertow.ir import arithmetic, memory
+from undertow.ir.aliasing import written_by
 from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
-from undertow.native.fusion import Kernel, indices_of
+from undertow.native.fusion import Kernel, indices_of, is_pointwise
 from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS, identity
 
@@ -70,10 +71,26 @@ class KernelWriter:
             self.merge_loops()
         for op in self.kernel.ops:
             self.plan_total(op)
+        outer = self.assembler.access_group
+        self.assembler.access_group = (
+            self.assembler.new_group() if self.has_independent_steps() else ""
+        )
         self.write_nest()
+        self.assembler.access_group = outer
         for op in self.kernel.ops:
             if op.primitive in COMBINERS and not op.result.is_array:
                 self.lowering.scalars[op.result] = self.assembler.load(self.streams[op])
+
+    def has_independent_steps(self) -> bool:
+        """Fusion sees to this, except where one write reaches an element more than once."""
+        storage = self.lowering.storage
+        targets = [(op, x, memory.root(x)) for op in self.kernel.ops for x in written_by(op)]
+        # A carried array may be a broadcast, unless it is known to be contiguous.
+        return all(
+            is_pointwise(op, x)
+            and (storage.is_contiguous(base) or not storage.aliasing.is_joined(base))
+            for op, x, base in targets
+        )
 
     def write_nest(self) -> None:
         self.write_loops([])
@@ -256,7 +273,13 @@ class KernelWriter:
                 "vectorize.predicate.enable, i1 true",
             ]
         is_long = isinstance(n, int) and n >= LONG_ROW
-        return [f"interleave.count, i32 {4 if is_long and len(self.kernel.ops) <= 12 else 2}"]
+        is_row = not isinstance(n, int) and axis > 0  # so probably short
+        count = 4 if is_long and len(self.kernel.ops) <= 12 else 1 if is_row else 2
+        group = self.assembler.access_group  # spares LLVM its run-time tests for overlap
+        return [
+            f"interleave.count, i32 {count}",
+            *([f"parallel_accesses, {group}"] if group else []),
+        ]
 
     def dirty(self) -> list[Value]:
         return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]

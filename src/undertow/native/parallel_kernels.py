@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from undertow.ir.aliasing import written_by
 from undertow.native import threads
 from undertow.native.assembler import Buffer, Integer, register_type
-from undertow.native.fusion import is_pointwise
 from undertow.native.kernels import KernelWriter
 
 STREAM_COST, FUNCTION_COST = 4, 16
@@ -22,9 +20,7 @@ class ParallelKernelWriter(KernelWriter):
         return len(self.kernel.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
 
     def is_worth_spreading(self) -> bool:
-        if self.paddings or not all(
-            is_pointwise(op, x) for op in self.kernel.ops for x in written_by(op)
-        ):
+        if self.paddings or not self.has_independent_steps():
             return False
         if any(
             total.depth and self.target_of(total.op).strides[0] == 0

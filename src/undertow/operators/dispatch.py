@@ -20,6 +20,7 @@ from undertow.capture.staged import Staged, StagingTrace, Unstageable
 from undertow.capture.trace import STAGING_FIX, CannotStage, compiling_pieces, current, state
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import control
+from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
@@ -33,6 +34,8 @@ from undertow.transforms.sharing import Member
 
 BACKENDS = ("auto", "native", "eager")
 MOST_FUNCTIONS = 512
+MOST_TRACES = 4
+LONGEST_KEPT_TRACE = 50_000  # operations
 MOST_LESSONS = 8  # stagings that are tried because opaque calls returned something new
 
 
@@ -86,6 +89,7 @@ class Dispatcher:
         self.lessons = 0  # how often the signatures have changed
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
+        self.traces: list[tuple[Hashable, Executable]] = []
         self.shortcut: Shortcut = no_shortcut  # for the latest staging that ran
 
     def call(
@@ -197,12 +201,27 @@ class Dispatcher:
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]
-        executable = self.new_executable(recorded.program.problem, "eager", contiguous)
+        executable = self._executable_for(recorded.program.problem, contiguous)
         executable, real, groups = executable.for_overlap(recorded.inputs)
         inputs = recorded.snapshots
         for span, group in zip(real[len(inputs) :], groups):
             inputs.append(_assembled(span, group, inputs))
         return Outcome(recorded.result, (), recorded.program, executable, inputs)
+
+    def _executable_for(self, problem: Problem, contiguous: list[bool]) -> Executable:
+        """Calls mostly take the same path, and then need not be differentiated again."""
+        if self.options.debug or len(problem.function.ops) > LONGEST_KEPT_TRACE:
+            return self.new_executable(problem, "eager", contiguous)
+        key = (
+            fingerprint(problem.function),
+            problem.objective_count,
+            problem.variable_count,
+            *contiguous,
+        )
+        known = [pair for pair in self.traces if pair[0] == key]
+        pair = known[0] if known else (key, Executable(problem, "eager", contiguous))
+        self.traces = [pair, *(other for other in self.traces if other is not pair)][:MOST_TRACES]
+        return pair[1]
 
 
 def _assembled(span: Any, group: Sequence[Member], snapshots: Sequence[Any]) -> Any:
