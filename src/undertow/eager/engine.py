@@ -93,7 +93,8 @@ class _Writer:
                 yield header
                 yield from self.block(block, self.assign(op.results, block.results))
         elif op.primitive is control.check:
-            yield f"if not {operands[0]}: raise CheckFailed(*{self.constant((op.attributes['reason'], op.location))})"
+            details = self.constant((op.attributes["reason"], op.location))
+            yield f"if not {operands[0]}: raise CheckFailed(*{details})"
         else:
             targets = self.names(op.results).removesuffix(", ")
             yield f"{targets or '_'} = {self.expression(op, operands)}"
@@ -103,7 +104,8 @@ class _Writer:
         index, *carried = body.params
         yield self.assign(carried, initial)
         yield f"{self.name(index)} = np.int64(-1)"
-        yield f"for {self.name(index)} in map(np.int64, range({self.name(limit)} if {self.name(go)} else 0)):"
+        count = f"{self.name(limit)} if {self.name(go)} else 0"
+        yield f"for {self.name(index)} in map(np.int64, range({count})):"
         stop = [] if body.results[0] is TRUE else ["if not go: break"]
         yield from self.block(
             body,

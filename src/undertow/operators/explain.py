@@ -58,11 +58,12 @@ class Report:
 
     def _repr_html_(self) -> str:
         cell = 'style="text-align: left; vertical-align: top"'
-        rows = (
-            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}><pre>{html.escape(text)}</pre></td></tr>"
+        rows = "".join(
+            f"<tr><th {cell}>{html.escape(label)}</th>"
+            f"<td {cell}><pre>{html.escape(text)}</pre></td></tr>"
             for label, text in self._rows()
         )
-        return f"<table><caption>The gradient of {html.escape(self.name)}</caption>{''.join(rows)}</table>"
+        return f"<table><caption>The gradient of {html.escape(self.name)}</caption>{rows}</table>"
 
 
 def _failed(what: str, failure: BaseException) -> Part:
