@@ -4,14 +4,12 @@ from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import (
     checkpoint,
     grad,
-    hvp,
     jit,
-    jvp,
     stop_gradient,
     value_and_grad,
-    vjp,
 )
 from undertow.operators.explain import explain
+from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
 from undertow.trees import Tangent, constant_field
 

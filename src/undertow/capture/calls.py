@@ -23,6 +23,7 @@ from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import (
     NOT_COMPILED,
     CannotStage,
+    SelfTracing,
     Trace,
     current,
     is_ours,
@@ -103,7 +104,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if cls is Method:
         return call(function.function, function.owner, *args, **kwargs)
-    if cls is Primitive or issubclass(cls, foreign.Hooked):
+    if cls is Primitive or issubclass(cls, foreign.Hooked | SelfTracing):
         return function(*args, **kwargs)
     if cls is functools.partial:
         return call(
@@ -237,8 +238,6 @@ def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     module = function.__globals__.get("__name__") or ""
-    if module.startswith("undertow.") and hasattr(function, "py_func"):  # from `jit`
-        return call(attributes.attribute(function, "py_func"), *args, **kwargs)
     if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
         return function(*args, **kwargs)
     if foreign.needs_no_entering(trace, function, args, kwargs):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-import functools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from types import CellType
 from typing import Any
 
@@ -13,11 +13,10 @@ import numpy as np
 from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import subclasses
-from undertow.capture.calls import call
 from undertow.capture.composites import Composite, compose
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
-from undertow.capture.program import Program, Request
+from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -180,10 +179,31 @@ class ConcreteTrace(Trace):
 
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
+        for excerpt in self.excerpts:
+            excerpt.before_write(base)
         if base not in self._written:
             self._written.add(base)
             if base.op is None:  # plain views of an argument must now see its derivative
                 self.adopt_buffer(self.builder.data[base])
+
+    def hide(self, value: Value) -> None:
+        self.builder.active.add(value)
+
+    def keep_apart(self, written: Value, others: Sequence[Value]) -> None:
+        data = self.builder.data
+        if any(np.may_share_memory(data[written], data[other]) for other in others):
+            self.refuse(*OVERLAP_IN_INNER_CALL)
+
+    def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
+        """Record a separately compiled function as one operation."""
+        types = [
+            replace(t, shape=tuple(n if isinstance(n, int) else None for n in t.shape))
+            for t in callee.types
+        ]
+        results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
+        if any(self.known(x) is None for x in operands):
+            self.builder.active.update(x for x in results if x.is_inexact)
+        return list(results)
 
     def holds_tracers(self, *holders: Any) -> None:
         self._holders.update((id(holder), holder) for holder in holders)
@@ -250,6 +270,7 @@ class Recorded:
 def record(request: Request) -> Recorded:
     """Call the function once, with all its effects."""
     trace = ConcreteTrace()
+    trace.modes = request.modes
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
     def note_copy(real: Any, copy: Any) -> None:
@@ -271,9 +292,7 @@ def record(request: Request) -> Recorded:
             structure = trees.Structure.of(request.select(args), leaves)
             variables = [leaf.value for leaf in leaves]
             try:
-                result = run_traced(
-                    functools.partial(call, request.function), *args, **request.kwargs
-                )
+                result = run_traced(request.run, request.function, tuple(args), request.kwargs)
             except CheckFailed as failure:
                 trace.refuse(failure.reason, "avoid this case")
             trace.raise_if_stopped()

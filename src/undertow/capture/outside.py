@@ -185,9 +185,9 @@ class Outside:
         if type(x) is IRList or (type(x) is list and promoted_form(x) is not x):
             raise CannotStage("every item of a list of run-time length is needed at once")
         parts = None if id(x) in enclosing else trees.children(x)
-        if parts is None:
+        if parts is None and not (self.owns(x) and trees.is_float(x)):
             return x
-        if self.owns(x):
+        if parts is None or self.owns(x):
             if any(Place(slot.cell).get() is not slot.entry for slot in self.slots.values()):
                 raise CannotStage(f"a whole {type(x).__name__} is read after outside state changed")
             return self.adopt(x, self.source_of(x), is_differentiated=True)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from undertow.capture.calls import call
 from undertow.capture.lists import with_stacked_lists
 from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import is_array, is_scalar, lift
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import Function, Problem, Value
 from undertow.trees import Structure
+
+OVERLAP_IN_INNER_CALL = (
+    "an inner derivative writes to an array that it also reaches under another name",
+    "pass the inner function a copy of the array",
+)
 
 
 @dataclass
@@ -22,6 +29,13 @@ class Request:
     argnums: int | tuple[int, ...] | None  # None for all the positional arguments
     has_aux: bool
     needs_scalar: bool
+    modes: tuple[str, ...] = ()  # of the derivatives that will be taken
+    operator: Any = None  # what is to be applied to the function, inside the capture
+
+    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.operator is None:
+            return call(function, *args, **kwargs)
+        return self.operator.inside(function, tuple(args), kwargs)
 
     def positions(self) -> list[int]:
         count = len(self.args)
@@ -41,6 +55,15 @@ class Request:
         """The differentiated arguments, arranged as their gradient is."""
         chosen = tuple(args[i] for i in self.positions())
         return chosen[0] if isinstance(self.argnums, int) else chosen
+
+    def require_variables(self, variables: Sequence[Any]) -> None:
+        if self.argnums != () and not variables:
+            kinds = ", ".join(self.args[i].__class__.__name__ for i in self.positions())
+            raise TypeError(
+                f"no differentiated argument holds a float (they are: {kinds or 'none'}). "
+                "Integers and integer arrays have no derivative: write 3.0 for 3, or use "
+                ".astype(float)"
+            )
 
     def differentiated_result(self, result: Any) -> Any:
         if self.has_aux:
@@ -70,6 +93,7 @@ class Program:
     problem: Problem
     arguments: Structure
     result: Structure
+    needs_inputs_apart: bool
 
     @staticmethod
     def of(
@@ -80,13 +104,7 @@ class Program:
         result: Any,
         outputs: Sequence[Value],
     ) -> Program:
-        if request.argnums != () and not variables:
-            kinds = ", ".join(type(request.args[i]).__name__ for i in request.positions())
-            raise TypeError(
-                f"no differentiated argument holds a float (they are: {kinds or 'none'}). "
-                "Integers and integer arrays have no derivative: write 3.0 for 3, or use "
-                ".astype(float)"
-            )
+        request.require_variables(variables)
         leaves: list[Any] = []
         structure = Structure()
         if variables:
@@ -96,7 +114,10 @@ class Program:
             )
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
         _refuse_ambiguous_views(function, trace.ambiguous_views)
-        return Program(Problem(function, len(leaves), len(variables)), arguments, structure)
+        if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
+            raise CannotStage(*OVERLAP_IN_INNER_CALL)
+        problem = Problem(function, len(leaves), len(variables))
+        return Program(problem, arguments, structure, bool(trace.apart))
 
 
 def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
 from undertow.capture.export import Exporter, Finish
 from undertow.capture.foreign import reachable
 from undertow.capture.guards import Fetch, Guard, Source
@@ -92,6 +90,9 @@ class StagingTrace(Trace):
             pending.pop()
         return True
 
+    def hide(self, value: Value) -> None:
+        self.differentiated.add(value)
+
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
         if base not in self._written:
@@ -110,7 +111,7 @@ class Unstageable:
 
 
 def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
-    outside = trace.outside
+    outside, trace.modes = trace.outside, request.modes
     try:
         with tracing(trace):
             function, args, kwargs = _adopt_call(request, outside)
@@ -118,7 +119,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             structure = Structure.of(request.select(args), leaves)
             variables = [leaf.value for leaf in leaves]
             trace.differentiated.update(map(memory.root, variables))
-            result = run_traced(functools.partial(call, function), *args, **kwargs)
+            result = run_traced(request.run, function, args, kwargs)
             _require_unshared(trace)
             exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)

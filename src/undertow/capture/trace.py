@@ -19,6 +19,7 @@ from undertow.ir.nodes import Primitive, Value
 
 if TYPE_CHECKING:
     from undertow.capture.journal import Journal
+    from undertow.capture.nested import Excerpt
     from undertow.capture.outside import Outside
 
 _PACKAGE = os.path.dirname(errors.__file__) + os.sep
@@ -62,7 +63,11 @@ def user_location() -> Location | None:
 
 class LocatingBuilder(Builder):
     def locate(self) -> Location | None:
-        return user_location()
+        return self.location or user_location()
+
+
+class SelfTracing:
+    """A callable object of undertow's own, which knows what to do during a capture."""
 
 
 class Trace:
@@ -85,6 +90,11 @@ class Trace:
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
         self.formatted: set[str] = set()  # strings made from differentiated numbers
         self.has_warned = False
+        # The derivatives that will be taken of the running code, outermost first. Each is
+        # "forward", "reverse" or "either".
+        self.modes: tuple[str, ...] = ()
+        self.excerpts: list[Excerpt] = []  # those that are being recorded
+        self.apart: list[tuple[Value, Value]] = []  # arrays that must not turn out to overlap
         self.shown_to_opaque_code: list[Any] = []
         self.is_finished = False
         self.stopped: CannotStage | None = None
@@ -116,6 +126,17 @@ class Trace:
 
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""
+
+    def hide(self, value: Value) -> None:
+        """Told of a value whose data may not be used directly, whatever it was made from."""
+
+    def keep_apart(self, written: Value, others: Sequence[Value]) -> None:
+        """Refuse, now or when the program is complete, if any of these overlaps `written`."""
+        self.apart += [(written, other) for other in others]
+
+    def require_staging(self, what: str) -> None:
+        if self.is_concrete:
+            raise CannotStage(f"{what} is in code that cannot be compiled", "see undertow.explain")
 
     def holds_tracers(self, *holders: Any) -> None:
         """Told of objects into which tracers may have been stored."""
@@ -164,6 +185,16 @@ def tracing(trace: Trace | None) -> Iterator[None]:
         yield
     finally:
         state.trace = outer
+
+
+@contextmanager
+def differentiating(modes: tuple[str, ...]) -> Iterator[None]:
+    trace = current()
+    outer, trace.modes = trace.modes, modes
+    try:
+        yield
+    finally:
+        trace.modes = outer
 
 
 NOT_COMPILED: Any = object()

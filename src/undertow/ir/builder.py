@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import Location
-from undertow.ir import control, memory
+from undertow.ir import arithmetic, control, memory
 from undertow.ir.nodes import (
     INT,
     INT_BOUNDS,
@@ -93,6 +93,12 @@ class Builder:
 
     def full(self, fill: Value, shape: Sequence[Dim]) -> Value:
         return self.apply(memory.full, fill, *map(as_value, shape))
+
+    def duplicate(self, value: Value) -> Value:
+        """An array's contents in memory of their own."""
+        if value.is_array and not value.ndim:
+            return self.full(self.apply(memory.load, value), ())
+        return value if value.type.is_list else self.apply(arithmetic.copy, value)
 
     def check(self, condition: Value, reason: str, deferred: bool = False) -> None:
         self.emit(control.check, [condition], {"reason": reason, "deferred": deferred})

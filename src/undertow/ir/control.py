@@ -41,6 +41,20 @@ python = Primitive(
 call = Primitive("call", lambda *operands, callee: callee(*operands))
 
 
+def _attached(*operands: Any, rule: Any) -> Any:
+    outputs = tuple(x.copy() for x in operands[: rule.output_count])
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+# Copies its first operands, and gives them the derivative that a staged rule defines.
+attach = Primitive(
+    "attach",
+    _attached,
+    lambda *operands, rule: [x.type for x in operands[: rule.output_count]],
+    expand=lambda *operands, rule: operands[: rule.output_count],
+)
+
+
 def handovers(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
     """For each value that a region carries or yields: where it comes from, and its names."""
     if op.primitive is loop:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
@@ -17,18 +17,23 @@ from undertow.capture.opaque import Log, Signatures, logging
 from undertow.capture.outside import Variability
 from undertow.capture.program import Program, Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
-from undertow.capture.trace import STAGING_FIX, CannotStage, compiling_pieces, current, state
+from undertow.capture.trace import (
+    STAGING_FIX,
+    CannotStage,
+    SelfTracing,
+    compiling_pieces,
+)
 from undertow.errors import CheckFailed, UnsupportedError
-from undertow.ir import control
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
 from undertow.operators.pieces import Pieces
 from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
+from undertow.operators.tracebacks import hide_own_frames
 from undertow.operators.variants import NOT_FOUND, Found, Variants
 from undertow.transforms import derivatives
-from undertow.transforms.activity import Activity
+from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.sharing import Member
 
@@ -47,6 +52,8 @@ class Options:
     backend: str
     debug: bool = False
     memory_limit: int | None = None
+    modes: tuple[str, ...] = ()
+    operator: Any = None
 
     def __post_init__(self) -> None:
         if self.memory_limit is not None and not self.memory_limit > 0:
@@ -69,6 +76,12 @@ class Outcome:
     executable: Executable
     inputs: Sequence[Any]
     log: Log | None = None
+
+    def last(self, outputs: Sequence[Any], count: int) -> Iterator[Any]:
+        """The derivatives among a run's outputs."""
+        found = outputs[len(outputs) - count :]
+        self.executable.report(found)
+        return iter(found)
 
 
 class _NothingVaries(Variability):
@@ -101,16 +114,12 @@ class Dispatcher:
         seeds: Sequence[Any] = (),
         keep_inputs: bool = False,
     ) -> Outcome:
-        if state.trace is not None:
-            current().refuse(
-                "one of undertow's derivatives is called inside a function that it is tracing",
-                "use hvp for second derivatives, or move the inner call outside",
-            )
         found = self.variants.find(f, args, kwargs) or self._stage(self._request(f, args, kwargs))
         staged, executable, inputs, objects = found or NOT_FOUND
         log, bailed = None, None
         if executable is not None:
             executable, inputs, groups = executable.for_overlap(inputs)
+        if executable is not None and not (groups and staged.program.needs_inputs_apart):
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
             log = Log(objects) if executable.calls_python else None
             try:
@@ -126,6 +135,33 @@ class Dispatcher:
             derivative, self._request(f, args, kwargs), seeds, staged, bailed, log or Log()
         )
 
+    def run(
+        self, derivative: Derivative, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, Any]:
+        """What the shortcut gives: the result, and the tangent of the differentiated arguments."""
+        try:
+            outcome = self.call(derivative, f, args, kwargs)
+            if self.options.argnums == ():
+                return outcome.result, None
+            program = outcome.program
+            found = outcome.last(outcome.derivatives, program.problem.variable_count)
+            return outcome.result, program.arguments.build(found)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+
+    def prepare(
+        self, derivative: Derivative, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        staged, executable, inputs, _ = self.find(self._request(f, args, kwargs)) or NOT_FOUND
+        failure = getattr(staged, "failure", None)
+        if executable is not None:
+            executable.for_overlap(inputs)[0].compiled(derivative)
+        elif isinstance(failure, Exception):
+            raise failure
+        elif self.options.backend == "native" and isinstance(failure, CannotStage):
+            raise failure.refusal.with_traceback(None)
+
     def _open_shortcut(
         self, staged: Staged, executable: Executable, derivative: Derivative
     ) -> None:
@@ -135,7 +171,16 @@ class Dispatcher:
 
     def _request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         options = self.options
-        return Request(f, args, kwargs, options.argnums, options.has_aux, options.needs_scalar)
+        return Request(
+            f,
+            args,
+            kwargs,
+            options.argnums,
+            options.has_aux,
+            options.needs_scalar,
+            options.modes,
+            options.operator,
+        )
 
     def find(self, request: Request) -> Found[Executable | None] | None:
         return self.variants.find(request.function, request.args, request.kwargs) or self._stage(
@@ -191,7 +236,8 @@ class Dispatcher:
         return outcome
 
     def _record(self, request: Request, log: Log) -> Outcome:
-        if request.argnums == () and self.has_recorded and not (self.pieces.runs or log.entries):
+        is_plain = request.argnums == () and request.operator is None
+        if is_plain and self.has_recorded and not (self.pieces.runs or log.entries):
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
@@ -234,38 +280,39 @@ def _assembled(span: Any, group: Sequence[Member], snapshots: Sequence[Any]) -> 
 
 
 def _derivative_lost_in_python(problem: Problem) -> CannotStage | None:
-    opaque = [op for op in problem.function.walk() if op.primitive is control.python]
-    activity = Activity(problem.function, problem.split()[2]) if opaque else ()
-    for op in opaque:
-        if not op.attributes["only_displays"] and any(x in activity for x in op.operands):
-            cause = f"{op.attributes['name']} may be given a differentiated value"
-            return CannotStage(cause, location=op.location)
-    return None
+    op = lost_in_python(problem.function, problem.split()[2])
+    cause = f"{op.attributes['name']} may be given a differentiated value" if op else ""
+    return CannotStage(cause, location=op.location) if op else None
 
 
 def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Sequence[Any]:
     """Run a call again from its kept inputs, with no effect on anything else."""
     executable = outcome.executable
     inputs = [x.copy() if k in executable.written else x for k, x in enumerate(outcome.inputs)]
+    log = copy.copy(outcome.log)
+    if log is not None:  # what a pullback adds to it belongs to that run alone
+        log.entries = list(log.entries)
     try:
-        return executable.run(derivative, inputs, seeds, copy.copy(outcome.log))
+        return executable.run(derivative, inputs, seeds, log)
     except CheckFailed as failure:
         raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 
 
-def _identity(f: Any) -> Any:
+def identity(f: Any) -> Any:
     """What stays the same when a closure, a bound method or a partial is made again."""
     while isinstance(f, MethodType | functools.partial):
         f = f.__func__ if isinstance(f, MethodType) else f.func
+    if isinstance(f, SelfTracing) and hasattr(f, "__wrapped__"):
+        return type(getattr(f, "operator", f)), identity(f.__wrapped__)
     return getattr(f, "__code__", None) or (type(f), getattr(f, "__name__", None))
 
 
 @functools.lru_cache(maxsize=MOST_FUNCTIONS)
-def _dispatcher(identity: Hashable, options: Options) -> Dispatcher:
+def _dispatcher(key: Hashable, options: Options) -> Dispatcher:
     return Dispatcher(options)
 
 
 def dispatcher(f: Any, options: Options) -> Dispatcher:
     if not callable(f):
         raise TypeError(f"expected a function, not a {type(f).__name__}")
-    return _dispatcher(_identity(f), options)
+    return _dispatcher(identity(f), options)

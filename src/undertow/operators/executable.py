@@ -13,15 +13,14 @@ import numpy as np
 from undertow.buffers import flat_span, placement
 from undertow.capture.opaque import Log, logging
 from undertow.errors import CheckFailed, UnsupportedError
-from undertow.ir import control
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
-from undertow.ir.transformer import Transformer
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
 from undertow.transforms.simplify import simplify
+from undertow.transforms.staged_rules import calls_python
 
 Groups = tuple[tuple[Member, ...], ...]
 
@@ -39,7 +38,7 @@ class Executable:
             for i, j in itertools.combinations(arrays, 2)
             if i in self.written or j in self.written
         ]
-        self.calls_python = any(op.primitive is control.python for op in problem.function.walk())
+        self.calls_python = calls_python(problem.function)
         self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
         self.shortcuts: dict[Derivative, Any] = {}
         self._shared: dict[Groups, Executable] = {}
@@ -48,9 +47,9 @@ class Executable:
         """The function that the engine gets: the other results, then the derivatives."""
         problem = derivative(self.problem)
         others, derivatives, _ = problem.split()
-        if optimistic:
-            return simplify(assume_no_nan(problem.function, others, derivatives))
-        return simplify(Transformer().run(problem.function, others + derivatives))
+        function = problem.function  # a derivative is always a new function
+        function.results = others + derivatives
+        return simplify(assume_no_nan(function) if optimistic else function)
 
     def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
         function = self.lower(derivative, optimistic)

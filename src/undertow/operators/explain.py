@@ -100,7 +100,8 @@ def explain(
     program and its gradient. Other keyword arguments go to `f`.
     """
     positions = tuple(argnums) if isinstance(argnums, Sequence) else argnums
-    dispatcher, start = Dispatcher(Options(positions, False, False, "auto")), time.perf_counter()
+    options = Options(positions, False, False, "auto", modes=("reverse",))
+    dispatcher, start = Dispatcher(options), time.perf_counter()
     try:
         outcome = dispatcher.call(derivatives.gradient, f, args, kwargs, keep_inputs=True)
     except Exception as error:
@@ -113,7 +114,9 @@ def explain(
 
     # What the first call learned about opaque calls may let the next one compile.
     bailed = dispatcher.bailed
-    staged, executable, *_ = dispatcher.find(Request(f, args, kwargs, positions, False, False)) or (
+    staged, executable, *_ = dispatcher.find(
+        Request(f, args, kwargs, positions, False, False, options.modes)
+    ) or (
         None,
         None,
     )

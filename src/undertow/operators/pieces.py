@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,6 @@ from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
 from undertow.operators.variants import NOT_FOUND, Variants
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, most_trips
-from undertow.transforms.rules import duplicate
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
 LEAST_WORK = 8  # operations, below which tracing a piece is quicker than calling it
@@ -99,7 +98,7 @@ class _Piece:
         function, pass_ = self.function, Transformer()
         written = [function.params[k] for k in self.executable.written]
         pass_.add_params(function.params)
-        pass_.bind(written, [duplicate(pass_.builder, pass_[param]) for param in written])
+        pass_.bind(written, [pass_.builder.duplicate(pass_[param]) for param in written])
         pass_.visit_ops(function)
         pure = pass_.finish(pass_.each([*function.results, *written]))
         return Callee.of(pure, self.executable.engine)
@@ -145,20 +144,25 @@ class Pieces:
         function: Callable[..., Any],
         args: Any,
         kwargs: Any,
+        at_once: bool = False,
     ) -> Any:
-        """The function's result, or NOT_COMPILED if it has had no effect and is to be traced."""
-        variants = self.variants.setdefault(key, Variants())
+        """The function's result, or NOT_COMPILED if it has had no effect and is to be traced.
+
+        Unless `at_once`, it is traced until compiling would have been cheaper.
+        """
+        variants = self.variants.setdefault((key, trace.modes), Variants())
         if variants.is_hopeless:
             return NOT_COMPILED
         found = variants.find(function, args, kwargs)
         if found is None and variants.should_stage():
-            request = Request(function, args, kwargs, (), False, False)
+            request = Request(function, args, kwargs, (), False, False, trace.modes)
             found = variants.add(*self._stage(key, what, request, variants), request)
         staged, piece, inputs, objects = found or NOT_FOUND
         if piece is None:
             variants.note_useless()
             return NOT_COMPILED
-        outputs = _call(trace, piece, [calls.see(x) for x in inputs]) if piece.is_due() else None
+        is_due = piece.is_due() or at_once
+        outputs = _call(trace, piece, [calls.see(x) for x in inputs]) if is_due else None
         if outputs is None:
             return NOT_COMPILED
         self.runs += 1
@@ -175,18 +179,12 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         return None  # the callee would be given a copy, and return that
     if piece.executable.for_overlap(data)[2] or not all(data[k].flags.writeable for k in written):
         return None
-    types = [
-        replace(t, shape=tuple(n if isinstance(n, int) else None for n in t.shape))
-        for t in piece.callee.types
-    ]
     operands = [lift(x) for x in inputs]
     try:
-        results = trace.builder.emit(control.call, operands, {"callee": piece.callee}, types=types)
+        results = trace.call(piece.callee, operands)
     except CheckFailed:
         return None
     found = trace.builder.data
-    if any(trace.known(x) is None for x in operands):
-        trace.builder.active.update(x for x in results if x.is_inexact)
     outputs, finals = results[: len(results) - len(written)], results[len(results) - len(written) :]
     # A result may be one of the arguments under another name, as after swapping buffers.
     owners = [(found[x], inputs[k]) for k, x in zip(written, finals)]

@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.calls import call, see
+from undertow.capture.calls import call
 from undertow.capture.trace import state
 from undertow.capture.tracers import dispatch, is_traced, require
+from undertow.operators.nested import visible
 
 
 def _visible(tree: Any) -> Any:
-    """While staging, the stand-in through which all of an outside object may be read."""
-    trace = state.trace
-    if trace is None or trace.outside is None:
-        return see(tree) if trace else tree
-    return trace.outside.open_tree(tree)
+    return visible(tree) if state.trace else tree
 
 
 def zero_tangent(primal: Any) -> Any:

@@ -45,13 +45,21 @@ class Activity:
         return self._node(value) in self._active
 
 
+def lost_in_python(function: Function, variables: Iterable[Value]) -> Op | None:
+    """An opaque call that may be given a differentiated value."""
+    opaque = [op for op in function.walk() if op.primitive is control.python]
+    activity = Activity(function, variables) if opaque else ()
+    risky = (op for op in opaque if not op.attributes["only_displays"])
+    return next((op for op in risky if any(x in activity for x in op.operands)), None)
+
+
 def _dependences(op: Op) -> Iterable[tuple[Value, Value]]:
     primitive = op.primitive
     for sources, names in control.handovers(op):
         yield from ((source, name) for source in sources for name in names)
     if primitive.partials or primitive.jvp or primitive in _MOVE_DATA:
         yield from ((operand, op.result) for operand in op.operands)
-    elif primitive is control.call:
+    elif primitive in (control.call, control.attach):
         yield from ((operand, result) for operand in op.operands for result in op.results)
     elif primitive.effect is Effect.WRITE:
         yield op.operands[1], op.operands[0]

@@ -14,7 +14,6 @@ from undertow.ir import memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
-from undertow.transforms.rules import duplicate
 from undertow.transforms.transpose import Mirror, substitute
 
 
@@ -82,7 +81,7 @@ def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[lis
 
 
 def _save(block: Block, arrays: list[Value]) -> tuple[list[Op], list[Value]]:
-    return _operations(block, lambda builder: [duplicate(builder, x) for x in arrays])
+    return _operations(block, lambda builder: [builder.duplicate(x) for x in arrays])
 
 
 def _restore(block: Block, arrays: list[Value], saved: list[Value]) -> list[Op]:

@@ -14,6 +14,7 @@ from undertow.transforms.forward import linearise
 from undertow.transforms.freeze import freeze
 from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.simplify import simplify
+from undertow.transforms.staged_rules import inline_rules
 from undertow.transforms.taping import Tape
 from undertow.transforms.transpose import Mirror, transpose
 from undertow.transforms.wavefront import skew_recurrences
@@ -37,12 +38,12 @@ def value(problem: Problem) -> Problem:
 
 def pushforward(problem: Problem) -> Problem:
     """Takes a tangent for each variable, and adds the objectives' tangents."""
-    return linearise(_through(problem, _prepared))
+    return _through(linearise(_through(problem, _prepared)), inline_rules)
 
 
 def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], set[Op]]:
     """Also the blocks that need tapes, and the forward sweep's outermost operations."""
-    reversed_, mirrors, count = transpose(pushforward(problem), unit_seed)
+    reversed_, mirrors, count = transpose(linearise(_through(problem, _prepared)), unit_seed)
     forward = set(reversed_.function.ops[:count])
     recompute_marked_loops(reversed_.function, mirrors, forward)
     keep_final_state(reversed_.function, forward)
@@ -54,7 +55,7 @@ def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     reversed_, mirrors, _ = untaped_pullback(problem, unit_seed)
     function = Tape(reversed_.function, mirrors).run(reversed_.function)
     skip_zero_paths(function)
-    return replace(reversed_, function=function)
+    return replace(reversed_, function=inline_rules(function))
 
 
 def within_memory(problem: Problem, limit: int) -> Problem:

@@ -23,7 +23,7 @@ class Expand(Transformer):
         self.has_changed = True
         results = [lift(x) for x in (expanded if type(expanded) is tuple else [expanded])]
         # A rule may return a view, where the operation promised new memory in C order.
-        return [rules.duplicate(self.builder, x) if x.is_array else x for x in results]
+        return [self.builder.duplicate(x) if x.is_array else x for x in results]
 
 
 def expand(function: Function) -> Function:

@@ -13,6 +13,8 @@ from undertow.ir.nodes import Effect, Op, Problem, Value, constant
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
+from undertow.transforms.dead_code import drop_dead_code
+from undertow.transforms.staged_rules import LinearCall
 
 # The tangent of each of these is the same operation on the shadow of its first operand.
 _ON_SHADOWS = (memory.view, memory.reshape, memory.load, memory.take, memory.pop, memory.get_item)
@@ -30,8 +32,10 @@ def linearise(problem: Problem) -> Problem:
         pass_.add_params(problem.function.params)
         pass_.seed(variables)
         pass_.visit_ops(problem.function)
-        tangents = [rules.duplicate(pass_.builder, pass_.tangent(x)) for x in objectives]
+        tangents = [pass_.builder.duplicate(pass_.tangent(x)) for x in objectives]
     function = pass_.finish([*pass_.each(others + objectives), *tangents, *pass_.each(variables)])
+    if function.has(control.attach):  # what a rule's own body would add is not wanted
+        drop_dead_code(function)
     return Problem(function, len(tangents), len(variables))
 
 
@@ -109,7 +113,7 @@ class Linearise(Transformer):
         is_borrowed = memory.root(tangent) in [x and memory.root(x) for x in given]
         is_mutable = any(map(self.activity.has_shadow, (old, *op.operands)))
         if tangent.is_array and is_mutable and (is_borrowed or memory.root(tangent) is not tangent):
-            tangent = rules.duplicate(self.builder, tangent)
+            tangent = self.builder.duplicate(tangent)
         self.tangents[old] = tangent
 
     def by_rule(self, op: Op, result: Value, tangents: list[Value | None]) -> Value | None:
@@ -140,6 +144,22 @@ class Linearise(Transformer):
         types = [new.type for _, new in floats]
         tangents = self.builder.emit(op.primitive, operands, attributes, types=types)
         self.tangents.update((old, tangent) for (old, _), tangent in zip(floats, tangents))
+        return results
+
+    def on_attach(self, op: Op) -> Results:
+        """It stays, as a later derivative needs the rule too."""
+        rule, results = op.attributes["rule"], self.copy(op, self.operands(op))
+        _, inputs, residuals, unaccounted = rule.split(op.operands)
+        if any(x in self.tangents for x in unaccounted):
+            raise rule.refusal(op)
+        if any(x in self.tangents for x in inputs):
+            operands = [*self.each(residuals), *map(self.tangent, inputs)]
+            attributes, types = {"callee": LinearCall(rule)}, [x.type for x in results]
+            tangents = self.builder.emit(control.call, operands, attributes, types=types)
+            self.tangents.update(zip(op.results, tangents))
+        for old, new in zip(op.results, results):
+            if old in self.activity and self.activity.has_shadow(old) and old not in self.tangents:
+                self.tangents[old] = self.builder.zeros(new.type)
         return results
 
     def on_loop(self, op: Op) -> Results:

@@ -8,7 +8,6 @@ from undertow.ir import control, memory
 from undertow.ir.aliasing import written_by
 from undertow.ir.nodes import Block, Function, Op, Value, constant
 from undertow.ir.transformer import Results, Transformer
-from undertow.transforms import rules
 from undertow.transforms.activity import Activity
 from undertow.transforms.dead_code import keeping
 
@@ -114,7 +113,7 @@ class ForwardSweep(Transformer):
         ):
             return self[value]
         if value not in self.snapshots:
-            self.snapshots[value] = rules.duplicate(self.builder, self[value])
+            self.snapshots[value] = self.builder.duplicate(self[value])
         return self.snapshots[value]
 
     def follow(self, op: Op) -> Results:

@@ -12,7 +12,7 @@ import numpy as np
 import undertow.library  # noqa: F401  (rules are written in NumPy)
 from undertow.capture.trace import Trace
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, lift
-from undertow.ir import arithmetic, memory
+from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL, Op, Type, Value, constant
 from undertow.primitives.reductions import total
@@ -63,10 +63,3 @@ def conformed(builder: Builder, value: Value, type: Type) -> Value:
     if value.dtype != type.dtype:
         value = builder.apply(arithmetic.cast, value, dtype=type.dtype)
     return builder.full(value, type.shape) if type.is_array and not value.is_array else value
-
-
-def duplicate(builder: Builder, value: Value) -> Value:
-    """An array's contents in memory of their own."""
-    if value.is_array and not value.ndim:
-        return builder.full(builder.apply(memory.load, value), ())
-    return builder.apply(arithmetic.copy, value)

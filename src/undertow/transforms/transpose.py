@@ -54,9 +54,7 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], 
                 )
                 reverse.add(tangent, seed)
             reverse.visit_ops(function)
-            gradients = [
-                rules.duplicate(builder, reverse.or_zeros(x)) for x in function.params[boundary:]
-            ]
+            gradients = [builder.duplicate(reverse.or_zeros(x)) for x in function.params[boundary:]]
     result = builder.finish([*sweep.each(others), *gradients, *sweep.each(variables)])
     return Problem(result, len(gradients), len(variables)), reverse.mirrors, forward_ops
 

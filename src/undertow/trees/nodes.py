@@ -25,7 +25,7 @@ def is_python_class(cls: type) -> bool:
 
 
 def _is_internal(cls: type) -> bool:
-    return cls.__module__.startswith(("undertow.capture", "undertow.library"))
+    return cls.__module__.startswith(("undertow.capture", "undertow.library", "undertow.operators"))
 
 
 def is_object(x: Any) -> bool:

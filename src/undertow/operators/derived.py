@@ -1,0 +1,154 @@
+"""The callable that an operator such as `grad` returns, and the base of those operators."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from undertow.capture import calls
+from undertow.capture.attributes import attribute
+from undertow.capture.trace import NOT_COMPILED, SelfTracing, current, state
+from undertow.operators.buffers import fill
+from undertow.operators.dispatch import Options, dispatcher, identity
+from undertow.operators.tracebacks import hide_own_frames
+from undertow.transforms import derivatives
+from undertow.transforms.derivatives import Derivative
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The settings of an operator. Equal ones share their compiled code.
+
+    A subclass says in `inside` what it does on tracers. At top level that is what is compiled.
+    """
+
+    backend: Any
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        raise NotImplementedError
+
+    def options(self) -> Options:
+        return Options((), False, False, self.backend, operator=self)
+
+    def derivative(self) -> Derivative:
+        """What is applied to the program that is captured with `options`."""
+        return derivatives.value
+
+    def present(self, result: Any, tangent: Any) -> Any:
+        """What the user gets, from that program's result and its arguments' tangent."""
+        return result
+
+    def place_of_derivative(self) -> int | None:
+        """Where the derivative is in what the user gets, unless it is all of it."""
+        return None
+
+    def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Apply to one call of `f`, at top level or inside a capture."""
+        trace = state.trace
+        if trace is None:
+            found = dispatcher(f, self.options())
+            both = found.shortcut(f, args, kwargs) or found.run(self.derivative(), f, args, kwargs)
+            return self.present(*both)
+        if trace.is_concrete and state.run_piece:
+            what = f"the derivative of {getattr(f, '__name__', 'a function')}"
+            key, piece = (self, identity(f)), functools.partial(_inside, self)
+            result = state.run_piece(trace, key, what, piece, (f, *args), kwargs)
+            if result is not NOT_COMPILED:
+                return result
+        return self.inside(f, args, kwargs)
+
+
+def _inside(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _pinned(operator).inside(f, args, kwargs)
+
+
+def _pinned(operator: Operator) -> Operator:
+    """Specialise the program that is being staged on these settings."""
+    outside = current().outside
+    if outside and outside.owns(operator):
+        source, known = outside.source_of(operator), outside.guard.constant(operator)
+        outside.guard.require(f"{source} is {known} or {source} == {known}")
+    return operator
+
+
+class Derived(SelfTracing):
+    """`operator` applied to `function`, with `leading` put before the arguments of each call."""
+
+    def __init__(self, operator: Operator, function: Callable[..., Any], *leading: Any) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.operator, self.function, self.leading = operator, function, leading
+        self._dispatcher = dispatcher(function, operator.options())
+        self._made_in = state.trace
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not None:
+            operator, function, leading = self._parts()
+            return operator(function, *leading, *args, **kwargs)
+        found, f = self._dispatcher, self.function
+        if self.leading:
+            args = self.leading + args
+        result, tangent = found.shortcut(f, args, kwargs) or found.run(
+            self.operator.derivative(), f, args, kwargs
+        )
+        return self.operator.present(result, tangent)
+
+    def _parts(self) -> tuple[Operator, Any, Args]:
+        """Read so that the guard sees them."""
+        trace = current()
+        is_known = self._made_in is trace or str(self.__module__).startswith("undertow.")
+        if trace.outside and not is_known and not trace.outside.owns(self):
+            trace.cannot_stage("a derivative is called where undertow cannot follow")
+        operator = _pinned(attribute(self, "operator"))
+        return operator, attribute(self, "function"), attribute(self, "leading")
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Derived:
+        if instance is None:
+            return self
+        bound = object.__new__(Derived)
+        vars(bound).update(vars(self), _made_in=state.trace)
+        if state.trace is not None:
+            bound.operator, bound.function, bound.leading = self._parts()
+        bound.leading += (instance,)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<{type(self.operator).__name__} of {self.function!r}>"
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:  # as a decorator it has taken the function's name
+            return name
+        if isinstance(found, Derived) and found.function is self.function and self.leading:
+            return found.__get__, (self.leading[-1],)
+        return Derived, (self.operator, self.function, *self.leading)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Derived:
+        return Derived(self.operator, *copy.deepcopy((self.function, *self.leading), memo))
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> Derived:
+        """Compile now for arguments like these, without running anything. Returns itself."""
+        if state.trace is None:
+            try:
+                derivative = self.operator.derivative()
+                self._dispatcher.prepare(derivative, self.function, self.leading + args, kwargs)
+            except Exception as error:
+                hide_own_frames(error)
+                raise
+        return self
+
+    def into(self, buffer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """As a call, but the derivative is written to `buffer`, whose arrays the result holds."""
+        result, place = calls.call(self, *args, **kwargs), self.operator.place_of_derivative()
+        if place is None:
+            return fill(buffer, result)
+        return (*result[:place], fill(buffer, result[place]), *result[place + 1 :])

@@ -1,0 +1,186 @@
+"""`jvp`, `vjp` and `hvp`: a derivative times a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.attributes import attribute
+from undertow.capture.program import Request
+from undertow.capture.trace import SelfTracing, current, state, user_location
+from undertow.capture.tracers import lift, wrap
+from undertow.errors import UnsupportedError
+from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.dispatch import Options, Outcome, dispatcher, replay
+from undertow.operators.nested import Captured, capture, read_tangent, run_function, visible
+from undertow.operators.tracebacks import hide_own_frames
+from undertow.transforms import derivatives
+from undertow.transforms.derivatives import Derivative
+from undertow.trees import Structure, TangentReader
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Product(Operator):
+    """Forward mode, of the function or of its gradient. It takes the primals and the tangents."""
+
+    has_aux: bool
+    of_gradient: bool
+    debug: bool
+
+    def options(self) -> Options:
+        modes = ("forward", "reverse") if self.of_gradient else ("forward",)
+        return Options(None, self.has_aux, self.of_gradient, self.backend, self.debug, None, modes)
+
+    def derivative(self) -> Derivative:
+        return derivatives.hessian_product if self.of_gradient else derivatives.pushforward
+
+    def arranged(self, result: Any, tangent: Any) -> Any:
+        if self.of_gradient:
+            return tangent
+        return (result[0], tangent, result[1]) if self.has_aux else (result, tangent)
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        (primals, tangents), leaves = args, list[Any]()
+        seeds = read_tangent(Structure.of(visible(primals), leaves), leaves, tangents, "tangents")
+        modes = self.options().modes
+        captured = capture(Request(f, primals, {}, None, self.has_aux, self.of_gradient, modes))
+        values = captured.apply(self.derivative(), seeds)
+        if self.of_gradient:
+            return captured.of_arguments(values[-len(seeds) :])
+        tangent = captured.of_outputs(values[len(captured.objectives) :])
+        return self.arranged(captured.result_from(values), tangent)
+
+    def of(self, f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+        for name, values in (("primals", primals), ("tangents", tangents)):
+            if not isinstance(values, tuple | list):
+                raise TypeError(
+                    f"{name} must be a tuple with one entry for each argument: write (x,) for x"
+                )
+        primals, tangents = tuple(primals), tuple(tangents)
+        if state.trace is not None:
+            return self(f, primals, tangents)
+        try:
+            seeds = TangentReader(primals)(tangents, "tangents")
+            outcome = dispatcher(f, self.options()).call(self.derivative(), f, primals, {}, seeds)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+        program, problem = outcome.program, outcome.program.problem
+        structure = program.arguments if self.of_gradient else program.result
+        count = problem.variable_count if self.of_gradient else problem.objective_count
+        return self.arranged(
+            outcome.result, structure.build(outcome.last(outcome.derivatives, count))
+        )
+
+
+def jvp(
+    f: Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    has_aux: bool = False,
+    *,
+    backend: Any = "auto",
+    debug: bool = False,
+) -> tuple[Any, ...]:
+    """`f(*primals)` and its derivative along `tangents`, by forward mode.
+
+    Returns `(value, tangent)`, or `(value, tangent, aux)` with `has_aux`.
+    """
+    return Product(backend, has_aux, False, debug).of(f, primals, tangents)  # type: ignore[no-any-return]
+
+
+def hvp(
+    f: Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    backend: Any = "auto",
+    debug: bool = False,
+) -> tuple[Any, ...]:
+    """The Hessian of the scalar function `f` times `tangents`: one tangent for each primal."""
+    return Product(backend, False, True, debug).of(f, primals, tangents)  # type: ignore[no-any-return]
+
+
+class Pullback(SelfTracing):
+    """Runs a finished call again from its kept inputs, and then backwards."""
+
+    def __init__(self, outcome: Outcome, value: Any) -> None:
+        self.outcome, self.executable, self.inputs = outcome, outcome.executable, outcome.inputs
+        self.read = TangentReader(value, outcome.program.result)
+
+    def __call__(self, cotangent: Any) -> Any:
+        program = self.outcome.program
+        if state.trace is None:
+            outputs = replay(self.outcome, derivatives.pullback, self.read(cotangent, "cotangent"))
+            return program.arguments.build(
+                self.outcome.last(outputs, program.problem.variable_count)
+            )
+        trace, executable = current(), attribute(self, "executable")
+        if executable.calls_python or len(self.inputs) < len(executable.problem.function.params):
+            trace.refuse(
+                "the pullback of a call that ran opaque code, or wrote to shared memory, is used "
+                "inside another operator",
+                "call vjp inside that operator's function too",
+            )
+        if trace.outside:
+            trace.outside.pin(executable)
+        function = executable.lower(derivatives.pullback, optimistic=False)
+        operands = [trace.builder.duplicate(lift(x)) for x in attribute(self, "inputs")]
+        examples = [
+            t.type(0) if shape is None else np.zeros(shape, t) for t, shape in self.read.types
+        ]
+        operands += read_tangent(program.result, examples, cotangent, "cotangent")
+        values = run_function(function, operands)[-program.problem.variable_count :]
+        return program.arguments.build(map(wrap, values))
+
+
+class InnerPullback(SelfTracing):
+    """Of a `vjp` that was taken during the running capture."""
+
+    def __init__(self, captured: Captured) -> None:
+        self.captured, self.trace = captured, current()
+        captured.keep()
+
+    def __call__(self, cotangent: Any) -> Any:
+        captured = self.captured
+        if state.trace is not self.trace:
+            raise UnsupportedError(
+                "a pullback is used after the end of the differentiated function that made it",
+                "call it there, and return its result",
+                user_location(),
+            )
+        if not all(x.in_scope for x in captured.operands):
+            self.trace.cannot_stage("a pullback leaves the loop or branch that made it")
+        seeds = read_tangent(captured.outputs, captured.objectives, cotangent, "cotangent")
+        values = captured.apply(derivatives.pullback, seeds)
+        return captured.of_arguments(values[len(seeds) :])
+
+
+def vjp(
+    f: Function, *primals: Any, has_aux: bool = False, backend: Any = "auto", debug: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)` and its pullback, which maps a cotangent of the value to one for each primal.
+
+    Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
+    its own copy of the inputs and may be called any number of times.
+    """
+    options = Options(None, has_aux, False, backend, debug, None, ("reverse",))
+    pullback: Function
+    if state.trace is not None:
+        captured = capture(Request(f, primals, {}, None, has_aux, False, options.modes))
+        result, pullback = captured.result, InnerPullback(captured)
+    else:
+        try:
+            found = dispatcher(f, options)
+            outcome = found.call(derivatives.value, f, primals, {}, keep_inputs=True)
+        except Exception as error:
+            hide_own_frames(error)
+            raise
+        result, outcome.result = outcome.result, None
+        pullback = Pullback(outcome, result[0] if has_aux else result)
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)

@@ -1,0 +1,168 @@
+"""Stages a function's derivative rules, so that they compile with the code around them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from undertow import trees
+from undertow.capture import calls, nested
+from undertow.capture.trace import current, differentiating
+from undertow.capture.tracers import is_array, lift, wrap
+from undertow.ir import arithmetic, control
+from undertow.ir.nodes import Block, Value
+from undertow.library.creation import without_gradient
+from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
+from undertow.transforms.staged_rules import StagedRule
+from undertow.trees import Structure
+
+Rule = Callable[..., Any]
+
+
+@dataclass
+class _Side:
+    """What one rule gave: the value, and its linear part as a function of residuals and seeds."""
+
+    value: Any
+    outline: nested.Outline
+    unaccounted: list[Value]
+
+
+def stage_ruled(
+    name: str,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    jvp: Rule | None = None,
+    vjp: Rule | None = None,
+) -> Any:
+    """The value of a call whose derivative these rules give. Needs staging, and a derivative.
+
+    `jvp(primals, tangents, **kwargs)` returns the value and its tangent, and `vjp(*args, **kwargs)`
+    the value and a pullback. Either serves both modes. The bodies are staged with one derivative
+    fewer to come, so a rule may call its own function.
+    """
+    trace = current()
+    trace.require_staging(f"the rule for {name}")
+    args, inputs = visible(tuple(args)), list[Any]()
+    Structure.of(args, inputs)
+    modes, values = set(trace.modes), [trace.builder.duplicate(lift(x)) for x in inputs]
+    with differentiating(trace.modes[:-1]):
+        forward = backward = None
+        if jvp and not (vjp and modes == {"reverse"}):
+            forward = _stage(name, _forward, jvp, args, kwargs)
+        if vjp and not (jvp and modes == {"forward"}):
+            backward = _stage(name, _backward, vjp, args, kwargs)
+    sides = [side for side in (forward, backward) if side]
+    outputs: list[Any] = []
+    Structure.of(sides[-1].value, outputs)
+    if not outputs:
+        return sides[-1].value
+    residuals = [x for side in sides for x in side.outline.operands]
+    if any(x.type.is_list for x in residuals):
+        trace.cannot_stage(f"the rule for {name} keeps a list of run-time length")
+    rule = StagedRule(
+        name,
+        forward and forward.outline.function,
+        backward and backward.outline.function,
+        len(outputs),
+        len(inputs),
+        len(residuals),
+    )
+    operands = [*map(lift, outputs), *values, *residuals]
+    operands += [x for side in sides for x in side.unaccounted]
+    results = map(like, outputs, trace.emit(control.attach, operands, rule=rule))
+    return trees.map_floats(lambda _: next(results), sides[-1].value)
+
+
+def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any]) -> _Side:
+    trace, leaves = current(), list[Any]()
+    primals = trees.map_floats(nested.new_variable if trace.modes else _constant, args)
+    structure = Structure.of(primals, leaves)
+    whole = nested.Excerpt()
+    value, outline = stage(name, rule, primals, structure, leaves, kwargs)
+    own = {lift(x) for x in leaves}
+    outputs: list[Any] = []
+    Structure.of(value, outputs)
+    results = [*map(lift, outputs), *outline.operands]
+    if own & whole.written():
+        trace.refuse(
+            f"the rule for {name} writes to one of its arguments",
+            "declare the arguments that it writes, or write to a copy",
+        )
+    passive = (arithmetic.stop_gradient, control.python)
+    ops = whole.ops
+    inner = set(Block(ops=ops).values())
+    used = {x for op in Block(ops=ops).walk() if op.primitive not in passive for x in op.operands}
+    free = nested.free_values(Block([], ops, results))
+    return _Side(
+        value,
+        outline,
+        [x for x in free if x.is_inexact and (x in used or x in results) and x not in own | inner],
+    )
+
+
+def _constant(x: Any) -> Any:
+    """A value with no derivative, which opaque code may therefore be given."""
+    return without_gradient(nested.new_variable(x))
+
+
+def _placeholders(leaves: Sequence[Any]) -> list[Any]:
+    builder = current().builder
+    zeros = [wrap(builder.zeros(lift(x).type)) if is_array(x) else x.__class__(0) for x in leaves]
+    return [nested.new_variable(x) for x in zeros]
+
+
+def _pair(name: str, result: Any, second: str) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError(f"the rule for {name} must return a pair (value, {second})")
+    return result
+
+
+def _outline(excerpt: nested.Excerpt, results: list[Value], seeds: list[Any]) -> nested.Outline:
+    outline = excerpt.outline(results, [x.ir for x in seeds])
+    if function := outline.calls_python:
+        refuse_opaque_uses(function, function.params[len(function.params) - len(seeds) :])
+    return outline
+
+
+def _or_zeros(tangent: Any, structure: Structure, leaves: Sequence[Any], name: str) -> list[Value]:
+    """A rule may give None for a zero."""
+    if tangent is None:
+        return [current().builder.zeros(lift(x).type) for x in leaves]
+    return read_tangent(structure, leaves, tangent, name)
+
+
+def _forward(
+    name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
+) -> tuple[Any, nested.Outline]:
+    seeds, outputs = _placeholders(leaves), list[Any]()
+    excerpt = nested.Excerpt()
+    result = calls.call(rule, primals, structure.build(iter(seeds)), **kwargs)
+    value, tangent = _pair(name, result, "tangent")
+    described = Structure.of(value, outputs)
+    tangents = _or_zeros(tangent, described, outputs, f"the tangent from the rule for {name}")
+    excerpt.skip_to_first_use([x.ir for x in seeds])
+    return value, _outline(excerpt, tangents, seeds)
+
+
+def _backward(
+    name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
+) -> tuple[Any, nested.Outline]:
+    value, pullback = _pair(name, calls.call(rule, *primals, **kwargs), "pullback")
+    outputs: list[Any] = []
+    described = Structure.of(value, outputs)
+    seeds = _placeholders(outputs)
+    with nested.detached(f"the pullback of {name}") as excerpt:
+        given = calls.call(pullback, described.build(iter(seeds)))
+        if not isinstance(given, tuple | list) or len(given) != len(primals):
+            raise TypeError(
+                f"the pullback of {name} must return a tuple with one entry for each of its "
+                f"{len(primals)} positional arguments"
+            )
+        cotangents = []
+        for k, (primal, cotangent) in enumerate(zip(primals, given)):
+            own: list[Any] = []
+            path = f"entry {k} from the pullback of {name}"
+            cotangents += _or_zeros(cotangent, Structure.of(primal, own), own, path)
+        return value, _outline(excerpt, cotangents, seeds)
