@@ -1,0 +1,111 @@
+"""Translates between the user's parameters and the flat vector that SciPy works on."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import undertow as ut
+
+
+def _is_integral(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype.kind in "iu"
+    return isinstance(x, int | np.integer) and not isinstance(x, bool)
+
+
+def _is_numbers(x: Any) -> bool:
+    """Whether this is an array written out as lists or tuples."""
+    if type(x) not in (list, tuple) or not x:
+        return False
+    if all(isinstance(item, int | float | complex | np.number) for item in x):
+        return True
+    return all(map(_is_numbers, x)) and len({np.shape(row) for row in x}) == 1
+
+
+def _with_floats(x: Any) -> Any:
+    """An object's integers are settings, unless a dataclass declares them as floats."""
+    if _is_integral(x):
+        return x.astype(float) if isinstance(x, np.ndarray) else float(x)
+    if isinstance(x, tuple | list):
+        return getattr(x, "_make", type(x))(map(_with_floats, x))
+    if isinstance(x, dict):
+        x = copy.copy(x)
+        x.update({key: _with_floats(item) for key, item in x.items()})
+    elif dataclasses.is_dataclass(x) and not isinstance(x, type):
+        x = copy.copy(x)
+        for field in dataclasses.fields(x):
+            value = getattr(x, field.name, None)
+            if field.type in (float, "float") or dataclasses.is_dataclass(value):
+                object.__setattr__(x, field.name, _with_floats(value))
+    return x
+
+
+def flattened(tree: Any) -> Any:
+    return tree.ravel() if type(tree) is np.ndarray and tree.dtype == float else ut.ravel(tree)[0]
+
+
+class Parameters:
+    """`start` is the start value as a vector, and `unravel` gives a vector its structure."""
+
+    def __init__(self, start: Any) -> None:
+        self.example = _with_floats(np.array(start) if _is_numbers(start) else start)
+        vector, self.unravel = ut.ravel(self.example)
+        if not vector.size:
+            raise TypeError(
+                f"the start value, a {type(start).__name__}, holds no floats to optimise. "
+                "An object's integer attributes count as settings: write 1.0 for 1"
+            )
+        self.start = vector.astype(float)
+        if type(self.example) is np.ndarray and self.example.dtype == float:
+            shape = self.example.shape  # a short cut, which other backends can trace too
+            self.unravel = lambda vector: vector.reshape(shape).copy()
+
+    def tangent(self, vector: Any) -> Any:
+        return ut.ravel(ut.zero_tangent(self.example))[1](vector)
+
+    def on_vectors(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`f` as a function of the vector alone."""
+        unravel = self.unravel
+
+        @functools.wraps(f, assigned=(), updated=())
+        def flat(vector: Any) -> Any:
+            return f(unravel(vector), *args, **kwargs)
+
+        return flat
+
+    def limits(self, bounds: Mapping[Any, Any]) -> tuple[Any, Any]:
+        """The lower and upper vectors, from pairs that are named like the parameters."""
+        lower, upper = (np.full(self.start.size, limit) for limit in (-np.inf, np.inf))
+
+        def visit(positions: Any, wanted: Any, path: str) -> None:
+            if isinstance(wanted, Mapping):
+                for key, part in wanted.items():
+                    visit(_entry(positions, key, path), part, f"{path}[{key!r}]")
+                return
+            if not isinstance(wanted, tuple | list) or len(wanted) != 2:
+                raise TypeError(f"{path} must be a pair (min, max), not {wanted!r}")
+            where = ut.ravel(positions)[0].astype(int)
+            if not where.size:
+                raise ValueError(f"{path} bounds something that is not optimised")
+            if isinstance(positions, np.ndarray) and positions.size == where.size:
+                where = where.reshape(positions.shape)
+            for vector, limit in zip((lower, upper), wanted):
+                if limit is not None:
+                    vector[where] = limit
+
+        visit(self.unravel(np.arange(self.start.size, dtype=float)), bounds, "bounds")
+        return lower, upper
+
+
+def _entry(tree: Any, key: Any, path: str) -> Any:
+    try:
+        is_item = isinstance(tree, Mapping) or not isinstance(key, str)
+        return tree[key] if is_item else getattr(tree, key)
+    except (LookupError, AttributeError, TypeError):
+        raise ValueError(f"{path} names {key!r}, which the parameters do not have") from None
