@@ -206,6 +206,9 @@ class Interface:
     def require_memory(self, pointer: str) -> None:
         self.stop_unless(self.assembler.let(f"icmp ne ptr {pointer}, null"), _OUT_OF_MEMORY)
 
+    def stop_if_raised(self, has_succeeded: str) -> None:
+        self.stop_unless(has_succeeded, _RAISED)
+
     def check(self, condition: str, reason: str, location: Location | None, deferred: bool) -> None:
         assembler = self.assembler
         if not deferred:
@@ -270,7 +273,7 @@ class Interface:
         )
         self.python("void", "Py_DecRef", f"ptr {outcome}")
         self.python("void", "PyGILState_Release", f"i32 {gil}")
-        self.stop_unless(assembler.let(f"icmp ne ptr {outcome}, null"), _RAISED)
+        self.stop_if_raised(assembler.let(f"icmp ne ptr {outcome}, null"))
         for result, buffer in zip(op.results, results):
             if not result.is_array:
                 lowering.scalars[result] = assembler.load(buffer)
@@ -362,5 +365,8 @@ def _raise(objects: list[Any], deferred: list[int], status: int, suspicions: int
     if suspicions:  # the earliest, as it may be the cause of the others
         raise CheckFailed(*objects[deferred[(suspicions & -suspicions).bit_length() - 1]])
     if status == _OUT_OF_MEMORY:
-        raise MemoryError("compiled code could not allocate an array or a tape")
+        raise MemoryError(
+            "compiled code could not allocate an array, or the values that a loop saves for the "
+            "reverse pass. To save fewer, pass memory_limit=<bytes> to grad or value_and_grad"
+        )
     raise CheckFailed(*objects[status - 1])

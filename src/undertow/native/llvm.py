@@ -16,8 +16,18 @@ import llvmlite.binding as binding
 
 from undertow.ir import transformer
 from undertow.native import cache
+from undertow.native.symbols import python_function
 
-RUNTIME_FUNCTIONS = ("ut_reserve", "ut_rotate", "ut_bump", "ut_reset", "ut_release", "ut_power")
+RUNTIME_FUNCTIONS = (
+    "ut_reserve",
+    "ut_rotate",
+    "ut_bump",
+    "ut_reset",
+    "ut_release",
+    "ut_power",
+    "ut_poll",
+)
+_RUNTIME_NEEDS = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals")
 # The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
 INLINED_LATE = "weak"
 # llvmlite takes this for each of its calls. A target machine serves one compilation at a time,
@@ -137,7 +147,8 @@ def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> An
 
 @functools.cache
 def runtime() -> Any:
-    return _link(_machine_code(_source("runtime.ll"), optimise=False), {}, RUNTIME_FUNCTIONS)
+    symbols = {name: python_function(name) for name in _RUNTIME_NEEDS}
+    return _link(_machine_code(_source("runtime.ll"), optimise=False), symbols, RUNTIME_FUNCTIONS)
 
 
 def load(text: str, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:

@@ -14,6 +14,7 @@ from undertow.native.fusion import Kernel, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
 from undertow.native.interface import Interface
+from undertow.native.interrupts import Interrupts
 from undertow.native.parallel_kernels import ParallelKernelWriter
 from undertow.native.storage import Storage
 
@@ -33,6 +34,7 @@ class Lowering:
         self.is_in_vector_loop = False
         self.interface = Interface(self)
         self.allocator = Allocator(self)
+        self.interrupts = Interrupts(self)
 
     def module(self) -> str:
         self.interface.enter()
@@ -73,6 +75,7 @@ class Lowering:
                 ParallelKernelWriter(self, step).write()
             else:
                 getattr(self, f"on_{step.primitive.name}", self.default)(step)
+        self.interrupts.report_block(block)
 
     def default(self, op: Op) -> None:
         rule = (
@@ -285,7 +288,8 @@ class Lowering:
         outer = self.is_in_vector_loop, assembler.access_group
         self.is_in_vector_loop = is_parallel or has_independent_trips(body, self.aliasing)
         group = assembler.access_group = assembler.new_group() if is_parallel else ""
-        self.block(body)
+        with self.interrupts.trip(op):
+            self.block(body)
         self.is_in_vector_loop, assembler.access_group = outer
         return [f"parallel_accesses, {group}", "interleave.count, i32 1"] if group else []
 
@@ -301,16 +305,19 @@ class Lowering:
         if go is TRUE and body.results[0] is TRUE and limit is not FOREVER:
             self.reserve_for(body, self.integer(limit))
 
-        def goes_on(count: Integer, condition: Value) -> str:
-            below = (
-                "true"
-                if limit is FOREVER
-                else assembler.let(f"icmp slt i64 {count}, {self.integer(limit)}")
-            )
+        def goes_on(count: Integer, condition: Value, bound: Integer) -> str:
+            is_endless = bound == FOREVER.constant
+            below = "true" if is_endless else assembler.let(f"icmp slt i64 {count}, {bound}")
             return assembler.let(f"and i1 {below}, {self.scalar(condition)}")
 
-        head, after = assembler.name("loop"), assembler.name("after")
-        assembler.do(f"br i1 {goes_on(0, go)}, label {head}, label {after}")
+        start, head, end, after = map(assembler.name, ("strip", "loop", "end", "after"))
+        assembler.do(f"br i1 {goes_on(0, go, self.integer(limit))}, label {start}, label {after}")
+        assembler.start(start)
+        strip, bound = self.interrupts.strip_length(op), self.integer(limit)
+        if strip:
+            full = assembler.add(assembler.get("i64", counter), strip)
+            bound = assembler.call("i64", "llvm.smin.i64", f"i64 {full}", f"i64 {bound}")
+        assembler.do(f"br label {head}")
         assembler.start(head)
         index = self.scalars[body.params[0]] = assembler.get("i64", counter)
         for variable, param in zip(variables, body.params[1:]):
@@ -321,9 +328,20 @@ class Lowering:
         if limit is FOREVER:  # after a failed check it might never end
             self.interface.stop_if_failed()
         assembler.set("i64", counter, following := assembler.let(f"add nuw nsw i64 {index}, 1"))
-        again = goes_on(following, body.results[0])
-        assembler.do(f"br i1 {again}, label {head}, label {after}{assembler.loop_hints(hints)}")
+        again = goes_on(following, body.results[0], bound)
+        assembler.do(f"br i1 {again}, label {head}, label {end}{assembler.loop_hints(hints)}")
+        assembler.start(end)
+        if strip:
+            more, look = (
+                goes_on(following, body.results[0], self.integer(limit)),
+                assembler.name("look"),
+            )
+            assembler.do(f"br i1 {more}, label {look}, label {after}")
+            assembler.start(look)
+            self.interrupts.look()
+        assembler.do(f"br label {start if strip else after}")
         assembler.start(after)
         self.scalars[op.results[0]] = assembler.get("i64", counter)
+        self.interrupts.report_loop(op, self.scalars[op.results[0]])
         for variable, result in zip(variables, op.results[1:]):
             variable.define(result)

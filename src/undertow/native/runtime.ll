@@ -7,6 +7,10 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.umax.i64(i64, i64)
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
 
 ; A block starts 64 bytes into its allocation, after a link to the slot's previous block.
 define internal ptr @new_block(ptr %slot, i64 %bytes, ptr %previous) {
@@ -163,6 +167,32 @@ release:
   br label %test
 done:
   ret void
+}
+
+; Runs Python's signal handlers if the deadline has passed: no more than five times a second, as
+; the GIL may be slow to get. Returns the next deadline, or -1 if a handler raised. Zero starts.
+define i64 @ut_poll(i64 %deadline, i32 %clock) {
+  %time = alloca [2 x i64]
+  %ignored = call i32 @clock_gettime(i32 %clock, ptr %time)
+  %fraction_field = getelementptr i64, ptr %time, i64 1
+  %seconds = load i64, ptr %time
+  %fraction = load i64, ptr %fraction_field
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  %next = add i64 %now, 200000000
+  %is_first = icmp eq i64 %deadline, 0
+  %current = select i1 %is_first, i64 %next, i64 %deadline
+  %is_due = icmp sge i64 %now, %current
+  br i1 %is_due, label %handle, label %wait
+handle:
+  %gil = call i32 @PyGILState_Ensure()
+  %error = call i32 @PyErr_CheckSignals()
+  call void @PyGILState_Release(i32 %gil)
+  %has_raised = icmp ne i32 %error, 0
+  %result = select i1 %has_raised, i64 -1, i64 %next
+  ret i64 %result
+wait:
+  ret i64 %current
 }
 
 define i64 @ut_power(i64 %x, i64 %n) {
