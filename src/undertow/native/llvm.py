@@ -30,6 +30,7 @@ RUNTIME_FUNCTIONS = (
 _RUNTIME_NEEDS = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals")
 # The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
 INLINED_LATE = "weak"
+LIBRARIES_PER_LINKER = 16
 # llvmlite takes this for each of its calls. A target machine serves one compilation at a time,
 # so we hold it for longer. A fork waits for it, or the child might inherit it locked.
 _lock = binding.ffi.lib._lock._lock
@@ -58,8 +59,9 @@ def has_fused_multiply_add() -> bool:
     return is_arm or bool(binding.get_host_cpu_features().get("fma"))
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 KB for each library that it ever had. It is freed with the last of them."""
     return binding.create_lljit_compiler(target_machine(0), use_jit_link=True)
 
 
@@ -142,7 +144,8 @@ def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> An
         library.import_symbol(name, address)
     for name in exports:
         library.export_symbol(name)
-    return library.link(_linker(), f"undertow{next(_numbers)}")
+    number = next(_numbers)
+    return library.link(_linker(number // LIBRARIES_PER_LINKER), f"undertow{number}")
 
 
 @functools.cache
