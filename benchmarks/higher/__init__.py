@@ -1,0 +1,1 @@
+"""The problems and contenders of `benchmarks.race_higher`."""
