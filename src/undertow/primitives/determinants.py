@@ -70,13 +70,29 @@ def _cofactors(a: Any, factors: Any, order: Any, sign: Any) -> Any:
 
 
 def _cofactors_jvp(out: Any, operands: Any, tangents: Any) -> Any:
-    """Through the inverse, this would be a difference that cancels near a singular matrix."""
+    """Each further derivative of one form divides by the least singular value, and of the other
+    by the gaps between singular values. So the form with the larger divisor is taken."""
     u, s, vt, orientation = _oriented_svd(operands[0])
+    is_regular = s.min(initial=1) > np.finfo(s.dtype).eps ** 0.25 * s.max(initial=0)
+    if is_regular & (s.min(initial=1) > (s[:-1] - s[1:]).min(initial=np.inf)):
+        return _change_by_inverse(tangents[0], *operands)
+    return _change_by_svd(tangents[0], u, s, vt, orientation)
+
+
+def _change_by_inverse(da: Any, a: Any, factors: Any, order: Any, sign: Any) -> Any:
+    inverse = _inverse_transposed(a, factors, order)
+    twice = matmul(inverse, matmul(da.T, inverse, strong=True), strong=True)
+    change = scale(scale(da, inverse).sum(), inverse) - twice
+    return scale(change, _determinant(a, factors, order, sign))
+
+
+def _change_by_svd(da: Any, u: Any, s: Any, vt: Any, orientation: Any) -> Any:
+    """This has no difference that cancels near a singular matrix."""
     on_diagonal = np.eye(len(s), dtype=bool)
     minors = np.where(
         on_diagonal, 0, orientation * _products_of_others(np.where(on_diagonal, 1, s))
     )
-    turned = matmul(u.T, matmul(tangents[0], vt.T, strong=True), strong=True)
+    turned = matmul(u.T, matmul(da, vt.T, strong=True), strong=True)
     diagonal = matmul(minors, np.diagonal(turned)[:, None], strong=True)
     change = np.where(on_diagonal, diagonal, -scale(turned.T, minors))
     return matmul(u, matmul(change, vt, strong=True), strong=True)

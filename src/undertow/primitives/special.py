@@ -277,14 +277,15 @@ _in_last(special.fdtri, lambda m, n, p, out: 1 / _fisher_density(m, n, out), _TW
 
 # Powers with a removable singularity.
 
-_EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(11)]
+# Used out to 1: nearer zero, every further derivative of the closed form would lose more digits.
+_EXPREL_SLOPE = [(k + 1) / math.factorial(k + 2) for k in range(24)]
 
 
 def _boxcox_slopes(logarithm: Any, power: Any, result: Any) -> tuple[Any, Any]:
     u = scale(power, logarithm)
     near_zero = logarithm * logarithm * _polynomial(u, _EXPREL_SLOPE)
     elsewhere = (scale(np.exp(u), logarithm) - result) / power
-    return np.exp(scale(power - 1, logarithm)), _choose(abs(u) < 0.1, near_zero, elsewhere)
+    return np.exp(scale(power - 1, logarithm)), _choose(abs(u) < 1, near_zero, elsewhere)
 
 
 def _inverted(in_x: Any, in_power: Any) -> tuple[Any, Any]:
@@ -294,8 +295,8 @@ def _inverted(in_x: Any, in_power: Any) -> tuple[Any, Any]:
 _POWERS = [(2.0, 0.0), (0.6, 0.7), (0.3, -1.5)]
 _define(
     special.exprel,
-    lambda x, out: _choose(abs(x) < 0.1, _polynomial(x, _EXPREL_SLOPE), (np.exp(x) - out) / x),
-    [*_ANY, 0.09],
+    lambda x, out: _choose(abs(x) < 1, _polynomial(x, _EXPREL_SLOPE), (np.exp(x) - out) / x),
+    [*_ANY, 0.11],
 )
 _define(special.boxcox, lambda x, p, out: _boxcox_slopes(np.log(x), p, out), _POWERS)
 _define(special.boxcox1p, lambda x, p, out: _boxcox_slopes(np.log1p(x), p, out), _POWERS)
