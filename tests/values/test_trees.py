@@ -164,6 +164,19 @@ def test_ravel_and_back():
         unravel(vector[1:])
 
 
+def test_ravel_of_built_in_containers_keeps_their_types_and_cycles():
+    Pair = collections.namedtuple("Pair", "weights bias")
+    tree = {"layers": [Pair(np.ones((1, 2), np.float32), 3.0)], "gain": (np.float32(4),)}
+    vector, unravel = ut.ravel(tree)
+    back = unravel(2 * vector)
+    (layer,), (gain,) = back["layers"], back["gain"]
+    assert (layer.weights.dtype, layer.weights.tolist(), layer.bias) == (np.float32, [[2, 2]], 6)
+    assert (type(layer.bias), type(gain), gain) == (float, np.float32, 8)
+    tree["layers"].append(tree)
+    back = ut.ravel(tree)[1](vector)
+    assert back["layers"][1] is back
+
+
 def test_ravel_and_unravel_are_differentiable():
     layer, x = Layer(numbers(3)), numbers(3, seed=1)
     vector, unravel = ut.ravel(layer)

@@ -36,19 +36,20 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     `tree` whatever has no tangent. A complex number takes two entries. A value and its tangent
     ravel in the same order. Both functions can be differentiated.
     """
-    tree = _visible(tree)
-    leaves: list[Any] = []
-    template = trees.map_floats(lambda leaf: leaves.append(leaf) or leaf, tree)  # type: ignore[func-returns-value]
+    template, leaves = _copy_and_leaves(_visible(tree))
     pieces = [call(np.ravel, leaf) for leaf in leaves]
     vector = call(np.concatenate, pieces) if pieces else call(np.zeros, 0)
     return vector, functools.partial(_unravel, template)
 
 
+def _copy_and_leaves(tree: Any) -> tuple[Any, list[Any]]:
+    leaves: list[Any] = []
+    return trees.map_floats(lambda leaf: leaves.append(leaf) or leaf, tree), leaves  # type: ignore[func-returns-value]
+
+
 def _unravel(template: Any, vector: Any) -> Any:
     template = _visible(template)
-    leaves: list[Any] = []
-    trees.Structure.of(template, leaves)
-    sizes = [math.prod(np.shape(leaf)) for leaf in leaves]
+    sizes = [math.prod(np.shape(leaf)) for leaf in _copy_and_leaves(template)[1]]
     vector, total = call(np.asarray, vector), sum(sizes)
     reason = "unravel needs a real vector as long as the one that ravel returned"
     require(vector.ndim == 1 and vector.dtype.kind != "c", ValueError, reason)

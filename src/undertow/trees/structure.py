@@ -209,13 +209,15 @@ class TangentReader:
 def map_floats(
     function: Callable[[Any], Any],
     tree: Any,
-    copied: Callable[[Any, Any], None] = lambda original, copy: None,
+    copied: Callable[[Any, Any], None] | None = None,
 ) -> Any:
     """A copy of a tree with `function` applied to each leaf that has a tangent.
 
     `copied` is told of each container, object, packed value and array of a subclass.
     """
-    cycles = Cycles()
+    if copied is None and _is_plain(tree):
+        return _map_plain(function, tree)
+    cycles, copied = Cycles(), copied or (lambda original, copy: None)
 
     def visit(x: Any) -> Any:
         if is_float(leaf := plain_array(x)):
@@ -240,3 +242,28 @@ def map_floats(
         return copy
 
     return visit(tree)
+
+
+def _is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
+    """Whether this is only floats and their arrays in built-in containers, with no cycle.
+
+    An optimiser ravels such a tree at every step, so it skips the general walk.
+    """
+    kind = type(x)
+    if kind is np.ndarray:
+        return bool(x.dtype.kind == "f")
+    if kind not in (list, dict) and not issubclass(kind, tuple):
+        return kind in (float, np.float64, np.float32)
+    if not x or id(x) in inside:
+        return False
+    inside += (id(x),)
+    return all(_is_plain(part, inside) for part in (x.values() if kind is dict else x))
+
+
+def _map_plain(function: Callable[[Any], Any], x: Any) -> Any:
+    if type(x) is dict:
+        return {key: _map_plain(function, part) for key, part in x.items()}
+    if not issubclass(type(x), list | tuple):
+        return function(x)
+    parts = [_map_plain(function, part) for part in x]
+    return parts if type(x) is list else tuple.__new__(type(x), parts)
