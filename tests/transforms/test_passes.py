@@ -163,3 +163,14 @@ def test_both_modes_leave_passive_work_alone():
           return %5, %5, %6, %0"""
     assert_text(simplify(derivatives.pushforward(problem).function), forward)
     assert_text(simplify(derivatives.gradient(problem).function), reverse)
+
+
+def test_a_loop_that_no_objective_depends_on_is_not_reversed():
+    def f(x):
+        y = x.copy()
+        for _ in range(100):
+            y[1:] = np.sin(y[:-1] * x[1:])
+        return x[np.argmax(y)]
+
+    text = show(derivatives.gradient(problem_of(f, np.ones(20))).function)
+    assert "sin" in text and "cos" not in text and "append" not in text

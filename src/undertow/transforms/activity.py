@@ -13,24 +13,41 @@ _MOVE_DATA = (memory.view, memory.reshape, memory.load, memory.take, memory.pop,
 
 
 class Activity:
-    """Memory that is written, or held in a list, is active or passive as a whole group."""
+    """Memory that is written, or held in a list, is active or passive as a whole group.
 
-    def __init__(self, function: Function, variables: Iterable[Value]) -> None:
+    Given `objectives`, a value is active only if one of them may depend on it in turn.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        variables: Iterable[Value],
+        objectives: Iterable[Value] | None = None,
+    ) -> None:
         self.aliasing = Aliasing(function)
-        edges: dict[Value, list[Value]] = defaultdict(list)
+        later: dict[Value, list[Value]] = defaultdict(list)
+        earlier: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
             for source, target in _dependences(op):
                 if source.is_inexact and target.is_inexact:
-                    edges[self._node(source)].append(self._node(target))
-        self._active: set[Value] = set()
-        pending = [
-            self._node(x) for variable in variables for x in (variable, memory.root(variable))
-        ]
+                    later[self._node(source)].append(self._node(target))
+                    earlier[self._node(target)].append(self._node(source))
+            for _, names in control.handovers(op):  # a loop carries a tangent in and out, or not
+                for name in names:
+                    earlier[self._node(name)] += map(self._node, names)
+        self._active = self._reached(variables, later)
+        if objectives is not None:
+            self._active &= self._reached(objectives, earlier)
+
+    def _reached(self, starts: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
+        pending = [self._node(x) for start in starts for x in (start, memory.root(start))]
+        reached: set[Value] = set()
         while pending:
             node = pending.pop()
-            if node not in self._active:
-                self._active.add(node)
+            if node not in reached:
+                reached.add(node)
                 pending += edges.get(node, ())
+        return reached
 
     def has_shadow(self, value: Value) -> bool:
         """Whether this array's tangent is memory that mirrors its own, not just a value."""

@@ -25,7 +25,7 @@ def linearise(problem: Problem) -> Problem:
     objectives.
     """
     others, objectives, variables = problem.split()
-    pass_ = Linearise(Activity(problem.function, variables), count=1)
+    pass_ = Linearise(Activity(problem.function, variables, objectives), count=1)
     with tracing(rules.rule_trace(pass_.builder)):
         pass_.add_params(problem.function.params)
         pass_.seed(variables)
