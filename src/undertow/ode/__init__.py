@@ -1,0 +1,10 @@
+"""Initial value problems behind SciPy's interface, with a choice of adjoints.
+
+The solvers are plain NumPy. Capture stages them together with the right-hand side, as it would a
+user's code, so one solve is one compiled function.
+"""
+
+from undertow.ode.ivp import solve_ivp
+from undertow.ode.results import SolveError
+
+__all__ = ["SolveError", "solve_ivp"]

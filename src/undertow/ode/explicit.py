@@ -1,0 +1,51 @@
+"""Explicit Runge-Kutta steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.ode.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Control, Field, Solver
+from undertow.ode.steps import Step
+from undertow.ode.tableaus import Tableau
+
+
+def explicit_step(
+    tableau: Tableau, field: Field, start: Any, end: Any, y: Any, slope: Any, knows_slope: Any
+) -> Step:
+    h, stages = end - start, np.zeros((len(tableau.nodes), len(y)))
+    stages[0] = slope
+    nodes, weights = tableau.nodes, tableau.weights
+    for i in range(int(knows_slope), len(nodes)):  # the field is compiled once for all stages
+        stages[i] = field(start + nodes[i] * h, y + h * (weights[i] @ stages))
+    return Step(start, end, y, y + h * (weights[-1] @ stages), tableau.basis, stages)
+
+
+class Explicit(Solver):
+    def __init__(
+        self, tableau: Tableau, field: Field, control: Control, t: Any, y: Any, size: Any
+    ) -> None:
+        Solver.__init__(self, field, control, t, y, size)
+        self.tableau = tableau
+
+    def attempt(self, end: Any) -> Step:
+        tableau, control, h = self.tableau, self.control, np.abs(end - self.t)
+        step = explicit_step(tableau, self.field, self.t, end, self.y, self.slope, self.knows_slope)
+        self.evaluations += len(tableau.nodes) - self.knows_slope
+        self.slope, self.knows_slope = step.stages[0].copy(), True
+        is_finite = np.all(np.isfinite(step.y_end))
+        if tableau.error is None:
+            self.error = np.float64(0.0 if is_finite else np.nan)
+            self.size = control.max_step + self.error
+            return step
+        error = h * control.norm(tableau.error @ step.stages / control.scale(step.y, step.y_end))
+        self.error = error if is_finite else np.float64(np.nan)
+        factor = SAFETY * np.maximum(self.error, 1e-10) ** (-1 / tableau.order)
+        most = 1.0 if self.was_rejected else MOST_GROWTH
+        self.size = h * np.minimum(np.fmax(factor, MOST_SHRINKING), most)
+        return step
+
+    def accept(self, step: Step) -> None:
+        Solver.accept(self, step)
+        self.slope = step.stages[-1].copy()

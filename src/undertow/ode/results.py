@@ -1,0 +1,114 @@
+"""What a solve returns, and what it says when it fails."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from undertow.errors import UnsupportedError
+from undertow.ode.marching import FINISHED, INTERRUPTED, NOT_FINITE, TOO_MANY, TOO_SMALL
+from undertow.ode.steps import Trajectory
+
+_SUCCESSES = {
+    FINISHED: "The solver successfully reached the end of the integration interval.",
+    INTERRUPTED: "A termination event occurred.",
+}
+_FAILURES = {
+    TOO_SMALL: (
+        "the step size that it needs is less than the spacing between numbers",
+        "look for a blow-up or a singularity at that time, or loosen rtol and atol",
+    ),
+    TOO_MANY: (
+        "it has taken max_steps steps",
+        "use method='Radau' if the problem is stiff, or raise max_steps",
+    ),
+    NOT_FINITE: (
+        "the state or the right-hand side is NaN or infinite",
+        "look for an overflow, or for a function used outside its domain",
+    ),
+}
+
+
+class SolveError(UnsupportedError, RuntimeError):
+    """A derivative needs the solution of a differential equation, and the solver failed."""
+
+
+def failure(status: Any, t: Any, solver: str = "The solver") -> SolveError:
+    cause, fix = _FAILURES[int(status)]
+    return SolveError(f"{solver} stopped at t = {t:.9g}: {cause}.", fix)
+
+
+@dataclass
+class OdeSolution:
+    """The solution as a function of one time, or of a vector of times."""
+
+    path: Trajectory
+    ts: Any
+
+    @property
+    def t_min(self) -> Any:
+        return np.min(self.ts)
+
+    @property
+    def t_max(self) -> Any:
+        return np.max(self.ts)
+
+    def __call__(self, t: Any) -> Any:
+        times = np.asarray(t, dtype=float)
+        if times.ndim > 1:
+            raise ValueError("`t` must be a float or a 1-D array.")
+        states = self.path.sample(np.atleast_1d(times))
+        return states.T if times.ndim else states[0]
+
+
+@dataclass
+class OdeResult:
+    """SciPy's fields, as attributes or by key."""
+
+    t: Any
+    y: Any
+    sol: OdeSolution | None
+    t_events: list[Any] | None
+    y_events: list[Any] | None
+    nfev: int
+    njev: int
+    nlu: int
+    status: int
+
+    @property
+    def success(self) -> bool:
+        return self.status >= 0
+
+    @property
+    def message(self) -> str:
+        return _SUCCESSES[self.status]
+
+    def keys(self) -> list[str]:
+        return ["message", "success", *(field.name for field in fields(OdeResult))]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.keys():
+            raise KeyError(name)
+        return getattr(self, name)
+
+
+class Unfinished(OdeResult):
+    """The result of a failed solve, with as much of the solution as was found."""
+
+    def __init__(self, error: SolveError, **found: Any) -> None:
+        self.error, self.status = error, -1
+        for name, value in found.items():
+            setattr(self, name, value)
+
+    @property
+    def message(self) -> str:
+        return self.error.cause
+
+    def __repr__(self) -> str:
+        return f"OdeResult(success=False, status=-1, message={self.message!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        """Inside a derivative the solution is withheld, but a caller can still test `success`."""
+        raise self.error if name in self.keys() else AttributeError(name)
