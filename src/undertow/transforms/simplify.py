@@ -44,6 +44,7 @@ class Simplify(Transformer):
         self.computed: dict[Any, tuple[Value, ...]] = {}
         self.loops: dict[Block, _Loop] = {}
         self.entering: _Loop | None = None
+        self.originals: dict[Value, Value] = {}  # what stands for each copy that was dropped
         self.unfilled: dict[Value, tuple[Op, Block]] = {}  # buffers whose fill may be needless
 
     def __getitem__(self, value: Value) -> Value:
@@ -133,7 +134,7 @@ class Simplify(Transformer):
 
     def can_stand_for(self, source: Value, op: Op) -> bool:
         """Whether the source can replace this operation's copy of it."""
-        aliasing, result = self.aliasing, op.result
+        aliasing, result, source = self.aliasing, op.result, self.originals.get(source, source)
         if aliasing.is_written(result) or aliasing.is_overwritten_after(source, op):
             return False
         if aliasing.is_joined(result) and not aliasing.is_frozen(source):
@@ -154,6 +155,7 @@ class Simplify(Transformer):
             if any(self[source] is self.values.get(other) for other in self.returned):
                 return False
             self.returned.add(source)
+        self.originals[result] = source
         return True
 
     def on_copy(self, op: Op) -> Results:
