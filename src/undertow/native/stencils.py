@@ -87,7 +87,10 @@ class GatherStencils(Transformer):
         waiting: dict[Any, list[Op]] = defaultdict(list)
         for op in block.ops:
             family = _family(op)
-            if family and self.aliasing.is_overwritten_after(op.operands[1], op):
+            if family and (
+                self.aliasing.is_overwritten_after(op.operands[1], op)
+                or self.aliasing.may_overlap(*op.operands)  # it would miss the waiting additions
+            ):
                 family = None
             touched = [
                 x
