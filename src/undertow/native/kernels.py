@@ -182,6 +182,7 @@ class KernelWriter:
             op.primitive is not memory.accumulate
             or indices_of(op)
             or op.operands[0] not in self.streams
+            or is_pointwise(op, op.operands[0])  # then others in the kernel may use the element
         ):
             return
         target, combine = self.target_of(op), COMBINERS.get(op.primitive, arithmetic.add)
