@@ -66,9 +66,7 @@ class SplitLoops(Transformer):
         is_sure = op.operands[0].constant is not None and op.operands[0] is not FOREVER
         if not can_run_again(body, self.aliasing):
             if is_sure:
-                _refuse(
-                    op, limit, "it appends to a list, calls Python, or keeps changing new arrays"
-                )
+                _refuse(op, limit, "it uses a changing list, calls Python, or changes new arrays")
             return
         kept = {*state_of(body, self.aliasing, set(self.aliasing.writes)), *body.params[1:]}
         state = sum(map(size_in_bytes, kept))

@@ -25,11 +25,18 @@ def can_run_again(body: Block, aliasing: Aliasing) -> bool:
     """Effects on lists and on Python cannot be undone, and a new mutable array has one shadow."""
     own = {result for op in body.walk() for result in op.results}
     for op in body.walk():
-        changes_a_list = any(x.type.is_list and x not in own for x in written_by(op))
-        if changes_a_list or op.primitive.effect is Effect.OPAQUE:
+        lists = [x for x in op.operands if x.type.is_list and x not in own]
+        if op.primitive.effect is Effect.OPAQUE or not all(_lasts(x, op, aliasing) for x in lists):
             return False
     escaping = [x for x in body.results if x.is_array and not aliasing.sites(x).isdisjoint(own)]
     return all(aliasing.is_frozen(x) and not aliasing.is_listed(x) for x in escaping)
+
+
+def _lasts(items: Value, op: Op, aliasing: Aliasing) -> bool:
+    """No checkpoint saves a list, so the reverse sweep must find it as the operation did."""
+    if items.block is not aliasing.function or aliasing.is_overwritten_after(items, op):
+        return False
+    return aliasing.held_by(items).isdisjoint(aliasing.writes)
 
 
 def state_of(body: Block, aliasing: Aliasing, mutable: set[Value]) -> list[Value]:
