@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, .venv-<target>, the first time it runs.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test fuzz lint bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -9,6 +9,11 @@ demo: .venv-demo/ready
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest -n 2 $(ARGS)
+
+COUNT ?= 20000
+SEED ?= 0
+fuzz: .venv-test/ready
+	.venv-test/bin/python -m tests.fuzz --count $(COUNT) --seed $(SEED) $(ARGS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

@@ -1,12 +1,11 @@
-"""Generated programs, against plain calls and finite differences."""
+"""Generated indices and shapes, against plain calls and finite differences."""
 
 import numpy as np
 import pytest
-from hypothesis import given, note, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from tests.capture.random_programs import define, write_program
 from tests.support import check, check_or_raises, concretely, numbers
 
 WAYS = pytest.mark.parametrize(
@@ -20,26 +19,6 @@ SHAPES = arrays.array_shapes(min_dims=1, max_dims=3, max_side=3)
 def weighted(x):
     """A sum that tells every position from every other."""
     return np.sum(np.sin(x).ravel() * np.arange(1, np.size(x) + 1))
-
-
-@pytest.mark.parametrize(
-    ("backend", "capture", "mode"),
-    [
-        ("native", "staged", "reverse"),
-        ("eager", "staged", "forward"),
-        ("eager", "staged", "second"),
-        ("eager", "concrete", "reverse"),
-        ("eager", "pieces", "reverse"),
-    ],
-)
-@settings(max_examples=12)
-@given(random=st.randoms(use_true_random=True))
-def test_loops_branches_and_aliases(backend, capture, mode, random):
-    note(source := write_program(random, depth=2, stages=capture != "pieces"))
-    f = concretely(define(source)) if capture == "concrete" else define(source)
-    for half, n in [(3, 3), (4, 2)]:
-        x, y = numbers(2 * half) - 0.4, numbers(half, 2 * half) - 0.4
-        check(f, x, y, n, backend=backend, modes=[mode])
 
 
 def indices(shape):

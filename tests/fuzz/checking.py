@@ -1,0 +1,188 @@
+"""Runs a program in each planned way, and compares all that can be observed.
+
+Every way must give the plain call's result, effects and exception. Forward mode must match finite
+differences. Every later derivative must match that forward one to rounding, by the dot-product
+test if it comes from reverse mode. One side of each such pair is compiled and optimised, and the
+other is neither.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import undertow as ut
+from tests.fuzz import ways
+from tests.fuzz.ways import cotangent, inner, objective
+from tests.fuzz.world import World, leaves
+
+STEP = 1e-6
+POINTS = 3  # tried for each call, until one is smooth
+LARGEST = 1e5  # of a value or a slope. Beyond it, rounding errors have grown too.
+
+
+class WrongAnswer(AssertionError):
+    def __init__(self, way, what, details):
+        super().__init__(f"{way}: {what}: {details}")
+        self.way, self.what = way, what
+
+
+@dataclass
+class Verdict:
+    calls: int = 0  # that were compared. With none, the program proves nothing.
+    is_whole: bool = False  # whether a call ran as one piece of machine code
+    raises: bool = False
+    refusals: set[str] = field(default_factory=set)
+
+
+def _numbers(seen):
+    return leaves(seen.result, "result") | seen.effects
+
+
+def _flat(numbers):
+    return np.concatenate([np.ravel(x) for x in numbers.values()], dtype=float)
+
+
+def _outline(seen):
+    return type(seen.error), {path: np.shape(x) for path, x in _numbers(seen).items()}
+
+
+class Reference:
+    """A plain call and its finite differences, at a point where they can be trusted."""
+
+    def __init__(self, world):
+        def plain(*arguments):
+            return world.f(*arguments), None
+
+        self.world, self.plain = world, world.observe(plain)
+        self.is_single = world.plan.is_single or "single" in _names(world.f)
+        # Differences are taken of the same program in double precision.
+        self.step = step = STEP * (10 if self.is_single else 1)
+        middle = world.observe(plain, 0.0, np.float64) if self.is_single else self.plain
+        around = [world.observe(plain, h, np.float64) for h in (step, -step)]
+        self.is_smooth = all(_outline(x) == _outline(self.plain) for x in (middle, *around))
+        if not self.is_smooth:
+            return
+        own, here, ahead, behind = (_flat(_numbers(x)) for x in (self.plain, middle, *around))
+        with np.errstate(all="ignore"):
+            scale = 1 + np.max(abs(here)) + np.max(abs(ahead - behind)) / (2 * step)
+            bend = np.max(abs(ahead - 2 * here + behind)) / step  # a kink makes this large
+            rounding = np.max(abs(own - here))
+        self.is_smooth = scale < LARGEST and bend < 1e-3 * scale and rounding < 1e-5 * scale
+        self.tolerance = scale * (1e-4 if self.is_single else 1e-10) + 30 * rounding
+        self.slack = 10 * self.tolerance + 1e-7 * scale + bend
+        ahead, behind = (leaves(x.result, "") for x in around)
+        self.slopes = {path: (ahead[path] - behind[path]) / (2 * step) for path in ahead}
+        self.is_exact = False  # until forward mode has replaced the differences
+
+    @staticmethod
+    def find(f, plan, call):
+        found = (Reference(World(f, plan, call, point)) for point in range(POINTS))
+        return next((reference for reference in found if reference.is_smooth), None)
+
+
+def _names(f):
+    """The globals that a program may read, in its helper too."""
+    codes, names = [f.__code__, getattr(f.__globals__.get("helper"), "__code__", f.__code__)], set()
+    while codes:
+        names.update((code := codes.pop()).co_names)
+        codes += [x for x in code.co_consts if hasattr(x, "co_names")]
+    return names
+
+
+def _require_close(way, what, got, wanted, tolerance):
+    if np.shape(got) != np.shape(wanted) or not np.all(abs(got - wanted) <= tolerance):
+        raise WrongAnswer(way, what, f"got {got!r}, wanted {wanted!r}")
+
+
+def _require_same(way, what, got, wanted, tolerance):
+    if got.keys() != wanted.keys():
+        raise WrongAnswer(way, what, f"got {list(got)}, wanted {list(wanted)}")
+    for path, x in wanted.items():
+        y = got[path]
+        is_array = isinstance(x, np.ndarray)
+        if is_array != isinstance(y, np.ndarray) or np.asarray(x).dtype != np.asarray(y).dtype:
+            raise WrongAnswer(way, f"type of {what}", f"{path} is {y!r}, not {x!r}")
+        _require_close(way, what, np.asarray(y, float), x, tolerance)
+
+
+def _compare_call(way, seen, reference):
+    plain = reference.plain
+    if type(seen.error) is not type(plain.error):
+        details = f"got {seen.error!r}, wanted {plain.error!r}"
+        raise WrongAnswer(way, f"exception {type(seen.error).__name__}", details) from seen.error
+    _require_same(way, "effects", seen.effects, plain.effects, reference.tolerance)
+    shared = plain.shared
+    if way.startswith("second"):  # which has no result
+        shared = {pair for pair in shared if not any(x.startswith("/result") for x in pair)}
+    else:
+        results = (leaves(x.result, "result") for x in (seen, plain))
+        _require_same(way, "result", *results, reference.tolerance)
+    if seen.shared != shared:
+        raise WrongAnswer(way, "shared memory", f"got {seen.shared}, wanted {shared}")
+
+
+def _compare_derivative(way, seen, reference):
+    operator, world, result = way.split()[0], reference.world, reference.plain.result
+    tolerance = 10 * reference.tolerance if reference.is_exact else reference.slack
+    against = "forward mode" if reference.is_exact else "finite differences"
+    if operator == "forward":
+        found = leaves(seen.derivative, "")
+        for path in leaves(cotangent(result), ""):
+            wanted = reference.slopes[path]
+            _require_close(way, f"tangent against {against}", found.get(path), wanted, tolerance)
+        reference.slopes, reference.is_exact = reference.slopes | found, True
+    elif operator == "second":
+        _compare_second(way, seen, reference)
+    elif operator != "value":
+        weights = leaves(cotangent(result), "")
+        if operator != "pullback":
+            weights = {"/0" if isinstance(result, tuple) else "": 1.0}
+        wanted = sum(np.sum(x * reference.slopes[path]) for path, x in weights.items())
+        tolerance *= max(1, sum(map(np.size, weights.values())) ** 0.5)
+        got = inner(seen.derivative, world.tangents())
+        _require_close(way, f"gradient against {against}", got, wanted, tolerance)
+
+
+def _compare_second(way, seen, reference):
+    """Against differences of gradients, which the plan has had checked."""
+    if reference.is_single:
+        return
+    world = reference.world
+    gradient = ways.prepare("gradient eager", world, isinstance(reference.plain.result, tuple))
+    # With shared memory, only a sum over all the names of a cell has a meaning.
+    weights = World(world.f, world.plan, world.call, POINTS).tangents()
+    ahead, here, behind = (
+        inner(world.observe(gradient, h).derivative, weights) for h in (STEP, 0.0, -STEP)
+    )
+    wanted = (ahead - behind) / (2 * STEP)
+    slack = 10 * reference.slack + 1e-6 * abs(wanted) + abs(ahead - 2 * here + behind) / STEP
+    _require_close(way, "second derivative", inner(seen.derivative, weights), wanted, slack)
+
+
+def _run(way, references, verdict):
+    observed = []
+    for reference in references:
+        world, result = reference.world, reference.plain.result
+        function = ways.prepare(way, world, has_aux=objective(result) is not result)
+        with ways.counting_fallbacks() as fallbacks:
+            observed.append(world.observe(function))
+        verdict.is_whole |= way.split()[1] in ("native", "threads") and not fallbacks
+    for seen, reference in zip(observed, references):
+        if isinstance(seen.error, ut.UnsupportedError):
+            verdict.refusals.add(seen.error.cause)
+            continue
+        _compare_call(way, seen, reference)
+        if seen.error is None:
+            _compare_derivative(way, seen, reference)
+
+
+def check(f, plan):
+    """Raises `WrongAnswer`."""
+    # A program that calls into Python is compiled only once a first call has shown it how.
+    count = 3 if _names(f) & {"print", "RANDOM", "DICE", "zlib"} else 2
+    references = [x for call in range(count) if (x := Reference.find(f, plan, call))]
+    verdict = Verdict(len(references), raises=any(x.plain.error for x in references))
+    for way in plan.ways:
+        with ways.settings(way, plan):
+            _run(way, references, verdict)
+    return verdict

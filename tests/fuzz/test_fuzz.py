@@ -1,0 +1,79 @@
+"""A short, seeded run of random programs, and proof that such a run finds faults."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, note, settings
+
+from tests.fuzz.cases import CASES
+from tests.fuzz.checking import WrongAnswer, check
+from tests.fuzz.programs import programs, write_program
+from tests.fuzz.shrinking import shrink
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.arithmetic import UFUNCS
+from undertow.transforms import one_sweep, simplify
+
+
+@settings(max_examples=36)
+@given(programs)
+def test_random_programs(program):
+    note(program)
+    assert not check(program.define(), program.plan).refusals
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_programs_that_once_went_wrong(name):
+    f, plan = CASES[name]
+    verdict = check(f, replace(plan, ways=("forward unoptimised", *plan.ways)))
+    assert verdict.calls and not verdict.refusals
+
+
+def test_programs_are_the_same_for_a_seed_and_mostly_compile():
+    assert write_program(random.Random(5)) == write_program(random.Random(5))
+    verdicts = [check(*defined(seed, "value native")) for seed in range(8)]
+    assert sum(verdict.is_whole for verdict in verdicts) >= 6
+
+
+def defined(seed, *chosen):
+    program = write_program(random.Random(seed))
+    return program.define(), replace(program.plan, ways=chosen)
+
+
+def fails(program):
+    try:
+        check(program.define(), program.plan)
+    except WrongAnswer:
+        return True
+    return False
+
+
+def first_failure(*chosen, seeds=range(200)):
+    found = (write_program(random.Random(seed)) for seed in seeds)
+    found = (replace(program, plan=replace(program.plan, ways=chosen)) for program in found)
+    return next(filter(fails, found))
+
+
+def test_a_rule_that_is_wrong_by_one_percent_is_caught_and_shrunk(monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(UFUNCS[np.cos], "partials", lambda x: -1.01 * np.sin(x))
+        shrunk = shrink(first_failure("forward unoptimised"), fails)
+    assert "np.cos" in shrunk.source and len(shrunk.source.splitlines()) <= 7
+    assert not fails(shrunk)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "way"),
+    [
+        (simplify.Simplify, "is_settled", lambda self, op: True, "gradient eager"),
+        (one_sweep, "_commutes", lambda *arguments: True, "gradient eager"),
+        (Aliasing, "may_overlap", lambda *arguments: False, "value native"),
+    ],
+    ids=["sharing across writes", "merging dependent sweeps", "stores that overlap their value"],
+)
+def test_a_pass_without_its_condition_is_caught(monkeypatch, owner, name, broken, way):
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, broken)
+        program = first_failure("forward unoptimised", way)
+    assert not fails(program)

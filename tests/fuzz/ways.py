@@ -1,0 +1,173 @@
+"""The ways to run a program: an operator, and an engine under some settings."""
+
+import contextlib
+import sys
+from unittest import mock
+
+import numpy as np
+
+import undertow as ut
+from tests.fuzz.world import leaves
+from tests.support import concretely, in_pieces
+from undertow.capture.outside import Variability
+from undertow.ir.transformer import Transformer
+from undertow.native import threads
+from undertow.operators import dispatch, pieces, variants
+from undertow.transforms import counting, freeze, one_sweep, simplify, wavefront, zero_paths
+
+BACKENDS = {"native": "auto", "threads": "auto", "pieces": "auto"}  # the others are eager
+WRAPPERS = {"concrete": concretely, "pieces": in_pieces, "eager-pieces": in_pieces}
+OPTIMISATIONS = {  # and what stands in for each
+    simplify.simplify: lambda function: Transformer().run(function),
+    counting.count_loops: lambda function: function,
+    wavefront.skew_recurrences: lambda function: function,
+    freeze.freeze: lambda function: function,
+    zero_paths.skip_zero_paths: lambda function: None,
+    one_sweep.merge_sweeps: lambda function, mirrors: mirrors,
+}
+
+
+def objective(result):
+    return result[0] if isinstance(result, tuple) else result
+
+
+def cotangent(result, sign=1.0):
+    """Weights for every float in a result."""
+    if isinstance(result, tuple | list):
+        return type(result)(cotangent(part, sign * (1 - 0.3 * k)) for k, part in enumerate(result))
+    if isinstance(result, dict):
+        return {key: cotangent(part, sign) for key, part in result.items()}
+    if np.asarray(result).dtype.kind != "f":
+        return None
+    weights = sign * np.cos(np.arange(np.size(result))).reshape(np.shape(result))
+    return weights.astype(result.dtype) if isinstance(result, np.ndarray) else type(result)(weights)
+
+
+def inner(a, b):
+    a, b = leaves(a, ""), leaves(b, "")
+    return sum(np.sum(np.asarray(a[path], float) * b[path]) for path in a if path in b)
+
+
+# Each operator gives a function of the program's arguments, for its result and a derivative.
+
+
+def value(f, world, has_aux, backend):
+    return lambda *args: (ut.jit(f, backend=backend)(*args), None)
+
+
+def forward(f, world, has_aux, backend):
+    return lambda *args: ut.jvp(f, args, world.tangents(), backend=backend)
+
+
+def gradient(f, world, has_aux, backend, **options):
+    argnums = tuple(range(len(world.parameters) - 1))
+    return ut.value_and_grad(f, argnums, has_aux, backend=backend, **options)
+
+
+def limited(f, world, has_aux, backend):
+    """With so little memory that most loops are run again."""
+    return gradient(f, world, has_aux, backend, memory_limit=1 << 30)
+
+
+def pullback(f, world, has_aux, backend):
+    def run(*args):
+        result, pull = ut.vjp(f, *args, backend=backend)
+        pull(cotangent(result, -2.0))  # which must leave no trace
+        return result, pull(cotangent(result))
+
+    return run
+
+
+def second(f, world, has_aux, backend):
+    def scalar(*args):
+        return objective(f(*args))
+
+    return lambda *args: (None, ut.hvp(scalar, args, world.tangents(), backend=backend))
+
+
+OPERATORS = {x.__name__: x for x in (value, forward, gradient, limited, pullback, second)}
+
+
+def prepare(way, world, has_aux):
+    operator, engine = way.split()
+    f = WRAPPERS[engine](world.f) if engine in WRAPPERS else world.f
+    return OPERATORS[operator](f, world, has_aux, BACKENDS.get(engine, "eager"))
+
+
+def replace_everywhere(stack, original, replacement):
+    """Modules import functions by name, so each has a binding of its own."""
+    name = original.__name__
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("undertow") and vars(module).get(name) is original:
+            stack.enter_context(mock.patch.object(module, name, replacement))
+
+
+class _Foreseeing(Variability):
+    """Takes these numbers to change from the start, which saves compiling for fixed ones first."""
+
+    def __init__(self, numbers):
+        super().__init__()
+        self.numbers = numbers
+
+    def changes(self, path, value):
+        if value in self.numbers:
+            self.changing.add(path)
+        return super().changes(path, value)
+
+
+def _foresee(stack, plan):
+    numbers = {plan.half, 2 * plan.half} if "lengths" in plan.changes else set()
+    numbers |= {plan.n, plan.n // 2 + 1} if "integers" in plan.changes else set()
+    start = variants.Variants.__init__
+
+    def foreseeing(self):
+        start(self)
+        self.variability = _Foreseeing(numbers)
+
+    stack.enter_context(mock.patch.object(variants.Variants, "__init__", foreseeing))
+
+
+def _split_every_loop(stack, plan):
+    """A real limit would refuse most loops this short. Stretches are cut as it would cut them."""
+    from undertow.transforms import budget
+
+    def split(self, block, limit, guess):
+        for op in budget._outermost_loops(block):
+            if budget.can_run_again(op.blocks[0], self.aliasing):
+                self.plans[op] = [[2], [3], [1], [2, 2]][(plan.n + len(self.plans)) % 4]
+            split(self, op.blocks[0], limit, guess)
+
+    stack.enter_context(mock.patch.object(budget.SplitLoops, "plan", split))
+
+
+@contextlib.contextmanager
+def settings(way, plan):
+    """Lowers the thresholds that keep small programs from a path, or turns passes off."""
+    operator, engine = way.split()
+    dispatch._dispatcher.cache_clear()
+    with contextlib.ExitStack() as stack:
+        if plan.is_foreseen:
+            _foresee(stack, plan)
+        if operator == "limited":
+            _split_every_loop(stack, plan)
+        if engine == "unoptimised":
+            for original, replacement in OPTIMISATIONS.items():
+                replace_everywhere(stack, original, replacement)
+        if engine == "threads":
+            stack.enter_context(mock.patch.object(threads, "WORK_PER_THREAD", 8))
+        if engine.endswith("pieces"):
+            stack.enter_context(mock.patch.object(pieces, "COMPILE_COST", 0))
+        yield
+
+
+@contextlib.contextmanager
+def counting_fallbacks():
+    """A list that grows whenever Python has to run the program."""
+    seen, fall_back = [], dispatch.Dispatcher._fall_back
+
+    def counted(*args, **kwargs):
+        seen.append(None)
+        return fall_back(*args, **kwargs)
+
+    with mock.patch.object(dispatch.Dispatcher, "_fall_back", counted):
+        yield seen
