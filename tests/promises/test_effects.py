@@ -97,3 +97,18 @@ def test_a_pullback_outlives_changes_to_everything_it_read(way):
         (gradient,) = pullback(np.ones(3))
         assert_allclose(gradient, expected)
         gradient[:] = 0.0
+
+
+def test_standard_draws_compile_and_happen_once_even_if_the_run_is_abandoned():
+    def noisy(x, rng, k):
+        noise = rng.standard_normal(x.shape, dtype=np.float32) + rng.random()
+        return np.sum(x * noise) + x[k]
+
+    rng, plain = np.random.default_rng(0), np.random.default_rng(0)
+    value_and_grad = ut.value_and_grad(noisy, backend="native")
+    for x in np.ones(3), np.ones(4), np.ones(5):
+        assert value_and_grad(x, rng, 0)[0] == pytest.approx(noisy(x, plain, 0))
+    for f, generator in (value_and_grad, rng), (noisy, plain):
+        with pytest.raises(IndexError):
+            f(x, generator, 5)
+    assert rng.random() == plain.random()

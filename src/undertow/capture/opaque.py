@@ -113,6 +113,13 @@ def signature_of(result: Any) -> Any:
     return None
 
 
+def _fits(result: Any, signature: Any) -> bool:
+    """Whoever declares a length that is known only at run time vouches for it."""
+    if isinstance(signature, Type) and signature.size is None:
+        return type(result) is np.ndarray and result.dtype == signature.dtype
+    return bool(signature_of(result) == signature)
+
+
 def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
     """The result, and how many references there are to the memory of each array in it."""
     box = [function()]
@@ -268,7 +275,7 @@ def stage_call(
         ):
             running.log.entries.pop()
             raise CheckFailed(f"{name} changed one of its arguments")
-        if signature_of(result) != signature:
+        if not _fits(result, signature):
             raise CheckFailed(f"{name} returned another type or shape than before")
         leaves = _leaves(result)
         return leaves[0] if len(leaves) == 1 else leaves

@@ -1,7 +1,7 @@
-"""Random draws whose location or scale is differentiated.
+"""Random draws. The numbers and the generator's state are those of the plain call.
 
-The standard draw is shifted and scaled afterwards. NumPy does the same inside, so the numbers
-and the generator's state are those of the plain call.
+Where a location or a scale is differentiated, the standard draw is shifted and scaled afterwards,
+as NumPy does inside.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.foreign import call_compiled
-from undertow.capture.registry import overlay
+from undertow.capture.foreign import call_compiled, name_of
+from undertow.capture.opaque import stage_call
+from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require
-from undertow.library.arrays import to_operand
+from undertow.ir.nodes import array_type
+from undertow.library.arrays import to_dtype, to_operand, to_shape
 from undertow.library.numbers import as_python
 
 Draw = Callable[..., Any]  # the same method, on standard parameters
@@ -70,6 +72,20 @@ def _draw(
         else dispatch(np.broadcast_to, result, size).copy()
     )
 
+
+def _standard(
+    method: Any, generator: Any, size: Any = None, dtype: Any = float, out: Any = None
+) -> Any:
+    """The type of the result is known, so Python need not run the function first to find it."""
+    trace = current()
+    if trace.is_concrete or out is not None:
+        return NotImplemented
+    signature = float if size is None else array_type(to_dtype(dtype), to_shape(size))
+    return stage_call(trace, name_of(method), method, (generator, size, dtype), {}, signature)
+
+
+for _method in (np.random.Generator.random, np.random.Generator.standard_normal):
+    overlay(_method, applies=Applies.WHEN_STAGING)(functools.partial(_standard, _method))
 
 _FORMULAS = {
     "normal": _shifted, "laplace": _shifted, "logistic": _shifted, "gumbel": _shifted,
