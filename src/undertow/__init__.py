@@ -9,6 +9,8 @@ from undertow.operators.differentiate import (
     value_and_grad,
 )
 from undertow.operators.explain import explain
+from undertow.operators.mapping import vmap
+from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
 from undertow.trees import Tangent, constant_field
@@ -20,12 +22,16 @@ __all__ = [
     "constant_field",
     "explain",
     "grad",
+    "hessian",
     "hvp",
+    "jacobian",
     "jit",
     "jvp",
     "ravel",
     "stop_gradient",
     "value_and_grad",
+    "value_and_jacobian",
     "vjp",
+    "vmap",
     "zero_tangent",
 ]

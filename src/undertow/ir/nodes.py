@@ -148,6 +148,7 @@ class Primitive:
     infer: Callable[..., Any] | None = None  # None: whoever emits it declares the result types
     effect: Effect = Effect.PURE
     elementwise: bool = False
+    columnwise: bool = False  # each column of its last operand gives one of the result
     cheap: bool = False  # better recomputed in the reverse sweep than saved
     partials: Callable[..., Any] | None = None  # (*operands) -> one factor for each operand
     jvp: Callable[..., Any] | None = None  # (result, operands, tangents) -> tangent

@@ -74,6 +74,7 @@ solve_banded: Primitive = Primitive(
     "solve_banded",
     _solve,
     lambda bands, b, below, above: b.type,
+    columnwise=True,
     jvp=_solve_jvp,
     transpose=lambda cotangent, index, operands, below, above: solve_banded(
         _transposed(operands[0], below, above), cotangent, below=above, above=below

@@ -91,7 +91,7 @@ elementwise(
     bounds=_remainder_bounds,
     cases=_PAIRS + _INTEGERS[1:],
 )
-elementwise(np.floor_divide, bounds=_quotient_bounds, cases=_PAIRS + _INTEGERS)
+floor_divide = elementwise(np.floor_divide, bounds=_quotient_bounds, cases=_PAIRS + _INTEGERS)
 
 for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint):
     elementwise(_step, cheap=True, cases=[-1.3, 0.4, 2.7])

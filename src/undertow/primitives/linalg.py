@@ -92,6 +92,7 @@ matmul: Primitive = Primitive(
     "matmul",
     _matmul,
     lambda a, b, strong: array_type(a.dtype, (*a.shape[:-1], b.shape[-1])),
+    columnwise=True,
     jvp=_matmul_jvp,
     transpose=_matmul_transpose,
     expand=_matmul_by_loops,
@@ -139,6 +140,7 @@ solve_triangular: Primitive = Primitive(
     "solve_triangular",
     _solve_triangular,
     _like_last,
+    columnwise=True,
     jvp=_solve_triangular_jvp,
     transpose=lambda cotangent, index, operands, lower, unit: solve_triangular(
         operands[0].T, cotangent, lower=not lower, unit=unit
@@ -226,6 +228,7 @@ lu_solve: Primitive = Primitive(
     "lu_solve",
     _lu_solve,
     _like_last,
+    columnwise=True,
     jvp=_lu_solve_jvp,
     transpose=lambda cotangent, index, operands, transposed: lu_solve(
         *operands[:3], cotangent, transposed=not transposed

@@ -51,6 +51,7 @@ sparse_solve: Primitive = Primitive(
     "sparse_solve",
     _solve,
     lambda entries, rows, columns, b, transposed: b.type,
+    columnwise=True,
     jvp=_solve_jvp,
     transpose=lambda cotangent, index, operands, transposed: sparse_solve(
         *operands[:3], cotangent, transposed=not transposed
@@ -72,6 +73,7 @@ solve_with_factors: Primitive = Primitive(
     "solve_with_factors",
     _substitute,
     lambda b, **how: b.type,
+    columnwise=True,
     jvp=lambda out, operands, tangents, **how: solve_with_factors(tangents[0], **how),
     transpose=lambda cotangent, index, operands, factors, transposed: solve_with_factors(
         cotangent, factors=factors, transposed=not transposed

@@ -1,0 +1,201 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from undertow import trees
+from undertow.capture import nested
+from undertow.capture.calls import call, see, with_hooks
+from undertow.capture.journal import NeedsIRList
+from undertow.capture.trace import CannotStage, current
+from undertow.capture.tracers import is_traced, lift, require, wrap, wrap_length
+from undertow.ir import control
+from undertow.library.arrays import along
+from undertow.operators.derived import Args, Derived, Keywords, Operator
+from undertow.operators.nested import run_function, visible
+from undertow.transforms.tabulating import LengthsDiffer, tabulated
+from undertow.trees.nodes import is_constant_field, step
+from undertow.trees.packings import is_packed_type
+
+_NUMBERS = (np.ndarray, np.number, np.bool_, int, float, complex)
+Visit = Callable[[Any, int | None, str], Any]
+
+
+def _frozen(axes: Any) -> Any:
+    """A hashable form: an axis, None, or the pairs of a key and such a form."""
+    if axes is None or isinstance(axes, int | np.integer):
+        return None if axes is None else int(axes)
+    parts = trees.children(axes)
+    if parts is None:
+        raise TypeError(f"an axis must be an integer or None, not {axes!r}")
+    return tuple((key, _frozen(part)) for key, part in parts.items())
+
+
+def _map_axes(visit: Visit, tree: Any, axes: Any, path: str) -> Any:
+    """`axes` is a prefix of the tree. Whatever is not a number or an array is left as it is."""
+    tree = see(tree)
+    if is_packed_type(tree.__class__) and axes is not None:
+        raise TypeError(f"vmap cannot map {path}, a {tree.__class__.__name__}: pass an array")
+    parts = None if isinstance(tree, _NUMBERS) else trees.children(tree)
+    if type(axes) is tuple and (parts is None or parts.keys() != dict(axes).keys()):
+        raise ValueError(f"the axes that vmap was given for {path} do not match its structure")
+    if parts is None:
+        return visit(tree, axes, path) if isinstance(tree, _NUMBERS) else tree
+    each = dict(axes) if type(axes) is tuple else dict.fromkeys(parts, axes)
+    mapped = {
+        key: x
+        if is_constant_field(tree, key)
+        else _map_axes(visit, x, each[key], path + step(tree, key))
+        for key, x in parts.items()
+    }
+    if all(mapped[key] is parts[key] for key in parts):
+        return tree
+    current().journal.born(rebuilt := trees.rebuild(tree, mapped))
+    return rebuilt
+
+
+def _opened(tree: Any, axes: Any) -> Any:
+    """Objects that are not mapped stay as they are, so that the function may change them."""
+    parts = trees.children(tree) if type(axes) is tuple and isinstance(tree, tuple) else None
+    if parts is None or parts.keys() != dict(axes).keys():
+        return tree if axes is None else visible(tree)
+    return trees.rebuild(tree, {key: _opened(parts[key], each) for key, each in axes})
+
+
+@dataclass(frozen=True)
+class Map(Operator):
+    in_axes: Any
+    out_axes: Any
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        args, kwargs = _opened(args, self.in_axes), visible(kwargs)
+        count, template = self._count(args, kwargs), list[Any]()
+
+        def one(lane: Any) -> tuple[Any, ...]:
+            pick = functools.partial(_item, lane)
+            positional = _map_axes(pick, args, self.in_axes, "args")
+            template[:] = [call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs"))]
+            leaves: list[Any] = []
+            _map_axes(lambda x, *_: leaves.extend(_real_parts(x)), template[0], 0, "the result")
+            return tuple(leaves)
+
+        stacks = iter(_batched(one, count) or _looped(one, count))
+        return _map_axes(
+            lambda x, axis, path: _placed(x, stacks, axis, path),
+            template[0],
+            self.out_axes,
+            "the result",
+        )
+
+    def _count(self, args: Args, kwargs: Keywords) -> Any:
+        lengths: dict[str, Any] = {}
+
+        def note(x: Any, axis: int | None, path: str) -> Any:
+            if axis is not None:
+                if not isinstance(x, np.ndarray) or not -x.ndim <= axis < x.ndim:
+                    raise ValueError(
+                        f"vmap is to map axis {axis} of {path}, which has no such axis. "
+                        "Pass an array, or give None in in_axes for an argument that is shared"
+                    )
+                lengths[path] = x.shape[axis]
+            return x
+
+        _map_axes(note, args, self.in_axes, "args")
+        _map_axes(note, kwargs, 0, "kwargs")
+        if not lengths:
+            raise ValueError("vmap has no array to map over: check in_axes")
+        (first, count), *others = lengths.items()
+        for path, n in others:
+            require(n == count, ValueError, f"vmap needs one length, but {first} and {path} differ")
+        return count
+
+
+def _item(lane: Any, x: Any, axis: int | None, path: str) -> Any:
+    if axis is None:
+        return x
+    if not is_traced(x.shape[axis]) and x.shape[axis] == 0:  # it only shows the results' shapes
+        return call(np.sum, x, axis, x.dtype)
+    return call(operator.getitem, x, along(axis % x.ndim, lane))
+
+
+def _real_parts(x: Any) -> list[Any]:
+    parts = [call(np.real, x), call(np.imag, x)] if call(np.iscomplexobj, x) else [x]
+    return [call(np.copy, part) if isinstance(part, np.ndarray) else part for part in parts]
+
+
+def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | None:
+    """None if the function has effects, whose order only a loop keeps."""
+    trace = current()
+    if trace.is_concrete:
+        return None
+    with contextlib.suppress(CannotStage, NeedsIRList, LengthsDiffer):
+        with nested.detached("a mapped function") as excerpt:
+            lane = trace.builder.index_param(lift(count))
+            outline = excerpt.outline([*map(lift, one(wrap_length(lane)))], [lane])
+        is_listed = any(x.type.is_list for x in outline.operands)
+        if not (outline.written or is_listed or outline.function.has(control.python)):
+            function = tabulated(outline.function, True, None if is_traced(count) else count)
+            operands = [*outline.operands, *([lift(count)] if is_traced(count) else [])]
+            return [wrap(x) for x in run_function(function, operands)]
+    return None
+
+
+@with_hooks
+def _looped(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any]:
+    require(count > 0, ValueError, "vmap needs at least one item for a function with effects")
+    first = one(0)
+    stacks = [np.empty((count, *np.shape(x)), np.asarray(x).dtype) for x in first]
+    _put(stacks, 0, first)
+    for lane in range(1, count):
+        _put(stacks, lane, one(lane))
+    return stacks
+
+
+def _put(stacks: list[Any], lane: Any, leaves: tuple[Any, ...]) -> None:
+    reason = "vmap needs results of one structure, shape and kind of number for all items"
+    require(len(leaves) == len(stacks), ValueError, reason)
+    for stack, x in zip(stacks, leaves):
+        array = call(np.asarray, x)
+        require(
+            array.ndim + 1 == stack.ndim and np.can_cast(array.dtype, stack.dtype),
+            ValueError,
+            reason,
+        )
+        for own, wanted in zip(array.shape, stack.shape[1:]):
+            require(own == wanted, ValueError, reason)
+        call(operator.setitem, stack, lane, x)
+
+
+def _placed(example: Any, stacks: Iterator[Any], axis: int | None, path: str) -> Any:
+    stack = next(stacks)
+    if np.result_type(getattr(example, "dtype", example.__class__)).kind == "c":
+        real, stack = stack, call(np.empty, stack.shape, np.result_type(stack.dtype, np.complex64))
+        call(np.copyto, stack.real, real)
+        call(np.copyto, stack.imag, next(stacks))
+    if axis is None:
+        is_shared = call(np.all, (stack == stack[0]) | (stack != stack))
+        require(is_shared, ValueError, f"out_axes is None for {path}, but it differs between items")
+        return stack[0]
+    axis = normalize_axis_index(axis, stack.ndim)
+    return call(np.copy, call(np.moveaxis, stack, 0, axis), order="C") if axis else stack
+
+
+def vmap(
+    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, backend: Any = "auto"
+) -> Any:
+    """`f`, applied to each item along an axis of its arguments, with the results stacked.
+
+    `in_axes` is an axis, None for an argument that all items share, or a tuple with one entry
+    for each argument. An entry may follow its argument's structure. Keyword arguments are mapped
+    along axis 0. The effects are those of a loop over the items.
+    """
+    return Derived(Map(backend, _frozen(in_axes), _frozen(out_axes)), f)

@@ -1,0 +1,193 @@
+"""`jacobian`, `value_and_jacobian` and `hessian`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.calls import call
+from undertow.capture.program import Request
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_traced, lift, wrap
+from undertow.operators.derived import Args, Keywords
+from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
+from undertow.operators.nested import Captured, capture, like, run_function
+from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
+from undertow.trees import Structure
+from undertow.trees.packings import ComplexArray, ComplexNumber
+
+MODES = ("auto", "forward", "reverse")
+Blocks = list[list[Any]]  # for each leaf of the result, for each leaf of the arguments
+
+
+def _sizes(leaves: Sequence[Any]) -> list[Any]:
+    return [math.prod(np.shape(x)) for x in leaves]
+
+
+def _is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
+    """A length that is only known at run time is taken to be the larger."""
+    if is_traced(inputs) or is_traced(outputs):
+        return is_traced(outputs)
+    return bool(inputs <= outputs or (outputs > 1 and 2 * inputs <= 3 * outputs))
+
+
+def dense_blocks(captured: Captured, mode: str) -> Blocks:
+    inputs, outputs = captured.variables, captured.objectives
+    is_forward = mode == "forward" or (
+        mode == "auto" and _is_forward_cheaper(sum(_sizes(inputs)), sum(_sizes(outputs)))
+    )
+    seeded = inputs if is_forward else outputs
+    *edges, count = itertools.accumulate(_sizes(seeded), initial=0)
+    function = in_many_directions(
+        *linear_map(captured.problem, is_forward),
+        unit_vectors,
+        (),
+        lanes_first=not is_forward,
+        count=None if is_traced(count) else count,
+    )
+    operands = [*captured.operands, *([lift(count)] if is_traced(count) else [])]
+    tables = [wrap(x) for x in run_function(function, operands)]
+    spans = [slice(*span) for span in itertools.pairwise([*edges, count])]
+    if is_forward:
+        return [[table[..., span] for span in spans] for table in tables]
+    return [[table[span] for table in tables] for span in spans]
+
+
+def _finished(block: Any, output: Any, input: Any) -> Any:
+    shape = (*np.shape(output), *np.shape(input))
+    dtype = np.result_type(lift(output).dtype, lift(input).dtype)
+    array = call(np.array, call(np.reshape, block, shape), dtype, order="C")
+    return like(dtype.type(0), lift(array if shape else array[()]))
+
+
+@dataclass
+class _Entry:
+    """One number or array of a tree: a real leaf, or a complex one as its two parts."""
+
+    leaves: list[int]
+    is_paired: bool = False  # the parts lie along its last axis
+
+    @property
+    def is_complex(self) -> bool:
+        return self.is_paired or len(self.leaves) == 2
+
+
+def _map_entries(
+    structure: Structure, visit: Callable[[_Entry], Any], leaves: Iterator[int]
+) -> Any:
+    """Like a tangent, but a sparse matrix or a table gives a plain array for each of its parts."""
+    if structure.leaf is not None:
+        return visit(_Entry([next(leaves)]))
+    if structure.parts is None:
+        return None
+    if structure.is_shared:
+        raise TypeError("a Jacobian cannot follow a structure with cycles: use undertow.ravel")
+    if isinstance(structure.packing, ComplexArray | ComplexNumber):
+        own = [next(leaves) for _ in structure.parts]
+        return visit(_Entry(own, is_paired=len(own) == 1))
+    parts = {key: _map_entries(part, visit, leaves) for key, part in structure.parts.items()}
+    if structure.packing is not None:
+        return parts[0] if len(parts) == 1 else tuple(parts.values())
+    return trees.rebuild(structure.template, parts)
+
+
+def _assembled(captured: Captured, blocks: Blocks) -> Any:
+    def entry(output: _Entry, input: _Entry) -> Any:
+        parts = [
+            _finished(blocks[i][j], captured.objectives[i], captured.variables[j])
+            for i in output.leaves
+            for j in input.leaves
+        ]
+        if output.is_complex and input.is_complex:
+            current().refuse(
+                "a function from complex numbers to complex numbers has no complex Jacobian "
+                "unless it is holomorphic",
+                "take the real and the imaginary part as arguments, or use jvp or vjp",
+            )
+        if output.is_paired or input.is_paired:
+            axis = np.ndim(captured.objectives[output.leaves[0]]) - 1 if output.is_paired else -1
+            parts = [call(np.take, parts[0], k, axis) for k in (0, 1)]
+        return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+
+    def row(output: _Entry) -> Any:
+        return _map_entries(captured.arguments, lambda x: entry(output, x), itertools.count())
+
+    return _map_entries(captured.outputs, row, itertools.count())
+
+
+@dataclass(frozen=True)
+class Jacobian(Differentiation):
+    mode: str
+    sparse: Any
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise ValueError(
+                f"mode must be one of {', '.join(map(repr, MODES))}, not {self.mode!r}"
+            )
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        modes = ("either" if self.mode == "auto" else self.mode,)
+        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, False, modes))
+        blocks = dense_blocks(captured, self.mode) if captured.objectives else []
+        return self.arranged(captured.result, _assembled(captured, blocks))
+
+
+@dataclass(frozen=True)
+class Hessian(Differentiation):
+    sparse: Any
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        settings = self.backend, self.argnums, self.has_aux, False
+        first = Jacobian(*settings, "reverse", False)
+        second = Jacobian(*settings, "forward", self.sparse)
+        return second.inside(lambda *args, **kwargs: first.inside(f, args, kwargs), args, kwargs)
+
+
+def jacobian(
+    f: Callable[..., Any] | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    mode: str = "auto",
+    sparse: Any = False,
+    backend: Any = "auto",
+) -> Any:
+    """A function that returns the Jacobian of `f`: the result's shape, then the argument's.
+
+    For structures it is the result's structure, with the arguments' structure at each leaf.
+    `mode` is "forward", "reverse", or "auto" for whichever takes fewer passes. With `sparse`,
+    which is True or a pattern, it is a `scipy.sparse.csr_array` over the flattened numbers.
+    """
+    return derive(Jacobian(backend, positions_of(argnums), has_aux, False, mode, sparse), f)
+
+
+def value_and_jacobian(
+    f: Callable[..., Any] | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    mode: str = "auto",
+    sparse: Any = False,
+    backend: Any = "auto",
+) -> Any:
+    """Like `jacobian`, but returns `(value, jacobian)`, or `((value, aux), jacobian)`."""
+    return derive(Jacobian(backend, positions_of(argnums), has_aux, True, mode, sparse), f)
+
+
+def hessian(
+    f: Callable[..., Any] | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    sparse: Any = False,
+    backend: Any = "auto",
+) -> Any:
+    """A function that returns the Jacobian of the Jacobian of `f`. `sparse` needs a scalar `f`."""
+    return derive(Hessian(backend, positions_of(argnums), has_aux, False, sparse), f)

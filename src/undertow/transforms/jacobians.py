@@ -1,0 +1,61 @@
+"""Many directional derivatives of one problem, several in each pass."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.trace import tracing
+from undertow.capture.tracers import lift, wrap_length
+from undertow.ir.nodes import INT, Function, Problem, Type
+from undertow.ir.transformer import Transformer
+from undertow.transforms import derivatives, rules
+from undertow.transforms.tabulating import tabulated
+
+# (the first and last position of a leaf among all, the lane, *extra operands) -> flat seed
+Seeding = Callable[..., Any]
+
+
+def unit_vectors(start: Any, stop: Any, lane: Any) -> Any:
+    return np.arange(stop - start) == lane - start
+
+
+def by_colour(start: Any, stop: Any, lane: Any, colours: Any) -> Any:
+    return colours[start:stop] == lane
+
+
+def linear_map(problem: Problem, is_forward: bool) -> tuple[Function, int]:
+    """A function from the operands and some seeds to their derivatives, and how many seeds."""
+    linear = (derivatives.pushforward if is_forward else derivatives.pullback)(problem)
+    linear.function.results = linear.split()[1]
+    return linear.function, problem.variable_count if is_forward else problem.objective_count
+
+
+def in_many_directions(
+    function: Function,
+    seed_count: int,
+    seeding: Seeding,
+    extras: Sequence[Type],
+    lanes_first: bool,
+    count: int | None,
+) -> Function:
+    """Takes the operands, then `extras` for `seeding`, then the number of lanes unless `count`."""
+    pass_, boundary = Transformer(), len(function.params) - seed_count
+    builder = pass_.builder
+    pass_.add_params(function.params[:boundary])
+    given = [builder.param(type) for type in (*extras, Type(INT))]
+    given[-1].bounds = 0, 2**48
+    with tracing(rules.rule_trace(builder)):
+        *others, lane = map(rules.traced, given)
+        start = 0
+        for param in function.params[boundary:]:
+            shape = [wrap_length(n) for n in pass_.type_of(param).shape]
+            stop = start + math.prod(shape)
+            seed = seeding(start, stop, lane, *others).astype(param.dtype)
+            pass_.values[param] = lift(seed.reshape(shape) if param.is_array else seed[0])
+            start = stop
+    pass_.visit_ops(function)
+    return tabulated(pass_.finish(pass_.yields(function)), lanes_first, count)
