@@ -158,6 +158,8 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
         return overlay(*args, **kwargs)
     try:
         result = overlay(*args, **kwargs)
+    except (RecursionError, MemoryError):
+        raise
     except Exception as error:
         if not trace.is_concrete and not isinstance(error, TypeError | AttributeError):
             raise

@@ -31,6 +31,11 @@ from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
 from undertow.trees.packings import ComplexArray, is_sparse_type
 
+_RECURSION_NOTE = (
+    "While undertow traces a function, each level of a recursion takes five or more of Python's "
+    "frames. If this recursion ends, raise the limit with sys.setrecursionlimit, or use a loop."
+)
+
 
 class _RunningBuilder(LocatingBuilder):
     """Evaluates each operation as it is emitted."""
@@ -295,6 +300,9 @@ def record(request: Request) -> Recorded:
                 result = run_traced(request.run, request.function, tuple(args), request.kwargs)
             except CheckFailed as failure:
                 trace.refuse(failure.reason, "avoid this case")
+            except RecursionError as error:
+                error.add_note(_RECURSION_NOTE)
+                raise
             trace.raise_if_stopped()
             trace.require_inputs_unchanged()
             program = Program.of(trace, request, structure, variables, result, [])

@@ -62,7 +62,10 @@ class Variables:
 def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Block]]:
     trace = current()
     if len(trace.journal.regions) >= MOST_NESTED:
-        raise CannotStage("how deep this recursion goes is decided at run time")
+        raise CannotStage(
+            f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
+            "whose depth is decided at run time"
+        )
     region = trace.journal.open(variables.cells, is_branch)
     try:
         with trace.builder.nested() as block:
@@ -286,7 +289,7 @@ def _unroll(
         # The first trips tell whether the whole will be too long.
         expected = (len(block.ops) - start) * ((length or 0) // done if done > 2 else 1)
         if (is_traced(go) and length is None) or max(expected, done) > MOST_UNROLLED:
-            raise failure or CannotStage("this loop is too long to unroll")
+            raise failure or CannotStage(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
         go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
         done += 1
 

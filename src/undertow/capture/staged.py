@@ -18,8 +18,10 @@ from undertow.capture.program import Program, Request
 from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import ScalarTracer
 from undertow.ir import memory
-from undertow.ir.nodes import Effect, Value
+from undertow.ir.nodes import Effect, Primitive, Value
 from undertow.trees import Structure
+
+MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
 
 
 @dataclass
@@ -46,6 +48,18 @@ class StagingTrace(Trace):
         self._written: set[Value] = set()
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
         self._fixed: set[Value] = set()
+        self._emitted = 0
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
+    ) -> tuple[Value, ...]:
+        self._emitted += 1
+        if self._emitted > MOST_OPERATIONS:
+            raise CannotStage(
+                f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
+                "operations"
+            )
+        return self.builder.emit(primitive, operands, attributes)
 
     def known(self, value: Value) -> Any:
         found: dict[Value, Any] = {}
