@@ -6,6 +6,7 @@ import enum
 import functools
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -60,6 +61,13 @@ class Family:
         return False
 
 
+class _Loader(threading.local):
+    is_busy = False
+
+
+_loader = _Loader()
+
+
 class Registry:
     def __init__(self) -> None:
         self.entries: dict[Any, Entry] = {}
@@ -95,12 +103,19 @@ class Registry:
             self._load_waiting()
 
     def _load_waiting(self) -> None:
-        self._modules_seen = len(sys.modules)
-        for package in [name for name in self._waiting if name in sys.modules]:
-            with tracing(None):
-                for overlays in self._waiting.get(package, ()):
-                    importlib.import_module(overlays)
-            self._waiting.pop(package, None)
+        """Nothing is marked as done until it is, so other threads come here and wait for it."""
+        if _loader.is_busy:
+            return
+        count, _loader.is_busy = len(sys.modules), True
+        try:
+            for package in [name for name in list(self._waiting) if name in sys.modules]:
+                with tracing(None):
+                    for overlays in self._waiting.get(package, ()):
+                        importlib.import_module(overlays)
+                self._waiting.pop(package, None)
+        finally:
+            _loader.is_busy = False
+        self._modules_seen = count
 
     def register(
         self,

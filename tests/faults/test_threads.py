@@ -1,0 +1,89 @@
+"""Eight threads start on one derivative function together, before anything is compiled."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.environments.running import run_script
+from tests.support import in_pieces, numbers
+
+THREADS = 8
+
+
+def power_by_steps(x, steps):
+    u = x.copy()
+    for _ in range(steps):
+        u[:] = u * x
+    return u.sum()
+
+
+def announced(x, steps):
+    print(end="")
+    return power_by_steps(x, steps)
+
+
+@pytest.fixture(autouse=True)
+def frequent_switches():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [power_by_steps, announced, in_pieces(power_by_steps)],
+    ids=["compiled", "calls Python", "pieces"],
+)
+def test_the_first_call_is_shared(f):
+    gradient, start = ut.grad(f), threading.Barrier(THREADS)
+
+    def work(thread):
+        start.wait()
+        for call in range(20):
+            x, steps = numbers(5000 + call % 2, seed=thread), 10 + thread
+            assert_allclose(gradient(x, steps), (steps + 1) * x**steps)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(work, range(THREADS)))
+
+
+def test_the_threads_disagree_on_whether_there_is_a_nan():
+    gradient = ut.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0.0)))
+    start = threading.Barrier(THREADS)
+
+    def work(thread):
+        start.wait()
+        return gradient(np.array([4.0, -1.0 if thread % 2 else 0.25]))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        assert_allclose(list(pool.map(work, range(THREADS))), [[0.25, 1], [0.25, 0]] * 4)
+
+
+FIRST_USE = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, scipy.linalg, scipy.special
+import undertow as ut
+
+sys.setswitchinterval(1e-5)
+f = lambda x: np.sum(scipy.special.erf(scipy.linalg.solve(2 * np.eye(3), x)))
+gradient, start = ut.grad(f, backend="native"), threading.Barrier(8)
+
+def work(thread):
+    start.wait()
+    x = np.arange(3.0) / (thread + 1)
+    np.testing.assert_allclose(gradient(x), np.exp(-x * x / 4) / np.sqrt(np.pi))
+
+with ThreadPoolExecutor(8) as pool:
+    print(len(list(pool.map(work, range(8)))))
+"""
+
+
+def test_the_first_call_of_a_process_loads_the_compiler_and_scipy_s_rules(tmp_path):
+    assert run_script(FIRST_USE, tmp_path) == "8\n"
