@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from undertow.ir import arithmetic
-from undertow.ir.nodes import Function, Op
+from undertow.ir import arithmetic, control
+from undertow.ir.nodes import Block, Function, Op
 from undertow.ir.transformer import Results, Transformer
 from undertow.native.fusion import is_pointwise
 from undertow.native.storage import Storage
@@ -18,6 +18,7 @@ class ExplicitCopies(Transformer):
         super().__init__()
         self.storage = Storage(function, contiguous)
         self.aliasing = self.storage.aliasing
+        self.blocks = {op: block for block in self.storage.path if block for op in block.ops}
 
     def on_store(self, op: Op) -> Results:
         target, operands = op.operands[0], self.operands(op)
@@ -28,6 +29,23 @@ class ExplicitCopies(Transformer):
         return self.copy(op, operands)
 
     on_accumulate = on_store
+
+    def on_append(self, op: Op) -> Results:
+        """Every array from a place that may reach a list is kept. So list a copy of a rare one."""
+        items, value = self.operands(op)
+        old, path = op.operands[1], self.storage.path
+        if old.is_array and self.aliasing.is_frozen(old) and not self.storage.is_by_value(old):
+            repeated = (x for x in self.aliasing.sites(old) if x.op and self.aliasing.loops[x.op])
+            if not all(self._as_often(path[x.block], path[self.blocks[op]]) for x in repeated):
+                value = self.builder.duplicate(value)
+        return self.copy(op, [items, value])
+
+    def _as_often(self, making: Sequence[Block], listing: Sequence[Block]) -> bool:
+        """Not if a loop encloses only the first of these nests, or a branch only the second."""
+        return not any(
+            (self.storage.owner[block].primitive is control.loop) == (block in making)
+            for block in set(making) ^ set(listing)
+        )
 
     def is_changed_later(self, op: Op) -> bool:
         """If so, capture has shown that the array is contiguous, even where `Storage` cannot."""

@@ -62,7 +62,7 @@ def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering
         function = gathering.run(function)
     if function is not given:
         function = simplify(function)
-    if function.has(memory.store, memory.accumulate, memory.reshape):
+    if function.has(memory.store, memory.accumulate, memory.reshape, memory.append):
         function = ExplicitCopies(function, contiguous).run(function)
     lowering = Lowering(function, contiguous)
     return lowering.module(), lowering
