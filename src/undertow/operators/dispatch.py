@@ -6,7 +6,7 @@ import copy
 import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -304,6 +304,8 @@ def identity(f: Any) -> Any:
         f = f.__func__ if isinstance(f, MethodType) else f.func
     if isinstance(f, SelfTracing) and hasattr(f, "__wrapped__"):
         return type(getattr(f, "operator", f)), identity(f.__wrapped__)
+    if type(f) is FunctionType and hasattr(f, "__wrapped__"):  # a decorator serves many functions
+        return f.__code__, identity(f.__wrapped__)
     return getattr(f, "__code__", None) or (type(f), getattr(f, "__name__", None))
 
 
