@@ -134,6 +134,8 @@ class Outside:
             raise CannotStage("a value traced by another call of undertow is used here")
         if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:
             return self._array(x, source)
+        if cls is np.memmap and x.dtype in DTYPES and x.flags.aligned:  # as joblib sends data
+            return self._subclassed(x, source)
         if is_differentiated and trees.is_float(x) and trees.plain_array(x) is not x:
             return self._subclassed(x, source)
         if cls in NUMBER_TYPES and (kind := kind_dtype(cls).kind) != "b":

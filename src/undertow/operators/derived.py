@@ -127,7 +127,10 @@ class Derived(SelfTracing):
         for part in name.split("."):
             found = getattr(found, part, None)
         if found is self:  # as a decorator it has taken the function's name
-            return name
+            if self.__module__ != "__main__":
+                return name
+            # A worker may not have the script. Then cloudpickle sends the function by value.
+            self.function.__qualname__ = f"{name}.function"
         if isinstance(found, Derived) and found.function is self.function and self.leading:
             return found.__get__, (self.leading[-1],)
         return Derived, (self.operator, self.function, *self.leading)

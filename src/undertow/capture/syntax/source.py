@@ -26,12 +26,15 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
     for attempt in range(2):
         if attempt:
             linecache.checkcache(code.co_filename)  # the module may have been reloaded
-        module = _parse(_source_text(code, module_globals))
+        module = _parse(text := _source_text(code, module_globals))
         for statement in module.body if module else ():
             if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
                 assert module is not None
-                found = _match(code, statement, module)
-                if found:
+                is_current = _compiles_to(code, statement, module) or any(
+                    _same_code(code, other)
+                    for other in _with_rewritten_asserts(text, module_globals.get("@pytest_ar"))
+                )
+                if is_current and (found := _match(code, statement)):
                     return found
     return None
 
@@ -39,6 +42,8 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
 def _source_text(code: CodeType, module_globals: dict[str, Any]) -> str:
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
         return sys.orig_argv[-len(sys.argv)] + "\n"
+    if code.co_filename == "<dynamic-code>":  # sent by cloudpickle, to a worker of this script
+        return "".join(linecache.getlines(sys.argv[0]))
     if code.co_filename.startswith("<frozen "):
         return "".join(linecache.getlines(module_globals.get("__file__") or ""))
     return "".join(linecache.getlines(code.co_filename, module_globals))
@@ -65,9 +70,7 @@ def _definitions(node: ast.AST, class_name: str | None = None) -> Iterator[Defin
         yield Definition(node, class_name)
 
 
-def _match(code: CodeType, statement: ast.stmt, module: ast.Module) -> Definition | None:
-    if not _compiles_to(code, statement, module):
-        return None
+def _match(code: CodeType, statement: ast.stmt) -> Definition | None:
     # A line may hold several lambdas. The right one is the innermost that spans the code.
     spans = [
         ((line, start), (end_line, end))
@@ -116,6 +119,16 @@ def _compile(body: tuple[ast.stmt, ...], flags: int) -> list[CodeType]:
     except SyntaxError:
         return []
     return list(nested_code(module))
+
+
+@functools.lru_cache(maxsize=16)
+def _with_rewritten_asserts(text: str, rewriter: Any) -> list[CodeType]:
+    """A module as pytest compiles it. pytest leaves its rewriter among the module's globals."""
+    if rewriter is None:
+        return []
+    with warnings.catch_warnings(action="ignore"):
+        rewriter.rewrite_asserts(module := ast.parse(text), text.encode())
+    return _compile(tuple(module.body), 0)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
