@@ -13,6 +13,7 @@ from undertow.operators.mapping import vmap
 from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
+from undertow.operators.taylor import jet
 from undertow.trees import Tangent, constant_field
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jet",
     "jit",
     "jvp",
     "ravel",

@@ -28,6 +28,7 @@ class Callee:
     ) -> None:
         self.executable, self.derivative, self.types = executable, derivative, list(types)
         self._tangents: dict[tuple[bool, ...], Callee] = {}
+        self._jets: dict[tuple[tuple[bool, ...], int], Callee] = {}
 
     @staticmethod
     def of(function: Function, engine: str) -> Callee:
@@ -53,18 +54,31 @@ class Callee:
             function, function.results[len(function.results) - len(self.types) :]
         )
 
+    def _differentiable(self, active: tuple[bool, ...]) -> Executable:
+        """With the float results as objectives, and the active inputs as variables."""
+        function = self.function
+        objectives = [x for x in function.results if x.is_inexact]
+        variables = [x for x, is_active in zip(function.params, active) if is_active]
+        problem = Problem(
+            Transformer().run(function, objectives + variables), len(objectives), len(variables)
+        )
+        return Executable(problem, self.executable.engine, [True] * len(function.params))
+
     def tangent(self, active: tuple[bool, ...]) -> Callee:
         """Also takes a tangent for each active input, and returns one for each float result."""
         if active not in self._tangents:
-            function = self.function
-            objectives = [x for x in function.results if x.is_inexact]
-            variables = [x for x, is_active in zip(function.params, active) if is_active]
-            problem = Problem(
-                Transformer().run(function, objectives + variables), len(objectives), len(variables)
-            )
-            executable = Executable(problem, self.executable.engine, [True] * len(function.params))
+            executable = self._differentiable(active)
+            _, objectives, variables = executable.problem.split()
             tangent = self._tangents[active] = Callee(
                 executable, derivatives.pushforward, [x.type for x in objectives]
             )
             tangent.adjoint = Callee(executable, derivatives.pullback, [x.type for x in variables])
         return self._tangents[active]
+
+    def jet(self, active: tuple[bool, ...], order: int) -> Callee:
+        """As `tangent`, with `order` derivatives in place of each tangent."""
+        if (active, order) not in self._jets:
+            executable = self._differentiable(active)
+            types = [x.type for x in executable.problem.split()[1] for _ in range(order)]
+            self._jets[active, order] = Callee(executable, derivatives.jet(order), types)
+        return self._jets[active, order]

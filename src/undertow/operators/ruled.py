@@ -51,7 +51,7 @@ def stage_ruled(
         forward = backward = None
         if jvp and not (vjp and modes == {"reverse"}):
             forward = _stage(name, _forward, jvp, args, kwargs)
-        if vjp and not (jvp and modes == {"forward"}):
+        if vjp and not (jvp and modes.isdisjoint({"reverse", "either"})):
             backward = _stage(name, _backward, vjp, args, kwargs)
     sides = [side for side in (forward, backward) if side]
     outputs: list[Any] = []

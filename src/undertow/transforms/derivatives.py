@@ -16,6 +16,7 @@ from undertow.transforms.one_sweep import merge_sweeps
 from undertow.transforms.simplify import simplify
 from undertow.transforms.staged_rules import inline_rules
 from undertow.transforms.taping import Tape
+from undertow.transforms.taylor.propagation import push_series
 from undertow.transforms.transpose import Mirror, transpose
 from undertow.transforms.wavefront import skew_recurrences
 from undertow.transforms.zero_paths import skip_zero_paths
@@ -39,6 +40,15 @@ def value(problem: Problem) -> Problem:
 def pushforward(problem: Problem) -> Problem:
     """Takes a tangent for each variable, and adds the objectives' tangents."""
     return _through(linearise(_through(problem, _prepared)), inline_rules)
+
+
+def jet(order: int) -> Derivative:
+    """Takes `order` derivatives of each variable along a path, and adds those of the objectives."""
+
+    def series(problem: Problem) -> Problem:
+        return push_series(_through(problem, _prepared), order)
+
+    return series
 
 
 def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], set[Op]]:

@@ -42,12 +42,15 @@ class Linearise(Shadowing):
         return [[x] for x in first_order(self.builder, op, [tangent for (tangent,) in given])]
 
 
-def first_order(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
-    """One tangent for each result, from one for each operand. A rule's may need conforming."""
+def first_order(builder: Builder, op: Op, tangents: Tangents, is_inline: bool = False) -> Tangents:
+    """One tangent for each result, from one for each operand. A rule's may need conforming.
+
+    A user's rule stays a call, which reverse mode can replace by its adjoint, unless `is_inline`.
+    """
     if op.primitive is control.call:
         return _through_callee(builder, op, tangents)
     if op.primitive is control.attach:
-        return _by_attached_rule(builder, op, tangents)
+        return _by_attached_rule(builder, op, tangents, is_inline)
     return [_by_rule(builder, op, tangents)]
 
 
@@ -72,7 +75,7 @@ def _through_callee(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
     return [next(found) if x.is_inexact else None for x in op.results]
 
 
-def _by_attached_rule(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
+def _by_attached_rule(builder: Builder, op: Op, tangents: Tangents, is_inline: bool) -> Tangents:
     """The `attach` itself stays, as a later derivative needs the rule too."""
     rule = op.attributes["rule"]
     (_, inputs, residuals, _), (_, seeds, _, unaccounted) = map(rule.split, (op.operands, tangents))
@@ -80,6 +83,8 @@ def _by_attached_rule(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
         raise rule.refusal(op)
     if not any(seeds):
         return [None] * len(op.results)
-    operands = [*residuals, *(seed or builder.zeros(x.type) for x, seed in zip(inputs, seeds))]
-    types = [x.type for x in op.results]
+    seeds = [seed or builder.zeros(x.type) for x, seed in zip(inputs, seeds)]
+    if is_inline:
+        return [builder.duplicate(x) for x in rule.emit(builder, residuals, seeds, False)]
+    operands, types = [*residuals, *seeds], [x.type for x in op.results]
     return builder.emit(control.call, operands, {"callee": LinearCall(rule)}, types=types)

@@ -24,14 +24,14 @@ from undertow.library.samples import (
 from undertow.library.ufuncs import choose
 from undertow.primitives import elementary
 
-_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))]
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(13))]
 
 
-@overlay(np.sinc, cases=[Case(np.array([0.0, 0.03, -0.4, 2.3])), Case(0.7)])
+@overlay(np.sinc, cases=[Case(np.array([0.0, 0.03, -0.6, 2.3])), Case(0.7)])
 def sinc(x: Any) -> Any:
     angle = np.multiply(math.pi, to_operand(x))
-    # Near zero the derivative of the quotient would cancel.
-    is_small = abs(angle) < 0.25
+    # Near zero the derivatives of the quotient would cancel, each more than the last.
+    is_small = abs(angle) < 1.5
     square = choose(is_small, angle * angle, 0)
     series = functools.reduce(lambda total, term: total * square + term, _SINC_SERIES)
     return choose(is_small, series, np.sin(angle) / angle)

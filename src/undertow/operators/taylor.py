@@ -1,0 +1,111 @@
+"""`jet`: higher derivatives along one path, by Taylor mode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.program import Request
+from undertow.capture.trace import state
+from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.nested import capture, read_tangent, visible
+from undertow.transforms import derivatives
+from undertow.trees import Structure
+
+
+def modes_of_jet(order: int) -> tuple[str, ...]:
+    """One forward mode for each order. The last tells a jet rule how many terms are wanted."""
+    return (*["forward"] * (order - 1), f"jet {order}")
+
+
+def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
+    """The derivatives of each leaf in turn, as IR values."""
+    leaves: list[Any] = []
+    structure = Structure.of(visible(primal), leaves)
+    if not leaves:
+        return []
+    if terms is None:
+        raise TypeError(f"{name} is None, but its primal holds floats: give zeros, or bind it in f")
+    terms = visible(terms)
+    if len(terms) != order:
+        raise ValueError(f"{name} must have {order} terms, but it has {len(terms)}")
+    by_order = [read_tangent(structure, leaves, terms[k], f"{name}[{k}]") for k in range(order)]
+    return [x for of_leaf in zip(*by_order) for x in of_leaf]
+
+
+def gathered(structure: Structure, terms: Sequence[Any]) -> Any:
+    """From a list of tangents to one tangent of lists, which is how JAX returns a series."""
+    known: dict[Structure, Any] = {}
+
+    def visit(node: Structure, tangents: Sequence[Any]) -> Any:
+        if node.leaf is not None or node.packing is not None:
+            return list(tangents)
+        if node.parts is None or node in known:
+            return known.get(node)
+        if node.is_shared:
+            known[node] = trees.rebuild(node.template, {})
+        columns = [trees.children(x) or {} for x in tangents]
+        parts = {key: visit(part, [x[key] for x in columns]) for key, part in node.parts.items()}
+        if node.is_shared:
+            return trees.refill(known[node], parts)
+        return trees.rebuild(node.template, parts)
+
+    return visit(structure, terms)
+
+
+@dataclass(frozen=True)
+class Jet(Operator):
+    """It takes the primals and their series."""
+
+    order: int
+
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        (primals, series), order = args, self.order
+        seeds = [
+            x
+            for k, (primal, terms) in enumerate(zip(primals, series))
+            for x in read_series(primal, terms, order, f"series[{k}]")
+        ]
+        captured = capture(Request(f, primals, {}, None, False, False, modes_of_jet(order)))
+        values = captured.apply(derivatives.jet(order), seeds)
+        found = values[len(captured.objectives) :]
+        terms = [captured.of_outputs(found[k::order]) for k in range(order)]
+        return captured.result_from(values), gathered(captured.outputs, terms)
+
+
+def jet(
+    f: Callable[..., Any], primals: Sequence[Any], series: Sequence[Any], *, backend: Any = "auto"
+) -> tuple[Any, Any]:
+    """`f(*primals)` and its first K derivatives along a path, at O(K²) for each operation.
+
+    `series` holds for each primal the path's derivatives 1 to K, so that the path is
+    `x + x1 t + x2 t²/2! + ...`. Returns `(value, [y1, ..., yK])`, where `yk` is the k-th derivative
+    in `t` at 0. If the value is a container, each of its floats and arrays has such a list.
+    """
+    for name, values in (("primals", primals), ("series", series)):
+        if not isinstance(values, tuple | list):
+            raise TypeError(
+                f"{name} must be a tuple with one entry for each argument: write (x,) for x"
+            )
+    if state.trace is not None:
+        primals, series = visible(primals), visible(series)
+    if len(series) != len(primals):
+        raise ValueError(
+            f"series must have one list of derivatives for each of the {len(primals)} primals, "
+            f"but it has {len(series)} entries"
+        )
+    orders = set()
+    for terms in series:
+        if isinstance(terms, list | tuple) or (isinstance(terms, np.ndarray) and terms.ndim):
+            orders.add(len(terms))
+        elif terms is not None:
+            raise TypeError("each entry of series must be a list of derivatives: write ([x1, x2],)")
+    if len(orders) != 1 or 0 in orders:
+        raise ValueError(
+            f"every series must have the same length, of at least 1, but they have {sorted(orders)}"
+        )
+    return Jet(backend, orders.pop())(f, tuple(primals), tuple(series))  # type: ignore[no-any-return]

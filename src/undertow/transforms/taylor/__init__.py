@@ -1,0 +1,1 @@
+"""Taylor mode, and its collapsed form for sums over directions."""
