@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from undertow.capture import calls
 from undertow.capture.attributes import attribute
 from undertow.capture.trace import NOT_COMPILED, SelfTracing, current, state
 from undertow.operators.buffers import fill
-from undertow.operators.dispatch import Options, dispatcher, identity
+from undertow.operators.dispatch import BACKENDS, Options, dispatcher, identity
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
@@ -51,6 +52,8 @@ class Operator:
 
     def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Apply to one call of `f`, at top level or inside a capture."""
+        if self.backend not in BACKENDS:
+            return foreign().apply(self, f, args, kwargs)
         trace = state.trace
         if trace is None:
             found = dispatcher(f, self.options())
@@ -63,6 +66,11 @@ class Operator:
             if result is not NOT_COMPILED:
                 return result
         return self.inside(f, args, kwargs)
+
+
+def foreign() -> Any:
+    """The operators for other backends, which are built on these ones."""
+    return importlib.import_module("undertow.operators.foreign")
 
 
 def _inside(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +92,11 @@ class Derived(SelfTracing):
     def __init__(self, operator: Operator, function: Callable[..., Any], *leading: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self.operator, self.function, self.leading = operator, function, leading
-        self._dispatcher = dispatcher(function, operator.options())
+        self._dispatcher = None
+        if operator.backend in BACKENDS:
+            self._dispatcher = dispatcher(function, operator.options())
+        else:
+            foreign().check(operator, function)
         self._made_in = state.trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,6 +106,8 @@ class Derived(SelfTracing):
         found, f = self._dispatcher, self.function
         if self.leading:
             args = self.leading + args
+        if found is None:
+            return self.operator(f, *args, **kwargs)
         result, tangent = found.shortcut(f, args, kwargs) or found.run(
             self.operator.derivative(), f, args, kwargs
         )
@@ -140,7 +154,9 @@ class Derived(SelfTracing):
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Derived:
         """Compile now for arguments like these, without running anything. Returns itself."""
-        if state.trace is None:
+        if state.trace is None and self._dispatcher is None:
+            foreign().prepare(self.operator, self.function, self.leading + args, kwargs)
+        elif state.trace is None and self._dispatcher is not None:
             try:
                 derivative = self.operator.derivative()
                 self._dispatcher.prepare(derivative, self.function, self.leading + args, kwargs)

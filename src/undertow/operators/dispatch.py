@@ -300,6 +300,8 @@ def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Se
 
 def identity(f: Any) -> Any:
     """What stays the same when a closure, a bound method or a partial is made again."""
+    if isinstance(f, functools.partial) and any(map(callable, f.args)):  # one wrapper for many
+        return identity(f.func), *map(identity, filter(callable, f.args))
     while isinstance(f, MethodType | functools.partial):
         f = f.__func__ if isinstance(f, MethodType) else f.func
     if isinstance(f, SelfTracing) and hasattr(f, "__wrapped__"):

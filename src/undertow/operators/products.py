@@ -13,8 +13,8 @@ from undertow.capture.program import Request
 from undertow.capture.trace import SelfTracing, current, state, user_location
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
-from undertow.operators.derived import Args, Keywords, Operator
-from undertow.operators.dispatch import Options, Outcome, dispatcher, replay
+from undertow.operators.derived import Args, Keywords, Operator, foreign
+from undertow.operators.dispatch import BACKENDS, Options, Outcome, dispatcher, replay
 from undertow.operators.nested import Captured, capture, read_tangent, run_function, visible
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
@@ -62,7 +62,7 @@ class Product(Operator):
                     f"{name} must be a tuple with one entry for each argument: write (x,) for x"
                 )
         primals, tangents = tuple(primals), tuple(tangents)
-        if state.trace is not None:
+        if state.trace is not None or self.backend not in BACKENDS:
             return self(f, primals, tangents)
         try:
             seeds = TangentReader(primals)(tangents, "tangents")
@@ -169,6 +169,8 @@ def vjp(
     Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
     its own copy of the inputs and may be called any number of times.
     """
+    if backend not in BACKENDS:
+        return foreign().vjp(f, primals, has_aux, backend, debug)  # type: ignore[no-any-return]
     options = Options(None, has_aux, False, backend, debug, None, ("reverse",))
     pullback: Function
     if state.trace is not None:

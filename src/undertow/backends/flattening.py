@@ -1,0 +1,347 @@
+"""Shows a backend one call of a user's function as a function of plain arrays.
+
+The backend may evaluate it many times, each on a copy of the arguments as they were on entry.
+One call counts, for its result and its effects. For a tool with arrays of its own that is the
+first evaluation. Otherwise it is a plain call, made beforehand.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.backends.leaves import (
+    NUMBERS,
+    Copier,
+    Layout,
+    is_foreign,
+    is_inexact,
+    leaves_of,
+    unbound,
+)
+from undertow.backends.protocol import Arrays, Backend
+from undertow.backends.templates import Template
+from undertow.backends.tools import tool_of
+from undertow.backends.writes import Loan, is_plain_array
+from undertow.capture.program import Request
+from undertow.errors import UnsupportedError
+from undertow.trees.packings import is_packed_type
+
+GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_PENDING: Any = object()
+
+
+class _Running(threading.local):
+    backend: Backend | None = None  # whose function is being evaluated
+
+
+_running = _Running()
+
+
+@contextlib.contextmanager
+def running(backend: Backend | None) -> Iterator[None]:
+    outer, _running.backend = _running.backend, backend
+    try:
+        yield
+    finally:
+        _running.backend = outer
+
+
+def is_nested(backend: Backend) -> bool:
+    """Whether the caller is a function on this tool's arrays, and wants such arrays back."""
+    outer = _running.backend
+    return outer is not None and backend.nests and outer.array_types == backend.array_types != ()
+
+
+class Arguments:
+    """A call as trees: the arguments that are differentiated, and everything else."""
+
+    def __init__(self, backend: Backend, request: Request) -> None:
+        f, args, kwargs = request.function, list(request.args), request.kwargs
+        positions = request.positions()
+        self.varied = tuple(args[i] for i in positions)
+        for i in positions:
+            args[i] = None
+        f, whole, kwargs = unbound(f, tuple(args), kwargs)
+        self.positions = [i + len(whole) - len(args) for i in positions]
+        self.function = f
+        self.rest = whole, kwargs, None if backend.array_types else f
+
+    def call(self, varied: Sequence[Any], rest: Any) -> Any:
+        args, kwargs, f = list(rest[0]), rest[1], rest[2]
+        for i, x in zip(self.positions, varied):
+            args[i] = x
+        return (self.function if f is None else f)(*args, **kwargs)
+
+    def call_with(self, varied: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(varied, (args, kwargs, None))
+
+    def holds_doubles(self) -> bool:
+        """A Python float that is not differentiated takes the type of what it meets."""
+        fixed = [x for x in leaves_of(self.rest) if isinstance(x, np.ndarray | np.generic)]
+        numbers = filter(is_inexact, (*leaves_of(self.varied), *fixed))
+        return any(np.finfo(np.result_type(x)).bits == 64 for x in numbers)
+
+
+def duplicate(x: Any) -> Any:
+    """A copy of a leaf, if a call could change it."""
+    if isinstance(x, np.ndarray):
+        return x.copy(order="K")
+    if isinstance(x, GENERATORS) and not isinstance(x, random.SystemRandom):
+        return copy.deepcopy(x)
+    if type(x) in (set, bytearray, collections.deque) or is_packed_type(type(x)):
+        return x.copy()
+    return x
+
+
+class FlatCall:
+    """`function(*primals)` is the flat form. Use it inside `scope()`."""
+
+    def __init__(self, backend: Backend, request: Request) -> None:
+        self.backend, self.request, self.is_nested = backend, request, is_nested(backend)
+        self._any_result = dataclasses.replace(request, needs_scalar=False)
+        self.arguments = arguments = Arguments(backend, request)
+        self.inputs = Layout(request.select(request.args), backend)
+        self._check_inputs()
+        self.is_double = bool(backend.array_types) and arguments.holds_doubles()
+        snapshot = Copier(lambda x, _: self._duplicate(x), backend)
+        self._entry = snapshot(arguments.varied), snapshot(arguments.rest, False)
+        with self.scope():
+            self.primals = [backend.asarray(x) for x in self.inputs.leaves]
+        self.result: Any = _PENDING
+        self.outputs: Layout
+        self._values: list[Any] | None = None  # of the plain call, to compare with
+        self._widens = False
+        if self.is_nested or not backend.array_types:
+            self._call_plainly()
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.backend.scope(self.is_double)
+
+    def _check_inputs(self) -> None:
+        inputs = self.inputs
+        foreign = [x for x in inputs.leaves if is_foreign(x, self.backend)]
+        if foreign and not (self.is_nested and all(map(self._is_own, foreign))):
+            raise TypeError(
+                f"operators take NumPy values, but a differentiated argument holds a "
+                f"{type(foreign[0]).__name__}. Convert it with np.asarray, or use "
+                "differentiate_with to be part of that tool's derivative"
+            )
+        self.request.require_variables(inputs.leaves)
+        self._refuse_complex(inputs, "argument")
+
+    def _duplicate(self, x: Any) -> Any:
+        return self.backend.asarray(x) if self.is_nested and self._is_own(x) else duplicate(x)
+
+    def _is_own(self, x: Any) -> bool:
+        return isinstance(x, self.backend.array_types)
+
+    def _refuse_complex(self, layout: Layout, what: str) -> None:
+        if "complex" in self.backend.unsupported and any(t.dtype.kind == "c" for t in layout.types):
+            raise UnsupportedError(
+                f"{self.backend!r} cannot differentiate a function with a complex {what}",
+                'use backend="auto" or "finite"',
+            )
+
+    def _call_plainly(self) -> None:
+        if self.is_nested:  # the enclosing derivative must see the effects
+            varied = [_converted(self.backend, x, True) for x in self.arguments.varied]
+            call = functools.partial(self.arguments.call_with, varied)
+            self.result = call_with_own_arrays(self.backend, call, *self.arguments.rest[:2])
+            self._describe(self.result)
+            return
+        with running(None):
+            self.result = self.arguments.call(self.arguments.varied, self.arguments.rest)
+        self._describe(self.result)
+        self._values = [np.array(y) for y in self.outputs.leaves]
+
+    def _describe(self, result: Any) -> None:
+        request = self.request
+        self.outputs = Layout(self._differentiated(result), self.backend)
+        if request.needs_scalar:
+            outline = self.outputs.outline
+            request.differentiated_result((outline, None) if request.has_aux else outline)
+        self._refuse_complex(self.outputs, "result")
+
+    def _differentiated(self, result: Any) -> Any:
+        return self._any_result.differentiated_result(result)
+
+    def function(self, *arrays: Any) -> Arrays:
+        if self.result is _PENDING:
+            return self._call_for_real(arrays)
+        try:
+            result = self._call_on_copies(arrays)
+        except (TypeError, np.exceptions.ComplexWarning):
+            # Complex numbers in place of real ones may have been stored in a constant's copy.
+            pairs = zip(arrays, self.inputs.types)
+            are_wider = [np.iscomplexobj(x) and kind.dtype.kind == "f" for x, kind in pairs]
+            if self._widens or self.backend.array_types or not any(are_wider):
+                raise
+            self._widens = True
+            result = self._call_on_copies(arrays)
+        values = self._flatten(result)
+        if self._values is not None and all(map(_are_same, arrays, self.primals)):
+            self._require_repeat(values, self._values)
+        return values
+
+    def _placing(self, arrays: Arrays, other: Callable[[Any], Any]) -> Callable[[Any, bool], Any]:
+        given, chosen = iter(zip(arrays, self.inputs.types)), iter(self.inputs.chosen)
+
+        def place(x: Any, is_varied: bool) -> Any:
+            if not (is_varied and next(chosen)):
+                return other(x)
+            array, kind = next(given)
+            if not isinstance(array, np.ndarray | np.generic):
+                return self.backend.asarray(array)
+            if kind.kind is np.ndarray:
+                return np.array(array)
+            return array.dtype.type(array) if issubclass(kind.kind, np.generic) else array.item()
+
+        return place
+
+    def _convert(self, x: Any) -> Any:
+        return self.backend.asarray(x) if is_plain_array(x) else x
+
+    def _call_for_real(self, arrays: Arrays) -> Arrays:
+        loan, result = Loan(self.backend, self._placing(arrays, self._convert)), None
+        varied, rest = loan.lend(self.arguments.varied), loan.lend(self.arguments.rest, False)
+        try:
+            with running(self.backend):
+                result = self.arguments.call(varied, rest)
+            self._describe(result)
+        finally:
+            self.result = loan.settle(result)
+        return self._flatten(result)
+
+    def _call_on_copies(self, arrays: Arrays) -> Any:
+        widens = self._widens and any(map(np.iscomplexobj, arrays))
+
+        def fresh(x: Any) -> Any:
+            if widens and is_plain_array(x) and x.dtype.kind == "f":
+                return x + 0j
+            x = self._duplicate(x)
+            return self._convert(x) if self.backend.array_types else x
+
+        copier = Copier(self._placing(arrays, fresh), self.backend)
+        varied, rest = copier(self._entry[0]), copier(self._entry[1], False)
+        with running(self.backend):
+            return self.arguments.call(varied, rest)
+
+    def _flatten(self, result: Any) -> Arrays:
+        found = leaves_of(self._differentiated(result), True, self.backend)
+        chosen, backend = self.outputs.chosen, self.backend
+        values = [x for x, is_chosen in zip(found, chosen) if is_chosen]
+        if len(found) == len(chosen) and all(map(self._is_numeric, values)):
+            values = [
+                x if self._is_own(x) else backend.asarray(x if tool_of(x) else _at_least(x, kind))
+                for x, kind in zip(values, self.outputs.types)
+            ]
+            if [backend.type_of(x)[0] for x in values] == [t.shape for t in self.outputs.types]:
+                return values
+        raise UnsupportedError(
+            "the structure or the shape of the function's result changes near this point, so "
+            f"{backend!r} cannot compare its values",
+            'use backend="auto", which follows the path that the call takes',
+        )
+
+    def _is_numeric(self, x: Any) -> bool:
+        return isinstance(x, (np.ndarray, *NUMBERS)) or is_foreign(x, self.backend)
+
+    def _require_repeat(self, values: Arrays, before: Arrays) -> None:
+        for now, then in zip(values, before):
+            size = np.max(np.abs(then), initial=0.0, where=np.isfinite(then))
+            slack = 256 * np.finfo(then.dtype).eps * size  # threads may reorder a sum
+            if not np.allclose(now, then, rtol=0, atol=slack, equal_nan=True):
+                raise UnsupportedError(
+                    f"{self.backend!r} calls the function many times, but two calls on equal "
+                    "arguments gave different values. It depends on state that has changed, on "
+                    "random numbers, or on arguments that share memory",
+                    "pass that state or generator as an argument, so that each call gets a copy",
+                )
+
+    def result_with(self, values: Arrays) -> Any:
+        """The call's result. An enclosing derivative gets the very values that go with ours."""
+        if not self.is_nested:
+            return self.result
+        given, chosen = iter(values), iter(self.outputs.chosen)
+        copier = Copier(lambda x, is_varied: next(given) if is_varied and next(chosen) else x)
+        value = copier(self._differentiated(self.result))
+        return (value, self.result[1]) if self.request.has_aux else value
+
+    def export(self, layout: Layout, arrays: Arrays) -> Any:
+        """The tangent that the caller gets for the backend's arrays."""
+        if self.is_nested:
+            return layout.build(arrays)
+        return layout.tangent([self.backend.to_numpy(x) for x in arrays])
+
+    def seeds(self, layout: Layout, tangent: Any, name: str) -> Arrays:
+        return [self.backend.asarray(x) for x in layout.read(tangent, name, self.is_nested)]
+
+
+def _at_least(x: Any, kind: Any) -> Any:
+    """A function such as `max(0, x)` gives an integer on one side of a point."""
+    return x if is_inexact(x) else np.asarray(x, kind.dtype)
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    return a is b or (np.result_type(a) == b.dtype and np.array_equal(a, b))
+
+
+def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A plain call of a function that is written for this backend."""
+    if not backend.array_types or is_nested(backend):
+        return f(*args, **kwargs)
+    arguments = Arguments(backend, Request(f, tuple(args), kwargs, None, False, False))
+
+    def convert(x: Any, is_varied: bool) -> Any:
+        return backend.asarray(x) if is_plain_array(x) or (is_varied and is_inexact(x)) else x
+
+    with backend.scope(arguments.holds_doubles()):
+        loan, result = Loan(backend, convert), None
+        varied, rest = loan.lend(arguments.varied), loan.lend(arguments.rest, False)
+        try:
+            with running(backend):
+                result = arguments.call(varied, rest)
+        finally:
+            result = loan.settle(result)
+    return result
+
+
+def call_with_own_arrays(
+    backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """A call from the tool's own code. NumPy's arrays are converted, and the result is not."""
+    with running(backend):
+        named = {name: _converted(backend, x, False) for name, x in kwargs.items()}
+        return f(*(_converted(backend, x, False) for x in args), **named)
+
+
+def _converted(backend: Backend, tree: Any, is_varied: bool) -> Any:
+    """The tree itself, if nothing in it needs converting."""
+
+    def is_wanted(x: Any) -> bool:
+        return is_plain_array(x) or (is_varied and is_inexact(x))
+
+    def convert(x: Any, _: bool) -> Any:
+        if not is_wanted(x):
+            return x
+        array = backend.asarray(x)
+        if is_inexact(x) and backend.type_of(array)[1] != np.result_type(x):
+            raise UnsupportedError(
+                f"an argument holds {np.result_type(x)}, which {backend!r} would narrow",
+                'call jax.config.update("jax_enable_x64", True), or convert it yourself',
+            )
+        return array
+
+    return (
+        Copier(convert, backend)(tree, is_varied) if Template.of(tree, is_wanted).leaves else tree
+    )

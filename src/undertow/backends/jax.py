@@ -1,0 +1,132 @@
+"""JAX as a backend."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.backends.leaves import is_foreign, is_inexact, unbound
+from undertow.backends.protocol import Arrays, Backend, Flat, Linear, transposed
+from undertow.backends.templates import Template
+from undertow.backends.tools import load
+from undertow.backends.writes import is_plain_array
+from undertow.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Jax(Backend):
+    """For functions written in `jax.numpy`. They run with 64-bit types enabled.
+
+    `mode="forward"` uses only `jax.jvp`, as `lax.while_loop` needs. `mode="reverse"` uses only
+    `jax.vjp`, as `jax.custom_vjp` needs.
+    """
+
+    mode: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("auto", "forward", "reverse"):
+            raise ValueError(f"mode must be 'auto', 'forward' or 'reverse', not {self.mode!r}")
+
+    @property
+    def nests(self) -> bool:
+        return True
+
+    @property
+    def unsupported(self) -> frozenset[str]:
+        return frozenset(["mutation", "sparse"])
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-12
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return ("forward", "reverse") if self.mode == "auto" else (self.mode,)
+
+    def pushforward(
+        self, function: Flat, primals: Arrays, tangents: Arrays
+    ) -> tuple[Arrays, Arrays]:
+        if self.mode == "reverse":
+            values, pull = self.pullback(function, primals)
+            return values, transposed(self, pull, values)(_cast(tangents, primals))
+        values, slopes = load("jax").jvp(function, list(primals), _cast(tangents, primals))
+        return values, slopes
+
+    def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
+        if self.mode == "forward":
+            return super().pullback(function, primals)
+        values, transpose = load("jax").vjp(lambda *arrays: list(function(*arrays)), *primals)
+        # JAX transposes without conjugating.
+        return values, lambda weights: _conjugate(transpose(_conjugate(_cast(weights, values))))
+
+    def map(self, function: Flat, batches: Arrays) -> Arrays:
+        return list(load("jax").vmap(function)(*batches))
+
+    def run_compiled(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Like `jax.jit`, but for all our structures. Only arrays and floats are traced."""
+        f, args, kwargs = unbound(f, args, kwargs)
+        template, arrays, _ = Template.of((args, kwargs), _is_traced)
+        fill, results = _compiled()(f, template, arrays)
+        return fill(results)
+
+    @property
+    def array_types(self) -> tuple[type, ...]:
+        return (load("jax").Array,)
+
+    @property
+    def namespace(self) -> Any:
+        return load("jax.numpy")
+
+    def asarray(self, x: Any) -> Any:
+        return self.namespace.array(x)
+
+    def to_numpy(self, x: Any) -> Any:
+        jax = load("jax")
+        if isinstance(x, jax.core.Tracer):
+            x = jax.lax.stop_gradient(x)
+        return x if is_key(x) else np.asarray(x)
+
+    def type_of(self, x: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        return x.shape, np.dtype(np.uint32) if is_key(x) else x.dtype
+
+    def scope(self, is_double: bool) -> contextlib.AbstractContextManager[Any]:
+        return load("jax").enable_x64(True)  # type: ignore[no-any-return]
+
+
+def _is_traced(x: Any) -> bool:
+    return is_inexact(x) or is_foreign(x) or is_plain_array(x)
+
+
+@functools.cache
+def _compiled() -> Any:
+    jax = load("jax")
+
+    def run(f: Any, template: Template, arrays: Arrays) -> Any:
+        args, kwargs = given = template(arrays)
+        result = Template.of(f(*args, **kwargs), _is_traced)
+        if not Template.of(given, _is_traced).is_unchanged(template, arrays):
+            raise UnsupportedError(
+                "the function changes one of its arguments, which jax.jit would not repeat",
+                'return the new values, or use backend="auto"',
+            )
+        return jax.tree_util.Partial(result.template), result.leaves  # a Partial is static
+
+    return jax.jit(run, static_argnums=(0, 1))
+
+
+def is_key(x: Any) -> bool:
+    """Whether this is a typed random key, which has no NumPy form."""
+    return not isinstance(x.dtype, np.dtype)
+
+
+def _cast(arrays: Arrays, like: Arrays) -> list[Any]:
+    return [x if x.dtype == y.dtype else x.astype(y.dtype) for x, y in zip(arrays, like)]
+
+
+def _conjugate(arrays: Arrays) -> list[Any]:
+    return [x.conj() if x.dtype.kind == "c" else x for x in arrays]

@@ -1,0 +1,221 @@
+"""Trees whose leaves may be another tool's arrays. A complex number is one leaf here."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow import trees
+from undertow.backends.protocol import Arrays, Backend
+from undertow.backends.tools import tool_of
+from undertow.capture.trace import is_installed, is_ours
+from undertow.errors import UnsupportedError
+from undertow.trees.packings import is_packed_type
+
+NUMBERS = (int, float, complex, np.number, np.bool_)
+_NEVER_OPENED = frozenset([np.ndarray, float, int, bool, str, type(None), np.float64])
+
+
+def is_foreign(x: Any, backend: Backend | None = None) -> bool:
+    if type(x) in _NEVER_OPENED:
+        return False
+    return tool_of(x) is not None or (backend is not None and isinstance(x, backend.array_types))
+
+
+def is_inexact(x: Any) -> bool:
+    """Of a Python or NumPy value."""
+    is_array = isinstance(x, np.ndarray)
+    return x.dtype.kind in "fc" if is_array else isinstance(x, float | complex | np.inexact)
+
+
+def unbound(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The same call, with what a `functools.partial` binds among its arguments."""
+    while type(f) is functools.partial:
+        f, args, kwargs = f.func, (*f.args, *args), {**f.keywords, **kwargs}
+    return f, args, kwargs
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_private(cls: type) -> bool:
+    """A library's object, or one that holds a resource, is not ours to copy."""
+    if dataclasses.is_dataclass(cls) or issubclass(cls, tuple | list | dict | SimpleNamespace):
+        return False
+    modules = {base.__module__ for base in cls.__mro__} - {"builtins", "abc", "typing"}
+    files = [getattr(sys.modules.get(name), "__file__", None) or "" for name in modules]
+    return hasattr(cls, "__del__") or any(is_installed(x) or is_ours(x) for x in files)
+
+
+class Copier:
+    """Copies trees, with `function(leaf, is_varied)` in place of each leaf.
+
+    Varied leaves come in the order of `trees.Structure`. What is not varied is copied once,
+    however often it occurs.
+    """
+
+    def __init__(self, function: Callable[[Any, bool], Any], backend: Backend | None = None):
+        self.function, self.backend = function, backend
+        self.pairs: list[tuple[Any, Any]] = []  # each container or object, and its copy
+        self._cycles = trees.Cycles()
+        self._fixed: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, x: Any, is_varied: bool = True) -> Any:
+        if type(x) in _NEVER_OPENED and (is_varied or type(x) is not np.ndarray):
+            return self.function(x, is_varied)
+        if is_varied:
+            image = self._cycles.image(x)
+            return self._visit(x, True) if image is None else image
+        if id(x) not in self._fixed:
+            self._fixed[id(x)] = x, self._visit(x, False)
+        return self._fixed[id(x)][1]
+
+    def _visit(self, x: Any, is_varied: bool) -> Any:
+        if type(x) is MethodType:
+            return self._visit_method(x)
+        if type(x) is functools.partial and not is_varied:
+            parts = self((x.func, x.args, x.keywords), False)
+            self.pairs.append((x, functools.partial(parts[0], *parts[1], **parts[2])))
+            return self.pairs[-1][1]
+        if is_foreign(x, self.backend):
+            return self.function(x, is_varied)
+        if is_varied and is_packed_type(type(x)) and trees.Structure.of(x, []).has_leaves:
+            return self.visit_packed(x)
+        parts = trees.children(x)
+        if parts is None:
+            return self.function(x, is_varied)
+        if _is_private(type(x)) and not (is_varied and self._holds_numbers(x)):  # type: ignore[arg-type]
+            return self.function(x, False)
+        copy = trees.rebuild(x, {})
+        if not (is_varied or isinstance(x, tuple)):
+            self._fixed[id(x)] = x, copy
+        with self._cycles.visiting(x if is_varied else (), copy):
+            parts = {
+                key: self(part, is_varied and not trees.is_constant_field(x, key))
+                for key, part in parts.items()
+            }
+        copy = trees.rebuild(x, parts) if isinstance(x, tuple) else trees.refill(copy, parts)
+        self.pairs.append((x, copy))
+        return copy
+
+    def _visit_method(self, x: MethodType) -> MethodType:
+        """Its object may be written to as well. A tool gets it as its author made it."""
+        owner = self._cycles.image(x.__self__)
+        is_copied = self.backend is not None and not self.backend.array_types
+        if owner is None and (is_copied or id(x.__self__) in self._fixed):
+            owner = self(x.__self__, False)
+        return x if owner is None or owner is x.__self__ else MethodType(x.__func__, owner)
+
+    def _holds_numbers(self, x: Any) -> bool:
+        pending, seen = [x], set()
+        while pending:
+            if id(y := pending.pop()) not in seen:
+                seen.add(id(y))
+                if self.is_number(y):
+                    return True
+                pending += (trees.children(y) or {}).values()
+        return False
+
+    def is_number(self, x: Any) -> bool:
+        return is_inexact(x) or is_foreign(x, self.backend) or is_packed_type(type(x))
+
+    def visit_packed(self, x: Any) -> Any:
+        if self.backend is not None and "sparse" in self.backend.unsupported:
+            raise UnsupportedError(
+                f"{self.backend!r} has no type for a {type(x).__name__}",
+                'pass its numbers as an array, or use backend="auto" or "finite"',
+            )
+        packing, parts = trees.unpack(x)  # type: ignore[misc]
+        return packing.restore([self.function(part, True) for part in parts])
+
+
+def leaves_of(tree: Any, is_varied: bool = False, backend: Backend | None = None) -> list[Any]:
+    """With `is_varied`, only those outside constant fields, as often as they occur."""
+    found = []
+
+    def note(x: Any, varies: bool) -> Any:
+        if varies or not is_varied:
+            found.append(x)
+        return x
+
+    Copier(note, backend)(tree, is_varied)
+    return found
+
+
+class LeafType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    kind: type  # ndarray, or the type of a scalar
+
+    def cast(self, array: Any) -> Any:
+        """A new value of this type."""
+        array = np.array(array, self.dtype, order="C")
+        return array if self.kind is np.ndarray else self.kind(array[()])
+
+
+class Layout:
+    """The differentiable leaves of a tree, and the way between its tangents and lists."""
+
+    def __init__(self, tree: Any, backend: Backend) -> None:
+        self.backend = backend
+        self.leaves: list[Any] = []
+        self.types: list[LeafType] = []
+        self.chosen: list[bool] = []  # for each varied leaf, whether it is among `leaves`
+        self.outline = Copier(self._note, backend)(tree)  # the tree, with NumPy's types
+        # Real arrays stand for all the leaves, so that a tangent's pass through as they are.
+        blank = Copier(_real_blank)(self.outline)
+        self.structure = trees.Structure.of(blank, [])
+
+    def _note(self, x: Any, is_varied: bool) -> Any:
+        if not is_varied:
+            return x
+        x = outline = trees.plain_array(x)
+        if is_foreign(x, self.backend):
+            shape, dtype = self.backend.type_of(x)
+            outline = (
+                np.broadcast_to(np.zeros((), dtype), shape) if shape else np.zeros((), dtype)[()]
+            )
+        self.chosen.append(is_inexact(outline))
+        if self.chosen[-1]:
+            kind = np.ndarray if isinstance(outline, np.ndarray) else type(outline)
+            if not issubclass(kind, np.ndarray | np.generic):
+                kind = float if issubclass(kind, float) else complex
+            self.leaves.append(x)
+            self.types.append(LeafType(np.shape(outline), np.result_type(outline), kind))
+        return outline
+
+    def read(self, tangent: Any, name: str, is_nested: bool = False) -> list[Any]:
+        """The leaves of a tangent, checked, as NumPy arrays unless they are the backend's own."""
+        leaves = []
+        for (path, x), wanted in zip(self.structure.read(tangent, name), self.types, strict=True):
+            if is_nested and is_foreign(x, self.backend):
+                shape, dtype = self.backend.type_of(x)
+            else:
+                x = np.asarray(x if trees.children(x) is None or wanted.shape else None)
+                shape, dtype = x.shape, x.dtype
+            if shape != wanted.shape or dtype.kind not in "fiu" + wanted.dtype.kind:
+                kind = "complex" if wanted.dtype.kind == "c" else "real"
+                what = f"array of shape {wanted.shape}" if wanted.kind is np.ndarray else "number"
+                found = "no array" if dtype.kind == "O" else f"{dtype} of shape {shape}"
+                raise TypeError(
+                    f"{path} must be a {kind} {what}, like its primal, but it is {found}"
+                )
+            leaves.append(x.astype(wanted.dtype) if isinstance(x, np.ndarray) else x)
+        return leaves
+
+    def build(self, leaves: Arrays) -> Any:
+        return self.structure.build(iter(leaves))
+
+    def tangent(self, arrays: Arrays) -> Any:
+        """The tangent that holds the numbers of these NumPy arrays."""
+        return self.build([kind.cast(x) for kind, x in zip(self.types, arrays, strict=True)])
+
+
+def _real_blank(x: Any, is_varied: bool) -> Any:
+    return np.broadcast_to(0.0, np.shape(x)) if is_varied and is_inexact(x) else x

@@ -1,0 +1,97 @@
+"""A tree with some of its leaves taken out, to be filled with others."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from undertow import trees
+from undertow.backends.leaves import Copier
+
+_SLOT = "\0slot "  # and a number. Compiled code is guarded on strings by their value
+
+
+def slots(count: int) -> list[str]:
+    return [f"{_SLOT}{k}" for k in range(count)]
+
+
+def _is_slot(x: Any) -> bool:
+    return type(x) is str and x.startswith(_SLOT)
+
+
+class _Opener(Copier):
+    """Opens a library's object only if something in it is wanted."""
+
+    def __init__(self, function: Callable[[Any, bool], Any], is_wanted: Callable[[Any], bool]):
+        super().__init__(function)
+        self.is_wanted = is_wanted
+
+    def is_number(self, x: Any) -> bool:
+        return self.is_wanted(x)
+
+    def visit_packed(self, x: Any) -> Any:
+        return self.function(x, False)
+
+
+def fill(tree: Any, leaves: Sequence[Any]) -> Any:
+    def place(x: Any, is_varied: bool) -> Any:
+        return leaves[int(x[len(_SLOT) :])] if _is_slot(x) else x
+
+    return _Opener(place, _is_slot)(tree)
+
+
+class Emptied(NamedTuple):
+    template: Template
+    leaves: list[Any]
+    are_varied: list[bool]  # false inside a constant field
+
+    def is_unchanged(self, template: Template, leaves: Sequence[Any]) -> bool:
+        return self.template == template and all(map(operator.is_, self.leaves, leaves))
+
+
+class Template:
+    """Equal templates have the same structure and equal constants."""
+
+    def __init__(self, tree: Any) -> None:
+        self.tree = tree
+
+    @staticmethod
+    def of(tree: Any, is_wanted: Callable[[Any], bool]) -> Emptied:
+        leaves, are_varied = [], []
+
+        def take(x: Any, is_varied: bool) -> Any:
+            if not is_wanted(x):
+                return x
+            leaves.append(x)
+            are_varied.append(is_varied)
+            return f"{_SLOT}{len(leaves) - 1}"
+
+        return Emptied(Template(_Opener(take, is_wanted)(tree)), leaves, are_varied)
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        return fill(self.tree, leaves)
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        tokens: list[Any] = []
+        pending, seen = [self.tree], dict[int, int]()
+        while pending:
+            x = pending.pop()
+            parts = trees.children(x)
+            if parts is None:
+                tokens.append((type(x), x if isinstance(x, Hashable) else id(x)))
+            elif parts and id(x) in seen:
+                tokens.append(seen[id(x)])
+            else:
+                seen[id(x)] = len(tokens)
+                tokens.append((type(x), *parts))
+                pending += parts.values()
+        return tuple(tokens)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Template) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)

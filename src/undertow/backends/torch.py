@@ -1,0 +1,142 @@
+"""PyTorch's autograd as a backend."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.backends.protocol import Arrays, Backend, Flat, Linear, adjoint
+from undertow.backends.tools import load
+
+
+class _Depth(threading.local):
+    value = 0  # how many calls of `pullback` are running their functions
+
+
+class _DoubleByDefault:
+    """PyTorch's default dtype belongs to the process, so the last thread out restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.previous = threading.Lock(), 0, None
+
+    def __enter__(self) -> None:
+        torch = load("torch")
+        with self.lock:
+            if not self.users:
+                self.previous = torch.get_default_dtype()
+                torch.set_default_dtype(torch.float64)
+            self.users += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                load("torch").set_default_dtype(self.previous)
+
+
+_depth, _double_by_default = _Depth(), _DoubleByDefault()
+
+
+@dataclass(frozen=True)
+class Torch(Backend):
+    """For functions of tensors. Given float64, they run with that as the default dtype."""
+
+    @property
+    def nests(self) -> bool:
+        return True
+
+    @property
+    def unsupported(self) -> frozenset[str]:
+        return frozenset(["sparse"])
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-12
+
+    def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
+        torch = load("torch")
+        with torch.enable_grad():
+            inputs = [x.clone().requires_grad_() for x in primals]
+            _depth.value += 1
+            try:
+                values = function(*inputs)
+            finally:
+                _depth.value -= 1
+        live = [k for k, y in enumerate(values) if y.requires_grad]
+
+        def pull(weights: Arrays) -> Arrays:
+            if not (live and inputs):
+                return [torch.zeros_like(x) for x in inputs]
+            return torch.autograd.grad(  # type: ignore[no-any-return]
+                [values[k] for k in live],
+                inputs,
+                [weights[k].to(values[k]) for k in live],
+                retain_graph=True,
+                create_graph=_depth.value > 0,
+                materialize_grads=True,
+            )
+
+        return values, pull
+
+    def linearize(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
+        """The pullback of the pullback. That takes in more operations than forward-mode does.
+
+        A backward pass that has no derivative raises, or passes for a constant. An inner
+        product tells which, and then each entry of the result gets a backward pass of its own.
+        """
+        values, pull = self.pullback(function, primals)
+        rng, types = np.random.default_rng(0), map(self.type_of, values)
+        probes = [self.asarray(rng.uniform(1, 2, shape).astype(dtype)) for shape, dtype in types]
+        pulled, transpose = self.pullback(lambda *weights: pull(weights), probes)
+
+        def push(tangents: Arrays) -> Arrays:
+            with contextlib.suppress(RuntimeError):
+                slopes = transpose(tangents)
+                if self._agree([*zip(probes, slopes)], [*zip(pulled, tangents)]):
+                    return slopes
+            return adjoint(self, pull, values)(tangents)
+
+        return values, push
+
+    def _agree(self, left: list[Arrays], right: list[Arrays]) -> bool:
+        terms = [
+            sign * (self.to_numpy(a).conj() * self.to_numpy(b)).real
+            for sign, pairs in ((1, left), (-1, right))
+            for a, b in pairs
+        ]
+        slack = 1000 * max([np.finfo(x.dtype).eps for x in terms], default=0.0)
+        return bool(abs(sum(x.sum() for x in terms)) <= slack * sum(abs(x).sum() for x in terms))
+
+    @property
+    def array_types(self) -> tuple[type, ...]:
+        return (load("torch").Tensor,)
+
+    @property
+    def namespace(self) -> Any:
+        return load("torch")
+
+    def asarray(self, x: Any) -> Any:
+        if isinstance(x, self.array_types):
+            return x.clone()  # type: ignore[attr-defined]
+        return load("torch").from_numpy(np.array(x, order="C"))
+
+    def to_numpy(self, x: Any) -> Any:
+        return x.numpy(force=True)
+
+    def type_of(self, x: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+        return tuple(x.shape), np.dtype(str(x.dtype).removeprefix("torch."))
+
+    @contextlib.contextmanager
+    def scope(self, is_double: bool) -> Iterator[None]:
+        torch = load("torch")
+        with contextlib.ExitStack() as stack:
+            if torch.is_inference_mode_enabled():
+                stack.enter_context(torch.inference_mode(False))
+            if is_double:
+                stack.enter_context(_double_by_default)
+            yield
