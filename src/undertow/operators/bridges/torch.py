@@ -1,0 +1,83 @@
+"""A layer as a function of PyTorch's autograd, in both modes and under `torch.func`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from undertow.backends.torch import Torch
+from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
+from undertow.operators.derived import Args, Keywords
+
+
+def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
+    layer = CallLayer(f, backend, args, kwargs, torch.is_tensor)
+    operands, layer.operands = layer.operands, []
+    mask = _mask(layer, [x.requires_grad and torch.is_grad_enabled() for x in operands])
+    layer.to_keep = mask if any(mask) else None
+    outputs = _Layer.apply(layer, *operands)
+    return layer.result(outputs)
+
+
+def _mask(layer: Layer, wanted: Sequence[bool]) -> Mask:
+    return tuple(bool(a and b) for a, b in zip(layer.takes_tangent, wanted))
+
+
+def _types(tensors: Sequence[Any]) -> list[Type]:
+    return [Torch().type_of(x) for x in tensors]
+
+
+class _Layer(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(layer: Layer, *operands: Any) -> Args:
+        outputs = layer.run([x.numpy(force=True) for x in operands])
+        return tuple(torch.from_numpy(y).to(operands[0].device) for y in outputs)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Args, output: Args) -> None:
+        context.layer, *operands = inputs
+        context.save_for_backward(*operands)
+        context.save_for_forward(*operands)
+        context.mark_non_differentiable(
+            *(y for y, varies in zip(output, context.layer.varies) if not varies)
+        )
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Any) -> Args:
+        layer, operands = context.layer, context.saved_tensors
+        mask = _mask(layer, context.needs_input_grad[1:])
+        if not any(mask):
+            return (None,) * (1 + len(mask))
+        adjoint = Linear(layer, mask, _types(operands), is_adjoint=True)
+        seeds = itertools.compress(cotangents, layer.varies)
+        found = iter(_Layer.apply(adjoint, *operands, *seeds))
+        return None, *(next(found) if is_chosen else None for is_chosen in mask)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: Any) -> Args:
+        layer, operands = context.layer, context.saved_tensors
+        are_inexact = [x.is_floating_point() or x.is_complex() for x in operands]
+        mask = _mask(layer, [v is not None and ok for v, ok in zip(tangents, are_inexact)])
+        linear = Linear(layer, mask, _types(operands), is_adjoint=False)
+        if any(mask):
+            found = iter(_Layer.apply(linear, *operands, *itertools.compress(tangents, mask)))
+        else:
+            found = (Torch().asarray(np.zeros(*kind)) for kind in linear.infer(()))
+        return tuple(next(found) if varies else None for varies in layer.varies)
+
+    @staticmethod
+    def vmap(info: Any, axes: Args, layer: Layer, *operands: Any) -> tuple[Args, Args]:
+        if isinstance(layer, CallLayer):
+            layer.to_keep = None  # a pullback would be that of one row
+        rows = [
+            _Layer.apply(
+                layer, *(x if a is None else x.select(a, k) for x, a in zip(operands, axes[1:]))
+            )
+            for k in range(info.batch_size)
+        ]
+        outputs = tuple(map(torch.stack, zip(*rows)))
+        return outputs, (0,) * len(outputs)
