@@ -9,6 +9,7 @@ from undertow.operators.differentiate import (
     value_and_grad,
 )
 from undertow.operators.explain import explain
+from undertow.operators.laplacians import bilaplacian, laplacian
 from undertow.operators.mapping import vmap
 from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
 from undertow.operators.products import hvp, jvp, vjp
@@ -19,6 +20,7 @@ from undertow.trees import Tangent, constant_field
 __all__ = [
     "Tangent",
     "UnsupportedError",
+    "bilaplacian",
     "checkpoint",
     "constant_field",
     "explain",
@@ -29,6 +31,7 @@ __all__ = [
     "jet",
     "jit",
     "jvp",
+    "laplacian",
     "ravel",
     "stop_gradient",
     "value_and_grad",

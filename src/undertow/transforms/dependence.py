@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, flows, written_by
-from undertow.ir.nodes import Function, Op, Value
+from undertow.ir.nodes import Function, Op, Primitive, Value
+
+# In a function that is written for one lane, the sum over all lanes, which depends on none of them.
+lane_sum = Primitive("lane_sum", lambda x: x.copy(), lambda x: x.type)
 
 
 class Dependence:
@@ -59,7 +62,7 @@ def _influences(op: Op) -> Iterator[tuple[Value, Value]]:
         array, axis = op.operands[0], op.attributes["axis"]
         if array.shape[axis] is op.result and array.op and not array.op.blocks:
             yield array, op.result
-    else:
+    elif op.primitive is not lane_sum:
         yield from ((x, target) for x in op.operands for target in (*op.results, *written_by(op)))
     for source, target in flows(op):
         if source.type.is_list or target.type.is_list:

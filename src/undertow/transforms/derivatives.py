@@ -32,6 +32,11 @@ def _prepared(function: Function) -> Function:
     return freeze(skew_recurrences(simplify(count_loops(function))))
 
 
+def prepared(problem: Problem) -> Problem:
+    """In the form that is quickest to differentiate."""
+    return _through(problem, _prepared)
+
+
 def value(problem: Problem) -> Problem:
     """No derivative: the objectives become ordinary results."""
     return replace(_through(problem, _prepared), objective_count=0)
@@ -46,7 +51,7 @@ def jet(order: int) -> Derivative:
     """Takes `order` derivatives of each variable along a path, and adds those of the objectives."""
 
     def series(problem: Problem) -> Problem:
-        return push_series(_through(problem, _prepared), order)
+        return push_series(prepared(problem), order)
 
     return series
 

@@ -35,7 +35,7 @@ def _size(value: Value) -> int:
     return size
 
 
-def _width(function: Function, varying: Dependence, count: Dim) -> int:
+def batch_width(function: Function, varying: Dependence, count: Dim) -> int:
     """How many lanes to run at once."""
     ops = list(function.walk())
     made = (x for op in ops if op.primitive is not memory.view for x in op.results)
@@ -77,7 +77,7 @@ def tabulate(
             "the length of a result depends on the data, so several cannot be stacked",
             "return an array of fixed length, for example by np.where in place of a mask",
         )
-    width = _width(function, varying, count)
+    width = batch_width(function, varying, count)
     if width > 1 and not _can_batch(function, varying):
         width = 1
     if width > 1 and width == count and not lanes_first:

@@ -22,7 +22,7 @@ from undertow.transforms.taylor.series import Series, multiple
 def push_series(problem: Problem, order: int) -> Problem:
     """Takes derivatives 1 to `order` of each variable in turn, and adds those of each objective."""
     others, objectives, variables = problem.split()
-    pass_ = Taylor(Activity(problem.function, variables), order)
+    pass_ = Taylor(Activity(problem.function, variables, objectives), order)
     builder = pass_.builder
     with tracing(rules.rule_trace(builder)):
         pass_.add_params(problem.function.params)
