@@ -43,6 +43,8 @@ class Buffer:
 
 
 class Assembler:
+    lanes = 1  # how many numbers each value stands for
+
     def __init__(self) -> None:
         self.entry: list[str] = []  # stack slots
         self.lines: list[str] = []
@@ -80,6 +82,10 @@ class Assembler:
 
     def set(self, type: str, slot: str, value: Integer) -> None:
         self.do(f"store {type} {value}, ptr {slot}")
+
+    def uniform(self, type: str, value: str) -> str:
+        """A scalar, in every lane."""
+        return value
 
     def call(
         self,

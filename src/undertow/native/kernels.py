@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import llvmlite.binding as binding
+import numpy as np
 
 from undertow.ir import arithmetic, memory
 from undertow.ir.aliasing import written_by
+from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
@@ -27,6 +29,7 @@ TINY = 64  # elements of a kernel that LLVM should unroll into registers
 SHORTEST_VECTOR = 6
 LONGEST_MASKED = 16
 LONG_ROW = 512
+AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
 
 
 @functools.cache
@@ -46,6 +49,11 @@ class Total:
     sets: bool  # whether it holds the whole result, so memory need not start at the identity
 
 
+def neutral(op: Op, dtype: DType) -> str:
+    """Where a reduction, or a sum of accumulated terms, starts."""
+    return literal(identity(COMBINERS.get(op.primitive, arithmetic.add), dtype), dtype)
+
+
 def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
     if isinstance(step, int) and isinstance(n, int):
         return outer == step * n
@@ -55,6 +63,7 @@ def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
 class KernelWriter:
     def __init__(self, lowering: Lowering, kernel: Kernel) -> None:
         self.lowering, self.assembler, self.kernel = lowering, lowering.assembler, kernel
+        self.numbers = self.assembler  # writes the loads, arithmetic and stores of a step
         self.shape = [lowering.integer(n) for n in kernel.shape]
         # How each array, and each indexed or reducing operation's target, moves with the loops.
         self.streams: dict[Value | Op, Buffer] = {}
@@ -63,7 +72,7 @@ class KernelWriter:
         self.current: dict[Value, str] = {}
         self.totals: dict[Op, Total] = {}
 
-    def write(self) -> None:
+    def plan(self) -> None:
         for op in self.kernel.ops:
             self.add_streams(op)
         if not self.paddings:  # which need their indices
@@ -71,6 +80,9 @@ class KernelWriter:
             self.merge_loops()
         for op in self.kernel.ops:
             self.plan_total(op)
+
+    def write(self) -> None:
+        self.plan()
         outer = self.assembler.access_group
         self.assembler.access_group = (
             self.assembler.new_group() if self.has_independent_steps() else ""
@@ -186,6 +198,8 @@ class KernelWriter:
         ):
             return
         target, combine = self.target_of(op), COMBINERS.get(op.primitive, arithmetic.add)
+        if target.dtype.kind == "b":
+            combine = UFUNCS[np.bitwise_and if combine is arithmetic.minimum else np.bitwise_or]
         depth = max(
             (axis + 1 for axis, stride in enumerate(target.strides) if stride != 0), default=0
         )
@@ -195,9 +209,7 @@ class KernelWriter:
         if is_reduction and not sets:
             result = self.lowering.buffers[op.result]
             with self.assembler.nest(result.shape) as index:
-                self.assembler.store(
-                    result, index, literal(identity(combine, result.dtype), result.dtype)
-                )
+                self.assembler.store(result, index, neutral(op, result.dtype))
         if is_reduction or depth < len(self.shape):
             # NumPy sums pairwise. A wider running total is at least as accurate.
             dtype = (
@@ -209,11 +221,11 @@ class KernelWriter:
 
     def write_loops(self, index: list[Integer]) -> None:
         assembler = self.assembler
-        totals = [total for total in self.totals.values() if total.depth == len(index)]
+        totals = [t for t in self.totals.values() if t.depth == len(index) < len(self.shape)]
         for total in totals:
             self.start_total(total)
-        if self.paddings and len(index) == len(self.shape) - 1:
-            self.write_padded_row(index)
+        if len(index) == len(self.shape) - 1:
+            self.write_row(index)
         elif len(index) < len(self.shape):
             with assembler.repeat(self.shape[len(index)], self.hints(len(index))) as position:
                 self.write_loops([*index, position])
@@ -222,28 +234,41 @@ class KernelWriter:
             for op in self.kernel.ops:
                 self.write_op(op, index)
             for value in self.dirty():
-                assembler.store(self.streams[value], index, self.current[value])
+                self.numbers.store(self.streams[value], index, self.current[value])
         for total in totals:
             self.finish_total(total, index)
 
+    def write_row(self, outer: list[Integer]) -> None:
+        if self.paddings:
+            self.write_padded_row(outer)
+            return
+        with self.assembler.repeat(self.shape[-1], self.hints(len(outer))) as position:
+            self.write_loops([*outer, position])
+
     def start_total(self, total: Total) -> None:
-        neutral = literal(identity(total.combine, total.dtype), total.dtype)
-        self.assembler.set(register_type(total.dtype), total.slot, neutral)
+        self.assembler.set(register_type(total.dtype), total.slot, neutral(total.op, total.dtype))
+
+    def slot_of(self, total: Total) -> str:
+        return total.slot
 
     def add_to_total(self, total: Total, term: str) -> None:
-        type = register_type(total.dtype)
-        before = self.assembler.get(type, total.slot)
-        self.assembler.set(
-            type, total.slot, self.combined(total.combine, total.dtype, before, term)
-        )
+        type, slot = register_type(total.dtype), self.slot_of(total)
+        before = self.numbers.get(type, slot)
+        self.numbers.set(type, slot, self.combined(total.combine, total.dtype, before, term))
+
+    def value_of(self, total: Total) -> str:
+        return self.assembler.get(register_type(total.dtype), total.slot)
 
     def finish_total(self, total: Total, index: list[Integer]) -> None:
-        assembler, target = self.assembler, self.target_of(total.op)
-        value = assembler.get(register_type(total.dtype), total.slot)
-        value = scalars.convert(assembler, value, total.dtype, target.dtype)
+        value = self.value_of(total)
+        value = scalars.convert(self.numbers, value, total.dtype, self.target_of(total.op).dtype)
+        self.deliver(total, value, index)
+
+    def deliver(self, total: Total, value: str, index: list[Integer]) -> None:
+        numbers, target = self.numbers, self.target_of(total.op)
         if not total.sets:
-            value = self.combined(total.combine, target.dtype, assembler.load(target, index), value)
-        assembler.store(target, index, value)
+            value = self.combined(total.combine, target.dtype, numbers.load(target, index), value)
+        numbers.store(target, index, value)
 
     def hints(self, axis: int) -> list[str]:
         """Left alone, LLVM unrolls short rows into scalars, and leaves long remainders to them."""
@@ -260,11 +285,7 @@ class KernelWriter:
         )
         if isinstance(inner, int) and inner <= LONGEST_MASKED and any(sinks):
             # Scalars in registers beat a masked store that the next row has to load.
-            return (
-                ["unroll.full"]
-                if is_innermost
-                else ["unroll.disable", "vectorize.enable, i1 false"]
-            )
+            return ["unroll.full"] if is_innermost else AS_WRITTEN
         if not is_innermost:
             return ["unroll.disable"]
         if isinstance(n, int) and n <= LONGEST_MASKED and has_masks():
@@ -273,14 +294,18 @@ class KernelWriter:
                 "interleave.count, i32 1",
                 "vectorize.predicate.enable, i1 true",
             ]
-        is_long = isinstance(n, int) and n >= LONG_ROW
-        is_row = not isinstance(n, int) and axis > 0  # so probably short
-        count = 4 if is_long and len(self.kernel.ops) <= 12 else 1 if is_row else 2
         group = self.assembler.access_group  # spares LLVM its run-time tests for overlap
         return [
-            f"interleave.count, i32 {count}",
+            f"interleave.count, i32 {self.interleaving()}",
             *([f"parallel_accesses, {group}"] if group else []),
         ]
+
+    def interleaving(self) -> int:
+        """How many registers a step fills, so that one's latency hides behind the others'."""
+        n = self.shape[-1]
+        if not isinstance(n, int):
+            return 1 if len(self.shape) > 1 else 2  # a row is probably short
+        return 4 if n >= LONG_ROW and len(self.kernel.ops) <= 12 else 2
 
     def dirty(self) -> list[Value]:
         return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]
@@ -288,54 +313,62 @@ class KernelWriter:
     def combined(self, combine: Primitive, dtype: DType, a: str, b: str) -> str:
         type = register_type(dtype)
         if dtype.kind == "f" and combine is arithmetic.add:
-            return self.assembler.let(f"fadd reassoc contract nsz {type} {a}, {b}")
+            return self.numbers.let(f"fadd reassoc contract nsz {type} {a}, {b}")
         if dtype.kind == "f":  # the form in which LLVM vectorises a running extremum
-            return self.assembler.call(
+            return self.numbers.call(
                 type, f"llvm.{combine.name}.f{8 * dtype.itemsize}", f"{type} {a}", f"{type} {b}"
             )
-        name = (
-            {"maximum": "logical_or", "minimum": "logical_and"}[combine.name]
-            if dtype.kind == "b"
-            else combine.name
-        )
-        rule = scalars.arithmetic(self.assembler, name, dtype)
+        rule = scalars.arithmetic(self.numbers, combine.name, dtype)
         assert rule is not None
         return rule(a, b)
 
     def element(self, value: Value, index: list[Integer]) -> str:
         if not value.is_array:
-            return self.lowering.scalar(value)
+            return self.numbers.uniform(register_type(value.dtype), self.lowering.scalar(value))
         if value not in self.current:
-            self.current[value] = self.assembler.load(self.streams[value], index)
+            self.current[value] = self.numbers.load(self.streams[value], index)
         return self.current[value]
 
     def selected(self, op: Op, index: list[Integer]) -> Buffer:
-        """The one element that an indexed operation touches in this step."""
-        positions = [self.element(x, index) for x in indices_of(op)]
+        """What a load or a store ranges over, given its indices in this step."""
+        positions = [self.position(x, index) for x in indices_of(op)]
         stream = self.target_of(op)
         if positions:
             stream = replace(
                 stream,
                 pointer=self.assembler.address(self.lowering.buffers[op.operands[0]], positions),
             )
-        return self.assembler.at(stream, index)
+        return stream
+
+    def position(self, value: Value, index: list[Integer]) -> str:
+        """An index is a scalar, even where the same array's elements are read as vectors."""
+        if not value.is_array:
+            return self.lowering.scalar(value)
+        if value.op in self.kernel.ops:
+            return self.current[value]
+        return self.assembler.load(self.streams[value], index)
 
     def write_op(self, op: Op, index: list[Integer]) -> None:
-        assembler, primitive = self.assembler, op.primitive
+        assembler, primitive = self.numbers, op.primitive
         if total := self.totals.get(op):
             operand = op.operands[primitive is memory.accumulate]
             term = self.element(operand, index)
-            self.add_to_total(total, scalars.convert(assembler, term, operand.dtype, total.dtype))
+            if total.depth == len(self.shape):  # each step has its own element of the result
+                self.deliver(total, term, index)
+            else:
+                self.add_to_total(
+                    total, scalars.convert(assembler, term, operand.dtype, total.dtype)
+                )
         elif primitive in (memory.store, memory.accumulate):
             self.write_store(op, index)
         elif primitive is memory.load:
-            self.current[op.result] = assembler.load(self.selected(op, index))
+            self.current[op.result] = assembler.load(self.selected(op, index), index)
         elif primitive is padded:
             self.current[op.result] = self.padded_element(op, index)
         elif primitive is memory.iota:
             self.current[op.result] = str(index[0])
         elif primitive is memory.full:
-            self.current[op.result] = self.lowering.scalar(op.operands[0])
+            self.current[op.result] = self.element(op.operands[0], index)
         else:
             rule = scalars.rule_for(assembler, op)
             assert rule is not None
@@ -366,7 +399,7 @@ class KernelWriter:
         self.is_interior = False
         done = assembler.let(f"select i1 {is_crossed}, i64 {width}, i64 0")
         rest = assembler.let(f"sub i64 {length}, {done}")
-        with assembler.repeat(rest, ["unroll.disable", "vectorize.enable, i1 false"]) as k:
+        with assembler.repeat(rest, AS_WRITTEN) as k:
             is_before = assembler.let(f"icmp slt i64 {k}, {start}")
             self.write_loops(
                 [
@@ -389,9 +422,9 @@ class KernelWriter:
         is_whole = not indices_of(op)
         place = None if is_whole and target.op in self.kernel.ops else self.selected(op, index)
         if op.primitive is memory.accumulate:
-            old = self.element(target, index) if is_whole else self.assembler.load(place)  # type: ignore[arg-type]
-            value = self.lowering.sum_of(target.dtype, old, value)
+            old = self.element(target, index) if is_whole else self.numbers.load(place, index)  # type: ignore[arg-type]
+            value = scalars.sum_of(self.numbers, target.dtype, old, value)
         if is_whole:
             self.current[target] = value
         if place is not None:
-            self.assembler.store(place, (), value)
+            self.numbers.store(place, index, value)

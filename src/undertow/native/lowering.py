@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from undertow.ir import memory
-from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, DType, Function, Op, Value
+from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, Function, Op, Value
 from undertow.native import blas, scalars
 from undertow.native.allocation import Allocator
-from undertow.native.assembler import Assembler, Buffer, Integer, literal, register_type
+from undertow.native.assembler import Assembler, Buffer, Integer, literal
 from undertow.native.fusion import Kernel, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
@@ -61,10 +61,6 @@ class Lowering:
             self.buffers[value] = buffer
         return buffer
 
-    def sum_of(self, dtype: DType, a: str, b: str, reorder: bool = False) -> str:
-        instruction = "fadd contract" + " reassoc nsz" * reorder if dtype.kind == "f" else "add"
-        return self.assembler.let(f"{instruction} {register_type(dtype)} {a}, {b}")
-
     def can_fuse(self, op: Op) -> bool:
         return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
 
@@ -87,7 +83,9 @@ class Lowering:
             self.interface.call_back(op)
         elif op in self.reorderable:
             a, b = map(self.scalar, op.operands)
-            self.scalars[op.result] = self.sum_of(op.result.dtype, a, b, reorder=True)
+            self.scalars[op.result] = scalars.sum_of(
+                self.assembler, op.result.dtype, a, b, reorder=True
+            )
         elif op.result.is_array:  # of no dimensions
             operands = [
                 self.assembler.load(self.buffers[x]) if x.is_array else self.scalar(x)
@@ -183,8 +181,12 @@ class Lowering:
         place = self.assembler.at(self.buffers[array], [self.integer(i) for i in indices])
         number = self.assembler.load(self.buffers[value]) if value.is_array else self.scalar(value)
         if op.primitive is memory.accumulate:
-            number = self.sum_of(
-                array.dtype, self.assembler.load(place), number, reorder=not array.ndim
+            number = scalars.sum_of(
+                self.assembler,
+                array.dtype,
+                self.assembler.load(place),
+                number,
+                reorder=not array.ndim,
             )
         self.assembler.store(place, (), number)
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from undertow.native import threads
 from undertow.native.assembler import Buffer, Integer, register_type
-from undertow.native.kernels import KernelWriter
+from undertow.native.kernels import AS_WRITTEN
+from undertow.native.rows import RowWriter
 
 STREAM_COST, FUNCTION_COST = 4, 16
 ALIGNMENT = 64  # elements, so that no two chunks share a cache line
 
 
-class ParallelKernelWriter(KernelWriter):
+class ParallelKernelWriter(RowWriter):
     def cost(self) -> int:
         """Of one step, in cheap operations. A stream that repeats stays in the cache."""
         streaming = sum(0 not in stream.strides for stream in self.streams.values())
@@ -86,10 +87,10 @@ class ParallelKernelWriter(KernelWriter):
                 assembler.store(
                     parts[total.op],
                     [chunk],
-                    assembler.get(register_type(total.dtype), self.totals[total.op].slot),
+                    self.value_of(self.totals[total.op]),
                 )
         for total in overall:
             self.start_total(total)
-            with assembler.repeat(chunks, ["unroll.disable", "vectorize.enable, i1 false"]) as k:
+            with assembler.repeat(chunks, AS_WRITTEN) as k:
                 self.add_to_total(total, assembler.load(parts[total.op], [k]))
             self.finish_total(total, [])

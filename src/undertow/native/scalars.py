@@ -260,6 +260,11 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     return assembler.let(f"{instruction} {before} {value} to {after}")
 
 
+def sum_of(assembler: Assembler, dtype: DType, a: str, b: str, reorder: bool = False) -> str:
+    instruction = "fadd contract" + " reassoc nsz" * reorder if dtype.kind == "f" else "add"
+    return assembler.let(f"{instruction} {register_type(dtype)} {a}, {b}")
+
+
 def arithmetic(
     assembler: Assembler, name: str, dtype: DType, vectorisable: bool = False
 ) -> Callable[..., str] | None:

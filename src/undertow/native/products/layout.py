@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from undertow.native.assembler import Buffer
+from undertow.native.scalars import sum_of
 
 if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
@@ -21,7 +22,7 @@ def transfer(lowering: Lowering, target: Buffer, source: Buffer, adds: bool = Fa
     with assembler.nest(target.shape) as index:
         number = assembler.load(source, index)
         if adds:
-            number = lowering.sum_of(target.dtype, assembler.load(target, index), number)
+            number = sum_of(assembler, target.dtype, assembler.load(target, index), number)
         assembler.store(target, index, number)
 
 

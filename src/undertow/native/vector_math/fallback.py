@@ -23,6 +23,10 @@ def or_c_library(attempt: Real, function: str, *operands: Real) -> Real:
     name, types = f"or.{function}", ", ".join([format.type] * len(operands))
     assembler.globals[function] = f"declare {format.type} @{function}({types}) {_PURE}"
     assembler.globals[name] = _definitions(name, function, format, len(operands))
+    if (lanes := assembler.lanes) > 1:
+        if lanes not in _LANES:
+            assembler.globals[f"{name}.{lanes}"] = _variant(name, format.type, len(operands), lanes)
+        name += f".{lanes}"
     arguments = ", ".join(f"{format.type} {x.name}" for x in (attempt, *operands))
     return attempt.let(f"call {format.type} @{name}({arguments})")
 

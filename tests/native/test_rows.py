@@ -1,0 +1,83 @@
+"""Kernels whose rows are written as vectors, at lengths that take each mixture of widths."""
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import undertow as ut
+from undertow.operators import dispatch
+
+LENGTHS = [6, 7, 16, 31, 100, 523]
+
+
+@pytest.fixture(autouse=True)
+def constant_lengths():
+    dispatch._dispatcher.cache_clear()
+
+
+def samples(*shape, dtype):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def elementwise(x, row, column):
+    y = x * row - column[:, None]
+    rare = np.sin(np.where(x > 1, 1e30, x))  # too large for all but the C library
+    called = np.arctan2(x, row) + scipy.special.j0(x)
+    whole = (x * 9).astype(np.int16) // (row * 3).astype(np.int16) % 5
+    return np.tanh(y), rare, called, np.abs(x) ** row, (x < row) | np.isnan(y), whole, np.floor(x)
+
+
+def reductions(x):
+    marks, results = x > 1.5, []
+    for axis in (None, 0, 1, 2, (0, 2)):
+        results += [x.sum(axis), x.max(axis), x.min(axis), marks.sum(axis)]
+        results += [marks.any(axis), (~marks).all(axis)]
+    return results
+
+
+def writes(x, row, picks):
+    y = x.copy()
+    y[1:] += y[:-1]
+    y[picks] = x[:4]
+    np.add.at(y, picks, row)
+    y[:, 1:] *= y[:, :-1]
+    return y, x[picks] * 2
+
+
+def assert_as_numpy(f, *args):
+    with np.errstate(all="ignore"):
+        wanted = f(*args)
+    tolerance = 300 * np.finfo(args[0].dtype).eps
+    for got, expected in zip(ut.jit(f, backend="native")(*args), wanted, strict=True):
+        assert_allclose(got, expected, rtol=tolerance, atol=tolerance, strict=True)
+
+
+@pytest.mark.parametrize(
+    "length, dtype",
+    [
+        pytest.param(n, dtype, marks=[pytest.mark.slow] * (k % 2 != j))
+        for k, n in enumerate(LENGTHS)
+        for j, dtype in enumerate([np.float64, np.float32])
+    ],
+)
+def test_rows(length, dtype):
+    x, row = samples(17, length, dtype=dtype), samples(length, dtype=dtype)
+    assert_as_numpy(elementwise, x, row, samples(17, dtype=dtype))
+    assert_as_numpy(writes, x, row, np.array([3, 0, 3, 16]))
+    cube = samples(3, 5, length, dtype=dtype)
+    cube[1, 2, -1] = np.nan
+    assert_as_numpy(reductions, cube)
+
+
+def test_a_nan_in_any_lane_makes_the_gradient_take_the_careful_path():
+    gradient = ut.grad(lambda x, w: np.sum(np.where(x > 0, np.sqrt(x), 0) * w), backend="native")
+    for k in range(15):
+        x = np.ones((9, 15), np.float32)
+        x[4, k] = -1
+        assert_array_equal(gradient(x, x[0]), (x > 0) / 2)
+
+
+def test_a_long_single_precision_sum_keeps_its_digits():
+    x = np.full(3_000_001, 0.1, np.float32)
+    assert ut.jit(np.sum, backend="native")(x) == np.float32(x.astype(float).sum())
