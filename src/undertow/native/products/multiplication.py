@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from undertow.native.assembler import Assembler, Buffer, Integer
 from undertow.native.products.tiling import Tiling
-from undertow.native.products.vectors import TileWriter
+from undertow.native.products.vectors import Columns, TileWriter
 
-_ROWS_THAT_REPAY_PACKING = 48
+_ROWS_THAT_REPAY_PACKING = 24
+_CACHE_LINE = 64
 
 
 def call_product(
@@ -36,12 +37,13 @@ class _Product(TileWriter):
         b = Buffer("%b", dtype, ("%depth", "%columns"), ("%b_down", "%b_along"))
         # With no depth there is still one pass, which writes the zeros.
         passes = self.call("i64", "llvm.smax.i64", "i64 %depth", "i64 1")
+        most = self.covering(passes, self.covering(passes, tiling.depth))  # passes of even depth
         with (
             self.pieces("%rows", tiling.height) as (i, rows),
-            self.pieces(passes, tiling.depth) as (k, _),
+            self.pieces(passes, most) as (k, _),
             self.pieces("%columns", tiling.columns) as (j, columns),
         ):
-            depth = self.least(self.subtract("%depth", k), tiling.depth)
+            depth = self.least(self.subtract("%depth", k), most)
             panel = self.panel(self.part(b, k, j, depth, columns), rows)
             adds = self.compare("ne", self.let(f"or i64 %adds, {k}"), 0)
             self.strip(
@@ -53,10 +55,10 @@ class _Product(TileWriter):
         tiling = self.tiling
         memory = self.slot(f"[{tiling.depth * tiling.columns} x {self.number}]", align=64)
         packed = replace(b, pointer=memory, strides=(tiling.columns, 1))
-        is_ragged = self.compare("ne", self.let(f"urem i64 {b.shape[1]}, {self.lanes}"), 0)
+        is_narrow = self.compare("slt", b.shape[1], self.lanes)
         is_reused = self.compare("sge", rows, _ROWS_THAT_REPAY_PACKING)
         is_transposed = self.compare("ne", b.strides[1], 1)
-        packs = self.let(f"or i1 {self.let(f'or i1 {is_ragged}, {is_reused}')}, {is_transposed}")
+        packs = self.let(f"or i1 {self.let(f'or i1 {is_narrow}, {is_reused}')}, {is_transposed}")
         with self.when(packs):
             with self.when(is_transposed):
                 self.pack_columns(packed, replace(b, strides=(1, b.strides[1])))
@@ -72,6 +74,14 @@ class _Product(TileWriter):
         with self.repeat(b.shape[0]) as k:
             for j, mask in zip(starts, masks):
                 self.write(packed, k, j, self.read(b, k, j, mask))
+            self.prefetch_next(b, k)
+
+    def prefetch_next(self, strip: Buffer, i: Integer) -> None:
+        """Asks for a row of the next strip, as processors do not foresee a walk down columns."""
+        width = self.tiling.columns
+        for j in range(width, 2 * width, _CACHE_LINE // self.tiling.dtype.itemsize):
+            pointer = self.address(strip, [i, j], inbounds=False)
+            self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", "i32 0", "i32 2", "i32 1")
 
     def pack_columns(self, packed: Buffer, b: Buffer) -> None:
         """Transposes squares in registers. Interleaving the halves log2(lanes) times does it."""
@@ -95,17 +105,28 @@ class _Product(TileWriter):
                     self.write(packed, self.add(k, row), j, vector)
 
     def strip(self, out: Buffer, a: Buffer, panel: Buffer, adds: str) -> None:
-        """Covers `out` with the narrowest tiles that span it. The last may be half as tall."""
-        tall, short = self.tiling.rows, self.tiling.rows // 2
-        needed = self.let(f"udiv i64 {self.add(out.shape[1], self.lanes - 1)}, {self.lanes}")
+        """Covers `out` with the narrowest tiles that span it.
+
+        Masked stores are slow on some processors. So the last vector steps back to end at the
+        last column, and only a strip narrower than one vector has a mask.
+        """
+        width, lanes = out.shape[1], self.lanes
+        needed = self.covering(width, lanes)
+        needed = self.let(f"select i1 {self.compare('slt', width, lanes)}, i64 0, i64 {needed}")
+        with self.when(self.compare("eq", needed, 0)):
+            self.tiles(out, a, panel, adds, [(0, self.mask(width))])
         for vectors in range(1, self.tiling.vectors + 1):
             with self.when(self.compare("eq", needed, vectors)):
-                last = self.mask(self.subtract(out.shape[1], (vectors - 1) * self.lanes))
-                masks = [*[""] * (vectors - 1), last]
-                with self.pieces(out.shape[0], tall) as (i, rows):
-                    for test, height in (("sgt", tall), ("sle", short)):
-                        with self.when(self.compare(test, rows, short)):
-                            self.tile(out, a, panel, adds, self.clamped(i, height, rows), masks)
+                starts = [*range(0, (vectors - 1) * lanes, lanes), self.add(width, -lanes)]
+                self.tiles(out, a, panel, adds, [(j, "") for j in starts])
+
+    def tiles(self, out: Buffer, a: Buffer, panel: Buffer, adds: str, columns: Columns) -> None:
+        """The last may be half as tall."""
+        tall, short = self.tiling.rows, self.tiling.rows // 2
+        with self.pieces(out.shape[0], tall) as (i, rows):
+            for test, height in (("sgt", tall), ("sle", short)):
+                with self.when(self.compare(test, rows, short)):
+                    self.tile(out, a, panel, adds, self.clamped(i, height, rows), columns)
 
     def tile(
         self,
@@ -114,12 +135,14 @@ class _Product(TileWriter):
         panel: Buffer,
         adds: str,
         rows: list[Integer],
-        masks: list[str],
+        columns: Columns,
     ) -> None:
-        """A repeated row is written twice, with the same numbers, after all have been read."""
-        vector, starts = self.vector, [v * self.lanes for v in range(len(masks))]
-        sums = self.sums_of_products(a, rows, panel, [(j, "") for j in starts])
-        places = [(i, *place) for i, row in zip(rows, sums) for place in zip(starts, masks, row)]
+        """A repeated element is written twice, with the same number, after all have been read."""
+        vector = self.vector
+        for i in rows:
+            self.prefetch_next(out, i)
+        sums = self.sums_of_products(a, rows, panel, [(j, "") for j, _ in columns])
+        places = [(i, *column, x) for i, row in zip(rows, sums) for column, x in zip(columns, row)]
         with self.when(adds):
             for i, j, mask, total in places:
                 old, new = self.read(out, i, j, mask), self.get(vector, total)

@@ -1,7 +1,8 @@
 """What the kernels share: vectors, masks and the loop that sums products in registers.
 
-No access strays outside a matrix. A vector that passes the last column is masked, and a tile
-that passes the last row repeats that row. Every term is computed, so NaN spreads as it should.
+No access strays outside a matrix. A vector that would pass the last column is masked or moved
+back, and a tile that passes the last row repeats that row. Every term is computed, so NaN spreads
+as it should.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from undertow.native import llvm
 from undertow.native.assembler import Assembler, Buffer, Integer, register_type
 from undertow.native.products.tiling import Tiling
 
+Columns = Sequence[tuple[Integer, str]]  # each vector's start, and its mask if it has one
 _libraries: dict[tuple[str, Tiling], Any] = {}
 
 
@@ -51,9 +53,9 @@ class TileWriter(Assembler):
         caller.call("void", f"{cls.function}_{tiling.dtype}", *arguments, address=address)
 
     def sums_of_products(
-        self, a: Buffer, rows: Sequence[Integer], b: Buffer, columns: Sequence[tuple[Integer, str]]
+        self, a: Buffer, rows: Sequence[Integer], b: Buffer, columns: Columns
     ) -> list[list[str]]:
-        """Slots that hold a tile of `a @ b`. Each of `columns` is a vector's start and mask."""
+        """Slots that hold a tile of `a @ b`."""
         vector = self.vector
         sums = [[self.slot(vector) for _ in columns] for _ in rows]
         for row in sums:
@@ -73,9 +75,9 @@ class TileWriter(Assembler):
             self.set(vector, total, self.call(vector, f"llvm.fmuladd.{self.suffix}", *terms))
 
     @contextmanager
-    def pieces(self, length: Integer, most: int) -> Iterator[tuple[Integer, Integer]]:
+    def pieces(self, length: Integer, most: Integer) -> Iterator[tuple[Integer, Integer]]:
         """A loop over the start and length of each piece."""
-        with self.repeat(self.let(f"udiv i64 {self.add(length, most - 1)}, {most}")) as index:
+        with self.repeat(self.covering(length, most)) as index:
             start = self.multiply(index, most)
             yield start, self.least(self.subtract(length, start), most)
 
@@ -88,6 +90,10 @@ class TileWriter(Assembler):
 
     def subtract(self, a: Integer, b: Integer) -> str:
         return self.let(f"sub nsw i64 {a}, {b}")
+
+    def covering(self, length: Integer, step: Integer) -> str:
+        """The quotient, rounded up."""
+        return self.let(f"udiv i64 {self.add(length, self.add(step, -1))}, {step}")
 
     def least(self, a: Integer, b: Integer) -> str:
         return self.call("i64", "llvm.smin.i64", f"i64 {a}", f"i64 {b}")
