@@ -265,3 +265,16 @@ def test_triangular_solves(route, lower):
         assert_allclose(whole, scipy.linalg.solve_triangular(a, b, lower=lower), atol=1e-12)
         read = np.eye(n) + (np.triu(a.T, 1) if lower else np.tril(a.T, -1))[:n, :n]
         assert_allclose(read @ part, b[:n, :k], atol=1e-12)
+
+
+def test_products_that_are_only_used_transposed():
+    def f(a, b):
+        written = (a @ b).mT
+        written[0] += 1
+        return (a @ b).mT + written, (b.mT @ a.mT).mT
+
+    a, b = integers(2, 9, 20), integers(2, 20, 11)
+    for got, wanted in zip(ut.jit(f, backend="native")(a, b), f(a, b)):
+        assert_array_equal(got, wanted)
+    gradient = ut.grad(lambda w, x: np.sum((x @ w.T) ** 2), backend="native")(a[0], b[0].T)
+    assert_array_equal(gradient, 2 * a[0] @ b[0] @ b[0].T)

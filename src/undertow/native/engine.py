@@ -10,7 +10,7 @@ from typing import Any, cast
 from undertow.ir import memory
 from undertow.ir.nodes import Function
 from undertow.native import llvm
-from undertow.native.contraction import AddProducts
+from undertow.native.contraction import AddProducts, TransposeProducts
 from undertow.native.copies import ExplicitCopies
 from undertow.native.lowering import Lowering
 from undertow.native.stencils import GatherStencils
@@ -55,6 +55,8 @@ def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering
     """`function` has been simplified. Passes that would find nothing are skipped."""
     if (expanded := expand(function)) is not function:
         function = simplify(freeze(expanded))
+    if function.has(matmul) and (transposing := TransposeProducts(function)).products:
+        function = simplify(transposing.run(function))
     given = function
     if function.has(matmul) and function.has(memory.accumulate):
         function = AddProducts(function).run(function)
