@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import finite_gradient, numbers
+from tests.support import check, finite_gradient, numbers
+from undertow.operators import dispatch
 
 
 def unaligned(x):
@@ -77,3 +78,36 @@ def test_promotion_follows_numpy(precision, dtype, backend):
 def test_indices_of_any_integer_dtype(dtype, backend):
     gradient = ut.grad(lambda x, where: x[where].sum() + x[where[0]], backend=backend)
     assert list(gradient(numbers(3), np.array([2, 9, 0, 9, 2], dtype)[::2])) == [1, 0, 3]
+
+
+def transposes(seed):
+    """An order of four axes, some axes to reduce, and a shape with as many elements."""
+    rng = np.random.default_rng(seed)
+    order, axes = rng.permutation(4).tolist(), rng.permutation(4)[: rng.integers(1, 3)].tolist()
+    lengths, k = np.array([2, 3, 1, 4])[order].tolist(), rng.integers(3)
+    return order, tuple(axes), (*lengths[:k], 1, -1, *lengths[k + 2 :])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_reshapes_of_transposes_and_of_their_reductions_are_views_where_numpy_s_are(seed, backend):
+    order, axes, shape = transposes(seed)
+
+    def f(x):
+        y = np.sin(x).transpose(order)
+        top = y.max(axes, keepdims=True)
+        for merged in y.reshape(shape), top.reshape(-1):
+            merged *= merged
+        return np.sum(y * top * np.arange(24).reshape(y.shape))
+
+    dispatch._dispatcher.cache_clear()
+    check(f, numbers(2, 3, 1, 4), backend=backend, modes=["reverse"])
+
+
+def test_a_transpose_is_flattened_in_place_at_any_length():
+    def f(x):
+        y = np.moveaxis(x * 2, -1, 0)
+        y.reshape(len(y), -1)[:, 1] *= x[0, 0]
+        return np.sum(y**2)
+
+    for n in (4, 5, 6):
+        check(f, numbers(2, 3, n), backend="native", modes=["reverse"])

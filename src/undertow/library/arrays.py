@@ -189,6 +189,18 @@ def memory_order(arrays: Sequence[ArrayTracer]) -> list[int] | None:
     return order
 
 
+def dense_order(array: ArrayTracer) -> list[int] | None:
+    """The order of axes, if there is one, in which the array is contiguous."""
+    if array.layout is None:
+        return None
+    moving = [k for k, n in enumerate(array.ir.shape) if n != 1]
+    strides, order = array.layout, list(range(array.ndim))
+    for place, axis in zip(moving, sorted(moving, key=lambda k: -strides[k])):
+        order[place] = axis
+    dense = c_layout([array.ir.shape[k] for k in order])
+    return order if all(strides[order[k]] == dense[k] for k in moving) else None
+
+
 def in_memory_order(function: Callable[..., Any], *operands: Any) -> Any:
     """Apply an elementwise function, so that its result is laid out as NumPy's would be."""
     arrays = [x for x in operands if type(x) is ArrayTracer]

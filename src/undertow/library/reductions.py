@@ -13,6 +13,7 @@ from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
 from undertow.library.arrays import (
+    dense_order,
     into,
     permuted,
     to_array,
@@ -54,10 +55,12 @@ def along_axis(function: Callable[[Any], Any], a: Any, axis: Any) -> Any:
     return with_unknown_layout(result) if axis != a.ndim - 1 else with_unknown_layout(result, a)
 
 
+def _delivered(result: Any, axes: Axes, keepdims: bool, out: Any) -> Any:
+    return into(out, np.expand_dims(result, axes) if keepdims else unwrapped(result))
+
+
 def finished(result: Any, a: ArrayTracer, axes: Axes, keepdims: bool, out: Any) -> Any:
-    if keepdims:
-        result = np.expand_dims(result, axes)
-    return into(out, with_unknown_layout(result if keepdims else unwrapped(result), a))
+    return _delivered(with_unknown_layout(result, a), axes, keepdims, out)
 
 
 def _reduced_axes(axis: Any, ndim: int) -> Axes:
@@ -74,7 +77,13 @@ def _masked(a: Any, where: Any, neutral: Any) -> ArrayTracer:
 
 
 def _reduced(primitive: Any, a: ArrayTracer, axes: Axes) -> Any:
-    return primitive(a, axes=tuple(sorted(axes))) if axes else a.copy()
+    """Runs in the order of memory, as NumPy does. Then it can fuse with what made the array."""
+    order = dense_order(a)
+    if order is None or not axes:
+        return with_unknown_layout(primitive(a, axes=tuple(sorted(axes))) if axes else a.copy(), a)
+    result = primitive(permuted(a, order), axes=tuple(sorted(map(order.index, axes))))
+    kept = [axis for axis in order if axis not in axes]
+    return result if kept == sorted(kept) else result.transpose(list(map(kept.index, sorted(kept))))
 
 
 @overlay(
@@ -101,8 +110,8 @@ def sum_(
     if dtype == BOOL:
         return any_(a, axis, out, keepdims, where=where) if not initial else NotImplemented
     result = _reduced(total, _masked(a.astype(dtype, copy=False), where, 0), axes)
-    return finished(
-        result if initial is None else np.add(result, initial, dtype=dtype), a, axes, keepdims, out
+    return _delivered(
+        result if initial is None else np.add(result, initial, dtype=dtype), axes, keepdims, out
     )
 
 
@@ -165,7 +174,7 @@ def _extremum(
             ValueError,
             "zero-size array to a reduction which has no identity",
         )
-        return finished(_reduced(primitive, a, axes), a, axes, keepdims, out)
+        return _delivered(_reduced(primitive, a, axes), axes, keepdims, out)
     start = to_operand(initial) + a.dtype.type(0)
     result = _reduced(primitive, to_array(choose(where, a, start)), axes)
     return finished(combine(result, start).astype(a.dtype), a, axes, keepdims, out)
@@ -193,7 +202,7 @@ def _logical(
         _reduced_axes(axis, a.ndim),
         _masked(a.astype(BOOL, copy=False), where, primitive is smallest),
     )
-    return finished(_reduced(primitive, truths, axes), a, axes, keepdims, out)
+    return _delivered(_reduced(primitive, truths, axes), axes, keepdims, out)
 
 
 any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 2, 1)])(

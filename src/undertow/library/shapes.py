@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.registry import Applies, Case, overlay
 from undertow.capture.trace import current
@@ -29,6 +30,7 @@ from undertow.library.arrays import (
     broadcast,
     broadcast_shape,
     copied,
+    dense_order,
     memory_order,
     permuted,
     to_array,
@@ -44,6 +46,8 @@ from undertow.library.samples import (
     VECTOR,
     Expression,
 )
+
+_STAND_INS = 101, 103, 107  # for run-time lengths, in a model of an array
 
 
 def _measure(name: str) -> Any:
@@ -236,10 +240,29 @@ def _splitting_window(a: ArrayTracer, shape: tuple[Dim, ...]) -> Window | None:
     return None if pending else Window((ZERO,) * a.ndim, tuple(map(as_value, shape)), steps)
 
 
+def _reshaped_in_place(a: ArrayTracer, shape: tuple[Dim, ...]) -> ArrayTracer | None:
+    """A view, if `a` is a transpose and the axes to be merged are neighbours in memory."""
+    order = dense_order(a)
+    run_time = dict.fromkeys(n for n in (*a.ir.shape, *shape) if not isinstance(n, int))
+    if order is None or len(run_time) > len(_STAND_INS):
+        return None
+    lengths: dict[Dim, Any] = dict(zip(run_time, _STAND_INS))
+    dense = [lengths.get(a.ir.shape[k], a.ir.shape[k]) for k in order]
+    model = as_strided(np.empty(1, "i1"), dense, c_layout(dense))  # never read
+    try:
+        model = model.transpose(np.argsort(order))
+        strides = model.reshape([lengths.get(n, n) for n in shape], copy=False).strides
+    except ValueError:
+        return None
+    axes = sorted(range(len(shape)), key=lambda v: -strides[v])
+    result = reshape(permuted(a, order), [wrap_length(shape[v]) for v in axes])
+    return permuted(result, [axes.index(v) for v in range(len(shape))])
+
+
 def _numpy_surely_copies(a: ArrayTracer, shape: tuple[Dim, ...]) -> bool:
     if a.layout is None or a.ir.type.size is None or not all(isinstance(n, int) for n in shape):
         return False
-    model = np.lib.stride_tricks.as_strided(np.empty(1, "i1"), a.shape, a.layout)  # never read
+    model = as_strided(np.empty(1, "i1"), a.shape, a.layout)  # never read
     try:
         model.reshape(shape, copy=False)  # type: ignore[arg-type]
     except ValueError:
@@ -256,6 +279,8 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     window = _splitting_window(a, shape)
     if window and not copy and (not a.is_contiguous or window.whole_axes(a.ir) is not None):
         return view_of(a, window)
+    if not (copy or a.is_contiguous) and (view := _reshaped_in_place(a, shape)) is not None:
+        return view
     if copy or not a.is_contiguous:
         require(copy is not False, ValueError, "unable to avoid a copy while reshaping")
         is_sure, a = copy or _numpy_surely_copies(a, shape), to_array(copied(a))
