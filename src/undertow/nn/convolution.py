@@ -42,11 +42,15 @@ def _require_channels(x: Array, wanted: int, weight: Array, groups: int) -> None
         )
 
 
-def _biased(x: Array, bias: ArrayLike | None) -> Array:
-    if bias is None:
-        return x
-    result: Array = x + with_shape("bias", bias, (len(x),)).reshape(-1, *[1] * (x.ndim - 1))
-    return result
+def _biased(x: Array, bias: Array | None) -> Array:
+    return x if bias is None else x + bias.reshape(-1, *[1] * (x.ndim - 1))
+
+
+def _weighted(matrices: Array, patches: Array, dims: int) -> Array:
+    """Sums over the channels and the kernel, with one matrix for each group of channels."""
+    (groups, outputs, inputs), places = matrices.shape, patches.shape[dims + 1 :]
+    columns = patches.copy().reshape(groups, inputs, math.prod(places))
+    return (matrices @ columns).reshape(groups * outputs, *places)
 
 
 def convolve(
@@ -64,13 +68,19 @@ def convolve(
     stride, dilation = per_axis("stride", stride, dims), per_axis("dilation", dilation, dims)
     matrices = weight.reshape(groups, per_group("output channels", len(weight), groups), -1)
     _require_channels(x, weight.shape[1] * groups, weight, groups)
+    bias = None if bias is None else with_shape("bias", bias, (len(weight),))
 
     x = padded(x, margins_for(padding, kernel, stride, dilation))
     patches = windows(x, kernel, stride, dilation)
-    places = patches.shape[dims + 1 :]
-    columns = patches.copy().reshape(groups, matrices.shape[2], math.prod(places))
-    y = (matrices @ columns).reshape(len(weight), *places)
-    return batch_first(_biased(y, bias), input)
+    if dims == 1:
+        return batch_first(_biased(_weighted(matrices, patches, dims), bias), input)
+    # A copy of all the windows would be many times the image. One row's stays in the cache.
+    dtype = np.result_type(*[a.dtype for a in (x, weight, bias) if a is not None])
+    rows = np.moveaxis(patches, dims + 1, 0)
+    y = np.empty((len(weight), *patches.shape[dims + 1 :]), dtype)
+    for i in range(len(rows)):
+        y[:, i] = _biased(_weighted(matrices, rows[i], dims), bias)
+    return batch_first(y, input)
 
 
 def _add_taps(patches: Array, terms: Array, dims: int) -> None:
@@ -100,6 +110,7 @@ def _convolve_transposed(
     extra = per_axis("output_padding", output_padding, dims, least=0)
     inputs, channels = per_group("input channels", len(weight), groups), weight.shape[1] * groups
     _require_channels(x, len(weight), weight, groups)
+    bias = None if bias is None else with_shape("bias", bias, (channels,))
     for e, s, d in zip(extra, stride, dilation):
         if e >= max(s, d):
             raise ValueError(f"output_padding {extra} must be less than the stride or the dilation")
