@@ -45,7 +45,8 @@ class Recurrences:
 
     def coefficients(self, op: Op, given: Sequence[Tangents]) -> list[Tangents]:
         """For each result, as many as each operand has."""
-        operands = [Series.of(x, coefficients) for x, coefficients in zip(op.operands, given)]
+        series_of = functools.cache(Series.of)  # so that a square is known as one
+        operands = [series_of(x, tuple(terms)) for x, terms in zip(op.operands, given)]
         return [series.up_to(len(given[0])) for series in self.series_of(op, operands)]
 
     def series_of(self, op: Op, operands: Sequence[Series]) -> Sequence[Series]:
