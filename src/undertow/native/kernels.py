@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 TINY = 64  # elements of a kernel that LLVM should unroll into registers
 SHORTEST_VECTOR = 6
+WIDEST_VECTOR = 8
 LONGEST_MASKED = 16
 LONG_ROW = 512
 AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
@@ -283,7 +284,8 @@ class KernelWriter:
             for op in self.kernel.ops
             if op.primitive in COMBINERS or op.primitive is memory.accumulate
         )
-        if isinstance(inner, int) and inner <= LONGEST_MASKED and any(sinks):
+        is_ragged = isinstance(inner, int) and inner <= LONGEST_MASKED and inner % WIDEST_VECTOR
+        if is_ragged and any(sinks):
             # Scalars in registers beat a masked store that the next row has to load.
             return ["unroll.full"] if is_innermost else AS_WRITTEN
         if not is_innermost:
