@@ -131,6 +131,9 @@ class ConcreteTrace(Trace):
             data.flags.writeable = False
         return data
 
+    def specialise(self, value: Value) -> Any:
+        return self.builder.data.get(value, value.constant)
+
     def plain(self, value: Value) -> Any:
         return value.constant if value.is_inexact else self.builder.data.get(value, value.constant)
 

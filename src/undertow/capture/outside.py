@@ -274,7 +274,7 @@ class Outside:
             self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)
         ]
         known = [self._lengths.get(n, (None,))[0] if v else n for n, v in zip(x.shape, varies)]
-        tracer, _, is_transposed = array_input(x, tuple(known))
+        tracer, param, is_transposed = array_input(x, tuple(known))
         if any(varies):
             self._guard_lengths(x, source, varies, tracer.ir.shape)
         else:
@@ -289,6 +289,8 @@ class Outside:
         self.contiguous.append(x.flags.forc)
         self.sources[id(tracer)] = tracer, source
         self.examples[tracer.ir] = x, source
+        if is_transposed:
+            self.examples[param] = x.T, Source(guard.inputs[-1], source.path)
         return tracer
 
     def _guard_lengths(self, x: Any, source: Source, varies: list[bool], shape: Any) -> None:

@@ -117,7 +117,7 @@ class Program:
         if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
             raise CannotStage(*OVERLAP_IN_INNER_CALL)
         problem = Problem(function, len(leaves), len(variables))
-        return Program(problem, arguments, structure, bool(trace.apart))
+        return Program(problem, arguments, structure, bool(trace.apart) or trace.has_read_inputs)
 
 
 def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:

@@ -61,16 +61,28 @@ class StagingTrace(Trace):
             )
         return self.builder.emit(primitive, operands, attributes)
 
-    def known(self, value: Value) -> Any:
+    def preview(self, value: Value) -> Any:
         found: dict[Value, Any] = {}
-        if not self._evaluate(value, found):
+        return found[value] if self._evaluate(value, found, with_arrays=True) else None
+
+    def specialise(self, value: Value) -> Any:
+        return self.known(value, with_arrays=True)
+
+    def known(self, value: Value, with_arrays: bool = False) -> Any:
+        found: dict[Value, Any] = {}
+        if not self._evaluate(value, found, with_arrays):
             return None
+        guard = self.outside.guard
         for used in found:
             if used.is_array:
                 self._read_early[used] = self.journal.now()
-            elif used.op is None and used.block is not None and used not in self._fixed:
+            if used.op is None and used.block is not None and used not in self._fixed:
                 example, source = self.outside.examples[used]
-                self.outside.guard.require(f"{source} == {self.outside.guard.constant(example)}")
+                if used.is_array:  # comparing bytes is quickest, and lets NaN equal itself
+                    guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
+                    self.has_read_inputs = True
+                else:
+                    guard.require(f"{source} == {guard.constant(example)}")
                 self._fixed.add(used)
         data = found[value]
         if value.is_array:
@@ -78,7 +90,7 @@ class StagingTrace(Trace):
             data.flags.writeable = False
         return data
 
-    def _evaluate(self, goal: Value, found: dict[Value, Any]) -> bool:
+    def _evaluate(self, goal: Value, found: dict[Value, Any], with_arrays: bool) -> bool:
         pending = [goal]
         while pending:
             value, op = pending[-1], pending[-1].op
@@ -87,9 +99,10 @@ class StagingTrace(Trace):
             elif value in self._written or value in self.differentiated or value.type.is_list:
                 return False
             elif op is None:
-                if value.is_array or value not in self.outside.examples:
+                if (value.is_array and not with_arrays) or value not in self.outside.examples:
                     return False
-                found[value] = value.dtype.type(self.outside.examples[value][0])
+                example = self.outside.examples[value][0]
+                found[value] = example if value.is_array else value.dtype.type(example)
             elif op.primitive is memory.dim and op.operands[0].op is None:
                 return False
             elif op.primitive.effect not in (Effect.PURE, Effect.VIEW):

@@ -90,6 +90,7 @@ class Trace:
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
         self.formatted: set[str] = set()  # strings made from differentiated numbers
         self.has_warned = False
+        self.has_read_inputs = False  # the contents of an array, to specialise on
         # The derivatives that will be taken of the running code, outermost first. Each is
         # "forward", "reverse" or "either".
         self.modes: tuple[str, ...] = ()
@@ -110,6 +111,14 @@ class Trace:
     def known(self, value: Value) -> Any:
         """The data in `value` if using it directly loses nothing, else None."""
         return value.constant
+
+    def preview(self, value: Value) -> Any:
+        """The data that `specialise` would give, if it has no derivative. Only to choose by."""
+        return self.known(value)
+
+    def specialise(self, value: Value) -> Any:
+        """Its data in this call. The program then holds only while that stays the same."""
+        return self.known(value)
 
     def plain(self, value: Value) -> Any:
         """The data to hand out in place of a tracer for this new value, or None."""

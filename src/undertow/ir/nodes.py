@@ -35,10 +35,11 @@ class Type:
     shape: tuple[Any, ...] = ()
     is_array: bool = False
     is_list: bool = False
+    is_tape: bool = field(default=False, compare=False)  # each pop mirrors one append
 
     @property
     def item(self) -> Type:
-        return replace(self, is_list=False)
+        return replace(self, is_list=False, is_tape=False)
 
     @property
     def size(self) -> int | None:

@@ -18,6 +18,8 @@ from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.nested import Captured, capture, like, run_function
+from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
+from undertow.operators.sparse.colouring import Pattern
 from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
 from undertow.trees import Structure
 from undertow.trees.packings import ComplexArray, ComplexNumber
@@ -30,6 +32,11 @@ def _sizes(leaves: Sequence[Any]) -> list[Any]:
     return [math.prod(np.shape(x)) for x in leaves]
 
 
+def _spans(leaves: Sequence[Any]) -> list[slice]:
+    edges = itertools.accumulate(_sizes(leaves), initial=0)
+    return [slice(*span) for span in itertools.pairwise(edges)]
+
+
 def _is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
     """A length that is only known at run time is taken to be the larger."""
     if is_traced(inputs) or is_traced(outputs):
@@ -37,23 +44,25 @@ def _is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
     return bool(inputs <= outputs or (outputs > 1 and 2 * inputs <= 3 * outputs))
 
 
-def dense_blocks(captured: Captured, mode: str) -> Blocks:
+def dense_blocks(captured: Captured, mode: str, may_compile: bool) -> Blocks:
     inputs, outputs = captured.variables, captured.objectives
-    is_forward = mode == "forward" or (
+    if (matrix := dense_matrix(captured, mode, may_compile)) is not None:
+        return [[matrix[rows, columns] for columns in _spans(inputs)] for rows in _spans(outputs)]
+    is_forward = mode in ("forward", "symmetric") or (
         mode == "auto" and _is_forward_cheaper(sum(_sizes(inputs)), sum(_sizes(outputs)))
     )
     seeded = inputs if is_forward else outputs
-    *edges, count = itertools.accumulate(_sizes(seeded), initial=0)
-    function = in_many_directions(
-        *linear_map(captured.problem, is_forward),
-        unit_vectors,
-        (),
-        lanes_first=not is_forward,
-        count=None if is_traced(count) else count,
-    )
+    count = sum(_sizes(seeded))
+    fixed = None if is_traced(count) else count
+
+    def build() -> Any:
+        linear = linear_map(captured.problem, is_forward)
+        return in_many_directions(*linear, unit_vectors, (), not is_forward, fixed)
+
+    function = captured.remembered(("dense", is_forward), build)
     operands = [*captured.operands, *([lift(count)] if is_traced(count) else [])]
     tables = [wrap(x) for x in run_function(function, operands)]
-    spans = [slice(*span) for span in itertools.pairwise([*edges, count])]
+    spans = _spans(seeded)
     if is_forward:
         return [[table[..., span] for span in spans] for table in tables]
     return [[table[span] for table in tables] for span in spans]
@@ -126,16 +135,15 @@ class Jacobian(Differentiation):
     mode: str
     sparse: Any
 
-    def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise ValueError(
-                f"mode must be one of {', '.join(map(repr, MODES))}, not {self.mode!r}"
-            )
-
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        modes = ("either" if self.mode == "auto" else self.mode,)
+        modes = ({"auto": "either", "symmetric": "forward"}.get(self.mode, self.mode),)
         captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, False, modes))
-        blocks = dense_blocks(captured, self.mode) if captured.objectives else []
+        may_compile = self.backend != "eager"
+        if self.sparse:
+            given = None if self.sparse is True else self.sparse
+            matrix = sparse_matrix(captured, self.mode, given, may_compile)
+            return self.arranged(captured.result, matrix)
+        blocks = dense_blocks(captured, self.mode, may_compile) if captured.objectives else []
         return self.arranged(captured.result, _assembled(captured, blocks))
 
 
@@ -146,8 +154,18 @@ class Hessian(Differentiation):
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         settings = self.backend, self.argnums, self.has_aux, False
         first = Jacobian(*settings, "reverse", False)
-        second = Jacobian(*settings, "forward", self.sparse)
+        second = Jacobian(*settings, "symmetric", self.sparse)
         return second.inside(lambda *args, **kwargs: first.inside(f, args, kwargs), args, kwargs)
+
+
+def _checked(mode: str) -> str:
+    if mode not in MODES:
+        raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, not {mode!r}")
+    return mode
+
+
+def _pattern(sparse: Any) -> bool | Pattern:
+    return bool(sparse) if isinstance(sparse, bool | np.bool_) else Pattern.of(sparse)
 
 
 def jacobian(
@@ -165,7 +183,10 @@ def jacobian(
     `mode` is "forward", "reverse", or "auto" for whichever takes fewer passes. With `sparse`,
     which is True or a pattern, it is a `scipy.sparse.csr_array` over the flattened numbers.
     """
-    return derive(Jacobian(backend, positions_of(argnums), has_aux, False, mode, sparse), f)
+    return derive(
+        Jacobian(backend, positions_of(argnums), has_aux, False, _checked(mode), _pattern(sparse)),
+        f,
+    )
 
 
 def value_and_jacobian(
@@ -178,7 +199,9 @@ def value_and_jacobian(
     backend: Any = "auto",
 ) -> Any:
     """Like `jacobian`, but returns `(value, jacobian)`, or `((value, aux), jacobian)`."""
-    return derive(Jacobian(backend, positions_of(argnums), has_aux, True, mode, sparse), f)
+    return derive(
+        Jacobian(backend, positions_of(argnums), has_aux, True, _checked(mode), _pattern(sparse)), f
+    )
 
 
 def hessian(
@@ -190,4 +213,4 @@ def hessian(
     backend: Any = "auto",
 ) -> Any:
     """A function that returns the Jacobian of the Jacobian of `f`. `sparse` needs a scalar `f`."""
-    return derive(Hessian(backend, positions_of(argnums), has_aux, False, sparse), f)
+    return derive(Hessian(backend, positions_of(argnums), has_aux, False, _pattern(sparse)), f)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,19 +15,33 @@ from undertow.capture.lists import with_stacked_lists
 from undertow.capture.program import Request
 from undertow.capture.trace import current, differentiating
 from undertow.capture.tracers import is_array, is_traced, kinds_of, lift, require, wrap
+from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Function, Problem, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign, to_array, to_operand
 from undertow.operators.callee import Callee
+from undertow.operators.dispatch import LONGEST_KEPT_TRACE
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
 from undertow.trees import Structure
+
+_T = TypeVar("_T")
 
 
 def visible(tree: Any) -> Any:
     """While staging, the stand-in through which all of an outside object may be read."""
     trace = current()
     return trace.outside.open_tree(tree) if trace.outside else calls.see(tree)
+
+
+@functools.lru_cache(maxsize=16)
+def _box(*key: Hashable) -> list[Any]:
+    return []
+
+
+@functools.lru_cache(maxsize=16)
+def _callee(function: Function) -> Callee:
+    return Callee.of(function, "eager")
 
 
 @dataclass
@@ -44,10 +59,29 @@ class Captured:
 
     def apply(self, derivative: Derivative, seeds: Sequence[Value] = ()) -> list[Value]:
         """The transformed problem's other results, then its objectives."""
-        problem = derivative(self.problem)
-        others, objectives, _ = problem.split()
-        function = Transformer().run(problem.function, others + objectives)
-        return run_function(function, [*self.operands, *seeds])
+
+        def build() -> Function:
+            problem = derivative(self.problem)
+            others, objectives, _ = problem.split()
+            problem.function.results = others + objectives
+            return problem.function
+
+        return run_function(self.remembered(derivative, build), [*self.operands, *seeds])
+
+    def remembered(self, key: Hashable, build: Callable[[], _T]) -> _T:
+        """Concrete captures mostly repeat, and then what was made from one serves the next."""
+        problem = self.problem
+        if not current().is_concrete or len(problem.function.ops) > LONGEST_KEPT_TRACE:
+            return build()
+        box = _box(key, fingerprint(problem.function), problem.objective_count)
+        if not box:
+            box.append(build())
+        return box[0]  # type: ignore[no-any-return]
+
+    @property
+    def variable_positions(self) -> list[int]:
+        """Among the operands."""
+        return [self.problem.function.params.index(x) for x in self.problem.split()[2]]
 
     def keep(self) -> None:
         """Lets `apply` be used after the arrays that the call read have changed."""
@@ -84,7 +118,7 @@ def run_function(function: Function, operands: Sequence[Value]) -> list[Value]:
     trace: Any = current()
     builder = trace.builder
     if trace.is_concrete:
-        return trace.call(Callee.of(function, "eager"), operands)  # type: ignore[no-any-return]
+        return trace.call(_callee(function), operands)  # type: ignore[no-any-return]
     try:
         results = Transformer(builder).inline(function, operands)
     finally:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from undertow.ir import control
 from undertow.ir.nodes import Block, Function, Op, Problem
+from undertow.ir.transformer import Transformer
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, SplitLoops, most_trips, size_in_bytes
 from undertow.transforms.checkpointing import keep_final_state, recompute_marked_loops
 from undertow.transforms.counting import count_loops
@@ -71,6 +72,19 @@ def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     function = Tape(reversed_.function, mirrors).run(reversed_.function)
     skip_zero_paths(function)
     return replace(reversed_, function=inline_rules(function))
+
+
+def transposed(function: Function, seed_count: int) -> Function:
+    """Of a function that is linear in its last parameters. Cotangents take their place."""
+    boundary = len(function.params) - seed_count
+    whole = Transformer().run(function, [*function.results, *function.params[boundary:]])
+    problem = pullback(Problem(whole, len(function.results), seed_count))
+    params, pass_ = problem.function.params, Transformer()
+    pass_.add_params([*params[:boundary], *params[boundary + seed_count :]])
+    for origin in params[boundary : boundary + seed_count]:
+        pass_.values[origin] = pass_.builder.zeros(pass_.type_of(origin))
+    pass_.visit_ops(problem.function)
+    return pass_.finish(pass_.each(problem.split()[1]))
 
 
 def within_memory(problem: Problem, limit: int) -> Problem:

@@ -12,6 +12,7 @@ from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift, wrap_length
 from undertow.ir.nodes import INT, Function, Problem, Type
 from undertow.ir.transformer import Transformer
+from undertow.library.arrays import to_array
 from undertow.transforms import derivatives, rules
 from undertow.transforms.tabulating import tabulated
 
@@ -32,6 +33,16 @@ def linear_map(problem: Problem, is_forward: bool) -> tuple[Function, int]:
     linear = (derivatives.pushforward if is_forward else derivatives.pullback)(problem)
     linear.function.results = linear.split()[1]
     return linear.function, problem.variable_count if is_forward else problem.objective_count
+
+
+def flattened(function: Function) -> Function:
+    """With its results joined into one vector."""
+    pass_ = Transformer()
+    pass_.add_params(function.params)
+    pass_.visit_ops(function)
+    with tracing(rules.rule_trace(pass_.builder)):
+        parts = [to_array(rules.traced(x)).reshape(-1) for x in pass_.yields(function)]
+        return pass_.finish([lift(parts[0] if len(parts) == 1 else np.concatenate(parts))])
 
 
 def in_many_directions(

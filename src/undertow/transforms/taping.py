@@ -123,7 +123,7 @@ class Tape(Transformer):
                 shape = tuple(n if isinstance(n, int) else None for n in value.shape)
                 with builder.inside(self.rebuilt[id(plan.home.ops)]):
                     plan.tapes[value] = builder.zeros(
-                        replace(value.type, shape=shape, is_list=True)
+                        replace(value.type, shape=shape, is_list=True, is_tape=True)
                     )
                 self.save(plan.tapes[value], self[value])
 

@@ -6,6 +6,7 @@ program, and puts it or its tangent together where it leaves.
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 from collections.abc import Sequence
@@ -170,6 +171,10 @@ class SparsePattern(Packing):
         dtype = np.int32 if max(*self.shape, len(major)) < 2**31 else np.int64
         return minor.astype(dtype), starts.astype(dtype)
 
+    @functools.cached_property
+    def _template(self) -> Any:
+        return self.cls((np.zeros(len(self.rows), bool), *self._compressed), shape=self.shape)
+
     def match(self, x: Any) -> Parts | None:
         if type(x) is not self.cls or self.format not in ("csr", "csc"):
             return super().match(x)
@@ -183,7 +188,10 @@ class SparsePattern(Packing):
 
     def restore(self, parts: Sequence[Any]) -> Any:
         if self.format in ("csr", "csc"):
-            return self.cls((parts[0], *map(np.copy, self._compressed)), shape=self.shape)
+            matrix = copy.copy(self._template)  # the constructor would check it all again
+            matrix.data = np.asarray(parts[0])
+            matrix.indices, matrix.indptr = (x.copy() for x in self._compressed)
+            return matrix
         entries = parts[0], (self.rows.copy(), self.columns.copy())
         return self.cls(importlib.import_module("scipy.sparse").coo_array(entries, self.shape))
 

@@ -1,0 +1,1 @@
+"""Sparse Jacobians: find the pattern, colour it, and run one pass for each colour."""

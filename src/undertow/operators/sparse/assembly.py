@@ -1,0 +1,184 @@
+"""The entries of a captured call's Jacobian, computed in as few passes as its pattern allows."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import call
+from undertow.capture.trace import current
+from undertow.capture.tracers import lift, require, wrap
+from undertow.errors import CheckFailed
+from undertow.ir import control, memory
+from undertow.ir.nodes import Value
+from undertow.operators.nested import Captured, like, run_function
+from undertow.operators.sparse.colouring import Passes, Pattern, plan
+from undertow.operators.sparse.detection import Prober, detect
+from undertow.transforms.jacobians import by_colour, flattened, in_many_directions, linear_map
+from undertow.transforms.sparsity import structural_maps
+from undertow.transforms.tabulating import LARGE, VECTOR
+from undertow.trees.packings import SparsePattern
+
+LEAST_DENSE_PASSES = 128  # below which a dense Jacobian is not worth examining
+LEAST_SAVING = 4  # the factor by which colouring must cut them
+
+
+def shape_of(captured: Captured) -> tuple[int, int] | None:
+    sides = [
+        [lift(x).type.size for x in side] for side in (captured.objectives, captured.variables)
+    ]
+    return None if None in sides[0] + sides[1] else (sum(sides[0]), sum(sides[1]))  # type: ignore[arg-type]
+
+
+def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> Pattern:
+    """While staging, whatever the pattern was found from becomes part of the guard."""
+    trace, operands = current(), captured.operands
+    known = {k: data for k, x in enumerate(operands) if (data := trace.preview(x)) is not None}
+    fixed = tuple(k for k in known if k not in captured.variable_positions)
+    masks = tuple(k for k in fixed if 2 * np.count_nonzero(known[k]) <= known[k].size > 1)
+
+    def lazily() -> Iterator[Prober]:
+        maps = structural_maps(captured.problem, fixed, masks)
+        return (Prober(each, shape, may_compile) for each in maps)
+
+    key = "patterns", fixed, masks, may_compile
+    for prober in captured.remembered(key, lambda: [*lazily()]) if trace.is_concrete else lazily():
+        reads = prober.structural.reads
+        if not set(reads) <= set(fixed):
+            trace.cannot_stage("which entries of this Jacobian are zero depends on the point")
+        data = [np.array(trace.specialise(operands[k]), order="C") for k in reads]
+        data = [x if operands[k].is_array else x[()] for k, x in zip(reads, data)]
+        try:
+            return detect(prober, data)  # type: ignore[return-value]
+        except CheckFailed:  # perhaps in an arm that is never taken
+            continue
+    trace.refuse(
+        "the pattern of this Jacobian cannot be found, as the derivative steers a loop or "
+        "opaque code decides what is read",
+        "pass the pattern as sparse=, or ask for a dense Jacobian",
+    )
+
+
+def _constant(array: Any) -> Value:
+    """As an input, a large array costs the compiler nothing."""
+    outside = current().outside
+    return lift(outside.adopt_constant(array) if outside else array)
+
+
+def _with_a_probe(start: Any, stop: Any, lane: Any, colours: Any, weights: Any) -> Any:
+    """Lane 0 is an extra one, along `weights`."""
+    return np.where(lane == 0, weights[start:stop], colours[start:stop] == lane - 1)
+
+
+def _table(captured: Captured, passes: Passes, size: int, weights: Any) -> tuple[Any, Any]:
+    """The entries that these passes give, and with `weights` the derivative along them."""
+    extras = [_constant(x) for x in (passes.colours, weights) if x is not None]
+    extra = len(extras) - 1
+    count = passes.count + extra
+    lanes_first = size >= LARGE or count < VECTOR
+
+    def build() -> Any:
+        function, seeds = linear_map(captured.problem, passes.is_forward)
+        seeding, types = _with_a_probe if extra else by_colour, [x.type for x in extras]
+        return in_many_directions(flattened(function), seeds, seeding, types, lanes_first, count)
+
+    function = captured.remembered(("table", passes.is_forward, count, extra), build)
+    (table,) = map(wrap, run_function(function, [*captured.operands, *extras]))
+    lanes = passes.lanes + extra
+    places = lanes * size + passes.places if lanes_first else passes.places * count + lanes
+    entries = current().apply(memory.load, lift(table.reshape(-1)), _constant(places))
+    return wrap(entries), (table[0] if lanes_first else table[:, 0]) if extra else None
+
+
+def _entries(captured: Captured, pattern: Pattern, sides: list[Passes], is_given: bool) -> Any:
+    leaves = (*captured.objectives, *captured.variables)
+    dtype, first = np.result_type(*(lift(x).dtype for x in leaves)), sides[0]
+    weights = np.random.default_rng(0).uniform(1, 2, len(first.colours)) if is_given else None
+    entries, probed = _table(captured, first, pattern.shape[not first.is_forward], weights)
+    entries = entries.astype(dtype, copy=False)
+    for second in sides[1:]:
+        rest = _table(captured, second, pattern.shape[not second.is_forward], None)[0]
+        order = np.argsort(np.concatenate([first.entries, second.entries]))
+        entries = call(np.concatenate, [entries, rest])[wrap(_constant(order))]
+    if is_given:
+        coarsest = max(float(np.finfo(lift(x).dtype).eps) for x in leaves)
+        _require_complete(pattern, first.is_forward, entries, weights, probed, coarsest)
+    return entries
+
+
+def _require_complete(
+    pattern: Pattern, is_forward: bool, entries: Any, weights: Any, probed: Any, rounding: float
+) -> None:
+    """An entry that a given pattern lacks would be added to another, so one pass tests them all."""
+    places, seeded = (pattern.rows, pattern.columns)[:: 1 if is_forward else -1]
+    terms, places = entries * wrap(_constant(weights[seeded])), wrap(_constant(places))
+    sums, sizes = (call(np.bincount, places, x, len(probed)) for x in (terms, abs(terms)))
+    slack = rounding**0.5 * sizes + 1000 * rounding * call(np.max, sizes, initial=0)
+    require(
+        ~call(np.any, abs(sums - probed) > slack),
+        ValueError,
+        "the derivative has entries outside the pattern that was given as sparse=. "
+        "Add them, or pass sparse=True to have the pattern found",
+    )
+
+
+def _mode_for(captured: Captured, mode: str) -> str:
+    """A rule's second derivative need not be symmetric."""
+    has_rules = captured.problem.function.has(control.attach, control.call)
+    return "forward" if mode == "symmetric" and has_rules else mode
+
+
+def _mirrored(pattern: Pattern) -> Pattern:
+    both = pattern.rows, pattern.columns
+    return Pattern.sorted(pattern.shape, np.concatenate(both), np.concatenate(both[::-1]))
+
+
+def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_compile: bool) -> Any:
+    trace, shape = current(), shape_of(captured)
+    if shape is None or any(x.type.is_list for x in captured.operands):
+        trace.cannot_stage("a sparse Jacobian needs lengths that are known in advance")
+    assert shape is not None
+    if mode == "symmetric" and shape[0] != shape[1]:
+        raise TypeError("a sparse Hessian needs a function that returns one real number")
+    if given is not None and given.shape != shape:
+        raise ValueError(f"the pattern has shape {given.shape}, but the derivative has {shape}")
+    pattern = given or _detected(captured, shape, may_compile) if captured.objectives else None
+    cls = importlib.import_module("scipy.sparse").csr_array
+    if pattern is None:
+        return cls(shape)
+    pattern = _mirrored(pattern) if mode == "symmetric" else pattern
+    entries = _entries(captured, pattern, plan(pattern, _mode_for(captured, mode)), bool(given))
+    packing = SparsePattern(cls, "csr", shape, pattern.rows, pattern.columns)
+    return packing.build([like(entries, lift(entries))])
+
+
+def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:
+    """None unless the pattern is the same for all inputs, and saves most of the passes."""
+    shape, operands = shape_of(captured), captured.operands
+    if shape is None or current().is_concrete or any(x.type.is_list for x in operands):
+        return None
+    passes = {"auto": min(shape), "reverse": shape[0]}.get(mode, shape[1])
+    if passes < LEAST_DENSE_PASSES or (mode == "symmetric" and shape[0] != shape[1]):
+        return None
+    structural = next(structural_maps(captured.problem), None)
+    if structural is None or structural.reads:
+        return None
+    try:
+        pattern = detect(Prober(structural, shape, may_compile), (), most_passes=passes / 2)
+    except CheckFailed:
+        return None
+    if pattern is None or len(pattern.rows) * LEAST_SAVING > passes * min(shape):
+        return None
+    pattern = _mirrored(pattern) if mode == "symmetric" else pattern
+    sides = plan(pattern, _mode_for(captured, mode))
+    if sum(side.count for side in sides) * LEAST_SAVING > passes:
+        return None
+    entries = _entries(captured, pattern, sides, False)
+    matrix = current().builder.full(lift(0, entries.dtype), [shape[0] * shape[1]])
+    places = _constant(pattern.rows * shape[1] + pattern.columns)
+    current().will_write(matrix)
+    current().emit(memory.store, [matrix, lift(entries), places])
+    return wrap(matrix).reshape(shape)
