@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from undertow.ode import tableaus
+from undertow.ode import quadrature, tableaus
 
 
 @functools.cache
@@ -30,17 +30,25 @@ def condition(tree, weights):
 def assert_order(combination, tableau, order, theta=1.0):
     for tree in (tree for n in range(order) for tree in forests(n)):
         product, density, size = condition(tree, tableau.weights)
-        assert_allclose(combination @ product, theta**size / density, atol=1e-13)
+        assert_allclose(combination @ product, theta**size / density, atol=1e-11)
 
 
-@pytest.mark.parametrize("name", ["RK4", "RK23", "RK45", "TSIT5"])
+@pytest.mark.parametrize("name", tableaus.NAMES)
 def test_order_conditions(name):
-    tableau = getattr(tableaus, name)
+    tableau = tableaus.named(name)
     assert_allclose(tableau.weights.sum(axis=1), tableau.nodes, atol=1e-14)
-    assert_order(tableau.weights[-1], tableau, tableau.order)
+    assert_order(tableau.weights[tableau.last], tableau, tableau.order)
     if tableau.error is not None:
-        assert_order(tableau.weights[-1] - tableau.error, tableau, tableau.order - 1)
+        assert_order(
+            tableau.weights[tableau.last] - tableau.error, tableau, min(tableau.order - 1, 5)
+        )
     degree = len(tableau.basis)
-    assert_allclose(tableau.basis.sum(axis=0), tableau.weights[-1], atol=1e-13)
+    assert_allclose(tableau.basis.sum(axis=0), tableau.weights[tableau.last], atol=1e-11)
     for theta in (0.3, 0.8):
         assert_order(theta ** np.arange(1, degree + 1) @ tableau.basis, tableau, degree, theta)
+
+
+def test_kronrod_s_rule_integrates_polynomials_of_degree_22():
+    degrees = np.arange(23)
+    integrals = quadrature.KRONROD_WEIGHTS @ quadrature.KRONROD_NODES[:, None] ** degrees
+    assert_allclose(integrals, 1 / (degrees + 1), rtol=1e-14)

@@ -18,6 +18,7 @@ from undertow.capture.program import Program, Request
 from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import ScalarTracer
 from undertow.ir import memory
+from undertow.ir.arithmetic import stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Value
 from undertow.trees import Structure
 
@@ -116,6 +117,23 @@ class StagingTrace(Trace):
                 found.update(zip(op.results, data if len(op.results) > 1 else [data]))
             pending.pop()
         return True
+
+    def may_be_active(self, value: Value) -> bool:
+        pending, seen = [value], set[Value]()
+        while pending:
+            value, op = pending[-1], pending.pop().op
+            if value in seen or not value.is_inexact or value.constant is not None:
+                continue
+            seen.add(value)
+            if value in self._written or value in self.differentiated or value.type.is_list:
+                return True
+            if value.is_array:  # a later write in the same loop has it staged again
+                self._read_early[value] = self.journal.now()
+            if op.blocks if op else value.block is not self.builder.function:
+                return True
+            if op and op.primitive is not stop_gradient:
+                pending += op.operands
+        return False
 
     def hide(self, value: Value) -> None:
         self.differentiated.add(value)

@@ -136,6 +136,10 @@ class Trace:
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""
 
+    def may_be_active(self, value: Value) -> bool:
+        """False only if this value surely depends on nothing that is being differentiated."""
+        return value.is_inexact and self.known(value) is None
+
     def hide(self, value: Value) -> None:
         """Told of a value whose data may not be used directly, whatever it was made from."""
 

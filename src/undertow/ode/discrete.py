@@ -1,30 +1,53 @@
-"""The discrete adjoint: the accepted steps are taken again, and differentiated as any code is."""
+"""The discrete adjoint: the accepted steps are taken again, and differentiated as any code is.
+
+The solve that chose them had no derivative, so their sizes are constants, and neither a rejected
+step nor a Newton iteration is taped.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from undertow.ode import tableaus
+from undertow.ode.events import Event, with_derivatives
 from undertow.ode.explicit import explicit_step
-from undertow.ode.problems import METHODS, Problem
-from undertow.ode.steps import Step, Trajectory
+from undertow.ode.exploring import Found, Outputs, with_moving_ends
+from undertow.ode.problems import Problem
+from undertow.ode.radau import implicit_step
+from undertow.ode.steps import Knots, Samples
+from undertow.operators.routines import modes
 
 
-def with_moving_ends(times: Any, problem: Problem) -> Any:
-    """The steps' times are constants, but the first and the last move with the time span."""
-    times = times.copy()
-    times[0] = problem.start
-    times[-1] = problem.end if times[-1] == problem.end else times[-1]
-    return times
-
-
-def retrace(problem: Problem, found: Trajectory, visit: Callable[[Step], Any]) -> None:
-    """The solve that chose these steps had no derivative, so no rejected step is taped."""
-    tableau, times = METHODS[problem.method], with_moving_ends(found.times, problem)
-    y, slope = problem.y0, np.zeros(len(problem.y0))
-    for k in range(len(times) - 1):
-        step = explicit_step(tableau, problem.field, times[k], times[k + 1], y, slope, k > 0)
-        visit(step)
-        y, slope = step.y_end, step.stages[-1].copy()
+def retrace(
+    problem: Problem, found: Found, times: Any, events: tuple[Event, ...], is_dense: bool
+) -> Outputs:
+    field, y, order = problem.field, problem.y0, len(modes())
+    grid, slope = with_moving_ends(found.path.times, problem), np.zeros(len(y))
+    knots = Knots(grid[0], y, times is None, is_dense or bool(events))
+    samples = None if times is None else Samples(times, len(y), problem.direction)
+    for k in range(len(grid) - 1):
+        start, end = grid[k], grid[k + 1]
+        if problem.method == "Radau":
+            slopes = found.path.slopes[k]
+            step = implicit_step(field, problem.exact_jacobian, start, end, y, slopes, order)
+        else:
+            tableau = tableaus.named(problem.method)
+            step = explicit_step(tableau, field, start, end, y, slope, k > 0)
+            slope = step.stages[tableau.last].copy()
+        if knots.states is not None:
+            knots.visit(step)
+        if samples is not None:
+            samples.visit(step, end)
+        y = step.y_end
+    path = knots.trajectory()
+    occurrences = tuple(
+        [
+            with_derivatives(event, hits, lambda _, t: path.at(t), order)
+            for event, hits in zip(events, found.occurrences)
+        ]
+    )
+    if samples is None:
+        return Outputs(path.times.copy(), path.states.copy(), occurrences, path)
+    return Outputs(times, samples.states, occurrences, path)

@@ -19,7 +19,7 @@ def explicit_step(
     nodes, weights = tableau.nodes, tableau.weights
     for i in range(int(knows_slope), len(nodes)):  # the field is compiled once for all stages
         stages[i] = field(start + nodes[i] * h, y + h * (weights[i] @ stages))
-    return Step(start, end, y, y + h * (weights[-1] @ stages), tableau.basis, stages)
+    return Step(start, end, y, y + h * (weights[tableau.last] @ stages), tableau.basis, stages)
 
 
 class Explicit(Solver):
@@ -39,8 +39,13 @@ class Explicit(Solver):
             self.error = np.float64(0.0 if is_finite else np.nan)
             self.size = control.max_step + self.error
             return step
-        error = h * control.norm(tableau.error @ step.stages / control.scale(step.y, step.y_end))
-        self.error = error if is_finite else np.float64(np.nan)
+        scale = control.scale(step.y, step.y_end)
+        error = control.norm(tableau.error @ step.stages / scale)
+        if tableau.rough_error is not None and error > 0:
+            error *= error / np.hypot(
+                error, control.norm(tableau.rough_error @ step.stages / scale)
+            )
+        self.error = h * error if is_finite else np.float64(np.nan)
         factor = SAFETY * np.maximum(self.error, 1e-10) ** (-1 / tableau.order)
         most = 1.0 if self.was_rejected else MOST_GROWTH
         self.size = h * np.minimum(np.fmax(factor, MOST_SHRINKING), most)
@@ -48,4 +53,10 @@ class Explicit(Solver):
 
     def accept(self, step: Step) -> None:
         Solver.accept(self, step)
-        self.slope = step.stages[-1].copy()
+        self.slope = step.stages[self.tableau.last].copy()
+
+
+def is_near_instability(tableau: Tableau, step: Step) -> Any:
+    """Hairer's estimate of the step times the largest eigenvalue, from two stages at one time."""
+    gap = (tableau.weights[-1] - tableau.weights[-2]) @ step.stages
+    return np.sum((step.stages[-1] - step.stages[-2]) ** 2) > 1.5**2 * np.sum(gap**2)

@@ -1,4 +1,4 @@
-"""`solve_ivp`."""
+"""`solve_ivp`: SciPy's arguments, checked and put in the solver's terms."""
 
 from __future__ import annotations
 
@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ode import problems
-from undertow.ode.discrete import retrace
-from undertow.ode.problems import METHODS, Problem
-from undertow.ode.results import OdeResult, OdeSolution, failure
-from undertow.ode.steps import Knots, Samples, Step
-from undertow.operators.differentiate import stop_gradient
+from undertow.errors import UnsupportedError
+from undertow.ode import problems, tableaus
+from undertow.ode.events import read_events
+from undertow.ode.exploring import Plan
+from undertow.ode.problems import GivenJacobian, Problem, RightHandSide
+from undertow.ode.results import OdeResult
+from undertow.ode.solving import solve
+from undertow.operators.routines import modes
 
-ADJOINTS = ("auto", "discrete")
+ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
+_STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must
+METHODS = (*tableaus.NAMES, "Radau", *_STAND_INS)
+_CAN_CHECKPOINT = ("auto", "gauss", "interpolating", "quadrature", "backsolve")
+_HINTS = ("jac_sparsity", "lband", "uband", "min_step")  # SciPy's, which change no result
 
 
 def solve_ivp(
@@ -30,38 +36,72 @@ def solve_ivp(
     rtol: Any = 1e-3,
     atol: Any = 1e-6,
     first_step: float | None = None,
-    max_step: float = np.inf,
+    max_step: float | None = None,
+    jac: Any = None,
+    tcrit: Any = None,
     max_steps: int = 1_000_000,
     adjoint: str = "auto",
     vjp: Any = "auto",
+    checkpoint_every: int | None = None,
+    **hints: Any,
 ) -> OdeResult:
-    """Solve `dy/dt = fun(t, y, *args)` over `t_span` from `y0`, as SciPy's `solve_ivp` does."""
-    if method not in METHODS:
-        raise ValueError(f"`method` must be one of {tuple(METHODS)}, not {method!r}.")
-    if adjoint not in ADJOINTS or vjp != "auto" or events is not None:
-        raise ValueError(f"`adjoint` must be one of {ADJOINTS}, with no `vjp` and no `events`.")
-    start, end = t_span
+    """Solve `dy/dt = fun(t, y, *args)` over `t_span` from `y0`, as SciPy's `solve_ivp` does.
+
+    `method` is one of SciPy's, or "Tsit5", or "RK4" with steps of `max_step`. No step passes over
+    a time in `tcrit`.
+
+    Derivatives reach `y0`, `args`, whatever `fun` and the events close over, and the times.
+    `adjoint` says how they are found: "auto", "discrete", "forward", "gauss", "interpolating",
+    "quadrature" or "backsolve". The last four can work from the state after each
+    `checkpoint_every` steps. `vjp` is the backend that differentiates `fun`.
+
+    A failed solve has `success=False`. Inside a derivative, using its solution raises `SolveError`.
+    """
+    _check_options(method, adjoint, checkpoint_every, hints)
+    if args is not None and not np.iterable(args):
+        raise TypeError("`args` must be a tuple: write `args=(x,)` for one argument x.")
+    args = () if args is None else tuple(args)
     y0 = problems.read_start(y0)
-    field = problems.real_field(fun, () if args is None else tuple(args), vectorized)
-    control = problems.read_control(rtol, atol, max_step, max_steps, len(y0))
-    problem = Problem(field, np.float64(start), np.float64(end), y0, method, control, first_step)
-    times = None if t_eval is None else problems.read_times(t_eval, problem)
+    is_complex = np.iscomplexobj(y0)
+    first_step = None if first_step is None else problems.read_step("first_step", first_step)
+    if method == "RK4" and max_step is None and (max_step := first_step) is None:
+        raise ValueError("method='RK4' takes steps of a fixed size: pass it as `max_step`.")
+    if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
+        rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
+    problem = Problem(
+        RightHandSide(fun, args, bool(vectorized), is_complex),
+        None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
+        *problems.read_span(t_span),
+        problems.as_real(y0) if is_complex else y0,
+        _STAND_INS.get(method, method),
+        problems.read_control(rtol, atol, np.inf if max_step is None else max_step, max_steps, y0),
+        first_step,
+    )
+    plan = Plan(
+        None if t_eval is None else problems.read_times(t_eval, problem),
+        () if events is None else read_events(events, args, is_complex),
+        None if tcrit is None else problems.read_stops(tcrit, problem),
+        bool(dense_output),
+        checkpoint_every,
+        method == "LSODA",
+    )
+    return solve(problem, plan, adjoint)
 
-    solver = problem.solver()
-    found = Knots(solver.t, solver.y, False, False)
-    solver.march(stop_gradient(problem.end), found.visit)
-    if solver.status < 0:
-        raise failure(solver.status, solver.t)
-    knots = Knots(problem.start, y0, times is None, dense_output)
-    samples = None if times is None else Samples(times, len(y0), problem.direction)
 
-    def visit(step: Step) -> None:
-        knots.visit(step)
-        if samples is not None:
-            samples.visit(step)
-
-    retrace(problem, found.trajectory(), visit)
-    path = knots.trajectory()
-    t, y = (path.times, path.states) if samples is None else (times, samples.states)
-    sol = OdeSolution(path, path.times) if dense_output else None
-    return OdeResult(t, y.T, sol, None, None, solver.evaluations, 0, 0, solver.status)
+def _check_options(method: str, adjoint: str, every: int | None, hints: dict[str, Any]) -> None:
+    for name in hints:
+        if name not in _HINTS:
+            raise TypeError(f"solve_ivp() got an unexpected keyword argument {name!r}")
+    if method not in METHODS:
+        raise ValueError(f"`method` must be one of {METHODS}, not {method!r}.")
+    if adjoint not in ADJOINTS:
+        raise ValueError(f"`adjoint` must be one of {ADJOINTS}, not {adjoint!r}.")
+    if every is not None and adjoint not in _CAN_CHECKPOINT:
+        raise ValueError(f"`checkpoint_every` needs one of the adjoints {_CAN_CHECKPOINT}.")
+    if every is not None and (every < 1 or every != int(every)):
+        raise ValueError("`checkpoint_every` must be a positive number of steps.")
+    if len(modes()) > 1 and adjoint not in ("auto", "discrete"):
+        raise UnsupportedError(
+            f"adjoint={adjoint!r} gives only first derivatives, and a higher one is being taken",
+            "use adjoint='discrete'",
+        )

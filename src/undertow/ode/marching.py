@@ -22,16 +22,18 @@ class Control(NamedTuple):
     atol: Any
     max_step: Any
     max_steps: Any
-    split: Any = None  # where a second block of the state starts, whose error is judged apart
+    splits: tuple[Any, ...] = ()  # where further blocks of the state start
+    resolves_transients: bool = False  # even where a stiff solver could step over them
 
     def scale(self, y: Any, y_end: Any) -> Any:
         return self.atol + _TINY + self.rtol * np.maximum(np.abs(y), np.abs(y_end))
 
     def norm(self, errors: Any) -> Any:
-        """The root mean square. Many parameters' adjoints would dilute a few states' errors."""
-        if self.split is None:
-            return _rms(errors)
-        return np.maximum(_rms(errors[..., : self.split]), _rms(errors[..., self.split :]))
+        """The worst block's root mean square, so that a long block cannot dilute a short one."""
+        start, worst = 0, np.float64(0.0)
+        for stop in self.splits:
+            start, worst = stop, np.maximum(worst, _rms(errors[..., start:stop]))
+        return np.maximum(worst, _rms(errors[..., start:])) if self.splits else _rms(errors)
 
 
 def _rms(x: Any) -> Any:
@@ -74,7 +76,7 @@ class Solver:
         change = control.norm((slopes[1] - slopes[0]) / scale) / np.maximum(probe, _TINY)
         rate = np.fmax(speed, change)
         size = (0.01 / rate) ** (1 / order) if rate > 1e-15 else np.maximum(1e-6, 1e-3 * probe)
-        self.size = np.fmax(np.minimum(100 * probe, size), _smallest_step(t))
+        self.size = np.fmax(np.minimum(100 * probe, size), smallest_step(t))
         self.slope, self.knows_slope = slopes[0].copy(), True
         self.evaluations += 2
 
@@ -96,11 +98,11 @@ class Solver:
                 elif not is_last and self.steps >= control.max_steps:
                     self.status = TOO_MANY
             is_done = is_accepted and is_last
-            if self.status == FINISHED and not is_done and not self.size >= _smallest_step(self.t):
+            if self.status == FINISHED and not is_done and not self.size >= smallest_step(self.t):
                 self.status = TOO_SMALL if np.isfinite(self.error) else NOT_FINITE
             self.was_rejected = not is_accepted
             is_running = self.status == FINISHED and not is_done
 
 
-def _smallest_step(t: Any) -> Any:
+def smallest_step(t: Any) -> Any:
     return np.maximum(10 * EPSILON * np.abs(t), 1e-300)

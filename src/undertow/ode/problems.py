@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode import tableaus
+from undertow.ode import radau, tableaus
 from undertow.ode.explicit import Explicit
 from undertow.ode.marching import EPSILON, Control, Field, Solver
 from undertow.operators.differentiate import stop_gradient
-
-METHODS = {
-    "RK45": tableaus.RK45,
-    "Tsit5": tableaus.TSIT5,
-    "RK23": tableaus.RK23,
-    "RK4": tableaus.RK4,
-}
+from undertow.operators.matrices import jacobian
 
 
 class Problem(NamedTuple):
     field: Field
+    jacobian: radau.Jacobian | None  # for Newton's iteration, so it need not be exact
     start: Any
     end: Any
     y0: Any
@@ -30,7 +26,15 @@ class Problem(NamedTuple):
 
     @property
     def direction(self) -> Any:
-        return np.copysign(1.0, self.end - self.start)
+        return np.float64(-1.0 if self.end < self.start else 1.0)
+
+    @property
+    def degree(self) -> int:
+        """Of the dense output."""
+        return 3 if self.method == "Radau" else len(tableaus.named(self.method).basis)
+
+    def exact_jacobian(self, t: Any, y: Any) -> Any:
+        return stop_gradient(jacobian(self.field, 1)(t, y))
 
     def solver(self) -> Solver:
         """At the start. Nothing that it computes has a derivative."""
@@ -38,29 +42,88 @@ class Problem(NamedTuple):
         def field(t: Any, y: Any) -> Any:
             return stop_gradient(self.field(t, y))
 
+        def matrix(t: Any, y: Any) -> Any:
+            return stop_gradient((self.jacobian or self.exact_jacobian)(t, y))
+
         start, end, y0 = stop_gradient((self.start, self.end, self.y0))
-        tableau, control = METHODS[self.method], self.control
-        size = control.max_step if tableau.error is None else self.first_step
-        solver = Explicit(tableau, field, control, start, y0, size)
+        size = self.control.max_step if self.method == "RK4" else self.first_step
+        solver: Solver
+        if self.method == "Radau":
+            solver = radau.Radau(matrix, field, self.control, start, y0, size)
+            order = radau.ERROR_ORDER
+        else:
+            tableau = tableaus.named(self.method)
+            solver, order = Explicit(tableau, field, self.control, start, y0, size), tableau.order
         if size is None:
-            solver.choose_first_step(end, tableau.order)
+            solver.choose_first_step(end, order)
         return solver
 
 
-def real_field(fun: Any, args: tuple[Any, ...], vectorized: bool) -> Field:
-    """`fun` as a function of a time and a vector that returns a vector, as SciPy reads it."""
+class Parametrised:
+    """A problem that has been solved, with its parameters as a vector. All of it is constant."""
 
-    def field(t: Any, y: Any) -> Any:
-        slope = np.asarray(fun(t, y[:, None] if vectorized else y, *args), dtype=float)
-        slope = slope.ravel() if vectorized else slope
+    def __init__(
+        self, function: Any, parameters: Any, problem: Problem, reached: Any, states: Any
+    ) -> None:
+        self.function, self.parameters = function, parameters  # function(parameters, t, y)
+        start, y0 = stop_gradient((problem.start, problem.y0))
+        self.problem = Problem(self.field, None, start, reached, y0, *problem[5:])
+        self.bounds = np.minimum(start, reached), np.maximum(start, reached)
+        self.magnitudes = np.max(np.abs(states), axis=0, initial=0.0)
+
+    def field(self, t: Any, y: Any) -> Any:
+        return self.function(self.parameters, t, y)
+
+    def latest(self, times: Any) -> Any:
+        return times[-1] if len(times) else self.problem.start
+
+
+def as_real(z: Any) -> Any:
+    """A complex state is solved for as its real parts and then its imaginary parts."""
+    return np.concatenate([z.real, z.imag], axis=-1)
+
+
+def as_complex(x: Any) -> Any:
+    half = x.shape[-1] // 2
+    return x[..., :half] + 1j * x[..., half:]
+
+
+@dataclass(eq=False)
+class RightHandSide:
+    """The user's `fun` as a `Field`."""
+
+    fun: Any
+    args: tuple[Any, ...]
+    is_vectorized: bool
+    is_complex: bool
+
+    def __call__(self, t: Any, y: Any) -> Any:
+        y = as_complex(y) if self.is_complex else y
+        given = self.fun(t, y[:, None] if self.is_vectorized else y, *self.args)
+        slope = np.asarray(given, dtype=y.dtype)
+        slope = slope.ravel() if self.is_vectorized else slope
         if slope.ndim > 1 or (slope.size != len(y) and slope.size != 1):
             raise ValueError(
                 f"`fun` must return {len(y)} numbers, one for each of `y0`, "
                 f"but it returned an array of shape {slope.shape}."
             )
-        return slope if slope.shape == y.shape else np.zeros(len(y)) + slope
+        slope = np.broadcast_to(slope, y.shape)
+        return as_real(slope) if self.is_complex else slope.copy()
 
-    return field
+
+@dataclass(eq=False)
+class GivenJacobian:
+    """The user's `jac`: a function or a constant matrix, dense or sparse."""
+
+    jac: Any
+    args: tuple[Any, ...]
+
+    def __call__(self, t: Any, y: Any) -> Any:
+        matrix = self.jac(t, y, *self.args) if callable(self.jac) else self.jac
+        matrix = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=float)
+        if matrix.shape != (len(y), len(y)):
+            raise ValueError(f"`jac` must have shape {(len(y), len(y))}, not {matrix.shape}.")
+        return matrix
 
 
 def read_start(y0: Any) -> Any:
@@ -71,6 +134,14 @@ def read_start(y0: Any) -> Any:
     if not np.all(np.isfinite(y0)):
         raise ValueError("All components of the initial state `y0` must be finite.")
     return y0
+
+
+def read_span(t_span: Any) -> tuple[Any, Any]:
+    start, end = t_span
+    start, end = np.float64(start), np.float64(end)
+    if not np.isfinite(start) or np.isnan(end):
+        raise ValueError("`t_span` must start at a finite time, and may not end at NaN.")
+    return start, end
 
 
 def read_times(t_eval: Any, problem: Problem) -> Any:
@@ -85,14 +156,36 @@ def read_times(t_eval: Any, problem: Problem) -> Any:
     return times
 
 
-def read_control(rtol: Any, atol: Any, max_step: Any, max_steps: Any, size: Any) -> Control:
-    rtol, atol = (stop_gradient(np.asarray(x, dtype=float)) for x in (rtol, atol))
-    for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != size):
-            raise ValueError(f"`{name}` has wrong shape.")
-        if not np.all(tolerance >= 0):
-            raise ValueError(f"`{name}` must be positive.")
-    if not (max_step > 0 and max_steps > 0):
-        raise ValueError("`max_step` and `max_steps` must be positive.")
-    rtol = np.maximum(rtol, 100 * EPSILON)
-    return Control(rtol, atol + 0.0, stop_gradient(np.float64(max_step)), max_steps)
+def read_stops(tcrit: Any, problem: Problem) -> Any:
+    """Those strictly inside the span, in the order that the solver meets them."""
+    times, start, end = stop_gradient((np.array(tcrit, dtype=float), problem.start, problem.end))
+    sign = problem.direction
+    times = np.sort(sign * times.ravel())
+    first, last = np.sum(times <= sign * start), np.sum(times < sign * end)
+    return sign * times[first:last]
+
+
+def read_tolerance(name: str, value: Any, y0: Any) -> Any:
+    tolerance = stop_gradient(np.asarray(value, dtype=float))
+    if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != len(y0)):
+        raise ValueError(f"`{name}` has wrong shape.")
+    if not np.all(tolerance >= 0):
+        raise ValueError(f"`{name}` must be positive.")
+    if not tolerance.ndim:
+        return tolerance[()]
+    return np.tile(tolerance, 2) if np.iscomplexobj(y0) else tolerance
+
+
+def read_step(name: str, value: Any) -> Any:
+    if not value > 0:
+        raise ValueError(f"`{name}` must be positive.")
+    return stop_gradient(np.float64(value))
+
+
+def read_control(rtol: Any, atol: Any, max_step: Any, max_steps: Any, y0: Any) -> Control:
+    return Control(
+        np.maximum(read_tolerance("rtol", rtol, y0), 100 * EPSILON),
+        read_tolerance("atol", atol, y0),
+        read_step("max_step", max_step),
+        read_step("max_steps", max_steps),
+    )

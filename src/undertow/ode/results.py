@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.errors import UnsupportedError
+from undertow.capture.trace import user_location
+from undertow.errors import Location, UnsupportedError
 from undertow.ode.marching import FINISHED, INTERRUPTED, NOT_FINITE, TOO_MANY, TOO_SMALL
-from undertow.ode.steps import Trajectory
+from undertow.ode.problems import as_complex
+from undertow.operators.routines import tell
 
+BACKSOLVE = "The backward solve of the state"
 _SUCCESSES = {
     FINISHED: "The solver successfully reached the end of the integration interval.",
     INTERRUPTED: "A termination event occurred.",
@@ -35,17 +38,31 @@ class SolveError(UnsupportedError, RuntimeError):
     """A derivative needs the solution of a differential equation, and the solver failed."""
 
 
-def failure(status: Any, t: Any, solver: str = "The solver") -> SolveError:
+def failure(status: Any, t: Any, where: Location | None, solver: str = "The solver") -> SolveError:
     cause, fix = _FAILURES[int(status)]
-    return SolveError(f"{solver} stopped at t = {t:.9g}: {cause}.", fix)
+    if solver == BACKSOLVE:
+        fix = "use another adjoint: what decays forwards in time grows backwards"
+    return SolveError(f"{solver} stopped at t = {t:.9g}: {cause}.", fix, where)
+
+
+def raise_if_failed(status: Any, t: Any, solver: str) -> None:
+    """For the solves that the rules make."""
+    where = user_location()
+
+    def report(status: Any, t: Any) -> None:
+        raise failure(status, t, where, solver)
+
+    if status < 0:
+        tell(report, status, t)
 
 
 @dataclass
 class OdeSolution:
     """The solution as a function of one time, or of a vector of times."""
 
-    path: Trajectory
+    path: Any  # has `sample(times)`
     ts: Any
+    is_complex: bool
 
     @property
     def t_min(self) -> Any:
@@ -60,6 +77,7 @@ class OdeSolution:
         if times.ndim > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
         states = self.path.sample(np.atleast_1d(times))
+        states = as_complex(states) if self.is_complex else states
         return states.T if times.ndim else states[0]
 
 

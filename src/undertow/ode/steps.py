@@ -89,9 +89,27 @@ class Samples:
         self.times, self.direction = times, direction
         self.states, self.count = np.zeros((len(times), size)), 0
 
-    def visit(self, step: Step) -> None:
+    def visit(self, step: Step, end: Any) -> None:
         times, k = self.times, self.count
-        while k < len(times) and self.direction * (times[k] - step.end) <= 0:
+        while k < len(times) and self.direction * (times[k] - end) <= 0:
             self.states[k] = step.at(times[k])
             k += 1
         self.count = k
+
+
+class Checkpoints:
+    """Keeps the first state, and the one after each `every` steps."""
+
+    def __init__(self, every: int, t: Any, y: Any) -> None:
+        self.every, self.count = every, 0
+        self.times, self.states = [t], [y]
+
+    def visit(self, step: Step) -> None:
+        if self.count == self.every:
+            self.times.append(step.start)
+            self.states.append(step.y)
+            self.count = 0
+        self.count += 1
+
+    def arrays(self) -> tuple[Any, Any]:
+        return np.array(self.times), np.array(self.states)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ from numpy.polynomial.polynomial import polyfromroots, polymul
 
 
 class Tableau(NamedTuple):
-    """The last stage is the slope at the step's end, which the next step starts from."""
-
     order: int
+    last: int  # the stage that is the slope at the step's end, which the next step starts from
     nodes: Any
     weights: Any  # row i combines the stages into the state of stage i
     basis: Any  # row j combines them into the dense output's coefficient of θ^j: see `Step`
     error: Any  # combines them into an error estimate one order down. None for a fixed step.
+    rough_error: Any = None  # one of a lower order still, by which the first is scaled down
 
 
 def _tableau(
@@ -28,7 +29,8 @@ def _tableau(
 ) -> Tableau:
     weights = np.array([[*row, *[0.0] * (len(nodes) - len(row))] for row in [(), *rows]])
     error = None if embedded is None else weights[-1] - embedded
-    return Tableau(order, np.array(nodes, float), weights, np.array(polynomials).T.copy(), error)
+    basis = np.array(polynomials).T.copy()
+    return Tableau(order, len(nodes) - 1, np.array(nodes, float), weights, basis, error)
 
 
 def _hermite(solution: Sequence[float]) -> list[Any]:
@@ -123,3 +125,28 @@ TSIT5 = _tableau(
         1 / 66,
     ],
 )
+
+
+@functools.cache
+def _dop853() -> Tableau:
+    """Dormand and Prince's method of order 8, from SciPy. Three stages serve the dense output."""
+    from scipy.integrate import DOP853
+
+    last, count = DOP853.n_stages, DOP853.D.shape[1]
+    weights = np.zeros((count, count))
+    weights[:last, :last], weights[last, :last] = DOP853.A, DOP853.B
+    weights[last + 1 :] = DOP853.A_EXTRA
+    basis = np.zeros((7, count))
+    basis[:3, : last + 1] = np.transpose(_hermite(DOP853.B))
+    for row, roots in zip(DOP853.D, ([0, 1, 1], [0, 0, 1, 1], [0, 0, 1, 1, 1], [0] * 3 + [1] * 3)):
+        basis[: len(roots) + 1] += (-1) ** sum(roots) * np.outer(polyfromroots(roots), row)
+    errors = (np.pad(error, (0, 3)) for error in (DOP853.E5, 0.1 * DOP853.E3))
+    return Tableau(8, last, np.r_[DOP853.C, 1, DOP853.C_EXTRA], weights, basis, *errors)
+
+
+_BY_NAME = {"RK45": RK45, "Tsit5": TSIT5, "RK23": RK23, "RK4": RK4}
+NAMES = (*_BY_NAME, "DOP853")
+
+
+def named(method: str) -> Tableau:
+    return _dop853() if method == "DOP853" else _BY_NAME[method]

@@ -4,3 +4,4 @@ from undertow.capture.registry import REGISTRY
 
 for _name in ("interpolate", "linalg", "ndimage", "signal", "spatial.distance", "special"):
     REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name.rpartition('.')[2]}")
+REGISTRY.defer("scipy.integrate", "undertow.ode.overlays")

@@ -1,0 +1,109 @@
+"""Derivatives that come from differential equations of their own, as rules for the states."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.ode.backward import SWEEPS
+from undertow.ode.events import Event, Occurrences, with_derivatives
+from undertow.ode.exploring import Found, Outputs, with_moving_ends
+from undertow.ode.problems import Parametrised, Problem
+from undertow.ode.sensitivities import sensitivities
+from undertow.operators.closures import close_over, may_be_active
+from undertow.operators.differentiate import stop_gradient
+from undertow.operators.routines import modes, with_derivative
+
+
+class Flow:
+    """The solution as a function of the times, the initial state and time, and the parameters."""
+
+    def __init__(self, problem: Problem, found: Found, adjoint: str) -> None:
+        self.problem, self.found, self.adjoint = problem, found, adjoint
+        self.is_start_active = may_be_active(problem.y0) or may_be_active(problem.start)
+        start, y0 = stop_gradient((problem.start, problem.y0))
+        function, self.parameters = close_over(
+            problem.field, (start, y0), (found.times, found.states)
+        )
+        constants = stop_gradient(self.parameters)
+        self.model = Parametrised(function, constants, problem, found.reached, found.states)
+
+    def sample(self, times: Any) -> Any:
+        states = self.found.path.sample(stop_gradient(times))
+        if not modes():
+            return states
+        if not np.all(times == np.clip(times, *self.model.bounds)):
+            raise ValueError(f"adjoint={self.adjoint!r} cannot extrapolate the dense output.")
+        return self.states(times, states)
+
+    def states(self, times: Any, states: Any) -> Any:
+        """These states at these times, with their derivatives."""
+        problem, model, constants = self.problem, self.model, stop_gradient(times)
+        order = np.argsort(model.problem.direction * constants, kind="stable")
+        ordered = constants[order]
+        slope = model.problem.field
+
+        def slopes() -> Any:
+            found = np.empty(states.shape)
+            for k in range(len(states)):
+                found[k] = slope(constants[k], states[k])
+            return found
+
+        moves_start, moves_times = may_be_active(problem.start), may_be_active(times)
+
+        def pushforward(of_y0: Any, of_parameters: Any, of_start: Any, of_times: Any) -> Any:
+            if moves_start:
+                of_y0 = of_y0 - of_start * slope(model.problem.start, model.problem.y0)
+            tangent = np.empty(states.shape)
+            tangent[order] = sensitivities(model, of_y0[None], of_parameters[None], ordered)[:, 0]
+            return tangent + of_times[:, None] * slopes() if moves_times else tangent
+
+        def pullback(cotangents: Any) -> Any:
+            by_y0, by_parameters = self.gradients(ordered, states[order], cotangents[order])
+            start = model.problem.start
+            by_start = -by_y0 @ slope(start, model.problem.y0) if moves_start else None
+            by_times = np.sum(cotangents * slopes(), axis=1) if moves_times else None
+            return by_y0, by_parameters, by_start, by_times
+
+        inputs = problem.y0, self.parameters, problem.start, times
+        return with_derivative("solve_ivp", states, inputs, pushforward, pullback)
+
+    def gradients(self, times: Any, states: Any, cotangents: Any) -> tuple[Any, Any]:
+        """By the initial state and by the parameters."""
+        model, n = self.model, states.shape[1]
+        if self.adjoint == "forward":
+            skipped = 0 if self.is_start_active or not len(model.parameters) else n
+            basis = np.eye(n + len(model.parameters))[skipped:]
+            tangents = sensitivities(model, basis[:, :n], basis[:, n:], times)
+            gradient = np.sum(tangents * cotangents[:, None], axis=(0, 2)) @ basis
+            return gradient[:n], gradient[n:]
+        scale = np.max(np.abs(cotangents), initial=1e-300)
+        last = states[-1] if len(times) else model.problem.y0
+        sweep = SWEEPS[self.adjoint](model, self.found, model.latest(times), last)
+        by_y0, by_parameters = sweep.run(times, states, cotangents / scale)
+        return scale * by_y0, scale * by_parameters
+
+
+def attach(
+    problem: Problem, found: Found, t_eval: Any, events: tuple[Event, ...], adjoint: str
+) -> Outputs:
+    flow = Flow(problem, found, adjoint)
+    times = with_moving_ends(found.times, problem) if t_eval is None else t_eval
+    if not events:
+        return Outputs(times, flow.states(times, found.states), (), flow)
+    states = flow.states(  # all at once, so that one backward solve serves
+        np.concatenate([times, *[hits.times for hits in found.occurrences]]),
+        np.concatenate([found.states, *[hits.states for hits in found.occurrences]]),
+    )
+    occurrences: tuple[Occurrences, ...] = ()
+    offset = len(times)
+    for event, hits in zip(events, found.occurrences):
+
+        def near(k: Any, t: Any, hits: Occurrences = hits, offset: Any = offset) -> Any:
+            slope = flow.model.problem.field(hits.times[k], hits.states[k])
+            return states[offset + k] + (t - hits.times[k]) * slope
+
+        occurrences += (with_derivatives(event, hits, near, 1),)
+        offset = offset + len(hits.times)
+    return Outputs(times, states[: len(times)].copy(), occurrences, flow)

@@ -1,0 +1,115 @@
+"""The first solve. It chooses the steps and finds the events, and has no derivative."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.ode import tableaus
+from undertow.ode.events import Event, Occurrences, Watch, watch_step
+from undertow.ode.explicit import is_near_instability
+from undertow.ode.marching import EPSILON, FINISHED, TOO_MANY
+from undertow.ode.problems import Problem
+from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.operators.differentiate import stop_gradient
+
+
+class Plan(NamedTuple):
+    """What is wanted of a solve."""
+
+    t_eval: Any
+    events: tuple[Event, ...]
+    stops: Any  # times that no step may pass over, if any
+    keeps_dense_output: bool
+    checkpoint_every: int | None
+    gives_up_if_stiff: bool  # for RK45 only
+
+
+class Found(NamedTuple):
+    status: Any
+    reached: Any  # the time
+    times: Any  # of the output
+    states: Any
+    occurrences: tuple[Occurrences, ...]
+    path: Trajectory
+    checkpoints: Any  # their times and their states
+    next_step: Any
+    has_moved: Any  # whether the state ever left its start by more than atol
+    counts: tuple[Any, Any, Any]  # evaluations, Jacobians and factorisations
+
+
+class Outputs(NamedTuple):
+    """What an adjoint returns: these parts of `Found`, with derivatives."""
+
+    times: Any
+    states: Any
+    occurrences: tuple[Occurrences, ...]
+    path: Any  # has `sample(times)`
+
+
+def with_moving_ends(times: Any, problem: Problem) -> Any:
+    """The steps' times are constants, but the first and the last move with the time span."""
+    times = times.copy()
+    times[0] = problem.start
+    times[-1] = problem.end if times[-1] == problem.end else times[-1]
+    return times
+
+
+class _StiffnessTest:
+    def __init__(self, end: Any) -> None:
+        self.end, self.score = end, 0
+
+    def is_met(self, step: Step) -> Any:
+        """Whether stability has been limiting the steps, and enough remain to repay Radau."""
+        self.score = max(self.score + (2 if is_near_instability(tableaus.RK45, step) else -1), 0)
+        remaining = np.abs((self.end - step.end) / (step.end - step.start))
+        return self.score > 30 and remaining > 500 + len(step.y) ** 2
+
+
+def explore(problem: Problem, plan: Plan) -> Found:
+    solver, direction, end = problem.solver(), problem.direction, stop_gradient(problem.end)
+    t, y, t_eval = solver.t, solver.y, stop_gradient(plan.t_eval)
+    knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
+    samples = None if t_eval is None else Samples(t_eval, len(y), direction)
+    checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
+    watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
+    reached, has_moved, noise = t, False, problem.control.atol + 1000 * EPSILON * np.abs(y)
+
+    def visit(step: Step) -> bool:
+        nonlocal reached, has_moved
+        is_over, reached = watch_step(watches, step)
+        has_moved = has_moved or bool(np.any(np.abs(step.y_end - y) > noise))
+        knots.visit(step)
+        if samples is not None:
+            samples.visit(step, reached)
+        if checkpoints:
+            checkpoints.visit(step)
+        if plan.gives_up_if_stiff and stiffness.is_met(step):
+            solver.status = TOO_MANY
+        if is_over:
+            solver.y = step.at(reached)
+        return is_over
+
+    for stop in (end,) if plan.stops is None else np.append(plan.stops, end):
+        if solver.status == FINISHED:
+            solver.march(stop, visit)
+    path = knots.trajectory()
+    if samples is None:
+        times, states = path.times.copy(), path.states.copy()
+        times[-1], states[-1] = reached, solver.y
+    else:
+        count = samples.count if plan.events else None
+        times, states = samples.times[:count].copy(), samples.states[:count].copy()
+    return Found(
+        solver.status,
+        reached,
+        times,
+        states,
+        tuple([watch.occurrences() for watch in watches]),
+        path,
+        checkpoints.arrays() if checkpoints else None,
+        np.minimum(solver.size, np.abs(reached - t)),
+        has_moved,
+        (solver.evaluations, solver.jacobians, solver.factorisations),
+    )

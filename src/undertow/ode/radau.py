@@ -1,0 +1,195 @@
+"""The three-stage Radau IIA method, of order 5, for stiff problems.
+
+The unknowns of a step are the mean slopes K from its start to each node: K = A f(t + ch, y + hK).
+Step sizes and the reuse of Jacobians follow Hairer and Wanner's RADAU5, as SciPy's do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lu_factor, lu_solve
+
+from undertow.ode.marching import (
+    EPSILON,
+    MOST_GROWTH,
+    MOST_SHRINKING,
+    SAFETY,
+    Control,
+    Field,
+    Solver,
+)
+from undertow.ode.steps import Step, width
+from undertow.operators.differentiate import stop_gradient
+
+Jacobian = Callable[[Any, Any], Any]  # (t, y) -> the matrix of the field's derivatives by y
+ERROR_ORDER = 4
+MOST_ITERATIONS = 6
+
+_NODES = np.array([0.4 - 0.06**0.5, 0.4 + 0.06**0.5, 1.0])
+_POWERS = _NODES[:, None] ** np.arange(1, 4)
+_BASIS = np.linalg.inv(_POWERS)
+_WEIGHTS = _POWERS / np.arange(1, 4) @ np.linalg.inv(_POWERS / _NODES[:, None])
+_ERROR = np.array([-13 - 7 * 6**0.5, -13 + 7 * 6**0.5, -1]) / 3
+
+
+def _block_diagonal_form(matrix: Any) -> tuple[Any, Any, Any]:
+    """T, its inverse, and T⁻¹ matrix T: one real eigenvalue, then a pair as a 2 by 2 block."""
+    values, vectors = np.linalg.eig(matrix)
+    _, real, pair = (vectors / vectors[-1]).T[np.argsort(values.imag)]
+    basis = np.column_stack([real.real, pair.real, pair.imag])
+    inverse = np.linalg.inv(basis)
+    return basis, inverse, inverse @ matrix @ basis
+
+
+# In this basis Newton's system of 3n equations falls apart into one of n and one of 2n.
+_FROM_BLOCKS, _TO_BLOCKS, _BLOCKS = _block_diagonal_form(np.linalg.inv(_WEIGHTS))
+
+
+def _slopes_at_nodes(field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
+    slopes, nodes = np.empty(stages.shape), _NODES
+    for i in range(3):
+        slopes[i] = field(t + nodes[i] * h, y + h * stages[i])
+    return slopes
+
+
+def _step(start: Any, end: Any, y: Any, stages: Any) -> Step:
+    return Step(start, end, y, y + (end - start) * stages[-1], _BASIS, stages)
+
+
+class Radau(Solver):
+    def __init__(
+        self, jacobian: Jacobian, field: Field, control: Control, t: Any, y: Any, size: Any
+    ) -> None:
+        Solver.__init__(self, field, control, t, y, size)
+        n, rtol = len(y), np.min(control.rtol)
+        self.tolerance = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol)))
+        self.jacobian, self.matrix = jacobian, np.zeros((n, n))
+        self.needs_matrix, self.is_matrix_current = True, False
+        self.real = np.zeros((n, n)), np.zeros(n, np.int32)
+        self.pair = np.zeros((2 * n, 2 * n)), np.zeros(2 * n, np.int32)
+        self.factored_for = np.float64(np.nan)  # the step that those factors are for
+        self.has_previous, self.previous = False, _step(t, t, y, np.zeros((3, n)))
+        self.previous_error = np.float64(0.0)
+
+    def jump(self, y: Any) -> None:
+        Solver.jump(self, y)
+        self.has_previous = False
+
+    def accept(self, step: Step) -> None:
+        Solver.accept(self, step)
+        self.has_previous, self.previous, self.previous_error = True, step, self.error
+        self.knows_slope = self.is_matrix_current = False
+
+    def attempt(self, end: Any) -> Step:
+        h = end - self.t
+        if not self.knows_slope:
+            self.slope, self.knows_slope = self.field(self.t, self.y), True
+            self.evaluations += 1
+        self.factorise(h)
+        stages, iterations, rate, has_converged = self.iterate(h)
+        step = _step(self.t, end, self.y, stages)
+        if not has_converged:  # try a new Jacobian, and then a shorter step
+            self.error = np.float64(2.0 if np.all(np.isfinite(stages)) else np.nan)
+            self.size = np.abs(h) * (0.5 if self.is_matrix_current else 1.0)
+            self.needs_matrix = not self.is_matrix_current
+            return step
+        self.error = self.estimate_error(step)
+        factor = SAFETY * (2 * MOST_ITERATIONS + 1) / (2 * MOST_ITERATIONS + iterations)
+        factor *= np.maximum(self.error, 1e-10) ** -0.25
+        if self.has_previous and self.error > 0 and self.previous_error > 0:  # Gustafsson's trend
+            ratio = h / width(self.previous.start, self.previous.end)
+            factor *= np.minimum(1.0, ratio * (self.previous_error / self.error) ** 0.25)
+        if self.error < 1:
+            self.needs_matrix = bool(iterations > 2 and rate > 1e-3)
+            is_worth_factorising = self.needs_matrix or factor >= 1.2
+            factor = np.minimum(factor, MOST_GROWTH) if is_worth_factorising else np.float64(1.0)
+        self.size = np.abs(h) * np.fmax(factor, MOST_SHRINKING)
+        return step
+
+    def factorise(self, h: Any) -> None:
+        if self.needs_matrix:
+            matrix = self.jacobian(self.t, self.y)
+            self.matrix = np.where(np.isfinite(matrix), matrix, 0.0)  # as at the root of zero
+            self.needs_matrix, self.is_matrix_current = False, True
+            self.factored_for = np.float64(np.nan)
+            self.jacobians += 1
+        if not np.abs(h - self.factored_for) <= 1e-6 * np.abs(h):
+            n, blocks = len(self.y), _BLOCKS
+            real, pair = -h * self.matrix, np.zeros((2 * n, 2 * n))
+            pair[:n, :n] = pair[n:, n:] = real
+            for i in range(n):
+                real[i, i] += blocks[0, 0]
+                pair[i, i] += blocks[1, 1]
+                pair[n + i, n + i] += blocks[2, 2]
+                pair[i, n + i], pair[n + i, i] = blocks[1, 2], blocks[2, 1]
+            self.real = lu_factor(real, check_finite=False)
+            self.pair = lu_factor(pair, check_finite=False)
+            self.factored_for = h
+            self.factorisations += 2
+
+    def iterate(self, h: Any) -> tuple[Any, int, Any, bool]:
+        """Newton: the stages, the iterations, their rate, and whether they sufficed."""
+        t, y, control, nodes = self.t, self.y, self.control, _NODES
+        stages, scale = np.zeros((3, len(y))), control.scale(y, y)
+        if self.has_previous:
+            for i in range(3):
+                stages[i] = (self.previous.at(t + nodes[i] * h) - y) / width(0.0, h)
+        count, rate, last = 0, np.float64(0.0), np.float64(np.inf)
+        has_converged = is_hopeless = False
+        while not (has_converged or is_hopeless):
+            residual = _TO_BLOCKS @ _slopes_at_nodes(self.field, t, h, y, stages)
+            residual -= _BLOCKS @ (_TO_BLOCKS @ stages)
+            change = np.empty(stages.shape)
+            change[0] = lu_solve(self.real, residual[0], check_finite=False)
+            change[1:] = lu_solve(self.pair, residual[1:].ravel(), check_finite=False).reshape(
+                2, -1
+            )
+            stages = stages + _FROM_BLOCKS @ change
+            size = np.abs(h) * control.norm(change / scale)
+            rate, last, count = size / last, size, count + 1
+            remaining = rate / (1 - rate) * size if rate < 1 else np.float64(np.inf)
+            is_negligible = size < 1e-4 * self.tolerance  # then the rate is rounding noise
+            has_converged = bool(is_negligible or (count > 1 and remaining < self.tolerance))
+            is_hopeless = not remaining * rate ** (MOST_ITERATIONS - count) < self.tolerance
+        self.evaluations += 3 * count
+        return stages, count, rate, has_converged
+
+    def estimate_error(self, step: Step) -> Any:
+        h, control = step.end - step.start, self.control
+        scale, combined, slope = control.scale(step.y, step.y_end), _ERROR @ step.stages, self.slope
+        # A second estimate lets the step pass over a transient, which an adjoint must resolve.
+        tries = 2 if self.was_rejected and not control.resolves_transients else 1
+        size, error = np.float64(np.inf), np.zeros(len(slope))
+        for k in range(tries):
+            if size >= 1:
+                if k:
+                    slope = self.field(step.start, step.y + error)
+                    self.evaluations += 1
+                error = lu_solve(self.real, h * (slope + combined), check_finite=False)
+                size = control.norm(error / scale)
+        return size
+
+
+def implicit_step(
+    field: Field, jacobian: Jacobian, start: Any, end: Any, y: Any, slopes: Any, order: int
+) -> Step:
+    """The step whose dense output is `slopes`, with derivatives of up to this order.
+
+    Each Newton iteration from the solution, with the exact Jacobian, makes one more order right.
+    """
+    h, n, nodes, weights = end - start, len(y), _NODES, _WEIGHTS
+    stages, system = _POWERS @ slopes, np.eye(3 * n)
+    t, length, origin = stop_gradient((start, h, y))
+    for j in range(3):
+        matrix = length * jacobian(t + nodes[j] * length, origin + length * stages[j])
+        for i in range(3):
+            system[i * n : (i + 1) * n, j * n : (j + 1) * n] -= weights[i, j] * matrix
+    factors = lu_factor(system, check_finite=False)
+    for _ in range(order):
+        residual = weights @ _slopes_at_nodes(field, start, h, y, stages) - stages
+        change = lu_solve(factors, residual.ravel(), check_finite=False).reshape(3, n)
+        stages = stages + (change - stop_gradient(change))
+    return _step(start, end, y, stages)

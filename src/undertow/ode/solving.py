@@ -1,0 +1,110 @@
+"""From a problem to a result: the first solve, and then the adjoint that gives it derivatives."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.trace import user_location
+from undertow.ode import continuous, discrete
+from undertow.ode.exploring import Found, Outputs, Plan, explore
+from undertow.ode.marching import INTERRUPTED
+from undertow.ode.problems import Problem, as_complex
+from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
+from undertow.operators.differentiate import stop_gradient
+from undertow.operators.routines import compiled, leave_to_python, modes
+
+# Beyond this, the discrete adjoint's factorisation in each Radau step costs more than all else.
+MOST_STIFF_STATES = 32
+_AT_REST = (
+    "The solution stays at its initial state, so the solver's steps are too long to follow a "
+    "change of it, and the discrete adjoint may be far off. Pass max_step."
+)
+
+
+def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
+    """`plan` has what the user asked for. `problem.field` is their right-hand side."""
+    chosen, fun = _choose(adjoint, problem, plan), problem.field.fun  # type: ignore[attr-defined]
+    every = plan.checkpoint_every if chosen not in (None, "discrete") else None
+    is_dense = (chosen in ("gauss", "interpolating", "quadrature") and every is None) or (
+        chosen == "discrete" and problem.method == "Radau"
+    )
+    needed = Plan(*plan[:3], plan.keeps_dense_output or is_dense, every, plan.gives_up_if_stiff)
+    found = compiled(explore, fun, problem, needed)
+    found = stop_gradient(found) if chosen else found
+    if plan.gives_up_if_stiff and found.status < 0:
+        return solve(Problem(*problem[:5], "Radau", *problem[6:]), Plan(*plan[:5], False), adjoint)
+    has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
+    if has_failed and chosen:
+        return Unfinished(failure(found.status, found.reached, user_location()), **_counts(found))
+    if chosen == "discrete" and _is_blind(problem, found):
+        if adjoint == "auto" and len(modes()) == 1:
+            return solve(problem, plan, "interpolating")
+        warnings.warn(_AT_REST, RuntimeWarning, stacklevel=1)
+    outputs = Outputs(found.times, found.states, found.occurrences, found.path)
+    if chosen:
+        outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
+    return _result(problem, plan, found, outputs, has_failed)
+
+
+def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
+    """None if no derivative will be taken."""
+    if not modes():
+        return None
+    if adjoint != "auto":
+        return adjoint
+    is_large = problem.method == "Radau" and operator.index(len(problem.y0)) > MOST_STIFF_STATES
+    saves_memory = is_large or plan.checkpoint_every is not None
+    return "gauss" if saves_memory and modes() == ("reverse",) else "discrete"
+
+
+def _is_blind(problem: Problem, found: Found) -> bool:
+    """Whether the error control had nothing to go by."""
+    is_free = problem.control.max_step == np.inf and found.reached != problem.start
+    return leave_to_python(is_free and not found.has_moved, "the ODE's solution is at rest")
+
+
+def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
+    found = stop_gradient(found)
+    times = plan.t_eval
+    times = times[: len(found.times)] if plan.events and times is not None else times
+    if adjoint == "discrete":
+        outputs = discrete.retrace(problem, found, times, plan.events, plan.keeps_dense_output)
+    else:
+        outputs = continuous.attach(problem, found, times, plan.events, adjoint)
+    if times is None:  # the last output is at the terminal event, and moves with it
+        for event, hits in zip(plan.events, outputs.occurrences):
+            if found.status == INTERRUPTED and 0 < event.limit == len(hits.times):
+                outputs.times[-1], outputs.states[-1] = hits.times[-1], hits.states[-1]
+    return Outputs(*outputs[:3], outputs.path if plan.keeps_dense_output else None)
+
+
+def _counts(found: Found) -> dict[str, Any]:
+    return {"nfev": found.counts[0], "njev": found.counts[1], "nlu": found.counts[2]}
+
+
+def _result(
+    problem: Problem, plan: Plan, found: Found, outputs: Outputs, has_failed: bool
+) -> OdeResult:
+    is_complex = problem.field.is_complex  # type: ignore[attr-defined]
+    convert = as_complex if is_complex else np.asarray
+    times, states, occurrences, path = outputs
+    if has_failed:
+        count = np.sum(problem.direction * (times - found.reached) <= 0)
+        times, states = times[:count], states[:count]
+    knots = found.path.times.copy()
+    knots[-1] = found.reached
+    fields = {
+        "t": times,
+        "y": convert(states).T,
+        "sol": OdeSolution(path, knots, is_complex) if plan.keeps_dense_output else None,
+        "t_events": [hits.times for hits in occurrences] or None,
+        "y_events": [convert(hits.states) for hits in occurrences] or None,
+        **_counts(found),
+    }
+    if has_failed:
+        return Unfinished(failure(found.status, found.reached, user_location()), **fields)
+    return OdeResult(**fields, status=found.status)

@@ -1,0 +1,140 @@
+"""What a numerical routine of undertow's own, which is staged like user code, asks of capture."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.calls import call
+from undertow.capture.trace import NOT_COMPILED, current, state, tracing, user_location
+from undertow.capture.tracers import is_traced, lift, require
+from undertow.ir import control
+from undertow.ir.nodes import Type
+from undertow.operators.differentiate import stop_gradient
+from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
+from undertow.operators.nested import like
+from undertow.operators.ruled import stage_ruled
+from undertow.transforms import derivatives
+
+Linear = Callable[..., Any]
+
+
+def modes() -> tuple[str, ...]:
+    """The derivatives that will be taken of the running code."""
+    return state.trace.modes if state.trace else ()
+
+
+def leave_to_python(condition: Any, reason: str) -> bool:
+    """The condition of a rare path that is not compiled. Python runs the calls that take it."""
+    if not is_traced(condition):
+        return bool(condition)
+    require(condition == False, RuntimeError, reason)  # noqa: E712
+    return False
+
+
+@functools.lru_cache(maxsize=MOST_FUNCTIONS)
+def _dispatcher(routine: Callable[..., Any], key: Hashable) -> Dispatcher:
+    return Dispatcher(Options((), False, False, "auto"))
+
+
+def compiled(routine: Callable[..., Any], function: Any, *args: Any) -> Any:
+    """`routine(*args)` as one compiled function, where the caller is not being compiled itself.
+
+    Each `function` that users hand to the routine has its own allowance of stagings.
+    """
+    trace = state.trace
+    if trace is None:
+        found = _dispatcher(routine, identity(function))
+        return (
+            found.shortcut(routine, args, {}) or found.run(derivatives.value, routine, args, {})
+        )[0]
+    if trace.is_concrete and state.run_piece:
+        key, what = (routine, identity(function)), "the solver"
+        result = state.run_piece(trace, key, what, routine, args, {}, at_once=True)
+        if result is not NOT_COMPILED:
+            return result
+    return call(routine, *args)
+
+
+def with_derivative(
+    name: str, value: Any, inputs: Sequence[Any], pushforward: Linear, pullback: Linear
+) -> Any:
+    """The constant array `value`, given a first derivative by these numbers and arrays.
+
+    `pushforward` takes a tangent for each input. `pullback` returns a cotangent for each.
+    """
+    trace: Any = current()
+    if not trace.is_concrete:
+        jvp, vjp = lambda _, seeds: (value, call(pushforward, *seeds)), lambda *_: (value, pullback)
+        return stage_ruled(name, inputs, {}, jvp, vjp)
+    operands = [lift(x) for x in inputs]
+    callee = _InPython([x.type for x in operands], [lift(value).type], value, pushforward, pullback)
+    return like(value, *trace.call(callee, operands))
+
+
+@dataclass(eq=False)
+class _InPython:
+    """A callee whose first derivatives are Python functions."""
+
+    inputs: list[Type]
+    types: list[Type]
+    value: Any
+    pushforward: Linear
+    pullback: Linear
+
+    def __call__(self, *operands: Any) -> Any:
+        return self.value.copy()
+
+    def tangent(self, active: tuple[bool, ...]) -> _LinearPart:
+        def forward(*operands: Any) -> Any:
+            primals, given = operands[: len(active)], iter(operands[len(active) :])
+            return self.pushforward(
+                *[next(given) if a else np.zeros_like(x)[()] for a, x in zip(active, primals)]
+            )
+
+        def backward(*operands: Any) -> Any:
+            found = list(itertools.compress(self.pullback(operands[-1]), active))
+            return found[0] if len(found) == 1 else found
+
+        adjoint = _LinearPart(backward, list(itertools.compress(self.inputs, active)), None)
+        return _LinearPart(forward, self.types, adjoint)
+
+
+@dataclass(eq=False)
+class _LinearPart:
+    function: Linear
+    types: list[Type]
+    adjoint: _LinearPart | None
+
+    def __call__(self, *operands: Any) -> Any:
+        with tracing(None):
+            return self.function(*operands)
+
+
+def tell(report: Callable[..., None], *numbers: Any) -> None:
+    """Have Python run `report(*numbers)`. A rule, unlike other code, cannot fall back to raise."""
+    trace = state.trace
+    if trace is None or trace.is_concrete:
+        report(*numbers)
+        return
+    operands = [lift(stop_gradient(x)) for x in numbers]
+    attributes = {"function": report, "name": "a report", "only_displays": True}
+    current().builder.emit(control.python, operands, attributes, types=[])
+
+
+def warner(message: str, category: type[Warning]) -> Callable[..., None]:
+    """Formats numbers into `message` and warns, from the user's line that is running now."""
+    where = user_location()
+    filename, line = (where.code.co_filename, where.line) if where else ("<unknown>", 0)
+    shown: dict[Any, Any] = {}
+
+    def warn(*numbers: Any) -> None:
+        warnings.warn_explicit(message.format(*numbers), category, filename, line, registry=shown)
+
+    return warn
