@@ -58,6 +58,10 @@ class Torch(Backend):
     def tolerance(self) -> float:
         return 1e-12
 
+    @property
+    def modes(self) -> tuple[str, ...]:
+        return ("forward", "reverse")
+
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         torch = load("torch")
         with torch.enable_grad():

@@ -1,0 +1,111 @@
+"""The operators, for a backend that is not one of undertow's engines.
+
+Only the products with a vector, the Jacobian and `vmap` use a backend's methods. The others are
+made from those, as a user might make them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from undertow.backends import flattening
+from undertow.backends.selection import first_order, levels, resolve
+from undertow.capture.trace import current, state
+from undertow.operators import products as engine_products
+from undertow.operators.derived import Args, Derived, Keywords, Operator
+from undertow.operators.differentiate import Gradient, Jit
+from undertow.operators.foreign import mapping, matrices, products, taylor
+from undertow.operators.mapping import Map
+from undertow.operators.matrices import Hessian, Jacobian
+from undertow.operators.products import Product
+from undertow.operators.taylor import Jet
+from undertow.operators.tracebacks import hide_own_frames
+
+__all__ = ["apply", "check", "evaluate", "prepare", "resolve", "vjp"]
+
+_DERIVATIONS: dict[type[Operator], Callable[[Any, Any, Args, Keywords], Any]] = {
+    Gradient: products.gradient,
+    Product: products.product,
+    Jit: products.jit,
+    Jacobian: matrices.jacobian,
+    Hessian: matrices.hessian,
+    Map: mapping.vmap,
+    Jet: taylor.jet,
+}
+
+
+def _is_of_higher_order(operator: Operator) -> bool:
+    if isinstance(operator, Product):
+        return operator.of_gradient
+    if isinstance(operator, Jet):
+        return operator.order > 1
+    return not isinstance(operator, Gradient | Jit | Jacobian | Map)
+
+
+def _engine(operator: Operator) -> str | None:
+    """The engine that does all the work, where a `SecondOrder` leaves it to one."""
+    backend = operator.backend
+    found = levels(backend)[0] if _is_of_higher_order(operator) else first_order(backend)
+    return found if isinstance(found, str) else None
+
+
+def check(operator: Operator, f: Any) -> None:
+    """Reject settings that could not work, before anything runs."""
+    if not callable(f):
+        raise TypeError(f"expected a function, not a {type(f).__name__}")
+    needs = [name for name in ("debug", "memory_limit") if getattr(operator, name, None)]
+    if type(operator) not in _DERIVATIONS:
+        needs.append("this operator")
+    if not _engine(operator) and needs:
+        raise ValueError(
+            f"{needs[0]} works on undertow's own programs, so it needs the backend 'auto', "
+            f"'native' or 'eager', not {operator.backend!r}"
+        )
+
+
+@contextlib.contextmanager
+def _own_frames_hidden() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        hide_own_frames(error)
+        raise
+
+
+def apply(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> Any:
+    """One call of an operator whose backend is not an engine's name."""
+    check(operator, f)
+    if engine := _engine(operator):
+        return dataclasses.replace(operator, backend=engine)(f, *args, **kwargs)
+    if state.trace is not None:
+        current().refuse("a foreign backend is used inside a capture", "move it outside")
+    with _own_frames_hidden():
+        return _DERIVATIONS[type(operator)](operator, f, args, kwargs)
+
+
+def prepare(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> None:
+    """Other tools compile, if at all, when they are first called."""
+    if engine := _engine(operator):
+        Derived(dataclasses.replace(operator, backend=engine), f).prepare(*args, **kwargs)
+
+
+def vjp(f: Any, primals: Args, has_aux: bool, backend: Any, debug: bool) -> tuple[Any, ...]:
+    check(Product(backend, has_aux, False, debug), f)
+    found = first_order(backend)
+    if isinstance(found, str):
+        return engine_products.vjp(f, *primals, has_aux=has_aux, backend=found, debug=debug)
+    if state.trace is not None:
+        current().refuse("a foreign backend is used inside a capture", "move it outside")
+    with _own_frames_hidden():
+        return products.vjp(found, f, primals, has_aux)
+
+
+def evaluate(f: Any, args: Sequence[Any], kwargs: Keywords, backend: Any) -> Any:
+    """A plain call, NumPy in and out, of a function that is written for this backend."""
+    found = first_order(backend)
+    if isinstance(found, str):
+        return f(*args, **kwargs)
+    return flattening.evaluate(found, f, args, kwargs)

@@ -1,0 +1,82 @@
+"""`grad`, `jvp`, `vjp`, `hvp` and `jit`, by a backend."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from undertow.backends import flattening
+from undertow.backends.flattening import FlatCall
+from undertow.backends.leaves import Layout
+from undertow.backends.protocol import Backend
+from undertow.backends.selection import first_order, levels
+from undertow.capture.program import Request
+from undertow.operators.derived import Args, Keywords
+from undertow.operators.differentiate import Gradient, Jit, grad
+from undertow.operators.products import Product, jvp
+
+
+def one_backend(backend: Any) -> Backend:
+    found = first_order(backend)
+    assert not isinstance(found, str)
+    return found
+
+
+def gradient(operator: Gradient, f: Any, args: Args, kwargs: Keywords) -> Any:
+    backend = one_backend(operator.backend)
+    call = FlatCall(backend, Request(f, args, kwargs, operator.argnums, operator.has_aux, True))
+    with call.scope():
+        values, pull = backend.pullback(call.function, call.primals)
+        ones = [backend.asarray(kind.dtype.type(1)) for kind in call.outputs.types]
+        return operator.arranged(call.result_with(values), call.export(call.inputs, pull(ones)))
+
+
+def product(operator: Product, f: Any, args: Args, kwargs: Keywords) -> Any:
+    primals, tangents = args
+    if operator.of_gradient:
+        return _hessian_product(operator.backend, f, primals, tangents)
+    backend = one_backend(operator.backend)
+    call = FlatCall(backend, Request(f, primals, {}, None, operator.has_aux, False))
+    with call.scope():
+        seeds = call.seeds(call.inputs, tangents, "tangents")
+        values, slopes = backend.pushforward(call.function, call.primals, seeds)
+        return operator.arranged(call.result_with(values), call.export(call.outputs, slopes))
+
+
+def _hessian_product(backend: Any, f: Any, primals: Args, tangents: Args) -> Any:
+    outer, inner = levels(backend)
+    gradient = functools.partial(_gradient_of, inner, len(primals), f)
+    product = jvp(gradient, primals, tangents, backend=outer)[1]
+    return conformed(product, primals, one_backend(outer))
+
+
+def _gradient_of(backend: Any, count: int, f: Any, *args: Any) -> Any:
+    return grad(f, tuple(range(count)), backend=backend)(*args)
+
+
+def conformed(tangent: Any, primal: Any, backend: Backend) -> Any:
+    """A tool has one type for a scalar. This gives each the type of the primal's."""
+    if flattening.is_nested(backend):
+        return tangent
+    layout = Layout(primal, backend)
+    return layout.tangent(layout.read(tangent, "the derivative"))
+
+
+def jit(operator: Jit, f: Any, args: Args, kwargs: Keywords) -> Any:
+    backend = one_backend(operator.backend)
+    return flattening.evaluate(backend, functools.partial(backend.run_compiled, f), args, kwargs)
+
+
+def vjp(backend: Backend, f: Any, primals: Args, has_aux: bool) -> tuple[Any, ...]:
+    call = FlatCall(backend, Request(f, primals, {}, None, has_aux, False))
+    with call.scope():
+        values, pull = backend.pullback(call.function, call.primals)
+        result = call.result_with(values)
+    pullback = functools.partial(_pull, call, pull)
+    return (result[0], pullback, result[1]) if has_aux else (result, pullback)
+
+
+def _pull(call: FlatCall, pull: Callable[..., Any], cotangent: Any) -> Any:
+    with call.scope():
+        return call.export(call.inputs, pull(call.seeds(call.outputs, cotangent, "cotangent")))
