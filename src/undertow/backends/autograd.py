@@ -28,10 +28,6 @@ class Autograd(Backend):
     def tolerance(self) -> float:
         return 1e-12
 
-    @property
-    def modes(self) -> tuple[str, ...]:
-        return ("forward", "reverse")  # the first as the pullback of the pullback
-
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         pack = load("autograd.builtins").tuple  # a tuple that carries derivatives
 

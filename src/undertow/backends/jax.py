@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import is_foreign, is_inexact, unbound
-from undertow.backends.protocol import Arrays, Backend, Flat, Linear, transposed
+from undertow.backends.protocol import Arrays, Backend, Flat, Linear
 from undertow.backends.templates import Template
 from undertow.backends.tools import load
 from undertow.backends.writes import is_plain_array
@@ -53,7 +53,7 @@ class Jax(Backend):
     ) -> tuple[Arrays, Arrays]:
         if self.mode == "reverse":
             values, pull = self.pullback(function, primals)
-            return values, transposed(self, pull, values)(_cast(tangents, primals))
+            return values, self.transpose(pull, values)(_cast(tangents, primals))
         values, slopes = load("jax").jvp(function, list(primals), _cast(tangents, primals))
         return values, slopes
 

@@ -41,8 +41,9 @@ class Backend(Protocol):
     @property
     def modes(self) -> tuple[str, ...]:
         """Those in which one direction costs one pass."""
-        is_forward = _defines(self, "pushforward") or _defines(self, "linearize")
-        return ("forward",) * is_forward + ("reverse",) * _defines(self, "pullback")
+        is_reverse = _defines(self, "pullback")
+        is_forward = has_pushforward(self) or (is_reverse and self.nests)
+        return ("forward",) * is_forward + ("reverse",) * is_reverse
 
     def pushforward(
         self, function: Flat, primals: Arrays, tangents: Arrays
@@ -61,9 +62,14 @@ class Backend(Protocol):
         if _defines(self, "pushforward"):
             return function(*primals), lambda along: self.pushforward(function, primals, along)[1]
         values, pull = self.pullback(function, primals)
-        if self.nests:
-            return values, transposed(self, pull, values)
-        return values, adjoint(self, pull, values)
+        return values, self.transpose(pull, values)
+
+    def transpose(self, pull: Linear, values: Arrays) -> Linear:
+        """The derivative, from its adjoint."""
+        if not self.nests:
+            return adjoint(self, pull, values)
+        origin = [self.asarray(np.zeros(*self.type_of(y))) for y in values]
+        return self.pullback(lambda *weights: pull(weights), origin)[1]
 
     def map(self, function: Flat, batches: Arrays) -> Arrays:
         """`function` of each row of the batches, stacked. There is at least one row."""
@@ -109,14 +115,8 @@ def _defines(backend: Backend, name: str) -> bool:
     return getattr(method, "__func__", method) is not getattr(Backend, name)
 
 
-def zeros_like(backend: Backend, x: Any) -> Any:
-    return backend.asarray(np.zeros(*backend.type_of(x)))
-
-
-def transposed(backend: Backend, linear: Linear, like: Arrays) -> Linear:
-    """The adjoint of a linear map on arrays like these, for a backend that nests."""
-    origin = [zeros_like(backend, x) for x in like]
-    return backend.pullback(lambda *arrays: linear(arrays), origin)[1]
+def has_pushforward(backend: Backend) -> bool:
+    return _defines(backend, "pushforward") or _defines(backend, "linearize")
 
 
 def adjoint(backend: Backend, linear: Linear, like: Arrays) -> Linear:

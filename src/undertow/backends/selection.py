@@ -83,7 +83,7 @@ def resolve(backend: Any) -> Choice:
 def first_order(backend: Any) -> str | Backend:
     """What takes a first derivative."""
     found = resolve(backend)
-    return first_order(found.inner) if isinstance(found, SecondOrder) else found
+    return levels(found)[1] if isinstance(found, SecondOrder) else found
 
 
 def levels(backend: Any) -> tuple[str | Backend, str | Backend]:
@@ -97,7 +97,7 @@ def levels(backend: Any) -> tuple[str | Backend, str | Backend]:
     if isinstance(outer, SecondOrder) or isinstance(inner, SecondOrder):
         raise TypeError("SecondOrder takes two first-order backends, not another SecondOrder")
     if isinstance(outer, str) and isinstance(inner, str):
-        return outer, outer
+        return inner, inner  # one program has both derivatives
     if _are_one_tool(outer, inner):
         return outer, inner
     if _samples(inner) and not _samples(outer):  # derivatives commute

@@ -58,10 +58,6 @@ class Torch(Backend):
     def tolerance(self) -> float:
         return 1e-12
 
-    @property
-    def modes(self) -> tuple[str, ...]:
-        return ("forward", "reverse")
-
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         torch = load("torch")
         with torch.enable_grad():
@@ -87,13 +83,12 @@ class Torch(Backend):
 
         return values, pull
 
-    def linearize(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
-        """The pullback of the pullback. That takes in more operations than forward-mode does.
+    def transpose(self, pull: Linear, values: Arrays) -> Linear:
+        """By a second backward pass, which covers more operations than forward mode does.
 
         A backward pass that has no derivative raises, or passes for a constant. An inner
         product tells which, and then each entry of the result gets a backward pass of its own.
         """
-        values, pull = self.pullback(function, primals)
         rng, types = np.random.default_rng(0), map(self.type_of, values)
         probes = [self.asarray(rng.uniform(1, 2, shape).astype(dtype)) for shape, dtype in types]
         pulled, transpose = self.pullback(lambda *weights: pull(weights), probes)
@@ -105,7 +100,7 @@ class Torch(Backend):
                     return slopes
             return adjoint(self, pull, values)(tangents)
 
-        return values, push
+        return push
 
     def _agree(self, left: list[Arrays], right: list[Arrays]) -> bool:
         terms = [

@@ -44,6 +44,7 @@ def _check(backend: Any, scenario: Scenario) -> None:
     check = Check(scenario.f, scenario.args, keywords, None, backend, None, scenario.compare)
     check.forward()
     check.reverse()
+    check.jacobian()
     is_scalar = isinstance(check.value, float | np.floating)
     if scenario.gradient is not None:
         call, found = check.copy(), first_order(backend)

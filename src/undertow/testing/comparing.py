@@ -33,6 +33,11 @@ def random_tangent(primal: Any, rng: np.random.Generator) -> Any:
     )
 
 
+def differentiable(tree: Any) -> list[Any]:
+    """The numbers and arrays that have tangents."""
+    return Layout(tree, _ON_NUMPY).leaves
+
+
 def numbers_of(tree: Any) -> Any:
     """All the differentiable numbers, as one vector of float64."""
     leaves: list[Any] = []

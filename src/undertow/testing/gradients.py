@@ -18,6 +18,7 @@ from undertow.testing.comparing import (
     assert_close,
     assert_same_types,
     copy_of,
+    differentiable,
     epsilon_of,
     numbers_of,
     random_tangent,
@@ -203,6 +204,23 @@ class Check:
                     found = ut.vjp(function, *call.varied, backend=outer)[1](weight)
                     self._is_adjoint(found, along, weight, slope, what, rtol, noise)
 
+    def jacobian(self) -> None:
+        """In each mode, by its product with a direction."""
+        along, outputs = differentiable(self.directions[0]), differentiable(self.slopes[0])
+        if all(any(map(np.iscomplexobj, side)) for side in (along, outputs)):
+            return
+        for mode in MODES:
+            call, what = self.copy(), f"the Jacobian in {mode} mode"
+            operator = ut.value_and_jacobian(
+                call.function, range(len(call.varied)), mode=mode, backend=self.backend
+            )
+            value, found = operator(*call.varied)
+            self.like_a_plain_call(value, call, what)
+            blocks = iter(differentiable(found))
+            product = [sum(_times(next(blocks), v) for v in along) for _ in outputs]
+            what = f"against finite differences, {what} times a vector"
+            self.close(product, outputs, what, 10 * self.rtol, self.noise)
+
     def hessian_product(self) -> None:
         call, along = self.copy(), self.directions[0]
         found = ut.hvp(call.function, call.varied, along, backend=self.backend)
@@ -211,6 +229,12 @@ class Check:
         wanted = self._difference(_pulled, (1.0,), along)
         noise = 10 * self.noise + self.rtol * _size(self.slopes[0])
         self.close(found, wanted, "against finite differences, hvp", 10 * self.rtol, noise)
+
+
+def _times(block: Any, vector: Any) -> Any:
+    if np.iscomplexobj(vector):
+        return np.tensordot(np.conj(block), vector, np.ndim(vector)).real
+    return np.tensordot(block, vector, np.ndim(vector))
 
 
 def _size(tree: Any) -> float:

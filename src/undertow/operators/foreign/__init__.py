@@ -79,7 +79,8 @@ def apply(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> Any:
     """One call of an operator whose backend is not an engine's name."""
     check(operator, f)
     if engine := _engine(operator):
-        return dataclasses.replace(operator, backend=engine)(f, *args, **kwargs)
+        own = dataclasses.replace(operator, backend=engine)
+        return own.of(f, *args) if isinstance(own, Product) else own(f, *args, **kwargs)
     if state.trace is not None:
         current().refuse("a foreign backend is used inside a capture", "move it outside")
     with _own_frames_hidden():

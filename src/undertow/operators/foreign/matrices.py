@@ -12,7 +12,7 @@ import numpy as np
 
 from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import LeafType
-from undertow.backends.protocol import Arrays, Backend, Linear
+from undertow.backends.protocol import Arrays, Backend, Linear, has_pushforward
 from undertow.backends.selection import levels
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
@@ -54,10 +54,6 @@ def _blocks(call: FlatCall, mode: str) -> tuple[Arrays, list[list[Any]]]:
     """The values, and a block for each leaf of the result and each leaf of the arguments."""
     backend, xp = call.backend, call.backend.namespace
     mode = mode if len(backend.modes) > 1 else backend.modes[0]
-    if mode == "auto":  # which takes the size of the result
-        call.function(*call.primals)
-        sizes = _count(call.inputs.types), _count(call.outputs.types)
-        mode = "forward" if _is_forward_cheaper(*sizes) else "reverse"
     is_forward = mode == "forward"
     method = backend.linearize if is_forward else backend.pullback
     values, linear = method(call.function, call.primals)
@@ -70,6 +66,12 @@ def _blocks(call: FlatCall, mode: str) -> tuple[Arrays, list[list[Any]]]:
         )
     if not outputs:
         return values, []
+    if mode == "auto" and _is_forward_cheaper(_count(inputs), _count(outputs)):
+        is_forward = True
+        if has_pushforward(backend):
+            linear = backend.linearize(call.function, call.primals)[1]
+        else:
+            linear = backend.transpose(linear, values)
     seeded = inputs if is_forward else outputs
     tables = along_axes(backend, linear, seeded)
     starts = [*itertools.accumulate((_count([kind]) for kind in seeded), initial=0)]

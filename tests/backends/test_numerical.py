@@ -1,0 +1,136 @@
+"""What finite differences and the complex step get right, and what they refuse."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import undertow as ut
+from tests.support import numbers
+from undertow.backends import ComplexStep, FiniteDifferences
+
+
+@pytest.mark.parametrize(
+    "f, x, slope",
+    [
+        (math.log, 1e-9, 1e9),
+        (np.sqrt, 1e-12, 5e5),
+        (lambda x: 1 / x, 1e-7, -1e14),
+        (lambda x: math.tanh(x / 1e-9), 1e-9, 1e9 / math.cosh(1) ** 2),
+        (lambda x: math.exp(x) - 1, 1e-9, 1.0),
+        (lambda x: 1 - math.cos(x), 1e-4, math.sin(1e-4)),
+        (lambda x: math.sin(1000 * x), 0.3, 1000 * math.cos(300)),
+        (lambda x: x**3, 1e8, 3e16),
+        (lambda x: max(0, x), 1e-7, 1.0),
+        (special.gammaln, 2.5, special.digamma(2.5)),
+    ],
+)
+def test_the_step_suits_the_function(f, x, slope):
+    assert ut.grad(f, backend="finite")(x) == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_given_step_is_used_as_it_is():
+    assert ut.grad(lambda x: x**3, backend=FiniteDifferences(0.5))(1.0) == pytest.approx(3.25)
+    assert ut.grad(lambda x: x**3, backend=FiniteDifferences(0.5, 4))(1.0) == pytest.approx(3)
+
+
+def test_the_step_suits_a_result_in_single_precision():
+    x = numbers(3)
+    found = ut.grad(lambda x: np.sin(x.astype(np.float32)).sum(), backend="finite")(x)
+    assert_allclose(found, np.cos(x), atol=1e-4)
+
+
+def test_a_gradient_takes_two_calls_for_each_number():
+    calls = []
+    ut.grad(lambda x: calls.append(0) or np.sum(x**2), backend="finite")(numbers(20))
+    assert len(calls) == 2 * 20 + 3
+
+
+@pytest.mark.parametrize("backend", ["finite", "complex"])
+def test_each_call_gets_the_same_random_numbers(backend):
+    rng, twin = np.random.default_rng(1), np.random.default_rng(1)
+    found = ut.grad(lambda x, rng: x @ rng.normal(size=3), backend=backend)(np.ones(3), rng)
+    assert_allclose(found, twin.normal(size=3), rtol=1e-8)
+    assert rng.normal() == twin.normal()
+
+
+@pytest.mark.parametrize("backend", ["finite", "complex"])
+def test_hidden_state_is_refused(backend):
+    rng, scale = np.random.default_rng(1), [2.0]
+    with pytest.raises(ut.UnsupportedError, match="different values"):
+        ut.grad(lambda x: x * rng.normal(), backend=backend)(1.0)
+    pullback = ut.vjp(lambda x: x * scale[0], 1.0, backend=backend)[1]
+    scale[0] = 3.0
+    with pytest.raises(ut.UnsupportedError, match="different values"):
+        pullback(1.0)
+
+
+def test_a_method_s_object_changes_once():
+    class Clock:
+        time = 0.0
+
+        def tick(self, x):
+            self.time += 1
+            return self.time * x * x
+
+    clock = Clock()
+    assert ut.hessian(clock.tick, backend="finite")(3.0) == pytest.approx(2)
+    assert clock.time == 1
+
+
+def test_a_result_that_changes_shape_is_refused():
+    with pytest.raises(ut.UnsupportedError, match="shape"):
+        ut.jacobian(lambda x: x[x > 0], backend="finite")(np.array([0.0, 1.0]))
+
+
+def test_the_complex_step_is_exact_where_differences_are_not():
+    f = lambda x: 1e12 + np.sin(x)
+    assert ut.grad(f, backend="complex")(0.5) == pytest.approx(np.cos(0.5), rel=1e-15)
+    assert ut.grad(lambda x: x**3, backend="complex")(0.0) == pytest.approx(0, abs=1e-30)
+
+
+def test_the_complex_step_writes_into_copies_of_constants():
+    def decay(rate, u):
+        u = u.copy()
+        u -= rate * u
+        return np.sum(u * u)
+
+    assert ut.grad(decay, backend="complex")(0.25, np.ones(2)) == pytest.approx(-3)
+
+
+def into_real_memory(x):
+    y = np.zeros(3)
+    y[:] = x
+    return y.sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.abs(x).sum(),
+        lambda x: np.sum(x * x) + np.linalg.norm(x),
+        np.std,
+        lambda x: math.sin(x[0]),
+        lambda x: np.floor(x).sum(),
+        lambda x: np.exp(1j * x).real.sum(),
+        into_real_memory,
+    ],
+)
+def test_the_complex_step_refuses_what_is_not_analytic(f):
+    with pytest.raises(ut.UnsupportedError, match="complex step"):
+        ut.grad(f, backend="complex")(numbers(3))
+    with pytest.raises(ut.UnsupportedError, match="complex step"):
+        ut.jvp(f, (numbers(3),), (numbers(3, seed=1),), backend="complex")
+
+
+def test_the_check_can_be_turned_off():
+    assert ut.grad(abs, backend=ComplexStep(check=False))(2.0) == 0
+
+
+def test_the_complex_step_refuses_complex_numbers():
+    with pytest.raises(ut.UnsupportedError, match="complex argument"):
+        ut.grad(abs, backend="complex")(1j)
+    with pytest.raises(ut.UnsupportedError, match="complex result"):
+        ut.jvp(lambda x: 1j * x, (1.0,), (1.0,), backend="complex")
