@@ -1,5 +1,6 @@
 """Automatic differentiation of the NumPy code you already have, compiled through LLVM."""
 
+from undertow import rules
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import (
     checkpoint,
@@ -15,6 +16,7 @@ from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
 from undertow.operators.taylor import jet
+from undertow.rules.switch import differentiate_with
 from undertow.trees import Tangent, constant_field
 
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "bilaplacian",
     "checkpoint",
     "constant_field",
+    "differentiate_with",
     "explain",
     "grad",
     "hessian",
@@ -33,6 +36,7 @@ __all__ = [
     "jvp",
     "laplacian",
     "ravel",
+    "rules",
     "stop_gradient",
     "value_and_grad",
     "value_and_jacobian",

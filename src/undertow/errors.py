@@ -69,6 +69,10 @@ class MissingRuleError(UnsupportedError):
     """A differentiated value reached a function whose derivative is unknown."""
 
 
+class RuleError(UnsupportedError):
+    """A function, or the rule for it, does something that the rule does not declare."""
+
+
 class CheckFailed(Exception):
     """A compiled program met a case that it leaves to Python, such as an index out of range."""
 

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from undertow.capture import attributes, foreign, sourceless
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
+from undertow.capture.scopes import SCOPE, key_of
 from undertow.capture.sequences import IRList, Range, promoted_form
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
@@ -39,8 +41,10 @@ Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
-    f"undertow.{name}" for name in ("ir", "capture", "library", "operators")
+    f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules")
 )
+_LIBRARY = tuple(f"undertow.{name}" for name in ("library", "primitives", "transforms", "ir"))
+_OF_A_PARTIAL = ("func", "args", "keywords")
 
 
 def see(x: Any) -> Any:
@@ -91,6 +95,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if trace is None or function is call:
         return function(*args, **kwargs)
     entry = REGISTRY.get(function)
+    if (ruled := _ruled(trace, function, entry, args, kwargs)) is not NotImplemented:
+        return ruled
     if entry is not None:
         if entry.applies is Applies.ALWAYS or holds_tracer((*args, *kwargs.values())):
             return _call_overlay(trace, function, entry, args, kwargs)
@@ -107,9 +113,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if cls is Primitive or issubclass(cls, foreign.Hooked | SelfTracing):
         return function(*args, **kwargs)
     if cls is functools.partial:
-        return call(
-            function.func, *map(see, function.args), *args, **{**function.keywords, **kwargs}
-        )
+        inner, bound, named = (attributes.attribute(function, x) for x in _OF_A_PARTIAL)
+        return call(inner, *map(see, bound), *args, **{**named, **kwargs})
     if cls is BuiltinMethodType or cls is MethodWrapperType:
         unbound = getattr(type(function.__self__), function.__name__, None)
         if inspect.ismethoddescriptor(unbound) and not isinstance(function.__self__, type):
@@ -139,9 +144,39 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
         return function(*untraced(args), **untraced(kwargs))
     args, kwargs = foreign.unhooked(args), foreign.unhooked(kwargs)
     entry = REGISTRY.get(function)
+    if (ruled := _ruled(state.trace, function, entry, args, kwargs)) is not NotImplemented:
+        return ruled
     if entry is None:
         return foreign.call_compiled(state.trace, function, args, kwargs)
     return _call_overlay(state.trace, function, entry, args, kwargs)
+
+
+def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
+    """The result by the first of the user's entries that takes the call, or NotImplemented."""
+    if trace.outside:
+        trace.outside.rules.note(key_of(function)[0])
+    entries = SCOPE.get().entries(function)
+    if not entries or (own is not None and _is_called_by_library()):
+        return NotImplemented
+    for entry in entries:
+        if entry.when is None or call(bool, call(guarded(entry.when), *args, **kwargs)):
+            if (result := entry.function(*args, **kwargs)) is not NotImplemented:
+                return result
+    return NotImplemented
+
+
+def _is_called_by_library() -> bool:
+    """Its formulas need the true derivative of `np.sin`, whatever a user has made of it."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("undertow.capture"):
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__", "").startswith(_LIBRARY))
+
+
+def guarded(function: Any) -> Any:
+    """What to call for a function that came from a registry, so that its state is read anew."""
+    outside = current().outside
+    return outside.adopt_constant(function) if outside else function
 
 
 def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:

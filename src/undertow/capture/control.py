@@ -27,7 +27,7 @@ from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import is_traced, lift, require, wrap_length
 from undertow.ir import control
 from undertow.ir.arithmetic import select
-from undertow.ir.nodes import BOOL, FOREVER, Block, Value
+from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
 
 MOST_WIDENINGS = 8
 MOST_PEELS = 2
@@ -39,6 +39,10 @@ Changes = dict[tuple[int, Any], tuple[Place, Any]]
 
 class PathRaises(BaseException):
     """A staged arm reached `raise`. Python will run that path, if it is ever taken."""
+
+
+class PathEnds(PathRaises):
+    """The operation just emitted always abandons the run, but the run has to get that far."""
 
 
 @dataclass
@@ -101,12 +105,15 @@ class _Arm:
     result: Any
 
 
-def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | None:
+def _run_arm(arm: Callable[[], Any], variables: Variables, ended: list[Block]) -> _Arm | None:
     with _region(variables, is_branch=True) as (region, block):
         try:
             result = arm()
         except (RecursionError, MemoryError) as error:
             raise CannotStage(f"staging this branch raised {error!r}") from error
+        except PathEnds:
+            ended.append(block)
+            return None
         except (Exception, PathRaises):
             return None
         return _Arm(block, variables.relevant(region), result)
@@ -117,15 +124,20 @@ def stage_branch(
 ) -> Any:
     if not is_traced(condition):
         return then() if condition else otherwise()
+    ended: list[Block] = []
     while True:
         try:
-            first = _run_arm(then, variables)
-            second = first and _run_arm(otherwise, variables)
+            first = _run_arm(then, variables, ended)
+            second = first and _run_arm(otherwise, variables, ended)
             break
         except NeedsIRList as request:
             _promote_or_pass_on(request)
     if first is None or second is None:
-        require(condition == (first is not None), RuntimeError, "a path that raises was taken")
+        if ended:
+            arms = [*ended, Block(is_open=False)][:: 1 if first is None else -1]
+            current().builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
+        else:
+            require(condition == (first is not None), RuntimeError, "a path that raises was taken")
         return otherwise() if first is None else then()
     return _merge(lift(condition), [first, second], variables)
 
@@ -198,6 +210,9 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
                 _assign(place, form.build(iter(params)), variables)
             try:
                 going = lift(step(index), BOOL)
+            except PathEnds:
+                body.results = [FALSE, *body.params[1:]]
+                break
             except (Exception, PathRaises) as error:
                 raise CannotStage(f"this loop's body raises {error!r} on its first trip") from error
             changes = variables.relevant(region)
@@ -213,16 +228,22 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
     else:
         raise CannotStage("this loop keeps changing other objects, or the types of its variables")
 
+    has_ended = bool(body.results)
     with builder.nested(body):
-        body.results = [going]
-        for key, (_, form) in carried.items():
-            body.results += form.leaves(final[key])
+        if not has_ended:
+            body.results = [going]
+            for key, (_, form) in carried.items():
+                body.results += form.leaves(final[key])
     initial = [
         leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))
     ]
     types = [type for _, form in carried.values() for type in form.types()]
     results = iter(builder.loop(limit, lift(go, BOOL), initial, body, types)[1:])
     surely_runs = go is True and limit.bounds[0] > 0
+    if has_ended:  # so whatever follows is reached only if the loop made no trip
+        if surely_runs:
+            raise PathEnds
+        return
     for key, (place, form) in carried.items():
         if surely_runs and isinstance(form, Number):  # then its first type is gone
             last = form_of(final[key])

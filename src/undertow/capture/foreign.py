@@ -23,6 +23,7 @@ import numpy as np
 from undertow.capture import attributes, calls, opaque
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
+from undertow.capture.scopes import SCOPE
 from undertow.capture.sequences import IRList, Range, use_iterator
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing, user_location
@@ -159,6 +160,8 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             if is_pure(function) and not calls.holds_tracer((*args, *kwargs.values())):
                 return _call_while_staging(trace, function, *_constant_data(trace, (args, kwargs)))
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
+    if trace.call_unknown and not is_structural and _is_numerical(function, args):
+        return trace.call_unknown(function, args, kwargs)
     if not trace.is_concrete and not is_pure(function):
         raise CannotStage(
             f"{name_of(function)} may have effects, or read state that cannot be guarded"
@@ -178,14 +181,21 @@ def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
                 if trace.is_concrete
                 else "is known only at run time"
             ),
-            "write this step with supported NumPy functions, or pass undertow.stop_gradient(value) "
-            "if the argument should count as a constant",
+            "give it a rule (see undertow.rules), estimate this one call with "
+            'undertow.differentiate_with(function, "finite"), or pass '
+            "undertow.stop_gradient(value) if the argument should count as a constant",
             MissingRuleError,
         )
     if trace.is_concrete:
         real_call = functools.partial(function, *plain_args, **plain_kwargs)
         return opaque.call_for_real(name_of(function), real_call)
     return _call_while_staging(trace, function, plain_args, plain_kwargs)
+
+
+def _is_numerical(function: Any, args: Any) -> bool:
+    """A ufunc or a function of a shared library, on run-time values."""
+    is_compiled = isinstance(function, np.ufunc) or hasattr(type(function), "argtypes")
+    return is_compiled and calls.holds_tracer(args)
 
 
 def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -222,7 +232,8 @@ def known_signature(trace: Trace, function: Any) -> Any:
 
 def _hook_callback(x: Any, is_structural: bool) -> Any:
     """Only structural code hands tracers on, to a callback that may be an overlaid function."""
-    is_overlaid = is_structural and callable(x) and REGISTRY.get(x) and not isinstance(x, type)
+    has_entry = is_structural and callable(x) and (REGISTRY.get(x) or SCOPE.get().entries(x))
+    is_overlaid = has_entry and not isinstance(x, type)
     return (
         Hooked(x) if is_overlaid or type(x) in (FunctionType, MethodType, functools.partial) else x
     )

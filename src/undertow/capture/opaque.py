@@ -37,6 +37,7 @@ from undertow.ir.nodes import Type, Value, array_type
 Site = Hashable
 Signatures = dict[Site, Any]  # None where a site's results differ, or cannot be described
 Filler = Callable[[Iterator[Any]], Any]  # makes an argument from the operation's operands
+LESSON = "a black box returned types that the program was not staged for"
 _CONSTANTS = (
     type(None),
     str,
@@ -61,6 +62,12 @@ class Log:
         self.entries: list[tuple[Site, Any, BaseException | None]] = []
         self.cursor = 0
         self.signatures: Signatures = {}
+        # The same for black boxes, whose derivatives come back to their entries.
+        self.runs: list[Any] = []
+        self.next_run = 0
+        self.lessons: Signatures = {}
+        self.copies: dict[Hashable, Any] = {}  # of their large arguments
+        self.kept_bytes = 0
 
     def perform(self, site: Site, function: Callable[[], Any], keep: bool) -> Any:
         if self.cursor < len(self.entries) and self.entries[self.cursor][0] == site:
@@ -90,7 +97,7 @@ running = _Current()
 @contextmanager
 def logging(log: Log) -> Iterator[None]:
     """From the log's first entry."""
-    outer, running.log, log.cursor = running.log, log, 0
+    outer, running.log, log.cursor, log.next_run = running.log, log, 0, 0
     try:
         yield
     finally:
@@ -180,7 +187,7 @@ def _read_only(array: Any) -> Any:
     return array
 
 
-def _is_library_function(x: Any) -> bool:
+def is_library_function(x: Any) -> bool:
     """Not a closure made during this capture, nor a wrapper of one."""
     if type(x) is FunctionType:
         return is_installed(x.__code__.co_filename) and HOOKS not in x.__code__.co_freevars
@@ -205,7 +212,7 @@ def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
         trace.shown_to_opaque_code.append(x)
         position = outside.guard.keep(outside.source_of(x))
         return lambda given: running.log and running.log.objects[position]
-    if isinstance(x, _CONSTANTS) or _is_library_function(x):
+    if isinstance(x, _CONSTANTS) or is_library_function(x):
         return lambda given: x
     if cls not in (tuple, list, dict):
         raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")

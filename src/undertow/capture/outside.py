@@ -23,6 +23,7 @@ from undertow.capture.composites import compose
 from undertow.capture.guards import Guard, Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.registry import REGISTRY
+from undertow.capture.scopes import Consulted
 from undertow.capture.sequences import IRList, promoted_form
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -102,6 +103,7 @@ def array_input(array: Any, shape: tuple[Any, ...]) -> tuple[ArrayTracer, Value,
 class Outside:
     def __init__(self, variability: Variability) -> None:
         self.guard, self.variability = Guard(), variability
+        self.rules = Consulted(self.guard)
         self.contiguous: list[bool] = []  # for each input
         self.examples: dict[Value, tuple[Any, Source]] = {}  # scalar inputs that may be fixed
         self.sources: dict[int, tuple[Any, Source]] = {}  # by the id of the stand-in
@@ -202,7 +204,8 @@ class Outside:
 
         if type(x) is MethodType:
             return MethodType(part("__func__"), part("__self__"))
-        if type(x) is functools.partial:
+        is_ruled = self.rules.is_ruled(x, source)
+        if type(x) is functools.partial and not is_ruled:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         if type(x) is BuiltinMethodType and not self.owns(owner := part("__self__")):
             return getattr(owner, part("__name__"))

@@ -11,8 +11,8 @@ from undertow.capture.calls import call
 from undertow.capture.lists import with_stacked_lists
 from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import is_array, is_scalar, lift
-from undertow.ir.aliasing import Aliasing
-from undertow.ir.nodes import Function, Problem, Value
+from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.nodes import Block, Function, Problem, Value
 from undertow.trees import Structure
 
 OVERLAP_IN_INNER_CALL = (
@@ -114,6 +114,7 @@ class Program:
             )
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
         _refuse_ambiguous_views(function, trace.ambiguous_views)
+        _refuse_false_copies(function, trace)
         if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
             raise CannotStage(*OVERLAP_IN_INNER_CALL)
         problem = Problem(function, len(leaves), len(variables))
@@ -134,3 +135,28 @@ def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:
                 "call .copy() on the array first, or index it instead of reshaping it",
                 copy.op.location,
             )
+
+
+def _refuse_false_copies(function: Function, trace: Trace) -> None:
+    """Each is a view of its base in a plain call. It shows if it is written, or read too late."""
+    aliasing = Aliasing(function) if trace.false_copies else None
+    is_piece = not trace.is_concrete and trace.result_types is None  # so later writes are unknown
+    for copy, base, stop in trace.false_copies:
+        assert aliasing and copy.op and copy.block
+        if copy.op not in aliasing.position:
+            continue
+        is_returned = any(copy in aliasing.sites(x) for x in function.results)
+        if aliasing.is_written(copy) or (is_returned and is_piece):
+            raise stop
+        if base is None or not aliasing.is_overwritten_after(base, copy.op):
+            continue
+        if aliasing.is_joined(copy) or is_returned:
+            raise stop
+        is_changed = False
+        for op in copy.block.ops[copy.block.ops.index(copy.op) + 1 :]:
+            inner = list(Block(ops=[op]).walk())
+            writes = any(aliasing.may_overlap(x, base) for y in inner for x in written_by(y))
+            reads = any(copy in aliasing.sites(x) for y in inner for x in y.operands)
+            if reads and (is_changed or (writes and op.blocks)):
+                raise stop
+            is_changed |= writes

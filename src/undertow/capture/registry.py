@@ -30,6 +30,7 @@ class Entry:
     applies: Applies
     runs_user_code: bool  # so its exceptions are the user's own
     cases: Sequence[Any]  # calls on which the test suite checks it against the original
+    when: Callable[..., Any] | None = None  # of a user's entry: which arguments it is for
 
 
 class Family:
@@ -68,11 +69,13 @@ class _Loader(threading.local):
 _loader = _Loader()
 
 
-class Registry:
+class Library:
+    """The entries that come with undertow. Those of `scopes` lie over them."""
+
     def __init__(self) -> None:
         self.entries: dict[Any, Entry] = {}
         self.families: list[Family] = []  # the first that occurs in a call takes it
-        self._waiting: dict[str, list[str]] = {}
+        self._waiting: dict[str, list[str | Callable[[], None]]] = {}
         self._modules_seen = 0
 
     def get(self, target: Any) -> Entry | None:
@@ -93,8 +96,8 @@ class Registry:
                     return functools.partial(family.fallback, target)
         return entry.function
 
-    def defer(self, package: str, overlays: str) -> None:
-        """Import the module `overlays` only once the user's program has imported `package`."""
+    def defer(self, package: str, overlays: str | Callable[[], None]) -> None:
+        """Import the module `overlays`, or call it, once the user has imported `package`."""
         self._waiting.setdefault(package, []).append(overlays)
         self._modules_seen = 0
 
@@ -108,11 +111,11 @@ class Registry:
             return
         count, _loader.is_busy = len(sys.modules), True
         try:
-            for package in [name for name in list(self._waiting) if name in sys.modules]:
+            while ready := [name for name in list(self._waiting) if name in sys.modules]:
                 with tracing(None):
-                    for overlays in self._waiting.get(package, ()):
-                        importlib.import_module(overlays)
-                self._waiting.pop(package, None)
+                    for load in self._waiting.get(ready[0], ()):
+                        importlib.import_module(load) if isinstance(load, str) else load()
+                self._waiting.pop(ready[0], None)
         finally:
             _loader.is_busy = False
         self._modules_seen = count
@@ -140,7 +143,7 @@ class Case:
         self.args, self.kwargs = args, kwargs
 
 
-REGISTRY = Registry()
+REGISTRY = Library()
 
 # An overlay is NumPy code that runs on tracers. It may return NotImplemented, to pass the
 # call on to the original if every argument is a constant.

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.control import PathEnds
 from undertow.capture.export import Exporter, Finish
+from undertow.capture.exposure import require_unseen_by_boxes
 from undertow.capture.foreign import reachable
 from undertow.capture.guards import Fetch, Guard, Source
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
@@ -19,7 +21,7 @@ from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_trac
 from undertow.capture.tracers import ScalarTracer
 from undertow.ir import memory
 from undertow.ir.arithmetic import stop_gradient
-from undertow.ir.nodes import Effect, Primitive, Value
+from undertow.ir.nodes import Effect, Primitive, Problem, Value
 from undertow.trees import Structure
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
@@ -41,9 +43,14 @@ class StagingTrace(Trace):
     outside: Outside
     new_exporter: type[Exporter] = Exporter
 
-    def __init__(self, variability: Variability, signatures: Signatures | None = None) -> None:
+    def __init__(
+        self,
+        variability: Variability,
+        signatures: Signatures | None = None,
+        result_types: Signatures | None = None,
+    ) -> None:
         super().__init__(LocatingBuilder())
-        self.signatures = signatures
+        self.signatures, self.result_types = signatures, result_types
         self.outside = Outside(variability)
         self.differentiated: set[Value] = set()
         self._written: set[Value] = set()
@@ -153,6 +160,7 @@ class Unstageable:
 
     fetch: Fetch
     failure: BaseException
+    prefix: tuple[Problem, list[bool]] | None = None  # to run, to learn what a black box returns
 
 
 def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
@@ -166,9 +174,18 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             trace.differentiated.update(map(memory.root, variables))
             result = run_traced(request.run, function, args, kwargs)
             _require_unshared(trace)
+            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
             exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
+    except PathEnds:
+        try:
+            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
+        except CannotStage as failure:
+            return Unstageable(outside.guard.compile(), failure)
+        prefix = Problem(trace.builder.finish([]), 0, 0), outside.contiguous
+        unknown = CannotStage("what a black box returns is not known until it has been called")
+        return Unstageable(outside.guard.compile(), unknown, prefix)
     except (Exception, CannotStage, NeedsIRList) as failure:
         return Unstageable(outside.guard.compile(), failure)
     is_plain = type(result) is ScalarTracer and not outside.guard.objects

@@ -32,9 +32,15 @@ STAGING_FIX = (
 class CannotStage(BaseException):
     """This code must see real values. Not an `Exception`, so that user code lets it through."""
 
-    def __init__(self, cause: str, fix: str = STAGING_FIX, location: Location | None = None):
+    def __init__(
+        self,
+        cause: str,
+        fix: str = STAGING_FIX,
+        location: Location | None = None,
+        kind: type[UnsupportedError] = UnsupportedError,
+    ) -> None:
         super().__init__(cause)
-        self.refusal = UnsupportedError(cause, fix, location or user_location())
+        self.refusal = kind(cause, fix, location or user_location())
 
 
 @functools.cache
@@ -86,6 +92,10 @@ class Trace:
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
         # What opaque calls return. None if such calls may not be part of the program.
         self.signatures: dict[Any, Any] | None = None
+        self.result_types: dict[Any, Any] | None = None  # the same for black boxes
+        self.call_unknown: Callable[..., Any] | None = None  # in a rule: compiled code's way in
+        self.shown_to_boxes: list[Any] = []
+        self.false_copies: list[tuple[Value, Value | None, CannotStage]] = []  # each with its base
         self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
         self.formatted: set[str] = set()  # strings made from differentiated numbers
@@ -157,8 +167,7 @@ class Trace:
     def refuse(
         self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError
     ) -> NoReturn:
-        stop = CannotStage(cause, fix)
-        stop.refusal = kind(cause, fix, stop.refusal.location)
+        stop = CannotStage(cause, fix, kind=kind)
         if self.is_concrete:
             self.stopped = self.stopped or stop
         raise stop

@@ -89,8 +89,9 @@ class Tracer:
         self.trace_of.refuse(
             f"{purpose} would drop the derivative of a differentiated value. This happens in "
             "compiled code, and in Python code whose source cannot be found",
-            "compute this with NumPy or math functions in a source file, or pass "
-            "undertow.stop_gradient(value) if it should count as a constant",
+            "give the enclosing function a rule (see undertow.rules) or wrap it in "
+            "undertow.differentiate_with, compute this with NumPy or math functions in a source "
+            "file, or pass undertow.stop_gradient(value) if it should count as a constant",
             MissingRuleError,
         )
 

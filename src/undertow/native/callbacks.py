@@ -57,6 +57,8 @@ def evaluator(op: Op) -> Callable[..., None]:
         try:
             results = function(*[read(words) for read in readers])
         except (ArithmeticError, ValueError) as error:
+            if hasattr(error, "__notes__"):  # from a user's rule, and Python would fare no better
+                raise
             raise CheckFailed(str(error), op.location) from None
         for write, data in zip(writers, results if len(writers) > 1 else [results]):
             write(words, data)

@@ -26,6 +26,7 @@ from undertow.capture.trace import (
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
+from undertow.operators import lessons
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.executable import Executable
 from undertow.operators.pieces import Pieces
@@ -99,6 +100,7 @@ class Dispatcher:
             self.variants.variability = _NothingVaries()
         self.pieces = Pieces(self.engine)
         self.signatures: Signatures = {}
+        self.result_types: Signatures = {}  # of black boxes
         self.lessons = 0  # how often the signatures have changed
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
@@ -113,20 +115,32 @@ class Dispatcher:
         kwargs: dict[str, Any],
         seeds: Sequence[Any] = (),
         keep_inputs: bool = False,
+        log: Log | None = None,
     ) -> Outcome:
-        found = self.variants.find(f, args, kwargs) or self._stage(self._request(f, args, kwargs))
-        staged, executable, inputs, objects = found or NOT_FOUND
-        log, bailed = None, None
+        """`log` holds the calls that Python has made already, if this is not the first try."""
+        found = self.variants.find(f, args, kwargs)
+        if found is None:
+            log = log or Log()
+            found = self._stage(self._request(f, args, kwargs), log)
+        staged, executable, given, objects = found or NOT_FOUND
+        bailed = None
         if executable is not None:
-            executable, inputs, groups = executable.for_overlap(inputs)
+            executable, inputs, groups = executable.for_overlap(given)
         if executable is not None and not (groups and staged.program.needs_inputs_apart):
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
-            log = Log(objects) if executable.calls_python else None
+            if executable.calls_python:
+                log = log or Log()
+                log.objects = objects
             try:
                 outputs = executable.run(derivative, inputs, seeds, log)
             except CheckFailed as failure:
+                lessons.require_same_state(staged, (f, args, kwargs), given, log)
+                if log and lessons.learn(failure, log, self.result_types):
+                    self.variants.forget(staged)
+                    return self.call(derivative, f, args, kwargs, seeds, keep_inputs, log)
                 self.bailed = bailed = failure
             else:
+                lessons.require_same_state(staged, (f, args, kwargs), given, log)
                 if not (seeds or keep_inputs or groups or self.options.debug):
                     self._open_shortcut(staged, executable, derivative)
                 result, program = staged.finish(objects, outputs), staged.program
@@ -187,12 +201,27 @@ class Dispatcher:
             request
         )
 
-    def _stage(self, request: Request) -> Found[Executable | None] | None:
+    def _stage(self, request: Request, log: Log | None = None) -> Found[Executable | None] | None:
+        """With a log, it may start the call, to learn what its black boxes return."""
         is_strict = self.options.backend == "native"
         if not is_strict and not self.variants.should_stage():
             return None
         signatures = None if is_strict else self.signatures
-        staged = self.variants.stage(request, lambda varying: StagingTrace(varying, signatures))
+        new_trace = functools.partial(
+            StagingTrace, signatures=signatures, result_types=self.result_types
+        )
+        known = None
+        while known != len(self.result_types):  # until no more rules turn out not to compile
+            known = len(self.result_types)
+            staged = self.variants.stage(request, new_trace)
+        if isinstance(staged, Unstageable) and staged.prefix:
+            if log is None:
+                return None
+            failure = lessons.run_prefix(staged, request, self.engine, log)
+            if lessons.learn(failure, log, self.result_types):
+                return self._stage(request, log)
+            self.variants.stagings += 1
+            return Unstageable(staged.fetch, failure), None, (), ()
         if isinstance(staged, Unstageable):
             return self.variants.add(staged, None, request)
         if refusal := _derivative_lost_in_python(staged.program.problem):
@@ -237,7 +266,7 @@ class Dispatcher:
 
     def _record(self, request: Request, log: Log) -> Outcome:
         is_plain = request.argnums == () and request.operator is None
-        if is_plain and self.has_recorded and not (self.pieces.runs or log.entries):
+        if is_plain and self.has_recorded and not (self.pieces.runs or log.entries or log.runs):
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
@@ -252,7 +281,7 @@ class Dispatcher:
         inputs = recorded.snapshots
         for span, group in zip(real[len(inputs) :], groups):
             inputs.append(_assembled(span, group, inputs))
-        return Outcome(recorded.result, (), recorded.program, executable, inputs)
+        return Outcome(recorded.result, (), recorded.program, executable, inputs, log)
 
     def _executable_for(self, problem: Problem, contiguous: list[bool]) -> Executable:
         """Calls mostly take the same path, and then need not be differentiated again."""

@@ -50,7 +50,7 @@ class Variants(Generic[_T]):
         self, request: Request, new_trace: Callable[[Variability], StagingTrace]
     ) -> Staged | Unstageable:
         staged = stage(request, new_trace(self.variability))
-        if isinstance(staged, Unstageable) and self.variability.changing:
+        if isinstance(staged, Unstageable) and not staged.prefix and self.variability.changing:
             return stage(request, new_trace(Variability()))  # some length has to be a constant
         return staged
 

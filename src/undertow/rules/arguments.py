@@ -1,0 +1,185 @@
+"""The traced side of a black box: its arguments going in, and its results coming back."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from types import FunctionType, ModuleType
+from typing import Any, cast
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture import calls, exposure, operations
+from undertow.capture.opaque import is_library_function
+from undertow.capture.syntax.templates import HOOKS
+from undertow.capture.trace import CannotStage, Trace
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.errors import RuleError
+from undertow.ir.nodes import Value
+from undertow.rules.forms import CONSTANTS, Mismatch, Node, describe, flatten
+from undertow.rules.runs import Alias, Box, Call, is_array
+from undertow.rules.sites import Axis
+
+
+def is_operand(x: Any) -> bool:
+    return type(x) is ScalarTracer or type(x) is ArrayTracer
+
+
+def _is_constant(x: Any) -> bool:
+    """Whether every run of a staged program may be given this very object."""
+    if type(x) is FunctionType and set(x.__code__.co_freevars) <= {HOOKS}:
+        return not any(map(is_traced, exposure.exposed(x)))
+    if type(x) is slice:
+        return not calls.holds_tracer(x)
+    return issubclass(type(x), (*CONSTANTS, float, np.generic, ModuleType)) or is_library_function(
+        x
+    )
+
+
+def _holds_tracer(x: Any, seen: set[int]) -> bool:
+    if id(x) in seen:
+        return False
+    seen.add(id(x))
+    parts = (trees.children(x) or {}).values()
+    return is_traced(calls.see(x)) or any(_holds_tracer(part, seen) for part in parts)
+
+
+class Arguments:
+    """An object is passed whole, as itself, unless it holds traced values or is written."""
+
+    def __init__(self, trace: Any, box: Box, subject: Any, args: Any, kwargs: Any) -> None:
+        self.trace, self.leaves = trace, list[Any]()
+        self.given = {**dict(enumerate(args)), **kwargs}
+        written = box.written(args, kwargs)
+        self._written = {id(self.given[slot]) for slot in written}
+        try:
+            forms = [flatten(x, self.leaves, self._is_whole, calls.see) for x in (args, kwargs)]
+            function = flatten(subject, self.leaves, self._is_whole, calls.see)
+        except Mismatch as mismatch:
+            trace.refuse(f"among the arguments of {box.name}, {mismatch}", "pass its parts")
+        varying = frozenset(
+            k
+            for k, x in enumerate(self.leaves)
+            if trace.modes and is_operand(x) and x.ir.is_inexact and trace.may_be_active(x.value)
+        )
+        is_reversed = "reverse" in trace.modes or "either" in trace.modes
+        positional, named = cast(list[Node], forms)
+        self.call = Call(box, function, positional, named, written, varying, is_reversed)
+
+    def _is_whole(self, x: Any) -> bool:
+        if self.trace.outside:
+            return bool(self.trace.outside.owns(x))
+        return trees.is_object(x) and id(x) not in self._written and not _holds_tracer(x, set())
+
+    def objects(self) -> list[Any]:
+        """What the box can look into or call, other than copies of numbers."""
+        plain = (*CONSTANTS, float, np.generic, np.ndarray)
+        found = [x for x in self.leaves if not (is_operand(x) or isinstance(x, plain))]
+        return [*found, *self.call.box.bodies]
+
+    def hidden(self) -> bool:
+        """Whether a traced value can reach the box by another way than its arguments."""
+        return any(is_traced(calls.see(x)) for x in exposure.exposed(*self.objects(), limit=300))
+
+    def plain(self) -> list[Any]:
+        """In a concrete trace."""
+        return [calls.untraced(x) if is_operand(x) else x for x in self.leaves]
+
+    def axes(self) -> list[Axis]:
+        """Those whose lengths are known only at run time."""
+        return [
+            (k, axis)
+            for k, x in enumerate(self.leaves)
+            if type(x) is ArrayTracer
+            for axis, n in enumerate(x.ir.shape)
+            if isinstance(n, Value)
+        ]
+
+    def key(self) -> Hashable:
+        """Calls with equal keys are expected to return equal types, in any staging."""
+        call = self.call
+        forms = call.subject.key, call.args.key, call.kwargs.key
+        return call.box.key, self.trace.modes, *forms, *map(self._key_of, self.leaves)
+
+    def _key_of(self, x: Any) -> Hashable:
+        if type(x) is ScalarTracer:
+            return x.__class__
+        if type(x) is ArrayTracer or is_array(x):
+            shape = x.ir.shape if is_traced(x) else x.shape
+            return x.dtype, *(n if type(n) is int else None for n in shape)
+        if self.trace.outside.owns(x):
+            return self.trace.outside.source_of(x).path, type(x), getattr(x, "__code__", None)
+        if type(x) is FunctionType:
+            return x.__code__
+        if issubclass(type(x), CONSTANTS) or type(x) is np.ufunc:
+            return type(x), repr(x)
+        return type(x), getattr(x, "__name__", None)
+
+    def require_stageable(self) -> None:
+        name, outside = self.call.box.name, self.trace.outside
+        for k, x in enumerate(self.leaves):
+            if outside.owns(x) and k in self.call.mutable:
+                raise CannotStage(f"{name} changes {describe(x)} that was made before this call")
+            if not (is_operand(x) or is_array(x) or outside.owns(x) or _is_constant(x)):
+                raise CannotStage(
+                    f"{name} is given {describe(x)} that compiled code cannot pass on"
+                )
+
+    def finish(
+        self,
+        form: Node,
+        outputs: list[Any],
+        origins: dict[int, int],
+        views: Sequence[tuple[int, int | None]],
+    ) -> Any:
+        """Make the call's writes, and return its result."""
+        for j, k in origins.items():
+            if isinstance(self.leaves[k], np.ndarray):
+                operations.set_item(self.leaves[k], ..., outputs[j])
+            outputs[j] = self.leaves[k]
+        for j, base in views:
+            what = "another of its results" if base is None else self.call.label(base)
+            source = None if base is None else self.leaves[base]
+            note_view(self.trace, self.call.box.name, outputs[j], source, what)
+        written = {}
+        for slot, part in zip(self.call.written, form.parts[1:]):
+            written[id(part)] = self._refilled(self.given[slot], part.build(outputs))
+        for j, x in enumerate(outputs):
+            if type(x) is Alias:
+                same = [written[id(part)] for part in form.parts[1:] if part == x.form]
+                outputs[j] = same[0] if same else x.form.build(outputs)
+        result = form.parts[0].build(outputs)
+        self._note_births(result, {id(x) for x in (*self.leaves, *written.values())})
+        return result
+
+    def _note_births(self, x: Any, older: set[int]) -> None:
+        if id(x) not in older and (parts := trees.children(x)) is not None:
+            self.trace.journal.born(x)
+            for part in parts.values():
+                self._note_births(part, older)
+
+    def _refilled(self, old: Any, new: Any) -> Any:
+        """`old`, changed in place to be like `new` where that can be done."""
+        before, after = trees.children(old), trees.children(new)
+        if before is None or after is None or type(old) is not type(new) or old is new:
+            return new
+        parts = {key: self._refilled(before.get(key), part) for key, part in after.items()}
+        if list(parts) == list(before) and all(parts[key] is before[key] for key in parts):
+            return old
+        if isinstance(old, tuple):
+            return trees.rebuild(old, parts)
+        self.trace.journal.touch(old)
+        self.trace.holds_tracers(old)
+        return trees.refill(old, parts)
+
+
+def note_view(trace: Trace, name: str, result: Any, base: Any, what: str) -> None:
+    """The function returns shared memory, and the program has a copy. No write may show that."""
+    if is_traced(result):
+        stop = CannotStage(
+            f"{name} returns a view of {what}, an alias that its rule knows nothing of, and one "
+            "of the two is written to afterwards",
+            "return a copy",
+            kind=RuleError,
+        )
+        trace.false_copies.append((result.ir, base.ir if is_traced(base) else None, stop))

@@ -1,0 +1,135 @@
+"""`differentiate_with`: one function, with its derivative from another backend."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from undertow.backends.selection import first_order
+from undertow.backends.torch import Torch
+from undertow.capture.attributes import attribute
+from undertow.capture.calls import call
+from undertow.capture.trace import SelfTracing, state
+from undertow.operators import bridges
+from undertow.operators.foreign import evaluate
+from undertow.rules import tracing
+from undertow.rules.arguments import Arguments
+from undertow.rules.boxes import Borrowed
+from undertow.rules.rule import declared, name_of
+from undertow.rules.runs import Slot
+from undertow.trees import constant_field
+
+
+@dataclass(eq=False, repr=False)
+class Switched(SelfTracing):
+    function: Any = constant_field()  # noqa: RUF009
+    backend: Any = constant_field()  # noqa: RUF009
+    writes: tuple[Slot, ...] = constant_field()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._apply(attribute(self, "function"), args, kwargs)
+
+    def _apply(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        trace, backend = state.trace, attribute(self, "backend")
+        if trace is None:
+            bridge = bridges.find(args, kwargs)
+            if bridge is None:
+                return evaluate(function, args, kwargs, backend)
+            return bridge(function, backend, args, kwargs)
+        if isinstance(first_order(backend), str):
+            return call(function, *args, **kwargs)
+        writes = attribute(self, "writes")
+        while type(function) is functools.partial:  # what it binds may be differentiated too
+            bound, named = attribute(function, "args"), attribute(function, "keywords")
+            writes = tuple(x + len(bound) if isinstance(x, int) else x for x in writes)
+            function, args, kwargs = attribute(function, "func"), (*bound, *args), named | kwargs
+        box = Borrowed(name_of(function), function, writes, is_pure=False)
+        arguments = Arguments(trace, box, (None, function, backend), args, kwargs)
+        return tracing.record(arguments, None) if trace.is_concrete else tracing.stage(arguments)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self.function
+
+    @property
+    def __name__(self) -> str:
+        return name_of(self.function).strip("`")
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__}, differentiated with {self.backend!r}>"
+
+
+class _WithParameters:
+    """A `torch.nn.Module` as a function of its parameters."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.__name__ = module, type(module).__name__
+        self._addresses = self._locate()
+
+    def _locate(self) -> dict[str, int]:
+        return {name: x.data_ptr() for name, x in self.module.named_parameters()}
+
+    def __call__(self, parameters: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._locate() != self._addresses:
+            raise RuntimeError(
+                f"this {self.__name__} has had its parameters replaced, as by .double(), since "
+                "it was wrapped. Call differentiate_with again"
+            )
+        if unknown := parameters.keys() - self._addresses.keys():
+            raise ValueError(
+                f"this {self.__name__} has no parameter {unknown.pop()!r}. "
+                f"It has {list(self._addresses)}"
+            )
+        return sys.modules["torch"].func.functional_call(self.module, parameters, args, kwargs)
+
+
+@dataclass(eq=False, repr=False)
+class Layer(Switched):
+    """`parameters` are NumPy arrays that share the module's memory."""
+
+    parameters: dict[str, Any] = None  # type: ignore[assignment]
+
+    def __call__(self, /, *args: Any, parameters: Any = None, **kwargs: Any) -> Any:
+        function = attribute(self, "function")
+        if parameters is None:
+            if state.trace is None and bridges.find(args, kwargs):
+                return self._apply(function.module, args, kwargs)
+            parameters = attribute(self, "parameters")
+        return self._apply(function, (parameters, *args), kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Layer:
+        """A copy has parameters of its own, and the same module."""
+        own = {name: x.copy() for name, x in self.parameters.items()}
+        return Layer(self.function, self.backend, self.writes, own)
+
+
+def differentiate_with(
+    f: Callable[..., Any], backend: Any, *, writes: Slot | Iterable[Slot] = ()
+) -> Any:
+    """`f`, whose derivative comes from `backend` whichever tool differentiates around it.
+
+    `f` is written for that backend, and the callable takes and returns the caller's kind of
+    arrays. Inside undertow, `writes` must name the arguments that `f` changes.
+
+    For a `torch.nn.Module`, the callable has `parameters`, a dict of arrays. Differentiate the
+    callable itself, or pass other values as `parameters=`.
+    """
+    if not callable(f):
+        raise TypeError(f"expected a function, not a {type(f).__name__}")
+    torch = sys.modules.get("torch")
+    if isinstance(first_order(backend), Torch) and torch and issubclass(type(f), torch.nn.Module):
+        if state.trace is not None:
+            state.trace.cannot_stage("it wraps a torch module")
+        parameters = {name: x.detach().numpy() for name, x in f.named_parameters()}  # type: ignore[attr-defined]
+        slots = tuple(x + 1 if isinstance(x, int) else x for x in declared(f.forward, writes))  # type: ignore[attr-defined]
+        return Layer(_WithParameters(f), backend, slots, parameters)
+    return Switched(f, backend, declared(f, writes))
