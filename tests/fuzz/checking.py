@@ -12,7 +12,7 @@ import numpy as np
 
 import undertow as ut
 from tests.fuzz import ways
-from tests.fuzz.ways import cotangent, inner, objective
+from tests.fuzz.ways import cotangent, inner
 from tests.fuzz.world import World, leaves
 
 STEP = 1e-6
@@ -131,7 +131,7 @@ def _compare_derivative(way, seen, reference):
             wanted = reference.slopes[path]
             _require_close(way, f"tangent against {against}", found.get(path), wanted, tolerance)
         reference.slopes, reference.is_exact = reference.slopes | found, True
-    elif operator == "second":
+    elif operator.startswith("second"):
         _compare_second(way, seen, reference)
     elif operator != "value":
         weights = leaves(cotangent(result), "")
@@ -148,7 +148,7 @@ def _compare_second(way, seen, reference):
     if reference.is_single:
         return
     world = reference.world
-    gradient = ways.prepare("gradient eager", world, isinstance(reference.plain.result, tuple))
+    gradient = ways.prepare("gradient eager", world, reference.plain.result)
     # With shared memory, only a sum over all the names of a cell has a meaning.
     weights = World(world.f, world.plan, world.call, POINTS).tangents()
     ahead, here, behind = (
@@ -163,7 +163,7 @@ def _run(way, references, verdict):
     observed = []
     for reference in references:
         world, result = reference.world, reference.plain.result
-        function = ways.prepare(way, world, has_aux=objective(result) is not result)
+        function = ways.prepare(way, world, result)
         with ways.counting_fallbacks() as fallbacks:
             observed.append(world.observe(function))
         verdict.is_whole |= way.split()[1] in ("native", "threads") and not fallbacks

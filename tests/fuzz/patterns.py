@@ -1,6 +1,6 @@
 """Writes the code that each optimisation looks for, often with one thing that should stop it."""
 
-from tests.fuzz.expressions import MATRIX, VECTOR
+from tests.fuzz.expressions import MATRIX, VECTOR, size_of
 from tests.fuzz.statements import Statements, indented
 
 
@@ -162,6 +162,47 @@ class Patterns(Statements):
         )
         return self.repeated([first, *self.spoiler(0.6), second], 0.4)
 
+    def changing_forms(self):
+        """For joins and `storage`: a variable whose type, length or layout differs by trip."""
+        name, shape = self.new_name("v"), self.pick(VECTOR, MATRIX)
+        with self.counting() as i:
+            value, vector, scalar = self.expression(shape, 1), self.vector(), self.leaf(())
+            repeated = f"np.broadcast_to({self.place(self.pick(('1',), VECTOR))}, {size_of(shape)})"
+            first, step = self.pick(
+                (self.pick("0", "0.0", "np.array(0.5)"), [f"{name} = {name} * {scalar} + {value}"]),
+                ("None", [f"{name} = {value} if {name} is None else {name} * {value}"]),
+                (vector, [f"{name} = {name}[{self.pick('1:', ':-1', '::2', ':0:-1')}]"]),
+                (vector, [f"{name} = {name}[1:] * {name}[:-1]"]),
+                (vector, [f"{name}[:1] *= {scalar}", f"{name} = {name}[1:]"]),
+                (vector, [f"{name} = np.append({name}, {scalar} * {name}[-1])"]),
+                ("np.array(s)", [f"{name}[...] {self.operator()} {scalar} * {name}"]),
+                (self.leaf(shape), [f"t += ({name} * {value}).mean()", f"{name} = {repeated}"]),
+                (repeated, [f"b = np.sin({name} @ {name}.T).sum() * b", f"{name} = {value}"]),
+            )
+            body = [*self.spoiler(), *step, *self.spoiler(0.2)]
+        loop = [f"for {i} in range({self.pick('n + 1', '5', 'k + 1')}):", *indented(body)]
+        return [f"{name} = {first}", *loop, *self.spoiler(), f"s += np.sum({name} ** 2) / h"]
+
+    def history(self):
+        """For lists of run-time length: a loop fills one, and another reads it."""
+        name, shape = self.new_name("v"), self.pick((), VECTOR, VECTOR)
+        with self.counting() as i:
+            item = self.expression(shape, self.pick(0, 1))
+            fill = [*self.spoiler(0.6), f"{name}.append({item})"]
+            target = "a" if shape else "t"
+            use = [f"{target} = {target} * {name}[{self.pick(i, f'-1 - {i}')}] + 0.1"]
+            use += self.spoiler()
+        change = f"{name}[-1]{'[1:]' * len(shape)} {self.operator()} {self.leaf(())}"
+        return [
+            f"{name} = []",
+            f"for {i} in range({self.pick('n + 1', '9', 'k + 2')}):",
+            *indented(fill),
+            *self.pick([], [], [change]),
+            f"for {i} in range(len({name})):",
+            *indented(use),
+            *self.pick([], [], [change, f"s += np.sum({name}[0] * {name}[-1])"]),
+        ]
+
     def pattern(self):
         return self.pick(
             self.sum_of_terms,
@@ -174,4 +215,6 @@ class Patterns(Statements):
             self.products,
             self.buffers,
             self.repeated_work,
+            self.changing_forms,
+            self.history,
         )

@@ -18,6 +18,7 @@ FEATURES = {  # and the share of programs that may use each
     "parameters": 0.12,
     "helpers": 0.15,
     "closures": 0.06,
+    "inner derivatives": 0.04,
     "single": 0.1,
     "complex": 0.04,
     "opaque": 0.06,
@@ -57,14 +58,14 @@ SUMMARIES = {
 }
 # One compilation is most of a program's cost, so each has one, and a second opinion without any.
 COMPILED = {
-    "gradient native": 56,
+    "gradient native": 61,
     "gradient threads": 5,
     "limited native": 7,
-    "pullback native": 8,
+    "pullback native": 5,
     "forward native": 8,
     "value native": 8,
-    "second native": 4,
-    "gradient pieces": 4,
+    "second native": 3,
+    "gradient pieces": 3,
 }
 OCCASIONAL = {
     None: 60,
@@ -78,6 +79,10 @@ OCCASIONAL = {
     "forward concrete": 1,
     "gradient eager-pieces": 5,
     "forward eager-pieces": 1,
+    "gradient nested": 3,
+    "forward nested": 1,
+    "pullback nested": 1,
+    "second_in_reverse eager": 3,
 }
 
 
@@ -123,8 +128,10 @@ def _helper(random, features, half, name):
 
 def _result(writer, body):
     used = [name for name in SUMMARIES if name in _names(body)]
-    terms = [SUMMARIES[name] for name in used if writer.chance(0.85)] or ["x[0]"]
-    objective = " + ".join(terms)
+    # Each term takes time to compile, and those for what is only read rarely show a fault.
+    changed = _names(re.split(r"\[|= ", line.split("out=")[-1])[0] for line in body)
+    terms = [SUMMARIES[x] for x in used if writer.chance(0.9 if x in changed else 0.2)]
+    objective = " + ".join(terms or ["x @ WEIGHTS"])
     if writer.chance(0.75):
         return objective
     extras = [name for name in used if name in FIRST_VALUES and name != "box"] + ["x[1:]"]
@@ -148,7 +155,7 @@ def _ways(random):
 def write_program(random):
     features = {name for name, share in FEATURES.items() if random.random() < share}
     half = random.choice([3, 3, 3, 4, 4, 5, 7, 9, 18, 19])
-    helpers = ["helper"] if "helpers" in features else []
+    helpers = ["helper"] if features & {"helpers", "inner derivatives"} else []
     lines = [line for name in helpers for line in _helper(random, features, half, name)]
     writer = Patterns(random, features, half, helpers)
     if writer.chance(0.5):

@@ -52,6 +52,7 @@ class Statements(Expressions):
                 f"{name} = {self.vector()}{self.pick('', '', '.copy()', '[::-1]')}",
                 f"{name} = {self.vector()} if {self.condition()} else {self.vector()}",
                 f"{name} = np.{self.pick('zeros', 'ones')}(len(x))",
+                self.pick(f"{name} = np.asarray({self.vector()})", f"{name} = +{self.vector()}"),
                 self.pick("a, b = b, a", "a, b, c = b, c, a", "s, t = t, s", "m, q = q, m"),
                 self.pick("m = m[::-1]", "q = m", "q = m.copy()", "m = q[:, ::-1]"),
                 self.pick("k = (k + 1) % 3", f"k = int({self.condition()})", "k = (k * n - 1) % 3"),
@@ -133,9 +134,22 @@ class Statements(Expressions):
 
     def call(self):
         name = self.pick(*self.helpers)
+        if "inner derivatives" in self.features:
+            return self.inner_derivative(name)
         name = f"ut.checkpoint({name})" if self.chance(0.3) else name
         arguments = f"{self.vector()}, {self.pick(*self.matrices)}, {self.pick('n', 'k', '2')}"
         return [f"{self.pick(*'abc')}, {self.pick(*'st')} = {name}({arguments})"]
+
+    def inner_derivative(self, helper):
+        """Outside any operator it is eager, to spare the plain call a compilation."""
+        vector, other = self.vector() + self.pick("", ".copy()"), self.vector()
+        value = f"{helper}(e, {self.pick(*self.matrices)}{self.pick('', '.copy()')}, n)[0]"
+        derivative = self.pick(
+            f"ut.grad(lambda e: ({value} ** 2) @ WEIGHTS * s, backend='eager')({vector})",
+            f"ut.jvp(lambda e: {value} * e, ({vector},), ({other},), backend='eager')[1]",
+            f"ut.vjp(lambda e: {value} * e, {vector}, backend='eager')[1]({other})[0]",
+        )
+        return [f"{self.pick(*'abc')} = {derivative}"]
 
     def closure(self):
         name = self.new_name("inner")

@@ -13,7 +13,7 @@ from undertow.capture.outside import Variability
 from undertow.ir.transformer import Transformer
 from undertow.native import threads
 from undertow.operators import dispatch, pieces, variants
-from undertow.transforms import counting, freeze, one_sweep, simplify, wavefront, zero_paths
+from undertow.transforms import budget, counting, freeze, one_sweep, simplify, wavefront, zero_paths
 
 BACKENDS = {"native": "auto", "threads": "auto", "pieces": "auto"}  # the others are eager
 WRAPPERS = {"concrete": concretely, "pieces": in_pieces, "eager-pieces": in_pieces}
@@ -49,49 +49,67 @@ def inner(a, b):
 
 
 # Each operator gives a function of the program's arguments, for its result and a derivative.
+# `example` is the result of a plain call.
 
 
-def value(f, world, has_aux, backend):
+def value(f, world, example, backend):
     return lambda *args: (ut.jit(f, backend=backend)(*args), None)
 
 
-def forward(f, world, has_aux, backend):
-    return lambda *args: ut.jvp(f, args, world.tangents(), backend=backend)
+def forward(f, world, example, backend):
+    tangents = world.tangents()
+    return lambda *args: ut.jvp(f, args, tangents, backend=backend)
 
 
-def gradient(f, world, has_aux, backend, **options):
+def gradient(f, world, example, backend, **options):
     argnums = tuple(range(len(world.parameters) - 1))
-    return ut.value_and_grad(f, argnums, has_aux, backend=backend, **options)
+    return ut.value_and_grad(f, argnums, isinstance(example, tuple), backend=backend, **options)
 
 
-def limited(f, world, has_aux, backend):
-    """With so little memory that most loops are run again."""
-    return gradient(f, world, has_aux, backend, memory_limit=1 << 30)
+def limited(f, world, example, backend):
+    """`settings` decides which loops are run again."""
+    return gradient(f, world, example, backend, memory_limit=1 << 30)
 
 
-def pullback(f, world, has_aux, backend):
+def pullback(f, world, example, backend):
+    other, weights = cotangent(example, -2.0), cotangent(example)
+
     def run(*args):
         result, pull = ut.vjp(f, *args, backend=backend)
-        pull(cotangent(result, -2.0))  # which must leave no trace
-        return result, pull(cotangent(result))
+        pull(other)  # which must leave no trace
+        return result, pull(weights)
 
     return run
 
 
-def second(f, world, has_aux, backend):
-    def scalar(*args):
-        return objective(f(*args))
-
-    return lambda *args: (None, ut.hvp(scalar, args, world.tangents(), backend=backend))
+def _scalar(f):
+    return lambda *args: objective(f(*args))
 
 
-OPERATORS = {x.__name__: x for x in (value, forward, gradient, limited, pullback, second)}
+def second(f, world, example, backend):
+    scalar, tangents = _scalar(f), world.tangents()
+    return lambda *args: (None, ut.hvp(scalar, args, tangents, backend=backend))
 
 
-def prepare(way, world, has_aux):
-    operator, engine = way.split()
+def second_in_reverse(f, world, example, backend):
+    scalar, tangents = _scalar(f), world.tangents()
+
+    def run(*args):
+        pull = ut.vjp(lambda *args: ut.vjp(scalar, *args)[1](1.0), *args, backend=backend)[1]
+        return None, pull(tangents)
+
+    return run
+
+
+OPERATORS = (value, forward, gradient, limited, pullback, second, second_in_reverse)
+
+
+def prepare(way, world, example):
+    name, engine = way.split()
+    (operator,) = (x for x in OPERATORS if x.__name__ == name)
     f = WRAPPERS[engine](world.f) if engine in WRAPPERS else world.f
-    return OPERATORS[operator](f, world, has_aux, BACKENDS.get(engine, "eager"))
+    function = operator(f, world, example, BACKENDS.get(engine, "eager"))
+    return ut.jit(function, backend="eager") if engine == "nested" else function
 
 
 def replace_everywhere(stack, original, replacement):
@@ -128,8 +146,7 @@ def _foresee(stack, plan):
 
 
 def _split_every_loop(stack, plan):
-    """A real limit would refuse most loops this short. Stretches are cut as it would cut them."""
-    from undertow.transforms import budget
+    """A real limit would refuse most loops this short, or leave them alone."""
 
     def split(self, block, limit, guess):
         for op in budget._outermost_loops(block):
