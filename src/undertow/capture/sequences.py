@@ -236,7 +236,9 @@ def _range_items(x: range | Range) -> Indexed:
     def get(index: Any) -> Any:
         trace = current()
         value = trace.apply(add, start, trace.apply(multiply, lift(index), step))
-        if value.constant is None and value is not lift(index) and step.constant is not None:
+        # The index is in range only on this path, and a value from further out serves others.
+        is_own = value.block is trace.builder.blocks[-1] and value is not lift(index)
+        if is_own and step.constant is not None:
             low, high = (
                 (start.bounds[0], stop.bounds[1] - 1)
                 if x.step > 0
