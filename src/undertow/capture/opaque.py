@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,12 +54,29 @@ _CONSTANTS = (
 )
 
 
+Call = functools.partial[Any]
+
+
+class Entry(NamedTuple):
+    site: Site
+    result: Any
+    error: BaseException | None
+    writes: dict[int, Any]  # what the call left in the arrays that it changed, by their order
+
+
+def _arrays_in(x: Any) -> list[Any]:
+    if type(x) in (tuple, list, dict):
+        parts = x.values() if type(x) is dict else x
+        return [array for part in parts for array in _arrays_in(part)]
+    return [x] if type(x) is np.ndarray else []
+
+
 class Log:
     """The opaque calls of one use of an operator."""
 
     def __init__(self, objects: Sequence[Any] = ()) -> None:
         self.objects = objects  # those that the guard kept
-        self.entries: list[tuple[Site, Any, BaseException | None]] = []
+        self.entries: list[Entry] = []
         self.cursor = 0
         self.signatures: Signatures = {}
         # The same for black boxes, whose derivatives come back to their entries.
@@ -69,22 +86,34 @@ class Log:
         self.copies: dict[Hashable, Any] = {}  # of their large arguments
         self.kept_bytes = 0
 
-    def perform(self, site: Site, function: Callable[[], Any], keep: bool) -> Any:
-        if self.cursor < len(self.entries) and self.entries[self.cursor][0] == site:
-            _, result, error = self.entries[self.cursor]
-            self.cursor += 1
-            if error is not None:
-                raise error
-            has_arrays = isinstance(result, np.ndarray | tuple) and signature_of(result)
-            return copy.deepcopy(result) if has_arrays else result
-        if not keep:
-            return function()
+    def is_next(self, site: Site) -> bool:
+        return self.cursor < len(self.entries) and self.entries[self.cursor].site == site
+
+    def record(self, site: Site, call: Call) -> None:
+        """Makes a call for a staged program, which hands over copies of its arrays."""
+        arrays, result, error = _arrays_in((call.args, call.keywords)), None, None
+        before = [x.tobytes() for x in arrays]
         try:
             with tracing(None):
-                self.entries.append((site, function(), None))
-        except Exception as error:
-            self.entries.append((site, None, error))
-        return self.perform(site, function, keep)
+                result = call()
+        except Exception as raised:
+            error = raised
+        writes = {k: x.copy() for k, x in enumerate(arrays) if x.tobytes() != before[k]}
+        for x in arrays:  # the callee may keep a copy, and a later write to it would be lost
+            x.flags.writeable &= x.dtype not in DTYPES
+        self.entries.insert(self.cursor, Entry(site, result, error, writes))
+
+    def repeat(self, call: Call) -> Any:
+        """What the next entry's call returned, raised and wrote, without making it again."""
+        site, result, error, writes = self.entries[self.cursor]
+        self.cursor += 1
+        for k, contents in writes.items():
+            _arrays_in((call.args, call.keywords))[k][...] = contents
+            self.signatures[site] = None
+        if error is not None:
+            raise error
+        has_arrays = isinstance(result, np.ndarray | tuple) and signature_of(result)
+        return copy.deepcopy(result) if has_arrays else result
 
 
 class _Current(threading.local):
@@ -140,13 +169,14 @@ def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
 _UNSHARED = _references(lambda: np.empty(1))[1][0]
 
 
-def call_for_real(name: str, function: Callable[[], Any]) -> Any:
+def call_for_real(name: str, function: Call) -> Any:
     """During concrete capture."""
     log = running.log
     if log is None:
         return function()
     site = site_of(name)
-    result, references = _references(lambda: log.perform(site, function, keep=False))
+    make = functools.partial(log.repeat, function) if log.is_next(site) else function
+    result, references = _references(make)
     # A staged program gets a copy, so it would miss writes to an array that others hold too.
     signature = signature_of(result) if all(n <= _UNSHARED for n in references) else None
     log.signatures[site] = signature if log.signatures.get(site, signature) == signature else None
@@ -180,13 +210,6 @@ class Text:
         return str
 
 
-def _read_only(array: Any) -> Any:
-    """A private copy, as the callee may keep it, and a write to it would be lost."""
-    array = np.array(array)
-    array.flags.writeable = False
-    return array
-
-
 def is_library_function(x: Any) -> bool:
     """Not a closure made during this capture, nor a wrapper of one."""
     if type(x) is FunctionType:
@@ -203,7 +226,7 @@ def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
     assert outside is not None
     if cls is ScalarTracer or cls is ArrayTracer or cls is np.ndarray:
         operands.append(lift(x))
-        convert = x.__class__ if cls is ScalarTracer else _read_only
+        convert: Any = x.__class__ if cls is ScalarTracer else np.array
         return lambda given: convert(next(given))
     if cls is Text:
         parts = _filler(trace, x.parts, operands)
@@ -265,22 +288,23 @@ def stage_call(
     fill, site = _filler(trace, (function, args, kwargs), operands), site_of(name)
 
     def run(*given: Any) -> Any:
-        assert running.log is not None
-        callee, positional, named = fill(iter(given))
+        log, (callee, positional, named) = running.log, fill(iter(given))
+        assert log is not None
+        call = functools.partial(callee, *positional, **named)
         lent = [(x, list(x)) for x in (*positional, *named.values()) if type(x) in (list, dict)]
+        if not log.is_next(site):
+            log.record(site, call)
+        if log.entries[log.cursor].writes:  # to copies. Python will repeat them on the real arrays.
+            raise CheckFailed(f"{name} changed one of its arguments")
         try:
-            result = running.log.perform(
-                site, functools.partial(callee, *positional, **named), keep=True
-            )
+            result = log.repeat(call)
         except Exception as error:
-            if "read-only" in str(error):  # Python will call it again, with the real array
-                running.log.entries.pop()
             raise CheckFailed(f"{name} raised {error!r}") from None
         if any(
             len(x) != len(before) or any(a is not b for a, b in zip(x, before))
             for x, before in lent
         ):
-            running.log.entries.pop()
+            log.entries.pop()
             raise CheckFailed(f"{name} changed one of its arguments")
         if not _fits(result, signature):
             raise CheckFailed(f"{name} returned another type or shape than before")
