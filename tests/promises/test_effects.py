@@ -1,5 +1,7 @@
 """An operator leaves everything as one plain call would, and its results are the caller's."""
 
+import ctypes
+import io
 from types import SimpleNamespace
 
 import numpy as np
@@ -112,3 +114,35 @@ def test_standard_draws_compile_and_happen_once_even_if_the_run_is_abandoned():
         with pytest.raises(IndexError):
             f(x, generator, 5)
     assert rng.random() == plain.random()
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager"])
+def test_opaque_code_that_writes_to_an_array_does_so_once(backend):
+    stream, memmove = io.BytesIO(np.arange(12.0).tobytes()), ctypes.CDLL(None).memmove
+    memmove.argtypes, memmove.restype = [*[np.ctypeslib.ndpointer()] * 2, ctypes.c_size_t], None
+
+    def reads(x):
+        weights = np.zeros(2)
+        stream.readinto(weights)
+        return x @ weights
+
+    def moves(x):  # C takes no notice of a read-only flag
+        weights = np.zeros(2)
+        memmove(weights, np.ones(2), 16)
+        return x @ weights
+
+    for k in range(4):
+        assert ut.grad(reads, backend=backend)(np.ones(2)).tolist() == [2 * k, 2 * k + 1]
+        assert ut.grad(moves, backend=backend)(np.ones(2)).tolist() == [1, 1]
+
+
+def test_a_list_that_grows_keeps_the_arrays_that_it_had(backend):
+    def f(x, history):
+        for k in range(30):
+            history.append(x * k)
+        return x.sum()
+
+    history = [first := np.zeros(2)]
+    ut.grad(f, backend=backend)(np.ones(2), history)
+    assert history[0] is first
+    assert np.array_equal(history, [[0, 0], *([k, k] for k in range(30))])

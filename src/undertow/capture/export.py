@@ -79,11 +79,10 @@ class Exporter:
                 yield outside.guard.keep(source), trees.refill, self.export(after)
         for items, real, source in listed:
             self._require_distinct(real, source, containers)
-            yield (
-                outside.guard.keep(source),
-                _replace_items,
-                self.export(lists.StackedList.of(items)),
-            )
+            write = _extend_items if lists.only_grows(items) else _replace_items
+            if write is _replace_items and any(type(x) is np.ndarray for x in real):
+                raise CannotStage("an outside list of arrays is rearranged at run time")
+            yield outside.guard.keep(source), write, self.export(lists.StackedList.of(items))
         for slot in list(outside.slots.values()):
             if (content := Place(slot.cell).get()) is not slot.entry:
                 others = [(other.owner, other.source) for other in outside.slots.values()]
@@ -165,6 +164,11 @@ class Exporter:
             return built[id(make)]
 
         return make
+
+
+def _extend_items(items: list[Any], contents: list[Any]) -> None:
+    """The contents are copies, so the arrays that were there before have to stay."""
+    items += contents[len(items) :]
 
 
 def _replace_items(items: list[Any], contents: list[Any]) -> None:

@@ -13,7 +13,8 @@ from undertow.capture.joins import Array, Number
 from undertow.capture.sequences import IRList, promoted_form, row
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, dispatch, lift, wrap, wrap_length
-from undertow.ir.nodes import TRUE, Effect
+from undertow.ir import memory
+from undertow.ir.nodes import TRUE, Effect, Op
 from undertow.trees.packings import Listed
 
 MAKERS[Listed] = lambda packing, parts: (
@@ -47,14 +48,21 @@ def list_of(array: ArrayTracer, kind: type, container: type) -> IRList:
     return items
 
 
-def is_changed(items: IRList, fillings: int = 1) -> bool:
-    """Whether anything has written to it, besides the operations that first filled it."""
-    writes = [
+def _writes(items: IRList) -> list[Op]:
+    return [
         op
         for op in current().builder.function.walk()
         if op.primitive.effect is Effect.WRITE and op.operands[0] is items.columns[0]
     ]
-    return len(writes) > fillings
+
+
+def is_changed(items: IRList, fillings: int = 1) -> bool:
+    """Whether anything has written to it, besides the operations that first filled it."""
+    return len(_writes(items)) > fillings
+
+
+def only_grows(items: IRList) -> bool:
+    return all(op.primitive is memory.append for op in _writes(items))
 
 
 @dataclasses.dataclass(frozen=True)
