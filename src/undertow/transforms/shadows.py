@@ -19,6 +19,12 @@ Tangents: TypeAlias = Sequence[Value | None]  # None is zero
 ON_SHADOWS = (memory.view, memory.reshape, memory.load, memory.take, memory.pop, memory.get_item)
 
 
+def _is_part_of_its_base(variable: Value) -> bool:
+    """True of arguments that overlap, even after a pass has dropped every write to them."""
+    view = variable.made_by(memory.view)
+    return view is not None and memory.Window.of(view).whole_axes(view.operands[0]) is None
+
+
 class Shadowing(Transformer):
     """Each active value gets `count` tangents, and mutable memory as many shadows.
 
@@ -50,8 +56,9 @@ class Shadowing(Transformer):
         for op in self.activity.aliasing.function.ops:
             if op.primitive is memory.dim and op.operands[0] in params:
                 self.bind(op.results, self.copy(op, self.operands(op)))
+        shared = {memory.root(x) for x in variables if _is_part_of_its_base(x)}
         for param in params:
-            if param in self.activity and self.activity.has_shadow(param):
+            if param in shared or (param in self.activity and self.activity.has_shadow(param)):
                 self.tangents[param] = self.filled(param)
         for variable in variables:
             base = memory.root(variable)
