@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture import calls, nested
 from undertow.capture.lists import with_stacked_lists
-from undertow.capture.program import Request
+from undertow.capture.program import OVERLAP_IN_INNER_CALL, Request
 from undertow.capture.trace import current, differentiating
 from undertow.capture.tracers import is_array, is_traced, kinds_of, lift, require, wrap
 from undertow.ir.fingerprint import fingerprint
@@ -175,6 +176,11 @@ class _Variables:
         trace = current()
         changed = [(copy, real) for copy, real in self.arrays if copy.ir in outline.written]
         written = [x for x in outline.written if x not in self.entries]
+        # A concrete trace copies the plain arrays that it lifts, which hides their overlap.
+        plain = [(copy, real) for copy, real in self.arrays if type(real) is np.ndarray]
+        for (copy, a), (_, b) in itertools.permutations(plain, 2):
+            if copy.ir in outline.written and np.may_share_memory(a, b):
+                trace.refuse(*OVERLAP_IN_INNER_CALL)
         if outline.written:
             read = [lift(real) for copy, real in self.arrays if copy.ir not in outline.written]
             read += [x for x in outline.operands if x.is_array]
