@@ -30,10 +30,10 @@ class Callee:
         self._tangents: dict[tuple[bool, ...], Callee] = {}
         self._jets: dict[tuple[tuple[bool, ...], int], Callee] = {}
 
-    @staticmethod
-    def of(function: Function, engine: str) -> Callee:
+    @classmethod
+    def of(cls, function: Function, engine: str) -> Callee:
         executable = Executable(Problem(function, 0, 0), engine, [True] * len(function.params))
-        return Callee(executable, derivatives.value, [x.type for x in function.results])
+        return cls(executable, derivatives.value, [x.type for x in function.results])
 
     def __repr__(self) -> str:
         return f"<{self.derivative.__name__} of a {self.executable.engine} function>"

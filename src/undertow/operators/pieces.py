@@ -77,6 +77,19 @@ def _work(function: Function) -> int:
     return total
 
 
+class _SharingCallee(Callee):
+    """A trace copies each result that is not in C order, and a copy would miss later writes."""
+
+    def __call__(self, *inputs: Any) -> Any:
+        found = super().__call__(*inputs)
+        arrays = [x for x in (found if type(found) is list else [found]) if type(x) is np.ndarray]
+        for k, array in enumerate(arrays):
+            others = () if array.flags.c_contiguous else (*inputs, *arrays[:k], *arrays[k + 1 :])
+            if any(np.may_share_memory(array, other) for other in others):
+                raise CheckFailed("a result is a strided view of another array")
+        return found
+
+
 class _Piece:
     def __init__(self, staged: Staged, engine: str) -> None:
         self.function = function = staged.program.problem.function
@@ -101,7 +114,7 @@ class _Piece:
         pass_.bind(written, [pass_.builder.duplicate(pass_[param]) for param in written])
         pass_.visit_ops(function)
         pure = pass_.finish(pass_.each([*function.results, *written]))
-        return Callee.of(pure, self.executable.engine)
+        return _SharingCallee.of(pure, self.executable.engine)
 
 
 @dataclass
