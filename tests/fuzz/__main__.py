@@ -25,7 +25,7 @@ from tests.fuzz.checking import Verdict, WrongAnswer, check
 from tests.fuzz.programs import write_program
 from tests.fuzz.shrinking import shrink
 
-MOST_SECONDS = 60  # of processor time, for one program
+MOST_SECONDS = 30  # of processor time, for one program
 PROGRAMS_PER_WORKER = 2000
 
 

@@ -11,11 +11,11 @@ globals().update(PRELUDE)
 CASES = {}
 
 
-def case(**settings):
+def case(is_refused=False, **settings):
     """`ways` are those that went wrong."""
 
     def register(f):
-        CASES[f.__name__] = f, Plan(**settings)
+        CASES[f.__name__] = f, Plan(**settings), is_refused
         return f
 
     return register
@@ -64,3 +64,38 @@ def checkpoint_reads_a_listed_array_that_changes_later(x, y, n):
         t = np.sin(t + kept[i][0] ** 2)
     kept[n][0] = 2.0
     return t * kept[n + 1][0]
+
+
+@case(ways=("gradient eager",), n=2, changes=("integers",))
+def range_in_an_arm_says_nothing_of_its_start_elsewhere(x, y, n):
+    total = 0
+    if x[0] > 2:
+        for i in range(n, 4):
+            total = total + x * i
+        x[0] = total.sum()
+    return x[0] if n < 4 else x[1]
+
+
+@case(ways=("gradient eager", "gradient native"), layout="across y")
+def arguments_overlap_and_their_only_write_is_dead(x, y, n):
+    if np.ones(3)[1] < 0.5:
+        y[1] += x
+    return x @ WEIGHTS * (y * GRID).sum()
+
+
+@case(ways=("gradient nested",), layout="row of y", is_refused=True)
+def inner_derivative_writes_to_arguments_that_overlap(x, y, n):
+    y[1] *= 2
+    return x @ WEIGHTS
+
+
+@case(ways=("gradient eager-pieces", "gradient pieces"))
+def piece_returns_a_strided_view_that_is_then_written(x, y, n):
+    def first_column(m):
+        for i in range(3):
+            m[i] *= np.sin(m[i - 1])
+        return m[:, 0]
+
+    locals()
+    first_column(y)[1] = x[0]
+    return (y * GRID).sum()

@@ -6,12 +6,13 @@ test if it comes from reverse mode. One side of each such pair is compiled and o
 other is neither.
 """
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 
 import undertow as ut
-from tests.fuzz import ways
+from tests.fuzz import along, ways
 from tests.fuzz.ways import cotangent, inner
 from tests.fuzz.world import World, leaves
 
@@ -70,7 +71,7 @@ class Reference:
         self.is_smooth = scale < LARGEST and bend < 1e-3 * scale and rounding < 1e-5 * scale
         self.tolerance = scale * (1e-4 if self.is_single else 1e-10) + 30 * rounding
         self.slack = 10 * self.tolerance + 1e-7 * scale + bend
-        ahead, behind = (leaves(x.result, "") for x in around)
+        ahead, behind = (leaves(x.result, "") if self.is_smooth else {} for x in around)
         self.slopes = {path: (ahead[path] - behind[path]) / (2 * step) for path in ahead}
         self.is_exact = False  # until forward mode has replaced the differences
 
@@ -105,20 +106,24 @@ def _require_same(way, what, got, wanted, tolerance):
         _require_close(way, what, np.asarray(y, float), x, tolerance)
 
 
-def _compare_call(way, seen, reference):
-    plain = reference.plain
+def _compare_errors(way, seen, plain):
     if type(seen.error) is not type(plain.error):
         details = f"got {seen.error!r}, wanted {plain.error!r}"
         raise WrongAnswer(way, f"exception {type(seen.error).__name__}", details) from seen.error
+
+
+def _compare_call(way, seen, reference):
+    _compare_errors(way, seen, plain := reference.plain)
     _require_same(way, "effects", seen.effects, plain.effects, reference.tolerance)
-    shared = plain.shared
-    if way.startswith("second"):  # which has no result
-        shared = {pair for pair in shared if not any(x.startswith("/result") for x in pair)}
-    else:
+    has_result = not way.startswith("second")
+    if has_result:
         results = (leaves(x.result, "result") for x in (seen, plain))
         _require_same(way, "result", *results, reference.tolerance)
-    if seen.shared != shared:
-        raise WrongAnswer(way, "shared memory", f"got {seen.shared}, wanted {shared}")
+    # Lists leave a compiled call as copies, and so do an inner derivative's arguments.
+    copies = "HISTORY|result/1/./" if has_result and "nested" not in way else "HISTORY|result"
+    lost = {pair for pair in plain.shared - seen.shared if not re.search(copies, " ".join(pair))}
+    if lost or seen.shared - plain.shared:
+        raise WrongAnswer(way, "shared memory", f"got {seen.shared}, wanted {plain.shared}")
 
 
 def _compare_derivative(way, seen, reference):
@@ -132,7 +137,9 @@ def _compare_derivative(way, seen, reference):
             _require_close(way, f"tangent against {against}", found.get(path), wanted, tolerance)
         reference.slopes, reference.is_exact = reference.slopes | found, True
     elif operator.startswith("second"):
-        _compare_second(way, seen, reference)
+        # With shared memory, only a sum over all the names of a cell has a meaning.
+        weights = World(world.f, world.plan, world.call, POINTS).tangents()
+        _compare_second(way, inner(seen.derivative, weights), weights, reference)
     elif operator != "value":
         weights = leaves(cotangent(result), "")
         if operator != "pullback":
@@ -143,20 +150,29 @@ def _compare_derivative(way, seen, reference):
         _require_close(way, f"gradient against {against}", got, wanted, tolerance)
 
 
-def _compare_second(way, seen, reference):
-    """Against differences of gradients, which the plan has had checked."""
+def _compare_second(way, got, weights, reference):
+    """Against differences of gradients."""
     if reference.is_single:
         return
     world = reference.world
     gradient = ways.prepare("gradient eager", world, reference.plain.result)
-    # With shared memory, only a sum over all the names of a cell has a meaning.
-    weights = World(world.f, world.plan, world.call, POINTS).tangents()
     ahead, here, behind = (
         inner(world.observe(gradient, h).derivative, weights) for h in (STEP, 0.0, -STEP)
     )
     wanted = (ahead - behind) / (2 * STEP)
     slack = 10 * reference.slack + 1e-6 * abs(wanted) + abs(ahead - 2 * here + behind) / STEP
-    _require_close(way, "second derivative", inner(seen.derivative, weights), wanted, slack)
+    _require_close(way, "second derivative", got, wanted, slack)
+
+
+def _compare_along(way, seen, reference):
+    if reference.plain.error is None:
+        _compare_errors(way, seen, reference.plain)
+        first, second = seen.derivative
+        if first is not None:
+            wanted = reference.slopes.get("/0", reference.slopes.get(""))
+            _require_close(way, "slope", first, wanted, 10 * reference.tolerance)
+        if second is not None:
+            _compare_second(way, second, reference.world.tangents(), reference)
 
 
 def _run(way, references, verdict):
@@ -170,10 +186,12 @@ def _run(way, references, verdict):
     for seen, reference in zip(observed, references):
         if isinstance(seen.error, ut.UnsupportedError):
             verdict.refusals.add(seen.error.cause)
-            continue
-        _compare_call(way, seen, reference)
-        if seen.error is None:
-            _compare_derivative(way, seen, reference)
+        elif way.split()[0] in along.OPERATORS:
+            _compare_along(way, seen, reference)
+        else:
+            _compare_call(way, seen, reference)
+            if seen.error is None:
+                _compare_derivative(way, seen, reference)
 
 
 def check(f, plan):

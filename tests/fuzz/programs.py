@@ -3,10 +3,11 @@
 import linecache
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hypothesis import strategies
 
+from tests.fuzz import along
 from tests.fuzz.patterns import Patterns
 from tests.fuzz.statements import indented
 from tests.fuzz.world import LAYOUTS, PRELUDE, Plan
@@ -24,6 +25,7 @@ FEATURES = {  # and the share of programs that may use each
     "opaque": 0.06,
     "errors": 0.08,
 }
+IMPURE = ("objects", "outside", "opaque", "errors", "single")  # for `along`
 FIRST_VALUES = {  # each may use those after it
     "box": ["Box(x * 0.5, 0.3)", "Box(a, x[1])"],
     "state": ["{'v': x[::-1], 's': 0.2}", "{'v': x * x, 's': x[2]}"],
@@ -177,6 +179,12 @@ def write_program(random):
         is_foreseen=writer.chance(0.9),
         is_single="single" in features and writer.chance(0.3),
     )
+    is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"]
+    if is_pure and plan.layout == "plain" and writer.chance(0.4):
+        way = (
+            f"{random.choice(list(along.OPERATORS))} {'native' if writer.chance(0.2) else 'eager'}"
+        )
+        plan = replace(plan, ways=(*plan.ways, way))
     return Program("\n".join(lines) + "\n", plan)
 
 

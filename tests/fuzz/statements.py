@@ -29,10 +29,14 @@ class Statements(Expressions):
     def operator(self):
         return self.pick("=", "=", "+=", "+=", "-=", "*=")
 
+    def storable(self, shape, value):
+        """NumPy's own assignment goes wrong where vectors overlap and their strides differ."""
+        return f"1.0 * {value}" if len(shape) == 1 and "V" not in shape[0] else value
+
     def write(self):
         shape = self.shape()
         value = self.expression(self.narrower(shape), self.pick(0, 1, 1, 2))
-        return [f"{self.place(shape)} {self.operator()} {value}"]
+        return [f"{self.place(shape)} {self.operator()} {self.storable(shape, value)}"]
 
     def assign(self):
         name, shape = self.pick(
@@ -63,12 +67,13 @@ class Statements(Expressions):
         """A view, or a copy that looks like one, lives across a write."""
         shape, name = self.shape() or ("1",), self.new_name("v")
         source = self.place(shape) + self.pick("", "", "", ".copy()", " * 1.0")
-        value = self.expression(self.narrower(shape), 1)
+        value = self.storable(shape, self.expression(self.narrower(shape), 1))
         return [
             f"{name} = {source}",
             *self.pick(self.write, [f"{name}[...] = {value}"], [f"{name} += {value}"]),
             self.pick(
-                f"{self.place(shape)} {self.operator()} {name}", f"s += ({name} ** 2).sum() / h"
+                f"{self.place(shape)} {self.operator()} {self.storable(shape, name)}",
+                f"s += ({name} ** 2).sum() / h",
             ),
         ]
 
@@ -85,10 +90,10 @@ class Statements(Expressions):
                 lambda: f"np.copyto({self.vector()}, {self.leaf(VECTOR)}, where=MASK)",
                 lambda: f"{self.vector()}.fill({self.leaf(())})",
                 lambda: f"np.fill_diagonal({matrix}, {self.leaf(())})",
-                lambda: f"{self.vector()}.reshape(2, h)[k % 2] {assign} {self.leaf(('H',))}",
-                lambda: f"{matrix}.ravel()[::h] {assign} {self.leaf(VECTOR)}",
+                lambda: f"{self.vector()}.reshape(2, h)[k % 2] {assign} -{self.leaf(('H',))}",
+                lambda: f"{matrix}.ravel()[::h] {assign} -{self.leaf(VECTOR)}",
                 lambda: "{0}, {1} = {1}, {0}".format(self.place(()), self.place(())),
-                lambda: f"COUNTS[{self.index('V')}] += {self.small()}",
+                *self.when("outside", lambda: f"COUNTS[{self.index('V')}] += {self.small()}"),
                 lambda: f"{name}[:] = np.zeros({size_of(VECTOR)}, int) + {self.small()}",
             )
         ]

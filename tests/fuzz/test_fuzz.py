@@ -25,9 +25,9 @@ def test_random_programs(program):
 
 @pytest.mark.parametrize("name", CASES)
 def test_programs_that_once_went_wrong(name):
-    f, plan = CASES[name]
+    f, plan, is_refused = CASES[name]
     verdict = check(f, replace(plan, ways=("forward unoptimised", *plan.ways)))
-    assert verdict.calls and not verdict.refusals
+    assert verdict.calls and bool(verdict.refusals) == is_refused
 
 
 def test_programs_are_the_same_for_a_seed_and_mostly_compile():

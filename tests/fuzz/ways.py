@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 import undertow as ut
+from tests.fuzz import along
 from tests.fuzz.world import leaves
 from tests.support import concretely, in_pieces
 from undertow.capture.outside import Variability
@@ -106,6 +107,10 @@ OPERATORS = (value, forward, gradient, limited, pullback, second, second_in_reve
 
 def prepare(way, world, example):
     name, engine = way.split()
+    if name in along.OPERATORS:
+        return along.prepare(
+            name, _scalar(world.f), world.tangents(), BACKENDS.get(engine, "eager")
+        )
     (operator,) = (x for x in OPERATORS if x.__name__ == name)
     f = WRAPPERS[engine](world.f) if engine in WRAPPERS else world.f
     function = operator(f, world, example, BACKENDS.get(engine, "eager"))
