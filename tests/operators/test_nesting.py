@@ -109,6 +109,17 @@ def test_a_written_argument_with_a_second_name_is_refused():
         ut.grad(outer)(numbers(3))
 
 
+def test_a_write_to_overlapping_plain_arrays_is_refused():
+    base = numbers(6)
+
+    def f(right, left):
+        right += 1
+        return left @ right
+
+    with pytest.raises(ut.UnsupportedError, match="another name"):
+        ut.jacobian(f, (0, 1))(base[2:], base[:4])
+
+
 def test_opaque_calls_happen_once(capsys):
     rng = np.random.default_rng(0)
 

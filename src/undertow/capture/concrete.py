@@ -82,6 +82,7 @@ class ConcreteTrace(Trace):
         self._input_owners: dict[int, Any] = {}
         self._written: set[Value] = set()
         self._literals: dict[Any, Value] = {}
+        self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
 
     def add_input(self, x: Any) -> Any:
@@ -146,6 +147,7 @@ class ConcreteTrace(Trace):
             or not np.array_equal(self.builder.data[known], array)
         ):
             known = self._literals[key] = super().lift_array(array)
+        self._lifted[known] = array
         return known
 
     def see_array(self, array: Any) -> Any:
@@ -198,8 +200,8 @@ class ConcreteTrace(Trace):
         self.builder.active.add(value)
 
     def keep_apart(self, written: Value, others: Sequence[Value]) -> None:
-        data = self.builder.data
-        if any(np.may_share_memory(data[written], data[other]) for other in others):
+        own, *rest = (self._lifted.get(x, self.builder.data[x]) for x in (written, *others))
+        if any(np.may_share_memory(own, other) for other in rest):
             self.refuse(*OVERLAP_IN_INNER_CALL)
 
     def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
