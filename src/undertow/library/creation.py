@@ -336,4 +336,6 @@ def without_gradient(x: Any) -> Any:
         return np.copy(untraced(x)) if is_array(x) else untraced(x)
     if type(x) is ArrayTracer and not x.ndim:
         return to_array(without_gradient(to_operand(x)))
+    if not (is_array(x) or x.value.is_inexact):
+        return x
     return wrap(current().apply(stop_gradient, x.value), None if is_array(x) else x.kinds)

@@ -36,7 +36,13 @@ def bound_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def declared(kind: type[ast.Global | ast.Nonlocal], nodes: Iterable[ast.AST]) -> set[str]:
-    return {name for node in in_scope(nodes) if isinstance(node, kind) for name in node.names}
+    names, pending = set(), list(nodes)
+    while pending:
+        if isinstance(node := pending.pop(), kind):
+            names.update(node.names)
+        elif not isinstance(node, (*SCOPES, ast.expr)):
+            pending += ast.iter_child_nodes(node)
+    return names
 
 
 def parameters(arguments: ast.arguments) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import pickle
 import functools
 from types import CodeType
 from typing import Any
@@ -27,7 +28,7 @@ from undertow.capture.syntax.templates import (
 
 def rewrite(code: CodeType, definition: Definition) -> CodeType:
     """The hooked form of a function's code. Its free variables gain `HOOKS`."""
-    node: Any = copy.deepcopy(definition.node)
+    node: Any = pickle.loads(pickle.dumps(definition.node))  # a deep copy, but quicker
     if definition.class_name:
         _mangle_private_names(node, definition.class_name)
     # These were evaluated when the function was defined.
