@@ -14,11 +14,14 @@ from undertow.ode.tableaus import Tableau
 def explicit_step(
     tableau: Tableau, field: Field, start: Any, end: Any, y: Any, slope: Any, knows_slope: Any
 ) -> Step:
-    h, stages = end - start, np.zeros((len(tableau.nodes), len(y)))
+    h, stages = end - start, np.empty((len(tableau.nodes), len(y)))
     stages[0] = slope
     nodes, weights = tableau.nodes, tableau.weights
     for i in range(int(knows_slope), len(nodes)):  # the field is compiled once for all stages
-        stages[i] = field(start + nodes[i] * h, y + h * (weights[i] @ stages))
+        state = y.copy()
+        for j in range(i):
+            state += h * weights[i, j] * stages[j]
+        stages[i] = field(start + nodes[i] * h, state)
     return Step(start, end, y, y + h * (weights[tableau.last] @ stages), tableau.basis, stages)
 
 

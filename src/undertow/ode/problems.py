@@ -166,7 +166,7 @@ def read_stops(tcrit: Any, problem: Problem) -> Any:
 
 
 def read_tolerance(name: str, value: Any, y0: Any) -> Any:
-    tolerance = stop_gradient(np.asarray(value, dtype=float))
+    tolerance = stop_gradient(np.float64(value) if np.isscalar(value) else np.array(value, float))
     if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != len(y0)):
         raise ValueError(f"`{name}` has wrong shape.")
     if not np.all(tolerance >= 0):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
+import scipy
 
 from undertow.ode.marching import (
     EPSILON,
@@ -46,6 +46,14 @@ def _block_diagonal_form(matrix: Any) -> tuple[Any, Any, Any]:
 
 # In this basis Newton's system of 3n equations falls apart into one of n and one of 2n.
 _FROM_BLOCKS, _TO_BLOCKS, _BLOCKS = _block_diagonal_form(np.linalg.inv(_WEIGHTS))
+
+
+def _factor(matrix: Any) -> Any:
+    return scipy.linalg.lu_factor(matrix, check_finite=False)  # which SciPy imports on first use
+
+
+def _solve(factors: Any, b: Any) -> Any:
+    return scipy.linalg.lu_solve(factors, b.ravel(), check_finite=False).reshape(b.shape)
 
 
 def _slopes_at_nodes(field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
@@ -125,8 +133,8 @@ class Radau(Solver):
                 pair[i, i] += blocks[1, 1]
                 pair[n + i, n + i] += blocks[2, 2]
                 pair[i, n + i], pair[n + i, i] = blocks[1, 2], blocks[2, 1]
-            self.real = lu_factor(real, check_finite=False)
-            self.pair = lu_factor(pair, check_finite=False)
+            self.real = _factor(real)
+            self.pair = _factor(pair)
             self.factored_for = h
             self.factorisations += 2
 
@@ -143,10 +151,8 @@ class Radau(Solver):
             residual = _TO_BLOCKS @ _slopes_at_nodes(self.field, t, h, y, stages)
             residual -= _BLOCKS @ (_TO_BLOCKS @ stages)
             change = np.empty(stages.shape)
-            change[0] = lu_solve(self.real, residual[0], check_finite=False)
-            change[1:] = lu_solve(self.pair, residual[1:].ravel(), check_finite=False).reshape(
-                2, -1
-            )
+            change[0] = _solve(self.real, residual[0])
+            change[1:] = _solve(self.pair, residual[1:])
             stages = stages + _FROM_BLOCKS @ change
             size = np.abs(h) * control.norm(change / scale)
             rate, last, count = size / last, size, count + 1
@@ -168,7 +174,7 @@ class Radau(Solver):
                 if k:
                     slope = self.field(step.start, step.y + error)
                     self.evaluations += 1
-                error = lu_solve(self.real, h * (slope + combined), check_finite=False)
+                error = _solve(self.real, h * (slope + combined))
                 size = control.norm(error / scale)
         return size
 
@@ -187,9 +193,9 @@ def implicit_step(
         matrix = length * jacobian(t + nodes[j] * length, origin + length * stages[j])
         for i in range(3):
             system[i * n : (i + 1) * n, j * n : (j + 1) * n] -= weights[i, j] * matrix
-    factors = lu_factor(system, check_finite=False)
+    factors = _factor(system)
     for _ in range(order):
         residual = weights @ _slopes_at_nodes(field, start, h, y, stages) - stages
-        change = lu_solve(factors, residual.ravel(), check_finite=False).reshape(3, n)
+        change = _solve(factors, residual)
         stages = stages + (change - stop_gradient(change))
     return _step(start, end, y, stages)

@@ -90,11 +90,10 @@ class Samples:
         self.states, self.count = np.zeros((len(times), size)), 0
 
     def visit(self, step: Step, end: Any) -> None:
-        times, k = self.times, self.count
-        while k < len(times) and self.direction * (times[k] - end) <= 0:
-            self.states[k] = step.at(times[k])
-            k += 1
-        self.count = k
+        for k in range(max(self.count, 0), len(self.times)):
+            if self.direction * (self.times[k] - end) > 0:
+                break
+            self.states[k], self.count = step.at(self.times[k]), k + 1
 
 
 class Checkpoints:
