@@ -80,6 +80,8 @@ class Library:
 
     def get(self, target: Any) -> Entry | None:
         self.refresh()
+        if isinstance(target, tuple) or hasattr(type(target), "__dataclass_fields__"):
+            return None  # its hash would read its fields, which may be traced
         try:
             return self.entries.get(target)
         except TypeError:  # an unhashable callable

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-import pickle
 import functools
+import pickle
 from types import CodeType
 from typing import Any
 
