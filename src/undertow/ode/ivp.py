@@ -13,7 +13,9 @@ from undertow.ode.exploring import Plan
 from undertow.ode.problems import GivenJacobian, Problem, RightHandSide
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
+from undertow.operators.dispatch import BACKENDS
 from undertow.operators.routines import modes
+from undertow.rules.switch import differentiate_with
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
 _STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must
@@ -69,7 +71,12 @@ def solve_ivp(
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
         rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
     problem = Problem(
-        RightHandSide(fun, args, bool(vectorized), is_complex),
+        RightHandSide(
+            fun if _is_ours(vjp) else differentiate_with(fun, vjp),
+            args,
+            bool(vectorized),
+            is_complex,
+        ),
         None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
         *problems.read_span(t_span),
         problems.as_real(y0) if is_complex else y0,
@@ -86,6 +93,10 @@ def solve_ivp(
         method == "LSODA",
     )
     return solve(problem, plan, adjoint)
+
+
+def _is_ours(backend: Any) -> bool:
+    return backend is None or (isinstance(backend, str) and backend in BACKENDS)
 
 
 def _check_options(method: str, adjoint: str, every: int | None, hints: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from undertow import trees
 from undertow.capture.calls import call, see, untraced
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.registry import REGISTRY
+from undertow.capture.scopes import SCOPE
 from undertow.capture.trace import SelfTracing, current, state, tracing
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 from undertow.errors import UnsupportedError
@@ -118,7 +119,7 @@ def _copied(x: Any, leaf: Callable[[Any], Any], seen: dict[int, Any]) -> Any:
         seen[id(x)] = x, (copy := CellType())
         if (content := Place(x).get()) is not UNBOUND:
             copy.cell_contents = visit(content)
-    elif type(x) is FunctionType and not REGISTRY.get(x):
+    elif type(x) is FunctionType and not (REGISTRY.get(x) or SCOPE.get().entries(x)):
         held = x.__closure__, x.__defaults__, x.__kwdefaults__
         if (copies := visit(held)) is not held:
             made = FunctionType(x.__code__, x.__globals__, x.__name__, copies[1], copies[0])
