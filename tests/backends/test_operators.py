@@ -77,6 +77,41 @@ def test_jet(other):
     agree(lambda f, b: ut.jet(f, arguments(), series, backend=b), predict, other)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"argnums": (0, 1)}, {"argnums": 1, "weights": numbers(2, 3), "samples": 2, "rng": 0}],
+)
+def test_laplacian(other, options):
+    use = lambda f, b: ut.laplacian(f, has_aux=True, **options, backend=b)(*arguments())
+    agree(use, loss_and_aux, other)
+
+
+@pytest.mark.parametrize("options", [{}, {"samples": 2, "rng": 0}])
+def test_bilaplacian(options):
+    agree(lambda f, b: ut.bilaplacian(f, 1, **options, backend=b)(*arguments()), predict, "torch")
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_sparse_matrices(other, mode):
+    x, band = numbers(6), np.eye(5, 6) + np.eye(5, 6, 1)
+    products = lambda x: x[1:] * x[:-1] ** 2
+    for pattern in (True, band):
+        found = ut.jacobian(products, mode=mode, sparse=pattern, backend=other)(x)
+        assert found.format == "csr" and found.nnz == 10
+        np.testing.assert_allclose(found.toarray(), ut.jacobian(products, backend="eager")(x))
+    total = lambda x: products(x).sum()
+    found = ut.hessian(total, sparse=np.eye(6) + np.eye(6, k=1), backend=other)(x)
+    np.testing.assert_allclose(found.toarray(), ut.hessian(total, backend="eager")(x), atol=1e-6)
+    with pytest.raises(ValueError, match="outside the pattern"):
+        ut.jacobian(products, mode=mode, sparse=np.eye(5, 6), backend=other)(x)
+
+
+def test_a_pattern_saves_passes():
+    calls, x = [], numbers(100)
+    ut.jacobian(lambda x: calls.append(0) or x**2, sparse=np.eye(100), backend="finite")(x)
+    assert len(calls) < 10
+
+
 def test_vmap(other):
     def use(f, backend):
         g = lambda model, x: f(model, x)

@@ -37,7 +37,7 @@ def _spans(leaves: Sequence[Any]) -> list[slice]:
     return [slice(*span) for span in itertools.pairwise(edges)]
 
 
-def _is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
+def is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
     """A length that is only known at run time is taken to be the larger."""
     if is_traced(inputs) or is_traced(outputs):
         return is_traced(outputs)
@@ -49,7 +49,7 @@ def dense_blocks(captured: Captured, mode: str, may_compile: bool) -> Blocks:
     if (matrix := dense_matrix(captured, mode, may_compile)) is not None:
         return [[matrix[rows, columns] for columns in _spans(inputs)] for rows in _spans(outputs)]
     is_forward = mode in ("forward", "symmetric") or (
-        mode == "auto" and _is_forward_cheaper(sum(_sizes(inputs)), sum(_sizes(outputs)))
+        mode == "auto" and is_forward_cheaper(sum(_sizes(inputs)), sum(_sizes(outputs)))
     )
     seeded = inputs if is_forward else outputs
     count = sum(_sizes(seeded))
@@ -87,9 +87,7 @@ class _Entry:
         return self.is_paired or len(self.leaves) == 2
 
 
-def _map_entries(
-    structure: Structure, visit: Callable[[_Entry], Any], leaves: Iterator[int]
-) -> Any:
+def map_entries(structure: Structure, visit: Callable[[_Entry], Any], leaves: Iterator[int]) -> Any:
     """Like a tangent, but a sparse matrix or a table gives a plain array for each of its parts."""
     if structure.leaf is not None:
         return visit(_Entry([next(leaves)]))
@@ -100,7 +98,7 @@ def _map_entries(
     if isinstance(structure.packing, ComplexArray | ComplexNumber):
         own = [next(leaves) for _ in structure.parts]
         return visit(_Entry(own, is_paired=len(own) == 1))
-    parts = {key: _map_entries(part, visit, leaves) for key, part in structure.parts.items()}
+    parts = {key: map_entries(part, visit, leaves) for key, part in structure.parts.items()}
     if structure.packing is not None:
         return parts[0] if len(parts) == 1 else tuple(parts.values())
     return trees.rebuild(structure.template, parts)
@@ -125,9 +123,9 @@ def _assembled(captured: Captured, blocks: Blocks) -> Any:
         return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
 
     def row(output: _Entry) -> Any:
-        return _map_entries(captured.arguments, lambda x: entry(output, x), itertools.count())
+        return map_entries(captured.arguments, lambda x: entry(output, x), itertools.count())
 
-    return _map_entries(captured.outputs, row, itertools.count())
+    return map_entries(captured.outputs, row, itertools.count())
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from undertow.backends import flattening
 from undertow.backends.selection import first_order, levels, resolve
 from undertow.capture.trace import current, state
 from undertow.operators import products as engine_products
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.operators.differentiate import Gradient, Jit
-from undertow.operators.foreign import mapping, matrices, products, taylor
+from undertow.operators.foreign import laplacians, mapping, matrices, products, taylor
+from undertow.operators.foreign.products import evaluate
+from undertow.operators.laplacians import Bilaplacian, Laplacian
 from undertow.operators.mapping import Map
 from undertow.operators.matrices import Hessian, Jacobian
 from undertow.operators.products import Product
@@ -34,21 +35,23 @@ _DERIVATIONS: dict[type[Operator], Callable[[Any, Any, Args, Keywords], Any]] = 
     Hessian: matrices.hessian,
     Map: mapping.vmap,
     Jet: taylor.jet,
+    Laplacian: laplacians.laplacian,
+    Bilaplacian: laplacians.bilaplacian,
 }
 
 
-def _is_of_higher_order(operator: Operator) -> bool:
+_ORDERS = {Jit: 0, Map: 0, Hessian: 2, Laplacian: 2, Bilaplacian: 4}
+
+
+def _order(operator: Operator) -> int:
     if isinstance(operator, Product):
-        return operator.of_gradient
-    if isinstance(operator, Jet):
-        return operator.order > 1
-    return not isinstance(operator, Gradient | Jit | Jacobian | Map)
+        return 1 + operator.of_gradient
+    return operator.order if isinstance(operator, Jet) else _ORDERS.get(type(operator), 1)
 
 
 def _engine(operator: Operator) -> str | None:
     """The engine that does all the work, where a `SecondOrder` leaves it to one."""
-    backend = operator.backend
-    found = levels(backend)[0] if _is_of_higher_order(operator) else first_order(backend)
+    found = levels(operator.backend)[_order(operator) < 2]
     return found if isinstance(found, str) else None
 
 
@@ -57,8 +60,6 @@ def check(operator: Operator, f: Any) -> None:
     if not callable(f):
         raise TypeError(f"expected a function, not a {type(f).__name__}")
     needs = [name for name in ("debug", "memory_limit") if getattr(operator, name, None)]
-    if type(operator) not in _DERIVATIONS:
-        needs.append("this operator")
     if not _engine(operator) and needs:
         raise ValueError(
             f"{needs[0]} works on undertow's own programs, so it needs the backend 'auto', "
@@ -82,9 +83,18 @@ def apply(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> Any:
         own = dataclasses.replace(operator, backend=engine)
         return own.of(f, *args) if isinstance(own, Product) else own(f, *args, **kwargs)
     if state.trace is not None:
-        current().refuse("a foreign backend is used inside a capture", "move it outside")
+        return _as_black_box(operator, f, args, kwargs)
     with _own_frames_hidden():
         return _DERIVATIONS[type(operator)](operator, f, args, kwargs)
+
+
+def _as_black_box(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> Any:
+    """Inside a capture the whole call is one operation, which the backend can differentiate."""
+    order, backend = _order(operator), "finite"  # which leaves NumPy's arrays as they are
+    if current().modes:
+        taylor.require_order(operator.backend, order + 1)
+        backend = levels(operator.backend)[order == 0]  # type: ignore[assignment]
+    return products.switched(matrices.applied, backend)(operator, f, *args, **kwargs)
 
 
 def prepare(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> None:
@@ -99,14 +109,6 @@ def vjp(f: Any, primals: Args, has_aux: bool, backend: Any, debug: bool) -> tupl
     if isinstance(found, str):
         return engine_products.vjp(f, *primals, has_aux=has_aux, backend=found, debug=debug)
     if state.trace is not None:
-        current().refuse("a foreign backend is used inside a capture", "move it outside")
+        return engine_products.vjp(products.switched(f, found), *primals, has_aux=has_aux)
     with _own_frames_hidden():
         return products.vjp(found, f, primals, has_aux)
-
-
-def evaluate(f: Any, args: Sequence[Any], kwargs: Keywords, backend: Any) -> Any:
-    """A plain call, NumPy in and out, of a function that is written for this backend."""
-    found = first_order(backend)
-    if isinstance(found, str):
-        return f(*args, **kwargs)
-    return flattening.evaluate(found, f, args, kwargs)

@@ -3,118 +3,152 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import itertools
-import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import LeafType
-from undertow.backends.protocol import Arrays, Backend, Linear, has_pushforward
+from undertow.backends.protocol import Arrays, Flat, has_pushforward
 from undertow.backends.selection import levels
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
-from undertow.operators.derived import Args, Keywords
+from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.foreign.directions import Rows, along_each, spans, unit_rows, width
 from undertow.operators.foreign.products import one_backend
-from undertow.operators.matrices import Hessian, Jacobian, _is_forward_cheaper, _map_entries
-
-MOST_DIRECTIONS = 256  # in one pass
-
-
-def _count(types: Sequence[LeafType]) -> int:
-    return sum(math.prod(kind.shape) * (1 + (kind.dtype.kind == "c")) for kind in types)
+from undertow.operators.matrices import Hessian, Jacobian, is_forward_cheaper, map_entries
+from undertow.operators.sparse.colouring import Pattern, plan
 
 
-def along_axes(backend: Backend, linear: Linear, types: Sequence[LeafType]) -> Arrays:
-    """Each output of `linear` for every unit vector, stacked along a new first axis.
+class _Derivative(NamedTuple):
+    """A call's derivative, or its adjoint, as a function of the leaves that are `seeded`."""
 
-    A complex leaf has all its real directions, and then all its imaginary ones.
-    """
-
-    def seeds(start: int, stop: int) -> Arrays:
-        found, offset = [], 0
-        for kind in types:
-            size = math.prod(kind.shape)
-            units = np.eye(stop - start, size, start - offset, kind.dtype)
-            if kind.dtype.kind == "c":
-                units += 1j * np.eye(stop - start, size, start - offset - size)
-            found.append(backend.asarray(units.reshape(stop - start, *kind.shape)))
-            offset += _count([kind])
-        return found
-
-    count = max(_count(types), 1)  # a direction of zeros shows the outputs' shapes
-    edges = itertools.pairwise([*range(0, count, MOST_DIRECTIONS), count])
-    passes = [backend.map(lambda *along: linear(along), seeds(*span)) for span in edges]
-    return [backend.namespace.concatenate(parts) for parts in zip(*passes)]
+    values: Arrays
+    function: Flat
+    is_forward: bool
+    seeded: list[LeafType]
 
 
-def _blocks(call: FlatCall, mode: str) -> tuple[Arrays, list[list[Any]]]:
-    """The values, and a block for each leaf of the result and each leaf of the arguments."""
-    backend, xp = call.backend, call.backend.namespace
+def _derivative(call: FlatCall, mode: str) -> _Derivative:
+    backend = call.backend
     mode = mode if len(backend.modes) > 1 else backend.modes[0]
-    is_forward = mode == "forward"
+    is_forward = mode in ("forward", "symmetric")
     method = backend.linearize if is_forward else backend.pullback
     values, linear = method(call.function, call.primals)
     inputs, outputs = call.inputs.types, call.outputs.types
-    if all(any(kind.dtype.kind == "c" for kind in side) for side in (inputs, outputs)):
-        raise UnsupportedError(
-            "a function from complex numbers to complex numbers has no complex Jacobian unless it "
-            "is holomorphic",
-            "take the real and the imaginary part as arguments, or use jvp or vjp",
-        )
-    if not outputs:
-        return values, []
-    if mode == "auto" and _is_forward_cheaper(_count(inputs), _count(outputs)):
+    if mode == "auto" and is_forward_cheaper(width(inputs), width(outputs)):
         is_forward = True
         if has_pushforward(backend):
             linear = backend.linearize(call.function, call.primals)[1]
         else:
             linear = backend.transpose(linear, values)
     seeded = inputs if is_forward else outputs
-    tables = along_axes(backend, linear, seeded)
-    starts = [*itertools.accumulate((_count([kind]) for kind in seeded), initial=0)]
+    return _Derivative(values, lambda *along: linear(along), is_forward, seeded)
+
+
+def _is_complex(types: list[LeafType]) -> bool:
+    return any(kind.dtype.kind == "c" for kind in types)
+
+
+def _dense(call: FlatCall, derivative: _Derivative) -> Any:
+    backend, xp = call.backend, call.backend.namespace
+    inputs, outputs, seeded = call.inputs.types, call.outputs.types, derivative.seeded
+    if _is_complex(inputs) and _is_complex(outputs):
+        raise UnsupportedError(
+            "a function from complex numbers to complex numbers has no complex Jacobian unless it "
+            "is holomorphic",
+            "take the real and the imaginary part as arguments, or use jvp or vjp",
+        )
+    count, places = width(seeded), spans(seeded)
+    tables = outputs and along_each(backend, derivative.function, seeded, count, unit_rows(count))
 
     def block(i: int, j: int) -> Any:
-        k, table = (j, tables[i]) if is_forward else (i, tables[j])
-        start, size = starts[k], math.prod(seeded[k].shape)
-        rows = table[start : start + size]
-        if seeded[k].dtype.kind == "c":
-            rows = rows + 1j * table[start + size : start + 2 * size]
-        rows = xp.moveaxis(rows, 0, -1) if is_forward else rows
-        return xp.reshape(rows, outputs[i].shape + inputs[j].shape)
+        k, other = (j, i) if derivative.is_forward else (i, j)
+        rows: Any = tables[other]
+        rows = rows[places[k]]
+        rows = rows[::2] + 1j * rows[1::2] if seeded[k].dtype.kind == "c" else rows
+        rows = xp.moveaxis(rows, 0, -1) if derivative.is_forward else rows
+        found = xp.reshape(rows, outputs[i].shape + inputs[j].shape)
+        if call.is_nested:
+            return found
+        dtype = np.result_type(outputs[i].dtype, inputs[j].dtype)
+        array = np.array(backend.to_numpy(found), dtype, order="C")
+        return array if array.ndim else array[()]
 
-    return values, [[block(i, j) for j in range(len(inputs))] for i in range(len(outputs))]
+    def row(output: Any) -> Any:
+        (i,) = output.leaves
+        return map_entries(call.inputs.structure, lambda x: block(i, *x.leaves), itertools.count())
+
+    return map_entries(call.outputs.structure, row, itertools.count())
+
+
+def _sparse(call: FlatCall, derivative: _Derivative, pattern: Any, is_symmetric: bool) -> Any:
+    """Without a pattern, the entries that are not zero at this point."""
+    backend, inputs, outputs = call.backend, call.inputs.types, call.outputs.types
+    csr_array, shape = (
+        importlib.import_module("scipy.sparse").csr_array,
+        (width(outputs), width(inputs)),
+    )
+    if call.is_nested or _is_complex(inputs + outputs):
+        raise UnsupportedError(
+            f"{backend!r} gives a sparse matrix only for real numbers, and only as a final result",
+            'ask for a dense one, or use backend="auto"',
+        )
+    if is_symmetric and shape[0] != shape[1]:
+        raise TypeError("a sparse Hessian needs a function that returns one real number")
+    if pattern is not True and pattern.shape != shape:
+        raise ValueError(f"the pattern has shape {pattern.shape}, but the derivative has {shape}")
+    if not outputs:
+        return csr_array(shape)
+    dtype = np.result_type(*(kind.dtype for kind in inputs + outputs))
+
+    def table(count: int, rows: Rows) -> Any:
+        found = along_each(backend, derivative.function, derivative.seeded, count, rows)
+        flat = [backend.to_numpy(x).reshape(count, np.prod(x.shape[1:], dtype=int)) for x in found]
+        return np.concatenate(flat, axis=1, dtype=dtype)
+
+    size = width(derivative.seeded)
+    if pattern is True:
+        dense = table(size, unit_rows(size))
+        return csr_array(dense.T if derivative.is_forward else dense)
+    if is_symmetric:
+        both = pattern.rows, pattern.columns
+        pattern = Pattern.sorted(shape, np.concatenate(both), np.concatenate(both[::-1]))
+    (passes,) = plan(pattern, "forward" if derivative.is_forward else "reverse")
+    sums = table(passes.count, lambda lanes: lanes[:, None] == passes.colours)
+    matrix = csr_array((sums[passes.lanes, passes.places], (pattern.rows, pattern.columns)), shape)
+    # An entry that the pattern lacks would be added to another, so one more pass tests them all.
+    weights = np.random.default_rng(0).uniform(1, 2, size)
+    (probed,) = table(1, lambda lanes: weights[None])
+    oriented = matrix if derivative.is_forward else matrix.T
+    sizes, rounding = abs(oriented) @ weights, max(backend.tolerance, np.finfo(dtype).eps ** 0.5)
+    if np.any(abs(oriented @ weights - probed) > 10 * rounding * (sizes + sizes.max(initial=0))):
+        raise ValueError(
+            "the derivative has entries outside the pattern that was given as sparse=. Add them"
+        )
+    return matrix
 
 
 def jacobian(operator: Jacobian, f: Any, args: Args, kwargs: Keywords) -> Any:
     backend = one_backend(operator.backend)
     call = FlatCall(backend, Request(f, args, kwargs, operator.argnums, operator.has_aux, False))
-
-    def entry(i: int, j: int) -> Any:
-        if call.is_nested:
-            return blocks[i][j]
-        dtype = np.result_type(call.outputs.types[i].dtype, call.inputs.types[j].dtype)
-        array = np.array(backend.to_numpy(blocks[i][j]), dtype, order="C")
-        return array if array.ndim else array[()]
-
-    def row(output: Any) -> Any:
-        (i,) = output.leaves
-        return _map_entries(call.inputs.structure, lambda x: entry(i, *x.leaves), itertools.count())
-
     with call.scope():
-        values, blocks = _blocks(call, operator.mode)
-        found = _map_entries(call.outputs.structure, row, itertools.count())
-        return operator.arranged(call.result_with(values), found)
+        derivative = _derivative(call, operator.mode)
+        if operator.sparse:
+            found = _sparse(call, derivative, operator.sparse, operator.mode == "symmetric")
+        else:
+            found = _dense(call, derivative)
+        return operator.arranged(call.result_with(derivative.values), found)
 
 
 def hessian(operator: Hessian, f: Any, args: Args, kwargs: Keywords) -> Any:
     outer, inner = levels(operator.backend)
     settings = operator.argnums, operator.has_aux, False
-    first = functools.partial(_applied, Jacobian(inner, *settings, "reverse", False), f)
-    return Jacobian(outer, *settings, "forward", operator.sparse)(first, *args, **kwargs)
+    first = functools.partial(applied, Jacobian(inner, *settings, "reverse", False), f)
+    return Jacobian(outer, *settings, "symmetric", operator.sparse)(first, *args, **kwargs)
 
 
-def _applied(operator: Jacobian, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def applied(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
     return operator(f, *args, **kwargs)

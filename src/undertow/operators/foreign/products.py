@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import importlib
+from collections.abc import Sequence
 from typing import Any
 
 from undertow.backends import flattening
@@ -12,6 +13,7 @@ from undertow.backends.leaves import Layout
 from undertow.backends.protocol import Backend
 from undertow.backends.selection import first_order, levels
 from undertow.capture.program import Request
+from undertow.capture.trace import state
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Gradient, Jit, grad
 from undertow.operators.products import Product, jvp
@@ -21,6 +23,18 @@ def one_backend(backend: Any) -> Backend:
     found = first_order(backend)
     assert not isinstance(found, str)
     return found
+
+
+def evaluate(f: Any, args: Sequence[Any], kwargs: Keywords, backend: Any) -> Any:
+    """A plain call, NumPy in and out, of a function that is written for this backend."""
+    found = first_order(backend)
+    if isinstance(found, str):
+        return f(*args, **kwargs)
+    return flattening.evaluate(found, f, args, kwargs)
+
+
+def switched(f: Any, backend: Any) -> Any:
+    return importlib.import_module("undertow.rules.switch").differentiate_with(f, backend)
 
 
 def gradient(operator: Gradient, f: Any, args: Args, kwargs: Keywords) -> Any:
@@ -73,10 +87,11 @@ def vjp(backend: Backend, f: Any, primals: Args, has_aux: bool) -> tuple[Any, ..
     with call.scope():
         values, pull = backend.pullback(call.function, call.primals)
         result = call.result_with(values)
-    pullback = functools.partial(_pull, call, pull)
+
+    def pullback(cotangent: Any) -> Any:
+        if state.trace is not None:  # it is linear, so differences are exact
+            return switched(pullback, "finite")(cotangent)
+        with call.scope():
+            return call.export(call.inputs, pull(call.seeds(call.outputs, cotangent, "cotangent")))
+
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
-
-
-def _pull(call: FlatCall, pull: Callable[..., Any], cotangent: Any) -> Any:
-    with call.scope():
-        return call.export(call.inputs, pull(call.seeds(call.outputs, cotangent, "cotangent")))
