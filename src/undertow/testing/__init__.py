@@ -4,5 +4,6 @@ from undertow.testing.backends import check_backend
 from undertow.testing.benchmarks import benchmark
 from undertow.testing.cases import Scenario, scenarios
 from undertow.testing.gradients import check_grads
+from undertow.testing.rules import check_rule
 
-__all__ = ["Scenario", "benchmark", "check_backend", "check_grads", "scenarios"]
+__all__ = ["Scenario", "benchmark", "check_backend", "check_grads", "check_rule", "scenarios"]
