@@ -24,6 +24,11 @@ def exp_rest(r):
     return (mp.expm1(r) - r) / r**2 if abs(r) > 1e-40 else mp.mpf(0.5)
 
 
+def scaled_erfc(u):
+    x = 2 * (1 + u) / (1 - u)
+    return mp.erfc(x) * mp.exp(x**2)
+
+
 # name: (what is approximated, (function, interval), {accuracy: number of coefficients})
 FITS = {
     "EXP": (
@@ -55,6 +60,16 @@ FITS = {
         "cos(r) = 1 - r^2 / 2 + r^4 P(r^2)",
         in_square(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4, QUARTER_PI),
         {"double": 6, "widened": 3},
+    ),
+    "ERF": (
+        "erf(x) = x + x P(x^2), up to 1",
+        in_square(lambda x: mp.erf(x) / x - 1, mp.mpf(1)),
+        {"double": 13, "single": 7},
+    ),
+    "ERFC": (
+        "erfc(x) = exp(-x^2) P((x - 2) / (x + 2)), from 1 to 6",
+        (scaled_erfc, [mp.mpf(-1) / 3, mp.mpf(0.5)]),
+        {"double": 16, "single": 8},
     ),
 }
 

@@ -6,13 +6,14 @@ import re
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 
 import undertow as ut
 from undertow.native import llvm
 
 COUNT = 400  # random arguments in each range
 NUMBERS = itertools.count()
-UNARY = ["exp", "expm1", "tanh", "log", "log1p", "sin", "cos"]
+UNARY = ["exp", "expm1", "tanh", "erf", "log", "log1p", "sin", "cos"]
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -26,8 +27,12 @@ def processor(request, monkeypatch):
         monkeypatch.setattr(llvm, "has_fused_multiply_add", lambda: False)
 
 
+def ufunc(name):
+    return scipy.special.erf if name == "erf" else getattr(np, name)
+
+
 def compiled(name):
-    function = getattr(np, name)
+    function = ufunc(name)
     caller = (lambda x, y: function(x, y)) if function.nin == 2 else (lambda x: function(x))
     # Equal code would share what an earlier test compiled, perhaps for another processor.
     caller.__code__ = caller.__code__.replace(co_name=f"caller{next(NUMBERS)}")
@@ -85,7 +90,7 @@ def assert_within(ulps, name, *operands):
     assert results.dtype == operands[0].dtype
     with mpmath.workprec(120):
         for found, *point in zip(results.tolist(), *(x.tolist() for x in operands)):
-            if name in ("exp", "expm1", "tanh"):  # mpmath is slow far beyond the overflow
+            if name in ("exp", "expm1", "tanh", "erf"):  # mpmath is slow far beyond the overflow
                 point = [min(max(point[0], -1e4), 1e4)]
             exact = getattr(mpmath, name)(*point)
             assert error_in_ulps(found, exact, info) <= ulps, (point, found)
@@ -125,11 +130,11 @@ def assert_same_kind(found, expected, ulps):
 
 @pytest.mark.parametrize("name", [*UNARY, "power"])
 def test_special_values(name, dtype, processor):
-    function = getattr(np, name)
+    function, widest = ufunc(name), np.float64 if name == "erf" else np.longdouble
     points = list(itertools.product(special_values(dtype), repeat=function.nin))
     operands = np.tile(np.array(points).T, 7)  # each meets vector code and the loop's remainder
     with np.errstate(all="ignore"):
-        expected = function(*operands.astype(np.longdouble)).astype(dtype)
+        expected = function(*operands.astype(widest)).astype(dtype)
     assert_same_kind(compiled(name)(*operands), expected, ulps=2)
 
 
@@ -158,7 +163,7 @@ def test_loops_are_vectorised(name, dtype, monkeypatch):
         pytest.skip("the C library computes powers on this processor")
     texts, load = [], llvm.load
     monkeypatch.setattr(llvm, "load", lambda text, *rest: texts.append(text) or load(text, *rest))
-    compiled(name)(*[np.ones(1000, dtype)] * getattr(np, name).nin)
+    compiled(name)(*[np.ones(1000, dtype)] * ufunc(name).nin)
     code = str(llvm.optimised(texts[0]))
     assert re.search(r"fmul <\d+ x (double|float)>", code)
     assert not re.search(rf"@llvm\.{name[:3]}\.", code)

@@ -1,10 +1,10 @@
-"""exp, expm1 and tanh. Each writes its argument as k ln 2 + r, with |r| <= ln 2 / 2."""
+"""exp, expm1, tanh and erf. Each writes an exponent as k ln 2 + r, with |r| <= ln 2 / 2."""
 
 from __future__ import annotations
 
 import math
 
-from undertow.native.vector_math.coefficients import EXP, LN2, TANH
+from undertow.native.vector_math.coefficients import ERF, ERFC, EXP, LN2, TANH
 from undertow.native.vector_math.reals import (
     Real,
     multiply_add,
@@ -65,3 +65,12 @@ def tanh(x: Real) -> Real:
     slope = multiply_add(-guess, below, above)
     excess = multiply_add(slope, rest, multiply_add(slope, head, below * (u * u)))
     return (guess + excess / multiply_add(below, head + rest, above)).intrinsic("copysign", x)
+
+
+def erf(x: Real) -> Real:
+    """Beyond 1 the complement is small, which shrinks its rounding errors. Beyond 6 it is lost."""
+    size = abs(x).at_most(6.0)
+    square = size * size
+    near = multiply_add(size, polynomial(square, ERF), size)
+    far = multiply_add(-exp(-square), polynomial((size - 2) / (size + 2), ERFC), 1.0)
+    return (size < 1).choose(near, far).intrinsic("copysign", x)
