@@ -81,3 +81,23 @@ def test_a_nan_in_any_lane_makes_the_gradient_take_the_careful_path():
 def test_a_long_single_precision_sum_keeps_its_digits():
     x = np.full(3_000_001, 0.1, np.float32)
     assert ut.jit(np.sum, backend="native")(x) == np.float32(x.astype(float).sum())
+
+
+@pytest.mark.parametrize("shape", [(3, 24, 128), (2, 128, 256), (1, 12, 128)])
+def test_transpositions_that_are_walked_in_blocks(shape):
+    def f(x, y):
+        total = y.copy()
+        total.mT[...] += x
+        return x.mT.copy(), total, (x * y.mT).sum(1), (x * y.mT).max((0, 2))
+
+    assert_as_numpy(
+        f, samples(*shape, dtype="f"), samples(*shape, dtype="f").mT.copy()[::-1].copy()
+    )
+
+
+def test_an_array_that_is_both_an_index_and_an_operand():
+    def f(x, picks):
+        grid = np.broadcast_to(picks[:, None], (len(picks), 16))
+        return [grid * 2 + x[grid, grid]]
+
+    assert_as_numpy(f, samples(5, 5, dtype="d"), np.arange(9) % 5)

@@ -30,6 +30,7 @@ SHORTEST_VECTOR = 6
 WIDEST_VECTOR = 8
 LONGEST_MASKED = 16
 LONG_ROW = 512
+TILE = 16, 8
 AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
 
 
@@ -53,6 +54,12 @@ class Total:
 def neutral(op: Op, dtype: DType) -> str:
     """Where a reduction, or a sum of accumulated terms, starts."""
     return literal(identity(COMBINERS.get(op.primitive, arithmetic.add), dtype), dtype)
+
+
+def _crowds_the_cache(stream: Buffer) -> bool:
+    """A step that is a multiple of a large power of two reaches few of the cache's sets."""
+    step = stream.strides[-1]
+    return isinstance(step, int) and step != 0 and step * stream.dtype.itemsize % 512 == 0
 
 
 def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
@@ -79,6 +86,7 @@ class KernelWriter:
         if not self.paddings:  # which need their indices
             self.order_loops()
             self.merge_loops()
+            self.tile_loops()
         for op in self.kernel.ops:
             self.plan_total(op)
 
@@ -138,13 +146,7 @@ class KernelWriter:
 
     def order_loops(self) -> None:
         """Puts innermost the axis along which most streams are contiguous."""
-        if any(
-            op.primitive is memory.store and any(x.is_array for x in indices_of(op))
-            for op in self.kernel.ops
-        ):
-            return  # the last of repeated indices has to win
-
-        if len(self.shape) < 2:
+        if len(self.shape) < 2 or self.keeps_order():
             return
 
         def cost(axis: int) -> int:
@@ -185,6 +187,36 @@ class KernelWriter:
                 self.keep_axes(
                     axes, [merged if axis == inner else self.shape[axis] for axis in axes]
                 )
+
+    def tile_loops(self) -> None:
+        """Walks a transposition in small blocks, if a column's lines would evict each other."""
+        *outer, inner = range(len(self.shape))
+        crossing = [
+            axis
+            for stream in self.streams.values()
+            for axis in outer
+            if stream.strides[axis] == 1 != self.shape[axis] and _crowds_the_cache(stream)
+        ]
+        if not crossing or self.keeps_order():
+            return
+        across, (height, width) = crossing[0], TILE
+        m, n = self.shape[across], self.shape[inner]
+        if not (isinstance(m, int) and isinstance(n, int)) or n == width or m % height or n % width:
+            return
+        others = [axis for axis in outer if axis != across]
+        shape = [*(self.shape[axis] for axis in others), m // height, n // width, height, width]
+        self.keep_axes([*others, across, inner], shape)
+        for key, stream in self.streams.items():
+            *rest, down, along = stream.strides
+            blocks = self.assembler.multiply(down, height), self.assembler.multiply(along, width)
+            self.streams[key] = replace(stream, strides=(*rest, *blocks, down, along))
+
+    def keeps_order(self) -> bool:
+        """The last of repeated indices has to win."""
+        return any(
+            op.primitive is memory.store and any(x.is_array for x in indices_of(op))
+            for op in self.kernel.ops
+        )
 
     def target_of(self, op: Op) -> Buffer:
         return self.streams[op] if op in self.streams else self.streams[op.operands[0]]
