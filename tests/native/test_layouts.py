@@ -111,3 +111,11 @@ def test_a_transpose_is_flattened_in_place_at_any_length():
 
     for n in (4, 5, 6):
         check(f, numbers(2, 3, n), backend="native", modes=["reverse"])
+
+
+def test_sliding_windows_that_overlap(backend):
+    def f(x):
+        windows = np.lib.stride_tricks.sliding_window_view(x, (3, 2, 4))[::2, :, :, :, :, ::-3]
+        return np.sum(np.sin(windows) * np.arange(windows.size).reshape(windows.shape))
+
+    check(f, numbers(7, 3, 8), backend=backend, modes=["reverse"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -243,12 +244,25 @@ def repeats_elements(array: Any) -> bool:
     return False
 
 
+def _overlapping_axis(array: Any) -> int:
+    """The shortest axis whose steps fall among another's, or else the shortest of all."""
+    moving = [k for k in range(array.ndim) if array.shape[k] > 1]
+    steps, shape = [abs(stride) for stride in array.strides], array.shape
+    pairs = itertools.permutations(moving, 2)
+    guilty = [k for i, j in pairs if steps[i] <= steps[j] < steps[i] * shape[i] for k in (i, j)]
+    return min(guilty or moving, key=lambda k: shape[k])
+
+
 def _accumulate_repeated(array: Any, value: Any, indices: tuple[Any, ...]) -> None:
     """Add to a view in which several indices name one element."""
     still = tuple(axis for axis, stride in enumerate(array.strides) if stride == 0)
     once = array[tuple(slice(1 if axis in still else None) for axis in range(array.ndim))]
     if not indices and not repeats_elements(once):
         once += np.broadcast_to(value, array.shape).sum(still, keepdims=True)
+    elif not indices:  # sliding windows: at one place in the window they are all apart
+        axis, terms = _overlapping_axis(array), np.broadcast_to(value, array.shape)
+        for part, term in zip(np.moveaxis(array, axis, 0), np.moveaxis(terms, axis, 0)):
+            _accumulate(part, term)
     else:
         grids = np.indices(array.shape)
         np.add.at(array, tuple(grid[indices] for grid in grids), value)
