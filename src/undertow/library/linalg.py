@@ -45,7 +45,13 @@ _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 @overlay(
     np.matmul,
     np.linalg.matmul,
-    cases=[Case(MATRIX, SHORT), Case(SHORT, STACK), Case(VECTOR, OTHER), Case(TALL, STACK)],
+    cases=[
+        Case(MATRIX, SHORT),
+        Case(SHORT, STACK),
+        Case(VECTOR, OTHER),
+        Case(TALL, STACK),
+        Case(STACK, SQUARE),
+    ],
 )
 def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     a, b = promoted(x1, x2)
@@ -56,6 +62,9 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         return into(out, matmul(a.astype(INT), b) != 0)
     if b.ndim == 1 and a.ndim == 1:
         return into(out, (a * b).sum(dtype=a.dtype))
+    if a.ndim > 2 and b.ndim == 2 and a.is_contiguous:  # one product, and one for each adjoint
+        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+        return into(out, matmul(rows, b).reshape(*a.shape[:-1], b.shape[1]))
     left, right = with_common_batch(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     product = linalg.matmul(left, right, strong=False)
     return into(
