@@ -20,13 +20,13 @@ def relu(input: ArrayLike) -> Array:
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01) -> Array:
     """x where it is positive, and `negative_slope` times x elsewhere."""
     x = as_floats(input)
-    return np.where(x > 0, x, float(negative_slope) * x)
+    return relu(x) + float(negative_slope) * np.minimum(x, 0)
 
 
 def elu(input: ArrayLike, alpha: float = 1.0) -> Array:
     """x where it is positive, and alpha (exp(x) - 1) elsewhere."""
     x = as_floats(input)
-    return np.where(x > 0, x, float(alpha) * np.expm1(np.minimum(x, 0)))
+    return relu(x) + float(alpha) * np.expm1(np.minimum(x, 0))
 
 
 def selu(input: ArrayLike) -> Array:

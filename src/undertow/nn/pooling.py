@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -46,14 +45,14 @@ def _patches(
     return windows(x, kernel, stride, dilation)
 
 
-def _fold(combine: Callable[[Array, Array], Array], patches: Array, dims: int) -> Array:
-    """Combines the places of the kernel in order, so that the first of equal maxima wins."""
-    if dims == 0:
-        return patches
-    result = _fold(combine, patches[:, 0], dims - 1)
-    for k in tuple(range(1, patches.shape[1])):  # a short tuple unrolls, and so fuses
-        result = combine(result, _fold(combine, patches[:, k], dims - 1))
-    return result
+def _fold(combine: np.ufunc, patches: Array, dims: int) -> Array:
+    """Goes through the kernel in order, so the first of equal maxima takes the derivative."""
+    for axis in tuple(range(dims, 0, -1)):  # a loop over a short tuple unrolls, and so can fuse
+        places = np.moveaxis(patches, axis, 0)
+        patches = places[0].copy("K")
+        for k in tuple(range(1, len(places))):
+            patches = combine(patches, places[k])
+    return patches
 
 
 def _max_pool(
@@ -69,7 +68,7 @@ def _max_pool(
     kernel, stride, padding = _sizes(dims, kernel_size, stride, padding)
     x = batch_last(input, dims)
     patches = _patches(x, kernel, stride, padding, dilation, ceil_mode, -math.inf)
-    return batch_first(_fold(np.maximum, patches, dims).copy("K"), input)
+    return batch_first(_fold(np.maximum, patches, dims), input)
 
 
 def _avg_pool(
@@ -86,7 +85,8 @@ def _avg_pool(
     kernel, stride, padding = _sizes(dims, kernel_size, stride, padding)
     x = batch_last(input, dims)
     patches = _patches(x, kernel, stride, padding, (1,) * dims, ceil_mode, 0.0)
-    sums = _fold(np.add, patches, dims)
+    is_small = math.prod(kernel) <= 16  # NumPy is slow to reduce short axes
+    sums = _fold(np.add, patches, dims) if is_small else patches.sum(tuple(range(1, dims + 1)))
     if divisor_override is not None:
         return batch_first(sums / whole_number("divisor_override", divisor_override), input)
     if count_include_pad and not ceil_mode:

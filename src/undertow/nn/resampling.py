@@ -15,8 +15,13 @@ _DIMENSIONS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _NEAREST = ("nearest", "nearest-exact")
 
 
-def _at(x: Array, indices: Array) -> Array:
-    return cast(Array, x[np.clip(indices, 0, len(x) - 1)])
+def _at(x: Array, axis: int, indices: Array) -> Array:
+    """As `np.take`, with the ends repeated. It copies whole rows, and keeps C order."""
+    before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    lines = math.prod(before)
+    rows = np.arange(lines)[:, None] * n + np.clip(indices, 0, n - 1)
+    chosen: Array = x.reshape(lines * n, math.prod(after))[rows]
+    return chosen.reshape(*before, len(indices), *after)
 
 
 def _cubic_weight(distance: Array) -> Array:
@@ -25,24 +30,28 @@ def _cubic_weight(distance: Array) -> Array:
     return np.where(distance <= 1, near, -0.75 * (distance - 1) * (distance - 2) ** 2)
 
 
-def _resampled(x: Array, length: int, step: float, mode: str, align_corners: bool) -> Array:
-    """Along the first axis. `step` is the spacing of the new samples, in old ones."""
+def _resampled(
+    x: Array, axis: int, length: int, step: float, mode: str, align_corners: bool
+) -> Array:
+    """`step` is the spacing of the new samples, in old ones."""
     if mode in _NEAREST:
         # These are PyTorch's roundings, which decide a sample that lies on a boundary.
         half, precision = 0.5 if mode == "nearest-exact" else 0.0, x.real.dtype
         places = ((np.arange(length) + half) * precision.type(step) - half).astype(precision)
-        return _at(x, (places + half).astype(np.float32).astype(int))
-    if length == len(x) and mode != "bicubic":
+        return _at(x, axis, (places + half).astype(np.float32).astype(int))
+    if length == x.shape[axis] and mode != "bicubic":
         step = 1.0
     if align_corners:
-        places = np.arange(length) * ((len(x) - 1) / max(length - 1, 1))
+        places = np.arange(length) * ((x.shape[axis] - 1) / max(length - 1, 1))
     else:
         places = (np.arange(length) + 0.5) * step - 0.5
     below = np.floor(places).astype(int)
-    fraction = (places - below).astype(x.real.dtype).reshape(-1, *[1] * (x.ndim - 1))
+    fraction = (places - below).astype(x.real.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
     if mode != "bicubic":
-        return cast(Array, (1 - fraction) * _at(x, below) + fraction * _at(x, below + 1))
-    terms = [_cubic_weight(abs(fraction - k)) * _at(x, below + k) for k in (-1, 0, 1, 2)]
+        return cast(
+            Array, (1 - fraction) * _at(x, axis, below) + fraction * _at(x, axis, below + 1)
+        )
+    terms = [_cubic_weight(abs(fraction - k)) * _at(x, axis, below + k) for k in (-1, 0, 1, 2)]
     return cast(Array, terms[0] + terms[1] + terms[2] + terms[3])
 
 
@@ -82,6 +91,7 @@ def interpolate(
         steps = [n / length for n, length in zip(space, lengths)]
     else:
         steps = [1 / float(factor) for factor in factors]
-    for length, step in zip(lengths[::-1], steps[::-1]):  # each axis in turn comes to the front
-        x = _resampled(np.moveaxis(x, -1, 0), length, step, mode, bool(align_corners))
-    return np.moveaxis(x, (-2, -1), (0, 1))
+    x = np.ascontiguousarray(np.moveaxis(x, 0, -1))  # the order of `windows`
+    for k in tuple(range(len(space), 0, -1)):
+        x = _resampled(x, k, lengths[k - 1], steps[k - 1], mode, bool(align_corners))
+    return np.moveaxis(x, -1, 0)
