@@ -134,3 +134,15 @@ def test_results_do_not_depend_on_the_number_of_threads_and_survive_a_fork():
         return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 
     assert run("1") == run("3")
+
+
+@pytest.mark.parametrize("stop", [30, 39, 40])
+def test_a_buffer_is_filled_unless_stores_cover_it(stop):
+    def f(x):
+        out = np.full((2, 40), 7.0)
+        out[0], out[1, :10], out[1, 10:stop] = x, x[:10], 2 * x[10:stop]
+        out[1, :9] = 3.0
+        return out
+
+    x = np.arange(40.0)
+    np.testing.assert_array_equal(ut.jit(f, backend="native")(x), f(x))

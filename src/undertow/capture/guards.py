@@ -67,7 +67,7 @@ class Guard:
     def compile_with(self, rest: list[str]) -> Any:
         """A function of `(f, args, kwargs)` that returns None, or else runs these lines."""
         checks = textwrap.indent("\n".join(self.lines), "  ")
-        text = f"def fetch(f, args, kwargs):\n try:\n{checks}\n"
+        text = f"def fetch(f, args, kwargs, tangents=None):\n try:\n{checks}\n"
         text += " except (LookupError, AttributeError, ValueError):\n  return None\n"
         namespace = dict(self.constants)
         exec(

@@ -10,6 +10,7 @@ from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, Function, Op, Value
 from undertow.native import blas, scalars
 from undertow.native.allocation import Allocator
 from undertow.native.assembler import Assembler, Buffer, Integer, literal
+from undertow.native.fills import needless_fills
 from undertow.native.fusion import Kernel, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
@@ -31,6 +32,7 @@ class Lowering:
         self.lists: dict[Value, ListState] = {}
         self.reserved: set[Op] = set()  # appends for which there is known to be room
         self.reorderable: set[Op] = set()
+        self.unfilled: set[Op] = set()
         self.is_in_vector_loop = False
         self.interface = Interface(self)
         self.allocator = Allocator(self)
@@ -62,10 +64,13 @@ class Lowering:
         return buffer
 
     def can_fuse(self, op: Op) -> bool:
+        if op in self.unfilled:
+            return False
         return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
 
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
+        self.unfilled.update(needless_fills(block))
         for step in schedule(block, self.aliasing, self.can_fuse):
             if isinstance(step, Kernel):
                 ParallelKernelWriter(self, step).write()
@@ -141,7 +146,9 @@ class Lowering:
         )
 
     def on_full(self, op: Op) -> None:
-        self.assembler.store(self.allocate(op.result), (), self.scalar(op.operands[0]))
+        buffer = self.allocate(op.result)
+        if op not in self.unfilled:
+            self.assembler.store(buffer, (), self.scalar(op.operands[0]))
 
     def on_pack(self, op: Op) -> None:
         buffer = self.allocate(op.result)

@@ -141,8 +141,8 @@ class Dispatcher:
                 self.bailed = bailed = failure
             else:
                 lessons.require_same_state(staged, (f, args, kwargs), given, log)
-                if not (seeds or keep_inputs or groups or self.options.debug):
-                    self._open_shortcut(staged, executable, derivative)
+                if not (keep_inputs or groups or self.options.debug):
+                    self._open_shortcut(staged, executable, derivative, bool(seeds))
                 result, program = staged.finish(objects, outputs), staged.program
                 return Outcome(result, outputs, program, executable, kept, log)
         return self._fall_back(
@@ -177,10 +177,12 @@ class Dispatcher:
             raise failure.refusal.with_traceback(None)
 
     def _open_shortcut(
-        self, staged: Staged, executable: Executable, derivative: Derivative
+        self, staged: Staged, executable: Executable, derivative: Derivative, is_seeded: bool
     ) -> None:
         if derivative not in executable.shortcuts:
-            executable.shortcuts[derivative] = make_shortcut(staged, executable, derivative)
+            executable.shortcuts[derivative] = make_shortcut(
+                staged, executable, derivative, is_seeded
+            )
         self.shortcut = executable.shortcuts[derivative]
 
     def _request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -64,9 +65,12 @@ class Product(Operator):
         primals, tangents = tuple(primals), tuple(tangents)
         if state.trace is not None or self.backend not in BACKENDS:
             return self(f, primals, tangents)
+        found = dispatcher(f, _options(self))
+        if both := found.shortcut(f, primals, {}, tangents):
+            return self.arranged(*both)
         try:
             seeds = TangentReader(primals)(tangents, "tangents")
-            outcome = dispatcher(f, self.options()).call(self.derivative(), f, primals, {}, seeds)
+            outcome = found.call(self.derivative(), f, primals, {}, seeds)
         except Exception as error:
             hide_own_frames(error)
             raise
@@ -76,6 +80,9 @@ class Product(Operator):
         return self.arranged(
             outcome.result, structure.build(outcome.last(outcome.derivatives, count))
         )
+
+
+_options = functools.cache(Product.options)
 
 
 def jvp(

@@ -10,14 +10,16 @@ import numpy as np
 from undertow.capture.staged import Staged
 from undertow.errors import CheckFailed
 from undertow.operators.executable import Executable
-from undertow.transforms.derivatives import Derivative
+from undertow.transforms.derivatives import Derivative, pushforward
 from undertow.trees import Structure
 
-# (f, args, kwargs) -> (result, tangent of the arguments), or None for the general path to take over
-Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any]], tuple[Any, Any] | None]
+# (f, args, kwargs, tangents) -> (result, derivative), or None for the general path to take over
+Shortcut = Callable[..., tuple[Any, Any] | None]
 
 
-def no_shortcut(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def no_shortcut(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tangents: Any = None
+) -> None:
     return None
 
 
@@ -39,13 +41,38 @@ def _tangent(
     return None if None in parts else f"({''.join(f'{part}, ' for part in parts)})"
 
 
-def make_shortcut(staged: Staged, executable: Executable, derivative: Derivative) -> Shortcut:
-    """For a derivative that takes no seeds, and whose last outputs are the variables' tangents."""
+def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -> list[str] | None:
+    """Lines that check and collect the tangents of plain arrays and floats."""
+    parts = arguments.parts or {}
+    lines = [f"if len(tangents) != {len(parts)}: return None", "seeds = []"]
+    for k, part in parts.items():
+        if part.leaf is np.ndarray:
+            fits = f"t.shape == args[{k}].shape and t.dtype == args[{k}].dtype and t.flags.carray"
+            test = f"type(t) is {constant(np.ndarray)} and {fits}"
+        elif part.leaf in (float, np.float64):
+            test = f"type(t) in {constant((float, np.float64))}"
+        elif part.leaf is None and part.parts is None:
+            continue
+        else:
+            return None
+        seed = "t.copy()" if copies and part.leaf is np.ndarray else "t"
+        lines += [f"t = tangents[{k}]", f"if not ({test}): return None", f"seeds.append({seed})"]
+    return lines
+
+
+def make_shortcut(
+    staged: Staged, executable: Executable, derivative: Derivative, takes_tangents: bool
+) -> Shortcut:
+    """The last outputs are tangents: the result's for a pushforward, and else the arguments'."""
     if executable.calls_python or not all(executable.contiguous[k] for k in executable.written):
         return no_shortcut
     guard, count = staged.guard, staged.program.problem.variable_count
     constant, names = guard.constant, [f"x{k}" for k in range(len(guard.inputs))]
     lines = [f"{name} = {expression}" for name, expression in zip(names, guard.inputs)]
+    if takes_tangents:
+        if (checks := _seeds(staged.program.arguments, constant, bool(executable.written))) is None:
+            return no_shortcut
+        lines, names = lines + checks, [*names, "*seeds"]
     for i, j in executable.pairs:  # arrays that own their memory cannot overlap
         are_apart = f"x{i}.base is None and x{j}.base is None and x{i} is not x{j}"
         lines.append(
@@ -60,8 +87,10 @@ def make_shortcut(staged: Staged, executable: Executable, derivative: Derivative
         "    return None",
     ]
     arguments = staged.program.arguments
+    if derivative is pushforward:
+        arguments, count = staged.program.result, staged.program.problem.objective_count
     tangent = _tangent(arguments, (f"outputs[{k - count}]" for k in range(count)), constant)
-    tangent = tangent or f"{constant(arguments.build)}(iter(outputs[-{count}:]))"
+    tangent = tangent or f"{constant(arguments.build)}(iter(outputs[len(outputs) - {count} :]))"
     result = f"{constant(staged.finish)}([{', '.join(guard.objects)}], outputs)"
     if staged.number_type is not None:
         result = f"{constant(staged.number_type)}(outputs[0])"

@@ -115,4 +115,7 @@ def gradient(problem: Problem) -> Problem:
 
 
 def hessian_product(problem: Problem) -> Problem:
-    return pushforward(gradient(problem))
+    second = pushforward(gradient(problem))
+    end = len(second.function.results) - 2 * second.variable_count
+    del second.function.results[end - second.variable_count : end]  # the gradient itself
+    return second

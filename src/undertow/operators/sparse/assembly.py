@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow import eager
 from undertow.capture.calls import call
-from undertow.capture.trace import current
+from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift, require, wrap
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
@@ -18,6 +19,8 @@ from undertow.operators.nested import Captured, like, run_function
 from undertow.operators.sparse.colouring import Passes, Pattern, plan
 from undertow.operators.sparse.detection import Prober, detect
 from undertow.transforms.jacobians import by_colour, flattened, in_many_directions, linear_map
+from undertow.transforms.presolving import presolved
+from undertow.transforms.simplify import simplify
 from undertow.transforms.sparsity import structural_maps
 from undertow.transforms.tabulating import LARGE, VECTOR
 from undertow.trees.packings import SparsePattern
@@ -65,7 +68,7 @@ def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> 
 def _constant(array: Any) -> Value:
     """As an input, a large array costs the compiler nothing."""
     outside = current().outside
-    return lift(outside.adopt_constant(array) if outside else array)
+    return lift(outside.adopt_constant(array) if outside and array.ndim else array)
 
 
 def _with_a_probe(start: Any, stop: Any, lane: Any, colours: Any, weights: Any) -> Any:
@@ -86,6 +89,10 @@ def _table(captured: Captured, passes: Passes, size: int, weights: Any) -> tuple
         return in_many_directions(flattened(function), seeds, seeding, types, lanes_first, count)
 
     function = captured.remembered(("table", passes.is_forward, count, extra), build)
+    if not current().is_concrete and (halves := presolved(simplify(function), len(extras))):
+        with tracing(None):  # the seeds are constants, and so is all that is linear in them alone
+            known = eager.compile_function(halves[0])(passes.colours, *[weights][:extra])
+        function, extras = halves[1], [*map(_constant, known)]
     (table,) = map(wrap, run_function(function, [*captured.operands, *extras]))
     lanes = passes.lanes + extra
     places = lanes * size + passes.places if lanes_first else passes.places * count + lanes

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import with_hooks
 from undertow.capture.trace import tracing
 from undertow.operators.differentiate import jit
 
@@ -124,7 +125,7 @@ def _star(starts: Any, neighbours: Any) -> Any:
 def _run(loops: Callable[..., Any], pattern: Pattern, *arrays: Any) -> Any:
     is_long = np.sum(pattern.degrees**2) + sum(pattern.shape) > QUICKER_THAN_COMPILING
     with tracing(None):
-        return (jit(loops) if is_long else loops)(*arrays)
+        return (jit(with_hooks(loops)) if is_long else loops)(*arrays)
 
 
 def colour_columns(pattern: Pattern) -> Any:
