@@ -1,0 +1,37 @@
+"""Signs that something other than the data decided a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from undertow.sphere.checks import some
+from undertow.sphere.geometry import angle_between
+from undertow.sphere.result import Fit
+
+
+def doubts(fit: Fit, finer_terms: tuple[float, ...]) -> Iterator[str]:
+    """`finer_terms` are the fit's terms, with the penalties measured at many more nodes."""
+    settings, validation, poles = fit.settings, fit.cross_validation, fit.poles
+    assert settings.max_speed
+    rate = np.linalg.norm(fit.angular_velocity(), axis=1)
+    if np.mean(rate > 0.9 * settings.max_speed) > 0.02:
+        yield (
+            f"The rotation is held back by the maximum speed, {settings.max_speed:g}° per unit of "
+            f"age, near age {fit.ages[np.argmax(rate)]:.4g}. Raise it if that is plausible."
+        )
+    if validation and len(validation.weights) > 1 and validation.best == validation.weights[0]:
+        yield (
+            f"Cross-validation chose the smallest weight that it tried, {validation.best:g}, so "
+            "the path may be too smooth. Give a grid with smaller weights."
+        )
+    if sum(finer_terms) > 1.05 * sum(fit.terms):
+        yield "The rotation changes between the penalty's nodes, unseen by it. Use more nodes."
+    opposite = poles.age[angle_between(fit.directions(poles.age), poles.vectors) > 90]
+    if opposite.size:
+        yield (
+            f"The poles aged {some([f'{age:g}' for age in opposite], most=8)} lie more than 90° "
+            "from the path. If their polarity is reversed, replace them by their antipodes. If the "
+            "path has missed them, use more segments."
+        )

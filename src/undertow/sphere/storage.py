@@ -1,0 +1,112 @@
+"""fit.json: a fit as plain JSON, from which no code is run on loading."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import undertow as ut
+from undertow.sphere.checks import InputError
+from undertow.sphere.model import Parameters
+from undertow.sphere.penalties import Penalty
+from undertow.sphere.poles import Poles
+from undertow.sphere.regressors import Network, Regressor, Spline
+from undertow.sphere.result import CrossValidation, Fit
+from undertow.sphere.settings import Settings
+from undertow.sphere.training import Stage
+
+FORMAT, VERSION, FILE_NAME = "undertow-sphere", 1, "fit.json"
+REGRESSORS: dict[str, Any] = {"network": Network, "spline": Spline}
+
+
+def to_json(fit: Fit) -> str:
+    settings, validation = fit.settings, fit.cross_validation
+    kind = next((k for k, cls in REGRESSORS.items() if type(settings.regressor) is cls), "custom")
+    shape = {} if kind == "custom" else _fields(settings.regressor)
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "settings": {
+            **_fields(settings),
+            "regressor": {"kind": kind, **shape},
+            "penalties": [_fields(penalty) for penalty in settings.penalties],
+            "vjp": settings.vjp if isinstance(settings.vjp, str) else repr(settings.vjp),
+        },
+        "loss": fit.loss,
+        "terms": fit.terms,
+        "parameters": _flat(fit.parameters),
+        "resampled": [_flat(parameters) for parameters in fit.resampled],
+        "cross_validation": validation and validation._asdict(),
+        "poles": _fields(fit.poles),
+        "history": [stage._asdict() for stage in fit.history],
+    }
+    return json.dumps(document, indent=1, default=lambda array: array.tolist()) + "\n"
+
+
+def load(path: str | os.PathLike[str], *, regressor: Regressor | None = None) -> Fit:
+    """A saved fit, from its folder or its fit.json. Pass a `regressor` of your own again."""
+    file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
+    try:
+        document = json.loads(file.read_bytes())
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is {document['format']!r}")
+        if document["version"] != VERSION:
+            raise InputError(
+                f"{file} has format version {document['version']}, and this undertow reads "
+                f"version {VERSION}.",
+                "upgrade undertow.",
+            )
+        return _from_document(document, regressor)
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{file} is damaged, or is not a saved fit ({type(error).__name__}: {error}).",
+            f"load the {FILE_NAME} that undertow-sphere wrote, unedited.",
+        ) from None
+
+
+def _from_document(document: dict[str, Any], regressor: Regressor | None) -> Fit:
+    saved = document["settings"]
+    if (kind := saved["regressor"].pop("kind")) != "custom":
+        regressor = REGRESSORS[kind](**saved["regressor"])
+    if regressor is None:
+        raise InputError(
+            "This fit used a regressor of your own, whose code is not saved.",
+            "pass it again, as load(path, regressor=...).",
+        )
+    penalties = [Penalty(**penalty) for penalty in saved["penalties"]]
+    example, unravel = ut.ravel(regressor.initial(np.random.default_rng(0)))
+
+    def parameters(flat: dict[str, Any]) -> Parameters:
+        theta = np.array(flat["theta"], dtype=float).reshape(example.shape)
+        return Parameters(unravel(theta), np.array(flat["start"], dtype=float).reshape(1, 3))
+
+    validation = document["cross_validation"]
+    return Fit(
+        Poles(**_arrays(document["poles"])),
+        Settings(**{**saved, "regressor": regressor, "penalties": penalties}),
+        parameters(document["parameters"]),
+        document["loss"],
+        tuple(document["terms"]),
+        tuple(Stage(stage["name"], np.array(stage["losses"])) for stage in document["history"]),
+        validation and CrossValidation(**_arrays(validation)),
+        tuple(map(parameters, document["resampled"])),
+    )
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+
+
+def _flat(parameters: Parameters) -> dict[str, Any]:
+    return {"start": parameters.starts[0], "theta": ut.ravel(parameters.regressor)[0]}
+
+
+def _arrays(lists: dict[str, Any]) -> dict[str, Any]:
+    return {name: values and np.array(values, dtype=float) for name, values in lists.items()}

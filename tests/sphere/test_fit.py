@@ -1,0 +1,183 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+from examples import fit_sphere_path as example
+from tests.test_docs import ROOT, blocks, run
+from undertow import sphere
+from undertow.sphere import InputError, Penalty
+from undertow.sphere.doubts import doubts
+from undertow.sphere.fitting import _held_out_losses
+from undertow.sphere.geometry import angle_between, fisher_sample, to_lat_lon
+from undertow.sphere.settings import Settings, completed
+from undertow.sphere.training import Training
+
+BRIEF = {"adam_steps": 100, "lbfgs_steps": 200, "refit_steps": 100, "starts": 1, "jobs": 1}
+
+
+def test_two_rotations_are_recovered():
+    penalty = Penalty(power=1.0, weight=0.014)
+    fit = sphere.fit(*example.noisy_poles(), penalties=penalty, starts=1, resamples=20, jobs=1)
+    error, change = example.score(fit)
+    assert error < 2
+    assert abs(change - example.CHANGE) < 5
+    assert_allclose(fit.angular_velocity([30, 100]), [example.YOUNG, example.OLD], atol=0.2)
+    assert_allclose(sum(fit.terms), fit.loss, rtol=1e-5)
+    missed = angle_between(fit.directions(), example.true_path(fit.ages))
+    assert np.mean(missed < fit.table["radius95"]) > 0.8
+    assert np.median(fit.table["radius95"]) < 2
+
+
+def test_the_shipped_table_holds_the_example_s_poles():
+    table = np.loadtxt(ROOT / "examples/two_rotations.csv", delimiter=",", skiprows=1)
+    assert_allclose(table.T, example.noisy_poles(), atol=0.011)
+
+
+def test_cross_validation_rejects_both_extremes():
+    options = BRIEF | {"grid": [1e-4, 10.0, 1e6], "folds": 3, "refit_steps": 300, "resamples": 0}
+    fit = sphere.fit(*example.noisy_poles(), **options)
+    assert fit.cross_validation.scores.shape == (3, 3)
+    assert fit.settings.penalties[0].weight == 10
+
+
+def test_training_never_sees_held_out_poles(poles):
+    settings = completed(Settings(grid=[10.0], refit_steps=20), poles)
+    held_out = np.arange(300) % 3 == 0
+    moved = replace(poles, lat=np.where(held_out, 45.0, poles.lat))
+    brief = replace(settings.with_weight(10.0), adam_steps=20, lbfgs_steps=20)
+    runs = [Training(brief, p, ~held_out, np.random.default_rng(0)) for p in (poles, moved)]
+    np.testing.assert_equal(*(run.from_scratch().parameters for run in runs))
+    near, far = (_held_out_losses(settings, p, held_out, runs[0].rng) for p in (poles, moved))
+    assert far[0] > 10 * near[0]
+
+
+def test_the_seed_decides_the_result():
+    options = BRIEF | {"penalties": Penalty(weight=10.0), "resamples": 2, "lbfgs_steps": 5}
+    fits = [sphere.fit(*example.noisy_poles(), seed=seed, **options) for seed in (1, 1, 2)]
+    np.testing.assert_equal(fits[0].table, fits[1].table)
+    assert fits[0].loss != fits[2].loss
+    assert not np.array_equal(*(member.starts for member in fits[0].resampled))
+
+
+@pytest.mark.slow
+def test_the_number_of_jobs_does_not():
+    options = BRIEF | {"grid": [1.0, 10.0], "starts": 2, "resamples": 4}
+    one, two = (sphere.fit(*example.noisy_poles(), **options | {"jobs": n}) for n in (1, 2))
+    np.testing.assert_equal(one.table, two.table)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_multiple_shooting_follows_a_path_that_single_shooting_loses():
+    def truth(ages):
+        return Rotation.from_rotvec(np.outer(ages, [20, 0, 0]), degrees=True).apply([0, 0, -1])
+
+    rng, ages = np.random.default_rng(0), np.linspace(0, 100, 200)
+    lat, lon = to_lat_lon(fisher_sample(truth(ages), 200, rng))
+    options = {"kappa": 200, "penalties": Penalty(weight=1.0), "resamples": 0, "jobs": 1}
+    single, chosen = (sphere.fit(ages, lat, lon, segments=k, **options) for k in (1, None))
+    assert chosen.settings.segments > 1
+    assert angle_between(chosen.directions(ages), truth(ages)).mean() < 2
+    assert angle_between(single.directions(ages), truth(ages)).mean() > 10
+
+
+@dataclass(frozen=True)
+class Constant:
+    def initial(self, rng):
+        return {"axis": rng.normal(0, 0.1, 3)}
+
+    def __call__(self, parameters, s, xp=np):
+        return parameters["axis"] + 0 * s[:, None]
+
+
+def test_a_regressor_of_one_s_own_with_a_pinned_start(tmp_path):
+    ages = np.linspace(5, 60, 12)
+    options = {"regressor": Constant(), "penalties": [], "span": (0, 60), "start": (-90, 0)}
+    fit = sphere.fit(ages, *to_lat_lon(example.true_path(ages)), **options, **BRIEF)
+    assert_allclose(fit.angular_velocity(10), example.YOUNG, atol=1e-3)
+    assert_allclose(fit.directions(0), example.START, atol=1e-12)
+    (tmp_path / "fit.json").write_text(sphere.storage.to_json(fit))
+    np.testing.assert_equal(sphere.load(tmp_path, regressor=Constant()).parameters, fit.parameters)
+    with pytest.raises(InputError, match="regressor of your own"):
+        sphere.load(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "penalties",
+    [
+        [Penalty(weight=10.0, sampling="random", derivative="analytic"), Penalty(0, 2.0, 1e-3)],
+        [Penalty(weight=10.0, sampling="random-count", across_path=True)],
+    ],
+)
+def test_splines_with_other_penalties(penalties):
+    options = {"regressor": sphere.Spline(), "pretrain_steps": 50, "resamples": 0}
+    fit = sphere.fit(*example.noisy_poles(), penalties=penalties, **options, **BRIEF)
+    assert example.score(fit)[0] < 2
+    assert [stage.name for stage in fit.history] == ["Pretraining", "Adam", "L-BFGS"]
+
+
+@pytest.mark.slow
+def test_the_example_and_the_manual(tmp_path, monkeypatch):
+    error, change = example.main(tmp_path / "example")
+    assert error < 2
+    assert abs(change - example.CHANGE) < 5
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    names = run("\n".join(blocks("docs/sphere.md", "python")), tmp_path)
+    assert example.score(names["again"])[0] < 2
+
+
+def test_doubts_are_raised(untrained):
+    scores = np.array([[1.0, 2.0, 3.0]])
+    fit = replace(
+        untrained,
+        settings=replace(
+            untrained.settings, regressor=lambda theta, s, xp: np.tile(2.0, (len(s), 3))
+        ),
+        cross_validation=untrained.cross_validation._replace(scores=scores),
+    )
+    found = " ".join(doubts(fit, (0.4, 0.2)))
+    for sign in "maximum speed", "smallest weight", "more nodes", "polarity":
+        assert sign in found
+
+
+GOOD = {"age": [1, 2, 3, 4, 5], "lat": [0, 1, 2, 3, 4], "lon": [0] * 5}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"lat": [0, 1, 91, 3, np.nan]}, r"lat\[2\] is 91.*\n  lat\[4\] is nan"),
+        ({"lat": [0, 1]}, r"lat has shape \(2,\), and there are 5 ages"),
+        ({"lon": list("abcde")}, "lon is not numeric"),
+        ({"a95": 0}, r"a95\[0\] is 0"),
+        ({"a95": 5, "kappa": 5}, "Both a95 and kappa"),
+        ({"age": [1, 1, 1, 2, 2]}, "at least 3 different ages"),
+        ({"span": (2, 9)}, "the ages run from 1 to 5"),
+        ({"folds": 6}, "6 folds needs as many poles"),
+        ({"resamples": 10}, "needs the precision"),
+        ({"resamples": 10**6}, "from 0 to 1,000"),
+        ({"max_speed": 1e6}, "more than 200 times"),
+        ({"max_speed": np.nan}, "maximum speed is nan"),
+        ({"adjoint": "best"}, "use one of auto"),
+        ({"penalties": [Penalty(), Penalty(0)]}, "several penalties have none"),
+        ({"penalties": Penalty(derivative="analytic")}, "no analytic derivative"),
+        ({"penalties": Penalty(weight=1), "grid": [1]}, "either the weight or the grid"),
+        ({"penalties": Penalty(nodes=[0, 3])}, "A node's age is 0"),
+        ({"logarithmic": True}, "cannot be cross-validated"),
+        ({"seed": -1}, "seed is -1"),
+        ({"jobs": 0}, "jobs is 0"),
+    ],
+)
+def test_bad_input(options, message):
+    with pytest.raises(InputError, match=message):
+        sphere.fit(**GOOD | options)
+
+
+def test_the_path_is_not_extrapolated(untrained):
+    with pytest.raises(InputError, match="161 is outside the fitted span, 0 to 160"):
+        untrained.lat_lon([10, 161])
