@@ -1,0 +1,218 @@
+"""`differentiate_with` inside JAX, PyTorch and autograd, judged by those tools' own checks."""
+
+import dataclasses
+
+import autograd
+import autograd.test_util
+import jax
+import jax.numpy as jnp
+import jax.test_util
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.support import numbers
+from undertow.backends import SecondOrder
+from undertow.operators.bridges.layers import CallLayer
+
+slow = pytest.mark.slow
+ON_NUMPY = ["auto", "native", "eager", "finite", "complex", SecondOrder("finite", "auto")]
+INNER = [*ON_NUMPY, "jax", "torch", "autograd"]
+
+
+@pytest.fixture(autouse=True)
+def doubles():
+    with jax.enable_x64(True):
+        yield
+
+
+def simulate(rate, state, *, steps):
+    u = state["u"]
+    for _ in range(steps):
+        u[1:-1] += rate * u[1:-1] * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return u, np.sum(u**2)
+
+
+def without_writes(rate, state, *, steps):
+    u = state["u"]
+    for _ in range(steps):
+        u = u + rate * u * u.sum()
+    return u, (u**2).sum()
+
+
+def layer(inner):
+    switched = ut.differentiate_with(simulate if inner in ON_NUMPY else without_writes, inner)
+    # JAX's and autograd's checks make plain calls too, with NumPy's arrays.
+    return lambda rate, u: switched(rate, {"u": u * 1}, steps=2)
+
+
+def tensors(*arrays):
+    return tuple(torch.tensor(np.asarray(x), requires_grad=True) for x in arrays)
+
+
+def each(*quick):
+    marked = [pytest.param(x, marks=[slow] * (x not in quick), id=str(x)) for x in INNER]
+    return pytest.mark.parametrize("inner", marked)
+
+
+@each("auto", "finite", "torch")
+@pytest.mark.parametrize("transform", ["eager", "jit", "vmap"])
+def test_jax(inner, transform):
+    f, rate = layer(inner), jnp.array([0.1, 0.2] if transform == "vmap" else 0.2)
+    f = {"eager": f, "jit": jax.jit(f), "vmap": jax.vmap(f, (0, None))}[transform]
+    jax.test_util.check_grads(f, (rate, jnp.array(numbers(4))), order=1)
+
+
+@each("auto", "eager", "finite", "complex", "torch", "autograd")
+def test_torch(inner):
+    assert torch.autograd.gradcheck(layer(inner), tensors(0.2, numbers(4)), check_forward_ad=True)
+
+
+@each("auto", "eager", "finite", "complex", "torch", "autograd")
+def test_autograd(inner):
+    f = lambda both: layer(inner)(both[0], both[1])[0]
+    autograd.test_util.check_grads(f, order=1)((0.2, numbers(4)))
+
+
+@each("eager")
+def test_second_derivatives(inner):
+    f = layer(inner)
+    jax.test_util.check_grads(f, (jnp.array(0.2), jnp.array(numbers(4))), order=2)
+    assert torch.autograd.gradgradcheck(f, tensors(0.2, numbers(4)))
+    second = autograd.grad(autograd.grad(lambda rate: f(rate, numbers(4))[1]))(0.2)
+    assert second == pytest.approx(jax.hessian(lambda rate: f(rate, jnp.array(numbers(4)))[1])(0.2))
+
+
+def rotate(z, angle):
+    z *= np.exp(1j * angle)
+    return z * z + np.conj(z)
+
+
+def test_complex_numbers_follow_each_tool_s_convention():
+    f, z = ut.differentiate_with(rotate, "eager"), numbers(2) + 1j * numbers(2, seed=1)
+    g = lambda z, angle: f(z * 1, angle)
+    jax.test_util.check_grads(g, (jnp.array(z), jnp.array(0.3)), order=1)
+    assert torch.autograd.gradcheck(g, tensors(z, 0.3), check_forward_ad=True)
+    autograd.test_util.check_grads(lambda z: g(z, 0.3), order=1)(z)
+
+
+@dataclasses.dataclass
+class Settings:
+    gain: object
+    offset: object = ut.constant_field(default=0.0)
+
+
+def ranked(x, *, settings, picks):
+    y = settings.gain * x[picks] + settings.offset
+    return {"y": y, "best": np.argmax(y), "unit": "m"}
+
+
+def test_keywords_objects_and_integers():
+    f, x, picks = ut.differentiate_with(ranked, "eager"), np.array([1.0, 5.0]), np.array([1, 0, 1])
+
+    def loss(gain, offset, x, picks):
+        found = f(x, settings=Settings(gain, offset), picks=picks)
+        assert found["unit"] == "m"
+        return found["y"].sum() * (found["best"] + 1)
+
+    assert jax.jit(jax.grad(loss, (0, 1)))(2.0, 1.0, x, picks) == (11, 0)
+    assert autograd.grad(loss, (0, 1))(2.0, 1.0, x, picks) == (11, 0)
+    gain, offset = tensors(2.0, 1.0)
+    loss(gain, offset, x, torch.tensor(picks)).backward()
+    assert gain.grad == 11 and offset.grad is None
+
+
+def double(x):
+    x *= 2
+    return x * x
+
+
+def test_torch_func():
+    f, x = ut.differentiate_with(double, "eager"), torch.tensor(numbers(2, 3))
+    total = lambda x: f(x).sum()
+    assert_allclose(torch.func.vmap(torch.func.grad(total))(x), 8 * x)
+    assert_allclose(torch.func.grad(lambda x: torch.func.vmap(total)(x).sum())(x), 8 * x)
+    assert_allclose(torch.func.jacfwd(f)(x[0]), torch.diag(8 * x[0]))
+    assert_allclose(torch.func.hessian(total)(x[0]), 8 * np.eye(3))
+
+
+@pytest.mark.parametrize("inner", ["eager", "finite"])
+@pytest.mark.parametrize("size", [3, 10_000])
+def test_the_tool_s_arrays_are_never_written(inner, size):
+    f = ut.differentiate_with(double, inner)
+    for x in (jnp.ones(size, jnp.float32), torch.ones(size)):
+        y = f(x)
+        assert type(y) is type(x) and y.dtype == x.dtype
+        assert (x == 1).all() and (y == 4).all()
+
+
+def test_a_large_array_is_lent_to_a_function_that_only_reads_it():
+    x = torch.ones(10_000, dtype=torch.float64)
+    for f, is_lent in ((lambda x: x * x, True), (double, False)):
+        (given,) = CallLayer(f, "eager", (x,), {}, torch.is_tensor).inputs([x.numpy()])
+        assert np.shares_memory(given, x.numpy()) == is_lent
+
+
+def test_a_reused_buffer_is_not_handed_out():
+    buffer = np.zeros(2)
+    f = ut.differentiate_with(lambda x: np.add(x, 1, out=buffer), "finite")
+    first, second = f(torch.zeros(2)), f(torch.ones(2))
+    assert first.tolist() == [1, 1] and second.tolist() == [2, 2]
+
+
+def test_jit_finds_the_shapes_without_a_run():
+    def checked(x):
+        if x[0] < 10:
+            raise ValueError("too cold")
+        return np.sqrt(x - 10)[:2]
+
+    compiled = jax.jit(ut.differentiate_with(checked, "eager"))
+    assert_allclose(compiled(jnp.array([14.0, 19.0, 11.0])), [2, 3])
+
+
+def test_shapes_that_depend_on_the_numbers():
+    f, x = ut.differentiate_with(lambda x: x[x > 0], "eager"), jnp.array([-1.0, 2.0])
+    assert_allclose(jax.grad(lambda x: f(x).sum())(x), [0, 1])
+    with pytest.raises(Exception, match="depend on its inputs"):
+        jax.block_until_ready(jax.jit(f)(x))
+
+
+def test_jax_s_precision():
+    f, x = ut.differentiate_with(lambda x: x + np.zeros(1), "eager"), jnp.array([1 + 2.0**-40])
+    assert jax.jit(f)(x)[0] == x[0]
+    with jax.enable_x64(False):
+        assert jax.jit(jax.grad(lambda x: f(x).sum()))(jnp.ones(1)).dtype == np.float32
+        with pytest.raises(ut.UnsupportedError, match="narrow"):
+            f(x)
+        with pytest.raises(ut.UnsupportedError, match="narrow"):
+            ut.differentiate_with(jnp.add, "jax")(jnp.ones(1), np.ones(1))
+
+
+def noisy(x, rng):
+    return x * rng.normal()
+
+
+def test_the_derivative_sees_the_random_numbers_that_the_value_saw():
+    f, rng = ut.differentiate_with(noisy, "eager"), np.random.default_rng(0)
+    draws = np.random.default_rng(0).normal(size=3)
+    assert jax.value_and_grad(f)(1.0, rng) == (draws[0], draws[0])
+    assert autograd.value_and_grad(f)(1.0, rng) == (draws[1], draws[1])
+    (x,) = tensors(1.0)
+    f(x, rng).backward()
+    assert x.grad == draws[2]
+    with pytest.raises(ut.UnsupportedError, match="generator"):
+        jax.jit(lambda x: f(x, rng))(1.0)
+    with pytest.raises(ut.UnsupportedError, match="another value"):
+        jax.grad(ut.differentiate_with(lambda x: noisy(x, rng), "eager"))(1.0)
+
+
+def test_a_layer_inside_a_backend():
+    f = ut.differentiate_with(double, "eager")
+    assert_allclose(ut.hessian(lambda x: f(x).sum(), backend="torch")(numbers(2)), 8 * np.eye(2))
+
+
+def test_arrays_of_two_tools_are_refused():
+    with pytest.raises(ut.UnsupportedError, match="jax and torch"):
+        ut.differentiate_with(np.add, "auto")(jnp.ones(1), torch.ones(1))
