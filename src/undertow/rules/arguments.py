@@ -16,6 +16,7 @@ from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
+from undertow.operators.derived import Operator
 from undertow.rules.forms import CONSTANTS, Mismatch, Node, describe, flatten
 from undertow.rules.runs import Alias, Box, Call, is_array
 from undertow.rules.sites import Axis
@@ -31,9 +32,8 @@ def _is_constant(x: Any) -> bool:
         return not any(map(is_traced, exposure.exposed(x)))
     if type(x) is slice:
         return not calls.holds_tracer(x)
-    return issubclass(type(x), (*CONSTANTS, float, np.generic, ModuleType)) or is_library_function(
-        x
-    )
+    kinds = *CONSTANTS, float, np.generic, ModuleType, Operator
+    return issubclass(type(x), kinds) or is_library_function(x)
 
 
 def _holds_tracer(x: Any, seen: set[int]) -> bool:
@@ -111,7 +111,7 @@ class Arguments:
             return self.trace.outside.source_of(x).path, type(x), getattr(x, "__code__", None)
         if type(x) is FunctionType:
             return x.__code__
-        if issubclass(type(x), CONSTANTS) or type(x) is np.ufunc:
+        if issubclass(type(x), (*CONSTANTS, np.ufunc, Operator)):
             return type(x), repr(x)
         return type(x), getattr(x, "__name__", None)
 

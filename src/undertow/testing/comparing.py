@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,16 +39,22 @@ def differentiable(tree: Any) -> list[Any]:
     return Layout(tree, _ON_NUMPY).leaves
 
 
+def paths(tangent: Any) -> list[str]:
+    """How to reach each of those."""
+    return [path for path, _ in Layout(tangent, _ON_NUMPY).structure.read(tangent, "")]
+
+
+def scaled(tangent: Any, factors: Iterable[float]) -> Any:
+    """Each leaf times the next factor. The factors repeat."""
+    layout = Layout(tangent, _ON_NUMPY)
+    return layout.tangent([x * k for x, k in zip(layout.leaves, itertools.cycle(factors))])
+
+
 def numbers_of(tree: Any) -> Any:
     """All the differentiable numbers, as one vector of float64."""
     leaves: list[Any] = []
     trees.Structure.of(tree, leaves)
     return np.concatenate([np.zeros(0), *map(np.ravel, leaves)])
-
-
-def inner(a: Any, b: Any) -> float:
-    """Re⟨a, b⟩ for two tangents of one primal."""
-    return float(numbers_of(a) @ numbers_of(b))
 
 
 def epsilon_of(*values: Any) -> float:

@@ -21,12 +21,15 @@ from undertow.testing.comparing import (
     differentiable,
     epsilon_of,
     numbers_of,
+    paths,
     random_tangent,
+    scaled,
 )
 
 Function = Callable[..., Any]
 Compare = Callable[[Any, Any], Any]
 MODES = ("forward", "reverse")
+MOST_PARTS = 4
 _REFERENCE = FiniteDifferences(order=4)
 
 
@@ -80,10 +83,19 @@ def _pushed(backend: Any, f: Function, tangents: Any, *args: Any) -> Any:
 class _Copy:
     """One call's own copy of everything."""
 
+    f: Function
     function: Function  # of the differentiated arguments alone
     varied: tuple[Any, ...]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+
+@dataclass
+class _Slope:
+    """By finite differences."""
+
+    tangent: Any
+    errors: list[float]  # how far each of its leaves may be from the truth
 
 
 class Check:
@@ -111,25 +123,44 @@ class Check:
         primals = self.copy().varied
         self.epsilon = epsilon_of(primals, self.value)
         self.rtol = self.epsilon ** (1 / 3) if rtol is None else rtol
-        self.directions = [random_tangent(primals, self.rng) for _ in range(2)]
-        self.cotangent = random_tangent(self.value, self.rng)
-        self.slopes = [self._difference(_plainly, (), along) for along in self.directions]
-        # What rounding leaves of a slope that should be zero.
-        self.noise = self.epsilon**0.6 * _size(self.value)
+        self.directions = self._spread(primals)
+        self.cotangents = self._spread(self.value)
+        self.cotangent = self.cotangents[0]
+        self.noise = self.epsilon**0.6 * _size(self.value)  # what rounding leaves of a zero slope
+        self.slopes = [self._slope(_plainly, (), along, self.rtol) for along in self.directions]
+
+    def _spread(self, primal: Any) -> list[Any]:
+        """A random tangent, then its parts, so that a large part cannot hide a small one."""
+        whole = random_tangent(primal, self.rng)
+        groups = min(len(differentiable(whole)), MOST_PARTS)
+        if groups < 2:
+            return [whole, random_tangent(primal, self.rng)]
+        return [whole, *(scaled(whole, factors) for factors in np.eye(groups))]
 
     def copy(self) -> _Copy:
         f, args, kwargs = copy_of((self.f, self.args, self.kwargs))
         varied = tuple(args[i] for i in self.positions)
         if self.positions == tuple(range(len(args))):
-            return _Copy(functools.partial(f, **kwargs) if kwargs else f, varied, args, kwargs)
+            return _Copy(f, functools.partial(f, **kwargs) if kwargs else f, varied, args, kwargs)
         fixed = tuple(None if i in self.positions else x for i, x in enumerate(args))
         function = functools.partial(_placing, f, self.positions, fixed, kwargs)
-        return _Copy(function, varied, args, kwargs)
+        return _Copy(f, function, varied, args, kwargs)
 
-    def _difference(self, operator: Function, leading: tuple[Any, ...], along: Any) -> Any:
-        call = self.copy()
-        function = functools.partial(operator, self.backend, call.function, *leading)
-        return ut.jvp(function, call.varied, along, backend=_REFERENCE)[1]
+    def _slope(self, operator: Function, seeds: tuple[Any, ...], along: Any, rtol: float) -> _Slope:
+        def difference(along: Any) -> tuple[Any, ...]:
+            call = self.copy()
+            function = functools.partial(operator, self.backend, call.function, *seeds)
+            return ut.jvp(function, call.varied, along, backend=_REFERENCE)
+
+        # A second estimate, from other points, shows how far the first can be trusted.
+        (value, tangent), other = difference(along), difference(scaled(along, [0.8]))[1]
+        floor, errors = 100 * self.epsilon * min(_size(self.copy().varied), 1.0), []
+        for y, first, second in zip(*map(differentiable, (value, tangent, other))):
+            rounding = self.epsilon**0.6 * _size(y) + floor
+            most = 100 * rtol * _size(first) + self.epsilon**0.5
+            spread = min(10 * _size(first - second / 0.8), most)
+            errors.append(rtol * _size(first) + rounding + spread)
+        return _Slope(tangent, errors)
 
     def close(self, got: Any, wanted: Any, what: str, rtol: float, atol: float = 0.0) -> None:
         if self.compare is None:
@@ -144,69 +175,74 @@ class Check:
         assert_close(call.args, self.after.args, f"after {what}, args", rtol, floor)
         assert_close(call.kwargs, self.after.kwargs, f"after {what}, kwargs", rtol, floor)
 
+    def _matches(self, leaves: Sequence[Any], slope: _Slope, what: str) -> None:
+        for k, (got, wanted) in enumerate(zip(leaves, differentiable(slope.tangent), strict=True)):
+            name = f"against finite differences, {what}{paths(slope.tangent)[k]}"
+            self.close(got, wanted, name, 0.0, slope.errors[k])
+
+    def _is_adjoint(self, pulled: Any, along: Any, weight: Any, slope: _Slope, what: str) -> None:
+        left = numbers_of(pulled) * numbers_of(along)
+        right = numbers_of(weight) * numbers_of(slope.tangent)
+        # The terms have random signs, so their errors add up as a norm does.
+        slack = sum(e * np.linalg.norm(w) for e, w in zip(slope.errors, differentiable(weight)))
+        slack += self.rtol * np.linalg.norm(left[np.isfinite(left)])
+        what = f"against finite differences, the slope that {what} gives along a random direction"
+        self.close(left.sum(), right.sum(), what, 0.0, float(slack))
+
     def forward(self) -> None:
         for along, slope in zip(self.directions, self.slopes):
             call = self.copy()
             value, tangent = ut.jvp(call.function, call.varied, along, backend=self.backend)
             self.like_a_plain_call(value, call, "forward mode")
             assert_same_types(tangent, ut.zero_tangent(value), "in forward mode, the tangent")
-            what = "against finite differences, forward mode's tangent"
-            self.close(tangent, slope, what, self.rtol, self.noise)
+            self._matches(differentiable(tangent), slope, "forward mode's tangent")
 
     def reverse(self) -> None:
         call = self.copy()
         value, pullback = ut.vjp(call.function, *call.varied, backend=self.backend)
         self.like_a_plain_call(value, call, "reverse mode")
-        found = pullback(self.cotangent)
-        self.is_gradient(found, self.cotangent, "reverse mode")
+        found = [pullback(weight) for weight in self.cotangents]
+        for pulled, weight in zip(found, self.cotangents):
+            self._is_gradient(pulled, weight, "reverse mode")
         what = "the second time, the pullback"
-        assert_close(pullback(self.cotangent), found, what, self.epsilon ** (2 / 3))
+        assert_close(pullback(self.cotangent), found[0], what, self.epsilon ** (2 / 3))
         if isinstance(self.value, float | np.floating):  # `grad` is a program of its own
             call = self.copy()
-            operator = ut.value_and_grad(self.f, self.positions, backend=self.backend)
-            value, found = operator(*call.args, **call.kwargs)
+            operator = ut.value_and_grad(call.f, self.positions, backend=self.backend)
+            value, gradient = operator(*call.args, **call.kwargs)
             self.like_a_plain_call(value, call, "grad")
-            self.is_gradient(found, 1.0, "grad")
+            self._is_gradient(gradient, 1.0, "grad")
 
-    def is_gradient(self, found: Any, cotangent: Any, what: str) -> None:
+    def _is_gradient(self, found: Any, cotangent: Any, what: str) -> None:
         zero = ut.zero_tangent(self.copy().varied)
         assert_same_types(found, zero, f"in {what}, the cotangents")
         for along, slope in zip(self.directions, self.slopes):
-            self._is_adjoint(found, along, cotangent, slope, what, self.rtol, self.noise)
-
-    def _is_adjoint(
-        self, pulled: Any, along: Any, weight: Any, slope: Any, what: str, rtol: float, noise: float
-    ) -> None:
-        left = numbers_of(pulled) * numbers_of(along)
-        right = numbers_of(weight) * numbers_of(slope)
-        # The terms have random signs, so errors in them grow as their norm does.
-        slack = rtol * np.linalg.norm(right) + noise * np.linalg.norm(numbers_of(weight))
-        slack += rtol * np.linalg.norm(left[np.isfinite(left)])
-        what = f"against finite differences, the slope that {what} gives along a random direction"
-        self.close(left.sum(), right.sum(), what, 0.0, slack)
+            self._is_adjoint(found, along, cotangent, slope, what)
 
     def second_order(self, modes: Sequence[str] = MODES) -> None:
         """Each mode over each mode, against differences of the first derivative."""
         outer, inner = levels(self.backend)
-        along, other = self.directions
-        rtol, noise = 10 * self.rtol, 10 * self.noise + self.rtol * _size(self.slopes[0])
+        along = random_tangent(self.directions[0], self.rng)
         for first in modes:
-            operator, seed = (_pushed, other) if first == "forward" else (_pulled, self.cotangent)
-            slope = self._difference(operator, (seed,), along)
+            is_forward = first == "forward"
+            operator, seed = (
+                (_pushed, self.directions[0]) if is_forward else (_pulled, self.cotangent)
+            )
+            slope = self._slope(operator, (seed,), along, 10 * self.rtol)
             for second in modes:
                 call, what = self.copy(), f"{second} mode over {first} mode"
                 function = functools.partial(operator, inner, call.function, seed)
                 if second == "forward":
                     found = ut.jvp(function, call.varied, along, backend=outer)[1]
-                    self.close(found, slope, f"against finite differences, {what}", rtol, noise)
+                    self._matches(differentiable(found), slope, f"the tangent of {what}")
                 else:
-                    weight = random_tangent(slope, self.rng)
+                    weight = random_tangent(slope.tangent, self.rng)
                     found = ut.vjp(function, *call.varied, backend=outer)[1](weight)
-                    self._is_adjoint(found, along, weight, slope, what, rtol, noise)
+                    self._is_adjoint(found, along, weight, slope, what)
 
     def jacobian(self) -> None:
         """In each mode, by its product with a direction."""
-        along, outputs = differentiable(self.directions[0]), differentiable(self.slopes[0])
+        along, outputs = differentiable(self.directions[0]), differentiable(self.value)
         if all(any(map(np.iscomplexobj, side)) for side in (along, outputs)):
             return
         for mode in MODES:
@@ -218,17 +254,15 @@ class Check:
             self.like_a_plain_call(value, call, what)
             blocks = iter(differentiable(found))
             product = [sum(_times(next(blocks), v) for v in along) for _ in outputs]
-            what = f"against finite differences, {what} times a vector"
-            self.close(product, outputs, what, 10 * self.rtol, self.noise)
+            self._matches(product, self.slopes[0], f"the product of {what}")
 
     def hessian_product(self) -> None:
         call, along = self.copy(), self.directions[0]
         found = ut.hvp(call.function, call.varied, along, backend=self.backend)
         self.like_a_plain_call(self.value, call, "hvp")
         assert_same_types(found, ut.zero_tangent(self.copy().varied), "hvp")
-        wanted = self._difference(_pulled, (1.0,), along)
-        noise = 10 * self.noise + self.rtol * _size(self.slopes[0])
-        self.close(found, wanted, "against finite differences, hvp", 10 * self.rtol, noise)
+        slope = self._slope(_pulled, (1.0,), along, 10 * self.rtol)
+        self._matches(differentiable(found), slope, "hvp")
 
 
 def _times(block: Any, vector: Any) -> Any:

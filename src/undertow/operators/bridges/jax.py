@@ -45,7 +45,8 @@ def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def _types(operands: Sequence[Any], batch: Batch) -> list[Type]:
-    return [(x.shape[len(batch) :], x.dtype) for x in operands]
+    arrays = [x if hasattr(x, "shape") else jax.typeof(x) for x in operands]  # a number has none
+    return [(x.shape[len(batch) :], x.dtype) for x in arrays]
 
 
 def _result_types(*operands: Any, layer: Layer, batch: Batch) -> list[Any]:
@@ -56,7 +57,7 @@ def _result_types(*operands: Any, layer: Layer, batch: Batch) -> list[Any]:
 
 
 def _run(*operands: Any, layer: Layer, batch: Batch) -> list[Any]:
-    arrays = [np.asarray(x) for x in operands]
+    arrays = [np.asarray(x, kind[1]) for x, kind in zip(operands, _types(operands, batch))]
     rows = [layer.run([x[(*index, ...)] for x in arrays]) for index in np.ndindex(batch)]
     types = _result_types(*operands, layer=layer, batch=batch)
     if not batch:
@@ -83,7 +84,7 @@ def _run_on_buffers(
 def _jvp(primals: Args, tangents: Args, *, layer: Layer, batch: Batch) -> Any:
     values = _layer.bind(*primals, layer=layer, batch=batch)
     mask = tuple(
-        takes and type(v) is not ad.Zero and x.dtype.kind in "fc"
+        takes and type(v) is not ad.Zero and jax.typeof(x).dtype.kind in "fc"
         for x, v, takes in zip(primals, tangents, layer.takes_tangent)
     )
     zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in values]
