@@ -1,6 +1,6 @@
 """Automatic differentiation of the NumPy code you already have, compiled through LLVM."""
 
-from undertow import rules
+from undertow import implicit, rules  # noqa: F401  (`implicit` registers its overlays)
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import (
     checkpoint,

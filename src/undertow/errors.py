@@ -73,6 +73,10 @@ class RuleError(UnsupportedError):
     """A function, or the rule for it, does something that the rule does not declare."""
 
 
+class SolveError(UnsupportedError, RuntimeError):
+    """A derivative needs a solver's solution, and the solver did not find one that has any."""
+
+
 class CheckFailed(Exception):
     """A compiled program met a case that it leaves to Python, such as an index out of range."""
 

@@ -9,7 +9,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from undertow.optimize import minimize
+from undertow.optimize import curve_fit, least_squares, minimize
 
 
 def rosenbrock(x, steepness=100.0):
@@ -135,3 +135,77 @@ def test_a_callback_sees_the_structure_and_may_stop(method, capsys):
 def test_bad_settings(settings, error, message):
     with pytest.raises(error, match=message):
         minimize(distance, Line(1.0, np.ones(2)), **settings)
+
+
+@pytest.mark.parametrize("method", ["SLSQP", "trust-constr"])
+def test_constraints_see_the_structure(method):
+    constraints = [
+        {"type": "eq", "fun": lambda p, r: p["x"] ** 2 + p["y"] ** 2 - r**2, "args": (2.0,)},
+        scipy.optimize.NonlinearConstraint(lambda p: p["x"] ** 3, -1, np.inf),
+    ]
+    start = {"x": 0.5, "y": -1}
+    found = minimize(lambda p: p["x"] + p["y"], start, (), method, constraints=constraints)
+    assert_allclose(list(found.x.values()), [-1, -np.sqrt(3)], atol=2e-3)
+
+
+def test_a_method_that_needs_the_whole_hessian():
+    found = minimize(distance, Line(1, np.ones(2)), method="trust-exact")
+    assert_allclose(ut.ravel(found.x)[0], [3, 0, 1], atol=1e-8)
+
+
+TIMES = np.linspace(0, 3, 30)
+DATA = 2 * np.exp(-1.3 * TIMES) + 0.01 * np.sin(40 * TIMES)
+
+
+def decay(t, height, rate):
+    return height * np.exp(-rate * t)
+
+
+def decay_slopes(t, height, rate):
+    return np.stack([np.exp(-rate * t), -t * decay(t, height, rate)], axis=1)
+
+
+@pytest.mark.parametrize("method", ["trf", "lm"])
+def test_least_squares_hands_over_the_exact_jacobian(method, capsys):
+    def residuals(p, data, weight):
+        return weight * (decay(TIMES, p.a, p.b) - data)
+
+    settings = {"args": (DATA,), "kwargs": {"weight": 3.0}, "method": method, "progress": True}
+    found = least_squares(residuals, Pair(1, 1), **settings)
+    assert_allclose(found.x, scipy.optimize.curve_fit(decay, TIMES, DATA)[0], rtol=1e-6)
+    assert_allclose(found.jac, 3 * decay_slopes(TIMES, *found.x), rtol=1e-12)
+    assert type(found.grad) is Pair and "loss=" in capsys.readouterr().err
+
+
+def test_least_squares_with_structured_residuals_and_bounds():
+    def residuals(p):
+        return {"pull": p["u"] - 2, "tie": [p["k"] - p["u"][0]]}
+
+    found = least_squares(residuals, {"u": np.zeros(2), "k": 0}, bounds={"u": (None, [1, 9])})
+    assert_allclose(ut.ravel(found.x)[0], [1, 2, 1], atol=1e-6)
+
+
+def test_least_squares_with_a_sparse_jacobian():
+    def residuals(u):
+        padded = np.concatenate([[0.0], u, [0.0]])
+        return (3 - u) * u + 1 - padded[:-2] - 2 * padded[2:]
+
+    found = least_squares(residuals, -np.ones(300), sparse=True)
+    assert found.jac.nnz == 898 and np.abs(residuals(found.x)).max() < 1e-7
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"p0": [1, 0.5], "sigma": 1 + TIMES}, {"bounds": ([0, 1.5], 9)}]
+)
+def test_curve_fit_is_scipy_s_with_the_exact_jacobian(settings):
+    wanted = scipy.optimize.curve_fit(decay, TIMES, DATA, jac=decay_slopes, **settings)
+    for ours, theirs in zip(curve_fit(decay, TIMES, DATA, **settings), wanted, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def test_curve_fit_with_structured_parameters():
+    best, covariance = curve_fit(lambda t, p: decay(t, **p), TIMES, DATA, {"height": 1, "rate": 1})
+    wanted = scipy.optimize.curve_fit(decay, TIMES, DATA, jac=decay_slopes)
+    assert_allclose([best["height"], best["rate"]], wanted[0])
+    assert_allclose(covariance, wanted[1], rtol=1e-6)
+    assert curve_fit(lambda t, level: level, TIMES, DATA)[0] == pytest.approx([DATA.mean()])

@@ -41,6 +41,7 @@ def has_python_methods(cls: type) -> bool:
             "undertow.ir",
             "undertow.library",
             "undertow.operators",
+            "undertow.implicit",
             "numpy.dtypes",
             "enum",
         )

@@ -41,7 +41,7 @@ Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
-    f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules")
+    f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules", "implicit")
 )
 _LIBRARY = tuple(f"undertow.{name}" for name in ("library", "primitives", "transforms", "ir"))
 _OF_A_PARTIAL = ("func", "args", "keywords")
@@ -318,7 +318,7 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
         instance = call(new, cls, *args, **kwargs)
     if isinstance(instance, cls):
         trace.journal.born(instance)
-        initialise = attributes.attribute(cls, "__init__")
+        initialise = attributes.attribute(type(instance), "__init__")  # perhaps a subclass
         if initialise is not object.__init__:
             call(initialise, instance, *args, **kwargs)
     return instance

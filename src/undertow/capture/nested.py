@@ -68,6 +68,10 @@ class Excerpt:
     def ops(self) -> list[Op]:
         return self.block.ops[self.start :]
 
+    def end(self) -> None:
+        """Leave out whatever the block records after this. For concrete capture."""
+        self.block, self.start = Block(ops=self.ops), 0
+
     def before_write(self, base: Value) -> None:
         """A concrete trace really writes, so the contents on entry are saved as it goes."""
         if base not in self.snapshots:

@@ -48,9 +48,10 @@ class StagingTrace(Trace):
         variability: Variability,
         signatures: Signatures | None = None,
         result_types: Signatures | None = None,
+        engine: str = "eager",
     ) -> None:
         super().__init__(LocatingBuilder())
-        self.signatures, self.result_types = signatures, result_types
+        self.signatures, self.result_types, self.engine = signatures, result_types, engine
         self.outside = Outside(variability)
         self.differentiated: set[Value] = set()
         self._written: set[Value] = set()

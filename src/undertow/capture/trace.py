@@ -80,6 +80,7 @@ class Trace:
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
+    engine = "eager"  # for functions that the program calls and that are compiled separately
 
     def __init__(self, builder: Builder, checks_indices: bool = True) -> None:
         from undertow.capture.journal import Journal

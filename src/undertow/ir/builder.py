@@ -66,6 +66,16 @@ class Builder:
         finally:
             self.blocks = blocks
 
+    @contextmanager
+    def unshared(self) -> Iterator[None]:
+        """What is emitted here reuses nothing from the current block, and is not reused."""
+        block = self.blocks[-1]
+        outer, self._shared[block] = self._shared[block], {}
+        try:
+            yield
+        finally:
+            self._shared[block] = outer
+
     def param(self, type: Type) -> Value:
         block = self.blocks[-1]
         value = Value(type, block)

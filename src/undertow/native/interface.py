@@ -314,9 +314,8 @@ class Interface:
         assembler.start("%exit")
         for slot in self.results.values():
             self.python("void", "Py_DecRef", f"ptr {assembler.get('ptr', slot)}")
-        ran_out = assembler.let(
-            f"icmp eq i64 {assembler.get('i64', self.status)}, {_OUT_OF_MEMORY}"
-        )
+        status = assembler.get("i64", self.status)
+        ran_out = assembler.let(f"icmp eq i64 {status}, {_OUT_OF_MEMORY}")
         keeps_nothing = assembler.let(f"or i1 {self.was_busy}, {ran_out}")
         budget = assembler.let(f"select i1 {keeps_nothing}, i64 0, i64 {KEPT_BYTES}")
         assembler.call(

@@ -4,7 +4,7 @@ The solvers are plain NumPy. Capture stages them together with the right-hand si
 user's code, so one solve is one compiled function.
 """
 
+from undertow.errors import SolveError
 from undertow.ode.ivp import solve_ivp
-from undertow.ode.results import SolveError
 
 __all__ = ["SolveError", "solve_ivp"]

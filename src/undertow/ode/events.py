@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.capture.trace import user_location
+from undertow.errors import SolveError
 from undertow.ode.problems import as_complex
-from undertow.ode.results import SolveError
 from undertow.ode.steps import Step
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.products import jvp

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.trace import user_location
-from undertow.errors import Location, UnsupportedError
+from undertow.errors import Location, SolveError
 from undertow.ode.marching import FINISHED, INTERRUPTED, NOT_FINITE, TOO_MANY, TOO_SMALL
 from undertow.ode.problems import as_complex
 from undertow.operators.routines import tell
@@ -32,10 +32,6 @@ _FAILURES = {
         "look for an overflow, or for a function used outside its domain",
     ),
 }
-
-
-class SolveError(UnsupportedError, RuntimeError):
-    """A derivative needs the solution of a differential equation, and the solver failed."""
 
 
 def failure(status: Any, t: Any, where: Location | None, solver: str = "The solver") -> SolveError:

@@ -210,7 +210,7 @@ class Dispatcher:
             return None
         signatures = None if is_strict else self.signatures
         new_trace = functools.partial(
-            StagingTrace, signatures=signatures, result_types=self.result_types
+            StagingTrace, signatures=signatures, result_types=self.result_types, engine=self.engine
         )
         known = None
         while known != len(self.result_types):  # until no more rules turn out not to compile

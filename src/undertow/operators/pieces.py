@@ -139,7 +139,7 @@ class Pieces:
         self, key: Hashable, what: str, request: Request, variants: Variants[Any]
     ) -> tuple[Any, Any]:
         def new_trace(variability: Any) -> StagingTrace:
-            trace = StagingTrace(variability)
+            trace = StagingTrace(variability, engine=self.engine)
             trace.outside, trace.new_exporter = _TracedOutside(trace), _TracedExporter
             return trace
 

@@ -25,7 +25,9 @@ def is_python_class(cls: type) -> bool:
 
 
 def _is_internal(cls: type) -> bool:
-    return cls.__module__.startswith(("undertow.capture", "undertow.library", "undertow.operators"))
+    return cls.__module__.startswith(
+        ("undertow.capture", "undertow.library", "undertow.operators", "undertow.implicit")
+    )
 
 
 def is_object(x: Any) -> bool:

@@ -1,0 +1,115 @@
+"""`minimize` and `minimize_scalar`. A minimum is a root of the gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.optimize as optimize
+
+from undertow.capture.attributes import attribute
+from undertow.capture.calls import see
+from undertow.capture.foreign import reachable
+from undertow.capture.trace import compiling_pieces, current
+from undertow.capture.tracers import is_traced, lift
+from undertow.implicit.closures import Closed, bind_arguments, example_of, shaped_like, tied
+from undertow.implicit.correction import Equation, slack_for
+from undertow.implicit.results import COUNTERS, refuse_by_products, without_derivative
+from undertow.implicit.running import Settings, Solved, run_now, solve, solver_overlay
+from undertow.library.arrays import to_array
+from undertow.library.samples import Expression
+from undertow.operators.differentiate import grad
+from undertow.operators.nested import like
+
+SLACK = 1e-2  # a minimum is known to fewer digits than a root
+_IGNORING_BOUNDS = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact")
+
+
+def _limits(bounds: Any) -> tuple[Any, Any]:
+    if isinstance(bounds, optimize.Bounds):
+        return attribute(bounds, "lb"), attribute(bounds, "ub")
+    lower = [-np.inf if low is None else low for low, _ in bounds]
+    upper = [np.inf if high is None else high for _, high in bounds]
+    return to_array(lower), to_array(upper)
+
+
+def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any:
+    found, model = solved.found, solved.model
+    if model is None:
+        return found
+    slope = grad(lambda x: shaped_like(model(x), 0.0))
+
+    def residual(x: Any) -> Any:
+        gradient = slope(x)
+        for limit, sign in zip(limits or (), (1, -1)):  # an unknown that presses on one follows it
+            gradient = np.where(sign * (x - gradient) < sign * limit, x - limit, gradient)
+        return gradient
+
+    sources = [*model.operands, *(lift(x) for x in limits or () if is_traced(x))]
+    equation = Equation(target.__name__, residual, sources, slack_for(settings, SLACK))
+    found["x"] = equation.solution(found["x"], found["success"])
+    found["fun"] = _value_at(model, found["x"], found["fun"])
+    refuse_by_products(found, sources)
+    return found
+
+
+def _value_at(model: Closed, x: Any, value: Any) -> Any:
+    with compiling_pieces(None):
+        return like(value, lift(tied(value, shaped_like(model(x), value))))
+
+
+def _fields(x: Any) -> dict[str, Any]:
+    return {"x": x if np.ndim(x) else np.float64, "fun": np.float64, "success": bool, **COUNTERS}
+
+
+def _valley(x: Any, c: Any) -> Any:
+    return np.sum((x - c) ** 2 * (1 + c**2))
+
+
+@solver_overlay(
+    optimize.minimize, cases=[Expression("target(f, [0], c, jac='3-point').x", f=_valley, c=0.5)]
+)
+def _minimize(target: Any, settings: Settings) -> Any:
+    if settings.get("constraints"):
+        return _constrained(target, settings)
+    bounds = settings.get("bounds")
+    is_bounded = bounds is not None and str(settings.get("method")).lower() not in _IGNORING_BOUNDS
+    solved = solve(
+        target,
+        bind_arguments(settings, "fun"),
+        settings,
+        lambda: example_of(settings["x0"], is_flat=True),
+        _fields,
+        extra_orders=1,
+    )
+    return _attach(target, solved, settings, _limits(bounds) if is_bounded else None)
+
+
+@solver_overlay(
+    optimize.minimize_scalar, cases=[Expression("target(f, args=c).x", f=_valley, c=0.5)]
+)
+def _minimize_scalar(target: Any, settings: Settings) -> Any:
+    function = bind_arguments(settings, "fun")
+    solved = solve(target, function, settings, lambda: np.float64(0), _fields, extra_orders=1)
+    bounds = settings.get("bounds")
+    return _attach(target, solved, settings, None if bounds is None else tuple(bounds))
+
+
+def _constrained(target: Any, settings: Settings) -> Any:
+    """It runs, but the derivative of its result is refused."""
+    trace: Any = current()
+    trace.cannot_stage("minimize has constraints")
+    function, start = bind_arguments(settings, "fun"), len(trace.builder.function.ops)
+    found = run_now(target, function, settings)
+    used = (x for op in trace.builder.function.ops[start:] for x in op.operands)
+    seen = (lift(x) for x in map(see, reachable(function, settings)) if is_traced(x))
+    active = [x for x in dict.fromkeys([*used, *seen]) if trace.known(x) is None]
+    for name in ("x", "fun"):
+        found[name] = without_derivative(
+            found[name],
+            active,
+            "minimize with constraints has no derivative",
+            "solve the conditions for the optimum with scipy.optimize.root, or use bounds",
+        )
+    refuse_by_products(found, active)
+    return found

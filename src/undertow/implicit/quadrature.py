@@ -1,0 +1,193 @@
+"""`scipy.integrate.quad`, by Leibniz's rule.
+
+The integrand's derivative is integrated adaptively in its own right, as the nodes that suit the
+value need not suit it.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.integrate as integrate
+
+from undertow.capture.attributes import attribute
+from undertow.capture.calls import call, see, untraced
+from undertow.capture.foreign import reachable
+from undertow.capture.registry import Case
+from undertow.capture.trace import current, tracing, user_location
+from undertow.capture.tracers import is_traced, lift, require, wrap
+from undertow.errors import UnsupportedError
+from undertow.implicit.closures import (
+    WithArguments,
+    bind_arguments,
+    close,
+    constant,
+    constants,
+    shaped_like,
+    tied,
+)
+from undertow.implicit.integrals import (
+    AtAnEdge,
+    Integrator,
+    UnderTheSign,
+    is_sound,
+    refusal_of_weight,
+)
+from undertow.implicit.results import without_derivative
+from undertow.implicit.running import (
+    Settings,
+    any_is_active,
+    filler,
+    run_now,
+    solver_overlay,
+    stage_solver,
+)
+from undertow.implicit.sampling import Samples, undone
+from undertow.ir import control
+from undertow.ir.nodes import FLOAT, Type, Value
+from undertow.operators.nested import like
+
+_FAILED = (
+    "quad did not converge, so its result has no derivative",
+    "raise `limit`, pass the difficult places as `points`, or loosen the tolerance",
+)
+_Integrand = Callable[[Any], Any]
+
+
+def _run(f: Any, full_output: Any = 0, **settings: Any) -> dict[str, Any]:
+    result = integrate.quad(f, **settings, full_output=1)
+    if len(result) > 3 and not full_output:  # as quad itself would
+        warnings.warn(result[3], integrate.IntegrationWarning, stacklevel=2)
+    value, error, *rest = result
+    return {"value": value, "error": error, "success": is_sound(result, abs(value)), "rest": rest}
+
+
+@solver_overlay(integrate.quad, cases=[Case(lambda x, k: np.sin(k * x), 0.5, 2.0, args=(1.5,))])
+def _quad(target: Any, settings: Settings) -> Any:
+    function = bind_arguments(settings, "func")
+    if settings.pop("complex_func", False):
+        return _by_parts(function, settings)
+    return (_now if current().is_concrete else _staged)(function, settings)
+
+
+def _by_parts(function: WithArguments, settings: Settings) -> Any:
+    real, imaginary = (
+        (_now if current().is_concrete else _staged)(
+            WithArguments(lambda x, part=part: attribute(function(x), part)), dict(settings)
+        )
+        for part in ("real", "imag")
+    )
+    both = tuple(call(complex, real[k], imaginary[k]) for k in range(2))
+    return (*both, {"real": real[2:], "imag": imaginary[2:]}) if real[2:] else both
+
+
+def _edges(settings: Settings) -> Iterator[tuple[Any, Callable[[_Integrand, Any], Any]]]:
+    """Each place that may move, and the integrand's jump there, from below it to above it."""
+    a, b, points = settings["a"], settings["b"], see(settings.get("points"))
+    if settings.get("weight") is not None:
+        return
+
+    def jump(f: _Integrand, x: Any) -> Any:
+        low, high, gap = constant(a), constant(b), 4e-16 * abs(constant(x)) + 1e-300
+        direction = 1.0 * ((low < x) & (x < high)) - 1.0 * ((high < x) & (x < low))
+        return direction * (f(x - gap) - f(x + gap))
+
+    yield a, lambda f, x: -f(x)
+    yield b, lambda f, x: f(x)
+    yield from ((point, jump) for point in (() if points is None else points))
+
+
+def _staged(function: WithArguments, settings: Settings) -> Any:
+    trace = current()
+    if settings.pop("full_output", 0):
+        trace.cannot_stage("quad is asked for its full output")
+    fields = {"value": float, "error": float, "success": bool}
+    found = stage_solver(_run, function, settings, 0.0, fields)
+    total = found["value"]
+    if not trace.modes:
+        return total, found["error"]
+    require(found["success"], RuntimeError, _FAILED[0])
+    model = close(lambda x: wrap(lift(shaped_like(function(x), 0.0), FLOAT)), 0.0)
+
+    def term(callee: Any, operands: list[Value]) -> Any:
+        (value,) = trace.builder.emit(
+            control.call, operands, {"callee": callee}, types=[Type(FLOAT)]
+        )
+        return wrap(value, frozenset([float]))
+
+    options: list[Value] = []
+    fill = filler(settings, None, options)
+    under = UnderTheSign(
+        inner=model.callee,
+        fill=fill,
+        option_count=len(options),
+        position=len(model.operands),
+        location=user_location(),
+    )
+    options = constants(options) if settings.get("weight") is None else options
+    total += term(under, [*options, *model.operands])
+    for place, jump in _edges(settings):
+        if is_traced(place) and place.dtype.kind == "f":
+            place = wrap(lift(shaped_like(place, 0.0), FLOAT))
+            swept = close(functools.partial(_swept, functools.partial(jump, model)), place)
+            edge = AtAnEdge(inner=swept.callee, position=len(swept.operands))
+            total += term(edge, [*swept.operands, lift(place)])
+    return total, found["error"]
+
+
+def _swept(f: _Integrand, limit: Any) -> Any:
+    """The integral from where the limit is to where it moves, by a Gauss rule of enough order."""
+    start = constant(limit)
+    nodes, weights = np.polynomial.legendre.leggauss((len(current().modes) + 1) // 2)
+    half = (limit - start) / 2
+    return half * sum(w * f(start + (1 + t) * half) for t, w in zip(nodes, weights))
+
+
+def _now(function: WithArguments, settings: Settings) -> Any:
+    trace: Any = current()
+    samples = Samples(function)
+    found = run_now(_run, samples, settings)
+    value, rest = found["value"], found["rest"] if settings.pop("full_output", 0) else ()
+    moving = [settings.get(name) for name in ("a", "b", "points", "wvar")]
+    if any(samples.records.values()) or any_is_active(moving):
+        try:
+            if not found["success"]:
+                raise UnsupportedError(*_FAILED)
+            if settings.get("weight") is not None and any_is_active(moving):
+                raise refusal_of_weight(None)
+            value = like(value, lift(tied(value, _first_order(samples, settings))))
+        except UnsupportedError as error:
+            limits = [lift(x) for x in reachable(moving) if is_traced(x)]
+            sources = [x for x in (*samples.inputs(), *limits) if trace.known(x) is None]
+            value = without_derivative(value, sources, error.cause, error.fix)
+    return value, found["error"], *rest
+
+
+def _first_order(samples: Samples, settings: Settings) -> Any:
+    """A linear function with the integral's first derivatives."""
+    trace: Any = current()
+    if len(trace.modes) > 1:
+        raise UnsupportedError(
+            "higher derivatives of quad need an integrand that compiles, and no full_output",
+            "take side effects out of the integrand. undertow.explain says what stopped it",
+        )
+    integrator = Integrator(samples.gradient, untraced(settings), None)
+    for x in list(samples.records):
+        integrator.integrand(x)
+    total: Any = 0.0
+    for source in samples.sources:  # further nodes may add to them
+        slope = np.zeros(source.type.shape)
+        with tracing(None):
+            integrator.fill(slope, source)
+        total += np.sum(slope * wrap(source))
+    for place, jump in _edges(settings):
+        if any_is_active(place) and np.isfinite(start := float(untraced(place))):
+            with undone():
+                total += place * untraced(
+                    jump(lambda x: shaped_like(samples.function(x), 0.0), start)
+                )
+    return total

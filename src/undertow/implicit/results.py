@@ -1,0 +1,108 @@
+"""The parts of a solver's result that a program does not have, or cannot differentiate."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.opaque import Text
+from undertow.capture.trace import CannotStage, current, user_location
+from undertow.capture.tracers import lift, require
+from undertow.errors import CheckFailed, Location, SolveError
+from undertow.ir.nodes import Value
+from undertow.operators.nested import like
+
+ABSENT = np.iinfo(np.int64).min  # a counter that this method does not report
+COUNTERS = dict.fromkeys(("status", "nit", "nfev", "njev"), int)
+_BY_PRODUCTS = "jac hess hess_inv grad fjac r qtf cov_x final_simplex direc allvecs".split()
+
+
+def _needs_python() -> NoReturn:
+    raise CheckFailed("a solver's message is printed")
+
+
+class Sketch(dict[str, Any]):
+    """Stands for a result while staging. Whatever needs more than its numbers is left to Python."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name in ("message", "flag"):  # so that a path which raises can mention it
+            return Text(_needs_python)
+        if not dict.__contains__(self, name):
+            raise CannotStage(f"`{name}` of a solver's result is read")
+        value = dict.__getitem__(self, name)
+        if value.__class__ is int:
+            require(value != ABSENT, AttributeError, f"the solver's result has no `{name}`")
+        return value
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+    def _unknown(self, *args: Any) -> Any:
+        raise CannotStage("a solver's result is used as a whole")
+
+    __setattr__ = dict.__setitem__
+    items = keys = values = get = copy = _unknown
+    __iter__ = __len__ = __contains__ = __repr__ = __eq__ = _unknown
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        from scipy.optimize import OptimizeResult
+
+        return OptimizeResult  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class _Refusing:
+    """A callee that gives back its first operand, and raises if a derivative passes through."""
+
+    cause: str
+    fix: str
+    location: Location | None
+    types: tuple[Any, ...]
+    given: int  # the number of operands, without any seeds
+    linear: tuple[int, ...] = ()  # for a derivative: the operands that it is taken by
+    is_adjoint: bool = False
+
+    def __call__(self, *operands: Any) -> Any:
+        if not self.linear:
+            return operands[0].copy()
+        if not self.is_adjoint or np.any(operands[self.given]):
+            raise SolveError(self.cause, self.fix, self.location)
+        zeros = [np.zeros_like(operands[k])[()] for k in self.linear]
+        return zeros if len(zeros) > 1 else zeros[0]
+
+    def tangent(self, active: tuple[bool, ...]) -> _Refusing:
+        linear = tuple(k for k, is_active in enumerate(active) if is_active)
+        return replace(self, linear=linear, given=len(active), is_adjoint=False)
+
+    @property
+    def adjoint(self) -> _Refusing:
+        return replace(self, types=self.linear, is_adjoint=True)
+
+
+def without_derivative(x: Any, sources: list[Value], cause: str, fix: str) -> Any:
+    """During concrete capture, `x`. It is an error only if its derivative turns out to be used."""
+    trace: Any = current()
+    operands = [lift(x), *sources]
+    callee = _Refusing(cause, fix, user_location(), (operands[0].type,), len(operands))
+    return like(x, trace.call(callee, operands)[0])
+
+
+def refuse_by_products(found: Any, sources: Sequence[Any]) -> None:
+    """They depend on the path that the solver took. A staged result does not have them."""
+    for name in _BY_PRODUCTS if current().is_concrete else ():
+        if name in found:
+            refuse = functools.partial(
+                without_derivative,
+                sources=list(sources),
+                cause=f"`{name}` in a solver's result has no derivative",
+                fix="compute it from the solution, or apply undertow.stop_gradient to it",
+            )
+            found[name] = trees.map_floats(refuse, found[name])

@@ -1,0 +1,254 @@
+"""Runs SciPy's solver on plain values: from a staged program, or at once."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture import calls, foreign, nested
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.trace import (
+    NOT_COMPILED,
+    CannotStage,
+    current,
+    differentiating,
+    state,
+    tracing,
+    user_location,
+)
+from undertow.capture.tracers import is_array, is_traced, kind_dtype, lift, wrap
+from undertow.errors import CheckFailed
+from undertow.implicit.closures import (
+    Closed,
+    OfTwoVectors,
+    WithArguments,
+    close,
+    constants,
+    plain_operands,
+)
+from undertow.implicit.results import ABSENT, Sketch
+from undertow.ir import control
+from undertow.ir.nodes import Type, Value
+
+Settings = dict[str, Any]
+Solver = Callable[..., Mapping[str, Any]]  # (function, **settings) -> what it found, by name
+Filler = Callable[[Iterator[Any]], Any]  # makes a setting from the operation's operands
+
+
+def solver_overlay(*targets: Any, cases: Any = ()) -> Callable[[Any], Any]:
+    """Registers `function(target, settings)`, which gets the call's arguments by name."""
+
+    def decorate(function: Any) -> Any:
+        for target in targets:
+            entry = functools.partial(_enter, function, target, inspect.signature(target))
+            overlay(target, applies=Applies.ALWAYS, cases=cases)(entry)
+        return function
+
+    return decorate
+
+
+def _enter(function: Any, target: Any, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace = current()
+    args, kwargs = foreign.unhooked(args), foreign.unhooked(kwargs)
+    if trace.is_concrete and state.run_piece:
+        key, what = (target, user_location()), f"the call of {target.__name__}"
+        result = state.run_piece(trace, key, what, target, args, kwargs, at_once=True)
+        if result is not NOT_COMPILED:
+            return result
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError:
+        return target(*args, **kwargs)  # which raises in its own words
+    return function(target, bound.arguments)
+
+
+@dataclass
+class Solved:
+    """`found` holds constants. `model` is the function as IR, if a derivative may be needed."""
+
+    found: Any
+    model: Closed | None
+
+
+def solve(
+    solver: Solver,
+    function: WithArguments,
+    settings: Settings,
+    example: Callable[[], Any],
+    fields: Callable[[Any], dict[str, Any]],
+    extra_orders: int = 0,
+) -> Solved:
+    """`example()` is like the unknown, and `fields(example)` is as for `stage_solver`.
+
+    The model is differentiated once more than the solution for each of `extra_orders`.
+    """
+    trace = current()
+    modes = trace.modes and ("either",) * (1 + extra_orders) + trace.modes[1:]
+    if trace.is_concrete:
+        evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")))
+        found = run_now(solver, evaluations, settings)
+        return Solved(found, evaluations.model_near(found["x" if "x" in found else "root"]))
+    x = example()
+    found = stage_solver(solver, function, settings, x, fields(x))
+    with differentiating(modes):
+        return Solved(found, close(lambda x: function.value(function(x)), x) if modes else None)
+
+
+def stage_solver(
+    solver: Solver, function: Any, settings: Settings, example: Any, fields: dict[str, Any]
+) -> Sketch:
+    """Emit the solver's run. `fields` has a type, or an array to resemble, for each result."""
+    trace, operands = current(), list[Value]()
+    with differentiating(()):
+        fill = filler((function, settings), example, operands)
+    types = [lift(x).type if is_array(x) else Type(kind_dtype(x)) for x in fields.values()]
+    lengths = [n for type in types for n in type.shape if isinstance(n, Value)]
+    callee = _Run(solver, fill, dict(zip(fields, types)))
+    operands = [*constants(operands), *lengths]
+    values = trace.builder.emit(control.call, operands, {"callee": callee}, types=types)
+    kinds = [None if is_array(x) else frozenset([x]) for x in fields.values()]
+    return Sketch(zip(fields, map(wrap, values, kinds)))
+
+
+def filler(x: Any, example: Any, operands: list[Value]) -> Filler:
+    x = calls.see(x)
+    if isinstance(x, WithArguments):
+        count = 2 if isinstance(x, OfTwoVectors) else 1
+        x = close(x, *[example] * count)
+    if isinstance(x, Closed):
+        operands += x.operands
+        return lambda given: x.bound([next(given) for _ in x.operands])
+    if is_traced(x) or is_array(x):
+        operands.append(lift(x))
+        kind = np.array if is_array(x) else x.__class__
+        return lambda given: kind(next(given))
+    if type(x) is dict:
+        named = {key: filler(part, example, operands) for key, part in x.items()}
+        return lambda given: {key: fill(given) for key, fill in named.items()}
+    if type(x) in (tuple, list):
+        fillers = [filler(part, example, operands) for part in x]
+        return lambda given: type(x)([fill(given) for fill in fillers])
+    if x is None or isinstance(x, str | int | float | np.generic | np.dtype):
+        return lambda given: x
+    raise CannotStage(f"a solver is given a {x.__class__.__name__}, which needs Python to run")
+
+
+@dataclass(eq=False)
+class _Run:
+    solver: Solver
+    fill: Filler
+    types: dict[str, Type]
+
+    def __repr__(self) -> str:
+        return "<a solver of SciPy's>"
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        given = iter(plain_operands(operands))
+        function, settings = self.fill(given)
+        try:
+            found = self.solver(function, **settings)
+        except (CheckFailed, MemoryError):
+            raise
+        except Exception as error:  # Python will make the call again, and let this through
+            raise CheckFailed(f"the solver raised {error!r}") from None
+        return [_checked(found.get(name), type, given) for name, type in self.types.items()]
+
+
+def _checked(x: Any, type: Type, lengths: Iterator[Any]) -> Any:
+    if x is None and type.dtype.kind == "i":
+        return np.int64(ABSENT)
+    if type.is_array or type.dtype.kind == "f":
+        x, shape = (
+            np.asarray(x),
+            tuple(n if isinstance(n, int) else next(lengths) for n in type.shape),
+        )
+        if (x.dtype, x.shape) != (type.dtype, shape):
+            raise CheckFailed("the solver's result has an unexpected shape or dtype")
+    return x if type.is_array else type.dtype.type(x)
+
+
+def any_is_active(*values: Any) -> bool:
+    """During concrete capture, whether any of these holds a number with a derivative."""
+    seen = map(calls.see, foreign.reachable(*values))
+    return any(is_traced(x) and x.data() is None for x in seen)
+
+
+def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
+    """During concrete capture. The callbacks run as they would in a plain call."""
+    function, settings = _plain(function), _plain(settings)
+    with tracing(None):
+        return solver(function, **settings)
+
+
+def _plain(x: Any) -> Any:
+    trace, x = current(), calls.see(x)
+    if is_traced(x):
+        return calls.untraced(x)
+    if callable(x) and not isinstance(x, type):
+
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            with tracing(trace):
+                return _plain(calls.call(x, *args, **kwargs))
+
+        with contextlib.suppress(ValueError):  # SciPy tells callbacks apart by their parameters
+            hooked.__signature__ = inspect.signature(x)  # type: ignore[attr-defined]
+        return hooked
+    is_setting = type(x) in (tuple, list, dict) or type(x).__name__.endswith(
+        ("Bounds", "Constraint")
+    )
+    parts = trees.children(x) if is_setting else None
+    return trees.rebuild(x, {key: _plain(part) for key, part in parts.items()}) if parts else x
+
+
+class Evaluations:
+    """Keeps a record of the solver's own calls, so that the derivative needs no further one.
+
+    The argument is traced only once a result has shown that there is a derivative to find.
+    """
+
+    def __init__(self, function: WithArguments, modes: tuple[str, ...], is_active: bool) -> None:
+        self.function, self.modes, self.is_active = function, modes, is_active
+        self.records: list[tuple[Any, Callable[[], Closed]]] = []
+
+    def __call__(self, x: Any) -> Any:
+        if self.is_active and not np.iscomplexobj(x):
+            point, (result, outline) = copy.copy(x), self._recorded(x)
+            self.records.append((point, outline))
+            return result
+        result = self.function(x)
+        self.is_active = self.is_active or any_is_active(result)
+        return result
+
+    def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:
+        variable = nested.new_variable(x if trees.is_float(x) else x * 1.0)
+        with nested.recording() as excerpt, differentiating(self.modes):
+            result = self.function(variable)
+            value = lift(self.function.value(result))
+        excerpt.end()
+        return result, lambda: Closed(excerpt.outline([value], [variable.ir]))
+
+    def model_near(self, x: Any) -> Closed | None:
+        """The path that Python took at the nearest point, which is within the tolerance."""
+        if not self.is_active:
+            return None
+        if np.iscomplexobj(x):
+            refuse_complex()
+        if not self.records:  # the very first guess was right
+            self(x)
+        distances = [np.max(np.abs(np.ravel(point) - np.ravel(x))) for point, _ in self.records]
+        return self.records[np.argmin(np.nan_to_num(distances, nan=np.inf))][1]()
+
+
+def refuse_complex() -> NoReturn:
+    current().refuse(
+        "a solver's unknowns are complex",
+        "solve for the real and imaginary parts, as a real problem of twice the size",
+    )

@@ -1,0 +1,110 @@
+"""`cg`, `gmres` and `bicgstab` inside a differentiated function."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, bicgstab, cg, gmres, spilu
+
+import undertow as ut
+from tests.solvers.checking import agrees
+from tests.support import concretely, numbers
+
+N = 6
+WEIGHTS = numbers(N)
+
+
+def dense(p, drift):
+    return np.diag(2 + p[0] * WEIGHTS) - p[1] * (np.eye(N, k=1) + (1 + drift) * np.eye(N, k=-1))
+
+
+def sparse(p, drift):
+    side = -p[1] * np.ones(N - 1)
+    bands = [(1 + drift) * side, 2 + p[0] * WEIGHTS, side]
+    return scipy.sparse.diags_array(bands, offsets=[-1, 0, 1], format="csr")
+
+
+def stencil(v, p, drift):
+    out = (2 + p[0] * WEIGHTS) * v
+    out[:-1] -= p[1] * v[1:]
+    out[1:] -= (1 + drift) * p[1] * v[:-1]
+    return out
+
+
+def matrix_free(p, drift):
+    return LinearOperator((N, N), matvec=lambda v: stencil(v, p, drift))
+
+
+class Subclassed(LinearOperator):
+    def __init__(self, p, drift):
+        super().__init__(float, (N, N))
+        self.p, self.drift = p, drift
+
+    def _matvec(self, v):
+        return stencil(v, self.p, self.drift)
+
+
+def wrapped(p, drift):
+    return aslinearoperator(dense(p, drift))
+
+
+def exact(p, drift):
+    return np.sum(np.linalg.solve(dense(p, drift), p[2] * WEIGHTS**2) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("solver", "drift", "build"),
+    [
+        (cg, 0.0, dense),
+        (cg, 0.0, matrix_free),
+        (gmres, 0.7, sparse),
+        (gmres, 0.7, Subclassed),
+        (bicgstab, 0.7, wrapped),
+    ],
+)
+def test_against_a_dense_solve(solver, drift, build):
+    def f(p):
+        x, info = solver(build(p, drift), p[2] * WEIGHTS**2, x0=p[0] * WEIGHTS, rtol=1e-11)
+        assert info == 0
+        return np.sum(x**2)
+
+    agrees(f, lambda p: exact(p, drift), [1, 0.8, 2])
+
+
+FIXED = np.array([1, 0.8, 2])
+FACTORS = spilu(sparse(FIXED, 0.7).tocsc())
+
+
+@pytest.mark.parametrize(
+    "precondition",
+    [
+        lambda A: np.diag(1 / np.diag(A)),
+        lambda A: LinearOperator((N, N), FACTORS.solve, dtype=float),
+    ],
+)
+def test_a_preconditioner(precondition):
+    def f(p):
+        A = dense(p, 0.7)
+        return np.sum(gmres(A, p[2] * WEIGHTS**2, M=precondition(A), rtol=1e-11, restart=4)[0] ** 2)
+
+    agrees(f, lambda p: exact(p, 0.7), FIXED, orders=1)
+
+
+def test_a_callback_runs_as_in_a_plain_call():
+    A = aslinearoperator(dense(FIXED, 0.0))
+
+    def f(b, seen):
+        return cg(A, b, rtol=1e-10, callback=lambda x: seen.append(x[0]))[0][0]
+
+    ours, plain = [], []
+    value, gradient = ut.value_and_grad(f)(WEIGHTS, ours)
+    assert value == f(WEIGHTS, plain) and ours == plain
+    assert gradient == pytest.approx(np.linalg.inv(A.A)[0])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_what_has_no_derivative_is_an_error(wrap):
+    with pytest.raises(ut.UnsupportedError, match="cg did not converge, so"):
+        ut.grad(wrap(lambda p: cg(dense(p, 0.0), WEIGHTS, maxiter=1)[0][0]))(FIXED)
+    singular = np.array([[1.0, -1.0], [-1.0, 1.0]])
+    with pytest.raises(ut.UnsupportedError, match="for the derivative"):
+        ut.grad(wrap(lambda b: gmres(singular, b)[0][0]))(np.array([1.0, -1.0]))

@@ -1,0 +1,106 @@
+"""`scipy.integrate.quad` inside a differentiated function."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.stats
+from scipy.integrate import IntegrationWarning, dblquad, quad
+from scipy.optimize import brentq
+
+import undertow as ut
+from tests.solvers.checking import agrees
+from tests.support import concretely, in_pieces
+
+INTEGRALS = {  # the call, and its closed form
+    "args and limits": (
+        lambda p: quad(lambda x, k: math.sin(k * x), p[1], p[0] * 3, args=p[0])[0],
+        lambda p: (np.cos(p[0] * p[1]) - np.cos(3 * p[0] ** 2)) / p[0],
+    ),
+    "backwards": (
+        lambda p: quad(lambda x: np.sum(p * x ** np.arange(2)), p[0], -1)[0],
+        lambda p: -p[0] * (1 + p[0]) + p[1] * (1 - p[0] ** 2) / 2,
+    ),
+    "empty": (
+        lambda p: quad(lambda x: np.exp(p[1] * x), 1.5, p[0])[0],
+        lambda p: (np.exp(p[0] * p[1]) - np.exp(1.5 * p[1])) / p[1],
+    ),
+    "infinite": (
+        lambda p: quad(lambda x: np.exp(-p[0] * x), p[1], np.inf)[0],
+        lambda p: np.exp(-p[0] * p[1]) / p[0],
+    ),
+    "singular at a limit": (
+        lambda p: quad(lambda x: x ** (p[1] - 1), 0, p[0])[0],
+        lambda p: p[0] ** p[1] / p[1],
+    ),
+    "a jump that moves": (
+        lambda p: quad(lambda x: p[0] * x if x < p[1] else x * x, 0, 2, points=[p[1]])[0],
+        lambda p: p[0] * p[1] ** 2 / 2 + (8 - p[1] ** 3) / 3,
+    ),
+    "weighted": (
+        lambda p: quad(lambda x: p[1] * np.exp(-p[0] * x), 0, np.inf, weight="cos", wvar=2)[0],
+        lambda p: p[1] * p[0] / (p[0] ** 2 + 4),
+    ),
+    "a derivative that needs more nodes than the value": (
+        lambda p: quad(lambda x: 1 + (p[0] - 1.5) * p[1] * np.sin(60 * x), 0, 3)[0],
+        lambda p: 3 + (p[0] - 1.5) * p[1] * (1 - np.cos(180)) / 60,
+    ),
+    "tiny": (
+        lambda p: 1e-12 * quad(lambda x: (p[0] - 1.5) * p[1] * np.sin(60 * x), 0, 3)[0],
+        lambda p: 1e-12 * (p[0] - 1.5) * p[1] * (1 - np.cos(180)) / 60,
+    ),
+    "complex": (
+        lambda p: quad(lambda x: np.exp(1j * p[0] * x), 0, p[1], complex_func=True)[0].imag,
+        lambda p: (1 - np.cos(p[0] * p[1])) / p[0],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_against_a_closed_form(name):
+    agrees(*INTEGRALS[name], [1.5, 0.6], orders=1.5)
+
+
+def test_the_third_derivative_by_a_limit():
+    f = lambda b: quad(lambda x: np.exp(b * x), 0, b)[0]  # (exp(b²) - 1) / b
+    assert ut.grad(ut.grad(ut.grad(f)), backend="eager")(1.0) == pytest.approx(8 * np.e + 6)
+
+
+def test_a_limit_that_stays_put_is_not_evaluated():
+    f = lambda k, a: quad(lambda x: k * math.log(x), a, 1)[0]
+    assert ut.grad(f, backend="native")(2.0, 0.0) == pytest.approx(-1)
+
+
+def test_inside_other_solvers():
+    median = lambda p: brentq(lambda m: quad(lambda x: np.exp(-p[0] * x), 0, m)[0] - 0.2, 0, 9)
+    assert ut.grad(median)([2.0]) == pytest.approx([0.1 / 0.6 + np.log(0.6) / 4])
+    volume = lambda k: dblquad(lambda y, x: k * x * y, 0, 1, 0, lambda x: k * x)[0]  # k³ / 8
+    assert ut.grad(volume)(2.0) == pytest.approx(1.5)
+
+
+def test_an_integrand_with_effects_and_with_code_that_has_no_rule():
+    def f(p, seen):
+        def density(x):
+            seen.append(x)
+            return p[0] ** 2 * scipy.stats.norm.pdf(x)
+
+        value, _, details = quad(density, 0, p[1], full_output=True)
+        return value * details["neval"] / 21
+
+    ours, plain = [], []
+    value, gradient = ut.value_and_grad(f)([3.0, 1.0], ours)
+    assert value == f([3.0, 1.0], plain) and ours == plain
+    assert gradient == pytest.approx([2 * value / 3, 9 * scipy.stats.norm.pdf(1)])
+    with pytest.raises(ut.UnsupportedError, match="higher derivatives"):
+        ut.hvp(lambda p: f(p, []), ([3.0, 1.0],), ([1.0, 0.0],))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, in_pieces, concretely])
+def test_what_has_no_derivative_is_an_error(wrap):
+    with pytest.raises(ut.UnsupportedError, match="quad did not converge, so"):
+        with pytest.warns(IntegrationWarning):
+            ut.grad(wrap(lambda k: quad(lambda x: np.sin(k * x), 0, 99, limit=2)[0]))(9.0)
+    with pytest.raises(ut.UnsupportedError, match="the integrand's derivative"):
+        ut.grad(wrap(lambda k: quad(lambda x: (x + k) ** -0.5, 0, 1)[0]))(0.0)
+    with pytest.raises(ut.UnsupportedError, match="`wvar`"):
+        ut.grad(wrap(lambda k: quad(np.exp, 0, 1, weight="sin", wvar=k)[0]))(1.0)
