@@ -8,6 +8,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from types import (
+    CodeType,
     FrameType,
     FunctionType,
     GeneratorType,
@@ -360,6 +361,7 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
             or HOOKS in code.co_freevars
             or code in allowed
             or is_ours(code.co_filename)
+            or _is_run_by_the_collector(code)
         ):
             return
         outer = frame.f_back
@@ -375,6 +377,12 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(previous)
+
+
+def _is_run_by_the_collector(code: CodeType) -> bool:
+    """It may start at any moment, and an exception in it would only end the watch."""
+    callbacks = (getattr(callback, "__code__", None) for callback in gc.callbacks)
+    return code.co_name == "__del__" or code in callbacks
 
 
 def _is_stable(frame: FrameType) -> bool:

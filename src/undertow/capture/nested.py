@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import current
+from undertow.capture.control import PathEnds
+from undertow.capture.opaque import next_ticket
+from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, kinds_of, lift
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.aliasing import Aliasing, written_by
-from undertow.ir.nodes import Block, Function, Op, Type, Value
+from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
 from undertow.ir.transformer import Results, Transformer
 
 
@@ -102,8 +104,11 @@ class Excerpt:
         given = [x for op in opaque for x in op.results]
         operands = [self._on_entry(x) if x in written else x for x in free]
         operands += [self._as_returned(x) for x in given]
+        inner = (op for outer in ops for block in outer.blocks for op in block.walk())
+        counts = not self.is_detached and any("recall" in op.attributes for op in inner)
+        operands += [self._first_ticket()] if counts else []
         calls_python = function if function.has(control.python) else None
-        function = pass_.of(function, aliasing, len(free))
+        function = pass_.of(function, aliasing, len(free), counts)
         return Outline(function, operands, free, written, calls_python)
 
     def _check_lists(self, function: Function, aliasing: Aliasing) -> None:
@@ -126,6 +131,15 @@ class Excerpt:
         if self.trace.is_concrete:
             return self.snapshots[base]
         self.block.ops.insert(self.start, op := _copying(base, self.block))
+        self.start += 1
+        return op.result
+
+    def _first_ticket(self) -> Value:
+        """Black boxes log their calls in order, so the outline can find each one by counting."""
+        attributes = {"function": next_ticket, "name": "the log", "only_displays": True}
+        op = Op(control.python, (), {**attributes, "recall": None})
+        op.results = (Value(Type(INT), self.block, op),)
+        self.block.ops.insert(self.start, op)
         self.start += 1
         return op.result
 
@@ -156,6 +170,8 @@ def detached(what: str) -> Iterator[Excerpt]:
             yield Excerpt(is_detached=True)
         if region.changes():
             trace.refuse(f"{what} changes a variable or an object outside it", "make it pure")
+    except PathEnds:  # this code is not where it will run, so nothing can be learned from it
+        raise CannotStage(f"{what} calls a black box that has not been called before") from None
     finally:
         trace.journal.close()
 
@@ -219,11 +235,13 @@ class _Repeatable(Transformer):
         self.keeps_opaque_calls = keeps_opaque_calls
         self.outer_lists: set[Value] = set()
 
-    def of(self, function: Function, aliasing: Aliasing, free_count: int) -> Function:
+    def of(self, function: Function, aliasing: Aliasing, free_count: int, counts: bool) -> Function:
         opaque = [op for op in function.ops if op.primitive is control.python]
         given = [] if self.keeps_opaque_calls else [x for op in opaque for x in op.results]
-        params = [*function.params[:free_count], *given, *function.params[free_count:]]
+        first = [Value(Type(INT), function)] if counts else []
+        params = [*function.params[:free_count], *given, *first, *function.params[free_count:]]
         self.add_params(params)
+        self.ticket = self.builder.full(self[first[0]], ()) if counts else None
         self.outer_lists = {x for x in params if x.type.is_list}
         for x in params:
             if x.is_array and aliasing.is_written(x):
@@ -237,9 +255,21 @@ class _Repeatable(Transformer):
     def on_python(self, op: Op) -> Results:
         if self.keeps_opaque_calls:
             return self.default(op)
+        if self.ticket is not None and "recall" in op.attributes:
+            return self._recalled(op, self.ticket)
         if not all(x in self.values for x in op.results):
             current().refuse(
                 f"an inner derivative calls {op.attributes['name']} in a loop or a branch",
                 "make the call outside the inner function, and pass its result in",
             )
         return ()
+
+    def _recalled(self, op: Op, counter: Value) -> Results:
+        builder, callee = self.builder, op.attributes["recall"]
+        ticket, types = builder.apply(memory.load, counter), [*map(self.type_of, op.results[1:])]
+        if callee is not None:
+            builder.emit(memory.store, [counter, builder.apply(arithmetic.add, ticket, ONE)])
+        found = (
+            builder.emit(control.call, [ticket], {"callee": callee}, types=types) if types else ()
+        )
+        return [ticket, *found]

@@ -133,6 +133,11 @@ def logging(log: Log) -> Iterator[None]:
         running.log = outer
 
 
+def next_ticket() -> int:
+    assert running.log is not None
+    return running.log.next_run
+
+
 def site_of(name: str) -> Site:
     return user_location(), name
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +16,10 @@ from numpy.lib.array_utils import byte_bounds
 from undertow.errors import CheckFailed
 from undertow.ir import control
 from undertow.ir.nodes import Op, Value
+
+# All of memory as one buffer, which is the quickest way to an array at an address.
+_LOWEST = 64
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(_LOWEST))
 
 
 def _array_at(like: Value, words: Iterator[Any], owner: Any = None) -> Any:
@@ -30,38 +37,39 @@ def _array_at(like: Value, words: Iterator[Any], owner: Any = None) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=owner))
 
 
-def _reader(value: Value) -> Callable[[Iterator[Any]], Any]:
-    if value.is_array:
-        return functools.partial(_array_at, value)
-    cell, kind = np.ctypeslib.as_ctypes_type(value.dtype), value.dtype.type
-    return lambda words: kind(cell.from_address(next(words)).value)
+def _viewer(value: Value, start: int) -> Callable[[Sequence[int]], Any]:
+    """The array whose descriptor begins at `start`. A scalar is an array of no dimensions."""
+    dtype, middle, end = value.dtype, start + 1 + value.ndim, start + 1 + 2 * value.ndim
+    size = dtype.itemsize
 
+    def view(words: Sequence[int]) -> Any:
+        if 0 in (shape := words[start + 1 : middle]):
+            return np.empty(shape, dtype)
+        strides = [size * stride for stride in words[middle:end]]
+        return np.ndarray(shape, dtype, _MEMORY, words[start] - _LOWEST, strides)
 
-def _writer(value: Value) -> Callable[[Iterator[Any], Any], None]:
-    if value.is_array:
-        return lambda words, data: _array_at(value, words).__setitem__(..., data)
-    cell = np.ctypeslib.as_ctypes_type(value.dtype)
-    return lambda words, data: setattr(
-        cell.from_address(next(words)), "value", value.dtype.type(data).item()
-    )
+    return view
 
 
 def evaluator(op: Op) -> Callable[..., None]:
-    readers, writers = [*map(_reader, op.operands)], [*map(_writer, op.results)]
+    values = [*op.operands, *op.results]
+    starts = itertools.accumulate((1 + 2 * x.ndim for x in values), initial=0)
+    viewers = list(map(_viewer, values, starts))
+    readers = [(view, x.is_array) for view, x in zip(viewers, op.operands)]
+    writers = viewers[len(readers) :]
     function: Callable[..., Any] = functools.partial(op.primitive.evaluate, **op.attributes)
     if op.primitive is not control.python:  # the user's own calls keep their warnings
         function = np.errstate(all="ignore")(function)
 
-    def evaluate(*descriptors: int) -> None:
-        words = iter(descriptors)
+    def evaluate(*words: int) -> None:
         try:
-            results = function(*[read(words) for read in readers])
+            results = function(*[v(words) if is_array else v(words)[()] for v, is_array in readers])
         except (ArithmeticError, ValueError) as error:
             if hasattr(error, "__notes__"):  # from a user's rule, and Python would fare no better
                 raise
             raise CheckFailed(str(error), op.location) from None
-        for write, data in zip(writers, results if len(writers) > 1 else [results]):
-            write(words, data)
+        for view, data in zip(writers, results if len(writers) > 1 else [results]):
+            view(words)[...] = data
 
     return evaluate
 

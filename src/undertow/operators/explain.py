@@ -83,6 +83,8 @@ def _calls_into_python(executable: Executable) -> Iterator[Part]:
     for op in lowering.interface.callbacks:
         if op.primitive is control.python:
             yield Part(f"the call of {op.attributes['name']}", op.location, "it is made by Python")
+        elif op.primitive is control.call:
+            yield Part(repr(op.attributes["callee"]).strip("<>"), op.location, "Python gives it")
         else:
             yield Part(f"the operation {op.primitive}", op.location, "it is run by NumPy or SciPy")
 

@@ -38,7 +38,7 @@ def run_prefix(staged: Unstageable, request: Request, engine: str, log: Log) -> 
     except CheckFailed as failure:
         require_same_state(staged, call, inputs, log)
         return failure
-    raise AssertionError("every path of a prefix ends in a black box")
+    return CheckFailed("a black box is called where its results cannot be learned")
 
 
 def learn(failure: CheckFailed, log: Log, known: Signatures) -> bool:

@@ -118,6 +118,7 @@ class Node(Form):
             if not isinstance(given, Mapping) or given.keys() != set(self.keys):
                 self._mismatch(path, f"a dict with the keys {list(self.keys)}", given)
         elif issubclass(self.cls, tuple | list):
+            given = list(given) if isinstance(given, np.ndarray) and given.ndim else given
             if not isinstance(given, tuple | list) or len(given) != len(self.keys):
                 self._mismatch(path, f"a {self.cls.__name__} of {len(self.keys)}", given)
         elif not trees.is_object(given):

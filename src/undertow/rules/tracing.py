@@ -25,26 +25,29 @@ def _wrapped(value: Value, cls: Any) -> Any:
     return wrap(value, frozenset([cls]) if isinstance(cls, type) and cls in NUMBER_TYPES else None)
 
 
-def _results(
-    arguments: Arguments, ticket: Value, inputs: Sequence[int], types: dict[int, Type]
-) -> dict[int, Value]:
-    """The outputs that have these types, as functions of these leaves."""
+def _callee(arguments: Arguments, inputs: Sequence[int], types: dict[int, Type]) -> Results:
+    """For the outputs that have these types, as functions of these leaves."""
 
     def unnamed(type: Type) -> Type:
         return replace(type, shape=tuple(n if isinstance(n, int) else None for n in type.shape))
 
-    operands = [lift(arguments.leaves[k]) for k in inputs]
-    callee = Results(
+    return Results(
         arguments.call.box.name,
         user_location(),
         tuple(inputs),
         tuple(types),
-        tuple(unnamed(x.type) for x in operands),
+        tuple(unnamed(lift(arguments.leaves[k]).type) for k in inputs),
         tuple(map(unnamed, types.values())),
     )
+
+
+def _results(
+    arguments: Arguments, ticket: Value, inputs: Sequence[int], types: dict[int, Type]
+) -> dict[int, Value]:
+    operands = [ticket, *(lift(arguments.leaves[k]) for k in inputs)]
+    attributes = {"callee": _callee(arguments, inputs, types)}
     builder, declared = arguments.trace.builder, list(types.values())
-    values = builder.emit(control.call, [ticket, *operands], {"callee": callee}, types=declared)
-    return dict(zip(types, values))
+    return dict(zip(types, builder.emit(control.call, operands, attributes, types=declared)))
 
 
 def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None = None) -> Any:
@@ -128,7 +131,7 @@ def _emit(arguments: Arguments, key: Hashable, signature: Signature | None) -> A
         [(k, leaves[k].__class__ if type(leaves[k]) is ScalarTracer else None) for k in operands],
         [(k, outside.guard.keep(outside.source_of(leaves[k]))) for k in kept],
         arguments.axes(),
-        may_forget=not trace.modes,
+        may_forget=not (trace.modes or trace.excerpts),
     )
     trace.shown_to_boxes += arguments.objects()
     values = [lift(leaves[k]) for k in operands]
@@ -136,6 +139,7 @@ def _emit(arguments: Arguments, key: Hashable, signature: Signature | None) -> A
     # With no derivative to come, it may be part of a rule, and must then be given no tangent.
     attributes = {"function": site, "name": box.name, "only_displays": bool(trace.modes)}
     if signature is None:
+        attributes["recall"] = _callee(arguments, (), {})
         trace.builder.emit(control.python, values, attributes, types=[Type(INT)])
         raise PathEnds
 
@@ -151,6 +155,7 @@ def _emit(arguments: Arguments, key: Hashable, signature: Signature | None) -> A
     }
     tied = {j: type for j, type in types.items() if is_tied and type.dtype.kind == "f"}
     site.returned = [j for j in types if j not in tied]
+    attributes["recall"] = _callee(arguments, (), {j: types[j] for j in site.returned})
     declared = [Type(INT), *(types[j] for j in site.returned)]
     ticket, *returned = trace.builder.emit(control.python, values, attributes, types=declared)
     found = dict(zip(site.returned, returned))
