@@ -13,7 +13,6 @@ import numpy as np
 from undertow.capture.calls import call, see
 from undertow.capture.program import Request
 from undertow.capture.tracers import is_traced, lift, require
-from undertow.library.arrays import to_array
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.nested import Captured, capture, run_function
@@ -77,7 +76,7 @@ class Laplacian(_SumOverDirections):
         weights, rng, args = see(args[0]), args[1], args[2:]
         if weights is not None:  # read now, as the function may change it, or its own arguments
             weights = call(weights, *args, **kwargs) if callable(weights) else weights
-            weights = call(np.copy, to_array(weights))
+            weights = call(np.array, weights)
         captured, size = self.captured(f, args, kwargs, 2)
         if weights is not None:
             reason = "weights must be a real matrix with a row for each differentiated number"
