@@ -7,6 +7,7 @@ picture, which needs matplotlib, shows its error against the exact solution.
 """
 
 import sys
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -45,10 +46,10 @@ def train(steps, seed=0):
     rng = np.random.default_rng(seed)
     layers = [
         (rng.normal(size=(n, m)) / np.sqrt(m), 0.3 * rng.normal(size=n))
-        for m, n in zip(WIDTHS, WIDTHS[1:])
+        for m, n in pairwise(WIDTHS)
     ]
     points, history = rng.uniform(size=(512, 2)), []
-    fit = minimize(
+    fit = minimize(  # which takes value_and_grad of the residual
         residual,
         layers,
         args=(points, source(*points.T)),

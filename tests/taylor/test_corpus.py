@@ -11,6 +11,7 @@ from tests.corpus.structures import compare, snapshot
 from tests.corpus.test_corpus import PLAIN, TOPICS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+WRITE_THROUGH_ALIASES = "same_array_twice_written", "overlapping_views_written"
 STEPS = 1e-3 * np.arange(-3, 4)
 
 CASES = [
@@ -51,7 +52,11 @@ def test_jet(topic, name, backend):
     def theirs(point):
         return by_differences(point, lambda t: (t - t * t + t**3 / 2) * point.direction)
 
-    check(topic, name, ours, theirs)
+    if name in WRITE_THROUGH_ALIASES:
+        with pytest.raises(ut.UnsupportedError, match=r"another name|cannot be compiled"):
+            check(topic, name, ours, theirs)
+    else:
+        check(topic, name, ours, theirs)
 
 
 @pytest.mark.parametrize(

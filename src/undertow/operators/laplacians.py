@@ -16,7 +16,7 @@ from undertow.capture.tracers import is_traced, lift, require
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.nested import Captured, capture, run_function
-from undertow.operators.taylor import modes_of_jet
+from undertow.operators.series import modes_of_jet
 from undertow.transforms import derivatives
 from undertow.transforms.jacobians import unit_vectors
 from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives

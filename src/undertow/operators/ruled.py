@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from undertow.ir import arithmetic, control
 from undertow.ir.nodes import Block, Value
 from undertow.library.creation import without_gradient
 from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
+from undertow.operators.series import order_of_jet, scattered
 from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure
 
@@ -35,20 +37,26 @@ def stage_ruled(
     kwargs: dict[str, Any],
     jvp: Rule | None = None,
     vjp: Rule | None = None,
+    jet: Rule | None = None,
 ) -> Any:
     """The value of a call whose derivative these rules give. Needs staging, and a derivative.
 
     `jvp(primals, tangents, **kwargs)` returns the value and its tangent, and `vjp(*args, **kwargs)`
     the value and a pullback. Either serves both modes. The bodies are staged with one derivative
-    fewer to come, so a rule may call its own function.
+    fewer to come, so a rule may call its own function. Directly under a jet,
+    `jet(primals, series, **kwargs)` gives all the orders at once, and the others are not used.
     """
     trace = current()
     trace.require_staging(f"the rule for {name}")
     args, inputs = visible(tuple(args)), list[Any]()
     Structure.of(args, inputs)
     modes, values = set(trace.modes), [trace.builder.duplicate(lift(x)) for x in inputs]
-    with differentiating(trace.modes[:-1]):
+    order = order_of_jet(trace.modes) if jet else 0
+    with differentiating(trace.modes[: -(order or 1)]):
         forward = backward = None
+        if jet and order:
+            forward = _stage(name, functools.partial(_series, order), jet, args, kwargs)
+            jvp = vjp = None
         if jvp and not (vjp and modes == {"reverse"}):
             forward = _stage(name, _forward, jvp, args, kwargs)
         if vjp and not (jvp and modes.isdisjoint({"reverse", "either"})):
@@ -63,11 +71,12 @@ def stage_ruled(
         trace.cannot_stage(f"the rule for {name} keeps a list of run-time length")
     rule = StagedRule(
         name,
-        forward and forward.outline.function,
-        backward and backward.outline.function,
+        forward.outline.function if forward else None,
+        backward.outline.function if backward else None,
         len(outputs),
         len(inputs),
         len(residuals),
+        order,
     )
     operands = [*map(lift, outputs), *values, *residuals]
     operands += [x for side in sides for x in side.unaccounted]
@@ -144,6 +153,27 @@ def _forward(
     tangents = _or_zeros(tangent, described, outputs, f"the tangent from the rule for {name}")
     excerpt.skip_to_first_use([x.ir for x in seeds])
     return value, _outline(excerpt, tangents, seeds)
+
+
+def _series(
+    order: int,
+    name: str,
+    rule: Rule,
+    primals: Any,
+    structure: Structure,
+    leaves: list[Any],
+    kwargs: Any,
+) -> tuple[Any, nested.Outline]:
+    seeds, outputs = _placeholders([x for x in leaves for _ in range(order)]), list[Any]()
+    excerpt = nested.Excerpt()
+    series = tuple(map(list, zip(*(structure.build(iter(seeds[k::order])) for k in range(order)))))
+    value, found = _pair(name, calls.call(rule, primals, series, **kwargs), "series")
+    described, path = Structure.of(value, outputs), f"the series from the rule for {name}"
+    terms = [
+        _or_zeros(x, described, outputs, path) for x in scattered(described, found, order, path)
+    ]
+    excerpt.skip_to_first_use([x.ir for x in seeds])
+    return value, _outline(excerpt, [x for of_leaf in zip(*terms) for x in of_leaf], seeds)
 
 
 def _backward(

@@ -8,18 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow import trees
 from undertow.capture.program import Request
 from undertow.capture.trace import state
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.nested import capture, read_tangent, visible
+from undertow.operators.series import gathered, modes_of_jet
 from undertow.transforms import derivatives
 from undertow.trees import Structure
-
-
-def modes_of_jet(order: int) -> tuple[str, ...]:
-    """One forward mode for each order. The last tells a jet rule how many terms are wanted."""
-    return (*["forward"] * (order - 1), f"jet {order}")
 
 
 def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
@@ -35,26 +30,6 @@ def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
         raise ValueError(f"{name} must have {order} terms, but it has {len(terms)}")
     by_order = [read_tangent(structure, leaves, terms[k], f"{name}[{k}]") for k in range(order)]
     return [x for of_leaf in zip(*by_order) for x in of_leaf]
-
-
-def gathered(structure: Structure, terms: Sequence[Any]) -> Any:
-    """From a list of tangents to one tangent of lists, which is how JAX returns a series."""
-    known: dict[Structure, Any] = {}
-
-    def visit(node: Structure, tangents: Sequence[Any]) -> Any:
-        if node.leaf is not None or node.packing is not None:
-            return list(tangents)
-        if node.parts is None or node in known:
-            return known.get(node)
-        if node.is_shared:
-            known[node] = trees.rebuild(node.template, {})
-        columns = [trees.children(x) or {} for x in tangents]
-        parts = {key: visit(part, [x[key] for x in columns]) for key, part in node.parts.items()}
-        if node.is_shared:
-            return trees.refill(known[node], parts)
-        return trees.rebuild(node.template, parts)
-
-    return visit(structure, terms)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ __all__ = [
     "from_autograd",
     "from_jax",
     "from_torch",
+    "jet",
     "jvp",
     "nondifferentiable",
     "overlay",
@@ -64,6 +65,15 @@ def vjp(
     `cotangent` it also gets one for each written argument. Forward mode comes by transposition.
     """
     return _decorator("vjp", targets, when, writes, override)
+
+
+def jet(*targets: _Function, when: _When = None, override: bool = False) -> Callable[[_F], _F]:
+    """Decorates `rule(primals, series, **kwargs)`, which returns what `undertow.jet` would.
+
+    `series` has a list of K derivatives for each positional argument. If the function has no
+    other rule, this one with K = 1 also serves forward and reverse mode.
+    """
+    return _decorator("jet", targets, when, (), override)
 
 
 def overlay(*targets: _Function, when: _When = None, override: bool = False) -> Callable[[_F], _F]:

@@ -16,7 +16,8 @@ from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, SHIPPED, using
 from undertow.capture.trace import NOT_COMPILED, current, is_ours, state
 from undertow.library.arrays import into
-from undertow.rules import staging, tracing
+from undertow.operators.series import order_of_jet
+from undertow.rules import series, staging, tracing
 from undertow.rules.arguments import Arguments
 from undertow.rules.boxes import Borrowed, Written
 from undertow.rules.runs import Box, Slot
@@ -61,13 +62,22 @@ class Rule:
         return next((tool for tool in TOOLS if tool in self.bodies), None)
 
     @functools.cached_property
+    def first_order(self) -> tuple[Any, Any]:
+        """The jvp rule and the vjp rule. A jet rule stands in if there is neither."""
+        if self.kinds == ("jet",):
+            return functools.partial(series.as_jvp, self.bodies["jet"]), None
+        return self.bodies.get("jvp"), self.bodies.get("vjp")
+
+    @functools.cached_property
     def box(self) -> Box:
         name, bodies = name_of(self.target), self.bodies
         box = Box(name, self.target, self.writes)
         if self.tool:
             box = Borrowed(name, self.target, self.writes, is_pure=self.tool != "torch")
-        elif "jvp" in bodies or "vjp" in bodies:
-            box = Written(name, self.target, self.writes, bodies.get("jvp"), bodies.get("vjp"))
+        elif any(self.first_order):
+            box = Written(name, self.target, self.writes, *self.first_order)
+        if "jet" in bodies:
+            box.jet, box.bodies = bodies["jet"], [*box.bodies, bodies["jet"]]
         box.key = self
         return box
 
@@ -98,12 +108,11 @@ class Rule:
             return functools.partial(staging.as_it_stands, target, args, kwargs)
         if "nondifferentiable" in bodies:
             return functools.partial(staging.as_constant, arguments, target)
-        rules = bodies.get("jvp"), bodies.get("vjp")
-        return (
-            None
-            if self.tool
-            else functools.partial(staging.by_rules, arguments, args, kwargs, *rules)
-        )
+        if "jet" in bodies and order_of_jet(arguments.trace.modes):
+            return functools.partial(staging.by_jet_rule, arguments, args, kwargs, bodies["jet"])
+        if self.tool:
+            return None
+        return functools.partial(staging.by_rules, arguments, args, kwargs, *self.first_order)
 
     def _as_piece(self, args: Any, kwargs: Any) -> Any:
         if state.run_piece is None:
@@ -185,6 +194,8 @@ def _added(scope: scopes.Scope, rule: Rule, override: bool) -> tuple[Entry, ...]
         rule = replace(
             known, bodies={**known.bodies, **rule.bodies}, writes=rule.writes or known.writes
         )
+        if rule.writes and "jet" in rule.bodies:
+            raise ValueError(f"{name} writes to an argument, so it can have no jet rule")
     elif not override and rule.when is None and REGISTRY.get(rule.target):
         raise ValueError(
             f"{name} already has a rule, undertow's own. Pass override=True to replace it"

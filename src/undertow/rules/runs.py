@@ -37,6 +37,7 @@ class Box:
     """A function that undertow calls but cannot see into. As it stands it has no derivative."""
 
     is_differentiable = False
+    jet: Any = None  # the user's rule for series
     bodies: Sequence[Any] = ()  # the user's functions that it calls, other than its subject
     allows_views = True  # of its arguments, for as long as nothing writes to either
 

@@ -20,6 +20,7 @@ from undertow.capture.trace import tracing
 from undertow.capture.tracers import NUMBER_TYPES, kind_dtype
 from undertow.errors import CheckFailed, Location, RuleError, UnsupportedError
 from undertow.ir.nodes import Type
+from undertow.rules import series
 from undertow.rules.forms import CONSTANTS, Node
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
 
@@ -155,6 +156,7 @@ class Results:
     outputs: tuple[int, ...]
     input_types: tuple[Type, ...]
     types: tuple[Type, ...]
+    has_jet_rule: bool
 
     def __call__(self, ticket: Any, *inputs: Any) -> Any:
         outputs = _log().runs[ticket].outputs
@@ -165,6 +167,9 @@ class Results:
 
     def tangent(self, active: Sequence[bool]) -> Linear:
         return Linear(self, tuple(k for k, is_active in enumerate(active[1:]) if is_active), False)
+
+    def jet(self, active: Sequence[bool], order: int) -> Jet | None:
+        return Jet(self.tangent(active), order) if self.has_jet_rule else None
 
 
 @dataclass(frozen=True)
@@ -216,4 +221,32 @@ class Linear:
             f"{self.results.name} is a black box, which has only a first derivative",
             HIGHER_ORDER_FIX,
             self.results.location,
+        )
+
+
+@dataclass(frozen=True)
+class Jet:
+    """As `linear`, with `order` derivatives in place of each tangent."""
+
+    linear: Linear
+    order: int
+
+    def __repr__(self) -> str:
+        return f"<the jet of {self.linear.results.name}>"
+
+    def __call__(self, ticket: Any, *operands: Any) -> Any:
+        results, run, order = self.linear.results, _log().runs[ticket], self.order
+        inputs = [results.inputs[k] for k in self.linear.active]
+        seeds = operands[len(results.inputs) :]
+        with tracing(None), flattening.running(None):
+            terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
+        return _as_results(
+            [x.get(j, zero_like(run.outputs[j])) for j in results.outputs for x in terms]
+        )
+
+    def tangent(self, active: Sequence[bool]) -> NoReturn:
+        raise UnsupportedError(
+            f"the jet rule for {self.linear.results.name} is a black box, which has no derivative",
+            HIGHER_ORDER_FIX,
+            self.linear.results.location,
         )

@@ -94,6 +94,13 @@ def by_rules(arguments: Arguments, args: Any, kwargs: Any, jvp: Any, vjp: Any) -
     return result if rules.returned is None else written[rules.returned]
 
 
+def by_jet_rule(arguments: Arguments, args: Any, kwargs: Any, jet: Any) -> Any:
+    name = arguments.call.box.name
+    is_repeatable = not any(isinstance(x, np.random.Generator) for x in arguments.leaves)
+    with _allowing(is_repeatable, unknown_calls=True):
+        return stage_ruled(name, args, kwargs, jet=guarded(jet))
+
+
 def _floats(tree: Any) -> list[Any]:
     leaves: list[Any] = []
     trees.Structure.of(tree, leaves)

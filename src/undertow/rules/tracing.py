@@ -12,6 +12,7 @@ from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lif
 from undertow.errors import RuleError
 from undertow.ir import control
 from undertow.ir.nodes import INT, Type, Value, array_type, constant
+from undertow.operators.series import order_of_jet
 from undertow.rules import sites
 from undertow.rules.arguments import Arguments, is_operand
 from undertow.rules.runs import is_array, is_float
@@ -38,6 +39,7 @@ def _callee(arguments: Arguments, inputs: Sequence[int], types: dict[int, Type])
         tuple(types),
         tuple(unnamed(lift(arguments.leaves[k]).type) for k in inputs),
         tuple(map(unnamed, types.values())),
+        arguments.call.box.jet is not None,
     )
 
 
@@ -107,7 +109,8 @@ def _attempt(arguments: Arguments, key: Hashable, compiled: Thunk) -> Any:
     try:
         return compiled()
     except (CannotStage, Exception) as failure:
-        if len(trace.modes) > 1 and call.varying and call.box.is_differentiable:
+        by_jet = order_of_jet(trace.modes) if call.box.jet else 0  # derivatives that the box gives
+        if len(trace.modes) > max(by_jet, 1) and call.varying and call.box.is_differentiable:
             reason = failure.refusal.cause if isinstance(failure, CannotStage) else repr(failure)
             raise CannotStage(
                 f"a second derivative of {call.box.name} needs a rule that compiles, but {reason}",

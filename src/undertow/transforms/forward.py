@@ -78,6 +78,8 @@ def _through_callee(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
 def _by_attached_rule(builder: Builder, op: Op, tangents: Tangents, is_inline: bool) -> Tangents:
     """The `attach` itself stays, as a later derivative needs the rule too."""
     rule = op.attributes["rule"]
+    if rule.order:  # it is for the jet alone. Derivatives around that go through its body.
+        return rule.split(tangents)[0]  # type: ignore[no-any-return]
     (_, inputs, residuals, _), (_, seeds, _, unaccounted) = map(rule.split, (op.operands, tangents))
     if any(unaccounted):
         raise rule.refusal(op)

@@ -28,6 +28,8 @@ class StagedRule:
     output_count: int
     input_count: int
     residual_count: int
+    # For a jet rule, `forward` maps this many derivatives of each input to those of each output.
+    order: int = 0
 
     def __repr__(self) -> str:
         return f"<the rule for {self.name}>"

@@ -11,7 +11,8 @@ from undertow.errors import UnsupportedError
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.products import conformed, one_backend
 from undertow.operators.products import jvp
-from undertow.operators.taylor import Jet, gathered
+from undertow.operators.series import gathered
+from undertow.operators.taylor import Jet
 
 
 def require_order(backend: Any, order: int) -> None:

@@ -41,7 +41,6 @@ from undertow.transforms import rules
 from undertow.transforms.activity import Activity
 from undertow.transforms.batching import Batch, Unbatchable
 from undertow.transforms.dependence import Dependence, lane_sum
-from undertow.transforms.forward import first_order
 from undertow.transforms.shadows import Tangents
 from undertow.transforms.simplify import simplify
 from undertow.transforms.tabulating import VECTOR, batch_width
@@ -121,16 +120,16 @@ class _Collapsed(Taylor):
         return [lift(flat.reshape(shape) if type.is_array else flat[0]), *[None] * (self.count - 1)]
 
     def derive(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
-        lower, tops = [[*x[:-1], None] for x in given], [x[-1] for x in given]
-        nothing = [None] * len(op.results)
-        series = super().derive(op, lower) if any(map(any, lower)) else [lower[0]] * len(nothing)
-        linear = first_order(self.builder, op, tops, is_inline=True) if any(tops) else nothing
+        lower, tops = [[*x[:-1], None] for x in given], [x[-1:] for x in given]
+        zeros = [lower[0]] * len(op.results)
+        series = super().derive(op, lower) if any(map(any, lower)) else zeros
+        first_order = Taylor(self.activity, 1, self.builder)
+        linear = first_order.derive(op, tops) if any(map(any, tops)) else [[None]] * len(zeros)
         return [
-            [*terms[:-1], self.top(result, carried, terms[-1])]
-            for result, carried, terms in zip(op.results, linear, series)
+            [*terms[:-1], self.top(carried, terms[-1])] for (carried,), terms in zip(linear, series)
         ]
 
-    def top(self, result: Value, carried: Value | None, remainder: Value | None) -> Value | None:
+    def top(self, carried: Value | None, remainder: Value | None) -> Value | None:
         builder = self.builder
         if remainder is not None:
             if remainder.is_array and not remainder.ndim:
@@ -139,9 +138,7 @@ class _Collapsed(Taylor):
                 weight = lift(self.weight, remainder.dtype)
                 remainder = builder.apply(arithmetic.multiply, remainder, weight)
             remainder = builder.apply(lane_sum, remainder)
-        return sum_of(
-            builder, [carried and rules.conformed(builder, carried, result.type), remainder]
-        )
+        return sum_of(builder, [carried, remainder])
 
 
 class _OneLane(Transformer):

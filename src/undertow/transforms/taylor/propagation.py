@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,12 +63,31 @@ class Taylor(Shadowing):
         ]
 
     def derive(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
+        if op.primitive is control.attach and op.attributes["rule"].order >= self.count:
+            return self.by_jet_rule(op, given)
         if op.primitive is control.call and hasattr(op.attributes["callee"], "jet"):
-            return self.through_callee(op, given)
+            if callee := op.attributes["callee"].jet(tuple(map(any, given)), self.count):
+                return self.by_callee(op, callee, given)
         return Recurrences(self.builder, self.sweep).coefficients(op, given)
 
-    def through_callee(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
-        callee = op.attributes["callee"].jet(tuple(map(any, given)), self.count)
+    def by_jet_rule(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
+        rule = op.attributes["rule"]
+        (_, inputs, residuals, _), (_, series, _, unaccounted) = map(
+            rule.split, (op.operands, given)
+        )
+        if any(map(any, unaccounted)):
+            raise rule.refusal(op)
+        padding = [None] * (rule.order - self.count)
+        seeds = [
+            y
+            for x, terms in zip(inputs, series)
+            for y in self.to_derivatives(x, [*terms, *padding])
+        ]
+        found = rule.emit(self.builder, residuals, seeds, False)
+        wanted = [x for k, x in enumerate(found) if k % rule.order < self.count]
+        return self.for_each_result(op, [self.builder.duplicate(x) for x in wanted])
+
+    def by_callee(self, op: Op, callee: Any, given: Sequence[Tangents]) -> Sequence[Tangents]:
         operands = list(op.operands)
         for value, coefficients in zip(op.operands, given):
             operands += self.to_derivatives(value, coefficients) if any(coefficients) else ()

@@ -37,7 +37,7 @@ def by_structure(
     if op.primitive in ON_SHADOWS:
         return partial(_moved, builder, op, operands[0])
     if op.primitive.name in _PRODUCTS:
-        return partial(_product, builder, op, *operands[:2])
+        return partial(_product, builder, op, operands[0], operands[1])
     if op.primitive.name in _SOLVES:
         return partial(_solution, builder, op, operands, out)
     if op.primitive is divide:
