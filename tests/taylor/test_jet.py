@@ -123,6 +123,14 @@ def test_sinc_keeps_its_digits_near_zero(x):
     assert_allclose(terms, exactly(mp.sincpi, x, 8)[1:], rtol=1e-10, atol=1e-14)
 
 
+def test_distribution_functions_at_the_ends_of_their_range():
+    def f(t):
+        return special.gammainc(3, t), special.betainc(2, 2, t), special.betainc(2, 2, 1 - t)
+
+    _, terms = ut.jet(f, (0.0,), (line(4),), backend="eager")
+    assert_allclose(terms, [[0, 0, 1, -3], [0, 6, -12, 0], [0, -6, 12, 0]], atol=1e-13)
+
+
 GROWTH = {
     "tanh": lambda a: np.tanh(a),
     "sin": lambda a: np.sin(a),

@@ -236,13 +236,15 @@ def _gamma_density(a: Any, x: Any) -> Any:
 
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:
-    return _power_times(x, a - 1, xlog1py(b - 1, -x) - betaln(a, b))
+    is_high = x > 0.5  # then it is mirrored, so that the nearer end is the one at zero
+    x, near, far = _choose(is_high, 1 - x, x), _choose(is_high, b, a), _choose(is_high, a, b)
+    return _power_times(x, near - 1, xlog1py(far - 1, -x) - betaln(a, b))
 
 
 def _power_times(x: Any, exponent: Any, logarithm: Any) -> Any:
-    """x ** exponent * exp(logarithm), without overflow, and with its slope at zero."""
-    at_zero = (x == 0) & (exponent == 1)
-    return _choose(at_zero, x * np.exp(logarithm), np.exp(xlogy(exponent, x) + logarithm))
+    """x ** exponent * exp(logarithm), without overflow, and with its derivatives at zero."""
+    at_zero = scale(_choose(x == 0, x, 1) ** exponent, np.exp(_choose(x == 0, logarithm, 0)))
+    return _choose(x == 0, at_zero, np.exp(xlogy(exponent, x) + logarithm))
 
 
 def _student_density(df: Any, t: Any) -> Any:
