@@ -31,3 +31,9 @@ def test_the_architecture_page_s_ir(tmp_path):
     decay = run(blocks("docs/architecture.md", "python")[0], tmp_path)["decay"]
     for text in ut.explain(decay, 0.01, np.ones(1000), ir=True).ir.values():
         assert re.sub(r"  # line \d+", "", text) + "\n" in blocks("docs/architecture.md", "text")
+
+
+def test_the_taylor_page(tmp_path):
+    with ut.rules.Registry():
+        names = run("\n".join(blocks("docs/taylor.md", "python")), tmp_path)
+    assert len(names["derivatives"]) == 3
