@@ -168,6 +168,14 @@ def test_the_gradient_of_a_mapped_laplacian(backend):
     assert_allclose(ut.grad(loss, backend=backend)(k, points), expected)
 
 
+def test_draws_are_made_once_in_code_that_does_not_stage():
+    def loss(k, points):
+        return np.sum(ut.vmap(ut.laplacian(wave, samples=4, rng=0), (0, None))(points, k))
+
+    args = numbers(3), numbers(50, 3) / 3
+    assert_allclose(ut.grad(loss)(*args), finite_gradient(loss, args), rtol=1e-6)
+
+
 def test_an_operator_pickles_with_its_generator():
     operator = ut.laplacian(wave, samples=2, rng=0)
     args = numbers(9), numbers(9, seed=1)

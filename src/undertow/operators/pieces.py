@@ -20,7 +20,7 @@ from undertow.capture.tracers import ArrayTracer, ScalarTracer, kind_dtype, lift
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
-from undertow.ir.nodes import Function
+from undertow.ir.nodes import Function, Op
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
 from undertow.operators.callee import Callee
@@ -90,6 +90,12 @@ class _SharingCallee(Callee):
         return found
 
 
+def _effect_in(function: Function) -> Op | None:
+    """A call, such as a random draw, that each derivative of a piece would make again."""
+    opaque = (op for op in function.walk() if op.primitive is control.python)
+    return next((op for op in opaque if not op.attributes["only_displays"]), None)
+
+
 class _Piece:
     def __init__(self, staged: Staged, engine: str) -> None:
         self.function = function = staged.program.problem.function
@@ -144,6 +150,9 @@ class Pieces:
             return trace
 
         staged = variants.stage(request, new_trace)
+        if isinstance(staged, Staged) and (op := _effect_in(staged.program.problem.function)):
+            failure = CannotStage(f"it calls {op.attributes['name']}", location=op.location)
+            staged = Unstageable(staged.fetch, failure)
         piece = _Piece(staged, self.engine) if isinstance(staged, Staged) else None
         if isinstance(staged, Unstageable):
             self.attempts[key] = Attempt(user_location(), what, staged.failure)
