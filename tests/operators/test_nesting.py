@@ -217,3 +217,37 @@ def test_derivative_functions_pickle():
     assert pickle.loads(pickle.dumps(ut.grad(ut.grad(power_loop))))(1.0) == 30
     assert pickle.loads(pickle.dumps(spring.force))(np.ones(1)) == 8
     assert pickle.loads(pickle.dumps(Spring.force)) is Spring.force
+
+
+def test_a_view_that_an_inner_call_returns_or_keeps_stays_one(way):
+    def outer(x):
+        kept, y = [], 2 * x
+
+        def inner(a):
+            kept.append(a[:1])
+            return a[1:]
+
+        tail, _ = ut.jvp(inner, (y,), (x,))
+        tail *= x[0]
+        kept[0] *= x[1]
+        y *= y
+        return np.sum(y) + tail[0]
+
+    assert_allclose(way(ut.grad, outer)(numbers(3)), finite_gradient(plainly, (numbers(3),)))
+
+
+def plainly(x):
+    y = 2 * x * np.array([x[1], x[0], x[0]])
+    return np.sum(y * y) + y[1] ** 2
+
+
+@pytest.mark.parametrize("writes_argument", [True, False])
+def test_an_argument_that_overlaps_a_global_is_refused(writes_argument):
+    base = np.arange(6.0)
+
+    def f(right):
+        (right if writes_argument else base)[:] += 1
+        return np.sum(2 * base[:4]) + right[0]
+
+    with pytest.raises(ut.UnsupportedError, match="another name"):
+        ut.value_and_jacobian(f)(base[2:])

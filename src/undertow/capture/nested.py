@@ -7,7 +7,8 @@ into a function of its own, whose parameters are the values that it took from ou
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,8 @@ class Excerpt:
         self.start = len(self.block.ops)
         self.is_detached = is_detached  # it will not run where it stands
         self.snapshots: dict[Value, Value] = {}
+        self.arrays: list[weakref.ref[ArrayTracer]] = []  # all that it makes, if it is recording
+        self.on_first_write: Callable[[Value], None] = lambda base: None
 
     @property
     def ops(self) -> list[Op]:
@@ -78,6 +81,24 @@ class Excerpt:
         """A concrete trace really writes, so the contents on entry are saved as it goes."""
         if base not in self.snapshots:
             self.snapshots[base] = self.trace.apply(arithmetic.copy, base)
+            self.on_first_write(base)
+
+    def live_arrays(self) -> list[ArrayTracer]:
+        made = (reference() for reference in self.arrays)
+        return [x for x in made if x is not None and x.ir.in_scope]
+
+    def is_only_name(self, x: Any) -> bool:
+        """Whether another number, or other memory with the same contents, could take its place."""
+        if not isinstance(x, np.ndarray):
+            return True
+        if type(x) is not ArrayTracer or not x.is_contiguous or self.trace.is_concrete:
+            return False
+        ops = set(self.ops)
+        if any(y is not x and memory.root(y.ir).op in ops for y in self.live_arrays()):
+            return False
+        function, _ = _closed(self.ops, [x.ir], ())
+        aliasing, (result,) = Aliasing(function), function.results
+        return not aliasing.is_listed(result) and aliasing.sites(result).isdisjoint(function.params)
 
     def written(self) -> set[Value]:
         """The outer arrays that it may write to."""
@@ -95,7 +116,7 @@ class Excerpt:
         function, free = _closed(ops, results, seeds)
         aliasing = Aliasing(function)
         if written := _written(function, aliasing, free):
-            ops = [*_views_onto(written, free), *ops]  # so that all its names see each write
+            ops = [*views_onto(written, free), *ops]  # so that all its names see each write
             function, free = _closed(ops, results, seeds)
             aliasing = Aliasing(function)
         self._check_lists(function, aliasing)
@@ -150,8 +171,9 @@ class Excerpt:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Excerpt]:
+def recording(on_first_write: Callable[[Value], None] = lambda base: None) -> Iterator[Excerpt]:
     excerpt = Excerpt()
+    excerpt.on_first_write = on_first_write
     excerpt.trace.excerpts.append(excerpt)
     try:
         yield excerpt
@@ -188,7 +210,7 @@ def _written(function: Function, aliasing: Aliasing, free: Sequence[Value]) -> s
     return {memory.root(x) for x, param in pairs if x.is_array and aliasing.is_written(param)}
 
 
-def _views_onto(roots: set[Value], values: Sequence[Value]) -> list[Op]:
+def views_onto(roots: set[Value], values: Sequence[Value]) -> list[Op]:
     chains: dict[Op, None] = {}
     for value in values:
         chain = []

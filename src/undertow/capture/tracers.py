@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -202,11 +203,13 @@ class ScalarTracer(Tracer):
 class ArrayTracer(Tracer):
     """`layout` models NumPy's strides, in elements, to tell where it would view or copy."""
 
-    __slots__ = ("layout", "writeable")
+    __slots__ = ("__weakref__", "layout", "writeable")
 
     def __init__(self, value: Value, layout: Strides, writeable: bool = True) -> None:
         super().__init__(value)
         self.layout, self.writeable = layout, writeable
+        for excerpt in self.trace_of.excerpts:
+            excerpt.arrays.append(weakref.ref(self))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,15 +12,16 @@ import numpy as np
 from undertow import trees
 from undertow.capture import calls, nested
 from undertow.capture.lists import with_stacked_lists
-from undertow.capture.program import OVERLAP_IN_INNER_CALL, Request
+from undertow.capture.program import Request
 from undertow.capture.trace import current, differentiating
-from undertow.capture.tracers import is_array, is_traced, kinds_of, lift, require, wrap
+from undertow.capture.tracers import is_array, kinds_of, lift, require, wrap
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Function, Problem, Value
 from undertow.ir.transformer import Transformer
-from undertow.library.arrays import assign, to_array, to_operand
+from undertow.library.arrays import to_array, to_operand
 from undertow.operators.callee import Callee
 from undertow.operators.dispatch import LONGEST_KEPT_TRACE
+from undertow.operators.variables import Variables
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
 from undertow.trees import Structure
@@ -57,6 +57,7 @@ class Captured:
     outputs: Structure
     objectives: list[Any]  # the leaves of the differentiated result
     has_aux: bool
+    is_replaceable: bool  # the result is one number, or a new array with no other name
 
     def apply(self, derivative: Derivative, seeds: Sequence[Value] = ()) -> list[Value]:
         """The transformed problem's other results, then its objectives."""
@@ -93,9 +94,12 @@ class Captured:
 
     def result_from(self, values: Sequence[Value]) -> Any:
         """The call's result, taken from a derivative's values if it can be, to save a run."""
-        value = self.result[0] if self.has_aux else self.result
-        if self.outputs.leaf is not None:
-            value = like(self.objectives[0], values[0])
+        if not self.is_replaceable:
+            return self.result
+        if is_array(value := self.objectives[0]):
+            value.ir = values[0]
+            return self.result
+        value = like(value, values[0])
         return (value, self.result[1]) if self.has_aux else value
 
     def of_arguments(self, values: Sequence[Value]) -> Any:
@@ -147,67 +151,21 @@ def read_tangent(
     return values
 
 
-class _Variables:
-    """Copies of the differentiated arguments, and the way to hand changes back."""
-
-    def __init__(self, tree: Any) -> None:
-        self.originals: dict[int, Any] = {}  # by the id of the copy
-        self.entries: dict[Value, Value] = {}  # each variable as it was on entry
-        self.arrays: list[tuple[Any, Any]] = []
-        self.holders: list[tuple[Any, dict[Any, Any], Any]] = []
-        opened = visible(tree)
-        self.is_second_hand = opened is not tree
-        self.tree = trees.map_floats(self._variable, opened, self._note)
-
-    def _variable(self, x: Any) -> Any:
-        entry = current().builder.duplicate(lift(x))
-        variable = nested.new_variable(x)
-        self.entries[variable.ir], self.originals[id(variable)] = entry, x
-        if is_array(x):
-            self.arrays.append((variable, x))
-        return variable
-
-    def _note(self, real: Any, copy: Any) -> None:
-        self.originals[id(copy)] = real
-        if not is_traced(copy):
-            self.holders.append((copy, trees.children(copy) or {}, real))
-
-    def hand_back(self, outline: nested.Outline) -> None:
-        trace = current()
-        changed = [(copy, real) for copy, real in self.arrays if copy.ir in outline.written]
-        written = [x for x in outline.written if x not in self.entries]
-        # A concrete trace copies the plain arrays that it lifts, which hides their overlap.
-        plain = [(copy, real) for copy, real in self.arrays if type(real) is np.ndarray]
-        for (copy, a), (_, b) in itertools.permutations(plain, 2):
-            if copy.ir in outline.written and np.may_share_memory(a, b):
-                trace.refuse(*OVERLAP_IN_INNER_CALL)
-        if outline.written:
-            read = [lift(real) for copy, real in self.arrays if copy.ir not in outline.written]
-            read += [x for x in outline.operands if x.is_array]
-            nested.require_apart([*(lift(real) for _, real in changed), *written], read)
-        for copy, real in changed:
-            assign(real, copy)
-        for copy, before, real in self.holders:
-            after = trees.children(copy) or {}
-            if list(after) != list(before) or any(after[k] is not before[k] for k in after):
-                if self.is_second_hand:
-                    trace.cannot_stage("an inner derivative changes an object from outside")
-                trace.journal.touch(real)
-                trace.holds_tracers(real)
-                trees.refill(real, {k: self.originals.get(id(x), x) for k, x in after.items()})
-
-
 def capture(request: Request) -> Captured:
     """Make the call. `request.modes` are the derivatives that will be taken of it."""
     trace, args, positions = current(), list(request.args), request.positions()
-    copies = _Variables(tuple(args[i] for i in positions))
+    chosen = tuple(args[i] for i in positions)
+    copies = Variables(chosen, visible(chosen))
     for i, stand_in in zip(positions, copies.tree):
         args[i] = stand_in
     variables: list[Any] = []
     arguments = Structure.of(request.select(args), variables)
     request.require_variables(variables)
     objectives: list[Any] = []
-    with nested.recording() as excerpt, differentiating((*trace.modes, *request.modes)):
+    with (
+        nested.recording(copies.before_write) as excerpt,
+        differentiating((*trace.modes, *request.modes)),
+    ):
         result = calls.call(request.function, *args, **request.kwargs)
         value = request.differentiated_result(result)
         outputs = Structure.of(
@@ -217,7 +175,6 @@ def capture(request: Request) -> Captured:
     outline = excerpt.outline(results)
     if function := outline.calls_python:
         refuse_opaque_uses(function, function.results[len(objectives) :])
-    copies.hand_back(outline)
     function, operands = outline.function, outline.operands
     for k, variable in enumerate(variables, len(objectives)):
         position = outline.free.index(variable.ir)
@@ -226,8 +183,18 @@ def capture(request: Request) -> Captured:
             copies.entries[variable.ir],
         )
     problem = Problem(function, len(objectives), len(variables))
+    is_alone = outputs.leaf is not None and excerpt.is_only_name(objectives[0])
+    copies.hand_back(outline, excerpt, result)
     return Captured(
-        result, problem, operands, arguments, variables, outputs, objectives, request.has_aux
+        result,
+        problem,
+        operands,
+        arguments,
+        variables,
+        outputs,
+        objectives,
+        request.has_aux,
+        is_alone,
     )
 
 

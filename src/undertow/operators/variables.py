@@ -1,0 +1,97 @@
+"""The copies of its arguments that an inner operator differentiates by.
+
+While the function runs they stand in for the originals. Afterwards nothing may show that they did.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture import nested
+from undertow.capture.foreign import reachable
+from undertow.capture.program import OVERLAP_IN_INNER_CALL
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_array, is_traced, lift
+from undertow.ir import memory
+from undertow.ir.nodes import Value
+from undertow.ir.transformer import Transformer
+from undertow.library.arrays import assign
+
+
+class Variables:
+    """`opened` is `tree` with stand-ins for the outside objects in it."""
+
+    def __init__(self, tree: Any, opened: Any) -> None:
+        self.trace: Any = current()
+        self.originals: dict[int, Any] = {}  # by the id of the copy
+        self.entries: dict[Value, Value] = {}  # each variable as it was on entry
+        self.arrays: dict[Value, tuple[Any, Any]] = {}  # the copy and the original
+        self.holders: list[tuple[Any, dict[Any, Any], Any]] = []
+        self.is_second_hand = opened is not tree
+        self.tree = trees.map_floats(self._variable, opened, self._note)
+
+    def _variable(self, x: Any) -> Any:
+        entry = self.trace.builder.duplicate(lift(x))
+        variable = nested.new_variable(x)
+        self.entries[variable.ir], self.originals[id(variable)] = entry, x
+        if is_array(x):
+            self.arrays[variable.ir] = variable, x
+        return variable
+
+    def _note(self, real: Any, copy: Any) -> None:
+        self.originals[id(copy)] = real
+        if not is_traced(copy):
+            self.holders.append((copy, trees.children(copy) or {}, real))
+
+    def before_write(self, base: Value) -> None:
+        """From now on a concrete trace has to see reads of a plain original, to refuse them."""
+        if base in self.arrays and type(real := self.arrays[base][1]) is np.ndarray:
+            self.trace.adopt_buffer(real)
+
+    def hand_back(self, outline: nested.Outline, excerpt: nested.Excerpt, result: Any) -> None:
+        self._require_one_name(outline)
+        for value, (copy, real) in self.arrays.items():
+            if value in outline.written:
+                assign(real, copy)
+        self._redirect(excerpt, result)
+        for copy, before, real in self.holders:
+            after = trees.children(copy) or {}
+            if list(after) != list(before) or any(after[k] is not before[k] for k in after):
+                if self.is_second_hand:
+                    self.trace.cannot_stage("an inner derivative changes an object from outside")
+                self.trace.journal.touch(real)
+                self.trace.holds_tracers(real)
+                trees.refill(real, {k: self.originals.get(id(x), x) for k, x in after.items()})
+
+    def _require_one_name(self, outline: nested.Outline) -> None:
+        for value, (_, real) in self.arrays.items():
+            if type(real) is np.ndarray and self.trace.is_concrete:  # plain code may write to it
+                entry = self.trace.builder.data[self.entries[value]]
+                if not np.array_equal(real, entry, equal_nan=True):
+                    self.trace.refuse(*OVERLAP_IN_INNER_CALL)
+        if outline.written:
+            originals = {value: lift(real) for value, (_, real) in self.arrays.items()}
+            read = [real for value, real in originals.items() if value not in outline.written]
+            read += [x for x in outline.operands if x.is_array]
+            nested.require_apart([originals.get(x, x) for x in outline.written], read)
+
+    def _redirect(self, excerpt: nested.Excerpt, result: Any) -> None:
+        """Views of a copy that outlive the call become views of the original."""
+        returned = set(map(id, reachable(result)))
+        copies = [
+            copy for copy, real in self.arrays.values() if is_traced(real) or id(copy) in returned
+        ]
+        for tracer in (*excerpt.live_arrays(), *copies):
+            if (base := memory.root(tracer.ir)) in self.arrays:
+                real, pass_ = self.arrays[base][1], Transformer(self.trace.builder)
+                pass_.values[base] = lift(
+                    real if is_traced(real) else self.trace.adopt_buffer(real)
+                )
+                for op in nested.views_onto({base}, [tracer.ir]):
+                    pass_.bind(
+                        op.results, pass_.copy(op, [pass_[op.operands[0]], *op.operands[1:]])
+                    )
+                tracer.ir = pass_[tracer.ir]
