@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment, .venv-<target>, the first time it runs.
 PYTHON ?= python3
 
-.PHONY: demo test fuzz lint bench clean
+.PHONY: demo test fuzz lint docs bench clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv-demo/ready
@@ -20,6 +20,9 @@ lint: .venv-lint/ready
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+docs: .venv-docs/ready
+	.venv-docs/bin/mkdocs build
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m pip install --quiet torch==2.13.0

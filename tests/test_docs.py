@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import undertow as ut
 from tests.support import finite_gradient
@@ -37,3 +38,10 @@ def test_the_taylor_page(tmp_path):
     with ut.rules.Registry():
         names = run("\n".join(blocks("docs/taylor.md", "python")), tmp_path)
     assert len(names["derivatives"]) == 3
+
+
+@pytest.mark.parametrize("page", ["tutorial", "matrices"])
+def test_a_page_whose_examples_check_themselves(page, tmp_path):
+    code = "\n".join(blocks(f"docs/{page}.md", "python"))
+    assert "assert " in code
+    run(code, tmp_path)
