@@ -8,6 +8,7 @@ from numpy import polynomial
 from tests.library.from_source import CONVERSIONS, FAMILIES, FROM_SOURCE, TYPE_QUESTIONS
 from tests.library.registered import all_entries
 from undertow.capture.registry import Applies
+from undertow.implicit import others
 from undertow.library.samples import Unstaged
 
 NAMESPACES = {
@@ -55,7 +56,9 @@ TAKE_NO_FLOATS = {
     *(f"{module.__name__}.{prefix}gauss" for prefix, module in FAMILIES.items()),
 }
 
+NO_RULE = "Runs, but the derivative of its result is refused. Use `minimize` or `root`"
 UNSUPPORTED = {
+    NO_RULE: {f"scipy.optimize.{name}" for name in others.NAMES},
     "Only single and double precision are traced": _names(
         "float16 half float96 float128 longdouble complex192 complex256 clongdouble"
     ),
@@ -96,6 +99,8 @@ def stages(entry):
 def statuses(name, target, entries):
     """Every heading under which this name belongs. There should be exactly one."""
     found = [reason for reason, names in UNSUPPORTED.items() if name in names]
+    if NO_RULE in found:
+        return found
     if name in TAKE_NO_FLOATS:
         return [*found, PASSIVE]
     if (entry := entries.get(target.__call__ if target is np.vectorize else target)) is not None:

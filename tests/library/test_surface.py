@@ -19,6 +19,7 @@ def test_every_overlay_with_a_derivative_has_a_case():
         and entry.applies is not Applies.WITHOUT_VALUES
         and not label(target).startswith(("numpy.random.", "scipy.sparse."))
         and label(target) not in surface.TAKE_NO_FLOATS
+        and label(target) not in surface.UNSUPPORTED[surface.NO_RULE]
         and not (entry.cases or surface.has_own_case(target))
     ]
     assert not unchecked

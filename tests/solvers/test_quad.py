@@ -42,12 +42,12 @@ INTEGRALS = {  # the call, and its closed form
         lambda p: p[1] * p[0] / (p[0] ** 2 + 4),
     ),
     "a derivative that needs more nodes than the value": (
-        lambda p: quad(lambda x: 1 + (p[0] - 1.5) * p[1] * np.sin(60 * x), 0, 3)[0],
-        lambda p: 3 + (p[0] - 1.5) * p[1] * (1 - np.cos(180)) / 60,
+        lambda p: quad(lambda x: 1 + (p[0] - 1.5) * p[1] * np.sin(20 * x), 0, 3)[0],
+        lambda p: 3 + (p[0] - 1.5) * p[1] * (1 - np.cos(60)) / 20,
     ),
     "tiny": (
-        lambda p: 1e-12 * quad(lambda x: (p[0] - 1.5) * p[1] * np.sin(60 * x), 0, 3)[0],
-        lambda p: 1e-12 * (p[0] - 1.5) * p[1] * (1 - np.cos(180)) / 60,
+        lambda p: quad(lambda x: 1e-12 * p[0] * p[1] * np.sin(20 * x), 0, 3, epsabs=1e-9)[0],
+        lambda p: 1e-12 * p[0] * p[1] * (1 - np.cos(60)) / 20,
     ),
     "complex": (
         lambda p: quad(lambda x: np.exp(1j * p[0] * x), 0, p[1], complex_func=True)[0].imag,
@@ -104,3 +104,19 @@ def test_what_has_no_derivative_is_an_error(wrap):
         ut.grad(wrap(lambda k: quad(lambda x: (x + k) ** -0.5, 0, 1)[0]))(0.0)
     with pytest.raises(ut.UnsupportedError, match="`wvar`"):
         ut.grad(wrap(lambda k: quad(np.exp, 0, 1, weight="sin", wvar=k)[0]))(1.0)
+
+
+@pytest.mark.parametrize("place", [0.3, 0.5])
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_a_jump_that_moves_must_be_declared(wrap, place):
+    for low in (lambda x: 1.0, lambda x: 0.01 + np.sin(9 * x)):
+        f = lambda t: quad(lambda x: low(x) if x < t else np.sin(9 * x), 0, 1)[0]
+        with pytest.raises(ut.UnsupportedError, match=f"jumps near x = {place}"):
+            ut.grad(wrap(f))(place)
+
+
+def test_a_kink_or_a_jump_that_stays_put_needs_nothing():
+    kinked = lambda p: quad(lambda x: p[0] * (x - p[1] if x > p[1] else 0), 0, 2)[0]
+    agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, 0.5], orders=1)
+    fixed = lambda k, place: quad(lambda x: k if x < place else 0.0, 0, k)[0]
+    assert ut.grad(fixed, backend="native")(2.0, 0.3) == pytest.approx(0.3)

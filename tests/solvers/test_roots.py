@@ -187,6 +187,8 @@ def test_a_problem_with_no_derivative_needs_no_rules():
         return x * so.brentq(lambda z: scipy.stats.norm.cdf(z) - 0.975, 0, 5)
 
     assert ut.grad(f)(1.0) == pytest.approx(1.959964)
+    fitted = lambda x: x * so.curve_fit(lambda t, k: k * t, [1, 2], [3, 6], [1])[0][0]
+    assert ut.grad(fitted)(1.0) == pytest.approx(3)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, in_pieces, concretely])
@@ -200,6 +202,11 @@ def test_scipy_s_own_exceptions(wrap):
 
 
 REFUSED = [
+    ("fmin has no", lambda c: so.fmin(lambda x: (x[0] - c) ** 2, [1.0], disp=False)[0]),
+    ("curve_fit has no", lambda c: so.curve_fit(np.multiply, [1, 2], [c, 3], [1])[0][0]),
+    ("least_squares has no", lambda c: so.least_squares(lambda x: x - c, [1.0]).x[0]),
+    ("singular", lambda c: so.bisect(lambda x: 1.0 if x > c else -1.0, 0, 9)),
+    ("singular", lambda c: so.brentq(lambda x: np.tan(x * c), 0.5, 1)),
     ("did not converge", lambda c: so.fsolve(lambda x: x * x + c, 1.0)[0]),
     ("did not converge", lambda c: so.root(lambda x: x * x + c, 1.0).x[0]),
     ("did not converge", lambda c: so.brentq(lambda x: x**5 - c, 0, 9, maxiter=3, disp=False)),

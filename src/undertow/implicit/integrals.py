@@ -15,10 +15,13 @@ from scipy.integrate import quad
 
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.implicit.closures import plain_operands
+from undertow.implicit.jumps import MOVING_JUMP, jumps
 from undertow.implicit.running import Filler, Settings
 from undertow.operators.callee import Callee
+from undertow.transforms import derivatives
 
 TOLERANCE = 1.49e-8  # quad's own
+NUDGE = 1e-6  # relative, to see whether a jump moves
 LEAST_LIMIT = 200  # subintervals: a derivative is rougher than its function
 
 
@@ -104,16 +107,19 @@ class _Term:
 class UnderTheSign(_Term):
     """The operands are quad's options, then those of the integrand without its variable."""
 
+    integrand: Callee  # `inner` is a derivative of it
     fill: Filler
     option_count: int
     position: int  # of the variable, among the integrand's parameters
     location: Location | None
+    varied: frozenset[int] = frozenset()  # the integrand's operands that any derivative is by
 
     def tangent(self, active: tuple[bool, ...]) -> UnderTheSign:
         if any(active[: self.option_count]):
             raise refusal_of_weight(self.location)
         own = active[self.option_count :]
-        return self._derived(active, (*own[: self.position], False, *own[self.position :]))
+        derived = self._derived(active, (*own[: self.position], False, *own[self.position :]))
+        return replace(derived, varied=self.varied | {k for k in range(self.position) if own[k]})
 
     def __call__(self, *operands: Any) -> Any:
         results = self._zeros(operands)
@@ -121,6 +127,7 @@ class UnderTheSign(_Term):
             given = plain_operands(operands)
             options, own = self.fill(iter(given)), given[self.option_count :]
             before, after = own[: self.position], own[self.position :]
+            self._refuse_moving_jumps(before, options)
             run, derivative, count = self.inner.executable.run, self.inner.derivative, len(results)
             integrator = Integrator(
                 lambda x: run(derivative, [*before, x, *after])[-count:], options, self.location
@@ -128,6 +135,28 @@ class UnderTheSign(_Term):
             for k, result in enumerate(results):
                 integrator.fill(result, k)
         return self._returned(results)
+
+    def _refuse_moving_jumps(self, operands: list[Any], options: Settings) -> None:
+        run = self.integrand.executable.compiled(derivatives.value)
+        samples: dict[float, float] = {}
+
+        def f(x: float, given: Sequence[Any] = operands) -> Any:
+            return run(*given, x)[0]
+
+        quad(lambda x: samples.setdefault(x, f(x)), **options, full_output=1)
+        for low, high in jumps(f, samples, options.get("points")):
+            for size in (NUDGE, -NUDGE):
+                moved = [
+                    _nudged(x, size, k) if k in self.varied else x for k, x in enumerate(operands)
+                ]
+                if max(abs(f(x, moved) - f(x)) for x in (low, high)) > abs(f(high) - f(low)) / 2:
+                    raise SolveError(MOVING_JUMP[0].format(low), MOVING_JUMP[1], self.location)
+
+
+def _nudged(x: Any, size: float, seed: int) -> Any:
+    factors = np.random.default_rng(seed).uniform(1, 2, np.shape(x))
+    moved = x + size * factors * np.where(x == 0, 1, x)
+    return np.asarray(moved, x.dtype) if isinstance(x, np.ndarray) else float(moved)
 
 
 def refusal_of_weight(location: Location | None) -> UnsupportedError:

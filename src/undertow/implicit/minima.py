@@ -8,14 +8,13 @@ import numpy as np
 import scipy.optimize as optimize
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import see
-from undertow.capture.foreign import reachable
-from undertow.capture.trace import compiling_pieces, current
+from undertow.capture.trace import compiling_pieces
 from undertow.capture.tracers import is_traced, lift
 from undertow.implicit.closures import Closed, bind_arguments, example_of, shaped_like, tied
 from undertow.implicit.correction import Equation, slack_for
-from undertow.implicit.results import COUNTERS, refuse_by_products, without_derivative
-from undertow.implicit.running import Settings, Solved, run_now, solve, solver_overlay
+from undertow.implicit.others import run_without_rule
+from undertow.implicit.results import COUNTERS, refuse_by_products
+from undertow.implicit.running import Settings, Solved, solve, solver_overlay
 from undertow.library.arrays import to_array
 from undertow.library.samples import Expression
 from undertow.operators.differentiate import grad
@@ -71,7 +70,7 @@ def _valley(x: Any, c: Any) -> Any:
 )
 def _minimize(target: Any, settings: Settings) -> Any:
     if settings.get("constraints"):
-        return _constrained(target, settings)
+        return run_without_rule(target, "minimize with constraints", **settings)
     bounds = settings.get("bounds")
     is_bounded = bounds is not None and str(settings.get("method")).lower() not in _IGNORING_BOUNDS
     solved = solve(
@@ -93,23 +92,3 @@ def _minimize_scalar(target: Any, settings: Settings) -> Any:
     solved = solve(target, function, settings, lambda: np.float64(0), _fields, extra_orders=1)
     bounds = settings.get("bounds")
     return _attach(target, solved, settings, None if bounds is None else tuple(bounds))
-
-
-def _constrained(target: Any, settings: Settings) -> Any:
-    """It runs, but the derivative of its result is refused."""
-    trace: Any = current()
-    trace.cannot_stage("minimize has constraints")
-    function, start = bind_arguments(settings, "fun"), len(trace.builder.function.ops)
-    found = run_now(target, function, settings)
-    used = (x for op in trace.builder.function.ops[start:] for x in op.operands)
-    seen = (lift(x) for x in map(see, reachable(function, settings)) if is_traced(x))
-    active = [x for x in dict.fromkeys([*used, *seen]) if trace.known(x) is None]
-    for name in ("x", "fun"):
-        found[name] = without_derivative(
-            found[name],
-            active,
-            "minimize with constraints has no derivative",
-            "solve the conditions for the optimum with scipy.optimize.root, or use bounds",
-        )
-    refuse_by_products(found, active)
-    return found

@@ -37,6 +37,7 @@ from undertow.implicit.integrals import (
     is_sound,
     refusal_of_weight,
 )
+from undertow.implicit.jumps import MOVING_JUMP, jumps
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Settings,
@@ -123,6 +124,7 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     fill = filler(settings, None, options)
     under = UnderTheSign(
         inner=model.callee,
+        integrand=model.callee,
         fill=fill,
         option_count=len(options),
         position=len(model.operands),
@@ -153,7 +155,7 @@ def _now(function: WithArguments, settings: Settings) -> Any:
     found = run_now(_run, samples, settings)
     value, rest = found["value"], found["rest"] if settings.pop("full_output", 0) else ()
     moving = [settings.get(name) for name in ("a", "b", "points", "wvar")]
-    if any(samples.records.values()) or any_is_active(moving):
+    if samples.inputs or any_is_active(moving):
         try:
             if not found["success"]:
                 raise UnsupportedError(*_FAILED)
@@ -162,7 +164,7 @@ def _now(function: WithArguments, settings: Settings) -> Any:
             value = like(value, lift(tied(value, _first_order(samples, settings))))
         except UnsupportedError as error:
             limits = [lift(x) for x in reachable(moving) if is_traced(x)]
-            sources = [x for x in (*samples.inputs(), *limits) if trace.known(x) is None]
+            sources = [x for x in (*samples.inputs, *limits) if trace.known(x) is None]
             value = without_derivative(value, sources, error.cause, error.fix)
     return value, found["error"], *rest
 
@@ -175,8 +177,11 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
             "higher derivatives of quad need an integrand that compiles, and no full_output",
             "take side effects out of the integrand. undertow.explain says what stopped it",
         )
-    integrator = Integrator(samples.gradient, untraced(settings), None)
-    for x in list(samples.records):
+    options, nodes = untraced(settings), dict(samples.values)
+    for low, _ in jumps(samples.again, nodes, options.get("points")):
+        raise UnsupportedError(MOVING_JUMP[0].format(low), MOVING_JUMP[1])
+    integrator = Integrator(samples.gradient, options, None)
+    for x in nodes:
         integrator.integrand(x)
     total: Any = 0.0
     for source in samples.sources:  # further nodes may add to them

@@ -36,7 +36,7 @@ from undertow.implicit.closures import (
 )
 from undertow.implicit.results import ABSENT, Sketch
 from undertow.ir import control
-from undertow.ir.nodes import Type, Value
+from undertow.ir.nodes import Block, Type, Value
 
 Settings = dict[str, Any]
 Solver = Callable[..., Mapping[str, Any]]  # (function, **settings) -> what it found, by name
@@ -181,6 +181,11 @@ def any_is_active(*values: Any) -> bool:
     return any(is_traced(x) and x.data() is None for x in seen)
 
 
+def active_inputs(excerpt: nested.Excerpt) -> list[Value]:
+    """The numbers with derivatives that it read, if only to compare them."""
+    return [x for x in nested.free_values(Block(ops=excerpt.ops)) if current().known(x) is None]
+
+
 def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
     """During concrete capture. The callbacks run as they would in a plain call."""
     function, settings = _plain(function), _plain(settings)
@@ -211,7 +216,7 @@ def _plain(x: Any) -> Any:
 class Evaluations:
     """Keeps a record of the solver's own calls, so that the derivative needs no further one.
 
-    The argument is traced only once a result has shown that there is a derivative to find.
+    The argument is traced only once a call has shown that there is a derivative to find.
     """
 
     def __init__(self, function: WithArguments, modes: tuple[str, ...], is_active: bool) -> None:
@@ -223,8 +228,9 @@ class Evaluations:
             point, (result, outline) = copy.copy(x), self._recorded(x)
             self.records.append((point, outline))
             return result
+        excerpt = nested.Excerpt()
         result = self.function(x)
-        self.is_active = self.is_active or any_is_active(result)
+        self.is_active = self.is_active or any_is_active(result) or bool(active_inputs(excerpt))
         return result
 
     def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import nested
+from undertow.capture.calls import untraced
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift
 from undertow.implicit.closures import WithArguments, shaped_like
-from undertow.implicit.running import any_is_active
+from undertow.implicit.running import active_inputs, any_is_active
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
 from undertow.ir.transformer import Transformer
@@ -29,7 +30,9 @@ class Samples:
     def __init__(self, function: WithArguments) -> None:
         self.function, self.trace = function, current()
         self.records: dict[float, tuple[nested.Excerpt, Value] | None] = {}
-        self.sources: list[Value] = []  # the closed-over values that some gradient is not zero for
+        self.values: dict[float, float] = {}
+        self.inputs: dict[Value, None] = {}  # all that have derivatives, and that any call read
+        self.sources: list[Value] = []  # those that some gradient is not zero for
         self._adjoints: dict[Hashable, Callee] = {}
 
     def __call__(self, x: float) -> Any:
@@ -37,21 +40,25 @@ class Samples:
             result = self.function(x)
             value = lift(shaped_like(result, 0.0), FLOAT) if any_is_active(result) else None
         excerpt.end()
+        self.inputs.update(dict.fromkeys(active_inputs(excerpt)))
+        if value is not None and value not in Block(ops=excerpt.ops).values():
+            self.inputs[value] = None
         self.records[x] = None if value is None else (excerpt, value)
+        self.values[x] = np.asarray(untraced(result)).item()
         return result
 
-    def inputs(self) -> list[Value]:
-        """All that any call took from outside."""
-        blocks = (Block([], part.ops, [x]) for part, x in filter(None, self.records.values()))
-        return list(dict.fromkeys(x for block in blocks for x in nested.free_values(block)))
+    def again(self, x: float) -> float:
+        """A call that SciPy did not make."""
+        with undone():
+            self(x)
+        return self.values[x]
 
     def gradient(self, x: float) -> dict[Value, Any]:
         trace: Any = self.trace
         found: dict[Value, Any] = collections.defaultdict(_Zero)
         with tracing(trace):
             if x not in self.records:
-                with undone():
-                    self(x)
+                self.again(x)
             if (record := self.records[x]) is None:
                 return found
             outline = record[0].outline([record[1]])

@@ -1,0 +1,54 @@
+"""The optimisers that have no rule. They run, and the derivative of their result is refused.
+
+Tracing their iterations would give the derivative of the path, which is often zero, and not that
+of the solution.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import scipy.optimize
+
+from undertow import trees
+from undertow.capture import nested
+from undertow.capture.calls import see
+from undertow.capture.foreign import reachable, unhooked
+from undertow.capture.registry import Applies, overlay
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_traced, lift
+from undertow.implicit.results import without_derivative
+from undertow.implicit.running import active_inputs, run_now
+
+NAMES = """
+anderson basinhopping brent broyden1 broyden2 brute curve_fit diagbroyden differential_evolution
+direct dual_annealing excitingmixing fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_bfgs_b fmin_ncg
+fmin_powell fmin_slsqp fmin_tnc fminbound golden least_squares leastsq linearmixing newton_krylov
+shgo
+""".split()
+
+
+def run_without_rule(target: Any, what: str, /, *args: Any, **kwargs: Any) -> Any:
+    trace: Any = current()
+    trace.cannot_stage(f"it calls {what}")
+    excerpt, args, kwargs = nested.Excerpt(), unhooked(args), unhooked(kwargs)
+    result = run_now(lambda positional, **named: target(*positional, **named), args, kwargs)
+    given = [x for x in map(see, reachable(args, kwargs)) if is_traced(x)]
+    leaves: list[Any] = []
+    trees.Structure.of(given, leaves)
+    active = [*active_inputs(excerpt), *(x for x in map(lift, leaves) if trace.known(x) is None)]
+    refuse = functools.partial(
+        without_derivative,
+        sources=active,
+        cause=f"{what} has no derivative rule",
+        fix="use minimize without constraints, minimize_scalar or root",
+    )
+    return trees.map_floats(refuse, result) if active else result
+
+
+for _name in NAMES:
+    _target = getattr(scipy.optimize, _name)
+    overlay(_target, applies=Applies.ALWAYS)(
+        functools.partial(run_without_rule, _target, f"scipy.optimize.{_name}")
+    )
