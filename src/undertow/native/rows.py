@@ -8,7 +8,6 @@ vectors of a single-precision loop that has a double-precision total. Here a row
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,6 @@ from undertow.native.kernels import (
     AS_WRITTEN,
     LONG_ROW,
     SHORTEST_VECTOR,
-    TINY,
     KernelWriter,
     Total,
     neutral,
@@ -32,6 +30,8 @@ from undertow.native.products.tiling import host_registers
 
 if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
+
+MOST_SCALARS = 12  # so few can stay in registers from one cheap kernel to the next
 
 
 class RowWriter(KernelWriter):
@@ -45,7 +45,8 @@ class RowWriter(KernelWriter):
         length = self.shape[-1]
         if not isinstance(length, int) or length < SHORTEST_VECTOR or not self.has_plain_rows():
             return
-        if math.prod(n if isinstance(n, int) else math.inf for n in self.shape) <= TINY:
+        is_slow = any(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
+        if len(self.shape) == 1 and length <= MOST_SCALARS and not is_slow:
             return
         values = (x for op in self.kernel.ops for x in (*op.operands, *op.results))
         itemsize = max((x.dtype.itemsize for x in values if x.is_array and x.is_inexact), default=8)

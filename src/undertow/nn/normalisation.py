@@ -42,7 +42,7 @@ def _update(name: str, running: Array, latest: Array, momentum: float) -> None:
     if not isinstance(running, np.ndarray) or running.dtype.kind != "f":
         raise TypeError(f"{name} is updated in place, so it must be an array of floats")
     before = with_shape(name, running, (latest.size,))
-    running[...] = (1 - momentum) * before + momentum * stop_gradient(latest.reshape(-1))
+    running[...] = (1 - momentum) * before + momentum * stop_gradient(latest.real.ravel())
 
 
 def batch_norm(
