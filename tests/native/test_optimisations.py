@@ -10,6 +10,7 @@ import pytest
 
 import undertow as ut
 from tests.support import numbers
+from undertow.native import engine
 
 
 def assert_right(f, *args):
@@ -146,3 +147,31 @@ def test_a_buffer_is_filled_unless_stores_cover_it(stop):
 
     x = np.arange(40.0)
     np.testing.assert_array_equal(ut.jit(f, backend="native")(x), f(x))
+
+
+def chain_of_products(x, w):
+    for _ in (None,) * 12:
+        x = np.tanh(x @ w)
+    return x.sum()
+
+
+def test_finished_arrays_give_their_memory_to_later_ones(compilations):
+    x, w = numbers(200, 40), numbers(40, 40) - 1
+    value = ut.jit(chain_of_products, backend="native")(x, w)
+    np.testing.assert_allclose(value, chain_of_products(x, w))
+    _, lowering = engine.lower(compilations[0][0], [True, True])
+    assert lowering.allocator.fixed_bytes < 4 * x.nbytes
+
+
+def named_again_later(x, w):
+    view, carried, listed = (x @ w)[::-1], x @ w.T, []
+    chosen = x @ (w * w) if x[0, 0] > 0 else x @ -w
+    for _ in range(20):
+        listed.append(np.sin(carried @ w) @ w)
+        carried = np.cos(carried @ w) @ w
+    return np.sum((view @ w) * (chosen @ w) * carried * listed[int(x[0, 0] + 3)])
+
+
+def test_arrays_keep_their_memory_while_a_view_a_variable_or_a_list_names_them():
+    for rows in (150, 151):
+        assert_right(named_again_later, numbers(rows, 20), 0.3 * (numbers(20, 20) - 1))

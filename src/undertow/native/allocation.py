@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from undertow.ir.aliasing import flows
 from undertow.ir.nodes import Block, Value
@@ -19,7 +19,15 @@ SLOT_WORDS = 3  # as in runtime.ll
 STACK_ARRAY = 1024  # bytes
 STACK_TOTAL = 64 * 1024
 CACHE_LINE = 64
+LEAST_REUSED = 16 * 1024  # bytes
 FIXED_SIZE = "<fixed size>"  # known only once all the code is written
+
+
+class Place(NamedTuple):
+    """Part of the fixed block, or with no size, a slot that grows to fit."""
+
+    start: int
+    size: int | None
 
 
 class Allocator:
@@ -28,6 +36,8 @@ class Allocator:
         self.slots = self.stack_bytes = self.fixed_bytes = 0
         self.fixed = ""
         self.arenas: dict[Block, int] = {}
+        self.lent: dict[Value, Place] = {}
+        self.spare: list[Place] = []  # the latest to be released comes first
         function, aliasing = lowering.function, lowering.aliasing
         for op in function.walk():
             for source, target in flows(op):
@@ -77,9 +87,12 @@ class Allocator:
         if lowering.interface.is_own_result(value):
             return replace(buffer, pointer=lowering.interface.result_memory(value, shape))
         lifetime = self.storage.lifetime(value)
-        if lifetime is Lifetime.TRIP:
-            return self.scratch(buffer)
         size = self.bytes_for(shape, value.dtype.itemsize)
+        if lifetime is Lifetime.TRIP:
+            is_small = isinstance(size, int) and size < LEAST_REUSED
+            if is_small or self.storage.aliases(value):
+                return self.scratch(buffer)
+            return replace(buffer, pointer=self.lend(value, size))
         if lifetime is Lifetime.LISTED:
             return replace(
                 buffer,
@@ -101,18 +114,42 @@ class Allocator:
             pointer=self.request("ut_rotate", slots, size, f"ptr {table}", f"i64 {len(alive)}"),
         )
 
+    def lend(self, value: Value, size: Integer) -> str:
+        """Memory that an earlier array has finished with, and that may still be in the cache."""
+        if isinstance(size, int):
+            fitting = [place for place in self.spare if size <= (place.size or 0) <= 2 * size]
+        else:
+            fitting = [place for place in self.spare if place.size is None]
+        place = self.lent[value] = fitting[0] if fitting else self.new_place(size)
+        self.spare = [other for other in self.spare if other is not place]
+        # Alias tags say that its arrays never meet, so LLVM must move no access past this point.
+        self.assembler.do('call void asm sideeffect "", "~{memory}"()')
+        return self.address(place, size)
+
+    def release(self, values: Sequence[Value]) -> None:
+        self.spare[:0] = [self.lent.pop(value) for value in values if value in self.lent]
+
+    def new_place(self, size: Integer) -> Place:
+        if not isinstance(size, int):
+            return Place(self.new_slots(1), None)
+        place = Place(self.fixed_bytes, size)
+        # The spare line keeps arrays of a power-of-two size out of each other's cache sets.
+        self.fixed_bytes = min(self.fixed_bytes + (size // CACHE_LINE + 2) * CACHE_LINE, 2**62)
+        return place
+
+    def address(self, place: Place, size: Integer) -> str:
+        if place.size is None:
+            return self.request("ut_reserve", self.slot(place.start), size, "i64 0")
+        return self.assembler.offset(self.fixed, "i8", place.start)
+
     def scratch(self, like: Buffer) -> Buffer:
         """Memory in C order that is the same each time this code runs."""
         size = self.bytes_for(like.shape, like.dtype.itemsize)
-        if not isinstance(size, int):
-            pointer = self.request("ut_reserve", self.slot(self.new_slots(1)), size, "i64 0")
-        elif size <= STACK_ARRAY and self.stack_bytes + size <= STACK_TOTAL:
+        if isinstance(size, int) and size <= STACK_ARRAY and self.stack_bytes + size <= STACK_TOTAL:
             self.stack_bytes += size
             pointer = self.assembler.slot(
                 f"[{size // like.dtype.itemsize} x {memory_type(like.dtype)}]"
             )
         else:
-            pointer = self.assembler.offset(self.fixed, "i8", self.fixed_bytes)
-            # The spare line keeps arrays of a power-of-two size out of each other's cache sets.
-            self.fixed_bytes = min(self.fixed_bytes + (size // CACHE_LINE + 2) * CACHE_LINE, 2**62)
+            pointer = self.address(self.new_place(size), size)
         return replace(like, pointer=pointer, strides=self.assembler.dense_strides(like.shape))

@@ -256,3 +256,14 @@ def schedule(block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -
     for level, kernel in enumerate(scheduler.kernels):
         steps += [*scheduler.before[level], *([kernel] if kernel.ops else [])]
     return steps + scheduler.before[len(scheduler.kernels)]
+
+
+def last_uses(block: Block, steps: list[Op | Kernel]) -> list[list[Value]]:
+    """For each step, the block's own arrays that no later step names, even through a view."""
+    seen, found = set(map(memory.root, block.results)), []
+    for step in reversed(steps):
+        ops = step.ops if isinstance(step, Kernel) else [step]
+        arrays = dict.fromkeys(memory.root(x) for op in ops for x in uses(op) if x.is_array)
+        found.append([x for x in arrays if x.block is block and x not in seen])
+        seen.update(arrays)
+    return found[::-1]

@@ -11,7 +11,7 @@ from undertow.native import blas, scalars
 from undertow.native.allocation import Allocator
 from undertow.native.assembler import Assembler, Buffer, Integer, literal
 from undertow.native.fills import needless_fills
-from undertow.native.fusion import Kernel, schedule
+from undertow.native.fusion import Kernel, last_uses, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
 from undertow.native.interface import Interface
@@ -71,11 +71,13 @@ class Lowering:
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
         self.unfilled.update(needless_fills(block))
-        for step in schedule(block, self.aliasing, self.can_fuse):
+        steps = schedule(block, self.aliasing, self.can_fuse)
+        for step, finished in zip(steps, last_uses(block, steps)):
             if isinstance(step, Kernel):
                 ParallelKernelWriter(self, step).write()
             else:
                 getattr(self, f"on_{step.primitive.name}", self.default)(step)
+            self.allocator.release(finished)
         self.interrupts.report_block(block)
 
     def default(self, op: Op) -> None:
