@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import re
+import sys
 
 import numpy as np
 
@@ -26,4 +27,7 @@ def label(target):
     if isinstance(target, np.ufunc):
         package = "numpy" if getattr(np, target.__name__, None) is target else "scipy.special"
         return f"{package}.{target.__name__}"
+    package, short = name_of(target).partition("._")[0], getattr(target, "__name__", "")
+    if package.startswith("scipy.") and getattr(sys.modules.get(package), short, None) is target:
+        return f"{package}.{short}"
     return re.sub(r"\._[a-z]\w*(?=\.)", "", name_of(target))  # without private modules

@@ -41,11 +41,15 @@ class Closed:
     def callee(self) -> Callee:
         return Callee.of(self.function, self.engine)
 
+    @functools.cached_property
+    def _is_on_numbers(self) -> bool:
+        own = (*self.function.params[len(self.operands) :], *self.function.results)
+        return not (self.is_tuple or any(x.is_array for x in own))
+
     def bound(self, operands: Sequence[Any]) -> Callback:
         """For SciPy to call, on plain numbers."""
         run = functools.partial(self.callee.executable.compiled(derivatives.value), *operands)
-        params = self.function.params[len(operands) :]
-        if not (self.is_tuple or any(x.is_array for x in (*params, *self.function.results))):
+        if self._is_on_numbers:
             return lambda x: run(x if isinstance(x, float) else self._fitted(x, 0, operands))[0]
 
         def on_arrays(*args: Any) -> Any:
@@ -142,7 +146,14 @@ def constants(values: Sequence[Value]) -> list[Value]:
 
 def plain_operands(operands: Sequence[Any]) -> list[Any]:
     """As compiled code takes them."""
-    return [np.asarray(x, order="C") if type(x) is np.ndarray else x.item() for x in operands]
+    return [
+        float(x)
+        if type(x) is np.float64
+        else np.asarray(x, order="C")
+        if type(x) is np.ndarray
+        else x.item()
+        for x in operands
+    ]
 
 
 def constant(x: Any) -> Any:

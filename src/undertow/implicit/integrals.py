@@ -51,7 +51,7 @@ class Integrator:
         def sample(x: float) -> float:
             nonlocal largest
             value = integrand(x)[key][index] if index else integrand(x)[key]
-            largest = max(largest, abs(value))
+            largest = abs(value) if abs(value) > largest else largest
             return value  # type: ignore[no-any-return]
 
         # An absolute tolerance that suits the value may hide a small derivative altogether.
@@ -107,7 +107,7 @@ class _Term:
 class UnderTheSign(_Term):
     """The operands are quad's options, then those of the integrand without its variable."""
 
-    integrand: Callee  # `inner` is a derivative of it
+    integrand: Callee | None  # what `inner` is a derivative of, if that may have jumps
     fill: Filler
     option_count: int
     position: int  # of the variable, among the integrand's parameters
@@ -127,7 +127,8 @@ class UnderTheSign(_Term):
             given = plain_operands(operands)
             options, own = self.fill(iter(given)), given[self.option_count :]
             before, after = own[: self.position], own[self.position :]
-            self._refuse_moving_jumps(before, options)
+            if self.integrand is not None:
+                self._refuse_moving_jumps(self.integrand, before, options)
             run, derivative, count = self.inner.executable.run, self.inner.derivative, len(results)
             integrator = Integrator(
                 lambda x: run(derivative, [*before, x, *after])[-count:], options, self.location
@@ -136,8 +137,10 @@ class UnderTheSign(_Term):
                 integrator.fill(result, k)
         return self._returned(results)
 
-    def _refuse_moving_jumps(self, operands: list[Any], options: Settings) -> None:
-        run = self.integrand.executable.compiled(derivatives.value)
+    def _refuse_moving_jumps(
+        self, integrand: Callee, operands: list[Any], options: Settings
+    ) -> None:
+        run = integrand.executable.compiled(derivatives.value)
         samples: dict[float, float] = {}
 
         def f(x: float, given: Sequence[Any] = operands) -> Any:

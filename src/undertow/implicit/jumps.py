@@ -7,12 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from undertow.ir.nodes import BOOL, Function
+
 BISECTIONS = 40
 NEGLIGIBLE = 1e-9  # of the largest value
 MOVING_JUMP = (
     "quad's integrand jumps near x = {:.6g}, at a place that may depend on what is differentiated",
     "pass the place of each jump in `points`, computed from the same values",
 )
+_STEPPED = frozenset(
+    "floor ceil trunc rint sign floor_divide remainder fmod arctan2 copysign call attach".split()
+)
+
+
+def may_jump(function: Function) -> bool:
+    """False only if no test or rounding of a float can reach the result."""
+    for op in function.walk():
+        takes_floats = any(x.is_inexact for x in op.operands)
+        takes_tests = any(x.dtype == BOOL for x in op.operands)
+        gives_numbers = any(x.dtype != BOOL for x in op.results)
+        gives_integers = any(x.dtype.kind in "iu" for x in op.results)
+        if op.blocks or op.primitive.name in _STEPPED:
+            return True
+        if (takes_tests and gives_numbers) or (takes_floats and gives_integers):
+            return True
+    return False
 
 
 def jumps(

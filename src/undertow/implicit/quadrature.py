@@ -37,7 +37,7 @@ from undertow.implicit.integrals import (
     is_sound,
     refusal_of_weight,
 )
-from undertow.implicit.jumps import MOVING_JUMP, jumps
+from undertow.implicit.jumps import MOVING_JUMP, jumps, may_jump
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Settings,
@@ -124,7 +124,7 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     fill = filler(settings, None, options)
     under = UnderTheSign(
         inner=model.callee,
-        integrand=model.callee,
+        integrand=model.callee if may_jump(model.function) else None,
         fill=fill,
         option_count=len(options),
         position=len(model.operands),

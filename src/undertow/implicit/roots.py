@@ -26,14 +26,15 @@ _BRACKETING = optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder
 def _attach(
     target: Any, solved: Solved, settings: Settings, names: Sequence[str], **how: Any
 ) -> Any:
-    """`names` are those of the solution, and of the flag that says it converged."""
+    """`names` are those of the solution, and of any flag that says it converged."""
     found, model = solved.found, solved.model
     if model is not None:
         residual = how.pop("residual", model)
         equation = Equation(
             target.__name__, residual, model.operands, slack_for(settings, SLACK), **how
         )
-        found[names[0]] = equation.solution(found[names[0]], found[names[1]])
+        has_converged = found[names[1]] if names[1:] else True
+        found[names[0]] = equation.solution(found[names[0]], has_converged)
         refuse_by_products(found, model.operands)
     return found
 
@@ -56,14 +57,17 @@ _VECTOR = np.array([1.0, 3.0])
 @solver_overlay(*_BRACKETING, cases=[Case(_cubic, 0, 2, args=(3.0,))])
 def _in_bracket(target: Any, settings: Settings) -> Any:
     function, is_full = bind_arguments(settings, "f"), settings.pop("full_output", False)
+    is_reported = bool(is_full) or "disp" in settings
 
     def solver(f: Any, **given: Any) -> Any:
-        return target(f, **given, full_output=True)[1]
+        if is_reported:
+            return target(f, **given, full_output=True)[1]
+        return {"root": target(f, **given)}  # or else it raises
 
     example = np.float64(0) if target is optimize.toms748 else 0.0
-    fields = _report if is_full else lambda x: {"root": type(x), "converged": bool}
+    fields = _report if is_reported else lambda x: {"root": type(x)}
     solved = solve(solver, function, settings, lambda: example, fields)
-    found = _attach(target, solved, settings, ("root", "converged"))
+    found = _attach(target, solved, settings, ("root", "converged") if is_reported else ("root",))
     return (found["root"], found) if is_full else found["root"]
 
 
@@ -99,7 +103,7 @@ def _newton(target: Any, settings: Settings) -> Any:
 @solver_overlay(optimize.fixed_point, cases=[Case(lambda x, c: c * np.cos(x), 1, (0.5,))])
 def _fixed_point(target: Any, settings: Settings) -> Any:
     def solver(f: Any, **given: Any) -> Any:
-        return {"x": target(f, **given), "success": True}  # or else it raises
+        return {"x": target(f, **given)}  # or else it raises
 
     is_plain = settings.get("method") == "iteration"  # the other always returns an array
     solved = solve(
@@ -107,10 +111,10 @@ def _fixed_point(target: Any, settings: Settings) -> Any:
         bind_arguments(settings, "func", True),
         settings,
         lambda: example_of(settings["x0"]),
-        lambda x: {"x": _field(x) if is_plain else to_array(x), "success": bool},
+        lambda x: {"x": _field(x) if is_plain else to_array(x)},
     )
     model: Any = solved.model
-    return _attach(target, solved, settings, ("x", "success"), residual=lambda x: x - model(x))["x"]
+    return _attach(target, solved, settings, ("x",), residual=lambda x: x - model(x))["x"]
 
 
 @solver_overlay(

@@ -36,7 +36,7 @@ from undertow.implicit.closures import (
 )
 from undertow.implicit.results import ABSENT, Sketch
 from undertow.ir import control
-from undertow.ir.nodes import Block, Type, Value
+from undertow.ir.nodes import FLOAT, Block, Type, Value
 
 Settings = dict[str, Any]
 Solver = Callable[..., Mapping[str, Any]]  # (function, **settings) -> what it found, by name
@@ -150,7 +150,7 @@ class _Run:
     def __repr__(self) -> str:
         return "<a solver of SciPy's>"
 
-    def __call__(self, *operands: Any) -> list[Any]:
+    def __call__(self, *operands: Any) -> Any:
         given = iter(plain_operands(operands))
         function, settings = self.fill(given)
         try:
@@ -159,10 +159,13 @@ class _Run:
             raise
         except Exception as error:  # Python will make the call again, and let this through
             raise CheckFailed(f"the solver raised {error!r}") from None
-        return [_checked(found.get(name), type, given) for name, type in self.types.items()]
+        results = [_checked(found.get(name), type, given) for name, type in self.types.items()]
+        return results if len(results) > 1 else results[0]
 
 
 def _checked(x: Any, type: Type, lengths: Iterator[Any]) -> Any:
+    if not type.is_array and isinstance(x, float) and type.dtype is FLOAT:
+        return np.float64(x)
     if x is None and type.dtype.kind == "i":
         return np.int64(ABSENT)
     if type.is_array or type.dtype.kind == "f":
