@@ -17,7 +17,7 @@ import numpy as np
 from undertow.capture.control import PathEnds
 from undertow.capture.opaque import next_ticket
 from undertow.capture.trace import CannotStage, current
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, kinds_of, lift
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
@@ -89,7 +89,7 @@ class Excerpt:
 
     def is_only_name(self, x: Any) -> bool:
         """Whether another number, or other memory with the same contents, could take its place."""
-        if not isinstance(x, np.ndarray):
+        if not is_array(x):
             return True
         if type(x) is not ArrayTracer or not x.is_contiguous or self.trace.is_concrete:
             return False

@@ -58,7 +58,7 @@ class Gradient(Differentiation):
     debug: bool
     memory_limit: int | None
 
-    present = Differentiation.arranged
+    present = Differentiation.arranged  # type: ignore[assignment]
 
     def options(self) -> Options:
         settings = self.backend, self.debug, self.memory_limit

@@ -10,7 +10,7 @@ from typing import Any
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Function, Op, Problem, Value
+from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 
 
@@ -60,13 +60,10 @@ class StagedRule:
 
     @cached_property
     def _transposed(self) -> Function:
-        from undertow.transforms.derivatives import pullback
+        from undertow.transforms.derivatives import transposed
 
         (function,) = self.functions
-        seeds = function.params[-(self.input_count if self.forward else self.output_count) :]
-        whole = Transformer().run(function, [*function.results, *seeds])
-        problem = pullback(Problem(whole, len(function.results), len(seeds)))
-        return Transformer().run(problem.function, problem.split()[1])
+        return transposed(function, self.input_count if self.forward else self.output_count)
 
     def emit(
         self, builder: Builder, residuals: Sequence[Value], seeds: Sequence[Value], is_adjoint: bool
@@ -76,11 +73,7 @@ class StagedRule:
             count = len(function.params) - len(seeds)
             own = residuals[len(residuals) - count :] if is_adjoint else residuals[:count]
             return pass_.inline(function, [*own, *seeds])
-        function = self._transposed
-        pass_.bind(function.params[: len(residuals)], residuals)
-        origin = function.params[len(residuals) : len(function.params) - len(seeds)]
-        zeros = [builder.zeros(pass_.type_of(x)) for x in origin]
-        return pass_.inline(function, [*residuals, *zeros, *seeds])
+        return pass_.inline(self._transposed, [*residuals, *seeds])
 
 
 @dataclass(frozen=True)
