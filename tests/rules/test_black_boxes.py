@@ -485,3 +485,17 @@ def test_state_that_the_box_changes_and_its_caller_reads_is_refused(backend):
     ut.rules.vjp(counted)(lambda x: (counted(x), lambda c: (c,)))
     with pytest.raises(ut.UnsupportedError, match="changed a global or an attribute"):
         ut.grad(lambda x: settings.gain * counted(x), backend=backend)(1.0)
+
+
+@pytest.mark.parametrize("which", ["jvp", "both"])
+def test_inner_derivatives_and_vmap_compile_around_a_box_in_a_loop(which):
+    teach(which)
+    x = numbers(2, 3)
+
+    def rows(x, step):
+        return ut.vmap(ut.grad(iterated), (0, None))(x, step)
+
+    assert_allclose(ut.jit(rows, backend="native")(x, sine), rows(x, np.sin))
+    for mode in ("forward", "reverse"):
+        jacobian = ut.jacobian(lambda x, f: x * iterated(x, f), mode=mode, backend="native")
+        assert_allclose(jacobian(x[0], sine), jacobian(x[0], np.sin))

@@ -246,3 +246,33 @@ def test_a_module_in_training_runs_once():
     rollout(Hybrid(twin, 0.1), torch.from_numpy(x)).backward()
     assert_allclose(gradient.layer.parameters["0.weight"], twin[0].weight.grad, rtol=1e-8)
     assert_allclose(module[2].running_mean, twin[2].running_mean, rtol=1e-10)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_tool_gives_higher_derivatives_too(tool):
+    def layer(weights, x, *, power, xp=np):
+        return {"y": xp.sin(weights[0] * opaque(x) if xp is np else weights[0] * x) ** power}
+
+    def f(x, layer):
+        u = x
+        for _ in range(2):
+            u = layer([x[0], "unused"], u, power=2)["y"] + x
+        return np.sum(u**2)
+
+    def twin(weights, x, power):
+        return {"y": np.sin(weights[0] * x) ** power}
+
+    def derivatives(layer):
+        g = functools.partial(f, layer=layer)
+        penalty = lambda x: np.sum(ut.grad(g)(x) ** 2)
+        return ut.hvp(g, (x,), (x,), backend="native")[0], ut.grad(penalty)(x)
+
+    borrow(tool, layer, functools.partial(layer, xp=TOOLS[tool]))
+    x = numbers(2)
+    assert_allclose(derivatives(layer), derivatives(twin), rtol=1e-10)
+
+
+def test_finite_differences_give_no_second_derivative():
+    step = ut.differentiate_with(sine, "finite")
+    with pytest.raises(ut.UnsupportedError, match="only a first derivative"):
+        ut.hvp(lambda x: np.sum(step(x)), (numbers(2),), (numbers(2),))

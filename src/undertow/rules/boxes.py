@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends import flattening
 from undertow.backends.selection import first_order
 from undertow.capture.calls import call
 from undertow.capture.scopes import SCOPE, using
@@ -197,6 +198,7 @@ class Borrowed(Box):
         super().__init__(name, function, writes)
         self.is_pure = is_pure
 
+    @flattening.running(None)
     def forward(self, run: Run, subject: Any, args: Any, kwargs: Any) -> Any:
         original, function, backend = subject
         if original is not None:
@@ -211,7 +213,7 @@ class Borrowed(Box):
         needed = {run.call.slots.get(k) for k in leaves}
         return [slot for slot in run.call.arguments if slot in needed]
 
-    def _problem(self, run: Run, slots: list[Slot], subject: Any, args: Any, kwargs: Any) -> Any:
+    def problem(self, run: Run, slots: list[Slot], subject: Any, args: Any, kwargs: Any) -> Any:
         """A function of the chosen arguments that returns the outputs, and those arguments."""
         function, written = subject[1], run.call.written
         result = run.form.parts[0].build(run.outputs) if written else ()
@@ -235,11 +237,12 @@ class Borrowed(Box):
         return functools.partial(outputs, given), chosen
 
     def _linearise(self, run: Run, slots: list[Slot], subject: Any, args: Any, kwargs: Any) -> Any:
-        outputs, chosen = self._problem(run, slots, subject, args, kwargs)
+        outputs, chosen = self.problem(run, slots, subject, args, kwargs)
         values, pullback = products.vjp(outputs, *chosen, backend=subject[2])
         run.pullback = slots, pullback, values
         return values[0]
 
+    @flattening.running(None)
     def pull(self, run: Run, cotangents: Numbers, wanted: Sequence[int]) -> Numbers:
         require_places(run, wanted, by_keyword=True)
         slots = self._slots(run, wanted)
@@ -252,13 +255,14 @@ class Borrowed(Box):
         found = pullback(of_outputs(run, cotangents))
         return read_inputs(run, dict(zip(slots, found)), wanted)
 
+    @flattening.running(None)
     def push(self, run: Run, tangents: Numbers) -> Numbers:
         require_places(run, tangents, by_keyword=True)
         slots = self._slots(run, tangents)
         along = [of_inputs(run, tangents, slot) for slot in slots]
 
         def use(subject: Any, args: Any, kwargs: Any) -> Any:
-            outputs, chosen = self._problem(run, slots, subject, args, kwargs)
+            outputs, chosen = self.problem(run, slots, subject, args, kwargs)
             return products.jvp(outputs, chosen, along, backend=subject[2])
 
         (values, found), *_ = run.again(use)

@@ -95,6 +95,8 @@ class Node(Form):
         parts = [part.build(leaves) for part in self.parts]
         if self.cls is tuple:
             return tuple(parts)
+        if self.cls is dict:
+            return dict(zip(self.keys, parts))
         if self.cls is MethodType:
             return MethodType(*parts)
         if self.cls is functools.partial:
@@ -102,6 +104,8 @@ class Node(Form):
         return trees.rebuild(self.template, dict(zip(self.keys, parts)))
 
     def tangent(self, of_leaf: Callable[[int], Any]) -> Any:
+        if self.cls is tuple:
+            return tuple([part.tangent(of_leaf) for part in self.parts])
         if self.cls in _BOUND:
             return None
         parts = {

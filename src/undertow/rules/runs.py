@@ -30,6 +30,7 @@ Numbers = dict[int, Any]  # tangents or cotangents, by leaf
 Use = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # (subject, args, kwargs)
 _FLOATS = (float, np.float64, np.float32)
 _GENERATORS = (np.random.Generator, np.random.RandomState)
+_ONE_LEAF = Node(tuple, (0,), (Leaf(0),), ())
 SMALL = 4096  # bytes
 
 
@@ -182,7 +183,7 @@ class Run:
     def __init__(self, call: Call, given: Sequence[Any], copies: dict[Any, Any]) -> None:
         self.call, self.name = call, call.box.name
         self.inputs = [self._copy(x, copies) if is_array(x) else x for x in given]
-        self.objects = {id(x) for x in given if not (is_array(x) or type(x) in NUMBER_TYPES)}
+        self.objects = {id(x) for x in given if not (type(x) in NUMBER_TYPES or is_array(x))}
         self.generators = {
             k: copy.deepcopy(x) for k, x in enumerate(given) if type(x) in _GENERATORS
         }
@@ -295,6 +296,11 @@ class Run:
 
     def _take(self, outputs: tuple[Any, ...], leaves: list[Any], given: Sequence[Any]) -> None:
         result, *written = outputs
+        if not written and (type(result) in NUMBER_TYPES or is_array(result)):  # the usual case
+            self.form, self.outputs = _ONE_LEAF, [result.copy() if is_array(result) else result]
+            if type(result) is np.ndarray:
+                self._note_views(0, [result], leaves)
+            return
         found: list[Any] = []
         forms = [flatten(x, found, self._is_whole) for x in written]
         aliases = {id(x): Alias(Leaf(j)) for j, x in enumerate(found) if is_array(x)}

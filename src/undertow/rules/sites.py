@@ -7,25 +7,21 @@ so the transforms may move and repeat it, and its derivatives find the same run 
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow.backends import flattening
 from undertow.capture.opaque import LESSON, Log, running
-from undertow.capture.trace import tracing
-from undertow.capture.tracers import NUMBER_TYPES, kind_dtype
+from undertow.capture.tracers import NUMBER_TYPES
 from undertow.errors import CheckFailed, Location, RuleError, UnsupportedError
 from undertow.ir.nodes import Type
-from undertow.rules import series
+from undertow.rules import higher, series
 from undertow.rules.forms import CONSTANTS, Node
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
 
 MOST_KEPT_BYTES = 1 << 28  # of calls that no derivative will come back to
-HIGHER_ORDER_FIX = "give it an overlay, or a rule in NumPy code that undertow can compile"
 Axis = tuple[int, int]  # a leaf of the arguments, and one of its axes
 
 
@@ -48,8 +44,7 @@ def perform(call: Call, given: Sequence[Any], is_watchful: bool) -> tuple[int, R
     if not is_logged(call, given):
         run = Run(call, given, log.copies)
         try:
-            with tracing(None), flattening.running(None):
-                run.start(given, is_watchful)
+            run.start(given, is_watchful)
         except RuleError:
             raise
         except Exception as error:
@@ -103,7 +98,7 @@ class Signature:
 
 def _as_results(values: Sequence[Any]) -> Any:
     """As a primitive returns them. The engines may write to an array that they are given."""
-    results = [x.copy() if type(x) is np.ndarray else kind_dtype(type(x)).type(x) for x in values]
+    results = [x.copy() if type(x) is np.ndarray else np.asarray(x)[()] for x in values]
     return results[0] if len(results) == 1 else results
 
 
@@ -157,6 +152,7 @@ class Results:
     input_types: tuple[Type, ...]
     types: tuple[Type, ...]
     has_jet_rule: bool
+    is_borrowed: bool  # from another tool, which may have higher derivatives
 
     def __call__(self, ticket: Any, *inputs: Any) -> Any:
         outputs = _log().runs[ticket].outputs
@@ -164,6 +160,13 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<the results of {self.name}>"
+
+    def blame(self, error: Exception) -> None:
+        """A derivative runs long after the user's line has, so a traceback would not show it."""
+        if isinstance(error, UnsupportedError):
+            error.location = error.location or self.location
+        else:
+            error.add_note(f"raised by the rule for {self.name}, at {self.location}")
 
     def tangent(self, active: Sequence[bool]) -> Linear:
         return Linear(self, tuple(k for k, is_active in enumerate(active[1:]) if is_active), False)
@@ -199,29 +202,22 @@ class Linear:
         (sources, _), (targets, primals) = sides[:: -1 if self.is_adjoint else 1]
         # A zero is left out, so that it beats whatever the rule would multiply it by.
         seeds = {k: x for k, x in zip(sources, operands[len(results.inputs) :]) if x.any()}
-        found = self._apply(run, seeds, inputs) if seeds else {}
+        found: Numbers = {}
+        try:
+            if seeds:
+                box = run.call.box
+                found = box.pull(run, seeds, inputs) if self.is_adjoint else box.push(run, seeds)
+        except Exception as error:
+            results.blame(error)
+            raise
         values = [found[k] if k in found else zero_like(primals[k]) for k in targets]
         return _as_results([x if is_array(primals[k]) else x + 0 for k, x in zip(targets, values)])
 
-    def _apply(self, run: Run, seeds: Numbers, inputs: list[int]) -> Numbers:
-        box = run.call.box
-        try:
-            with tracing(None), flattening.running(None):
-                return box.pull(run, seeds, inputs) if self.is_adjoint else box.push(run, seeds)
-        except UnsupportedError as error:
-            error.location = error.location or self.results.location
-            raise
-        except Exception as error:
-            with contextlib.suppress(TypeError):  # its notes are not a list
-                error.add_note(f"raised by the rule for {run.name}, at {self.results.location}")
-            raise
-
-    def tangent(self, active: Sequence[bool]) -> NoReturn:
-        raise UnsupportedError(
-            f"{self.results.name} is a black box, which has only a first derivative",
-            HIGHER_ORDER_FIX,
-            self.results.location,
-        )
+    def tangent(self, active: Sequence[bool]) -> Any:
+        if not self.results.is_borrowed:
+            cause = higher.first_only(self.results.name)
+            raise UnsupportedError(cause, higher.FIX, self.results.location)
+        return higher.derivative_of(self, active)
 
 
 @dataclass(frozen=True)
@@ -238,8 +234,7 @@ class Jet:
         results, run, order = self.linear.results, _log().runs[ticket], self.order
         inputs = [results.inputs[k] for k in self.linear.active]
         seeds = operands[len(results.inputs) :]
-        with tracing(None), flattening.running(None):
-            terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
+        terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
         return _as_results(
             [x.get(j, zero_like(run.outputs[j])) for j in results.outputs for x in terms]
         )
@@ -247,6 +242,6 @@ class Jet:
     def tangent(self, active: Sequence[bool]) -> NoReturn:
         raise UnsupportedError(
             f"the jet rule for {self.linear.results.name} is a black box, which has no derivative",
-            HIGHER_ORDER_FIX,
+            higher.FIX,
             self.linear.results.location,
         )

@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from undertow.capture.control import PathEnds
-from undertow.capture.trace import NOT_COMPILED, CannotStage, user_location
+from undertow.capture.trace import NOT_COMPILED, CannotStage, tracing, user_location
 from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import RuleError
 from undertow.ir import control
 from undertow.ir.nodes import INT, Type, Value, array_type, constant
 from undertow.operators.series import order_of_jet
-from undertow.rules import sites
+from undertow.rules import higher, sites
 from undertow.rules.arguments import Arguments, is_operand
+from undertow.rules.boxes import Borrowed
 from undertow.rules.runs import is_array, is_float
 from undertow.rules.sites import Results, Signature, Site
 
@@ -40,6 +41,7 @@ def _callee(arguments: Arguments, inputs: Sequence[int], types: dict[int, Type])
         tuple(unnamed(lift(arguments.leaves[k]).type) for k in inputs),
         tuple(map(unnamed, types.values())),
         arguments.call.box.jet is not None,
+        type(arguments.call.box) is Borrowed,
     )
 
 
@@ -69,7 +71,8 @@ def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None 
                 RuleError,
             )
     try:
-        ticket, run = sites.perform(call, given, is_watchful=True)
+        with tracing(None):
+            ticket, run = sites.perform(call, given, is_watchful=True)
     except RuleError as error:
         trace.refuse(error.cause, error.fix, RuleError)
     if run.error is not None:
@@ -114,7 +117,7 @@ def _attempt(arguments: Arguments, key: Hashable, compiled: Thunk) -> Any:
             reason = failure.refusal.cause if isinstance(failure, CannotStage) else repr(failure)
             raise CannotStage(
                 f"a second derivative of {call.box.name} needs a rule that compiles, but {reason}",
-                sites.HIGHER_ORDER_FIX,
+                higher.FIX,
             ) from failure
     # The attempt has left its marks. The new entry tells the operator to stage afresh.
     trace.result_types[key] = _UNKNOWN
