@@ -1,27 +1,21 @@
 """Rules whose bodies compile with the code around them."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.support import numbers
-from undertow.capture.calls import call
-from undertow.capture.trace import SelfTracing, state
 from undertow.ir import control
-from undertow.operators.ruled import stage_ruled
 
 
 def ruled(function, **rules):
-    class Ruled(SelfTracing):
-        __module__ = "undertow.operators"  # so that capture does not look inside
-
-        def __call__(self, *args):
-            if state.trace is None or not state.trace.modes:
-                return call(function, *args)
-            return stage_ruled("it", args, {}, **rules)
-
-    return Ruled()
+    own = functools.partial(function)
+    for kind, rule in rules.items():
+        getattr(ut.rules, kind)(own)(rule)
+    return own
 
 
 def hidden_exp(x):

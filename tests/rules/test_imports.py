@@ -18,6 +18,8 @@ from tests.support import numbers
 from undertow.testing import check_rule
 
 TOOLS = {"jax": jnp, "torch": torch, "autograd": importlib.import_module("autograd.numpy")}
+# JAX compiles each new operation, which takes most of these tests' time.
+WITH_JAX_SLOW = [pytest.param("jax", marks=pytest.mark.slow), "torch", "autograd"]
 IMAGES, FILTERS, BIAS = numbers(2, 2, 5, 5), numbers(3, 2, 3, 3) - 1, numbers(3)
 
 
@@ -31,7 +33,7 @@ def test_an_import_serves_both_modes_in_a_loop(way, tool):
     check_both_modes(way, iterated, numbers(4), sine)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", WITH_JAX_SLOW)
 def test_structures_and_keywords(tool):
     def model(weights, x, *, shift=None, power=1, scale=1.0, xp=np):
         hidden = xp.tanh(weights["w"] @ x + weights["b"][0] + shift) ** power
@@ -88,6 +90,7 @@ def in_double(function):
     return wrapped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "args", "kwargs"),
     [
@@ -248,7 +251,7 @@ def test_a_module_in_training_runs_once():
     assert_allclose(module[2].running_mean, twin[2].running_mean, rtol=1e-10)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("tool", WITH_JAX_SLOW)
 def test_a_tool_gives_higher_derivatives_too(tool):
     def layer(weights, x, *, power, xp=np):
         return {"y": xp.sin(weights[0] * opaque(x) if xp is np else weights[0] * x) ** power}
@@ -276,3 +279,20 @@ def test_finite_differences_give_no_second_derivative():
     step = ut.differentiate_with(sine, "finite")
     with pytest.raises(ut.UnsupportedError, match="only a first derivative"):
         ut.hvp(lambda x: np.sum(step(x)), (numbers(2),), (numbers(2),))
+
+
+@dataclasses.dataclass
+class Damper:
+    rate: float
+
+    def __call__(self, x):
+        return opaque(self.rate * x**2)
+
+
+def test_a_switch_differentiates_the_object_that_it_is_bound_to(way):
+    def f(x):
+        damper = Damper(x[0])
+        both = (ut.differentiate_with(g, "finite")(x) for g in (damper, damper.__call__))
+        return np.sum(sum(both))
+
+    check_both_modes(way, f, numbers(2))

@@ -237,15 +237,22 @@ def test_nondifferentiable_functions_keep_their_effects():
     assert history == [*range(1, 11), *range(2, 12)]
 
 
-def test_a_rule_made_inside_the_differentiated_function():
-    def f(x):
+@pytest.mark.parametrize("hide", [np.copy, opaque])
+def test_a_rule_made_inside_the_differentiated_function(way, registry, hide):
+    def f(x, slope):
         def inner(y):
             return y * y
 
-        with_slope(10, inner)
+        @ut.rules.vjp(inner)
+        def _(y):
+            return inner(y), lambda cotangent: (slope * hide(cotangent),)
+
         return inner(x)
 
-    assert ut.grad(f)(3.0) == ut.grad(f)(3.0) == 10
+    if hide is opaque:  # a closure cannot be handed to Python by compiled code
+        way = lambda operator, f: operator(f)
+    assert [way(ut.grad, f)(3.0, slope) for slope in (10.0, 20.0)] == [10, 20]
+    assert not len(registry)
 
 
 def test_a_package_ships_rules_through_an_entry_point(tmp_path):

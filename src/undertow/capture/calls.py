@@ -176,7 +176,15 @@ def _is_called_by_library() -> bool:
 def guarded(function: Any) -> Any:
     """What to call for a function that came from a registry, so that its state is read anew."""
     outside = current().outside
-    return outside.adopt_constant(function) if outside else function
+    is_old = outside is not None and not is_new_function(function)
+    return outside.adopt_constant(function) if outside and is_old else function
+
+
+def is_new_function(x: Any) -> bool:
+    """Whether the running capture has made it."""
+    outside = current().outside
+    is_inner = type(x) is FunctionType and HOOKS in x.__code__.co_freevars
+    return is_inner and not (outside and outside.owns(x))
 
 
 def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:

@@ -16,6 +16,7 @@ from undertow.capture.trace import state
 
 # By the kind of a callable, then by its identity. No entries at all hide those of lower layers.
 Table = dict[Hashable, dict[Hashable, tuple[Entry, ...]]]
+CARRIED = "_undertow_rules"
 _changing = threading.RLock()
 
 
@@ -33,6 +34,12 @@ def key_of(target: Any) -> tuple[Hashable, tuple[int, Hashable]]:
         if not isinstance(target.__self__, ModuleType | None):
             return _kind(target.__self__), (id(target.__self__), target.__name__)
     return _kind(target), (id(target), None)
+
+
+def carried_by(x: Any) -> tuple[Entry, ...]:
+    """A function that is made anew by each call carries its own entries, which end with it."""
+    owner, entries = x.__dict__.get(CARRIED, (x, ())) if type(x) is FunctionType else (x, ())
+    return entries if owner is x else ()  # `functools.wraps` copies attributes
 
 
 class Registry:
@@ -134,7 +141,8 @@ class Scope:
     def entries(self, target: Any) -> tuple[Entry, ...]:
         """The one to try first comes first."""
         kind, key = key_of(target)
-        return self.table.get(kind, {}).get(key, ())
+        found = self.table.get(kind, {}).get(key)
+        return carried_by(target) if found is None else found
 
     def without(self, target: Any) -> Scope:
         """For code that stands in for `target`, and may call the original."""
@@ -178,7 +186,7 @@ class Consulted:
     def is_ruled(self, x: Any, source: Source) -> bool:
         """Also guards that, since two closures of the same code may differ in their rules."""
         ruled = frozenset(owner for owner, _ in self.note(_kind(x)) or ())
-        if id(x) in ruled:
+        if id(x) in ruled or carried_by(x):
             self.guard.require(f"{source} is {self.guard.constant(x)}")
         elif ruled:
             self.guard.require(f"id({source}) not in {self.guard.constant(ruled)}")

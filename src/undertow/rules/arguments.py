@@ -36,12 +36,13 @@ def _is_constant(x: Any) -> bool:
     return issubclass(type(x), kinds) or is_library_function(x)
 
 
-def _holds_tracer(x: Any, seen: set[int]) -> bool:
+def holds_tracer(x: Any, seen: set[int] | None = None) -> bool:
+    seen = set() if seen is None else seen
     if id(x) in seen:
         return False
     seen.add(id(x))
     parts = (trees.children(x) or {}).values()
-    return is_traced(calls.see(x)) or any(_holds_tracer(part, seen) for part in parts)
+    return is_traced(calls.see(x)) or any(holds_tracer(part, seen) for part in parts)
 
 
 class Arguments:
@@ -69,7 +70,7 @@ class Arguments:
     def _is_whole(self, x: Any) -> bool:
         if self.trace.outside:
             return bool(self.trace.outside.owns(x))
-        return trees.is_object(x) and id(x) not in self._written and not _holds_tracer(x, set())
+        return trees.is_object(x) and id(x) not in self._written and not holds_tracer(x)
 
     def objects(self) -> list[Any]:
         """What the box can look into or call, other than copies of numbers."""
@@ -117,6 +118,8 @@ class Arguments:
 
     def require_stageable(self) -> None:
         name, outside = self.call.box.name, self.trace.outside
+        if any(calls.is_new_function(x) and not _is_constant(x) for x in self.call.box.bodies):
+            raise CannotStage(f"the rule for {name} is a closure, and only Python can run it")
         for k, x in enumerate(self.leaves):
             if outside.owns(x) and k in self.call.mutable:
                 raise CannotStage(f"{name} changes {describe(x)} that was made before this call")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import scopes
-from undertow.capture.calls import call, guarded, see
+from undertow.capture.calls import call, guarded, is_new_function, see
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, SHIPPED, using
 from undertow.capture.trace import NOT_COMPILED, current, is_ours, state
@@ -78,7 +78,8 @@ class Rule:
             box = Written(name, self.target, self.writes, *self.first_order)
         if "jet" in bodies:
             box.jet, box.bodies = bodies["jet"], [*box.bodies, bodies["jet"]]
-        box.key = self
+        # An inner function has a new rule in each staging, and the same code.
+        box.key = (self.target.__code__, self.kinds) if scopes.carried_by(self.target) else self
         return box
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -115,7 +116,8 @@ class Rule:
         return functools.partial(staging.by_rules, arguments, args, kwargs, *self.first_order)
 
     def _as_piece(self, args: Any, kwargs: Any) -> Any:
-        if state.run_piece is None:
+        is_passing = scopes.carried_by(self.target) and len(current().modes) < 2
+        if state.run_piece is None or is_passing:  # the next call could not use the piece
             return NOT_COMPILED
         what = f"the rule for {self.box.name}"
         return state.run_piece(current(), self, what, self.target, args, kwargs, at_once=True)
@@ -150,8 +152,9 @@ def register(
     override: bool,
 ) -> None:
     """For all of the targets, or else for none."""
-    if state.trace is not None:
-        state.trace.cannot_stage("it registers a rule")
+    is_inner = state.trace is not None and all(map(is_new_function, targets))
+    if state.trace is not None and not is_inner:
+        state.trace.cannot_stage("it registers a rule for a function from outside")
     if not targets:
         raise TypeError(f"name the function that the rule is for, as in @undertow.rules.{kind}(f)")
     for x in (*targets, *(y for y in (body, when) if y is not None)):
@@ -161,7 +164,11 @@ def register(
     code = getattr(body or targets[0], "__code__", None)
     scope = SHIPPED if code and is_ours(code.co_filename) else SCOPE.get()
     rules = [Rule(target, {kind: body}, when, declared(target, writes)) for target in targets]
-    scopes.set_entries(scope.registry, [(x.target, _added(scope, x, override)) for x in rules])
+    changes = [(rule.target, _added(scope, rule, override, is_inner)) for rule in rules]
+    if not is_inner:
+        scopes.set_entries(scope.registry, changes)
+    for target, entries in changes if is_inner else ():
+        setattr(target, scopes.CARRIED, (target, entries))
 
 
 def declared(target: Any, writes: Slot | Iterable[Slot]) -> tuple[Slot, ...]:
@@ -178,7 +185,7 @@ def declared(target: Any, writes: Slot | Iterable[Slot]) -> tuple[Slot, ...]:
     return tuple(names.index(x) if x in names else x for x in slots)
 
 
-def _added(scope: scopes.Scope, rule: Rule, override: bool) -> tuple[Entry, ...]:
+def _added(scope: scopes.Scope, rule: Rule, override: bool, is_inner: bool) -> tuple[Entry, ...]:
     """The entries for the rule's target in the innermost registry, once it is among them."""
     (kind,), name = rule.kinds, name_of(rule.target)
     known: Any = next((x.function for x in scope.entries(rule.target) if x.when is rule.when), None)
@@ -200,6 +207,9 @@ def _added(scope: scopes.Scope, rule: Rule, override: bool) -> tuple[Entry, ...]
         raise ValueError(
             f"{name} already has a rule, undertow's own. Pass override=True to replace it"
         )
-    others = [x for x in scopes.own_entries(scope.registry, rule.target) if x.when is not rule.when]
+    own = (
+        scope.entries(rule.target) if is_inner else scopes.own_entries(scope.registry, rule.target)
+    )
+    others = [x for x in own if x.when is not rule.when]
     entries = [Entry(rule, Applies.ALWAYS, True, (), rule.when), *others]
     return tuple(sorted(entries, key=lambda entry: entry.when is None))  # the limited ones first

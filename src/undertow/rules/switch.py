@@ -6,17 +6,19 @@ import functools
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
+from undertow import trees
 from undertow.backends.selection import first_order
 from undertow.backends.torch import Torch
-from undertow.capture.attributes import attribute
+from undertow.capture.attributes import attribute, special_method
 from undertow.capture.calls import call
 from undertow.capture.trace import SelfTracing, state
 from undertow.operators import bridges
 from undertow.operators.foreign import evaluate
 from undertow.rules import tracing
-from undertow.rules.arguments import Arguments
+from undertow.rules.arguments import Arguments, holds_tracer
 from undertow.rules.boxes import Borrowed
 from undertow.rules.rule import declared, name_of
 from undertow.rules.runs import Slot
@@ -42,10 +44,10 @@ class Switched(SelfTracing):
         if isinstance(first_order(backend), str):
             return call(function, *args, **kwargs)
         writes = attribute(self, "writes")
-        while type(function) is functools.partial:  # what it binds may be differentiated too
-            bound, named = attribute(function, "args"), attribute(function, "keywords")
+        while (unbound := _unbound(function)) is not None:
+            function, bound, named = unbound
             writes = tuple(x + len(bound) if isinstance(x, int) else x for x in writes)
-            function, args, kwargs = attribute(function, "func"), (*bound, *args), named | kwargs
+            args, kwargs = (*bound, *args), named | kwargs
         box = Borrowed(name_of(function), function, writes, is_pure=False)
         arguments = Arguments(trace, box, (None, function, backend), args, kwargs)
         return tracing.record(arguments, None) if trace.is_concrete else tracing.stage(arguments)
@@ -63,6 +65,17 @@ class Switched(SelfTracing):
 
     def __repr__(self) -> str:
         return f"<{self.__name__}, differentiated with {self.backend!r}>"
+
+
+def _unbound(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """What a callable binds may be differentiated too, so it is made an argument."""
+    if type(function) is functools.partial:
+        return attribute(function, "func"), *(attribute(function, x) for x in ("args", "keywords"))
+    if trees.is_object(function) and holds_tracer(function):
+        return _unbound(special_method(function, "__call__"))
+    if type(function) is MethodType and holds_tracer(function.__self__):
+        return function.__func__, (function.__self__,), {}
+    return None
 
 
 class _WithParameters:
