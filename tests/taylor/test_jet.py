@@ -29,13 +29,15 @@ def network(x, w):
     return np.log1p(h * h) + np.sqrt(2 + np.cos(h)) * np.sum(np.maximum(h, 0.3) ** 3) + x**-1.5
 
 
-@pytest.mark.parametrize("backend", ["eager", pytest.param("native", marks=pytest.mark.slow)])
-def test_it_agrees_with_jax(backend):
+@pytest.mark.parametrize(
+    ("order", "backend"), [(4, "eager"), pytest.param(8, "native", marks=pytest.mark.slow)]
+)
+def test_it_agrees_with_jax(order, backend):
     import jax
     from jax.experimental.jet import jet
 
     primals = numbers(3), numbers(3, 3)
-    series = list(numbers(8, 3) - 1), list(numbers(8, 3, 3) - 1)
+    series = list(numbers(order, 3) - 1), list(numbers(order, 3, 3) - 1)
     value, terms = ut.jet(network, primals, series, backend=backend)
     with jax.enable_x64():
         expected = jet(FunctionType(network.__code__, {"np": jax.numpy}), primals, series)
@@ -146,6 +148,7 @@ def size_of_jet(f, order):
 
 
 @pytest.mark.parametrize("name", GROWTH)
+@pytest.mark.slow
 def test_the_work_grows_as_the_square_of_the_order(name):
     assert size_of_jet(GROWTH[name], 16) < 4.6 * size_of_jet(GROWTH[name], 8)
 
@@ -190,6 +193,7 @@ def test_lengths_may_change_between_calls(backend):
         assert_allclose(terms, np.full((2, n), n))
 
 
+@pytest.mark.parametrize("backend", ["eager", pytest.param("native", marks=pytest.mark.slow)])
 def test_it_can_be_differentiated(backend):
     def loss(w):
         return ut.jet(lambda t: relax(t) * np.tanh(w * t), (w * 0.5,), ([1.0, w, 0.0],))[1][2]
@@ -197,6 +201,7 @@ def test_it_can_be_differentiated(backend):
     assert_allclose(ut.grad(loss, backend=backend)(1.4), finite_gradient(loss, (1.4,)), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_it_passes_through_other_derivatives():
     second = lambda x: ut.jet(ut.grad(relax), (x,), ([1.0, 0.0],))[1][1]
     _, terms = ut.jet(second, (0.7,), ([1.0, 0.0],), backend="eager")

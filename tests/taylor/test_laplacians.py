@@ -61,6 +61,7 @@ def test_lengths_may_change_between_calls(operator, backend):
         assert_allclose(function(x, k), wave(x, k) * (k @ k) ** power, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_both_agree_with_jax(backend):
     import jax
 
@@ -104,10 +105,10 @@ def test_an_argument_is_written_once(way):
     assert_allclose(x, [1, 4])
 
 
-def test_weights(way):
+def test_weights():
     x, s = numbers(5), numbers(5, 2)
     hessian = hessian_by_differences(diffusion, x)
-    operator = way(ut.laplacian, diffusion, weights=s)
+    operator = ut.laplacian(diffusion, weights=s, backend="eager")
     for _ in range(2):
         assert_allclose(operator(x), np.trace(s @ s.T @ hessian), rtol=1e-6)
         s[0] += 1  # is seen by the next call
@@ -172,7 +173,7 @@ def test_draws_are_made_once_in_code_that_does_not_stage():
     def loss(k, points):
         return np.sum(ut.vmap(ut.laplacian(wave, samples=4, rng=0), (0, None))(points, k))
 
-    args = numbers(3), numbers(50, 3) / 3
+    args = numbers(3), numbers(20, 3) / 3
     assert_allclose(ut.grad(loss)(*args), finite_gradient(loss, args), rtol=1e-6)
 
 

@@ -125,6 +125,7 @@ PROGRAMS = {
     "matrix_function frechet": lambda a: sla.sqrtm(a) + sla.logm(a),
     "solve_banded": lambda a: sla.solve_banded((1, 1), a[:3] + [[0], [9], [0]], a[3]),
     "sparse_solve": sparse_solution,
+    "iterative_solve": lambda a: scipy.sparse.linalg.gmres(a, a[0], rtol=1e-14)[0],
     "solve_with_factors": lambda a: FACTORS.solve(np.sin(a)),
     "fourier interleave trigonometric": lambda a: abs(np.fft.fft(a + 1j * a.T)) * fft.dct(a),
     "correlate": lambda a: np.convolve(np.sin(a[0]), a[1]),

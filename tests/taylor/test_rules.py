@@ -69,6 +69,7 @@ RULES = {"jvp": sine_jvp, "vjp": sine_vjp, "jet": sine_jet}
 
 
 @pytest.mark.parametrize("kind", RULES)
+@pytest.mark.parametrize("backend", ["eager", pytest.param("native", marks=pytest.mark.slow)])
 def test_a_jet_goes_through_each_kind_of_rule(kind, backend):
     getattr(ut.rules, kind)(sine)(RULES[kind])
     f = lambda x: program(x, sine)
