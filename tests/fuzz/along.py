@@ -1,8 +1,8 @@
 """Operators that call a program many times, or give more than one slope.
 
-Each is applied to the program on a line through its arguments, which hands it copies. So these
-suit programs that change nothing else. Each returns the first and second derivatives on the
-line, or None for one that it does not find.
+Each is applied to the program as a function of one vector, which hands it copies. So these suit
+programs that change nothing else. Each returns the first and second derivatives along a line, or
+None for one that it does not find. The first may be of the objective alone, or of all the outputs.
 """
 
 import numpy as np
@@ -12,53 +12,74 @@ import undertow as ut
 MIX = np.array([0.6, -0.8, 0.0])  # of length 1
 
 
-def mapped(at, point, direction, backend):
+class Line:
+    def __init__(self, f, arguments, tangents):
+        x, y, self.n = arguments
+        self.f, self.shape = f, y.shape
+        self.point, self.direction = np.append(x, y), np.append(*tangents[:2])
+
+    def call(self, z):
+        length = self.shape[1]
+        return self.f(z[:length].copy(), z[length:].reshape(self.shape).copy(), self.n)
+
+    def objective(self, z):
+        result = self.call(z)
+        return result[0] if isinstance(result, tuple) else result
+
+    def outputs(self, z):
+        result = self.call(z)
+        parts = [result[0], *result[1]] if isinstance(result, tuple) else [result]
+        return np.concatenate([np.ravel(np.array(part, float)) for part in parts])
+
+    def at(self, t):
+        return self.point + t * self.direction
+
+
+def mapped(line, backend):
     """The other lanes may take other branches, and make other numbers of trips."""
-    slope = ut.grad(lambda t: at(point + t * direction))
-    return ut.vmap(slope, backend=backend)(np.array([0.2, 0.0, -0.1]))[1], None
+    slope = ut.grad(lambda t: line.objective(line.at(t)))
+    return ut.vmap(slope, backend=backend)(np.linspace(-0.1, 0.1, 9))[4], None
 
 
-def _last_row(at, point, count, **options):
-    return ut.jacobian(lambda z: np.append(z[:count] ** 2, at(z)), **options)(point)[-1:]
+def wide_jacobian(line, backend):
+    matrix = ut.jacobian(lambda z: line.outputs(z)[:9], backend=backend)(line.point)
+    return matrix @ line.direction, None
 
 
-def wide_jacobian(at, point, direction, backend):
-    return (_last_row(at, point, 2, backend=backend) @ direction)[0], None
+def tall_jacobian(line, backend):
+    jacobian = ut.jacobian(lambda t: line.outputs(line.at(t @ MIX)), backend=backend)
+    return jacobian(np.zeros(3)) @ MIX, None
 
 
-def tall_jacobian(at, point, direction, backend):
-    def outputs(t):
-        return np.ones(9) * at(point + (t @ MIX) * direction)
-
-    return ut.jacobian(outputs, backend=backend)(np.zeros(3))[-1] @ MIX, None
+def sparse_jacobian(line, backend):
+    jacobian = ut.jacobian(line.outputs, sparse=True, backend=backend)
+    return jacobian(line.point) @ line.direction, None
 
 
-def hessian(at, point, direction, backend):
-    matrix = ut.hessian(lambda t: at(point + (t @ MIX) * direction), backend=backend)(np.zeros(3))
-    return None, MIX @ matrix @ MIX
+def hessian(line, backend):
+    hessian = ut.hessian(lambda t: line.objective(line.at(t @ MIX)), backend=backend)
+    return None, MIX @ hessian(np.zeros(3)) @ MIX
 
 
-def jet(at, point, direction, backend):
-    return tuple(ut.jet(at, (point,), ((direction, 0 * direction),), backend=backend)[1])
+def sparse_hessian(line, backend):
+    matrix = ut.hessian(line.objective, sparse=True, backend=backend)(line.point)
+    return None, line.direction @ (matrix @ line.direction)
 
 
-def laplacian(at, point, direction, backend):
-    operator = ut.laplacian(lambda t: at(point + (t @ MIX) * direction), backend=backend)
-    return None, operator(np.zeros(3))
+def jet(line, backend):
+    series = (line.direction, 0 * line.direction)
+    return tuple(ut.jet(line.objective, (line.point,), (series,), backend=backend)[1])
 
 
-OPERATORS = {x.__name__: x for x in (mapped, wide_jacobian, tall_jacobian, hessian, jet, laplacian)}
+def laplacian(line, backend):
+    laplacian = ut.laplacian(lambda t: line.objective(line.at(t @ MIX)), backend=backend)
+    return None, laplacian(np.zeros(3))
 
 
-def prepare(name, scalar, tangents, backend):
+_JACOBIANS = wide_jacobian, tall_jacobian, sparse_jacobian
+OPERATORS = {x.__name__: x for x in (mapped, *_JACOBIANS, hessian, sparse_hessian, jet, laplacian)}
+
+
+def prepare(name, world, backend):
     """For a program of `x`, `y` and `n`."""
-
-    def run(x, y, n):
-        length, shape = len(x), y.shape
-
-        def at(z):
-            return scalar(z[:length].copy(), z[length:].reshape(shape).copy(), n)
-
-        return None, OPERATORS[name](at, np.append(x, y), np.append(*tangents[:2]), backend)
-
-    return run
+    return lambda *args: (None, OPERATORS[name](Line(world.f, args, world.tangents()), backend))

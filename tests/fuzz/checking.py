@@ -169,8 +169,8 @@ def _compare_along(way, seen, reference):
         _compare_errors(way, seen, reference.plain)
         first, second = seen.derivative
         if first is not None:
-            wanted = reference.slopes.get("/0", reference.slopes.get(""))
-            _require_close(way, "slope", first, wanted, 10 * reference.tolerance)
+            wanted = _flat(reference.slopes)[: np.size(first)]
+            _require_close(way, "slope", np.ravel(first), wanted, 10 * reference.tolerance)
         if second is not None:
             _compare_second(way, second, reference.world.tangents(), reference)
 

@@ -127,6 +127,7 @@ class Patterns(Statements):
                 *self.spoiler(),
                 f"{self.place((rows, columns))} += {name}",
             ],
+            [f"{self.place((columns, rows))} {self.operator()} ({left} @ {right}).T / h"],
             [f"{self.place((rows,))} += {left} @ {self.leaf((inner,))}"],
             [f"a = np.tanh({self.leaf(MATRIX)} @ a / h) @ {self.leaf(MATRIX)} / h"],
         )
@@ -157,6 +158,7 @@ class Patterns(Statements):
         first, second = self.pick(
             (f"{name} = {value} * 1.0", f"{self.pick(*'abc')} {self.operator()} {name} * {value}"),
             (f"t = {value}.sum() / h", f"s = (s * {value}).sum() / h"),
+            (f"t = ({name} := {value}).sum() / h", f"s = (s * {name}).sum() / h"),
             (f"{name} = {value}.copy()", f"{self.pick(*'abc')} = {name}.copy()"),
             (f"{name} = np.full(len(x), s)", f"{self.vector()}[:] {self.operator()} {name}"),
         )

@@ -3,7 +3,7 @@
 import linecache
 import re
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hypothesis import strategies
 
@@ -128,13 +128,13 @@ def _helper(random, features, half, name):
     return [*_function(writer, f"def {name}(x, y, n):", body, result), "", ""]
 
 
-def _result(writer, body):
+def _result(writer, body, has_extras):
     used = [name for name in SUMMARIES if name in _names(body)]
     # Each term takes time to compile, and those for what is only read rarely show a fault.
     changed = _names(re.split(r"\[|= ", line.split("out=")[-1])[0] for line in body)
     terms = [SUMMARIES[x] for x in used if writer.chance(0.9 if x in changed else 0.2)]
     objective = " + ".join(terms or ["x @ WEIGHTS"])
-    if writer.chance(0.75):
+    if not has_extras:
         return objective
     extras = [name for name in used if name in FIRST_VALUES and name != "box"] + ["x[1:]"]
     chosen = writer.random.sample(extras, min(len(extras), writer.pick(1, 2)))
@@ -156,7 +156,7 @@ def _ways(random):
 
 def write_program(random):
     features = {name for name, share in FEATURES.items() if random.random() < share}
-    half = random.choice([3, 3, 3, 4, 4, 5, 7, 9, 18, 19])
+    half = random.choice([3, 3, 3, 3, 4, 4, 4, 5, 5, 7, 8, 9, 18, 19, 19, 32])
     helpers = ["helper"] if features & {"helpers", "inner derivatives"} else []
     lines = [line for name in helpers for line in _helper(random, features, half, name)]
     writer = Patterns(random, features, half, helpers)
@@ -168,23 +168,23 @@ def write_program(random):
     body += writer.call() if helpers and "helper" not in _names(body) else []
     # What is not a parameter is a global, and so is not differentiated.
     parameters = ["x", *["y"] * writer.chance(0.7), *writer.when("parameters", "p", "r"), "n"]
-    lines += _function(writer, f"def f({', '.join(parameters)}):", body, _result(writer, body))
+    ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
+    is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"
+    if is_pure and half < 8 and writer.chance(0.5):
+        engine = "native" if writer.chance(0.2) else "eager"
+        ways += (f"{random.choice(list(along.OPERATORS))} {engine}",)
+    result = _result(writer, body, has_extras="jacobian" in ways[-1] or writer.chance(0.22))
+    lines += _function(writer, f"def f({', '.join(parameters)}):", body, result)
     changes = [name for name in ("lengths", "integers") if writer.chance(0.25)]
     plan = Plan(
-        _ways(random),
+        ways,
         half=half,
         n=random.choice([0, 1, 2, 3, 3, 4, 4, 5]),
-        layout=random.choice(LAYOUTS) if writer.chance(0.25) else "plain",
+        layout=layout,
         changes=(*changes, *["code"] * ("outside" in features and writer.chance(0.15))),
         is_foreseen=writer.chance(0.9),
         is_single="single" in features and writer.chance(0.3),
     )
-    is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"]
-    if is_pure and plan.layout == "plain" and writer.chance(0.4):
-        way = (
-            f"{random.choice(list(along.OPERATORS))} {'native' if writer.chance(0.2) else 'eager'}"
-        )
-        plan = replace(plan, ways=(*plan.ways, way))
     return Program("\n".join(lines) + "\n", plan)
 
 

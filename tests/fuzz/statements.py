@@ -127,7 +127,14 @@ class Statements(Expressions):
                 [f"CONFIG['gain'] = {scalar}"],
                 [f"HISTORY.append({self.pick(scalar, vector)})"],
             ),
-            *self.when("opaque", [f"print({self.small()}, {scalar})"], [f"t *= {self.draw(())}"]),
+            *self.when(
+                "opaque",
+                [f"print({self.small()}, {scalar})"],
+                [f"t *= {self.draw(())}"],
+                ["print(f'{t:.15e} ' + str(k))"],
+                ["a = a[RANDOM.permutation(ORDER)]"],
+                ["RANDOM.shuffle(COUNTS)", "t *= COUNTS[k]"],
+            ),
             *self.when(
                 "errors",
                 [f"assert {self.leaf(())} < 0.913"],

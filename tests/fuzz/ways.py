@@ -68,8 +68,7 @@ def gradient(f, world, example, backend, **options):
 
 
 def limited(f, world, example, backend):
-    """`settings` decides which loops are run again."""
-    return gradient(f, world, example, backend, memory_limit=1 << 30)
+    return gradient(f, world, example, backend, memory_limit=300 * world.half)
 
 
 def pullback(f, world, example, backend):
@@ -108,9 +107,7 @@ OPERATORS = (value, forward, gradient, limited, pullback, second, second_in_reve
 def prepare(way, world, example):
     name, engine = way.split()
     if name in along.OPERATORS:
-        return along.prepare(
-            name, _scalar(world.f), world.tangents(), BACKENDS.get(engine, "eager")
-        )
+        return along.prepare(name, world, BACKENDS.get(engine, "eager"))
     (operator,) = (x for x in OPERATORS if x.__name__ == name)
     f = WRAPPERS[engine](world.f) if engine in WRAPPERS else world.f
     function = operator(f, world, example, BACKENDS.get(engine, "eager"))
@@ -150,16 +147,20 @@ def _foresee(stack, plan):
     stack.enter_context(mock.patch.object(variants.Variants, "__init__", foreseeing))
 
 
-def _split_every_loop(stack, plan):
-    """A real limit would refuse most loops this short, or leave them alone."""
+def _split_loops(stack, plan):
+    """A real plan would refuse most loops this short, or leave them alone."""
+    stretches, find = [[2], [3], [1], [2, 2]], budget._stretches
 
-    def split(self, block, limit, guess):
+    def split_all(self, block, limit, guess):
         for op in budget._outermost_loops(block):
             if budget.can_run_again(op.blocks[0], self.aliasing):
-                self.plans[op] = [[2], [3], [1], [2, 2]][(plan.n + len(self.plans)) % 4]
-            split(self, op.blocks[0], limit, guess)
+                self.plans[op] = stretches[(plan.n + len(self.plans)) % 4]
+            split_all(self, op.blocks[0], limit, guess)
 
-    stack.enter_context(mock.patch.object(budget.SplitLoops, "plan", split))
+    if plan.n == 4:
+        stack.enter_context(mock.patch.object(budget, "_stretches", lambda *x: find(*x) or [2]))
+    else:
+        stack.enter_context(mock.patch.object(budget.SplitLoops, "plan", split_all))
 
 
 @contextlib.contextmanager
@@ -171,7 +172,7 @@ def settings(way, plan):
         if plan.is_foreseen:
             _foresee(stack, plan)
         if operator == "limited":
-            _split_every_loop(stack, plan)
+            _split_loops(stack, plan)
         if engine == "unoptimised":
             for original, replacement in OPTIMISATIONS.items():
                 replace_everywhere(stack, original, replacement)
