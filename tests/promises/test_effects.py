@@ -146,3 +146,17 @@ def test_a_list_that_grows_keeps_the_arrays_that_it_had(backend):
     ut.grad(f, backend=backend)(np.ones(2), history)
     assert history[0] is first
     assert np.array_equal(history, [[0, 0], *([k, k] for k in range(30))])
+
+
+def test_shuffling_a_list_draws_as_often_as_in_a_plain_call():
+    def f(x, rng):
+        first = np.ones(2)
+        rows = [first, np.zeros(2), np.full(2, 2.0)]
+        rng.shuffle(rows)
+        first[0] = 5.0
+        return x @ rows[0]
+
+    plain, given, x = np.random.default_rng(0), np.random.default_rng(0), np.ones(2)
+    for _ in range(8):
+        assert ut.value_and_grad(f, backend="eager")(x, given)[0] == f(x, plain)
+    assert given.random() == plain.random()

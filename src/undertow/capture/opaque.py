@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow import trees
+from undertow.capture import lending
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
 from undertow.capture.tracers import (
@@ -61,14 +62,7 @@ class Entry(NamedTuple):
     site: Site
     result: Any
     error: BaseException | None
-    writes: dict[int, Any]  # what the call left in the arrays that it changed, by their order
-
-
-def _arrays_in(x: Any) -> list[Any]:
-    if type(x) in (tuple, list, dict):
-        parts = x.values() if type(x) is dict else x
-        return [array for part in parts for array in _arrays_in(part)]
-    return [x] if type(x) is np.ndarray else []
+    writes: lending.Writes
 
 
 class Log:
@@ -90,25 +84,21 @@ class Log:
         return self.cursor < len(self.entries) and self.entries[self.cursor].site == site
 
     def record(self, site: Site, call: Call) -> None:
-        """Makes a call for a staged program, which hands over copies of its arrays."""
-        arrays, result, error = _arrays_in((call.args, call.keywords)), None, None
-        before = [x.tobytes() for x in arrays]
+        """Makes a call for a staged program, which hands over copies of its data."""
+        loan, result, error = lending.Loan(call, self.objects), None, None
         try:
             with tracing(None):
                 result = call()
         except Exception as raised:
             error = raised
-        writes = {k: x.copy() for k, x in enumerate(arrays) if x.tobytes() != before[k]}
-        for x in arrays:  # the callee may keep a copy, and a later write to it would be lost
-            x.flags.writeable &= x.dtype not in DTYPES
-        self.entries.insert(self.cursor, Entry(site, result, error, writes))
+        self.entries.insert(self.cursor, Entry(site, result, error, loan.end()))
 
     def repeat(self, call: Call) -> Any:
         """What the next entry's call returned, raised and wrote, without making it again."""
         site, result, error, writes = self.entries[self.cursor]
         self.cursor += 1
-        for k, contents in writes.items():
-            _arrays_in((call.args, call.keywords))[k][...] = contents
+        if writes:
+            lending.repeat(writes, call, self.objects)
             self.signatures[site] = None
         if error is not None:
             raise error
@@ -296,21 +286,14 @@ def stage_call(
         log, (callee, positional, named) = running.log, fill(iter(given))
         assert log is not None
         call = functools.partial(callee, *positional, **named)
-        lent = [(x, list(x)) for x in (*positional, *named.values()) if type(x) in (list, dict)]
         if not log.is_next(site):
             log.record(site, call)
-        if log.entries[log.cursor].writes:  # to copies. Python will repeat them on the real arrays.
+        if log.entries[log.cursor].writes:  # to copies. Python will repeat them on the real ones.
             raise CheckFailed(f"{name} changed one of its arguments")
         try:
             result = log.repeat(call)
         except Exception as error:
             raise CheckFailed(f"{name} raised {error!r}") from None
-        if any(
-            len(x) != len(before) or any(a is not b for a, b in zip(x, before))
-            for x, before in lent
-        ):
-            log.entries.pop()
-            raise CheckFailed(f"{name} changed one of its arguments")
         if not _fits(result, signature):
             raise CheckFailed(f"{name} returned another type or shape than before")
         leaves = _leaves(result)
