@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from undertow.ir import control, memory
@@ -26,10 +26,10 @@ class Storage:
         self.path: dict[Block | None, tuple[Block, ...]] = {function: (function,)}
         self.owner: dict[Block, Op] = {}
         self.successors: dict[Value, list[Value]] = defaultdict(list)
-        # Whether a result is one of the arguments can be observed.
-        self._by_reference = {aliasing.group(x) for x in function.results} & {
-            aliasing.group(x) for x in function.params
-        }
+        # Whether a result is one of the arguments, or another result, can be observed.
+        results = {memory.root(x) for x in function.results if x.is_array}
+        names = Counter(map(aliasing.group, results.union(function.params)))
+        self._by_reference = {group for group in map(aliasing.group, results) if names[group] > 1}
         self._list_groups: dict[Value, Value] = {}
         irregular = [
             param for param, is_dense in zip(function.params, contiguous_params) if not is_dense
