@@ -99,3 +99,26 @@ def piece_returns_a_strided_view_that_is_then_written(x, y, n):
     locals()
     first_column(y)[1] = x[0]
     return (y * GRID).sum()
+
+
+@case(ways=("gradient eager-pieces",), is_refused=True)
+def piece_returns_a_transposed_array_whose_ravel_is_written(x, y, n):
+    def transposed(m):
+        for _ in range(3):
+            m = np.sin(m) * x
+        return m.T * 2
+
+    locals()
+    m = transposed(y)
+    m.ravel()[0] = 5.0
+    return (m.T * GRID).sum()
+
+
+@case(ways=("value native",))
+def two_small_results_turn_out_to_be_one(x, y, n):
+    a, b = x * 2, x * 3
+    for _ in range(n):
+        b = a
+        if x[0] > 5:
+            a = a * x
+    return x[0], (a, b)

@@ -22,7 +22,7 @@ from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import Function, Op
 from undertow.ir.transformer import Transformer
-from undertow.library.arrays import assign
+from undertow.library.arrays import assign, with_unknown_layout
 from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
 from undertow.operators.variants import NOT_FOUND, Variants
@@ -59,6 +59,9 @@ class _TracedExporter(Exporter):
     """Outputs are tracers too, and must stay so."""
 
     def _new_maker(self, x: Any) -> Maker:
+        if type(x) is ArrayTracer and not x.is_contiguous and id(x) not in self.outside.sources:
+            make = super()._new_maker(x)  # it arrives in C order, where NumPy would have another
+            return lambda *given: with_unknown_layout(make(*given))
         if type(x) is not ScalarTracer:
             return super()._new_maker(x)
         if len({kind_dtype(kind).kind for kind in x.kinds}) > 1:
