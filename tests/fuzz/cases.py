@@ -122,3 +122,13 @@ def two_small_results_turn_out_to_be_one(x, y, n):
         if x[0] > 5:
             a = a * x
     return x[0], (a, b)
+
+
+@case(ways=("gradient eager-pieces",), half=19, is_refused=True)
+def piece_returns_a_list_of_views_and_one_is_written(x, y, n):
+    def rows(m):
+        return [row for row in m]
+
+    locals()
+    rows(y)[3][0] = x[0] ** 2
+    return (y * GRID).sum()

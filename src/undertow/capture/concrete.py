@@ -81,6 +81,7 @@ class ConcreteTrace(Trace):
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._input_owners: dict[int, Any] = {}
         self._written: set[Value] = set()
+        self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
@@ -187,8 +188,20 @@ class ConcreteTrace(Trace):
     def shares_with_input(self, array: Any) -> bool:
         return id(owner_of(array)) in self._input_owners
 
+    def forbid_writes(self, array: Any) -> None:
+        """For an array, or a list's copy of it, where a plain call would have one memory."""
+        if type(array) is np.ndarray and array.dtype.kind == "f":
+            array = self.adopt_buffer(array)
+        if type(array) is ArrayTracer:
+            self._apart_from_a_list.add(memory.root(array.ir))
+
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
+        if base in self._apart_from_a_list:
+            self.refuse(
+                "this writes to an array that a compiled loop may have put in a list",
+                "append a copy of the array to the list, or write to a copy here",
+            )
         for excerpt in self.excerpts:
             excerpt.before_write(base)
         if base not in self._written:

@@ -82,7 +82,8 @@ class Exporter:
             write = _extend_items if lists.only_grows(items) else _replace_items
             if write is _replace_items and any(type(x) is np.ndarray for x in real):
                 raise CannotStage("an outside list of arrays is rearranged at run time")
-            yield outside.guard.keep(source), write, self.export(lists.StackedList.of(items))
+            stacked = lists.StackedList.of(items, len(real) if write is _extend_items else 0)
+            yield outside.guard.keep(source), write, self.export(stacked)
         for slot in list(outside.slots.values()):
             if (content := Place(slot.cell).get()) is not slot.entry:
                 others = [(other.owner, other.source) for other in outside.slots.values()]

@@ -14,7 +14,7 @@ from undertow.capture.sequences import IRList, promoted_form, row
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, dispatch, lift, wrap, wrap_length
 from undertow.ir import memory
-from undertow.ir.nodes import TRUE, Effect, Op
+from undertow.ir.nodes import TRUE, Effect, Op, Value
 from undertow.trees.packings import Listed
 
 MAKERS[Listed] = lambda packing, parts: (
@@ -71,14 +71,17 @@ class StackedList:
 
     packing: Listed
     array: Any
+    originals: tuple[Value, ...] = ()  # the arrays of which its items are copies
 
     @staticmethod
-    def of(items: IRList) -> StackedList:
+    def of(items: IRList, kept: int = 0) -> StackedList:
+        """The first `kept` items will not be taken from it."""
         form = items.form
         if isinstance(form, Number) and len(form.kinds) == 1:
             return StackedList(Listed(*form.kinds), dispatch(np.array, items))
         if isinstance(form, Array) and form.shape and None not in form.shape:
-            return StackedList(Listed(np.ndarray), dispatch(np.array, items))
+            originals = tuple(x for op in _writes(items)[kept:] for x in op.operands[1:2])
+            return StackedList(Listed(np.ndarray), dispatch(np.array, items), originals)
         raise CannotStage(f"a list of run-time length outlives the call, and each item is {form}")
 
     def __unpacked__(self) -> tuple[Listed, tuple[Any]]:

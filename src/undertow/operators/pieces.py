@@ -12,10 +12,11 @@ import numpy as np
 from undertow.capture import calls
 from undertow.capture.export import Exporter, Maker
 from undertow.capture.guards import Source
+from undertow.capture.lists import StackedList
 from undertow.capture.outside import Outside
 from undertow.capture.program import Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
-from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, user_location
+from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, user_location
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
@@ -55,8 +56,30 @@ class _TracedOutside(Outside):
         return stand_in
 
 
+def _forbid_writes(function: Any, arrays: tuple[list[Any], list[Any]]) -> None:
+    trace: Any = current()
+    for array in (*arrays[0][-1:], *arrays[1]):  # a list's items are views of one array
+        trace.forbid_writes(array)
+
+
 class _TracedExporter(Exporter):
     """Outputs are tracers too, and must stay so."""
+
+    def _write_backs(self) -> Any:
+        """A list's arrays come out as copies, which is right until one of a pair is written."""
+        yield from super()._write_backs()
+        exported = [x for x, _ in self._makers.values()]
+        stacked = [x for x in exported if type(x) is StackedList and x.originals]
+        if not stacked:
+            return
+        aliasing = Aliasing(current().builder.function)
+        named = [*exported, *(x for x, _ in self.outside.sources.values())]
+        for items in stacked:
+            sites = {site for x in items.originals for site in aliasing.sites(x)}
+            others = [x for x in named if type(x) is ArrayTracer and sites & aliasing.sites(x.ir)]
+            if others or not all(site.op and aliasing.loops[site.op] for site in sites):
+                position = self.outside.guard.keep(Source("f", ("f",)))
+                yield position, _forbid_writes, self.export((items, others))
 
     def _new_maker(self, x: Any) -> Maker:
         if type(x) is ArrayTracer and not x.is_contiguous and id(x) not in self.outside.sources:
