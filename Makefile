@@ -27,6 +27,7 @@ docs: .venv-docs/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m pip install --quiet torch==2.13.0
 	.venv-bench/bin/python -m benchmarks.scaling
+	.venv-bench/bin/python -m benchmarks.networks
 	.venv-bench/bin/python -m benchmarks.race $(ARGS)
 
 clean:

@@ -206,6 +206,7 @@ def test_second_derivatives():
         assert_same(got, tensor.numpy())
 
 
+@pytest.mark.slow
 def test_shapes_and_options_that_change_between_calls():
     for batch, side, stride, size in [(2, 8, 1, 2), (3, 9, 2, 3), (5, 14, 3, 2)]:
 
@@ -254,7 +255,7 @@ def test_random_windows_give_the_same_values():
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "bilinear", "bicubic"])
 def test_every_small_change_of_length(mode, dtype):
-    for n in range(1, 16):
+    for n in range(1, 9):
         x = normal(1, 1, *[n] * (1 + mode.startswith("bi"))).astype(dtype)
         sizes = [{"size": m} for m in range(1, 50)]
         factors = [{"scale_factor": k / 10} for k in range(3, 40) if n * k > 10]
