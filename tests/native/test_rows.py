@@ -6,6 +6,9 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
+from undertow.ir.arithmetic import UFUNCS
+from undertow.native import rows
+from undertow.native.products import tiling
 from undertow.operators import dispatch
 
 LENGTHS = [6, 7, 16, 31, 100, 523]
@@ -68,6 +71,27 @@ def test_rows(length, dtype):
     cube = samples(3, 5, length, dtype=dtype)
     cube[1, 2, -1] = np.nan
     assert_as_numpy(reductions, cube)
+
+
+@pytest.mark.parametrize("registers", [tiling.AVX512, tiling.NEON], ids=["wide", "narrow"])
+def test_the_vectors_of_other_processors(registers, monkeypatch):
+    monkeypatch.setattr(rows, "host_registers", lambda: registers)
+    assert_as_numpy(lambda x: [np.cos(x).sum(1), x.max()], samples(3, 63, dtype="f"))
+    assert_as_numpy(lambda x: [np.cos(x) > 0], samples(700, dtype="f"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i2", "u1", "?"])
+def test_every_ufunc(dtype):
+    a, b = (abs(3 * samples(*shape, dtype="d")).astype(dtype) for shape in ((5, 15), (15,)))
+    code = a.dtype.char
+    ufuncs = [u for u in UFUNCS if hasattr(np, u.__name__)]
+    for ufunc in [u for u in ufuncs if any(t.startswith(code * u.nin) for t in u.types)]:
+        with np.errstate(all="ignore"):
+            wanted = ufunc(*(a, b)[: ufunc.nin])
+        dispatch._dispatcher.cache_clear()
+        got = ut.jit(lambda a, b: ufunc(*(a, b)[: ufunc.nin]), backend="native")(a, b)
+        assert_allclose(got, wanted, rtol=1e-6, err_msg=ufunc.__name__, strict=True)
 
 
 def test_a_nan_in_any_lane_makes_the_gradient_take_the_careful_path():

@@ -18,6 +18,7 @@ from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
 from undertow.native.fusion import Kernel, indices_of, is_pointwise
+from undertow.native.nests import Nest
 from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS, identity
 
@@ -30,7 +31,6 @@ SHORTEST_VECTOR = 6
 WIDEST_VECTOR = 8
 LONGEST_MASKED = 16
 LONG_ROW = 512
-TILE = 16, 8
 AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
 
 
@@ -56,25 +56,11 @@ def neutral(op: Op, dtype: DType) -> str:
     return literal(identity(COMBINERS.get(op.primitive, arithmetic.add), dtype), dtype)
 
 
-def _crowds_the_cache(stream: Buffer) -> bool:
-    """A step that is a multiple of a large power of two reaches few of the cache's sets."""
-    step = stream.strides[-1]
-    return isinstance(step, int) and step != 0 and step * stream.dtype.itemsize % 512 == 0
-
-
-def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
-    if isinstance(step, int) and isinstance(n, int):
-        return outer == step * n
-    return outer == n if step == 1 else outer == step == 0
-
-
-class KernelWriter:
+class KernelWriter(Nest):
     def __init__(self, lowering: Lowering, kernel: Kernel) -> None:
-        self.lowering, self.assembler, self.kernel = lowering, lowering.assembler, kernel
+        super().__init__(lowering.assembler, [lowering.integer(n) for n in kernel.shape])
+        self.lowering, self.kernel = lowering, kernel
         self.numbers = self.assembler  # writes the loads, arithmetic and stores of a step
-        self.shape = [lowering.integer(n) for n in kernel.shape]
-        # How each array, and each indexed or reducing operation's target, moves with the loops.
-        self.streams: dict[Value | Op, Buffer] = {}
         self.paddings = [op for op in kernel.ops if op.primitive is padded]
         self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
@@ -84,9 +70,7 @@ class KernelWriter:
         for op in self.kernel.ops:
             self.add_streams(op)
         if not self.paddings:  # which need their indices
-            self.order_loops()
-            self.merge_loops()
-            self.tile_loops()
+            self.arrange(may_reorder=not self.keeps_order())
         for op in self.kernel.ops:
             self.plan_total(op)
 
@@ -143,73 +127,6 @@ class KernelWriter:
             )
         elif op.results and op.result in self.kernel.stored:
             self.streams[op.result] = lowering.allocate(op.result)
-
-    def order_loops(self) -> None:
-        """Puts innermost the axis along which most streams are contiguous."""
-        if len(self.shape) < 2 or self.keeps_order():
-            return
-
-        def cost(axis: int) -> int:
-            return sum(stream.strides[axis] not in (0, 1, -1) for stream in self.streams.values())
-
-        order = sorted(
-            range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis))
-        )
-        for k in reversed(
-            range(1, len(order))
-        ):  # bring next to each axis one that it can merge with
-            inner = order[k]
-            for outer in order[:k]:
-                if all(
-                    _runs_on(s.strides[outer], s.strides[inner], self.shape[inner])
-                    for s in self.streams.values()
-                ):
-                    order.insert(k - 1, order.pop(order.index(outer)))
-        self.keep_axes(order, [self.shape[axis] for axis in order])
-
-    def keep_axes(self, axes: list[int], shape: list[Integer]) -> None:
-        self.shape = shape
-        for key, stream in self.streams.items():
-            self.streams[key] = replace(
-                stream, strides=tuple(stream.strides[axis] for axis in axes)
-            )
-
-    def merge_loops(self) -> None:
-        """Two loops become one where every stream runs straight on from row to row."""
-        for inner in reversed(range(1, len(self.shape))):
-            n = self.shape[inner]
-
-            if all(
-                _runs_on(s.strides[inner - 1], s.strides[inner], n) for s in self.streams.values()
-            ):
-                merged = self.assembler.multiply(self.shape[inner - 1], n)
-                axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
-                self.keep_axes(
-                    axes, [merged if axis == inner else self.shape[axis] for axis in axes]
-                )
-
-    def tile_loops(self) -> None:
-        """Walks a transposition in small blocks, if a column's lines would evict each other."""
-        *outer, inner = range(len(self.shape))
-        crossing = [
-            axis
-            for stream in self.streams.values()
-            for axis in outer
-            if stream.strides[axis] == 1 != self.shape[axis] and _crowds_the_cache(stream)
-        ]
-        if not crossing or self.keeps_order():
-            return
-        across, (height, width) = crossing[0], TILE
-        m, n = self.shape[across], self.shape[inner]
-        if not (isinstance(m, int) and isinstance(n, int)) or n == width or m % height or n % width:
-            return
-        others = [axis for axis in outer if axis != across]
-        shape = [*(self.shape[axis] for axis in others), m // height, n // width, height, width]
-        self.keep_axes([*others, across, inner], shape)
-        for key, stream in self.streams.items():
-            *rest, down, along = stream.strides
-            blocks = self.assembler.multiply(down, height), self.assembler.multiply(along, width)
-            self.streams[key] = replace(stream, strides=(*rest, *blocks, down, along))
 
     def keeps_order(self) -> bool:
         """The last of repeated indices has to win."""

@@ -51,7 +51,7 @@ class Lanes(Assembler):
         everywhere = f"{self.vector('i32')} zeroinitializer"
         return let(f"shufflevector {vector} {first}, {vector} poison, {everywhere}")
 
-    def call(self, returns: str, function: str, *arguments: str, **options: Any) -> str:  # type: ignore[override]
+    def call(self, returns: str, function: str, *arguments: str, **options: Any) -> str:
         """LLVM's own functions take vectors. Any other is called for each lane."""
         let, vector = self.scalar.let, self.vector(returns)
         if function.startswith("llvm."):
