@@ -2,8 +2,8 @@
 
 Every way must give the plain call's result, effects and exception. Forward mode must match finite
 differences. Every later derivative must match that forward one to rounding, by the dot-product
-test if it comes from reverse mode. One side of each such pair is compiled and optimised, and the
-other is neither.
+test if it comes from reverse mode. Most plans pair a compiled, optimised way with an eager,
+unoptimised one.
 """
 
 import re

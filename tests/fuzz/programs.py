@@ -24,6 +24,7 @@ FEATURES = {  # and the share of programs that may use each
     "complex": 0.04,
     "opaque": 0.06,
     "errors": 0.08,
+    "unstageable": 0.07,
 }
 IMPURE = ("objects", "outside", "opaque", "errors", "single")  # for `along`
 FIRST_VALUES = {  # each may use those after it
@@ -169,6 +170,9 @@ def write_program(random):
     # What is not a parameter is a global, and so is not differentiated.
     parameters = ["x", *["y"] * writer.chance(0.7), *writer.when("parameters", "p", "r"), "n"]
     ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
+    if "unstageable" in features:  # so that its loops and calls are compiled one by one
+        body = ["locals()", *body, *writer.write()]
+        ways = ("forward concrete", f"gradient {writer.pick('pieces', *['eager-pieces'] * 3)}")
     is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"
     if is_pure and half < 8 and writer.chance(0.5):
         engine = "native" if writer.chance(0.2) else "eager"
