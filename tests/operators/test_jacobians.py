@@ -55,6 +55,15 @@ def test_hessians_of_changing_size(way):
         assert_allclose(hessian(numbers(n)), rosen_hess(numbers(n)), atol=1e-9)
 
 
+def test_a_changing_size_stops_causing_compiles(compilations):
+    jacobian = ut.jacobian(lambda x, k: np.cumsum(k * x**2), (0, 1), backend="native")
+    for n in (3, 20, 5, 300):
+        of_x, of_k = jacobian(numbers(n), 2.0)
+        assert_allclose(of_x, np.tril(np.ones((n, n))) * 4 * numbers(n))
+        assert_allclose(of_k, np.cumsum(numbers(n) ** 2))
+    assert len(compilations) == 2
+
+
 def test_a_hessian_of_a_vector_and_its_gradient(backend):
     x = numbers(3)
     wanted = finite_jacobian(ut.jacobian(stepping), x)

@@ -98,6 +98,13 @@ def test_any_number_of_items(count):
         assert_allclose(f(xs), np.reshape([stepping(x) for x in xs], (count, 5)))
 
 
+def test_a_changing_number_of_items_stops_causing_compiles(compilations):
+    f = ut.vmap(lambda x: stepping(x), backend="native")
+    for count in (3, 20, 5, 700):
+        assert_allclose(f(numbers(count, 3)), [stepping(x) for x in numbers(count, 3)])
+    assert len(compilations) == 2
+
+
 def test_matrix_vector_products_become_one_matrix_product(compilations):
     weights, xs = numbers(40, 40), numbers(64, 40)
     got = ut.vmap(lambda x: np.tanh(weights @ x) @ weights)(xs)

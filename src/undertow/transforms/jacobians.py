@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import call
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift, wrap_length
 from undertow.ir.nodes import INT, Function, Problem, Type
@@ -21,7 +22,7 @@ Seeding = Callable[..., Any]
 
 
 def unit_vectors(start: Any, stop: Any, lane: Any) -> Any:
-    return np.arange(stop - start) == lane - start
+    return call(np.arange, stop - start) == lane - start
 
 
 def by_colour(start: Any, stop: Any, lane: Any, colours: Any) -> Any:
