@@ -24,7 +24,7 @@ from tests.rules.boxes import (
 )
 from tests.support import numbers
 from undertow.ir import control
-from undertow.rules import boxes
+from undertow.rules import boxes, sites
 
 RULES = {
     "jvp": [("jvp", sine_jvp)],
@@ -434,6 +434,16 @@ def test_too_many_basis_vectors(monkeypatch):
     teach("untraceable jvp")
     with pytest.raises(ut.UnsupportedError, match=r"undertow\.rules\.vjp"):
         ut.grad(iterated)(numbers(4), sine)
+    ut.rules.vjp(sine, override=True)(closed_vjp)
+    with pytest.raises(ut.UnsupportedError, match=r"undertow\.rules\.jvp"):
+        ut.jvp(sine, (numbers(4),), (numbers(4),))
+
+
+def test_calls_that_no_derivative_needs_are_not_all_kept(monkeypatch):
+    monkeypatch.setattr(sites, "MOST_KEPT_BYTES", 100)
+    teach("jvp")
+    x = numbers(4)
+    assert_allclose(ut.vjp(lambda x: iterated(x, sine), x)[1](1.0)[0], ut.grad(iterated)(x, np.sin))
 
 
 def test_a_discarded_result_puts_no_nan_in_the_gradient(way):

@@ -20,7 +20,7 @@ CARRIED = "_undertow_rules"
 _changing = threading.RLock()
 
 
-def _kind(x: Any) -> Hashable:
+def _kind(x: Any) -> Any:
     """Guards tell two objects of one kind apart only if asked to."""
     return x.__code__.co_qualname if type(x) is FunctionType else type(x)
 

@@ -80,7 +80,8 @@ class Arguments:
 
     def hidden(self) -> bool:
         """Whether a traced value can reach the box by another way than its arguments."""
-        return any(is_traced(calls.see(x)) for x in exposure.exposed(*self.objects(), limit=300))
+        seen = map(calls.see, exposure.exposed(*self.objects(), limit=300))
+        return any(is_traced(x) and x.trace_of is self.trace for x in seen)
 
     def plain(self) -> list[Any]:
         """In a concrete trace."""
@@ -102,7 +103,7 @@ class Arguments:
         forms = call.subject.key, call.args.key, call.kwargs.key
         return call.box.key, self.trace.modes, *forms, *map(self._key_of, self.leaves)
 
-    def _key_of(self, x: Any) -> Hashable:
+    def _key_of(self, x: Any) -> Any:
         if type(x) is ScalarTracer:
             return x.__class__
         if type(x) is ArrayTracer or is_array(x):

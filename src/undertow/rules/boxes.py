@@ -166,7 +166,7 @@ class Written(Box):
                 self.is_traceable = False
         if size > MOST_BASIS_VECTORS:
             linear({k: zero_like(x) for k, x in domain.items()})
-            has, lacks = ("jvp", "vjp") if self.jvp else ("vjp", "jvp", "tangent")
+            has, lacks = ("jvp", "vjp") if self.jvp else ("vjp", "jvp")
             run.refuse(
                 f"{self.name} has only a {has} rule, which cannot be traced, so this mode would "
                 f"need {size:,} calls of it (the limit is {MOST_BASIS_VECTORS:,})",

@@ -49,9 +49,9 @@ def perform(call: Call, given: Sequence[Any], is_watchful: bool) -> tuple[int, R
             raise
         except Exception as error:
             run.error = error
-        if ticket < len(log.runs):  # another program may share the list
-            log.runs = log.runs[:ticket]
-        log.runs.append(run)
+        if ticket < len(log.runs) and log.runs[ticket] is not None:  # the run has gone another way
+            log.runs = log.runs[:ticket]  # a new list, as a pullback may hold the old one
+        log.runs[ticket : ticket + 1] = [run]
     log.next_run += 1
     return ticket, log.runs[ticket]
 

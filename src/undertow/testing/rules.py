@@ -174,8 +174,8 @@ class _RuleCheck:
         if isinstance(self.f, Switched) and isinstance(first_order(self.f.backend), str):
             return
         after, box = self.check.after, Box("", self.f)
-        before = {**dict(enumerate(self.args)), **self.named}
-        for slot, x in {**dict(enumerate(after.args)), **after.kwargs}.items():
+        before = dict(enumerate(self.args)) | self.named
+        for slot, x in zip(before, (*after.args, *after.kwargs.values())):
             if slot not in self.written and not np.array_equal(
                 numbers_of(x), numbers_of(before[slot]), equal_nan=True
             ):
@@ -188,6 +188,7 @@ class _RuleCheck:
         found = numbers_of(evaluate(self.bodies[tool], args, kwargs, tool))
         wanted = numbers_of(self.check.value)
         if found.shape == wanted.shape:  # if not, the rule's own refusal says more
+            # Sorted, as the two may list the keys of a dict in different orders.
             assert_close(
                 np.sort(found), np.sort(wanted), "the imported value", self.tight, self.floor
             )
