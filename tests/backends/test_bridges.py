@@ -1,6 +1,7 @@
 """`differentiate_with` inside JAX, PyTorch and autograd, judged by those tools' own checks."""
 
 import dataclasses
+import functools
 
 import autograd
 import autograd.test_util
@@ -211,6 +212,27 @@ def test_the_derivative_sees_the_random_numbers_that_the_value_saw():
 def test_a_layer_inside_a_backend():
     f = ut.differentiate_with(double, "eager")
     assert_allclose(ut.hessian(lambda x: f(x).sum(), backend="torch")(numbers(2)), 8 * np.eye(2))
+
+
+def test_a_traced_value_outside_the_arguments():
+    def bound(rate):
+        switched = ut.differentiate_with(functools.partial(simulate, rate, steps=1), "eager")
+        return switched({"u": jnp.arange(3.0) ** 2})[0].sum()
+
+    assert jax.grad(bound)(0.5) == 2
+    with pytest.raises(ut.UnsupportedError, match="as an argument"):
+        jax.grad(lambda k: ut.differentiate_with(lambda x: k * x, "eager")(k))(1.0)
+    for grad, name in ((jax.grad, "jax"), (autograd.grad, "autograd")):
+        with pytest.raises(ut.UnsupportedError, match="lose its derivative"):
+            grad(lambda k: k * ut.grad(lambda x: k * x, backend=name)(1.0))(1.0)
+        with pytest.raises(ut.UnsupportedError, match="lose its derivative"):
+            grad(lambda k: k * ut.differentiate_with(lambda x: k * x, name)(1.0))(1.0)
+
+
+def test_inside_jax_s_scan_and_checkpoint():
+    f = jax.checkpoint(ut.differentiate_with(double, "eager"))
+    twice = lambda x: jax.lax.scan(lambda x, _: (f(x), None), x, length=2)[0].sum()
+    assert_allclose(jax.grad(twice)(jnp.ones(2)), 256)
 
 
 def test_arrays_of_two_tools_are_refused():

@@ -7,7 +7,7 @@ import undertow as ut
 from undertow.backends import Backend, ComplexStep, FiniteDifferences, Jax, SecondOrder
 from undertow.testing import check_backend, scenarios
 
-FEW = ("scalar", "structure as result", "mutation of a dict", "complex array")
+FEW = ("scalar", "mutation of a dict", "complex scalar")
 slow = pytest.mark.slow
 
 
@@ -37,7 +37,7 @@ class Reversed:
         ("torch", ("sparse",)),
         ("autograd", ("mutation", "sparse")),
         (Secant(), ()),
-        (SecondOrder("finite", "eager"), ()),
+        pytest.param(SecondOrder("finite", "eager"), (), marks=slow),
         pytest.param(Reversed(), (), marks=slow),
         pytest.param(FiniteDifferences(order=4), (), marks=slow),
         pytest.param(ComplexStep(check=False), ("complex",), marks=slow),

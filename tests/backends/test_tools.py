@@ -85,6 +85,12 @@ def test_a_module_s_parameters():
     assert all(p.grad is None for p in module.parameters())
 
 
+def test_torch_s_own_tuples():
+    f = lambda x: (torch.max(x, 0), x.shape)
+    (best, shape), (slope, _) = ut.jvp(f, (np.arange(2.0),), (np.ones(2),), backend="torch")
+    assert (best.values, best.indices, shape) == (1, 1, (2,)) and slope == (1, None)
+
+
 class InNumPy(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

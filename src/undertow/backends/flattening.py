@@ -30,7 +30,7 @@ from undertow.backends.leaves import (
 )
 from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.templates import Template
-from undertow.backends.tools import tool_of
+from undertow.backends.tools import is_tracer, tool_of
 from undertow.backends.writes import Loan, is_plain_array
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
@@ -74,10 +74,10 @@ class Arguments:
         f, whole, kwargs = unbound(f, tuple(args), kwargs)
         self.positions = [i + len(whole) - len(args) for i in positions]
         self.function = f
-        self.rest = whole, kwargs, None if backend.array_types else f
+        self.rest = whole, kwargs or None, None if backend.array_types else f
 
     def call(self, varied: Sequence[Any], rest: Any) -> Any:
-        args, kwargs, f = list(rest[0]), rest[1], rest[2]
+        args, kwargs, f = list(rest[0]), rest[1] or {}, rest[2]
         for i, x in zip(self.positions, varied):
             args[i] = x
         return (self.function if f is None else f)(*args, **kwargs)
@@ -113,7 +113,7 @@ class FlatCall:
         self.inputs = Layout(request.select(request.args), backend)
         self._check_inputs()
         self.is_double = bool(backend.array_types) and arguments.holds_doubles()
-        snapshot = Copier(lambda x, _: self._duplicate(x), backend)
+        snapshot = Copier(self._keep, backend)
         self._entry = snapshot(arguments.varied), snapshot(arguments.rest, False)
         with self.scope():
             self.primals = [backend.asarray(x) for x in self.inputs.leaves]
@@ -139,6 +139,9 @@ class FlatCall:
         self.request.require_variables(inputs.leaves)
         self._refuse_complex(inputs, "argument")
 
+    def _keep(self, x: Any, is_varied: bool) -> Any:
+        return x if is_varied and is_inexact(x) else self._duplicate(x)  # `primals` has the first
+
     def _duplicate(self, x: Any) -> Any:
         return self.backend.asarray(x) if self.is_nested and self._is_own(x) else duplicate(x)
 
@@ -156,7 +159,8 @@ class FlatCall:
         if self.is_nested:  # the enclosing derivative must see the effects
             varied = [_converted(self.backend, x, True) for x in self.arguments.varied]
             call = functools.partial(self.arguments.call_with, varied)
-            self.result = call_with_own_arrays(self.backend, call, *self.arguments.rest[:2])
+            args, kwargs, _ = self.arguments.rest
+            self.result = call_with_own_arrays(self.backend, call, args, kwargs or {})
             self._describe(self.result)
             return
         with running(None):
@@ -271,6 +275,7 @@ class FlatCall:
     def result_with(self, values: Arrays) -> Any:
         """The call's result. An enclosing derivative gets the very values that go with ours."""
         if not self.is_nested:
+            _require_untraced(values)
             return self.result
         given, chosen = iter(values), iter(self.outputs.chosen)
         copier = Copier(lambda x, is_varied: next(given) if is_varied and next(chosen) else x)
@@ -285,6 +290,15 @@ class FlatCall:
 
     def seeds(self, layout: Layout, tangent: Any, name: str) -> Arrays:
         return [self.backend.asarray(x) for x in layout.read(tangent, name, self.is_nested)]
+
+
+def _require_untraced(arrays: Arrays) -> None:
+    if any(map(is_tracer, arrays)):
+        raise UnsupportedError(
+            "the function reads a value that an enclosing JAX or autograd call is tracing, and a "
+            "result in NumPy would lose its derivative",
+            "pass that value as an argument of a function from differentiate_with",
+        )
 
 
 def _at_least(x: Any, kind: Any) -> Any:
@@ -310,7 +324,9 @@ def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, An
         varied, rest = loan.lend(arguments.varied), loan.lend(arguments.rest, False)
         try:
             with running(backend):
-                result = arguments.call(varied, rest)
+                found = arguments.call(varied, rest)
+            _require_untraced(leaves_of(found))
+            result = found
         finally:
             result = loan.settle(result)
     return result

@@ -83,7 +83,7 @@ class Jax(Backend):
         return load("jax.numpy")
 
     def asarray(self, x: Any) -> Any:
-        return self.namespace.array(x)
+        return x if isinstance(x, self.array_types) else self.namespace.array(x)
 
     def to_numpy(self, x: Any) -> Any:
         jax = load("jax")

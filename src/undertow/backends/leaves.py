@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import sys
 from collections.abc import Callable
-from types import MethodType, SimpleNamespace
+from types import FunctionType, MethodType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,11 @@ from undertow.errors import UnsupportedError
 from undertow.trees.packings import is_packed_type
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
-_NEVER_OPENED = frozenset([np.ndarray, float, int, bool, str, type(None), np.float64])
+_NEVER_OPENED = frozenset([np.ndarray, np.float64, float, int, bool, str, NoneType, FunctionType])
 
 
 def is_foreign(x: Any, backend: Backend | None = None) -> bool:
-    if type(x) in _NEVER_OPENED:
+    if type(x) in _NEVER_OPENED or type(x) in (list, dict):
         return False
     return tool_of(x) is not None or (backend is not None and isinstance(x, backend.array_types))
 
@@ -53,6 +54,15 @@ def _is_private(cls: type) -> bool:
     return hasattr(cls, "__del__") or any(is_installed(x) or is_ours(x) for x in files)
 
 
+@functools.lru_cache(maxsize=1024)
+def _tuple_class(cls: type) -> Any:
+    """A class written in C, such as that of `torch.max`'s result, gets a stand-in."""
+    if trees.is_python_class(cls):
+        return cls
+    names = getattr(cls, "__match_args__", None)
+    return collections.namedtuple(cls.__name__, names) if names else tuple
+
+
 class Copier:
     """Copies trees, with `function(leaf, is_varied)` in place of each leaf.
 
@@ -77,6 +87,11 @@ class Copier:
         return self._fixed[id(x)][1]
 
     def _visit(self, x: Any, is_varied: bool) -> Any:
+        if type(x) is np.ndarray:
+            return self.function(x, is_varied)
+        if type(x) is tuple:  # a shortcut, as this runs for every evaluation
+            self.pairs.append((x, tuple([self(item, is_varied) for item in x])))
+            return self.pairs[-1][1]
         if type(x) is MethodType:
             return self._visit_method(x)
         if type(x) is functools.partial and not is_varied:
@@ -92,7 +107,8 @@ class Copier:
             return self.function(x, is_varied)
         if _is_private(type(x)) and not (is_varied and self._holds_numbers(x)):  # type: ignore[arg-type]
             return self.function(x, False)
-        copy = trees.rebuild(x, {})
+        like = tuple.__new__(_tuple_class(type(x))) if isinstance(x, tuple) else x
+        copy = trees.rebuild(like, {})
         if not (is_varied or isinstance(x, tuple)):
             self._fixed[id(x)] = x, copy
         with self._cycles.visiting(x if is_varied else (), copy):
@@ -100,7 +116,7 @@ class Copier:
                 key: self(part, is_varied and not trees.is_constant_field(x, key))
                 for key, part in parts.items()
             }
-        copy = trees.rebuild(x, parts) if isinstance(x, tuple) else trees.refill(copy, parts)
+        copy = trees.rebuild(like, parts) if isinstance(x, tuple) else trees.refill(copy, parts)
         self.pairs.append((x, copy))
         return copy
 
@@ -178,9 +194,7 @@ class Layout:
         x = outline = trees.plain_array(x)
         if is_foreign(x, self.backend):
             shape, dtype = self.backend.type_of(x)
-            outline = (
-                np.broadcast_to(np.zeros((), dtype), shape) if shape else np.zeros((), dtype)[()]
-            )
+            outline = _zeros(shape, dtype) if shape else _zeros(shape, dtype)[()]
         self.chosen.append(is_inexact(outline))
         if self.chosen[-1]:
             kind = np.ndarray if isinstance(outline, np.ndarray) else type(outline)
@@ -217,5 +231,11 @@ class Layout:
         return self.build([kind.cast(x) for kind, x in zip(self.types, arrays, strict=True)])
 
 
+@functools.lru_cache(maxsize=1024)
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """Read-only, and in no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
 def _real_blank(x: Any, is_varied: bool) -> Any:
-    return np.broadcast_to(0.0, np.shape(x)) if is_varied and is_inexact(x) else x
+    return _zeros(np.shape(x), np.dtype(float)) if is_varied and is_inexact(x) else x

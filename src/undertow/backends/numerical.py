@@ -137,7 +137,7 @@ class _Line:
 
 
 def _largest(arrays: Arrays) -> float:
-    return float(np.max([np.max(x, initial=0.0) for x in arrays], initial=0.0))
+    return float(np.array([x.max(initial=0.0) for x in arrays]).max(initial=0.0))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ class _DoubleByDefault:
 _depth, _double_by_default = _Depth(), _DoubleByDefault()
 
 
+@functools.cache
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
 @dataclass(frozen=True)
 class Torch(Backend):
     """For functions of tensors. Given float64, they run with that as the default dtype."""
@@ -61,7 +67,9 @@ class Torch(Backend):
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         torch = load("torch")
         with torch.enable_grad():
-            inputs = [x.clone().requires_grad_() for x in primals]
+            inputs = [
+                x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in primals
+            ]
             _depth.value += 1
             try:
                 values = function(*inputs)
@@ -102,14 +110,16 @@ class Torch(Backend):
 
         return push
 
+    @np.errstate(all="ignore")
     def _agree(self, left: list[Arrays], right: list[Arrays]) -> bool:
+        """Unless the inner products are finite and differ."""
         terms = [
             sign * (self.to_numpy(a).conj() * self.to_numpy(b)).real
             for sign, pairs in ((1, left), (-1, right))
             for a, b in pairs
         ]
         slack = 1000 * max([np.finfo(x.dtype).eps for x in terms], default=0.0)
-        return bool(abs(sum(x.sum() for x in terms)) <= slack * sum(abs(x).sum() for x in terms))
+        return not abs(sum(x.sum() for x in terms)) > slack * sum(abs(x).sum() for x in terms)
 
     @property
     def array_types(self) -> tuple[type, ...]:
@@ -128,7 +138,7 @@ class Torch(Backend):
         return x.numpy(force=True)
 
     def type_of(self, x: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
-        return tuple(x.shape), np.dtype(str(x.dtype).removeprefix("torch."))
+        return tuple(x.shape), _numpy_dtype(x.dtype)
 
     @contextlib.contextmanager
     def scope(self, is_double: bool) -> Iterator[None]:

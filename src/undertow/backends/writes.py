@@ -36,8 +36,10 @@ class Loan:
         """Repeat the function's writes on the real arguments. Returns the result, in NumPy."""
         arrays = [(real, copy) for real, copy in self.lent if isinstance(real, np.ndarray)]
         for real, copy in arrays:
+            if "mutation" in self.backend.unsupported and not isinstance(copy, np.ndarray):
+                continue
             data = self.backend.to_numpy(copy)
-            if data.shape != real.shape or not np.array_equal(data, real, equal_nan=True):
+            if not (np.array_equal(data, real) or np.array_equal(data, real, equal_nan=True)):
                 if sum(np.shares_memory(real, other) for other, _ in arrays) > 1:
                     _refuse_second_name("an array")
                 real[...] = data

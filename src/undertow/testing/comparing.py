@@ -63,7 +63,7 @@ def epsilon_of(*values: Any) -> float:
     return float(max(np.finfo(dtype).eps for dtype in [np.dtype(float), *dtypes]))
 
 
-def _leaf_pairs(got: Any, wanted: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any, Any]]:
+def _leaf_pairs(got: Any, wanted: Any, path: str, seen: set[Any]) -> Iterator[tuple[str, Any, Any]]:
     if got is wanted:
         return
     parts, others = trees.children(wanted), trees.children(got)
@@ -76,10 +76,11 @@ def _leaf_pairs(got: Any, wanted: Any, path: str, seen: set[int]) -> Iterator[tu
         yield path, got, wanted
     elif type(got) is not type(wanted) or others is None or others.keys() != parts.keys():
         raise AssertionError(f"{path} is {_described(got)}, but should be {_described(wanted)}")
-    elif id(wanted) not in seen:
+    elif (id(got), id(wanted)) not in seen:
+        seen.add((id(got), id(wanted)))
         for key, part in parts.items():
             step = trees.step(wanted, key)
-            yield from _leaf_pairs(others[key], part, path + step, seen | {id(wanted)})
+            yield from _leaf_pairs(others[key], part, path + step, seen)
 
 
 def _described(x: Any) -> str:

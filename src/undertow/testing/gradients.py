@@ -207,11 +207,15 @@ class Check:
         what = "the second time, the pullback"
         assert_close(pullback(self.cotangent), found[0], what, self.epsilon ** (2 / 3))
         if isinstance(self.value, float | np.floating):  # `grad` is a program of its own
-            call = self.copy()
-            operator = ut.value_and_grad(call.f, self.positions, backend=self.backend)
-            value, gradient = operator(*call.args, **call.kwargs)
-            self.like_a_plain_call(value, call, "grad")
-            self._is_gradient(gradient, 1.0, "grad")
+            self.gradient()
+
+    def gradient(self) -> tuple[Any, ...]:
+        call = self.copy()
+        operator = ut.value_and_grad(call.f, self.positions, backend=self.backend)
+        value, gradient = operator(*call.args, **call.kwargs)
+        self.like_a_plain_call(value, call, "grad")
+        self._is_gradient(gradient, 1.0, "grad")
+        return gradient  # type: ignore[no-any-return]
 
     def _is_gradient(self, found: Any, cotangent: Any, what: str) -> None:
         zero = ut.zero_tangent(self.copy().varied)

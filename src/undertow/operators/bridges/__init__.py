@@ -5,10 +5,11 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from undertow.backends import flattening
-from undertow.backends.leaves import is_foreign, leaves_of
+from undertow.backends.leaves import is_foreign, leaves_of, unbound
 from undertow.backends.selection import first_order
 from undertow.backends.tools import TOOLS, tool_of
 from undertow.errors import UnsupportedError
@@ -25,7 +26,12 @@ def _arrays(args: Args, kwargs: Keywords) -> list[Any]:
 
 
 def bridge(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
-    arrays, inner = _arrays(args, kwargs), first_order(backend)
+    inner = first_order(backend)
+    if isinstance(inner, str) or not inner.array_types:  # what `f` is bound to may be traced too
+        f, args, kwargs = unbound(f, args, kwargs)
+        if type(f) is MethodType and _arrays((f.__self__,), {}):
+            f, args = f.__func__, (f.__self__, *args)
+    arrays = _arrays(args, kwargs)
     own_types = () if isinstance(inner, str) else inner.array_types
     if all(isinstance(x, own_types) for x in arrays):  # the tool can follow `f` itself
         assert not isinstance(inner, str)

@@ -40,7 +40,14 @@ def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
                 f"an argument holds {x.dtype}, which JAX would narrow in the result",
                 'call jax.config.update("jax_enable_x64", True)',
             )
-    outputs = _layer.bind(*operands, layer=layer, batch=())
+    try:
+        outputs = _layer.bind(*operands, layer=layer, batch=())
+    except jax.errors.UnexpectedTracerError as error:
+        raise UnsupportedError(
+            "a function from differentiate_with reads a value that JAX is tracing from a closure "
+            "or a global",
+            "pass that value as an argument",
+        ) from error
     return layer.result(outputs)
 
 

@@ -17,7 +17,7 @@ from undertow.operators import products as engine_products
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.operators.differentiate import Gradient, Jit
 from undertow.operators.foreign import laplacians, mapping, matrices, products, taylor
-from undertow.operators.foreign.products import evaluate
+from undertow.operators.foreign.products import evaluate, inner_operator
 from undertow.operators.laplacians import Bilaplacian, Laplacian
 from undertow.operators.mapping import Map
 from undertow.operators.matrices import Hessian, Jacobian
@@ -94,7 +94,7 @@ def _as_black_box(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> A
     if current().modes:
         taylor.require_order(operator.backend, order + 1)
         backend = levels(operator.backend)[order == 0]  # type: ignore[assignment]
-    return products.switched(matrices.applied, backend)(operator, f, *args, **kwargs)
+    return products.switched(inner_operator, backend)(operator, f, *args, **kwargs)
 
 
 def prepare(operator: Operator, f: Any, args: Args, kwargs: Keywords) -> None:

@@ -15,9 +15,9 @@ from undertow.backends.protocol import Arrays, Flat, has_pushforward
 from undertow.backends.selection import levels
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
-from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.directions import Rows, along_each, spans, unit_rows, width
-from undertow.operators.foreign.products import one_backend
+from undertow.operators.foreign.products import inner_operator, one_backend
 from undertow.operators.matrices import Hessian, Jacobian, is_forward_cheaper, map_entries
 from undertow.operators.sparse.colouring import Pattern, plan
 
@@ -146,9 +146,5 @@ def jacobian(operator: Jacobian, f: Any, args: Args, kwargs: Keywords) -> Any:
 def hessian(operator: Hessian, f: Any, args: Args, kwargs: Keywords) -> Any:
     outer, inner = levels(operator.backend)
     settings = operator.argnums, operator.has_aux, False
-    first = functools.partial(applied, Jacobian(inner, *settings, "reverse", False), f)
+    first = functools.partial(inner_operator, Jacobian(inner, *settings, "reverse", False), f)
     return Jacobian(outer, *settings, "symmetric", operator.sparse)(first, *args, **kwargs)
-
-
-def applied(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return operator(f, *args, **kwargs)

@@ -14,8 +14,8 @@ from undertow.backends.protocol import Backend
 from undertow.backends.selection import first_order, levels
 from undertow.capture.program import Request
 from undertow.capture.trace import state
-from undertow.operators.derived import Args, Keywords
-from undertow.operators.differentiate import Gradient, Jit, grad
+from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.differentiate import Gradient, Jit
 from undertow.operators.products import Product, jvp
 
 
@@ -31,6 +31,11 @@ def evaluate(f: Any, args: Sequence[Any], kwargs: Keywords, backend: Any) -> Any
     if isinstance(found, str):
         return f(*args, **kwargs)
     return flattening.evaluate(found, f, args, kwargs)
+
+
+def inner_operator(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """With `f` as an argument, which is copied and guarded like the others."""
+    return operator(f, *args, **kwargs)
 
 
 def switched(f: Any, backend: Any) -> Any:
@@ -60,13 +65,9 @@ def product(operator: Product, f: Any, args: Args, kwargs: Keywords) -> Any:
 
 def _hessian_product(backend: Any, f: Any, primals: Args, tangents: Args) -> Any:
     outer, inner = levels(backend)
-    gradient = functools.partial(_gradient_of, inner, len(primals), f)
-    product = jvp(gradient, primals, tangents, backend=outer)[1]
+    first = Gradient(inner, tuple(range(len(primals))), False, False, False, None)
+    product = jvp(functools.partial(inner_operator, first, f), primals, tangents, backend=outer)[1]
     return conformed(product, primals, one_backend(outer))
-
-
-def _gradient_of(backend: Any, count: int, f: Any, *args: Any) -> Any:
-    return grad(f, tuple(range(count)), backend=backend)(*args)
 
 
 def conformed(tangent: Any, primal: Any, backend: Backend) -> Any:
