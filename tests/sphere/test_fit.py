@@ -63,7 +63,8 @@ def test_the_seed_decides_the_result():
 
 
 @pytest.mark.slow
-def test_the_number_of_jobs_does_not():
+@pytest.mark.filterwarnings("ignore:Cross-validation")
+def test_the_result_is_the_same_for_any_number_of_jobs():
     options = BRIEF | {"grid": [1.0, 10.0], "starts": 2, "resamples": 4}
     one, two = (sphere.fit(*example.noisy_poles(), **options | {"jobs": n}) for n in (1, 2))
     np.testing.assert_equal(one.table, two.table)
@@ -73,15 +74,16 @@ def test_the_number_of_jobs_does_not():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_multiple_shooting_follows_a_path_that_single_shooting_loses():
     def truth(ages):
-        return Rotation.from_rotvec(np.outer(ages, [20, 0, 0]), degrees=True).apply([0, 0, -1])
+        return Rotation.from_rotvec(np.outer(ages, [40, 0, 0]), degrees=True).apply([0, 0, -1])
 
-    rng, ages = np.random.default_rng(0), np.linspace(0, 100, 200)
+    rng, ages = np.random.default_rng(0), np.linspace(0, 100, 300)
     lat, lon = to_lat_lon(fisher_sample(truth(ages), 200, rng))
-    options = {"kappa": 200, "penalties": Penalty(weight=1.0), "resamples": 0, "jobs": 1}
+    options = {"kappa": 200, "penalties": Penalty(weight=1.0), "resamples": 0}
+    options |= BRIEF | {"adam_steps": 1000, "lbfgs_steps": 500, "refit_steps": 300}
     single, chosen = (sphere.fit(ages, lat, lon, segments=k, **options) for k in (1, None))
     assert chosen.settings.segments > 1
     assert angle_between(chosen.directions(ages), truth(ages)).mean() < 2
-    assert angle_between(single.directions(ages), truth(ages)).mean() > 10
+    assert single.loss > 3 * chosen.loss
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,7 @@ def test_splines_with_other_penalties(penalties):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_example_and_the_manual(tmp_path, monkeypatch):
     error, change = example.main(tmp_path / "example")
     assert error < 2

@@ -35,7 +35,7 @@ def fit(
     """Fit a smooth path to dated directions, by learning its angular velocity.
 
     Angles are in degrees. `a95` or `kappa` weights each pole. Independent fits run in `jobs`
-    processes, by default one for each core; the result does not depend on their number.
+    processes, by default one for each core, up to 8. The result does not depend on their number.
     docs/sphere.md lists the `settings`.
     """
     from undertow.sphere.parallel import Workers  # here, since it needs the extra

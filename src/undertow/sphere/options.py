@@ -121,7 +121,7 @@ def parser() -> argparse.ArgumentParser:
     add("--seed", "the same seed gives the same result", **count)
 
     group = command.add_argument_group("the search (rarely needed)")
-    add("--jobs", "fits to run at once (default: one for each core)", **count)
+    add("--jobs", "fits to run at once (default: one for each core, up to 8)", **count)
     add("--starts", "keep the best of N fits from random starts", **count)
     add("--folds", "parts into which cross-validation splits the poles", **count)
     add("--grid", "the weights to try (default: 8, scaled to the data)", nargs="+", **number)
@@ -136,7 +136,12 @@ def parser() -> argparse.ArgumentParser:
     add("--refit-steps", "steps for each cross-validation or resampled fit", **count)
     add("--learning-rate", "the size of Adam's steps", **number)
     add("--stall", "stop when the loss varies by less than this fraction; 0 never stops", **number)
-    add("--nodes", "ages at which the penalty is measured", **count)
+    add(
+        "--nodes",
+        "ages at which the penalty is measured (default: 100; 400 if power < 2)",
+        default=None,
+        **count,
+    )
     add("--derivative", "how the penalty finds dL/dt", choices=DERIVATIVES)
     add("--tolerance", "the equation solver's tolerance", **number)
     add("--adjoint", "how the solution is differentiated", choices=ADJOINTS)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
+from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
 T = TypeVar("T")
+DEFAULT_JOBS = 8  # each process compiles for itself, so more than this rarely pays
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,9 @@ class Workers:
     progress: bool
 
     def run(self, name: str, task: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
+        jobs = self.jobs or min(cpu_count(), DEFAULT_JOBS)
         with tqdm(desc=name, total=len(calls), unit="fit", disable=not self.progress) as bar:
-            parallel = Parallel(self.jobs or -1, return_as="generator", initializer=_ignore_ctrl_c)
+            parallel = Parallel(jobs, return_as="generator", initializer=_ignore_ctrl_c)
             results = []
             for result in parallel(delayed(task)(*arguments) for arguments in calls):
                 results.append(result)

@@ -72,7 +72,7 @@ class Penalty:
     power: float = 2.0
     weight: float | None = None
     derivative: str = "forward"
-    nodes: int | tuple[float, ...] = 100
+    nodes: int | tuple[float, ...] | None = None
     sampling: str = "gauss"
     across_path: bool = False
 
@@ -83,7 +83,10 @@ class Penalty:
             require_number("The penalty's weight", self.weight, 0, 1e300)
         require_choice("derivative", self.derivative, DERIVATIVES)
         require_choice("sampling", self.sampling, SAMPLINGS)
-        if np.ndim(self.nodes):
+        if self.nodes is None:
+            # A low power rewards sharp steps, which could hide between sparse nodes.
+            object.__setattr__(self, "nodes", 100 if self.power >= 2 else 400)
+        elif np.ndim(self.nodes):
             object.__setattr__(self, "nodes", tuple(np.ravel(self.nodes).astype(float).tolist()))
             if self.sampling != "gauss":
                 raise InputError("Given nodes cannot be drawn at random.", "give their number.")
@@ -93,9 +96,10 @@ class Penalty:
 
 def refined(penalty: Penalty) -> Penalty:
     """The penalty with many more nodes, unless the user placed them."""
+    assert penalty.nodes
     if isinstance(penalty.nodes, tuple):
         return penalty
-    return replace(penalty, nodes=min(8 * penalty.nodes, MAX_NODES))
+    return replace(penalty, nodes=min(5 * penalty.nodes, MAX_NODES))
 
 
 def quadrature(
@@ -103,6 +107,7 @@ def quadrature(
 ) -> tuple[Array, Array]:
     """Nodes and weights on [-1, 1]. They are random only if `rng` is given."""
     count = penalty.nodes
+    assert count
     if isinstance(count, tuple):
         nodes = np.interp(count, span, (-1, 1))
         return nodes, cell_widths(nodes, -1, 1)

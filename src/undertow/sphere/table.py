@@ -52,15 +52,14 @@ def read_table(
     text = _decode(path)
     dialect = clevercsv.Sniffer().sniff(text[:20_000], delimiters=[",", ";", "\t"])
     delimiter = (dialect and dialect.delimiter) or ","
-    rows = _rows(text, delimiter)
-    header, body = _split(list(rows), columns)
+    header, body = _split(list(_rows(text, delimiter)), columns)
     places = {
         quantity: [_find(header, name, _naming(quantity)) for name in names]
         for quantity, names in columns.items()
     }
+    _require_alignment(header, body, delimiter)
     body = _select(header, body, where)
     require_size(len(body))
-    _require_alignment(header, body)
     cells = {
         quantity: [_first_filled(header, row, choices) for row in body]
         for quantity, choices in places.items()
@@ -185,9 +184,11 @@ def _key(text: str) -> str | float:
     return _value(text) if NUMBER.fullmatch(text) else text.casefold()
 
 
-def _require_alignment(header: Row, body: list[Row]) -> None:
+def _require_alignment(header: Row, body: list[Row], delimiter: str) -> None:
     for row in body:
-        if any(row.cells[len(header.cells) :]):
+        extra = row.cells[len(header.cells) :]
+        # A stray decimal comma pushes empty cells past the end too.
+        if any(extra) or (extra and delimiter == ","):
             raise InputError(
                 f"Row {row.number} has {len(row.cells)} cells, and the column names in row "
                 f"{header.number} have {len(header.cells)}, so its values may have shifted.",
@@ -229,7 +230,7 @@ def _require_one_decimal_mark(cells: list[Cell], delimiter: str) -> None:
         )
     if commas and delimiter != ";" and all(THOUSANDS.fullmatch(cell.text) for cell in commas):
         raise InputError(
-            f"In {commas[0]} is {commas[0].text}, where the comma may mark decimals or thousands.",
+            f"A comma may mark decimals or thousands here ({commas[0]} is {commas[0].text}).",
             fix,
         )
 
