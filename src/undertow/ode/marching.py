@@ -24,9 +24,14 @@ class Control(NamedTuple):
     max_steps: Any
     splits: tuple[Any, ...] = ()  # where further blocks of the state start
     resolves_transients: bool = False  # even where a stiff solver could step over them
+    is_complex: bool = False  # the state is real parts and then imaginary parts
 
     def scale(self, y: Any, y_end: Any) -> Any:
-        return self.atol + _TINY + self.rtol * np.maximum(np.abs(y), np.abs(y_end))
+        """The error that each component may have."""
+        if not self.is_complex:
+            return self.atol + _TINY + self.rtol * np.maximum(np.abs(y), np.abs(y_end))
+        moduli = np.maximum(np.hypot(*y.reshape(2, -1)), np.hypot(*y_end.reshape(2, -1)))
+        return (self.atol + _TINY + self.rtol * np.tile(moduli, 2)) / 2**0.5
 
     def norm(self, errors: Any) -> Any:
         """The worst block's root mean square, so that a long block cannot dilute a short one."""

@@ -98,13 +98,14 @@ class RightHandSide:
     is_complex: bool
 
     def __call__(self, t: Any, y: Any) -> Any:
+        size = len(y) // 2 if self.is_complex else len(y)
         y = as_complex(y) if self.is_complex else y
         given = self.fun(t, y[:, None] if self.is_vectorized else y, *self.args)
         slope = np.asarray(given, dtype=y.dtype)
         slope = slope.ravel() if self.is_vectorized else slope
-        if slope.ndim > 1 or (slope.size != len(y) and slope.size != 1):
+        if slope.ndim > 1 or (slope.size != size and slope.size != 1):
             raise ValueError(
-                f"`fun` must return {len(y)} numbers, one for each of `y0`, "
+                f"`fun` must return {size} numbers, one for each of `y0`, "
                 f"but it returned an array of shape {slope.shape}."
             )
         slope = np.broadcast_to(slope, y.shape)
@@ -188,4 +189,5 @@ def read_control(rtol: Any, atol: Any, max_step: Any, max_steps: Any, y0: Any) -
         read_tolerance("atol", atol, y0),
         read_step("max_step", max_step),
         read_step("max_steps", max_steps),
+        is_complex=np.iscomplexobj(y0),
     )

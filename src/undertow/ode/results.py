@@ -60,6 +60,9 @@ class OdeSolution:
     ts: Any
     is_complex: bool
 
+    def __repr__(self) -> str:
+        return f"<the solution from t = {self.ts[0]} to {self.ts[-1]}>"
+
     @property
     def t_min(self) -> Any:
         return np.min(self.ts)
@@ -99,6 +102,10 @@ class OdeResult:
     def message(self) -> str:
         return _SUCCESSES[self.status]
 
+    def __repr__(self) -> str:
+        shown = [name for name in self.keys() if name in vars(self) or hasattr(type(self), name)]
+        return "\n".join(f"{name:>9}: {self[name]}".replace("\n", "\n" + " " * 11) for name in shown)
+
     def keys(self) -> list[str]:
         return ["message", "success", *(field.name for field in fields(OdeResult))]
 
@@ -119,9 +126,6 @@ class Unfinished(OdeResult):
     @property
     def message(self) -> str:
         return self.error.cause
-
-    def __repr__(self) -> str:
-        return f"OdeResult(success=False, status=-1, message={self.message!r})"
 
     def __getattr__(self, name: str) -> Any:
         """Inside a derivative the solution is withheld, but a caller can still test `success`."""
