@@ -38,6 +38,7 @@ class Sweep:
     def __init__(self, model: Parametrised, found: Found, t: Any, y: Any) -> None:
         self.model, self.found, self.path = model, found, found.path
         self.n, self.direction = len(y), model.problem.direction
+        self.origin = np.float64(0.0)  # from which the solver counts its time
         if found.checkpoints is not None:  # a stand-in with the type of those that `enter` makes
             slopes = np.zeros((1, model.problem.degree, self.n))
             self.path = Trajectory(np.zeros(2), np.zeros((2, self.n)), slopes)
@@ -55,12 +56,15 @@ class Sweep:
         return np.zeros(self.n)
 
     def state(self, t: Any, z: Any) -> Any:
-        return self.path.at(t)
+        return self.path.at(self.origin + t)
+
+    def clock(self, t: Any) -> Any:
+        """The problem's time for one of the solver's, which may be rounded to just outside."""
+        return np.clip(self.origin + t, *self.model.bounds)
 
     def products(self, t: Any, y: Any, adjoint: Any) -> tuple[Any, Any, Any]:
         """f, f_yᵀ λ and f_pᵀ λ. Compiled code works out only the ones that are used."""
-        model = self.model
-        t = np.clip(t, *model.bounds)  # a stage's time may be rounded to just outside
+        model, t = self.model, self.clock(t)
         slope, pullback = vjp(lambda y, p: model.function(p, t, y), y, model.parameters)
         by_state, by_parameters = pullback(adjoint)
         return slope, by_state, by_parameters
@@ -69,7 +73,23 @@ class Sweep:
         return -self.products(t, self.state(t, z), z)[1]
 
     def jacobian(self, t: Any, z: Any) -> Any:
-        return -self.model.problem.exact_jacobian(t, self.state(t, z)).T
+        return -self.model.problem.exact_jacobian(self.clock(t), self.state(t, z)).T
+
+    def go_to(self, stop: Any) -> None:
+        """A stiff adjoint changes fast after each jump, maybe within the spacing of the times.
+
+        So each half of the way counts its time from the nearer end.
+        """
+        if self.model.problem.method != "Radau":
+            self.advance(stop)
+            return
+        solver = self.solver
+        ends, half = np.array([solver.t, stop]), (stop - solver.t) / 2
+        for leg in range(2):
+            self.origin, solver.t = ends[leg], -leg * half
+            solver.jump(solver.y)
+            self.advance((1 - leg) * half)
+        self.origin, solver.t = np.float64(0.0), stop
 
     def advance(self, stop: Any) -> None:
         self.march(stop, lambda step: False)
@@ -77,7 +97,7 @@ class Sweep:
     def march(self, stop: Any, visit: Callable[[Step], Any]) -> None:
         self.solver.steps = 0
         self.solver.march(stop, visit)
-        raise_if_failed(self.solver.status, self.solver.t, self.name)
+        raise_if_failed(self.solver.status, self.clock(self.solver.t), self.name)
 
     def enter(self, start: Any, y: Any) -> None:
         """About to go back as far as this checkpoint: solve forwards from it again."""
@@ -115,9 +135,8 @@ class Sweep:
                     self.meet(z, saved[segment])
                 solver.jump(z)
                 if is_left:
-                    self.advance(
-                        times[k - 1] if k > 0 and direction * (times[k - 1] - start) > 0 else start
-                    )
+                    has_output = k > 0 and direction * (times[k - 1] - start) > 0
+                    self.go_to(times[k - 1] if has_output else start)
         return solver.y[: self.n], self.parameters_gradient()
 
     def can_skip(self, cotangent: Any) -> Any:
@@ -137,7 +156,7 @@ class Interpolating(Sweep):
     def jacobian(self, t: Any, z: Any) -> Any:
         model, n, matrix = self.model, self.n, np.zeros((len(z), len(z)))
         derive = jacobian(model.function, (0, 2))
-        by_parameters, by_state = derive(model.parameters, t, self.state(t, z))
+        by_parameters, by_state = derive(model.parameters, self.clock(t), self.state(t, z))
         matrix[:n, :n] = -by_state.T
         matrix[n : n + len(model.parameters), :n] = -by_parameters.T
         return matrix
@@ -200,7 +219,7 @@ class Gauss(Sweep):
         self.total = np.zeros(len(model.parameters))
 
     def integrand(self, t: Any, adjoint: Any) -> Any:
-        return -self.products(t, self.path.at(t), adjoint)[2]
+        return -self.products(t, self.state(t, adjoint), adjoint)[2]
 
     def advance(self, stop: Any) -> None:
         self.march(stop, self.add_step)
@@ -208,10 +227,10 @@ class Gauss(Sweep):
     def add_step(self, step: Step) -> None:
         """λ may be smoother than f, so no panel covers more than two of the forward steps."""
         t, knots, method = step.start, self.path.times, self.model.problem.method
-        k = self.path.locate(t) - 1
+        k = self.path.locate(self.origin + t) - 1
         while t != step.end:
-            is_cut = k > 0 and self.direction * (knots[k] - step.end) > 0
-            edge = knots[k] if is_cut else step.end
+            edge = knots[k] - self.origin if k > 0 else step.end
+            edge = edge if self.direction * (edge - step.end) > 0 else step.end
             quadrature.add_gauss(
                 self.total, lambda s: self.integrand(s, step.at(s)), t, edge, method
             )
@@ -232,12 +251,12 @@ class Quadrature(Gauss):
 
         def reach(t: Any) -> Any:
             """A panel of many steps could miss a narrow peak altogether."""
-            return np.minimum(_distance(self.path, t, -8), _distance(adjoint, t, 4))
+            return np.minimum(_distance(self.path, self.origin + t, -8), _distance(adjoint, t, 4))
 
         status, reached = quadrature.add_adaptively(
             self.total, lambda t: self.integrand(t, adjoint.at(t)), start, stop, reach, self.control
         )
-        raise_if_failed(status, reached, "The adjoint's quadrature")
+        raise_if_failed(status, self.clock(reached), "The adjoint's quadrature")
 
 
 def _distance(path: Trajectory, t: Any, steps: int) -> Any:

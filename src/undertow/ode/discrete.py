@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.trace import user_location
 from undertow.ode import tableaus
 from undertow.ode.events import Event, with_derivatives
 from undertow.ode.explicit import explicit_step
 from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
 from undertow.ode.radau import implicit_step
+from undertow.ode.results import SolveError
 from undertow.ode.steps import Knots, Samples
+from undertow.operators.differentiate import stop_gradient
 from undertow.operators.routines import modes
 
 
@@ -41,6 +44,7 @@ def retrace(
         if samples is not None:
             samples.visit(step, end)
         y = step.y_end
+    _require_same(y, found.last_state, problem)
     path = knots.trajectory()
     occurrences = tuple(
         [
@@ -51,3 +55,14 @@ def retrace(
     if samples is None:
         return Outputs(path.times.copy(), path.states.copy(), occurrences, path)
     return Outputs(times, samples.states, occurrences, path)
+
+
+def _require_same(y: Any, before: Any, problem: Problem) -> None:
+    allowed = 10 * problem.control.scale(before, before) + 1e-6 * np.max(np.abs(before))
+    if not np.all(np.abs(stop_gradient(y) - before) <= allowed):
+        raise SolveError(
+            "The same steps gave another solution when they were taken again: `fun` is random or "
+            "remembers its calls, or the problem is so chaotic that rounding decides the result.",
+            "make `fun` depend only on its arguments and on fixed data, or shorten the time span",
+            user_location(),
+        )

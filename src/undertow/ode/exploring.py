@@ -12,6 +12,7 @@ from undertow.ode.explicit import is_near_instability
 from undertow.ode.marching import EPSILON, FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
 from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.operators.closures import staged_once
 from undertow.operators.differentiate import stop_gradient
 
 
@@ -34,6 +35,7 @@ class Found(NamedTuple):
     occurrences: tuple[Occurrences, ...]
     path: Trajectory
     checkpoints: Any  # their times and their states
+    last_state: Any  # at the end of the last step
     next_step: Any
     has_moved: Any  # whether the state ever left its start by more than atol
     counts: tuple[Any, Any, Any]  # evaluations, Jacobians and factorisations
@@ -67,17 +69,28 @@ class _StiffnessTest:
         return self.score > 30 and remaining > 500 + len(step.y) ** 2
 
 
+def prepared(problem: Problem, plan: Plan) -> Problem:
+    """With a field that is staged only once, unless it or an event might change what it reads."""
+    t, y = problem.start, problem.y0
+    for event in plan.events:
+        if staged_once(event.value, t, y) is None:
+            return problem
+    return Problem(staged_once(problem.field, t, y) or problem.field, *problem[1:])
+
+
 def explore(problem: Problem, plan: Plan) -> Found:
+    problem = prepared(problem, plan)
     solver, direction, end = problem.solver(), problem.direction, stop_gradient(problem.end)
     t, y, t_eval = solver.t, solver.y, stop_gradient(plan.t_eval)
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
     samples = None if t_eval is None else Samples(t_eval, len(y), direction)
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
     watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
-    reached, has_moved, noise = t, False, problem.control.atol + 1000 * EPSILON * np.abs(y)
+    reached, last, has_moved = t, y, False
+    noise = problem.control.atol + 1000 * EPSILON * np.abs(y)
 
     def visit(step: Step) -> bool:
-        nonlocal reached, has_moved
+        nonlocal reached, last, has_moved
         is_over, reached = watch_step(watches, step)
         has_moved = has_moved or bool(np.any(np.abs(step.y_end - y) > noise))
         knots.visit(step)
@@ -87,8 +100,7 @@ def explore(problem: Problem, plan: Plan) -> Found:
             checkpoints.visit(step)
         if plan.gives_up_if_stiff and stiffness.is_met(step):
             solver.status = TOO_MANY
-        if is_over:
-            solver.y = step.at(reached)
+        last = step.at(reached) if is_over else step.y_end
         return is_over
 
     for stop in (end,) if plan.stops is None else np.append(plan.stops, end):
@@ -97,7 +109,7 @@ def explore(problem: Problem, plan: Plan) -> Found:
     path = knots.trajectory()
     if samples is None:
         times, states = path.times.copy(), path.states.copy()
-        times[-1], states[-1] = reached, solver.y
+        times[-1], states[-1] = reached, last
     else:
         count = samples.count if plan.events else None
         times, states = samples.times[:count].copy(), samples.states[:count].copy()
@@ -109,6 +121,7 @@ def explore(problem: Problem, plan: Plan) -> Found:
         tuple([watch.occurrences() for watch in watches]),
         path,
         checkpoints.arrays() if checkpoints else None,
+        solver.y,
         np.minimum(solver.size, np.abs(reached - t)),
         has_moved,
         (solver.evaluations, solver.jacobians, solver.factorisations),

@@ -104,7 +104,9 @@ class OdeResult:
 
     def __repr__(self) -> str:
         shown = [name for name in self.keys() if name in vars(self) or hasattr(type(self), name)]
-        return "\n".join(f"{name:>9}: {self[name]}".replace("\n", "\n" + " " * 11) for name in shown)
+        return "\n".join(
+            f"{name:>9}: {self[name]}".replace("\n", "\n" + " " * 11) for name in shown
+        )
 
     def keys(self) -> list[str]:
         return ["message", "success", *(field.name for field in fields(OdeResult))]

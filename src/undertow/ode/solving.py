@@ -10,15 +10,16 @@ import numpy as np
 
 from undertow.capture.trace import user_location
 from undertow.ode import continuous, discrete
-from undertow.ode.exploring import Found, Outputs, Plan, explore
+from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared
 from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.routines import compiled, leave_to_python, modes
 
-# Beyond this, the discrete adjoint's factorisation in each Radau step costs more than all else.
+# The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
 MOST_STIFF_STATES = 32
+_STIFF = "the ODE is stiff, so it needs solve_ivp with method='Radau'"
 _AT_REST = (
     "The solution stays at its initial state, so the solver's steps are too long to follow a "
     "change of it, and the discrete adjoint may be far off. Pass max_step."
@@ -35,7 +36,8 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     needed = Plan(*plan[:3], plan.keeps_dense_output or is_dense, every, plan.gives_up_if_stiff)
     found = compiled(explore, fun, problem, needed)
     found = stop_gradient(found) if chosen else found
-    if plan.gives_up_if_stiff and found.status < 0:
+    # Radau takes several times as long to compile, so that waits for a call that needs it.
+    if leave_to_python(plan.gives_up_if_stiff and found.status < 0, _STIFF):
         return solve(Problem(*problem[:5], "Radau", *problem[6:]), Plan(*plan[:5], False), adjoint)
     has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
     if has_failed and chosen:
@@ -68,7 +70,7 @@ def _is_blind(problem: Problem, found: Found) -> bool:
 
 
 def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
-    found = stop_gradient(found)
+    problem, found = prepared(problem, plan), stop_gradient(found)
     times = plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
     if adjoint == "discrete":
@@ -89,7 +91,7 @@ def _counts(found: Found) -> dict[str, Any]:
 def _result(
     problem: Problem, plan: Plan, found: Found, outputs: Outputs, has_failed: bool
 ) -> OdeResult:
-    is_complex = problem.field.is_complex  # type: ignore[attr-defined]
+    is_complex = problem.control.is_complex
     convert = as_complex if is_complex else np.asarray
     times, states, occurrences, path = outputs
     if has_failed:

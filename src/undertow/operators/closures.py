@@ -14,10 +14,11 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture.calls import call, see, untraced
-from undertow.capture.journal import UNBOUND, Place
+from undertow.capture.control import PathRaises
+from undertow.capture.journal import UNBOUND, NeedsIRList, Place
 from undertow.capture.registry import REGISTRY
 from undertow.capture.scopes import SCOPE
-from undertow.capture.trace import SelfTracing, current, state, tracing
+from undertow.capture.trace import CannotStage, SelfTracing, current, state, tracing
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import stop_gradient
@@ -30,6 +31,20 @@ _FIX = "pass all that it reads as its arguments, or use adjoint='discrete'"
 def may_be_active(x: Any) -> bool:
     """False only if the number or array surely has no derivative."""
     return is_traced(x := see(x)) and current().may_be_active(lift(x))
+
+
+def staged_once(function: Any, *args: Any) -> Callable[..., Any] | None:
+    """A stand-in for calls with arguments like these, which copies the function's operations.
+
+    That is far quicker than staging it again. None unless staging, or if it has effects.
+    """
+    if state.trace is None or state.trace.is_concrete:
+        return None
+    try:
+        converted, values = convert_closure(function, *args)
+    except (CannotStage, NeedsIRList, PathRaises):
+        return None
+    return lambda *args: converted(values, *args)
 
 
 def close_over(
