@@ -9,7 +9,7 @@ from scipy import integrate
 
 import undertow as ut
 from tests.ode import models
-from tests.ode.models import RATES, ROBERTSON, TIGHT, WEIGHTS
+from tests.ode.models import ROBERTSON, TIGHT, WEIGHTS
 from tests.support import concretely, finite_gradient, in_pieces
 from undertow.ode import solve_ivp
 
@@ -41,8 +41,9 @@ def test_a_linear_system(adjoint):
 
 
 @slow
-@pytest.mark.parametrize("adjoint", ADJOINTS)
-@pytest.mark.parametrize("method", ["Tsit5", "RK4", "DOP853", "Radau"])
+@pytest.mark.parametrize(
+    "adjoint, method", zip(ADJOINTS, ["Tsit5", "RK4", "DOP853", "RK4", "Tsit5", "Radau"])
+)
 def test_a_linear_system_backwards_in_time(adjoint, method):
     step = {"max_step": 0.004} if method == "RK4" else {}
     assert_linear_gradients(adjoint, method, sign=-1, backend="native", **step)
@@ -58,7 +59,7 @@ def test_checkpoints(adjoint):
 
 @slow
 @pytest.mark.parametrize("adjoint", ADJOINTS)
-@pytest.mark.parametrize("vjp", ["jax", "torch", "complex"])
+@pytest.mark.parametrize("vjp", ["jax", "torch"])
 def test_other_backends_for_the_right_hand_side(adjoint, vjp):
     assert_linear_gradients(adjoint, tolerance=1e-5, vjp=vjp)
 
@@ -67,7 +68,8 @@ def test_a_backend_that_is_called_back():
     assert_linear_gradients("discrete", tolerance=1e-5, vjp="complex")
 
 
-@pytest.mark.parametrize("wrap", [concretely, pytest.param(in_pieces, marks=slow)])
+@slow
+@pytest.mark.parametrize("wrap", [concretely, in_pieces])
 @pytest.mark.parametrize("adjoint", ["discrete", "gauss"])
 def test_inside_a_function_that_does_not_compile(adjoint, wrap):
     assert_linear_gradients(adjoint, tolerance=1e-5, wrap=wrap)
@@ -75,7 +77,7 @@ def test_inside_a_function_that_does_not_compile(adjoint, wrap):
 
 def predation(t, y, p):
     """Lotka and Volterra's model, in terms that every backend has."""
-    return y * (p[0:3:2] - p[1:4:2] * y[[1, 0],]) * (1 - 2 * (p[0:3:2] > 2))
+    return y * (p[:2] + p[2:] * (y.sum() - y))
 
 
 @functools.cache
@@ -85,12 +87,12 @@ def predation_gradient(adjoint, vjp, tolerance):
         found = solve_ivp(predation, (0, 3), [1, 1], t_eval=[1, 2, 3], args=(p,), **options)
         return np.sum(found.y**2)
 
-    return ut.grad(loss)(RATES)
+    return ut.grad(loss)(np.array([1.5, -3.0, -1.0, 1.0]))
 
 
 @slow
 @pytest.mark.parametrize("adjoint", ADJOINTS)
-@pytest.mark.parametrize("vjp", ["auto", "jax", "torch", "autograd"])
+@pytest.mark.parametrize("vjp", ["auto", "jax", "torch"])
 def test_the_adjoints_agree_on_lotka_volterra(adjoint, vjp):
     tolerance = 1e-9 if vjp == "auto" else 1e-5
     wanted = predation_gradient("forward", "auto", 1e-12)

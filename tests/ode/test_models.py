@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate
+from scipy import integrate, optimize
 
 import undertow as ut
 from tests.ode import models
@@ -26,7 +26,8 @@ class Tank:
         return self.inflow + np.sqrt(levels[0]) - self.rates["out"] * y
 
 
-@pytest.mark.parametrize("adjoint", ["forward", pytest.param("interpolating", marks=slow)])
+@slow
+@pytest.mark.parametrize("adjoint", ["forward", "interpolating"])
 def test_a_callable_object_is_differentiated_and_its_data_is_not(adjoint):
     def level(tank, levels):
         return solve_ivp(tank, (0, 1), [0], args=(levels,), adjoint=adjoint, **TIGHT).y[0, -1]
@@ -139,6 +140,31 @@ def test_checkpoints_keep_backsolve_from_drifting():
 def test_a_continuous_adjoint_refuses_a_second_derivative():
     with pytest.raises(ut.UnsupportedError, match="adjoint='discrete'"):
         ut.hvp(lambda rate: relaxation(rate), (1.0,), (1.0,))
+
+
+def test_a_rule_that_solves_for_its_tangent_is_not_transposed_into_a_zero():
+    def halved(x):
+        return x / 2
+
+    def by_decay(primals, tangents):
+        found = solve_ivp(models.decay, (0, 1), [tangents[0]], args=(np.log(2),), **TIGHT)
+        return primals[0] / 2, found.y[0, -1]
+
+    with ut.rules.Registry():
+        ut.rules.jvp(halved)(by_decay)
+        with pytest.raises(ut.UnsupportedError, match="cannot be transposed"):
+            ut.grad(lambda x: halved(x))(1.0)
+
+
+@slow
+def test_shooting_with_a_root_finder():
+    def speed(gravity):
+        def height(v):
+            return solve_ivp(models.falling, (0, 2), [0, v], args=(gravity,)).y[0, -1]
+
+        return optimize.brentq(height, 0.1, 50)
+
+    assert_allclose(ut.value_and_grad(speed)(9.8), [9.8, 1])
 
 
 def forced(amplitude, adjoint="auto"):

@@ -125,6 +125,7 @@ def test_a_failure_says_how_far_it_got(args, words):
         ({"max_step": 0}, ValueError, "must be positive"),
         ({"args": 2.0}, TypeError, "must be a tuple"),
         ({"args": (np.ones(3),)}, ValueError, "must return 1 numbers"),
+        ({"args": (1j,)}, TypeError, "must be complex too"),
         ({"tolerance": 1e-3}, TypeError, "unexpected keyword"),
     ],
 )

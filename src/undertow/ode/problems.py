@@ -101,7 +101,10 @@ class RightHandSide:
         size = len(y) // 2 if self.is_complex else len(y)
         y = as_complex(y) if self.is_complex else y
         given = self.fun(t, y[:, None] if self.is_vectorized else y, *self.args)
-        slope = np.asarray(given, dtype=y.dtype)
+        slope = np.asarray(given)
+        if np.iscomplexobj(slope) and not self.is_complex:
+            raise TypeError("`fun` returned complex numbers, so `y0` must be complex too.")
+        slope = np.asarray(slope, dtype=y.dtype)
         slope = slope.ravel() if self.is_vectorized else slope
         if slope.ndim > 1 or (slope.size != size and slope.size != 1):
             raise ValueError(

@@ -15,7 +15,7 @@ from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
 from undertow.operators.differentiate import stop_gradient
-from undertow.operators.routines import compiled, leave_to_python, modes
+from undertow.operators.routines import compiled, leave_to_python, modes, without_derivative
 
 # The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
 MOST_STIFF_STATES = 32
@@ -49,6 +49,9 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     outputs = Outputs(found.times, found.states, found.occurrences, found.path)
     if chosen:
         outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
+    else:
+        sources, point = (*problem[2:5], plan.t_eval), stop_gradient((problem.start, problem.y0))
+        outputs = without_derivative("solve_ivp", outputs, sources, problem.field, *point)
     return _result(problem, plan, found, outputs, has_failed)
 
 

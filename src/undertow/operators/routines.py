@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import warnings
@@ -12,15 +13,20 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.calls import call
-from undertow.capture.trace import NOT_COMPILED, current, state, tracing, user_location
+from undertow.capture.control import PathRaises
+from undertow.capture.journal import NeedsIRList
+from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tracing, user_location
 from undertow.capture.tracers import is_traced, lift, require
+from undertow.errors import UnsupportedError
 from undertow.ir import control
-from undertow.ir.nodes import Type
+from undertow.ir.nodes import Op, Type
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
-from undertow.operators.nested import like
+from undertow.operators.nested import convert_closure, like
 from undertow.operators.ruled import stage_ruled
 from undertow.transforms import derivatives
+from undertow.transforms.staged_rules import StagedRule
+from undertow.trees import Structure, map_floats
 
 Linear = Callable[..., Any]
 
@@ -115,6 +121,34 @@ class _LinearPart:
     def __call__(self, *operands: Any) -> Any:
         with tracing(None):
             return self.function(*operands)
+
+
+@dataclass(eq=False)
+class _NoRule(StagedRule):
+    def refusal(self, op: Op) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.name} is given a tangent in a rule, and its solver cannot be transposed",
+            "write a vjp rule as well as the jvp rule, or the reverse",
+            op.location,
+        )
+
+
+def without_derivative(name: str, tree: Any, sources: Any, function: Any, *args: Any) -> Any:
+    """`tree`, which was found from `sources` and calls of `function` as if they were constants.
+
+    No derivative was to come. If one does, as when a rule is transposed, it is refused.
+    """
+    trace, outputs, inputs = state.trace, list[Any](), list[Any]()
+    if trace is None or trace.is_concrete:
+        return tree
+    Structure.of(tree, outputs)
+    Structure.of(sources, inputs)
+    with contextlib.suppress(CannotStage, NeedsIRList, PathRaises):
+        inputs += convert_closure(function, *args)[1]
+    operands = [lift(x) for x in (*outputs, *filter(is_traced, inputs))]
+    rule = _NoRule(name, None, None, len(outputs), 0, 0)
+    results = map(like, outputs, trace.emit(control.attach, operands, rule=rule))
+    return map_floats(lambda _: next(results), tree)
 
 
 def tell(report: Callable[..., None], *numbers: Any) -> None:
