@@ -42,7 +42,7 @@ def test_a_linear_system(adjoint):
 
 @slow
 @pytest.mark.parametrize(
-    "adjoint, method", zip(ADJOINTS, ["Tsit5", "RK4", "DOP853", "RK4", "Tsit5", "Radau"])
+    "adjoint, method", [*zip(ADJOINTS, ["Tsit5", "RK4", "DOP853", "RK4", "Tsit5", "Radau"])]
 )
 def test_a_linear_system_backwards_in_time(adjoint, method):
     step = {"max_step": 0.004} if method == "RK4" else {}
