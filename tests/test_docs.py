@@ -40,7 +40,7 @@ def test_the_taylor_page(tmp_path):
     assert len(names["derivatives"]) == 3
 
 
-@pytest.mark.parametrize("page", ["tutorial", "matrices"])
+@pytest.mark.parametrize("page", ["tutorial", "matrices", "solvers"])
 def test_a_page_whose_examples_check_themselves(page, tmp_path):
     code = "\n".join(blocks(f"docs/{page}.md", "python"))
     assert "assert " in code
