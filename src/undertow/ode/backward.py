@@ -47,7 +47,9 @@ class Sweep:
         rtol = np.min(control.rtol)
         atol = np.clip(np.min(control.atol), 1e-3 * rtol, rtol)
         self.control = Control(rtol, atol, control.max_step, control.max_steps)
-        control = Control(*self.control[:4], (self.n,) if len(z) > self.n else (), True)
+        control = self.control._replace(
+            splits=(self.n,) if len(z) > self.n else (), resolves_transients=True
+        )
         method = model.problem.method
         backward = Problem(self.field, self.jacobian, t, t, z, method, control, found.next_step)
         self.solver = backward.solver()
@@ -101,8 +103,7 @@ class Sweep:
 
     def enter(self, start: Any, y: Any) -> None:
         """About to go back as far as this checkpoint: solve forwards from it again."""
-        problem = self.model.problem
-        solver = Problem(*problem[:2], start, self.solver.t, y, *problem[5:]).solver()
+        solver = self.model.problem._replace(start=start, end=self.solver.t, y0=y).solver()
         knots = Knots(start, y, True, True)
         solver.march(self.solver.t, knots.visit)
         raise_if_failed(solver.status, solver.t, "The solve from a checkpoint")
@@ -174,8 +175,8 @@ class Backsolve(Interpolating):
         Sweep.__init__(self, model, found, t, y)
         control, extra = model.problem.control, len(model.parameters)
         atol = np.concatenate([np.full(self.n + extra, self.control.atol), control.atol + 0 * y])
-        self.solver.control = Control(
-            self.control.rtol, atol, *control[2:4], (self.n, self.n + extra), True
+        self.solver.control = self.solver.control._replace(
+            atol=atol, splits=(self.n, self.n + extra)
         )
         self.drift, self.drift_time = np.float64(0.0), t
 

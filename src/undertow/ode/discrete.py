@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.trace import user_location
+from undertow.errors import SolveError
 from undertow.ode import tableaus
 from undertow.ode.events import Event, with_derivatives
 from undertow.ode.explicit import explicit_step
 from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
 from undertow.ode.radau import implicit_step
-from undertow.ode.results import SolveError
 from undertow.ode.steps import Knots, Samples
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.routines import modes

@@ -75,7 +75,7 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
     for event in plan.events:
         if staged_once(event.value, t, y) is None:
             return problem
-    return Problem(staged_once(problem.field, t, y) or problem.field, *problem[1:])
+    return problem._replace(field=staged_once(problem.field, t, y) or problem.field)
 
 
 def explore(problem: Problem, plan: Plan) -> Found:

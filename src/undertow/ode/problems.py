@@ -67,7 +67,9 @@ class Parametrised:
     ) -> None:
         self.function, self.parameters = function, parameters  # function(parameters, t, y)
         start, y0 = stop_gradient((problem.start, problem.y0))
-        self.problem = Problem(self.field, None, start, reached, y0, *problem[5:])
+        self.problem = problem._replace(
+            field=self.field, jacobian=None, start=start, end=reached, y0=y0
+        )
         self.bounds = np.minimum(start, reached), np.maximum(start, reached)
         self.magnitudes = np.max(np.abs(states), axis=0, initial=0.0)
 
@@ -170,14 +172,12 @@ def read_stops(tcrit: Any, problem: Problem) -> Any:
 
 
 def read_tolerance(name: str, value: Any, y0: Any) -> Any:
-    tolerance = stop_gradient(np.float64(value) if np.isscalar(value) else np.array(value, float))
+    tolerance = stop_gradient(np.array(value, float) if np.ndim(value) else np.float64(value))
     if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != len(y0)):
         raise ValueError(f"`{name}` has wrong shape.")
     if not np.all(tolerance >= 0):
         raise ValueError(f"`{name}` must be positive.")
-    if not tolerance.ndim:
-        return tolerance[()]
-    return np.tile(tolerance, 2) if np.iscomplexobj(y0) else tolerance
+    return np.tile(tolerance, 2) if tolerance.ndim and np.iscomplexobj(y0) else tolerance
 
 
 def read_step(name: str, value: Any) -> Any:

@@ -40,8 +40,9 @@ def sensitivities(model: Parametrised, of_start: Any, of_parameters: Any, times:
         """Without the second derivatives of f, which cost Newton's method one iteration."""
         return np.kron(np.eye(1 + count), problem.exact_jacobian(t, z[:n]))
 
-    rtol, atol = (np.tile(x + np.zeros(n), 1 + count) for x in problem.control[:2])
-    control = Control(rtol, atol, *problem.control[2:4], (n,))
+    own, shape = problem.control, (1 + count, n)
+    rtol, atol = np.full(shape, own.rtol).ravel(), np.full(shape, own.atol).ravel()
+    control = Control(rtol, atol, own.max_step, own.max_steps, splits=(n,))
     z0, end = np.concatenate([problem.y0, (of_start / scales).ravel()]), model.latest(times)
     solver = Problem(
         field, jacobian, problem.start, end, z0, problem.method, control, problem.first_step

@@ -33,12 +33,16 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     is_dense = (chosen in ("gauss", "interpolating", "quadrature") and every is None) or (
         chosen == "discrete" and problem.method == "Radau"
     )
-    needed = Plan(*plan[:3], plan.keeps_dense_output or is_dense, every, plan.gives_up_if_stiff)
+    needed = plan._replace(
+        keeps_dense_output=plan.keeps_dense_output or is_dense, checkpoint_every=every
+    )
     found = compiled(explore, fun, problem, needed)
     found = stop_gradient(found) if chosen else found
     # Radau takes several times as long to compile, so that waits for a call that needs it.
     if leave_to_python(plan.gives_up_if_stiff and found.status < 0, _STIFF):
-        return solve(Problem(*problem[:5], "Radau", *problem[6:]), Plan(*plan[:5], False), adjoint)
+        return solve(
+            problem._replace(method="Radau"), plan._replace(gives_up_if_stiff=False), adjoint
+        )
     has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
     if has_failed and chosen:
         return Unfinished(failure(found.status, found.reached, user_location()), **_counts(found))
@@ -50,7 +54,8 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     if chosen:
         outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
     else:
-        sources, point = (*problem[2:5], plan.t_eval), stop_gradient((problem.start, problem.y0))
+        sources = problem.start, problem.end, problem.y0, plan.t_eval
+        point = stop_gradient((problem.start, problem.y0))
         outputs = without_derivative("solve_ivp", outputs, sources, problem.field, *point)
     return _result(problem, plan, found, outputs, has_failed)
 
@@ -84,7 +89,7 @@ def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) ->
         for event, hits in zip(plan.events, outputs.occurrences):
             if found.status == INTERRUPTED and 0 < event.limit == len(hits.times):
                 outputs.times[-1], outputs.states[-1] = hits.times[-1], hits.states[-1]
-    return Outputs(*outputs[:3], outputs.path if plan.keeps_dense_output else None)
+    return outputs if plan.keeps_dense_output else outputs._replace(path=None)
 
 
 def _counts(found: Found) -> dict[str, Any]:
