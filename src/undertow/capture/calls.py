@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -39,6 +40,7 @@ from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
+_REPLACE = collections.namedtuple("Example", "")._replace.__code__
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
     f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules", "implicit")
@@ -285,6 +287,8 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
     module = function.__globals__.get("__name__") or ""
     if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
         return function(*args, **kwargs)
+    if function.__code__ is _REPLACE and not (trace.outside and trace.outside.owns(args[0])):
+        return function(*args, **kwargs)  # it only moves references, and its source is slow to find
     if foreign.needs_no_entering(trace, function, args, kwargs):
         if trace.is_concrete:
             return foreign.call_compiled(trace, function, args, kwargs)

@@ -287,3 +287,13 @@ def default_argument_is_shared(x, n):
         return seen[0] * seen[-1] * len(seen)
 
     return sum(remember(x[i]) for i in range(n + 1))
+
+
+def keywords_popped_in_a_loop(x, n):
+    def scaled(value, **options):
+        return value * options.pop("by")
+
+    pair = Pair(x[0], x[1])
+    for value in x:
+        pair = pair._replace(high=scaled(pair.high, by=value))
+    return pair.low + pair.high

@@ -91,6 +91,8 @@ class Statements(Expressions):
         prologue.append(
             ast.Expr(hook("enter", cells(lent), cells(shared)) if lent or shared else load(HOOKS))
         )
+        if node.args.kwarg:
+            prologue.append(ast.Expr(hook("created", load(node.args.kwarg.arg))))
         for argument in ast.walk(node.args):
             if isinstance(argument, ast.arg):
                 argument.annotation = None
