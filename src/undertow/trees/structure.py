@@ -249,10 +249,10 @@ def _is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
 
     An optimiser ravels such a tree at every step, so it skips the general walk.
     """
-    kind = type(x)
+    kind: Any = type(x)
     if kind is np.ndarray:
         return bool(x.dtype.kind == "f")
-    if kind not in (list, dict) and not issubclass(kind, tuple):
+    if kind not in (list, dict) and tuple not in kind.__mro__:
         return kind in (float, np.float64, np.float32)
     if not x or id(x) in inside:
         return False
