@@ -103,6 +103,8 @@ def test_bad_tables_are_refused_with_the_cause(read, content, message):
 def test_limits_and_other_kinds_of_file(read, tmp_path):
     with pytest.raises(InputError, match="more than 10,000 poles"):
         read("age,lat,lon,a95\n" + "1,2,3,4\n" * 10_001)
+    with pytest.raises(InputError, match="more than 100,000 rows"):
+        read("age,lat,lon,a95\n" + "1,2,3,4\n" * 100_000)
     with pytest.raises(InputError, match="larger than 10 MB"):
         read(b"1" * 10_000_001)
     with pytest.raises(InputError, match="is a workbook"):

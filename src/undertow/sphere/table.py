@@ -18,6 +18,7 @@ from undertow.sphere.checks import InputError, some
 from undertow.sphere.poles import MAX_POLES, fault, refuse, require_size
 
 MAX_BYTES = 10_000_000
+MAX_ROWS = 100_000
 MAX_TITLE_ROWS = 20
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -109,6 +110,11 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
     try:
         for number, cells in enumerate(reader, 1):
             if "".join(cells).strip():
+                if number > MAX_ROWS:
+                    raise InputError(
+                        f"The table has more than {MAX_ROWS:,} rows, which is the limit.",
+                        f"save only the rows that you need, at most {MAX_POLES:,} poles.",
+                    )
                 yield Row(number, [cell.strip() for cell in cells])
     except csv.Error as error:
         raise InputError(
