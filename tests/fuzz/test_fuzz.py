@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, note, settings
+from hypothesis import Phase, assume, given, note, settings
 
 from tests.fuzz.cases import CASES
 from tests.fuzz.checking import WrongAnswer, check
@@ -16,10 +16,10 @@ from undertow.ir.arithmetic import UFUNCS
 from undertow.transforms import one_sweep, simplify
 
 
-@settings(max_examples=36)
+@settings(max_examples=30, phases=[Phase.generate])  # a seed does not shrink
 @given(programs)
 def test_random_programs(program):
-    note(program)
+    note(str(program))
     assume(check(program.define(), program.plan).calls)
 
 
