@@ -164,6 +164,11 @@ def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
 _UNSHARED = _references(lambda: np.empty(1))[1][0]
 
 
+def is_logged(name: str) -> bool:
+    """Whether an abandoned run has already made this call."""
+    return running.log is not None and running.log.is_next(site_of(name))
+
+
 def call_for_real(name: str, function: Call) -> Any:
     """During concrete capture."""
     log = running.log

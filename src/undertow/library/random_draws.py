@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import holds_tracer
 from undertow.capture.foreign import call_compiled, name_of
-from undertow.capture.opaque import stage_call
+from undertow.capture.opaque import is_logged, stage_call
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require
@@ -50,7 +51,16 @@ def _gamma(draw: Draw, shape: Any, scale: Any = 1.0) -> Any:
     return _positive(scale) * draw(shape, 1.0)
 
 
-def _draw(
+def _draw(method: Any, formula: Any, *args: Any, **named: Any) -> Any:
+    """A staged run logs standard draws, so Python needs the formula too when it takes over."""
+    trace = current()
+    is_plain = trace.is_concrete and not holds_tracer((*args, *named.values()))
+    if is_plain and not is_logged(name_of(method)):
+        return call_compiled(trace, method, args, named)
+    return _by_formula(method, formula, *args, **named)
+
+
+def _by_formula(
     method: Any, formula: Any, generator: Any, *args: Any, size: Any = None, **named: Any
 ) -> Any:
     count = len(inspect.signature(formula).parameters) - 1
@@ -95,4 +105,4 @@ _FORMULAS = {
 for _name, _formula in _FORMULAS.items():
     for _kind in (np.random.Generator, np.random.RandomState):
         _method = getattr(_kind, _name)
-        overlay(_method, runs_user_code=True)(functools.partial(_draw, _method, _formula))
+        overlay(_method, applies=Applies.ALWAYS)(functools.partial(_draw, _method, _formula))
