@@ -132,3 +132,16 @@ def piece_returns_a_list_of_views_and_one_is_written(x, y, n):
     locals()
     rows(y)[3][0] = x[0] ** 2
     return (y * GRID).sum()
+
+
+@case(ways=("limited eager",), layout="row of y")
+def memory_plan_keeps_the_copy_of_an_overlapping_argument(x, y, n):
+    before = x.copy()
+    y[1] *= 2
+    return before @ WEIGHTS
+
+
+@case(ways=("gradient eager",))
+def python_takes_over_after_a_shifted_draw(x, y, n):
+    noise = RANDOM.normal(RATE, 0.1) + RANDOM.uniform(2.0, 3.0) + RANDOM.gamma(2.0, WEIGHTS)
+    return x @ noise * (n**50 % 7)

@@ -228,10 +228,8 @@ class Dispatcher:
             return self.variants.add(staged, None, request)
         if refusal := _derivative_lost_in_python(staged.program.problem):
             return self.variants.add(Unstageable(staged.fetch, refusal), None, request)
-        problem, limit = staged.program.problem, self.options.memory_limit
-        problem = problem if limit is None else derivatives.within_memory(problem, limit)
-        executable = self.new_executable(problem, self.engine, staged.contiguous)
-        return self.variants.add(staged, executable, request)
+        executable = self.new_executable(staged.program.problem, self.engine, staged.contiguous)
+        return self.variants.add(staged, executable.within(self.options.memory_limit), request)
 
     def _fall_back(
         self,

@@ -16,7 +16,7 @@ from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
-from undertow.transforms.derivatives import Derivative
+from undertow.transforms.derivatives import Derivative, within_memory
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
 from undertow.transforms.simplify import simplify
@@ -42,6 +42,15 @@ class Executable:
         self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
         self.shortcuts: dict[Derivative, Any] = {}
         self._shared: dict[Groups, Executable] = {}
+        self._captured = problem  # before any pass, which takes the inputs not to overlap
+        self._memory_limit: int | None = None
+
+    def within(self, memory_limit: int | None) -> Executable:
+        """Plans for a limit, if there is one. Returns itself."""
+        if memory_limit is not None:
+            self.problem = within_memory(self._captured, memory_limit)
+        self._memory_limit = memory_limit
+        return self
 
     def lower(self, derivative: Derivative, optimistic: bool = True) -> Function:
         """The function that the engine gets: the other results, then the derivatives."""
@@ -108,10 +117,12 @@ class Executable:
             for cluster, span in zip(clusters, spans)
         )
         if groups not in self._shared:
-            problem = replace(self.problem, function=share_memory(self.problem.function, groups))
+            problem = replace(
+                self._captured, function=share_memory(self._captured.function, groups)
+            )
             self._shared[groups] = type(self)(
                 problem, self.engine, self.contiguous + [True] * len(groups)
-            )
+            ).within(self._memory_limit)
         return self._shared[groups], [*inputs, *spans], groups
 
 
