@@ -65,7 +65,10 @@ TORCH_CALLS = [
 ]
 
 
-@pytest.mark.parametrize(("function", "args", "kwargs"), TORCH_CALLS)
+@pytest.mark.parametrize(
+    ("function", "args", "kwargs"),
+    [TORCH_CALLS[0], *(pytest.param(*call, marks=pytest.mark.slow) for call in TORCH_CALLS[1:])],
+)
 def test_layers_from_torch(function, args, kwargs):
     check_rule(ut.rules.from_torch(on_numpy(function), function), *args, **kwargs)
 
@@ -148,6 +151,7 @@ def test_an_import_that_does_not_fit(f, function, message):
         caught.match(message.replace(" ", r"\s+"))
 
 
+@pytest.mark.slow
 def test_declared_writes():
     ut.rules.from_jax(doubles, lambda x: (jnp.sin(2 * x), 2 * x), writes="x")
     check_rule(doubles, numbers(3))
