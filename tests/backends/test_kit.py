@@ -103,6 +103,11 @@ def test_check_grads_leaves_the_arguments_as_they_are():
     assert x.tolist() == [1, 1] and not log and rng.normal() == np.random.default_rng(0).normal()
 
 
+def test_check_grads_close_to_a_kink():
+    x = np.array([1e-4, -1e-4, 1.0, 2.0])
+    check_grads(lambda x: np.sum(np.maximum(x, 0) * x[::-1]), x, order=2, backend="eager")
+
+
 def test_check_grads_at_a_minimum_and_with_bad_options():
     check_grads(lambda x: 100 + np.sum((x - 1) ** 2), np.ones(3), backend="eager")
     for options in ({"modes": "forward"}, {"modes": ["fwd"]}, {"order": 3}):

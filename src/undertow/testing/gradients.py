@@ -30,7 +30,6 @@ Function = Callable[..., Any]
 Compare = Callable[[Any, Any], Any]
 MODES = ("forward", "reverse")
 MOST_PARTS = 4
-_REFERENCE = FiniteDifferences(order=4)
 
 
 def check_grads(
@@ -147,10 +146,15 @@ class Check:
         return _Copy(f, function, varied, args, kwargs)
 
     def _slope(self, operator: Function, seeds: tuple[Any, ...], along: Any, rtol: float) -> _Slope:
+        # A narrow stencil stays clear of nearby kinks. Only an estimate's noise needs a wide one.
+        inner = levels(self.backend)[1]
+        is_estimate = bool(seeds) and not isinstance(inner, str) and inner.tolerance > 1e-10
+        reference = FiniteDifferences(order=4 if is_estimate else 2)
+
         def difference(along: Any) -> tuple[Any, ...]:
             call = self.copy()
             function = functools.partial(operator, self.backend, call.function, *seeds)
-            return ut.jvp(function, call.varied, along, backend=_REFERENCE)
+            return ut.jvp(function, call.varied, along, backend=reference)
 
         # A second estimate, from other points, shows how far the first can be trusted.
         (value, tangent), other = difference(along), difference(scaled(along, [0.8]))[1]
