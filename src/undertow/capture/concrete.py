@@ -176,6 +176,10 @@ class ConcreteTrace(Trace):
         return tracer
 
     def adopt_buffer(self, array: Any) -> Any:
+        self.watch_buffer(array)
+        return self.see_array(array)
+
+    def watch_buffer(self, array: Any) -> None:
         """Trace all further use of a plain float array's memory."""
         owner = owner_of(array)
         if id(owner) not in self._twins and array.size:
@@ -183,7 +187,6 @@ class ConcreteTrace(Trace):
             self._twins[id(owner)] = owner, span, self._array_input(span).ir
             if id(owner) in self._input_owners:
                 self.builder.active.add(self._twins[id(owner)][2])
-        return self.see_array(array)
 
     def shares_with_input(self, array: Any) -> bool:
         return id(owner_of(array)) in self._input_owners

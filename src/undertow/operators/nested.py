@@ -166,7 +166,11 @@ def capture(request: Request) -> Captured:
         nested.recording(copies.before_write) as excerpt,
         differentiating((*trace.modes, *request.modes)),
     ):
-        result = calls.call(request.function, *args, **request.kwargs)
+        try:
+            result = calls.call(request.function, *args, **request.kwargs)
+        except Exception:  # writes made before it stay made
+            copies.hand_back(excerpt.outline([]), excerpt, None)
+            raise
         value = request.differentiated_result(result)
         outputs = Structure.of(
             value if trace.is_concrete else with_stacked_lists(value), objectives

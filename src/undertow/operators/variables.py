@@ -49,7 +49,7 @@ class Variables:
     def before_write(self, base: Value) -> None:
         """From now on a concrete trace has to see reads of a plain original, to refuse them."""
         if base in self.arrays and type(real := self.arrays[base][1]) is np.ndarray:
-            self.trace.adopt_buffer(real)
+            self.trace.watch_buffer(real)
 
     def hand_back(self, outline: nested.Outline, excerpt: nested.Excerpt, result: Any) -> None:
         self._require_one_name(outline)
