@@ -145,3 +145,16 @@ def memory_plan_keeps_the_copy_of_an_overlapping_argument(x, y, n):
 def python_takes_over_after_a_shifted_draw(x, y, n):
     noise = RANDOM.normal(RATE, 0.1) + RANDOM.uniform(2.0, 3.0) + RANDOM.gamma(2.0, WEIGHTS)
     return x @ noise * (n**50 % 7)
+
+
+@case(ways=("forward nested", "gradient nested"))
+def inner_derivative_writes_and_then_raises(x, y, n):
+    y[0] = x
+    return x[9 * n]
+
+
+@case(ways=("gradient nested",))
+def traced_inner_derivative_writes_to_a_plain_matrix(x, y, n):
+    locals()
+    y[0] = x
+    return x[n]

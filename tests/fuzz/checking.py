@@ -119,8 +119,7 @@ def _compare_call(way, seen, reference):
     if has_result:
         results = (leaves(x.result, "result") for x in (seen, plain))
         _require_same(way, "result", *results, reference.tolerance)
-    # Lists leave a compiled call as copies, and so do an inner derivative's arguments.
-    copies = "HISTORY|result/1/./" if has_result and "nested" not in way else "HISTORY|result"
+    copies = "HISTORY|result/1/./" if has_result else "HISTORY|result"  # as lists' items are
     lost = {pair for pair in plain.shared - seen.shared if not re.search(copies, " ".join(pair))}
     if lost or seen.shared - plain.shared:
         raise WrongAnswer(way, "shared memory", f"got {seen.shared}, wanted {plain.shared}")

@@ -172,7 +172,8 @@ def write_program(random):
     ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
     if "unstageable" in features:  # so that its loops and calls are compiled one by one
         body = ["locals()", *body, *writer.write()]
-        ways = ("forward concrete", f"gradient {writer.pick('pieces', *['eager-pieces'] * 3)}")
+        engine = writer.pick("pieces", "nested", *["eager-pieces"] * 3)
+        ways = ("forward concrete", f"gradient {engine}")
     is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"
     if is_pure and half < 8 and writer.chance(0.5):
         engine = "native" if writer.chance(0.2) else "eager"
