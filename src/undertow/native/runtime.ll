@@ -7,6 +7,8 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare i64 @llvm.umax.i64(i64, i64)
+declare ptr @llvm.ptrmask.p0.i64(ptr, i64)
+declare i32 @madvise(ptr, i64, i32)
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
@@ -22,7 +24,14 @@ define internal ptr @new_block(ptr %slot, i64 %bytes, ptr %previous) {
 allocate:
   %start = call ptr @aligned_alloc(i64 64, i64 %size)
   %failed = icmp eq ptr %start, null
-  br i1 %failed, label %fail, label %done
+  br i1 %failed, label %fail, label %weigh
+weigh:
+  %is_large = icmp uge i64 %size, 4194304
+  br i1 %is_large, label %advise, label %done
+advise:  ; ask Linux for huge pages, as NumPy does. Other systems reject the advice.
+  %page = call ptr @llvm.ptrmask.p0.i64(ptr %start, i64 -4096)
+  %ignored = call i32 @madvise(ptr %page, i64 %size, i32 14)
+  br label %done
 done:
   store ptr %previous, ptr %start
   %block = getelementptr i8, ptr %start, i64 64
