@@ -55,6 +55,7 @@ def run_cell(tmp_path):
     manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_a_notebook_s_cells_are_redefined(run_cell):
     def slope():
         return float(run_cell("print(gradient(0.0))"))

@@ -96,6 +96,7 @@ for gradient in (ut.grad(steps, backend="native"), decorated):
 """
 
 
+@pytest.mark.slow
 def test_joblib_compiles_a_function_of_the_main_script(tmp_path):
     pytest.importorskip("joblib")
     assert_allclose(list(map(float, run_script(JOBLIB, tmp_path).split())), [1.001**1000] * 4)

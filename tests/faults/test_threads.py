@@ -37,7 +37,10 @@ def frequent_switches():
 
 @pytest.mark.parametrize(
     "f",
-    [power_by_steps, announced, in_pieces(power_by_steps)],
+    [
+        power_by_steps,
+        *(pytest.param(f, marks=pytest.mark.slow) for f in (announced, in_pieces(power_by_steps))),
+    ],
     ids=["compiled", "calls Python", "pieces"],
 )
 def test_the_first_call_is_shared(f):

@@ -1,13 +1,18 @@
 """Compares a function that calls a solver with the same quantity in closed form."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.support import concretely, numbers
 
 
-def agrees(f, exact, x, rtol=1e-6, orders=2, compiles=True):
+def slow_except(cases, *quick):
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name not in quick)) for name in cases]
+
+
+def agrees(f, exact, x, rtol=1e-6, second_order=("compiled", "traced"), compiles=True):
     """In both modes, compiled and traced. `exact` takes complex steps, which need no undertow."""
     x, direction = np.asarray(x, float), numbers(*np.shape(x), seed=1)
 
@@ -25,6 +30,6 @@ def agrees(f, exact, x, rtol=1e-6, orders=2, compiles=True):
     for function, backend in [(f, "eager"), ways[1]]:
         tangent = ut.jvp(function, (x,), (direction,), backend=backend)[1]
         assert_allclose(tangent, wanted @ direction, **close)
-    for function in (f, concretely(f))[: {1: 0, 1.5: 1, 2: 2}[orders]]:
+    for function in map({"compiled": f, "traced": concretely(f)}.get, second_order):
         (product,) = ut.hvp(function, (x,), (direction,), backend="eager")
         assert_allclose(product, bent, rtol=10 * rtol, atol=10 * close["atol"])

@@ -86,7 +86,7 @@ def test_a_preconditioner(precondition):
         A = dense(p, 0.7)
         return np.sum(gmres(A, p[2] * WEIGHTS**2, M=precondition(A), rtol=1e-11, restart=4)[0] ** 2)
 
-    agrees(f, lambda p: exact(p, 0.7), FIXED, orders=1)
+    agrees(f, lambda p: exact(p, 0.7), FIXED, second_order=[])
 
 
 def test_a_callback_runs_as_in_a_plain_call():

@@ -87,6 +87,7 @@ def test_bounds(method, bounds):
     assert_allclose(ut.ravel(found.x)[0], [2, 0.5, 1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_adam_takes_pytorch_s_steps():
     torch = pytest.importorskip("torch")
     x = torch.tensor([2.0, 0.5], dtype=torch.float64, requires_grad=True)

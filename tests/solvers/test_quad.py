@@ -9,7 +9,7 @@ from scipy.integrate import IntegrationWarning, dblquad, quad
 from scipy.optimize import brentq
 
 import undertow as ut
-from tests.solvers.checking import agrees
+from tests.solvers.checking import agrees, slow_except
 from tests.support import concretely, in_pieces
 
 INTEGRALS = {  # the call, and its closed form
@@ -56,9 +56,9 @@ INTEGRALS = {  # the call, and its closed form
 }
 
 
-@pytest.mark.parametrize("name", INTEGRALS)
+@pytest.mark.parametrize("name", slow_except(INTEGRALS, "args and limits", "a jump that moves"))
 def test_against_a_closed_form(name):
-    agrees(*INTEGRALS[name], [1.5, 0.6], orders=1.5)
+    agrees(*INTEGRALS[name], [1.5, 0.6], second_order=["compiled"])
 
 
 def test_the_third_derivative_by_a_limit():
@@ -117,6 +117,6 @@ def test_a_jump_that_moves_must_be_declared(wrap, place):
 
 def test_a_kink_or_a_jump_that_stays_put_needs_nothing():
     kinked = lambda p: quad(lambda x: p[0] * (x - p[1] if x > p[1] else 0), 0, 2)[0]
-    agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, 0.5], orders=1)
+    agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, 0.5], second_order=[])
     fixed = lambda k, place: quad(lambda x: k if x < place else 0.0, 0, k)[0]
     assert ut.grad(fixed, backend="native")(2.0, 0.3) == pytest.approx(0.3)

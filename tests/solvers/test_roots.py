@@ -9,7 +9,7 @@ import scipy.stats
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.solvers.checking import agrees
+from tests.solvers.checking import agrees, slow_except
 from tests.support import concretely, in_pieces, numbers
 
 
@@ -44,7 +44,9 @@ CUBE_ROOTS = {  # each solves p[0] x³ = p[1]
 }
 
 
-@pytest.mark.parametrize("name", CUBE_ROOTS)
+@pytest.mark.parametrize(
+    "name", slow_except(CUBE_ROOTS, "brentq", "newton on arrays", "root_scalar")
+)
 def test_one_unknown(name):
     solver = CUBE_ROOTS[name]
     agrees(lambda p: solver(p) ** 2 * p[0], lambda p: (p[1] / p[0]) ** (2 / 3) * p[0], [1.5, 4])
@@ -83,12 +85,13 @@ CROSSINGS = {
 }
 
 
-@pytest.mark.parametrize("name", CROSSINGS)
+@pytest.mark.parametrize("name", slow_except(CROSSINGS, "hybr"))
 def test_a_system(name):
     solver = CROSSINGS[name]
     agrees(lambda p: np.sum(solver(p) ** 3), lambda p: np.sum(crossing(p) ** 3), [2, 0.5])
 
 
+@pytest.mark.slow
 def test_more_equations_than_unknowns():
     t = np.arange(4.0)
 
@@ -111,6 +114,7 @@ def test_the_value_of_a_minimum():
     agrees(f, lambda p: p[1] * (1 - np.log(p[1] / p[0])), [2, 3])
 
 
+@pytest.mark.slow
 def test_an_unknown_at_a_bound_follows_it():
     def f(p):
         def bowl(x):

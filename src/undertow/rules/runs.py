@@ -29,9 +29,14 @@ Slot = int | str  # an argument's position, or its keyword
 Numbers = dict[int, Any]  # tangents or cotangents, by leaf
 Use = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # (subject, args, kwargs)
 _FLOATS = (float, np.float64, np.float32)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
 _ONE_LEAF = Node(tuple, (0,), (Leaf(0),), ())
 SMALL = 4096  # bytes
+
+
+def is_generator(x: Any) -> bool:
+    """Told by name, as reading `np.random` would import it."""
+    cls = type(x)
+    return cls.__module__.startswith("numpy.") and cls.__name__ in ("Generator", "RandomState")
 
 
 class Box:
@@ -184,9 +189,7 @@ class Run:
         self.call, self.name = call, call.box.name
         self.inputs = [self._copy(x, copies) if is_array(x) else x for x in given]
         self.objects = {id(x) for x in given if not (type(x) in NUMBER_TYPES or is_array(x))}
-        self.generators = {
-            k: copy.deepcopy(x) for k, x in enumerate(given) if type(x) in _GENERATORS
-        }
+        self.generators = {k: copy.deepcopy(x) for k, x in enumerate(given) if is_generator(x)}
         self.origins: dict[int, int] = {}  # outputs that are inputs, changed in place
         self.views: list[tuple[int, int | None]] = []  # an output, and the input that it overlaps
         self.pullback: Any = None  # what the box keeps for the derivative
