@@ -12,6 +12,7 @@ from tests.corpus.test_corpus import PLAIN, TOPICS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 WRITE_THROUGH_ALIASES = "same_array_twice_written", "overlapping_views_written"
+SETS_ATTRIBUTES = ("dataclass_mutated",)  # of an argument, which these operators leave to Python
 STEPS = 1e-3 * np.arange(-3, 4)
 
 CASES = [
@@ -19,7 +20,7 @@ CASES = [
     for topic, programs in PLAIN.items()
     for name, program in programs.items()
     if program.second_order
-    for backend in ("native" if program.native else "auto", "eager")
+    for backend in ("native" if program.native and name not in SETS_ATTRIBUTES else "auto", "eager")
 ]
 
 

@@ -179,6 +179,16 @@ def test_structures_come_out_as_in_jax(way):
     assert (terms["pair"].scale, terms["pair"].count) == ([1.0, 0.0], None)
 
 
+def test_an_object_with_a_scratch_buffer_compiles():
+    def f(state):
+        state.scratch[:] = state.rate**2
+        return state.scratch @ state.scratch
+
+    state, tangent = (SimpleNamespace(rate=x, scratch=np.zeros(2)) for x in (3.0, 1.0))
+    assert ut.jet(f, (state,), ([tangent],), backend="native") == (162, [216])
+    assert_allclose(state.scratch, 9)
+
+
 def test_single_precision_stays_single(backend):
     x = np.ones(2, np.float32)
     _, terms = ut.jet(lambda x: np.exp(2 * x), (x,), ([x, 0 * x, 0 * x],), backend=backend)

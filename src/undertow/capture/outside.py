@@ -114,6 +114,7 @@ class Outside:
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
         self._lent: dict[int, Source] = {}
+        self._opened: dict[int, Any] = {}  # the stand-in for all of a lent object
         self._lengths: dict[int, tuple[Value, str]] = {}
 
     def owns(self, x: Any) -> bool:
@@ -194,7 +195,9 @@ class Outside:
         if parts is None or self.owns(x):
             if any(Place(slot.cell).get() is not slot.entry for slot in self.slots.values()):
                 raise CannotStage(f"a whole {type(x).__name__} is read after outside state changed")
-            return self.adopt(x, self.source_of(x), is_differentiated=True)
+            if id(x) not in self._opened:  # a second set of inputs would overlap the first
+                self._opened[id(x)] = self.adopt(x, self.source_of(x), is_differentiated=True)
+            return self._opened[id(x)]
         opened = {key: self.open_tree(y, (*enclosing, id(x))) for key, y in parts.items()}
         return x if all(opened[key] is parts[key] for key in parts) else trees.rebuild(x, opened)
 
