@@ -52,16 +52,16 @@ def checkpoint_reads_a_list_of_an_outer_trip(x, y, n):
 def checkpoint_reads_a_list_that_changes_later(x, y, n):
     terms, t = [e * e for e in x], 1.0
     for i in range(len(x)):
-        t = np.sin(t * terms[i])
+        t += np.sin(terms[i])
     terms[n] = 2.0
     return t * terms[n + 1]
 
 
-@case(ways=("limited eager",), half=9)
+@case(ways=("limited eager",), half=19)
 def checkpoint_reads_a_listed_array_that_changes_later(x, y, n):
     kept, t = [row * x for row in y], 1.0
     for i in range(len(y)):
-        t = np.sin(t + kept[i][0] ** 2)
+        t += np.sin(kept[i][0])
     kept[n][0] = 2.0
     return t * kept[n + 1][0]
 
@@ -144,7 +144,7 @@ def memory_plan_keeps_the_copy_of_an_overlapping_argument(x, y, n):
 @case(ways=("gradient eager",))
 def python_takes_over_after_a_shifted_draw(x, y, n):
     noise = RANDOM.normal(RATE, 0.1) + RANDOM.uniform(2.0, 3.0) + RANDOM.gamma(2.0, WEIGHTS)
-    return x @ noise * (n**50 % 7)
+    return x @ noise * (int(x[0] + 5.37) ** 50 % 7)
 
 
 @case(ways=("forward nested", "gradient nested"))

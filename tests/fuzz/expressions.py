@@ -206,6 +206,7 @@ class Expressions:
         return self.pick(
             "RANDOM.random()",
             "DICE.uniform(0.5, 1)",
+            "RANDOM.normal(RATE, 0.1)",
             "RANDOM.uniform(low=0.1, high=WEIGHTS + 0.5)[k]",
             f"RANDOM.choice([0.5, 0.3 * {self.small()}])",
             f"RANDOM.uniform(0.2, 1, {size_of(shape if 'K' not in shape else ())})",

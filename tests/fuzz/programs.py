@@ -167,6 +167,9 @@ def write_program(random):
     else:
         body = [*writer.block(3, 2), *writer.statement(2)]
     body += writer.call() if helpers and "helper" not in _names(body) else []
+    body = [f"t *= {writer.draw(())}", *body] if "opaque" in features else body
+    if "opaque" in features and writer.chance(0.3):  # Python takes over, and must repeat no call
+        body.append("t += int(x[0] > -99) * 2**62 * 4 % 7")
     # What is not a parameter is a global, and so is not differentiated.
     parameters = ["x", *["y"] * writer.chance(0.7), *writer.when("parameters", "p", "r"), "n"]
     ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
