@@ -158,3 +158,9 @@ def traced_inner_derivative_writes_to_a_plain_matrix(x, y, n):
     locals()
     y[0] = x
     return x[n]
+
+
+@case(ways=("forward native", "gradient native"), layout="fortran", changes=("lengths",))
+def transposed_argument_is_used_only_through_another_view(x, y, n):
+    np.add.at(x, REPEATS, y[:, 0])
+    return x @ WEIGHTS

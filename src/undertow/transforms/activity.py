@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, flows
@@ -21,7 +21,7 @@ class Activity:
     def __init__(
         self,
         function: Function,
-        variables: Iterable[Value],
+        variables: Collection[Value],
         objectives: Iterable[Value] | None = None,
     ) -> None:
         self.aliasing = Aliasing(function)
@@ -38,6 +38,8 @@ class Activity:
         self._active = self._reached(variables, later)
         if objectives is not None:
             self._active &= self._reached(objectives, earlier)
+            # Later views are taken of a variable's base, which gets its tangent from the variable.
+            self._active.update([self._node(x) for x in variables if memory.root(x) in self])
 
     def _reached(self, starts: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
         pending = [self._node(x) for start in starts for x in (start, memory.root(start))]
@@ -62,7 +64,7 @@ class Activity:
         return self._node(value) in self._active
 
 
-def lost_in_python(function: Function, variables: Iterable[Value]) -> Op | None:
+def lost_in_python(function: Function, variables: Collection[Value]) -> Op | None:
     """An opaque call that may be given a differentiated value."""
     opaque = [op for op in function.walk() if op.primitive is control.python]
     activity = Activity(function, variables) if opaque else ()
