@@ -36,7 +36,6 @@ from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
 from undertow.trees.packings import is_packed_type
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _PENDING: Any = object()
 
 
@@ -92,11 +91,17 @@ class Arguments:
         return any(np.finfo(np.result_type(x)).bits == 64 for x in numbers)
 
 
+def is_generator(x: Any) -> bool:
+    """A function, as reading `np.random` imports it."""
+    numpy_s = np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    return isinstance(x, (*numpy_s, random.Random))
+
+
 def duplicate(x: Any) -> Any:
     """A copy of a leaf, if a call could change it."""
     if isinstance(x, np.ndarray):
         return x.copy(order="K")
-    if isinstance(x, GENERATORS) and not isinstance(x, random.SystemRandom):
+    if is_generator(x) and not isinstance(x, random.SystemRandom):
         return copy.deepcopy(x)
     if type(x) in (set, bytearray, collections.deque) or is_packed_type(type(x)):
         return x.copy()

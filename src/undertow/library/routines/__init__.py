@@ -1,5 +1,6 @@
 """The NumPy routines that are written over the core overlays of the package above."""
 
+from undertow.capture.registry import REGISTRY
 from undertow.library.routines import (  # noqa: F401
     assembling,
     calculus,
@@ -18,3 +19,5 @@ from undertow.library.routines import (  # noqa: F401
     statistics,
     ufunc_methods,
 )
+
+REGISTRY.defer("numpy.polynomial", f"{__name__}.series")

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import polyutils
 
 from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
@@ -159,11 +158,3 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Any:
     for end in ends:
         require(np.all(end != 0), CheckFailed, "trimming a zero would drop its derivative")
     return filt[:]
-
-
-@overlay(polyutils.trimseq, cases=[Case(VECTOR)])
-def trimseq(seq: Any) -> Any:
-    vector = to_array(seq)
-    is_whole = (vector.shape[0] == 1) | np.all(vector[-1:] != 0)
-    require(is_whole, CheckFailed, "trimming a zero coefficient would drop its derivative")
-    return seq

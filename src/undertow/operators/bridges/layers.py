@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.flattening import GENERATORS, duplicate, running
+from undertow.backends.flattening import duplicate, is_generator, running
 from undertow.backends.leaves import NUMBERS, Copier, Layout, is_foreign, is_inexact, leaves_of
 from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
@@ -114,7 +114,7 @@ class CallLayer(Layer):
         return self._run(_snapshot(self._entry) if arguments is None else arguments, arrays)
 
     def run_later(self) -> Callable[[Sequence[Any]], list[Any]]:
-        if any(isinstance(x, GENERATORS) for x in leaves_of(self._entry)):
+        if any(is_generator(x) for x in leaves_of(self._entry)):
             raise UnsupportedError(
                 "a random generator is passed into code that JAX compiles, where every run would "
                 "draw the same numbers",
