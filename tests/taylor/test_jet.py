@@ -29,15 +29,13 @@ def network(x, w):
     return np.log1p(h * h) + np.sqrt(2 + np.cos(h)) * np.sum(np.maximum(h, 0.3) ** 3) + x**-1.5
 
 
-@pytest.mark.parametrize(
-    ("order", "backend"), [(4, "eager"), pytest.param(8, "native", marks=pytest.mark.slow)]
-)
-def test_it_agrees_with_jax(order, backend):
+@pytest.mark.slow
+def test_it_agrees_with_jax(backend):
     import jax
     from jax.experimental.jet import jet
 
     primals = numbers(3), numbers(3, 3)
-    series = list(numbers(order, 3) - 1), list(numbers(order, 3, 3) - 1)
+    series = list(numbers(8, 3) - 1), list(numbers(8, 3, 3) - 1)
     value, terms = ut.jet(network, primals, series, backend=backend)
     with jax.enable_x64():
         expected = jet(FunctionType(network.__code__, {"np": jax.numpy}), primals, series)

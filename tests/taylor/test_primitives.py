@@ -145,7 +145,9 @@ def derivatives(t, names, backend="auto", order=ORDER):
     return [value, *series]
 
 
-@pytest.mark.parametrize("names", PROGRAMS)
+@pytest.mark.parametrize(
+    "names", [pytest.param(x, marks=[pytest.mark.slow] * ("vectors" in x)) for x in PROGRAMS]
+)
 def test_each_order_is_the_slope_of_the_last(names, monkeypatch):
     met, series_of = set(), Recurrences.series_of
 
