@@ -24,11 +24,10 @@ lint: .venv-lint/ready
 docs: .venv-docs/ready
 	.venv-docs/bin/mkdocs build
 
+NAME ?= race
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m pip install --quiet torch==2.13.0
-	.venv-bench/bin/python -m benchmarks.scaling
-	.venv-bench/bin/python -m benchmarks.networks
-	.venv-bench/bin/python -m benchmarks.race $(ARGS)
+	.venv-bench/bin/python -m benchmarks.$(NAME) $(ARGS)
 
 clean:
 	rm -rf .venv-* build src/*.egg-info

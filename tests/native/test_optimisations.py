@@ -175,3 +175,18 @@ def named_again_later(x, w):
 def test_arrays_keep_their_memory_while_a_view_a_variable_or_a_list_names_them():
     for rows in (150, 151):
         assert_right(named_again_later, numbers(rows, 20), 0.3 * (numbers(20, 20) - 1))
+
+
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_transposed_matrix_that_a_loop_multiplies_by(changes):
+    def f(w, x):
+        turned = w.T
+        for _ in range(40):
+            x = np.tanh(turned @ x)
+            if changes:
+                w[0, 1] += x[0, 0]
+        return x
+
+    w, x = np.cos(np.arange(130.0 * 130)).reshape(130, 130) / 70, np.eye(130, 20)
+    wanted = f(w.copy(), x)
+    np.testing.assert_allclose(ut.jit(f, backend="native")(w, x), wanted, rtol=1e-9)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from undertow.ir import arithmetic, control
+from undertow.ir import arithmetic, control, memory
 from undertow.ir.nodes import Block, Function, Op
 from undertow.ir.transformer import Results, Transformer
 from undertow.native.fusion import is_pointwise
 from undertow.native.storage import Storage
+
+TURNED_SIZES = range(2**14, 2**20)  # elements. Less stays in the cache, and BLAS packs more.
+LEAST_COLUMNS = 16
 
 
 class ExplicitCopies(Transformer):
@@ -46,6 +49,20 @@ class ExplicitCopies(Transformer):
             (self.storage.owner[block].primitive is control.loop) == (block in making)
             for block in set(making) ^ set(listing)
         )
+
+    def on_matmul(self, op: Op) -> Results:
+        """A transposed matrix that every trip of a loop multiplies by is turned once, before it."""
+        (a, b), (left, right) = op.operands, self.operands(op)
+        view, loops = a.made_by(memory.view), self.aliasing.loops
+        is_repeated = view and len(loops[view]) < len(loops[op]) and not self.aliasing.is_written(a)
+        if view and is_repeated and self.storage.is_contiguous(b) and a.type.size and b.type.size:
+            base, (*stack, rows, depth) = view.operands[0], a.type.shape
+            is_turned = (base.ndim - 1, a.ndim - 2) in view.attributes["links"]
+            is_large = rows * depth in TURNED_SIZES and b.type.shape[-1] >= LEAST_COLUMNS
+            if is_turned and is_large and all(n == 1 for n in stack) and left.block:
+                with self.builder.inside(left.block):
+                    left = self.builder.apply(arithmetic.copy, left)
+        return self.copy(op, [left, right])
 
     def is_changed_later(self, op: Op) -> bool:
         """If so, capture has shown that the array is contiguous, even where `Storage` cannot."""
