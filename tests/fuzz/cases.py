@@ -164,3 +164,8 @@ def traced_inner_derivative_writes_to_a_plain_matrix(x, y, n):
 def transposed_argument_is_used_only_through_another_view(x, y, n):
     np.add.at(x, REPEATS, y[:, 0])
     return x @ WEIGHTS
+
+
+@case(ways=("gradient eager",), layout="fortran", changes=("lengths",))
+def only_the_base_of_a_transposed_argument_is_used(x, y, n):
+    return y.sum()

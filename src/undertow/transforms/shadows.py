@@ -21,8 +21,8 @@ ON_SHADOWS = (memory.view, memory.reshape, memory.load, memory.take, memory.pop,
 
 def _is_part_of_its_base(variable: Value) -> bool:
     """True of arguments that overlap, even after a pass has dropped every write to them."""
-    view = variable.made_by(memory.view)
-    return view is not None and memory.Window.of(view).whole_axes(view.operands[0]) is None
+    base = memory.root(variable)
+    return base is not variable and base.ndim == 1  # any other view is a whole transpose
 
 
 class Shadowing(Transformer):
