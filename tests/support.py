@@ -8,11 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
+from undertow.backends import FiniteDifferences
 from undertow.capture.trace import state
-
-
-def is_float(x):
-    return isinstance(x, float) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
+from undertow.testing.comparing import numbers_of
+from undertow.testing.gradients import Check
 
 
 def numbers(*shape, seed=0):
@@ -21,47 +20,22 @@ def numbers(*shape, seed=0):
 
 def finite_gradient(f, args, position=0, step=1e-6):
     """Central differences of plain calls, each on its own copy of the arguments."""
-    x = args[position]
-
-    def moved(index, by):
-        fresh = list(copy.deepcopy(args))
-        if isinstance(x, np.ndarray):
-            fresh[position][index] += by
-        else:
-            fresh[position] += by
-        return f(*fresh)
-
-    slopes = [(moved(i, step) - moved(i, -step)) / (2 * step) for i in np.ndindex(np.shape(x))]
-    return np.reshape(slopes, np.shape(x))
+    return ut.grad(f, position, backend=FiniteDifferences(step))(*copy.deepcopy(args))
 
 
 def check(f, *args, backend="auto", modes=("reverse", "forward")):
-    """Differentiate `f` with respect to its first argument, a float or an array of them."""
-    x, after = args[0], copy.deepcopy(args)
-    value, slopes = f(*after), finite_gradient(f, args)
-    close = {"rtol": 1e-5, "atol": 1e-7 * (1 + abs(value))}
-    direction = numbers(*np.shape(x), seed=1) if isinstance(x, np.ndarray) else 0.7
-    tangents = (direction, *(0 * a if is_float(a) else None for a in args[1:]))
+    """The checks of `check_grads` for the first argument, and each entry of its gradient."""
+    checks, gradient = Check(f, args, {}, 0, backend, None), None
     for mode in modes:
-        given = copy.deepcopy(args)
         if mode == "reverse":
-            got, gradient = ut.value_and_grad(f, backend=backend)(*given)
-            assert_allclose(gradient, slopes, **close, err_msg="gradient")
+            (gradient,) = checks.gradient()
+            got, wanted = numbers_of(gradient), numbers_of(finite_gradient(f, args))
+            assert_allclose(got, wanted, rtol=1e-5, atol=1e-7 * (1 + abs(checks.value)))
         elif mode == "forward":
-            got, tangent = ut.jvp(f, given, tangents, backend=backend)
-            assert_allclose(tangent, np.sum(slopes * direction), **close, err_msg="jvp")
+            checks.forward()
         else:
-            got, product = value, ut.hvp(f, given, tangents, backend=backend)[0]
-            ahead, behind = (
-                finite_gradient(f, (x + step * direction, *args[1:]), step=1e-4)
-                for step in (1e-4, -1e-4)
-            )
-            wanted, slack = (ahead - behind) / 2e-4, 1e-5 * (1 + abs(value))
-            assert_allclose(product, wanted, rtol=1e-4, atol=slack, err_msg="hvp")
-        assert_allclose(got, value, rtol=1e-10, atol=1e-12, err_msg=f"value in {mode} mode")
-        for left, expected in zip(given, after):
-            if isinstance(expected, np.ndarray):
-                assert_allclose(left, expected, rtol=1e-10, atol=1e-12, err_msg="an argument")
+            checks.hessian_product()
+    return gradient
 
 
 def check_or_raises(f, *args, backend="auto", modes=("reverse", "forward")):
