@@ -56,7 +56,7 @@ def measure(adjoint, backend, wanted):
     error = np.max(np.abs(gradient(*args)[1] - wanted)) / np.max(np.abs(wanted))
     if not error < 200 * TOLERANCE:
         return f"wrong by {error:.0e}"
-    number, repeat = (10, 7) if backend == "auto" else (1, 2)
+    number, repeat = (10, 7) if backend == "auto" else (1, 1)
     times = timeit.repeat(lambda: gradient(*args), timer=process_time, number=number, repeat=repeat)
     milliseconds = 1e3 * min(times) / number
     return f"{milliseconds:.{2 if milliseconds < 100 else 0}f}"

@@ -30,9 +30,10 @@ _DRIFTS = (
 
 
 class Sweep:
-    """One backward solve. Its state starts with λ, and a subclass may append to it."""
+    """One backward solve. Its state starts with λ."""
 
     name = "The adjoint's solver"
+    blocks = 1  # how many of λ, μ and y its state holds
     stops_at_zeros = False  # whether it has work at an output whose cotangent is zero
 
     def __init__(self, model: Parametrised, found: Found, t: Any, y: Any) -> None:
@@ -46,9 +47,13 @@ class Sweep:
         # The cotangents are scaled to 1, so the state's units have no bearing on these.
         rtol = np.min(control.rtol)
         atol = np.clip(np.min(control.atol), 1e-3 * rtol, rtol)
-        self.control = Control(rtol, atol, control.max_step, control.max_steps)
+        of_parameters = atol / np.maximum(np.abs(model.parameters), 1.0)
+        self.control = Control(rtol, of_parameters, control.max_step, control.max_steps)  # for μ
+        blocks = np.full(self.n, atol), of_parameters, np.full(self.n, control.atol)
         control = self.control._replace(
-            splits=(self.n,) if len(z) > self.n else (), resolves_transients=True
+            atol=np.concatenate(blocks[: self.blocks]),
+            splits=(self.n, self.n + len(of_parameters))[: self.blocks - 1],
+            resolves_transients=True,
         )
         method = model.problem.method
         backward = Problem(self.field, self.jacobian, t, t, z, method, control, found.next_step)
@@ -147,6 +152,8 @@ class Sweep:
 class Interpolating(Sweep):
     """Carries μ after λ."""
 
+    blocks = 2
+
     def initial(self, y: Any) -> Any:
         return np.zeros(self.n + len(self.model.parameters))
 
@@ -169,15 +176,10 @@ class Interpolating(Sweep):
 class Backsolve(Interpolating):
     """Carries y too, last, and so needs no stored solution."""
 
-    name, stops_at_zeros = BACKSOLVE, True
+    name, blocks, stops_at_zeros = BACKSOLVE, 3, True
 
     def __init__(self, model: Parametrised, found: Found, t: Any, y: Any) -> None:
         Sweep.__init__(self, model, found, t, y)
-        control, extra = model.problem.control, len(model.parameters)
-        atol = np.concatenate([np.full(self.n + extra, self.control.atol), control.atol + 0 * y])
-        self.solver.control = self.solver.control._replace(
-            atol=atol, splits=(self.n, self.n + extra)
-        )
         self.drift, self.drift_time = np.float64(0.0), t
 
     def initial(self, y: Any) -> Any:

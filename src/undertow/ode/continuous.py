@@ -78,11 +78,18 @@ class Flow:
             tangents = sensitivities(model, basis[:, :n], basis[:, n:], times)
             gradient = np.sum(tangents * cotangents[:, None], axis=(0, 2)) @ basis
             return gradient[:n], gradient[n:]
-        scale = np.max(np.abs(cotangents), initial=1e-300)
+        scale = _usual_size(cotangents, states, np.max(model.magnitudes))
         last = states[-1] if len(times) else model.problem.y0
         sweep = SWEEPS[self.adjoint](model, self.found, model.latest(times), last)
         by_y0, by_parameters = sweep.run(times, states, cotangents / scale)
         return scale * by_y0, scale * by_parameters
+
+
+def _usual_size(cotangents: Any, states: Any, magnitude: Any) -> Any:
+    """The unit for the adjoint's atol. A tiny state's huge cotangent must not hide the others."""
+    largest = np.max(np.abs(cotangents), initial=1e-280)
+    effect = np.max(np.abs(cotangents * states), initial=0.0)
+    return np.clip(effect / magnitude, 1e-20 * largest, largest) if effect > 0 else largest
 
 
 def attach(

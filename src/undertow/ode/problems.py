@@ -71,7 +71,7 @@ class Parametrised:
             field=self.field, jacobian=None, start=start, end=reached, y0=y0
         )
         self.bounds = np.minimum(start, reached), np.maximum(start, reached)
-        self.magnitudes = np.max(np.abs(states), axis=0, initial=0.0)
+        self.magnitudes = np.maximum(np.max(np.abs(states), axis=0, initial=0.0), np.abs(y0))
 
     def field(self, t: Any, y: Any) -> Any:
         return self.function(self.parameters, t, y)
