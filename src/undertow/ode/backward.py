@@ -125,7 +125,7 @@ class Sweep:
         solver, direction, problem, k = self.solver, self.direction, self.model.problem, len(times)
         has_checkpoints = self.found.checkpoints is not None
         starts, saved = self.found.checkpoints or (np.array([problem.start]), problem.y0[None])
-        for segment in reversed(range(len(starts))):
+        for segment in reversed(range(len(starts))) if has_checkpoints else (0,):
             start = starts[segment]
             if has_checkpoints and direction * (solver.t - start) > 0:
                 self.enter(start, saved[segment])
