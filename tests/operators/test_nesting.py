@@ -215,6 +215,7 @@ def test_library_code_may_call_a_gradient_on_passive_data():
 def test_derivative_functions_pickle():
     spring = Spring(2.0, np.zeros(1))
     assert pickle.loads(pickle.dumps(ut.grad(ut.grad(power_loop))))(1.0) == 30
+    assert pickle.loads(pickle.dumps(ut.grad(ut.checkpoint(power_loop))))(1.0) == 6
     assert pickle.loads(pickle.dumps(spring.force))(np.ones(1)) == 8
     assert pickle.loads(pickle.dumps(Spring.force)) is Spring.force
 

@@ -14,7 +14,7 @@ from undertow.capture import calls
 from undertow.capture.attributes import attribute
 from undertow.capture.trace import NOT_COMPILED, SelfTracing, current, state
 from undertow.operators.buffers import fill
-from undertow.operators.dispatch import BACKENDS, Options, dispatcher, identity
+from undertow.operators.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
@@ -37,6 +37,13 @@ class Operator:
 
     def options(self) -> Options:
         return Options((), False, False, self.backend, operator=self)
+
+    def dispatcher_for(self, f: Any) -> Dispatcher | None:
+        """None if calls at top level are not compiled."""
+        if self.backend in BACKENDS:
+            return dispatcher(f, self.options())
+        foreign().check(self, f)
+        return None
 
     def derivative(self) -> Derivative:
         """What is applied to the program that is captured with `options`."""
@@ -92,11 +99,7 @@ class Derived(SelfTracing):
     def __init__(self, operator: Operator, function: Callable[..., Any], *leading: Any) -> None:
         functools.update_wrapper(self, function, updated=())
         self.operator, self.function, self.leading = operator, function, leading
-        self._dispatcher = None
-        if operator.backend in BACKENDS:
-            self._dispatcher = dispatcher(function, operator.options())
-        else:
-            foreign().check(operator, function)
+        self._dispatcher = operator.dispatcher_for(function)
         self._made_in = state.trace
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -154,7 +157,7 @@ class Derived(SelfTracing):
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Derived:
         """Compile now for arguments like these, without running anything. Returns itself."""
-        if state.trace is None and self._dispatcher is None:
+        if state.trace is None and self.operator.backend not in BACKENDS:
             foreign().prepare(self.operator, self.function, self.leading + args, kwargs)
         elif state.trace is None and self._dispatcher is not None:
             try:

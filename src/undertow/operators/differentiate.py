@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -129,15 +128,17 @@ def jit(f: Function | None = None, *, backend: Any = "auto") -> Any:
     return derive(Jit(backend), f)
 
 
-def checkpoint(f: Function) -> Function:
-    """`f`, run again in the reverse pass so that nothing inside it has to be saved."""
+class Checkpoint(Operator):
+    def dispatcher_for(self, f: Any) -> None:
+        return None
 
-    @functools.wraps(f, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
         return run_checkpointed(f, args, kwargs)
 
-    checkpointed.is_hooked = True  # type: ignore[attr-defined]  # so that `f` is guarded
-    return checkpointed
+
+def checkpoint(f: Function) -> Function:
+    """`f`, run again in the reverse pass so that nothing inside it has to be saved."""
+    return Derived(Checkpoint("auto"), f)
 
 
 def stop_gradient(x: Any) -> Any:
