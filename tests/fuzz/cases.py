@@ -169,3 +169,8 @@ def transposed_argument_is_used_only_through_another_view(x, y, n):
 @case(ways=("gradient eager",), layout="fortran", changes=("lengths",))
 def only_the_base_of_a_transposed_argument_is_used(x, y, n):
     return y.sum()
+
+
+@case(ways=("gradient nested",))
+def inner_derivative_returns_a_view_that_a_branch_chose(x, y, n):
+    return x @ WEIGHTS, (x[1:] if x[0] > -5 else x[:-1],)

@@ -16,9 +16,10 @@ from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_array, is_traced, lift
 from undertow.ir import memory
-from undertow.ir.nodes import Value
+from undertow.ir.nodes import Block, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
+from undertow.transforms.transpose import substitute
 
 
 class Variables:
@@ -57,6 +58,7 @@ class Variables:
             if value in outline.written:
                 assign(real, copy)
         self._redirect(excerpt, result)
+        self._redirect_choices(outline, excerpt)
         for copy, before, real in self.holders:
             after = trees.children(copy) or {}
             if list(after) != list(before) or any(after[k] is not before[k] for k in after):
@@ -95,3 +97,14 @@ class Variables:
                         op.results, pass_.copy(op, [pass_[op.operands[0]], *op.operands[1:]])
                     )
                 tracer.ir = pass_[tracer.ir]
+
+    def _redirect_choices(self, outline: nested.Outline, excerpt: nested.Excerpt) -> None:
+        """A branch or a loop may have chosen a copy. Where it can, the original takes its place."""
+        roots = (memory.root(x.ir) for x in excerpt.live_arrays())
+        if any(x.op and x.op.blocks for x in roots):
+            unwritten = {
+                value: real.ir
+                for value, (_, real) in self.arrays.items()
+                if value not in outline.written and is_traced(real) and real.is_contiguous
+            }
+            substitute(Block(ops=excerpt.ops), unwritten)
