@@ -205,10 +205,8 @@ def by_odeint(p):
 
 
 def by_stiff_odeint(p):
-    args = (ROBERTSON * p[:3],)
-    return integrate.odeint(models.robertson, [1, 0, 0], [0, 1e3], args, tfirst=True, atol=1e-12)[
-        1, 0
-    ]
+    options = {"args": (ROBERTSON * p[:3],), "tfirst": True, "atol": 1e-12, "mxstep": 100_000}
+    return integrate.odeint(models.robertson, [1, 0, 0], [0, 1e3], **options)[1, 0]
 
 
 def by_odeint_with_a_pulse(p):
