@@ -40,7 +40,7 @@ from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
-_REPLACE = collections.namedtuple("Example", "")._replace.__code__
+_REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 Keywords = dict[str, Any]
 _WRITTEN_FOR_TRACERS = tuple(
     f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules", "implicit")

@@ -131,7 +131,7 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any
 def print_(*args: Any, **options: Any) -> None:
     trace = current()
     if trace.is_concrete:
-        opaque.call_for_real("print", lambda: print(*untraced(args), **options))
+        opaque.call_for_real("print", functools.partial(print, *untraced(args), **options))
     elif trace.signatures is None:
         trace.cannot_stage("it prints")
     else:
