@@ -1,5 +1,6 @@
 """Settings for every test. undertow and BLAS read theirs on import, so these come first."""
 
+import gc
 import os
 
 import pytest
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, settings
 os.environ["UNDERTOW_VERIFY"] = "1"
 os.environ["UNDERTOW_CACHE"] = "off"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already run in parallel
+
+gc.set_threshold(50_000, 20, 50)  # JAX and PyTorch make each full collection slow
 
 settings.register_profile(
     "seeded",

@@ -32,6 +32,7 @@ def test_default_backend(name):
     run(TRAPS[name], "auto", ["reverse"])
 
 
+@pytest.mark.slow
 def test_eager_in_every_mode(name):
     run(TRAPS[name], "eager", ["reverse", "forward", "second"])
 

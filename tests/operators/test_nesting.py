@@ -252,3 +252,17 @@ def test_an_argument_that_overlaps_a_global_is_refused(writes_argument):
 
     with pytest.raises(ut.UnsupportedError, match="another name"):
         ut.value_and_jacobian(f)(base[2:])
+
+
+def test_a_written_argument_that_a_branch_hands_back_stays_itself():
+    def inner(a, b):
+        a *= 2
+        return a if a[0] > 0 else b
+
+    def outer(x):
+        y = x.copy()
+        chosen, _ = ut.jvp(inner, (y, -x), (x, x))
+        chosen *= x
+        return np.sum(y)
+
+    assert_allclose(ut.grad(outer)(numbers(2)), 4 * numbers(2))

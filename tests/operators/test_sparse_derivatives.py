@@ -80,6 +80,7 @@ EXACT = [
 
 
 @pytest.mark.parametrize("f", EXACT)
+@pytest.mark.parametrize("backend", ["native", pytest.param("eager", marks=pytest.mark.slow)])
 def test_the_pattern_is_exact(backend, f):
     x = numbers(N)
     got, wanted = ut.jacobian(f, sparse=True, backend=backend)(x), finite_jacobian(f, x)

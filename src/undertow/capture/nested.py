@@ -100,6 +100,13 @@ class Excerpt:
         aliasing, (result,) = Aliasing(function), function.results
         return not aliasing.is_listed(result) and aliasing.sites(result).isdisjoint(function.params)
 
+    def sources_of(self, arrays: Sequence[Value]) -> list[tuple[Value, Value]]:
+        """Each of these arrays, with each outer one whose memory it may name."""
+        function, free = _closed(self.ops, arrays, ())
+        sites = map(Aliasing(function).sites, function.results)
+        outer = dict(zip(function.params, map(memory.root, free)))
+        return [(x, outer[site]) for x, own in zip(arrays, sites) for site in own if site in outer]
+
     def written(self) -> set[Value]:
         """The outer arrays that it may write to."""
         function, free = _closed(self.ops, (), ())

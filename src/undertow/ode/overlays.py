@@ -13,13 +13,14 @@ from undertow.capture.calls import call, untraced
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current, tracing
 from undertow.errors import UnsupportedError
+from undertow.library.samples import Expression
 from undertow.ode import ivp
 
 _BY_CLASS = {getattr(integrate, name): name for name in ivp.METHODS if hasattr(integrate, name)}
 _ODEINT_TOLERANCE = 1.49012e-8
 
 
-def _replaces(original: Any) -> Callable[[Any], Any]:
+def _replaces(original: Any, case: Expression) -> Callable[[Any], Any]:
     """Whatever the arguments, as the right-hand side may close over what is differentiated."""
 
     def run(replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -30,13 +31,21 @@ def _replaces(original: Any) -> Callable[[Any], Any]:
         return call(replacement, *args, **kwargs)
 
     def decorate(replacement: Any) -> Any:
-        overlay(original, applies=Applies.ALWAYS)(functools.partial(run, replacement))
+        overlay(original, applies=Applies.ALWAYS, cases=[case])(functools.partial(run, replacement))
         return replacement
 
     return decorate
 
 
-@_replaces(integrate.solve_ivp)
+def _decay(t: Any, y: Any, rate: Any) -> Any:
+    return -rate * y
+
+
+def _example(call: str) -> Expression:
+    return Expression(call.replace("...", "args=(k,), rtol=1e-12, atol=1e-12"), f=_decay, k=0.7)
+
+
+@_replaces(integrate.solve_ivp, _example("target(f, (0, 1), [k], t_eval=[0.5, 1], ...).y"))
 def solve_ivp(
     fun: Any,
     t_span: Any,
@@ -58,7 +67,7 @@ def solve_ivp(
     return ivp.solve_ivp(fun, t_span, y0, _BY_CLASS.get(method, method), t_eval, *rest, **options)
 
 
-@_replaces(integrate.odeint)
+@_replaces(integrate.odeint, _example("target(f, [k], [0, 0.5, 1], tfirst=True, ...)"))
 def odeint(
     func: Any,
     y0: Any,

@@ -100,11 +100,16 @@ class Variables:
 
     def _redirect_choices(self, outline: nested.Outline, excerpt: nested.Excerpt) -> None:
         """A branch or a loop may have chosen a copy. Where it can, the original takes its place."""
-        roots = (memory.root(x.ir) for x in excerpt.live_arrays())
-        if any(x.op and x.op.blocks for x in roots):
-            unwritten = {
-                value: real.ir
-                for value, (_, real) in self.arrays.items()
-                if value not in outline.written and is_traced(real) and real.is_contiguous
-            }
-            substitute(Block(ops=excerpt.ops), unwritten)
+        chosen = [x.ir for x in excerpt.live_arrays() if (op := memory.root(x.ir).op) and op.blocks]
+        if not chosen:
+            return
+        unwritten = {
+            value: real.ir
+            for value, (_, real) in self.arrays.items()
+            if value not in outline.written and is_traced(real) and real.is_contiguous
+        }
+        substitute(Block(ops=excerpt.ops), unwritten)
+        for view, base in excerpt.sources_of(chosen):
+            if base in self.arrays:  # it stays a copy, which only a later write could show
+                for x in (view, lift(self.arrays[base][1])):
+                    self.trace.ambiguous_views.append(self.trace.builder.duplicate(x))
