@@ -174,3 +174,19 @@ def only_the_base_of_a_transposed_argument_is_used(x, y, n):
 @case(ways=("gradient nested",))
 def inner_derivative_returns_a_view_that_a_branch_chose(x, y, n):
     return x @ WEIGHTS, (x[1:] if x[0] > -5 else x[:-1],)
+
+
+@case(ways=("pullback nested", "forward nested"))
+def inner_operator_returns_the_argument_that_a_loop_added_to(x, y, n):
+    for _ in range(len(x)):
+        x -= 0.1 * y[0]
+    return x[0], (x,)
+
+
+@case(ways=("pullback nested", "forward nested"))
+def inner_operator_returns_the_argument_that_a_loop_swapped(x, y, n):
+    a, b = x, x * x
+    for _ in range(2 * n):
+        a -= 0.1 * b
+        a, b = b, a
+    return x[0], (a,)

@@ -24,7 +24,7 @@ from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
 from undertow.capture.outside import Imported
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
 from undertow.capture.trace import CannotStage, current
-from undertow.capture.tracers import is_traced, lift, require, wrap_length
+from undertow.capture.tracers import ArrayTracer, is_traced, lift, require, wrap_length
 from undertow.ir import control
 from undertow.ir.arithmetic import select
 from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
@@ -205,9 +205,10 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
         revision = trace.journal.revision
         with _region(variables, is_branch=False) as (region, body):
             index = wrap_length(builder.index_param(limit))
-            for place, form in carried.values():
-                params = [builder.param(type) for type in form.types()]
-                _assign(place, form.build(iter(params)), variables)
+            given = {}
+            for key, (place, form) in carried.items():
+                given[key] = form.build(iter([builder.param(type) for type in form.types()]))
+                _assign(place, given[key], variables)
             try:
                 going = lift(step(index), BOOL)
             except PathEnds:
@@ -249,6 +250,8 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
             last = form_of(final[key])
             form = last if last.types() == form.types() else form
         value = form.build(results)
+        if final[key] is given[key] and type(entry := _content(place.get())) is ArrayTracer:
+            value = entry  # as after `+=`, it is still the array that it was
         if surely_runs and isinstance(value, Partial) and not isinstance(final[key], Deferred):
             value = value.value if final[key] is not value.otherwise else value.otherwise
         _assign(place, value, variables)

@@ -115,6 +115,7 @@ class Program:
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
         _refuse_ambiguous_views(function, trace.ambiguous_views)
         _refuse_false_copies(function, trace)
+        _refuse_returned_stand_ins(function, trace.stand_in_arrays, outputs)
         if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
             raise CannotStage(*OVERLAP_IN_INNER_CALL)
         problem = Problem(function, len(leaves), len(variables))
@@ -135,6 +136,17 @@ def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:
                 "call .copy() on the array first, or index it instead of reshaping it",
                 copy.op.location,
             )
+
+
+def _refuse_returned_stand_ins(
+    function: Function, copies: list[Value], outputs: Sequence[Value]
+) -> None:
+    sites = map(Aliasing(function).sites, outputs) if copies else ()
+    if any(not own.isdisjoint(copies) for own in sites):
+        raise CannotStage(
+            "an inner derivative's function may return its own argument, chosen at run time",
+            "return a copy",
+        )
 
 
 def _refuse_false_copies(function: Function, trace: Trace) -> None:

@@ -33,7 +33,7 @@ from undertow.ir.arithmetic import (
     select,
     subtract,
 )
-from undertow.ir.nodes import INT, ONE, ZERO, Value, as_value
+from undertow.ir.nodes import INT, ONE, ZERO, Value, as_value, constant
 
 # A loop over at most this many items is unrolled, if that lets its lists stay Python lists.
 SHORT = 16
@@ -198,6 +198,8 @@ def promoted_form(items: Any) -> Any:
 
 def checked_index(index: Any, length: Any) -> Value:
     """A position from 0 for an index that may be negative, checked against the length."""
+    if type(index) is int and type(length) is int and 0 <= index < length:
+        return constant(index)
     trace = current()
     position, size = lift(index, INT), lift(length)
     if not trace.checks_indices:

@@ -50,6 +50,7 @@ class Aliasing:
         self._groups: dict[Value, Value] = {}
         self._joined: list[Value] = []
         self._listed: list[Value] = []
+        self._repeating: dict[Value, set[Op]] = {}
 
         for param in function.params:
             if param.is_array:
@@ -136,13 +137,21 @@ class Aliasing:
     def is_overwritten_after(self, value: Value, point: Op | Block) -> bool:
         """Whether the elements that `value` names at this point may change later."""
         for site in self.sites(value):
-            born_in = self.loops[site.op] if site.op else ()
-            for write, target in self.writes.get(site, ()):
-                if self.position[write] > self.position[point]:
+            if site in self.writes:
+                if self.position[self.writes[site][-1][0]] > self.position[point]:
                     return True
-                for loop in self.loops[write]:
-                    # A later trip writes too, unless it writes to a newer allocation.
-                    renewed = loop in born_in and memory.root(target) is site
-                    if loop in self.loops[point] and not renewed:
-                        return True
+                if not self._loops_that_write(site).isdisjoint(self.loops[point]):
+                    return True
         return False
+
+    def _loops_that_write(self, site: Value) -> set[Op]:
+        """Those in which a later trip writes to the same memory, not to a newer allocation."""
+        if site not in self._repeating:
+            born_in = self.loops[site.op] if site.op else ()
+            self._repeating[site] = {
+                loop
+                for write, target in self.writes[site]
+                for loop in self.loops[write]
+                if not (loop in born_in and memory.root(target) is site)
+            }
+        return self._repeating[site]

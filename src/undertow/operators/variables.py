@@ -110,6 +110,7 @@ class Variables:
         }
         substitute(Block(ops=excerpt.ops), unwritten)
         for view, base in excerpt.sources_of(chosen):
-            if base in self.arrays:  # it stays a copy, which only a later write could show
+            if base in self.arrays:  # it stays a copy, so it may be neither changed nor returned
+                self.trace.stand_in_arrays.append(base)
                 for x in (view, lift(self.arrays[base][1])):
                     self.trace.ambiguous_views.append(self.trace.builder.duplicate(x))
