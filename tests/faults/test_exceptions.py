@@ -1,5 +1,7 @@
 """Faults in machine code arrive as the plain call's exception, and the next call works."""
 
+import contextlib
+import math
 import traceback
 
 import numpy as np
@@ -112,3 +114,38 @@ def test_a_python_integer_outgrows_64_bits_without_wrapping():
     gradient = ut.grad(factorial_times)
     for n in (5, 6, 25, 7):
         assert gradient(1.0, n) == factorial_times(1.0, n)
+
+
+def printed_logarithms(x, n):
+    for _ in range(n):
+        print(x)
+        x = math.log(x)
+    return x
+
+
+def printed_squares(x, n):
+    k = int(x)
+    for _ in range(n):
+        print(k)
+        k *= k
+    return x
+
+
+@pytest.mark.parametrize("f", [printed_logarithms, printed_squares])
+def test_nothing_is_printed_from_past_a_fault_of_the_trip_before(f, capsys):
+    printed = []
+    for version in (f, ut.jit(f)):
+        with contextlib.suppress(ValueError):
+            version(20.0, 9)
+        printed.append(capsys.readouterr().out)
+    assert printed[0] == printed[1]
+
+
+def test_a_fault_ends_a_loop_that_would_run_for_days():
+    def f(x):
+        for _ in range(10**15):
+            x = math.log(x)
+        return x
+
+    with pytest.raises(ValueError, match=r"math domain|positive input"):
+        ut.jit(f, backend="native")(20.0)

@@ -29,6 +29,7 @@ INLINE_DATA = 4096  # bytes
 _OBJECT_HEAD = object.__basicsize__
 _DATA, _SHAPE, _STRIDES = (_OBJECT_HEAD + 8 * k for k in (0, 2, 3))  # fields of an ndarray
 _OUT_OF_MEMORY, _RAISED = -1, -2
+_OWN_BITS, _ALL_BITS = 40, 63  # past the first, deferred checks with one reason share a bit
 _SLOT_COUNT = "<slot count>"
 
 
@@ -210,18 +211,14 @@ class Interface:
         self.stop_unless(has_succeeded, _RAISED)
 
     def check(self, condition: str, reason: str, location: Location | None, deferred: bool) -> None:
-        assembler = self.assembler
-        if not deferred:
+        assembler, reasons = self.assembler, [self.objects[k][0] for k in self.deferred]
+        shares_a_bit = len(reasons) > _OWN_BITS and reason in reasons
+        bit = reasons.index(reason) if shares_a_bit else len(reasons)
+        if not deferred or bit == _ALL_BITS:
             self.stop_unless(condition, 1 + self.keep((reason, location)))
             return
         # The bits are only gathered, so that the loop around the check can vectorise.
-        known = [self.objects[k] for k in self.deferred]
-        bit = (
-            next((k for k, (other, _) in enumerate(known) if other == reason), len(known))
-            if len(known) > 40
-            else len(known)
-        )
-        if bit == len(known):
+        if not shares_a_bit:
             self.deferred.append(self.keep((reason, location)))
         flag = assembler.let(f"select i1 {condition}, i64 0, i64 {1 << bit}")
         assembler.set(
@@ -231,10 +228,9 @@ class Interface:
         )
 
     def stop_if_failed(self) -> None:
-        if self.deferred:
-            assembler = self.assembler
-            bits = assembler.get("i64", self.suspicions)
-            self.stop_unless(assembler.let(f"icmp eq i64 {bits}, 0"), 0)
+        """Even before the first deferred check: in a loop, a later one has run on earlier trips."""
+        bits = self.assembler.get("i64", self.suspicions)
+        self.stop_unless(self.assembler.let(f"icmp eq i64 {bits}, 0"), 0)
 
     def descriptor(self, buffer: Buffer) -> list[str]:
         address = self.assembler.let(f"ptrtoint ptr {buffer.pointer} to i64")
@@ -257,6 +253,7 @@ class Interface:
         """Lets NumPy run a primitive that has no machine code."""
         assembler, lowering = self.assembler, self.lowering
         self.callbacks.append(op)
+        self.stop_if_failed()  # Python must not see a value that a plain call never makes
         buffers = []
         for operand in op.operands:
             buffers.append(

@@ -105,6 +105,7 @@ class Interrupts:
 
     def look(self) -> None:
         assembler = self.assembler
+        self.lowering.interface.stop_if_failed()
         deadline = assembler.call(
             "i64",
             "ut_poll",

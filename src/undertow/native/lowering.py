@@ -110,10 +110,6 @@ class Lowering:
             op.attributes["deferred"],
         )
 
-    def on_python(self, op: Op) -> None:
-        self.interface.stop_if_failed()
-        self.interface.call_back(op)
-
     def on_dim(self, op: Op) -> None:
         self.scalars[op.result] = str(self.buffers[op.operands[0]].shape[op.attributes["axis"]])
 
