@@ -74,6 +74,15 @@ def test_promotion_follows_numpy(precision, dtype, backend):
     assert gradient.dtype == precision
 
 
+def test_floats_wrap_round_when_cast_to_integers_that_cannot_hold_them():
+    dtypes = "i1", "u1", "i2", "u2", "i4", "u4", "u8"
+    x = np.array([-1.0, 300.0, -200.0, 70000.0, 3.0, -3.7, 255.9, 256.0] * 4)
+    cast = ut.jit(lambda x: [x.astype(dtype) for dtype in dtypes], backend="native")
+    for dtype, found in zip(dtypes, cast(x)):
+        assert found.tolist() == x.astype(np.int64).astype(dtype).tolist()
+    assert cast(np.full(32, 1.5 * 2.0**63))[-1][0] == 3 * 2**62
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u8"])
 def test_indices_of_any_integer_dtype(dtype, backend):
     gradient = ut.grad(lambda x, where: x[where].sum() + x[where[0]], backend=backend)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from undertow.ir.nodes import FLOAT, INT, DType, Op
 from undertow.native import vector_math
 from undertow.native.assembler import Assembler, literal, register_type
@@ -227,14 +229,9 @@ class _Integers(_Arithmetic):
         )
 
     def on_power(self, a: str, b: str) -> str:
-        wide = INT
-        operands = (f"i64 {convert(self.assembler, x, self.dtype, wide)}" for x in (a, b))
-        return convert(
-            self.assembler,
-            self.assembler.call("i64", "ut_power", *operands, attributes=PURE),
-            wide,
-            self.dtype,
-        )
+        operands = (f"i64 {convert(self.assembler, x, self.dtype, INT)}" for x in (a, b))
+        power = self.assembler.call("i64", "ut_power", *operands, attributes=PURE)
+        return convert(self.assembler, power, INT, self.dtype)
 
 
 def convert(assembler: Assembler, value: str, source: DType, target: DType) -> str:
@@ -244,11 +241,8 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     if target.kind == "b":
         differs = "fcmp une" if source.kind == "f" else "icmp ne"
         return assembler.let(f"{differs} {before} {value}, {literal(0, source)}")
-    if source.kind == "f" and target.kind != "f":  # out of range, any result will do but poison
-        instruction = "fptoui" if target.kind == "u" else "fptosi"
-        return assembler.let(
-            f"freeze {after} " + assembler.let(f"{instruction} {before} {value} to {after}")
-        )
+    if source.kind == "f" and target.kind != "f":
+        return _to_integer(assembler, value, source, target)
     if source.kind == "f":
         instruction = "fpext" if target.itemsize > source.itemsize else "fptrunc"
     elif target.kind == "f":
@@ -258,6 +252,20 @@ def convert(assembler: Assembler, value: str, source: DType, target: DType) -> s
     else:
         instruction = "sext" if source.kind == "i" else "zext"
     return assembler.let(f"{instruction} {before} {value} to {after}")
+
+
+def _to_integer(assembler: Assembler, value: str, source: DType, target: DType) -> str:
+    """Wraps round as NumPy does on x86, by way of a signed integer that holds the target's range.
+
+    Beyond that integer's range, any result will do but poison.
+    """
+    wide = np.dtype(np.int32) if np.can_cast(target, np.int32) else INT
+    floats, integers = _Arithmetic(assembler, source), _Arithmetic(assembler, wide)
+    number = floats.do("fptosi", f"{value} to {integers.type}")
+    if target == np.uint64:
+        is_negative = floats.do("fcmp olt", value, floats.number(0))
+        number = integers.select(is_negative, number, floats.do("fptoui", f"{value} to i64"))
+    return convert(assembler, integers.do("freeze", number), wide, target)
 
 
 def sum_of(assembler: Assembler, dtype: DType, a: str, b: str, reorder: bool = False) -> str:
@@ -292,8 +300,7 @@ def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callab
 
 def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] | None:
     """A function of `scipy.special`, called in double precision."""
-    double, count = FLOAT, len(op.operands)
-    signature = f"double ({'double, ' * count}int __pyx_skip_dispatch)"
+    signature = f"double ({'double, ' * len(op.operands)}int __pyx_skip_dispatch)"
     name = op.primitive.name
     address = (
         scipy_function("special", "psi" if name == "digamma" else name, signature)
@@ -304,10 +311,10 @@ def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] |
         return None
 
     def call(*operands: str) -> str:
-        arguments = (f"double {convert(assembler, x, dtype, double)}" for x in operands)
+        arguments = (f"double {convert(assembler, x, dtype, FLOAT)}" for x in operands)
         result = assembler.call(
             "double", f"scipy_{name}", *arguments, "i32 0", address=address, attributes=PURE
         )
-        return convert(assembler, result, double, dtype)
+        return convert(assembler, result, FLOAT, dtype)
 
     return call
