@@ -128,12 +128,12 @@ class Written(Box):
         return read_inputs(run, dict(enumerate(given)), wanted)
 
     def _trace_jvp(self, run: Run, cotangents: Numbers, wanted: Sequence[int]) -> Numbers:
-        zeros = of_inputs(run, {})
+        point = of_inputs(run, _patternless(run.inputs, wanted))
 
         def use(subject: Any, args: Any, kwargs: Any) -> Any:
             written = self._written_positions(run)
             linear = functools.partial(self._jvp_outputs, self.jvp, written, args, kwargs)
-            return products.vjp(linear, *zeros, has_aux=True)
+            return products.vjp(linear, *point, has_aux=True)
 
         (tangents, pullback, values), *_ = run.again(use)
         require_same_value(run, values)
@@ -142,8 +142,8 @@ class Written(Box):
         return read_inputs(run, dict(enumerate(found)), wanted)
 
     def _trace_pullback(self, run: Run, tangents: Numbers) -> Numbers:
-        zeros = of_outputs(run, {})
-        cotangents, transposed = products.vjp(self._pullback(run), *zeros)
+        point = of_outputs(run, _patternless(run.outputs, run.floats()))
+        cotangents, transposed = products.vjp(self._pullback(run), *point)
         read_inputs(run, dict(enumerate(cotangents)), list(tangents))
         found = transposed(of_inputs(run, tangents))
         return read_outputs(run, found)
@@ -180,6 +180,15 @@ class Written(Box):
                 row = linear({k: unit})
                 result[index] = sum(_dot(row[j], given[j]) for j in row.keys() & given.keys())
         return results
+
+
+def _patternless(primals: Sequence[Any], leaves: Sequence[int]) -> Numbers:
+    """Where to trace a linear rule. At a special point it might skip work, or stop iterating."""
+    rng = np.random.default_rng(0)
+    return {
+        k: rng.uniform(-1, 1, np.shape(primals[k])).astype(np.result_type(primals[k]))
+        for k in leaves
+    }
 
 
 def _dot(row: Any, weights: Any) -> Any:
