@@ -84,6 +84,25 @@ def test_only_the_arrays_that_reach_a_list_are_kept(tmp_path):
     assert int(run_script(PRELUDE + CHECKPOINTS, tmp_path)) < 60e6  # all of them take 240 MB
 
 
+REPEATS = """
+ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # no huge pages, so that each new page is one fault
+x, gradient = np.linspace(0.1, 1, 10_000), ut.grad(settle)
+from undertow.native import interface
+interface.KEPT_BYTES = 100 << 20
+gradient(x, 20), gradient(x, 21)
+for steps in (700, 1250):
+    for _ in range(3):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        gradient(x, steps)
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+def test_a_tape_that_fits_the_workspace_gets_no_new_pages_on_the_third_call(tmp_path):
+    faults = map(int, run_script(PRELUDE + REPEATS, tmp_path).split())
+    assert max(faults) < 1000  # the tapes take 14,000 and 24,000 pages
+
+
 CALLS = """
 def picked(x, n):
     return np.sort(x)[n] * np.linalg.eigvalsh(np.outer(x, x))[-1], {"view": x[1:]}

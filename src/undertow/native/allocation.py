@@ -15,7 +15,7 @@ from undertow.native.storage import Lifetime
 if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
 
-SLOT_WORDS = 3  # as in runtime.ll
+SLOT_WORDS = 4  # as in runtime.ll
 STACK_ARRAY = 1024  # bytes
 STACK_TOTAL = 64 * 1024
 CACHE_LINE = 64

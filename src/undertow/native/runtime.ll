@@ -1,7 +1,9 @@
-; Memory management for compiled code. A workspace is an array of slots that outlives a call,
-; so that later calls allocate nothing. Every function returns null when memory runs out.
+; What all compiled code shares, which is mostly memory management. A workspace is an array of
+; slots that outlives a call, so that later calls allocate nothing. A function that returns memory
+; returns null when it runs out.
 
-%Slot = type { ptr, i64, i64 }  ; the block, its capacity in bytes, the bytes in use
+; The block, its capacity, the bytes in use, and those in use in it and all earlier blocks.
+%Slot = type { ptr, i64, i64, i64 }
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
@@ -116,10 +118,14 @@ define ptr @ut_bump(ptr %slot, i64 %bytes) {
   %block = load ptr, ptr %slot
   %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
   %used_field = getelementptr %Slot, ptr %slot, i64 0, i32 2
+  %total_field = getelementptr %Slot, ptr %slot, i64 0, i32 3
   %capacity = load i64, ptr %capacity_field
   %used = load i64, ptr %used_field
+  %total = load i64, ptr %total_field
   %padded = add i64 %bytes, 63
   %size = and i64 %padded, -64
+  %new_total = add i64 %total, %size
+  store i64 %new_total, ptr %total_field
   %end = add i64 %used, %size
   %fits = icmp ult i64 %end, %capacity
   br i1 %fits, label %advance, label %grow
@@ -135,7 +141,7 @@ grow:
   ret ptr %new
 }
 
-; Keeps the newest block, which is the largest.
+; Leaves one block that would have held everything, so that the same work next gets no new pages.
 define void @ut_reset(ptr %slot) {
   %block = load ptr, ptr %slot
   %is_empty = icmp eq ptr %block, null
@@ -148,11 +154,16 @@ trim:
   br label %done
 done:
   %used_field = getelementptr %Slot, ptr %slot, i64 0, i32 2
+  %total_field = getelementptr %Slot, ptr %slot, i64 0, i32 3
+  %total = load i64, ptr %total_field
   store i64 0, ptr %used_field
+  store i64 0, ptr %total_field
+  %may_be_null = call ptr @ut_reserve(ptr %slot, i64 %total, i64 0)
   ret void
 }
 
-; Frees blocks until those that are left hold at most `budget` bytes.
+; Frees blocks until those that are left hold at most `budget` bytes. A slot's total stays if it
+; is within the budget, since one block of that size can be kept next time.
 define void @ut_release(ptr %slots, i64 %count, i64 %budget) {
 entry:
   br label %test
@@ -165,14 +176,20 @@ weigh:
   %slot = getelementptr %Slot, ptr %slots, i64 %k
   %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
   %capacity = load i64, ptr %capacity_field
-  %rest = sub i64 %left, %capacity
+  %total_field = getelementptr %Slot, ptr %slot, i64 0, i32 3
+  %total = load i64, ptr %total_field
+  %weight = call i64 @llvm.umax.i64(i64 %capacity, i64 %total)
+  %rest = sub i64 %left, %weight
   %next_k = add i64 %k, 1
-  %fits = icmp sge i64 %rest, 0
+  %fits = icmp ule i64 %weight, %left
   br i1 %fits, label %test, label %release
 release:
   %block = load ptr, ptr %slot
   call void @free_chain(ptr %block)
   store %Slot zeroinitializer, ptr %slot
+  %would_fit = icmp ult i64 %total, %left
+  %remembered = select i1 %would_fit, i64 %total, i64 0
+  store i64 %remembered, ptr %total_field
   br label %test
 done:
   ret void
