@@ -18,7 +18,14 @@ from undertow.ir.nodes import FLOAT, INT, Op, Value
 from undertow.native import callbacks, scalars
 from undertow.native.allocation import FIXED_SIZE, SLOT_WORDS
 from undertow.native.assembler import Buffer, Integer
-from undertow.native.symbols import new_array_function, python_function
+from undertow.native.symbols import (
+    ARRAY_DATA,
+    ARRAY_SHAPE,
+    ARRAY_STRIDES,
+    TUPLE_ITEMS,
+    new_array_function,
+    python_function,
+)
 
 if TYPE_CHECKING:
     from undertow.native.lowering import Lowering
@@ -26,8 +33,6 @@ if TYPE_CHECKING:
 KEPT_BYTES = 256 << 20  # of workspace, between calls
 LONG_WORK = 4096  # elements, from which on the GIL is released
 INLINE_DATA = 4096  # bytes
-_OBJECT_HEAD = object.__basicsize__
-_DATA, _SHAPE, _STRIDES = (_OBJECT_HEAD + 8 * k for k in (0, 2, 3))  # fields of an ndarray
 _OUT_OF_MEMORY, _RAISED = -1, -2
 _OWN_BITS, _ALL_BITS = 40, 63  # past the first, deferred checks with one reason share a bit
 _SLOT_COUNT = "<slot count>"
@@ -35,11 +40,8 @@ _SLOT_COUNT = "<slot count>"
 
 class Interface:
     def __init__(self, lowering: Lowering) -> None:
-        self.lowering, self.assembler, self.function = (
-            lowering,
-            lowering.assembler,
-            lowering.function,
-        )
+        self.lowering, self.assembler = lowering, lowering.assembler
+        self.function = lowering.function
         self.objects: list[Any] = []
         self.callbacks: list[Op] = []  # those that call back into Python
         self.workspace = self.thread = self.was_busy = ""
@@ -65,7 +67,7 @@ class Interface:
         return len(self.objects) - 1
 
     def object_at(self, position: Integer) -> str:
-        items = self.assembler.offset("%self", "i8", tuple.__basicsize__)
+        items = self.assembler.offset("%self", "i8", TUPLE_ITEMS)
         return self.assembler.get("ptr", self.assembler.offset(items, "ptr", position))
 
     def field(self, array: str, offset: int) -> str:
@@ -74,7 +76,7 @@ class Interface:
     def constant_data(self, data: Any) -> str:
         if data.nbytes <= INLINE_DATA:
             return self.assembler.bytes(data.tobytes())
-        return self.field(self.object_at(self.keep(np.ascontiguousarray(data))), _DATA)
+        return self.field(self.object_at(self.keep(np.ascontiguousarray(data))), ARRAY_DATA)
 
     def enter(self) -> None:
         assembler = self.assembler
@@ -84,23 +86,11 @@ class Interface:
             )
             if param.is_array:
                 self.lowering.buffers[param] = self.read_array(argument, param)
-            elif param.dtype.kind == "f":
-                self.lowering.scalars[param] = scalars.convert(
-                    assembler,
-                    self.python("double", "PyFloat_AsDouble", f"ptr {argument}"),
-                    FLOAT,
-                    param.dtype,
-                )
             else:
-                self.lowering.scalars[param] = scalars.convert(
-                    assembler,
-                    self.python("i64", "PyLong_AsLongLong", f"ptr {argument}"),
-                    INT,
-                    param.dtype,
-                )
-        # Another thread may be using the kept workspace. The GIL guards the flag.
-        self.was_busy = assembler.get("i1", "@busy")
-        assembler.set("i1", "@busy", "true")
+                self.lowering.scalars[param] = self.read_number(argument, param)
+        # Another call may be using the kept workspace, and a Python may have no GIL.
+        flag = assembler.let("atomicrmw xchg ptr @busy, i8 1 acquire")
+        self.was_busy = assembler.let(f"icmp ne i8 {flag}, 0")
         spare = assembler.slot(f"[{_SLOT_COUNT} x [{SLOT_WORDS} x i64]]")
         with assembler.when(self.was_busy):
             assembler.call(
@@ -120,6 +110,13 @@ class Interface:
         if self.releases_gil:
             self.thread = self.python("ptr", "PyEval_SaveThread")
 
+    def read_number(self, number: str, param: Value) -> str:
+        if param.dtype.kind == "f":
+            wide, value = FLOAT, self.python("double", "PyFloat_AsDouble", f"ptr {number}")
+        else:
+            wide, value = INT, self.python("i64", "PyLong_AsLongLong", f"ptr {number}")
+        return scalars.convert(self.assembler, value, wide, param.dtype)
+
     def read_array(self, array: str, param: Value) -> Buffer:
         assembler = self.assembler
 
@@ -127,16 +124,16 @@ class Interface:
             return assembler.get("i64", assembler.offset(self.field(array, offset), "i64", axis))
 
         shape = tuple(
-            n if isinstance(n, int) else entry(_SHAPE, k) for k, n in enumerate(param.shape)
+            n if isinstance(n, int) else entry(ARRAY_SHAPE, k) for k, n in enumerate(param.shape)
         )
         strides: tuple[Integer, ...] = assembler.dense_strides(shape)
         if not self.lowering.storage.is_contiguous(param):
             strides = tuple(
-                assembler.let(f"sdiv i64 {entry(_STRIDES, k)}, {param.dtype.itemsize}")
+                assembler.let(f"sdiv i64 {entry(ARRAY_STRIDES, k)}, {param.dtype.itemsize}")
                 for k in range(param.ndim)
             )
         return Buffer(
-            self.field(array, _DATA), param.dtype, shape, strides, self.lowering.tag(param)
+            self.field(array, ARRAY_DATA), param.dtype, shape, strides, self.lowering.tag(param)
         )
 
     @functools.cached_property
@@ -192,7 +189,7 @@ class Interface:
             self.python("void", "PyGILState_Release", f"i32 {gil}")
         array = self.assembler.get("ptr", self.results[result])
         self.require_memory(array)
-        return self.field(array, _DATA)
+        return self.field(array, ARRAY_DATA)
 
     def stop_unless(self, condition: str, status: Integer) -> None:
         assembler = self.assembler
@@ -319,7 +316,7 @@ class Interface:
             "void", "ut_release", f"ptr {self.workspace}", f"i64 {_SLOT_COUNT}", f"i64 {budget}"
         )
         with assembler.when(assembler.let(f"xor i1 {self.was_busy}, true")):
-            assembler.set("i1", "@busy", "false")
+            assembler.do("store atomic i8 0, ptr @busy release, align 1")
         assembler.do("ret ptr " + assembler.get("ptr", self.returned))
 
     def _take_gil(self) -> None:
@@ -351,7 +348,7 @@ class Interface:
         self._clean_up()
 
         allocator = self.lowering.allocator
-        assembler.globals["busy"] = "@busy = internal global i1 false"
+        assembler.globals["busy"] = "@busy = internal global i8 0"
         assembler.globals["workspace"] = (
             f"@workspace = global [{allocator.slots * SLOT_WORDS} x i64] zeroinitializer"
         )

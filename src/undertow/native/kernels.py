@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import llvmlite.binding as binding
 import numpy as np
 
 from undertow.ir import arithmetic, memory
@@ -19,6 +17,7 @@ from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
 from undertow.native.fusion import Kernel, indices_of, is_pointwise
 from undertow.native.nests import Nest
+from undertow.native.products.tiling import AVX512, host_registers
 from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS, identity
 
@@ -32,11 +31,6 @@ WIDEST_VECTOR = 8
 LONGEST_MASKED = 16
 LONG_ROW = 512
 AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
-
-
-@functools.cache
-def has_masks() -> bool:
-    return "+avx512f" in binding.get_host_cpu_features().flatten()
 
 
 @dataclass
@@ -239,7 +233,7 @@ class KernelWriter(Nest):
             return ["unroll.full"] if is_innermost else AS_WRITTEN
         if not is_innermost:
             return ["unroll.disable"]
-        if isinstance(n, int) and n <= LONGEST_MASKED and has_masks():
+        if isinstance(n, int) and n <= LONGEST_MASKED and host_registers() == AVX512:
             return [
                 "unroll.disable",
                 "interleave.count, i32 1",

@@ -33,11 +33,13 @@ INLINED_LATE = "weak"
 LIBRARIES_PER_LINKER = 16
 # llvmlite takes this for each of its calls. A target machine serves one compilation at a time,
 # so we hold it for longer. A fork waits for it, or the child might inherit it locked.
+# It is private, which is one reason why pyproject.toml admits a single series of llvmlite.
 _lock = binding.ffi.lib._lock._lock
 _numbers = itertools.count()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @functools.cache
@@ -78,7 +80,7 @@ def parse(text: str) -> Any:
 
 def _tuned(text: str) -> str:
     """Asks for generic x86 tuning, which unrolls less: as fast to run, and quicker to compile."""
-    if not binding.get_default_triple().startswith("x86_64"):
+    if not target_machine().triple.startswith("x86_64"):
         return text
     # Processors from before this extension lower their clock for the widest vectors.
     width = 512 if binding.get_host_cpu_features().get("avx512vbmi2") else 256
@@ -118,7 +120,7 @@ def _run(passes: Any, module: Any, builder: Any) -> None:
     passes.detach()
 
 
-def _source(name: str) -> str:
+def source(name: str) -> str:
     return resources.files("undertow.native").joinpath(name).read_text(encoding="utf-8")
 
 
@@ -127,7 +129,7 @@ def _toolchain() -> str:
     """All that decides the machine code, beside the text. This file holds the options."""
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     versions = llvmlite.__version__, binding.llvm_version_info
-    return repr((binding.get_default_triple(), processor, versions, _source("llvm.py")))
+    return repr((binding.get_default_triple(), processor, versions, source("llvm.py")))
 
 
 def _machine_code(text: str, optimise: bool) -> bytes:
@@ -149,19 +151,24 @@ def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> An
 
 
 @functools.cache
-def runtime() -> Any:
+def _runtime() -> Any:
     symbols = {name: python_function(name) for name in _RUNTIME_NEEDS}
-    return _link(_machine_code(_source("runtime.ll"), optimise=False), symbols, RUNTIME_FUNCTIONS)
+    return _link(_machine_code(source("runtime.ll"), optimise=False), symbols, RUNTIME_FUNCTIONS)
+
+
+def load_runtime() -> dict[str, int]:
+    """The addresses of the functions in runtime.ll, which is linked once and stays."""
+    with _lock:
+        return {name: _runtime()[name] for name in RUNTIME_FUNCTIONS}
 
 
 def load(text: str, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
     """The exported addresses, by name. The code lives as long as the result does."""
     with _lock:
-        helpers = {name: runtime()[name] for name in RUNTIME_FUNCTIONS}
-        return _link(_machine_code(text, optimise=True), {**helpers, **symbols}, exports)
+        return _link(_machine_code(text, optimise=True), {**load_runtime(), **symbols}, exports)
 
 
 def workspace_releaser() -> Any:
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(
-        runtime()["ut_release"]
+        load_runtime()["ut_release"]
     )

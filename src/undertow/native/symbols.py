@@ -1,4 +1,4 @@
-"""The addresses of the C functions that compiled code calls."""
+"""Where compiled code finds the C functions that it calls, and the fields that it reads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import importlib
 import re
 from typing import Any
 
-_NEW_FROM_DESCR = 94  # its place in NumPy's table, which is part of NumPy's stable ABI
+# Offsets in bytes. An object's head is longer in some builds of Python.
+ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + 8 * k for k in (0, 2, 3))
+TUPLE_ITEMS = tuple.__basicsize__
+_ABI_VERSION, _NEW_FROM_DESCR = 0, 94  # places in NumPy's table of functions
 _MODULES = {
     "blas": "scipy.linalg.cython_blas",
     "lapack": "scipy.linalg.cython_lapack",
@@ -32,9 +35,17 @@ def python_function(name: str) -> int:
 
 
 @functools.cache
-def new_array_function() -> int:
+def _numpy_function(place: int) -> int:
     table = _unwrap(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API)
-    return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))[_NEW_FROM_DESCR])
+    return int(ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))[place])
+
+
+def numpy_abi() -> int:
+    return int(ctypes.PYFUNCTYPE(ctypes.c_uint)(_numpy_function(_ABI_VERSION))())
+
+
+def new_array_function() -> int:
+    return _numpy_function(_NEW_FROM_DESCR)
 
 
 @functools.cache

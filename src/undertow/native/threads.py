@@ -10,8 +10,8 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import resources
 
+from undertow.native import llvm
 from undertow.native.assembler import Assembler, Integer
 
 CHUNKS = 32
@@ -45,9 +45,7 @@ def for_each_chunk(
     for k, (value, type) in enumerate(captured.items()):
         assembler.set(type, assembler.offset(context, "i64", k), value)
     assembler.do(f"call void @ut_parallel(ptr {name}, ptr {context}, i64 {chunks}, i64 {threads})")
-    assembler.globals["threads"] = (
-        resources.files("undertow.native").joinpath("threads.ll").read_text()
-    )
+    assembler.globals["threads"] = llvm.source("threads.ll")
     assembler.symbols["ut_thread_count"] = ctypes.addressof(THREAD_COUNT)
 
     outer, assembler.entry, assembler.lines = (assembler.entry, assembler.lines), [], []

@@ -57,7 +57,7 @@ class TileWriter(Assembler):
     ) -> list[list[str]]:
         """Slots that hold a tile of `a @ b`."""
         vector = self.vector
-        sums = [[self.slot(vector) for _ in columns] for _ in rows]
+        sums = [[self.slot(vector, align=64) for _ in columns] for _ in rows]
         for row in sums:
             for total in row:
                 self.set(vector, total, "zeroinitializer")
