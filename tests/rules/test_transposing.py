@@ -31,7 +31,7 @@ def iterating(v):
 
 
 @pytest.mark.parametrize("linear", [skipping_zeros, skipping_constants, normalising, iterating])
-@pytest.mark.parametrize("hide", [opaque], ids=["black box"])
+@pytest.mark.parametrize("hide", [lambda x: x, opaque], ids=["compiled", "black box"])
 def test_a_rule_is_not_transposed_at_a_special_point(linear, hide):
     matrix, x, v = np.array([*map(linear, np.eye(4))]).T, numbers(4), numbers(4, seed=1)
     pushed, pulled = (lambda x: matrix @ hide(x)), (lambda x: matrix.T @ hide(x))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
-from undertow.ir import control
-from undertow.ir.nodes import Block, Function, Op, Problem
+import numpy as np
+
+from undertow.ir import arithmetic, control, memory
+from undertow.ir.builder import Builder
+from undertow.ir.nodes import ONE, Block, Function, Op, Problem, Type, Value, as_value, constant
 from undertow.ir.transformer import Transformer
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, SplitLoops, most_trips, size_in_bytes
 from undertow.transforms.checkpointing import keep_final_state, recompute_marked_loops
@@ -81,10 +85,25 @@ def transposed(function: Function, seed_count: int) -> Function:
     problem = pullback(Problem(whole, len(function.results), seed_count))
     params, pass_ = problem.function.params, Transformer()
     pass_.add_params([*params[:boundary], *params[boundary + seed_count :]])
-    for origin in params[boundary : boundary + seed_count]:
-        pass_.values[origin] = pass_.builder.zeros(pass_.type_of(origin))
+    # Any point will do but a special one: a rule may skip zeros, or iterate until it converges.
+    for k, point in enumerate(params[boundary : boundary + seed_count]):
+        pass_.values[point] = _patternless(pass_.builder, pass_.type_of(point), k + 1)
     pass_.visit_ops(problem.function)
     return pass_.finish(pass_.each(problem.split()[1]))
+
+
+def _patternless(builder: Builder, type: Type, offset: int) -> Value:
+    """sin(i² + offset), for each element i."""
+    if not type.is_array:
+        return constant(np.sin(offset), type.dtype)
+    shape, times = (
+        [*map(as_value, type.shape)],
+        functools.partial(builder.apply, arithmetic.multiply),
+    )
+    index = builder.apply(memory.iota, functools.reduce(times, shape, ONE))
+    index = builder.apply(arithmetic.cast, index, dtype=type.dtype)
+    angles = builder.apply(arithmetic.add, times(index, index), constant(offset, type.dtype))
+    return builder.apply(memory.reshape, builder.apply(arithmetic.UFUNCS[np.sin], angles), *shape)
 
 
 def within_memory(problem: Problem, limit: int) -> Problem:
