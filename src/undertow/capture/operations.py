@@ -14,7 +14,7 @@ from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.sequences import IRList, python_item
 from undertow.capture.trace import CannotStage, Trace, state
-from undertow.capture.tracers import ArrayTracer, dispatch, is_traced
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
@@ -116,6 +116,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
             a, b = (operator.index(x) if is_traced(x) else x for x in (a, b))
         elif isinstance(a, str) or b is None or isinstance(b, str) or a is None:
             return function(*(0 if is_traced(x) else x for x in (a, b)))
+        elif any(type(x) in (ScalarTracer, ArrayTracer) for x in (a, b)) and any(
+            attributes.has_python_methods(type(x)) for x in (a, b)
+        ):
+            return _with_object(trace, function, a, b)
         else:
             return dispatch(function, a, b)
     if name in ("eq", "ne") and trace.outside:
@@ -129,6 +133,23 @@ def binary(name: str, a: Any, b: Any) -> Any:
     result = _implicitly(trace, function, a, b)
     trace.journal.born(result)
     return result
+
+
+def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:
+    """A traced operand, and an object whose own methods have passed it on."""
+    traced, other = (a, b) if is_traced(a) else (b, a)
+    is_array_like = isinstance(other, tuple | list) or hasattr(type(other), "__array__")
+    if not is_array_like and type(traced) is ScalarTracer:
+        result = function(*(x.__class__(1) if x is traced else x for x in (a, b)))  # or a TypeError
+        if function in (operator.eq, operator.ne) and not _compares_by_value(other):
+            return result
+    if not is_array_like or hasattr(type(other), "__array_priority__"):
+        trace.refuse(
+            f"a differentiated value meets a {type(other).__name__}, whose operators refuse it",
+            "convert that with np.asarray or float, if it is a constant. If another tool is "
+            "differentiating it, pass it to a function from undertow.differentiate_with",
+        )
+    return dispatch(function, *(x if x is traced else calls.call(np.asarray, x) for x in (a, b)))
 
 
 def _compares_by_value(x: Any) -> bool:
