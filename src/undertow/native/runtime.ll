@@ -158,7 +158,14 @@ done:
   %total = load i64, ptr %total_field
   store i64 0, ptr %used_field
   store i64 0, ptr %total_field
+  %capacity_field = getelementptr %Slot, ptr %slot, i64 0, i32 1
+  %capacity = load i64, ptr %capacity_field
+  %fits = icmp ult i64 %total, %capacity
+  br i1 %fits, label %ready, label %grow
+grow:
   %may_be_null = call ptr @ut_reserve(ptr %slot, i64 %total, i64 0)
+  br label %ready
+ready:
   ret void
 }
 
