@@ -49,6 +49,18 @@ def test_memory_that_machine_code_cannot_read_is_right_or_refused(layout):
         assert_allclose(gradient, finite_gradient(sweep, [numbers(3, 4)]), rtol=1e-6)
 
 
+def test_a_contiguous_array_that_is_not_aligned_never_reaches_machine_code():
+    def total(x):
+        return np.sum(x * x)
+
+    x = numbers(40)
+    askew = np.frombuffer(bytearray(b"\0" + x.tobytes()), offset=1)
+    gradient = ut.grad(total, backend="native")
+    assert_allclose(gradient(x), 2 * x)
+    with pytest.raises(ut.UnsupportedError):
+        gradient(askew)
+
+
 def test_a_broadcast_argument_has_a_gradient_for_each_element(way):
     x, weights = np.broadcast_to(numbers(3), (2, 3)), numbers(2, 3)
     assert_allclose(way(ut.grad, lambda x: np.sum(weights * x**2))(x), 2 * weights * x)

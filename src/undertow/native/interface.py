@@ -109,13 +109,26 @@ class Interface:
                     self.new_result(result, result.shape)  # type: ignore[arg-type]
         if self.releases_gil:
             self.thread = self.python("ptr", "PyEval_SaveThread")
+        self.check_alignment()
+
+    def check_alignment(self) -> None:
+        """LLVM and BLAS rely on it. For a contiguous array it costs less here than in the guard."""
+        assembler, excess = self.assembler, "0"
+        for param in self.function.params:
+            if param.is_array:
+                pointer = self.lowering.buffers[param].pointer
+                address = assembler.let(f"ptrtoint ptr {pointer} to i64")
+                low_bits = assembler.let(f"and i64 {address}, {param.dtype.alignment - 1}")
+                excess = assembler.let(f"or i64 {excess}, {low_bits}")
+        is_aligned = assembler.let(f"icmp eq i64 {excess}, 0")
+        self.check(is_aligned, "an array is not aligned in memory", None, deferred=False)
 
     def read_number(self, number: str, param: Value) -> str:
         if param.dtype.kind == "f":
-            wide, value = FLOAT, self.python("double", "PyFloat_AsDouble", f"ptr {number}")
-        else:
-            wide, value = INT, self.python("i64", "PyLong_AsLongLong", f"ptr {number}")
-        return scalars.convert(self.assembler, value, wide, param.dtype)
+            value = self.python("double", "PyFloat_AsDouble", f"ptr {number}")
+            return scalars.convert(self.assembler, value, FLOAT, param.dtype)
+        value = self.python("i64", "PyLong_AsLongLong", f"ptr {number}")
+        return scalars.convert(self.assembler, value, INT, param.dtype)
 
     def read_array(self, array: str, param: Value) -> Buffer:
         assembler = self.assembler
