@@ -13,6 +13,7 @@ from undertow.capture.calls import see
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
+    ScalarTracer,
     c_layout,
     dispatch,
     is_array,
@@ -27,7 +28,18 @@ from undertow.capture.tracers import (
 )
 from undertow.ir import arithmetic, memory
 from undertow.ir.memory import Window
-from undertow.ir.nodes import INT, LENGTH_BOUNDS, ONE, ZERO, Dim, DType, Value, as_dim, as_value
+from undertow.ir.nodes import (
+    INT,
+    INT_BOUNDS,
+    LENGTH_BOUNDS,
+    ONE,
+    ZERO,
+    Dim,
+    DType,
+    Value,
+    as_dim,
+    as_value,
+)
 
 
 def fresh(value: Value) -> ArrayTracer:
@@ -60,6 +72,30 @@ def to_operand(x: Any) -> Any:
 
 def to_dtype(dtype: Any) -> DType:
     return require_dtype(np.dtype(dtype))
+
+
+def to_order(order: Any, default: str) -> str:
+    """NumPy takes either case, and None."""
+    letter = default if order is None else order.upper()
+    require(letter in ("C", "F", "A", "K"), ValueError, "order must be one of C, F, A or K")
+    return letter
+
+
+def to_index(n: Any) -> Any:
+    """An integer of any type as a Python one, on which arithmetic does not wrap."""
+    if not is_traced(n):
+        return operator.index(n)
+    if n.dtype.kind == "f":
+        raise TypeError("an integer is required")
+    return wrap_length(lift(to_operand(n), INT))
+
+
+def require_fit(x: Any, dtype: DType) -> None:
+    """NumPy does not wrap a Python integer into a narrower type."""
+    if dtype.kind in "iu" and dtype != INT and type(x) is ScalarTracer and int in x.kinds:
+        limits = np.iinfo(dtype)
+        fits = (x >= limits.min) & (x <= min(limits.max, INT_BOUNDS[1]))
+        require(fits, OverflowError, f"an integer is out of bounds for {dtype}", deferred=True)
 
 
 def to_length(n: Any) -> Dim:
@@ -131,6 +167,12 @@ def _may_be_one(n: Dim) -> bool:
 
 def require_same_length(m: Any, n: Any, what: str) -> None:
     require(m == n, ValueError, f"{what} do not match")
+
+
+def require_same_shape(first: Sequence[Any], second: Sequence[Any], what: str) -> None:
+    require_same_length(len(first), len(second), what)
+    for m, n in zip(first, second):
+        require_same_length(m, n, what)
 
 
 def broadcast_shape(shapes: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
@@ -243,13 +285,7 @@ def fitted(value: Any, shape: Sequence[Dim], dtype: DType) -> Value:
         return lift(broadcast(value, shape), dtype)
     if dtype.kind in "iu" and isinstance(value, float | np.floating):
         require(np.abs(value) < 2.0**63, ValueError, "cannot convert this float to an integer")
-    if dtype.kind in "iu" and dtype != INT and is_traced(value) and int in value.kinds:
-        limits = np.iinfo(dtype)
-        require(
-            (value >= limits.min) & (value <= min(limits.max, 2**63 - 1)),
-            OverflowError,
-            "integer out of bounds",
-        )
+    require_fit(value, dtype)
     return lift(value, dtype)
 
 
@@ -280,4 +316,7 @@ def assign(array: Any, value: Any) -> Any:
 def into(out: Any, result: Any) -> Any:
     """Honours an `out=` argument."""
     out = out[0] if type(out) is tuple else out  # as NumPy hands it to a ufunc's methods
-    return result if out is None else assign(out, result)
+    if out is None:
+        return result
+    require_same_shape(out.shape, np.shape(result), "the shapes of `out` and the result")
+    return assign(out, result)

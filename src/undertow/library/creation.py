@@ -39,11 +39,14 @@ from undertow.library.arrays import (
     fresh,
     in_memory_order,
     permuted,
-    require_same_length,
+    require_fit,
+    require_same_shape,
     to_array,
     to_dtype,
+    to_index,
     to_length,
     to_operand,
+    to_order,
     to_shape,
 )
 from undertow.library.indexing import arange
@@ -55,6 +58,7 @@ from undertow.library.samples import (
     VECTOR,
     Expression,
 )
+from undertow.library.ufuncs import choose
 
 MOST_PACKED = 64  # scalars in one operation
 
@@ -80,7 +84,7 @@ def _in_order(order: Any, array: ArrayTracer, function: Any) -> Any:
     """Apply a function that makes a C-ordered array, for a result in the given order."""
     if order == "F" or (order == "A" and array.T.is_contiguous and not array.is_contiguous):
         return function(array.T).T
-    return in_memory_order(function, array) if order in ("K", None) else function(array)
+    return in_memory_order(function, array) if order == "K" else function(array)
 
 
 @creates(np.full, cases=[Case((2, 3), 0.7), Case((2, 3), SHORT, order="F")])
@@ -88,7 +92,7 @@ def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Any:
     require_cpu(device)
-    if order == "F":
+    if to_order(order, "C") == "F":
         return assign(
             full(as_tuple(shape)[::-1], 0, dtype or to_array(fill_value).dtype).T, fill_value
         )
@@ -96,6 +100,7 @@ def full(
     dtype = to_dtype(dtype) if dtype is not None else _dtype_of([fill])
     if is_array(fill):
         return assign(empty(shape, dtype), fill)
+    require_fit(fill, dtype)
     return wrap(current().builder.full(lift(fill, dtype), to_shape(shape)))
 
 
@@ -122,7 +127,7 @@ def full_like(
     device: Any = None,
 ) -> Any:
     require_cpu(device)
-    a = to_array(a)
+    a, order = to_array(a), to_order(order, "K")
     dtype = a.dtype if dtype is None else dtype
     if shape is not None:
         return full(shape, fill_value, dtype, "F" if order == "F" else "C")
@@ -156,6 +161,7 @@ def arange_(
     if own.kind == "f":
         count, step = np.ceil((stop - start) / step).astype(INT), (start + step) - start
     else:
+        start, stop, step = map(to_index, (start, stop, step))
         count = stop - start if not is_traced(step) and step == 1 else -((start - stop) // step)
     values = arange(wrap_length(to_length(np.maximum(count, 0))))
     if holds_tracer((start, step)) or (start, step) != (0, 1):
@@ -183,6 +189,8 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         return np.array(items, dtype)
     parts = [to_operand(_from_items(item, dtype)) for item in items]
     dtype = dtype or _dtype_of(parts)
+    for part in parts:
+        require_fit(part, dtype)
     if len(parts) <= MOST_PACKED and all(map(is_scalar, parts)):
         return fresh(current().apply(memory.pack, *(lift(part, dtype) for part in parts)))
     packs = [
@@ -191,7 +199,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     ]
     shape = np.shape(parts[0])
     for part in parts:
-        _require_shape(part, shape)
+        require_same_shape(np.shape(part), shape, "the shapes of the items")
     if all(packs) and len(parts) * shape[0] <= MOST_PACKED:
         scalars = [lift(wrap(x), dtype) for op in packs if op for x in op.operands]
         return fresh(current().apply(memory.pack, *scalars)).reshape(len(parts), *shape)
@@ -199,14 +207,6 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     for i, part in enumerate(parts):
         out[i] = part
     return out
-
-
-def _require_shape(part: Any, shape: tuple[Any, ...]) -> None:
-    require(
-        np.ndim(part) == len(shape), ValueError, "the requested array has an inhomogeneous shape"
-    )
-    for m, n in zip(np.shape(part), shape):
-        require_same_length(m, n, "the shapes of the items")
 
 
 def _from_ir_list(items: IRList, dtype: DType | None) -> Any:
@@ -223,7 +223,7 @@ def _from_ir_list(items: IRList, dtype: DType | None) -> Any:
 def _fill_from_list(out: Any, items: Any) -> Any:
     for i in range(len(out)):
         item = to_operand(items[i])
-        _require_shape(item, out.shape[1:])
+        require_same_shape(np.shape(item), out.shape[1:], "the shapes of the items")
         out[i] = item
     return out
 
@@ -241,13 +241,12 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    dtype = None if dtype is None else to_dtype(dtype)
+    dtype, order = None if dtype is None else to_dtype(dtype), to_order(order, "K")
     copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     is_new = not is_array(see(object))
     made = _from_items(object, dtype)
-    result = full((), made, dtype) if is_scalar(made) else to_array(made)
-    result = to_array(result)
-    fits = order in ("K", "A", None) or (result.T if order == "F" else result).is_contiguous
+    result: Any = to_array(full((), made, dtype) if is_scalar(made) else made)
+    fits = order in ("K", "A") or (result.T if order == "F" else result).is_contiguous
     if (copy and not is_new) or not fits or (dtype is not None and dtype != result.dtype):
         require(copy is not False, ValueError, "unable to avoid a copy while creating an array")
         source, result = result, _in_order(order, result, lambda x: copied(x, dtype))
@@ -286,7 +285,7 @@ overlay(np.copy, cases=[Case(MATRIX)])(lambda a, order="K", subok=False: array(a
 
 @overlay(np.ndarray.copy, cases=[Case(MATRIX, "F")])
 def copy_method(a: Any, order: str = "C") -> Any:
-    return a if is_scalar(a) else array(a, order=order)
+    return a if is_scalar(a) else array(a, order=to_order(order, "C"))
 
 
 @overlay(np.ndarray.astype, np.astype, cases=[Case(VECTOR, np.float32), Case(VECTOR, int)])
@@ -339,3 +338,10 @@ def without_gradient(x: Any) -> Any:
     if not (is_array(x) or x.value.is_inexact):
         return x
     return wrap(current().apply(stop_gradient, x.value), None if is_array(x) else x.kinds)
+
+
+def with_value(x: Any, value: Any) -> Any:
+    """The derivatives of `x`, around a `value` that is the same number with less rounding error."""
+    if not is_traced(x):
+        return value
+    return choose(np.isfinite(x), without_gradient(value) + (x - without_gradient(x)), x)

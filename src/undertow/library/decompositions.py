@@ -29,7 +29,7 @@ from undertow.library.matrices import (
 )
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression, Fixed
 from undertow.primitives import factorisations
-from undertow.primitives.linalg import is_certain
+from undertow.primitives.linalg import in_double, is_certain
 
 _RESULTS = {
     name: type(getattr(np.linalg, name)(np.ones((0, 0)))) for name in ("eig", "eigh", "qr", "svd")
@@ -124,7 +124,8 @@ def _inverse_of_same_rank(a: Any, u: Any, s: Any, vt: Any, kept: Any) -> Any:
 def _inverse_with_cutoff(a: Any, u: Any, s: Any, vt: Any, kept: Any, noise: Any) -> Any:
     """Singular values that are dropped, but are not zero, still turn the vectors."""
     if np.any(~kept & (s > noise)):
-        return _truncated_inverse(u, s, vt, kept)
+        # With factors of its own, so that only this path asks for the vectors' derivative.
+        return _truncated_inverse(*singular_factors(a.T, False), kept).T.copy()
     return _inverse_of_same_rank(a, u, s, vt, kept)
 
 
@@ -189,7 +190,8 @@ def least_squares(a: Any, b: Any, rtol: Any) -> tuple[Any, Any, Any, Any]:
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if rcond is not None:  # LAPACK's meaning of a cutoff that is out of range
         rcond = to_operand(np.where((rcond <= 0) | (rcond >= 1), np.finfo(float).eps / 2, rcond))
-    x, squares, rank, s = least_squares(a, b, rcond)
+    solver = functools.partial(least_squares, rtol=rcond)
+    x, squares, rank, s = in_double(solver, *promoted(a, b, at_least=FLOAT))
     (m, n), squares = np.shape(a), to_array(np.atleast_1d(squares))
     count = wrap_length(to_length(squares.shape[0] * ((rank == n) & (m > n))))
     return x, squares[:count].copy(), rank.astype(np.int32), s

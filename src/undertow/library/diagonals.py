@@ -24,6 +24,7 @@ from undertow.library.arrays import (
     assign,
     empty,
     to_array,
+    to_index,
     to_length,
 )
 from undertow.library.indexing import arange, setitem
@@ -41,6 +42,7 @@ from undertow.library.ufuncs import choose
 def diagonal_view(a: ArrayTracer, offset: Any = 0) -> ArrayTracer:
     """The diagonal of the last two axes."""
     apply, (*batch, rows, columns) = current().apply, map(as_value, a.ir.shape)
+    offset = to_index(offset)
     first_row, first_column = (lift(np.maximum(k, 0)) for k in (-offset, offset))
     spans = (
         apply(arithmetic.subtract, rows, first_row),
@@ -62,7 +64,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 @overlay(np.diag, cases=[Case(SHORT, -1), Case(MATRIX)])
 def diag(v: Any, k: Any = 0) -> Any:
-    v = to_array(v)
+    v, k = to_array(v), to_index(k)
     require(v.ndim in (1, 2), ValueError, "Input must be 1- or 2-d.")
     if v.ndim == 2:
         return diagonal(v, k)
@@ -131,4 +133,4 @@ def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
 
 @overlay(np.triu_indices, cases=[Expression("target(len(a), 1)", a=SHORT)])
 def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
-    return np.nonzero(~tri(n, m, k - 1, bool))
+    return np.nonzero(~tri(n, m, to_index(k) - 1, bool))

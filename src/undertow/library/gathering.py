@@ -20,6 +20,7 @@ from undertow.capture.tracers import (
 )
 from undertow.ir.nodes import BOOL, INT
 from undertow.library.arrays import (
+    along,
     empty,
     into,
     require_same_length,
@@ -75,6 +76,14 @@ def argwhere(a: Any) -> Any:
     return np.stack(nonzero(a), axis=1)
 
 
+def within(indices: Any, n: Any, mode: str) -> Any:
+    """Applies the `mode` of `take`, `put` and `choose`."""
+    require(mode in ("raise", "wrap", "clip"), ValueError, "mode must be raise, wrap or clip")
+    if mode == "raise":
+        return indices
+    return indices % n if mode == "wrap" else np.clip(indices, 0, n - 1)
+
+
 @overlay(
     np.take,
     np.ndarray.take,
@@ -83,14 +92,10 @@ def argwhere(a: Any) -> Any:
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = to_array(a) if axis is not None else to_array(a).ravel()
     axis = normalize_axis_index(axis or 0, a.ndim)
-    indices = to_operand(indices).astype(INT) if not is_scalar(indices) else indices
-    n = a.shape[axis]
-    indices = {
-        "raise": lambda i: i,
-        "wrap": lambda i: i % n,
-        "clip": lambda i: np.clip(i, 0, n - 1),
-    }[mode](indices)
-    taken = a[(*[slice(None)] * axis, indices)]
+    if not is_scalar(indices):  # NumPy converts the items of a list, but not an array of floats
+        casting = "same_kind" if is_array(indices) else "unsafe"
+        indices = to_operand(indices).astype(INT, casting=casting)
+    taken = a[along(axis, within(indices, a.shape[axis], mode))]
     return into(out, taken.copy() if is_array(taken) else taken)
 
 
@@ -172,6 +177,12 @@ class Flat:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return self.copy()
+
+    def __eq__(self, other: object) -> Any:
+        return self.copy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.copy() != other
 
     def copy(self) -> Any:
         return self.array.flatten()

@@ -24,6 +24,7 @@ from undertow.library.arrays import (
     with_unknown_layout,
 )
 from undertow.library.indexing import arange
+from undertow.library.numbers import to_int
 from undertow.library.samples import (
     CUBE,
     INDICES,
@@ -146,15 +147,13 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = to_array(a)
     if axis is None:
-        return roll(ravel(a), sum(as_tuple(shift)), 0).reshape(a.shape)
+        return roll(ravel(a), sum(map(to_int, as_tuple(shift))), 0).reshape(a.shape)
     shifts, axes = as_tuple(shift), as_tuple(axis)
     count = max(len(shifts), len(axes))
     for by, k in zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True):
         k = normalize_axis_index(operator.index(k), a.ndim)
-        cut = -by % np.maximum(a.shape[k], 1)
-        out = np.empty_like(a)
-        rest = a.shape[k] - cut
-        out = to_array(out)
+        cut = -to_int(by) % np.maximum(a.shape[k], 1)
+        out, rest = to_array(np.empty_like(a)), a.shape[k] - cut
         out[along(k, slice(None, rest))] = a[along(k, slice(cut, None))]
         out[along(k, slice(rest, None))] = a[along(k, slice(None, cut))]
         a = out

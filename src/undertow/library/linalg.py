@@ -23,6 +23,7 @@ from undertow.library.arrays import (
     to_axes,
     to_operand,
 )
+from undertow.library.creation import with_value
 from undertow.library.matrices import (
     LARGE,
     STACK,
@@ -34,7 +35,7 @@ from undertow.library.matrices import (
 )
 from undertow.library.reductions import as_rows
 from undertow.library.samples import CUBE, MATRIX, OTHER, SHORT, SQUARE, VECTOR, Expression, Fixed
-from undertow.library.ufuncs import integer_power
+from undertow.library.ufuncs import choose, integer_power
 from undertow.primitives import determinants, linalg
 
 _MOST_EXPANDED = 3  # determinants up to this size are written out as polynomials
@@ -56,6 +57,8 @@ _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     a, b = promoted(x1, x2)
     out = out[0] if type(out) is tuple else out
+    if out is not None and not np.can_cast(a.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the output of matmul from {a.dtype} to {out.dtype}")
     require(a.ndim > 0 and b.ndim > 0, ValueError, "matmul: an operand has no dimensions")
     require_same_length(a.shape[-1], b.shape[-min(b.ndim, 2)], "matmul: the inner dimensions")
     if a.dtype == BOOL:
@@ -178,7 +181,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
 
 
 def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
-    if order is None or order == 2:
+    if order is None or (not is_traced(order) and order == 2):  # else it has a derivative
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     if order == math.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
@@ -255,7 +258,7 @@ def solved_by(solver: Callable[..., Any], a: Any, b: Any) -> Any:
 
 @overlay(np.linalg.solve, cases=[Case(SQUARE, SHORT), Case(STACK, MATRIX.T), Case(LARGE, LARGE[0])])
 def solve(a: Any, b: Any) -> Any:
-    return solved_by(_solve, square(a), b)
+    return solved_by(functools.partial(linalg.in_double, _solve), square(a), b)
 
 
 @overlay(np.linalg.inv, cases=[Case(STACK)])
@@ -311,6 +314,18 @@ def _by_cofactors(rows: list[list[Any]]) -> Any:
     return sum((-term if j % 2 else term for j, term in enumerate(terms) if j), terms[0])
 
 
+def _by_pivoting(rows: list[list[Any]]) -> Any:
+    """Of three rows. The polynomial's terms cancel too much if the rows are nearly parallel."""
+    top, *others = rows
+    for k, row in enumerate(others):
+        is_larger = abs(row[0]) > abs(top[0])
+        others[k] = [choose(is_larger, -x, y) for x, y in zip(top, row)]  # a swap changes the sign
+        top = [choose(is_larger, y, x) for x, y in zip(top, row)]
+    pivot = choose(top[0] == 0, 1, top[0])
+    minor = [[row[j] - row[0] / pivot * top[j] for j in (1, 2)] for row in others]
+    return top[0] * _by_cofactors(minor)
+
+
 def _factors_and_sign(a: ArrayTracer) -> tuple[Any, Any, Any]:
     """The sign is the determinant's, and so is zero for a singular matrix."""
     factors, order, sign = linalg.lu(a)
@@ -321,7 +336,9 @@ def _factors_and_sign(a: ArrayTracer) -> tuple[Any, Any, Any]:
 
 def _det(a: ArrayTracer) -> Any:
     if is_constant(n := a.shape[0]) and 0 < n <= _MOST_EXPANDED:
-        return _by_cofactors([list(row) for row in a])
+        rows = [list(row) for row in a]
+        polynomial = _by_cofactors(rows)
+        return with_value(polynomial, _by_pivoting(rows)) if n == 3 else polynomial
     return determinants.determinant(a, *_factors_and_sign(a))
 
 
@@ -334,7 +351,7 @@ def _det(a: ArrayTracer) -> Any:
     ],
 )
 def det(a: Any) -> Any:
-    return for_each_matrix(_det, [()], square(a))
+    return for_each_matrix(functools.partial(linalg.in_double, _det), [()], square(a))
 
 
 def _slogdet(a: ArrayTracer) -> tuple[Any, Any]:
@@ -344,11 +361,13 @@ def _slogdet(a: ArrayTracer) -> tuple[Any, Any]:
 
 @overlay(np.linalg.slogdet, cases=[Case(-SQUARE), Case(STACK)])
 def slogdet(a: Any) -> Any:
-    return _SlogdetResult(*for_each_matrix(_slogdet, [(), ()], square(a)))
+    of_one = functools.partial(linalg.in_double, _slogdet)
+    return _SlogdetResult(*for_each_matrix(of_one, [(), ()], square(a)))
 
 
 @overlay(np.linalg.cholesky, cases=[Case(SQUARE), Case(np.stack([LARGE, LARGE.T]), upper=True)])
 def cholesky(a: Any, *, upper: bool = False) -> Any:
     a = square(a)
-    factor = for_each_matrix(linalg.cholesky, [a.shape[-2:]], a.mT if upper else a)
+    of_one = functools.partial(linalg.in_double, linalg.cholesky)
+    factor = for_each_matrix(of_one, [a.shape[-2:]], a.mT if upper else a)
     return factor.mT.copy() if upper else factor

@@ -59,6 +59,10 @@ def _nearest_remainder(x: Any, y: Any) -> Any:
     return rest - scale(np.rint(rest / y), y)
 
 
+def _ulp(x: Any) -> Any:
+    return np.where(np.isinf(x), math.inf, np.spacing(abs(x)))[()]
+
+
 _BINARY = "pow fmod atan2 copysign hypot remainder nextafter".split()
 _FUNCTIONS: dict[str, tuple[Any, Any]] = {
     "sqrt": (np.sqrt, lambda result, x: ~(x < 0)),
@@ -76,7 +80,7 @@ _FUNCTIONS: dict[str, tuple[Any, Any]] = {
     "atan": (np.arctan, None), "atan2": (np.arctan2, None), "tanh": (np.tanh, None),
     "asinh": (np.arcsinh, None), "cbrt": (np.cbrt, None), "fabs": (np.absolute, None),
     "copysign": (np.copysign, None), "radians": (np.radians, None), "degrees": (np.degrees, None),
-    "nextafter": (np.nextafter, None), "ulp": (lambda x: np.spacing(abs(x)), None),
+    "nextafter": (np.nextafter, None), "ulp": (_ulp, None),
     "erf": (elementary.erf, None), "erfc": (elementary.erfc, None),
     "hypot": (lambda first, *rest: functools.reduce(np.hypot, rest, abs(first)), None),
 }  # fmt: skip
@@ -112,6 +116,7 @@ for _name in ("isnan", "isinf", "isfinite"):
 
 @overlay(math.isclose, applies=Applies.WITHOUT_VALUES, cases=[Case(0.7, 0.75, rel_tol=0.1)])
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = to_float(a), to_float(b)
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return as_python((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed)), bool)
 
@@ -142,7 +147,7 @@ def prod(numbers: Any, *, start: Any = 1) -> Any:
 
 @overlay(math.dist, cases=[Case((0.7, 2), (-1.3, 0.4))])
 def dist(p: Any, q: Any) -> Any:
-    return call(math.hypot, *(a - b for a, b in zip(p, q, strict=True)))
+    return call(math.hypot, *(to_float(a) - to_float(b) for a, b in zip(p, q, strict=True)))
 
 
 @overlay(math.modf, cases=[Case(-2.3)])

@@ -15,7 +15,7 @@ from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
-from undertow.library.arrays import to_operand
+from undertow.library.arrays import require_fit, to_operand
 
 
 def as_python(x: Any, kind: type) -> Any:
@@ -87,6 +87,7 @@ overlay(float.is_integer)(lambda x: as_python(np.isfinite(x) & (np.floor(x) == x
 
 def _numpy_scalar(kind: type, x: Any) -> Any:
     x = to_operand(x)
+    require_fit(x, np.dtype(kind))
     return x.astype(kind, copy=False) if is_array(x) else as_python(x, kind)
 
 

@@ -21,13 +21,14 @@ from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require
 from undertow.ir.nodes import array_type
 from undertow.library.arrays import to_dtype, to_operand, to_shape
-from undertow.library.numbers import as_python
+from undertow.library.numbers import as_python, to_float
 
 Draw = Callable[..., Any]  # the same method, on standard parameters
 
 
 def _positive(scale: Any) -> Any:
-    require(np.all(scale >= 0), ValueError, "scale < 0")
+    not_negative = np.logical_not(np.any(scale < 0))  # NaN passes
+    require(not_negative, ValueError, "scale < 0")
     return scale
 
 
@@ -43,12 +44,22 @@ def _uniform(draw: Draw, low: Any = 0.0, high: Any = 1.0) -> Any:
     return low + _positive(high - low) * draw(0.0, 1.0)
 
 
+def _legacy_uniform(draw: Draw, low: Any = 0.0, high: Any = 1.0) -> Any:
+    """`RandomState` takes the ends in either order."""
+    return low + (high - low) * draw(0.0, 1.0)
+
+
 def _lognormal(draw: Draw, mean: Any = 0.0, sigma: Any = 1.0) -> Any:
     return np.exp(mean + _positive(sigma) * np.log(draw(0.0, 1.0)))
 
 
 def _gamma(draw: Draw, shape: Any, scale: Any = 1.0) -> Any:
     return _positive(scale) * draw(shape, 1.0)
+
+
+def _as_double(parameter: Any) -> Any:
+    x = to_operand(parameter)
+    return to_float(x) if is_scalar(x) else x.astype(float, copy=False)
 
 
 def _draw(method: Any, formula: Any, *args: Any, **named: Any) -> Any:
@@ -65,8 +76,8 @@ def _by_formula(
 ) -> Any:
     count = len(inspect.signature(formula).parameters) - 1
     (size,) = args[count:] or (size,)
-    args = tuple(map(to_operand, args[:count]))
-    named = {name: to_operand(x) for name, x in named.items()}
+    args = tuple(map(_as_double, args[:count]))
+    named = {name: _as_double(x) for name, x in named.items()}
     parameters = [*args, *named.values()]
     is_one_number = size is None and all(map(is_scalar, parameters))
     if size is None and not is_one_number:
@@ -102,7 +113,8 @@ _FORMULAS = {
     "exponential": _scaled, "rayleigh": _scaled,
     "uniform": _uniform, "lognormal": _lognormal, "gamma": _gamma,
 }  # fmt: skip
-for _name, _formula in _FORMULAS.items():
-    for _kind in (np.random.Generator, np.random.RandomState):
+_LEGACY_FORMULAS = {**_FORMULAS, "uniform": _legacy_uniform}
+for _kind, _formulas in (np.random.Generator, _FORMULAS), (np.random.RandomState, _LEGACY_FORMULAS):
+    for _name, _formula in _formulas.items():
         _method = getattr(_kind, _name)
         overlay(_method, applies=Applies.ALWAYS)(functools.partial(_draw, _method, _formula))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Applies, Case, overlay
-from undertow.capture.tracers import ArrayTracer, dispatch, require
+from undertow.capture.tracers import ArrayTracer, dispatch, is_scalar, is_traced, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
 from undertow.library.arrays import (
+    broadcast,
     dense_order,
     into,
     permuted,
@@ -73,7 +74,10 @@ def _accumulator(a: ArrayTracer, dtype: Any) -> DType:
 
 
 def _masked(a: Any, where: Any, neutral: Any) -> ArrayTracer:
-    return to_array(a if where is True else choose(where, a, a.dtype.type(neutral)))
+    if where is True:
+        return to_array(a)
+    mask = where if is_scalar(where) else broadcast(to_array(where), to_array(a).ir.shape)
+    return to_array(choose(mask, a, neutral if is_traced(neutral) else a.dtype.type(neutral)))
 
 
 def _reduced(primitive: Any, a: ArrayTracer, axes: Axes) -> Any:
@@ -118,7 +122,7 @@ def sum_(
 def _running_products(rows: Any) -> Any:
     first = to_array(np.zeros_like(rows))
     first[:, :1] = rows[:, :1]
-    return recurrence(rows, first)
+    return recurrence(rows, first, strong=False)
 
 
 @overlay(
@@ -176,7 +180,7 @@ def _extremum(
         )
         return _delivered(_reduced(primitive, a, axes), axes, keepdims, out)
     start = to_operand(initial) + a.dtype.type(0)
-    result = _reduced(primitive, to_array(choose(where, a, start)), axes)
+    result = _reduced(primitive, _masked(a, where, start), axes)
     return finished(combine(result, start).astype(a.dtype), a, axes, keepdims, out)
 
 
@@ -235,7 +239,7 @@ def _average(
     if where is not True:
         count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
     summed = sum_(a, axis, dtype, keepdims=keepdims, where=where)
-    return summed / np.maximum(count - lost, 0).astype(dtype)
+    return (summed / np.maximum(count - lost, 0).astype(dtype)).astype(dtype, copy=False)
 
 
 @overlay(np.mean, np.ndarray.mean, cases=[Case(MATRIX, 0), Case(VECTOR, where=MASK)])
@@ -264,6 +268,8 @@ def var(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
+    if correction is not None:
+        require(ddof == 0, ValueError, "ddof and correction can't be provided simultaneously")
     a, ddof = to_array(a), ddof if correction is None else correction
     centre = _average(a, axis, dtype, axis is not None, where) if mean is None else mean
     squares = to_array((a - centre) ** 2)

@@ -36,6 +36,7 @@ from undertow.library.arrays import (
     to_array,
     to_axes,
     to_length,
+    to_order,
     to_shape,
 )
 from undertow.library.creation import array
@@ -135,6 +136,8 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 @overlay(np.squeeze, np.ndarray.squeeze, cases=[Case(MATRIX[:1]), Case(MATRIX[:1, None], 1)])
 def squeeze(a: Any, axis: Any = None) -> Any:
+    if isinstance(a, np.generic) and axis is None:
+        return a
     a = to_array(a)
     dropped = (
         [k for k, n in enumerate(a.shape) if n == 1] if axis is None else to_axes(axis, a.ndim)
@@ -272,7 +275,8 @@ def _numpy_surely_copies(a: ArrayTracer, shape: tuple[Dim, ...]) -> bool:
 
 @overlay(np.reshape, cases=[Case(CUBE, (4, -1)), Case(MATRIX, (3, 2), order="F")])
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
-    a = to_array(a)
+    a, order = to_array(a), to_order(order, "C")
+    require(order != "K", ValueError, "order 'K' is not permitted for reshaping")
     if order == "F" or (order == "A" and a.T.is_contiguous and not a.is_contiguous):
         return reshape(a.T, as_tuple(shape)[::-1], copy=copy).T
     shape, trace = _resolve_shape(a, shape), current()
@@ -297,7 +301,7 @@ overlay(
 
 @overlay(np.ravel, np.ndarray.ravel, cases=[Case(MATRIX), Case(MATRIX, "F")])
 def ravel(a: Any, order: str = "C") -> Any:
-    a = to_array(a)
+    a, order = to_array(a), to_order(order, "C")
     if order != "C":
         axes = memory_order([a]) if order != "F" else range(a.ndim)[::-1]
         if axes is None or (order == "A" and not a.T.is_contiguous and not a.is_contiguous):
@@ -311,4 +315,5 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 @overlay(np.ndarray.flatten, cases=[Case(MATRIX), Case(MATRIX, "F")])
 def flatten(a: Any, order: str = "C") -> Any:
+    order = to_order(order, "C")
     return ravel(array(a, order=order), "K" if order != "C" else order)

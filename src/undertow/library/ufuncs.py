@@ -26,15 +26,17 @@ from undertow.capture.tracers import (
 )
 from undertow.ir import arithmetic
 from undertow.ir.arithmetic import UFUNCS
-from undertow.ir.nodes import BOOL, DType, Primitive
+from undertow.ir.nodes import BOOL, INT, DType, Primitive
 from undertow.library.arrays import (
     assign,
     broadcast,
     broadcast_shape,
     in_memory_order,
+    require_fit,
     to_array,
     to_dtype,
     to_operand,
+    to_order,
 )
 from undertow.library.samples import (
     INDICES,
@@ -74,6 +76,8 @@ _ON_BOOLEANS = {
     np.bitwise_xor: np.not_equal, np.invert: np.logical_not,
 }  # fmt: skip
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_not)
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_NARROW = frozenset(map(np.dtype, "i1 i2 i4 u1 u2 u4".split()))
 
 
 def _descriptors(x: Any) -> list[Any]:
@@ -97,22 +101,22 @@ def agreed_dtype(
 
 def common_dtype(*operands: Any) -> DType:
     samples = {int: 0, float: 0.0}
-    return agreed_dtype(operands, lambda each: np.result_type(*(samples.get(d, d) for d in each)))[
-        0
-    ]
+    dtype, _ = agreed_dtype(operands, lambda each: np.result_type(*map(samples.get, each, each)))
+    return dtype
 
 
 @functools.lru_cache(maxsize=4096)
 def _loop_dtype(ufunc: np.ufunc, dtype: DType | None, descriptors: tuple[Any, ...]) -> DType:
     fixed: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
     *inputs, _ = ufunc.resolve_dtypes((*descriptors, None), **fixed)
-    return (
-        BOOL
-        if ufunc in _LOGICAL
-        else np.result_type(*inputs)
-        if inputs[0].kind != "O"
-        else np.dtype(int)
-    )
+    if ufunc in _LOGICAL:
+        return BOOL
+    if inputs[0].kind == "O":  # two Python integers are compared
+        return INT
+    loop = np.result_type(*inputs)
+    # A comparison with a Python integer is exact, even if that does not fit the other's type.
+    has_python_integer = any(descriptor is int for descriptor in descriptors)
+    return INT if ufunc in _COMPARISONS and has_python_integer and loop in _NARROW else loop
 
 
 def broadcast_together(operands: Sequence[Any]) -> list[Any]:
@@ -176,6 +180,8 @@ def power(x: Any, exponent: Any, dtype: DType) -> Any:
 
 def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None) -> Any:
     loop, possible = agreed_dtype(operands, functools.partial(_loop_dtype, ufunc, dtype))
+    for x in operands:
+        require_fit(x, loop)
     if ufunc in COMPOSITES:
         return COMPOSITES[ufunc](*(converted(x, loop) for x in operands))
     if ufunc is np.power:
@@ -210,7 +216,7 @@ def call_ufunc(
     result = compute(
         ufunc, [to_operand(x) for x in inputs], None if dtype is None else to_dtype(dtype)
     )
-    (out,) = outputs
+    (out,), order = outputs, to_order(order, "K")
     if out is None and order != "K" and np.ndim(result) > 1:
         return result.copy(order) if order != "A" else NotImplemented
     if out is None:

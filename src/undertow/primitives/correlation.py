@@ -8,6 +8,7 @@ import numpy as np
 
 from undertow.ir.arithmetic import scale
 from undertow.ir.nodes import Primitive, array_type, as_dim
+from undertow.primitives.linalg import add_tangents
 
 
 def _correlate(signal: Any, kernel: Any, count: int, strong: bool) -> Any:
@@ -42,7 +43,7 @@ def _jvp(out: Any, operands: Any, tangents: Any, strong: bool) -> Any:
     (signal, kernel, count), (of_signal, of_kernel, _) = operands, tangents
     left = None if of_signal is None else correlate(of_signal, kernel, count, strong=True)
     right = None if of_kernel is None else correlate(signal, of_kernel, count, strong=True)
-    return left if right is None else right if left is None else left + right
+    return add_tangents(left, right)
 
 
 def _transpose(cotangent: Any, index: int, operands: Any, strong: bool) -> Any:

@@ -72,11 +72,11 @@ def _cofactors(a: Any, factors: Any, order: Any, sign: Any) -> Any:
 def _cofactors_jvp(out: Any, operands: Any, tangents: Any) -> Any:
     """Each further derivative of one form divides by the least singular value, and of the other
     by the gaps between singular values. So the form with the larger divisor is taken."""
-    u, s, vt, orientation = _oriented_svd(operands[0])
+    s = np.linalg.svdvals(operands[0])
     is_regular = s.min(initial=1) > np.finfo(s.dtype).eps ** 0.25 * s.max(initial=0)
     if is_regular & (s.min(initial=1) > (s[:-1] - s[1:]).min(initial=np.inf)):
         return _change_by_inverse(tangents[0], *operands)
-    return _change_by_svd(tangents[0], u, s, vt, orientation)
+    return _change_by_svd(tangents[0], *_oriented_svd(operands[0]))
 
 
 def _change_by_inverse(da: Any, a: Any, factors: Any, order: Any, sign: Any) -> Any:

@@ -70,7 +70,7 @@ def _logaddexp(a: Any, b: Any) -> Any:
 
 elementwise(
     np.logaddexp,
-    lambda a, b, out: (np.exp(a - out), np.exp(b - out)),
+    lambda a, b: (1 / (1 + np.exp(b - a)), 1 / (1 + np.exp(a - b))),
     expand=_logaddexp,
     cases=[*_PAIRS, (0.0, 0.0), (0.0, 800.0)],
 )

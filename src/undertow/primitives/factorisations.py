@@ -8,7 +8,8 @@ cannot spoil the derivative of another.
 The vectors of a repeated value have no derivative, and reverse mode refuses any cotangent that
 reaches them. One that is exactly zero passes, as a zero beats an infinity, provided some other
 value is simple. That convention has a price, in forward mode too: `V @ diag(log(w)) @ V.T` loses
-terms where 1 is a repeated eigenvalue. `scipy.linalg.logm` does not.
+terms where 1 is a repeated eigenvalue. `scipy.linalg.logm` does not. No rule here can tell: at
+diag(1, 1, 2), element (0, 1) of that product sends back the same cotangents as a constant does.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from undertow.ir.control import check
 from undertow.ir.nodes import Primitive, Type, Value, array_type, as_dim
 from undertow.primitives.linalg import (
     call_fortran,
+    in_double,
     is_certain,
     lu,
     lu_solve,
@@ -38,6 +40,10 @@ _BLOCK = 64  # columns of workspace for LAPACK's blocked algorithms
 REPEATED = (
     "the eigenvectors or singular vectors of a repeated value have no derivative; use the values "
     "alone, a matrix function such as scipy.linalg.sqrtm or polar, or a slightly perturbed matrix"
+)
+DEFECTIVE = (
+    "a repeated eigenvalue that lacks a full set of eigenvectors has no derivative; use a function "
+    "of the matrix itself, such as its trace or determinant, or a slightly perturbed matrix"
 )
 ARBITRARY = (
     "the columns that complete an orthogonal factor are an arbitrary basis, with no derivative; "
@@ -59,6 +65,7 @@ def factor(name: str, index: int, rule: Callable[..., Any]) -> Primitive:
 
 
 def _undefined(tangent: Any, mask: Any, is_hopeless: Any, reason: str) -> Any:
+    check(np.logical_not(is_hopeless), reason=reason, deferred=False)
     return np.where(mask & np.any(tangent != 0), tangent.dtype.type(np.nan), 0)
 
 
@@ -69,7 +76,7 @@ def _undefined_transpose(cotangent: Any, index: int, operands: Any, reason: str)
 
 
 # The part of a derivative that does not exist, where the mask holds. It is NaN in forward mode
-# and refused in reverse mode, unless its cotangent is zero and the case is not hopeless.
+# and refused in reverse mode, unless its cotangent is zero. A hopeless case is always refused.
 undefined: Primitive = Primitive(
     "undefined",
     _undefined,
@@ -84,13 +91,18 @@ undefined: Primitive = Primitive(
 
 def _resolution(values: Any) -> Any:
     """Computed eigenvalues that are closer than this may be equal."""
-    return 8 * np.finfo(values.dtype).eps * abs(values).max(initial=0)
+    # The first allows for the rounding of the matrix, the second for LAPACK's.
+    relative = max(8 * float(np.finfo(values.dtype).eps), 64 * float(np.finfo(float).eps))
+    return relative * abs(values).max(initial=0)
 
 
-def _over_gaps(coupling: Any, values: Any, tangent: Any) -> Any:
+def _are_close(values: Any) -> Any:
+    return abs(values - values[:, None]) <= _resolution(values)
+
+
+def over_gaps(coupling: Any, values: Any, tangent: Any) -> Any:
     """Element (i, j) over `values[j] - values[i]`, with zeros on the diagonal."""
-    gaps = values - values[:, None]
-    close = abs(gaps) <= _resolution(values)
+    gaps, close = values - values[:, None], _are_close(values)
     repeated = close & ~np.eye(len(values), dtype=bool)
     quotient = scale(coupling, np.where(close, 0, 1 / np.where(close, 1, gaps)))
     none_is_simple = np.any(repeated) & np.all(np.any(repeated, axis=0))
@@ -138,7 +150,7 @@ _eigh_factors = Primitive(
         array_type(a.dtype, a.shape[:1]),
         array_type(a.dtype, a.shape if vectors else (0, 0)),
     ),
-    expand=_eigh_by_lapack,
+    expand=functools.partial(in_double, _eigh_by_lapack),
 )
 
 
@@ -149,7 +161,7 @@ def _eigenvalues_rule(da: Any, a: Any, *factors: Any) -> Any:
 
 def _eigenvectors_rule(da: Any, a: Any, *factors: Any) -> Any:
     w, v = _eigenvalues(a, *factors), _eigenvectors(a, *factors)
-    return _times(v, _over_gaps(_times(v.T, _times(da, v)), w, da))
+    return _times(v, over_gaps(_times(v.T, _times(da, v)), w, da))
 
 
 _eigenvalues = factor("eigenvalues", 0, _eigenvalues_rule)
@@ -177,12 +189,17 @@ def _in_eigenbasis(da: Any, v: Any) -> Any:
 
 
 def _general_values_rule(da: Any, a: Any, *factors: Any) -> Any:
-    return np.diagonal(_in_eigenbasis(da, _general_vectors(a, *factors))).copy()
+    w, v = factors
+    is_parallel = (abs(v.T @ v) > 1 - np.sqrt(np.finfo(v.dtype).eps)) & ~np.eye(len(w), dtype=bool)
+    is_defective = np.any(_are_close(w) & is_parallel, axis=0)
+    none_is_sound = np.any(is_defective) & np.all(is_defective)
+    slopes = np.diagonal(_in_eigenbasis(da, _general_vectors(a, *factors)))
+    return slopes + undefined(da, is_defective, none_is_sound, reason=DEFECTIVE)
 
 
 def _general_vectors_rule(da: Any, a: Any, *factors: Any) -> Any:
     w, v = _general_values(a, *factors), _general_vectors(a, *factors)
-    dv = _times(v, _over_gaps(_in_eigenbasis(da, v), w, da))
+    dv = _times(v, over_gaps(_in_eigenbasis(da, v), w, da))
     stretch = scale(dv, v).sum(0)  # the vectors keep their unit length
     return dv - scale(*np.broadcast_arrays(stretch, v))
 
@@ -225,7 +242,9 @@ def _svd_types(a: Value, k: Value, full: bool, driver: str) -> list[Type]:
 
 
 # `k` is the smaller of the matrix's lengths.
-_svd_factors = Primitive("svd", _svd, _svd_types, expand=_svd_by_lapack)
+_svd_factors = Primitive(
+    "svd", _svd, _svd_types, expand=functools.partial(in_double, _svd_by_lapack)
+)
 
 
 def _singular_values_rule(da: Any, a: Any, *factors: Any) -> Any:
@@ -239,7 +258,7 @@ def _singular_vectors_tangent(da: Any, u: Any, s: Any, v: Any) -> Any:
     coupling = _times(u.T, moved)
     sums, vanishes = s + s[:, None], s <= _resolution(s)
     turning = scale(coupling - coupling.T, np.where(sums > 0, 0.5 / np.where(sums > 0, sums, 1), 0))
-    within = _times(u, _over_gaps(0.5 * (coupling + coupling.T), s, da) + turning)
+    within = _times(u, over_gaps(0.5 * (coupling + coupling.T), s, da) + turning)
     is_tall = u.shape[0] > u.shape[1]
     if is_certain(u.shape[0] == u.shape[1]):
         return within
@@ -316,7 +335,7 @@ _qr_factors = Primitive(
         array_type(a.dtype, (a.shape[0], a.shape[not complete])),
         array_type(a.dtype, (a.shape[1], a.shape[1])),
     ),
-    expand=_qr_by_lapack,
+    expand=functools.partial(in_double, _qr_by_lapack),
 )
 
 

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from undertow.ir.arithmetic import scale
 from undertow.ir.nodes import Primitive, array_type, as_dim, is_constant
-from undertow.primitives.linalg import subtract_tangents
+from undertow.primitives.linalg import add_tangents, subtract_tangents
 
 _MOST_DIRECT = 200  # terms in each sum; for more, the FFT is quicker
 
@@ -62,7 +62,7 @@ def _slide_jvp(out: Any, operands: Any, tangents: Any, strong: bool, fft: bool) 
     (signal, kernel, *shape), (of_signal, of_kernel, *_) = operands, tangents
     left = None if of_signal is None else _sliding(of_signal, kernel, *shape, strong=True, fft=fft)
     right = None if of_kernel is None else _sliding(signal, of_kernel, *shape, strong=True, fft=fft)
-    return left if right is None else right if left is None else left + right
+    return add_tangents(left, right)
 
 
 def _slide_transpose(cotangent: Any, index: int, operands: Any, strong: bool, fft: bool) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from undertow.buffers import as_complex, as_pairs
-from undertow.ir.arithmetic import scale
 from undertow.ir.nodes import Primitive, array_type
+from undertow.primitives.factorisations import over_gaps
 from undertow.primitives.fourier import interleave
 
 # Below this, an eigenvector's entry is too near zero to fix the vector's phase.
@@ -46,10 +46,9 @@ def _vectors(matrix: Any, triangle: Any) -> Any:
 def _vectors_jvp(out: Any, operands: Any, tangents: Any, triangle: str) -> Any:
     x, y = _parts(out)
     values = hermitian_values(operands[0], out)
-    is_diagonal = np.eye(len(values), dtype=bool)
-    weights = np.where(is_diagonal, 0, 1 / np.where(is_diagonal, 1, values - values[:, None]))
-    real, imaginary = _product((x.T, -y.T), _product(_parts(tangents[0]), (x, y)))
-    dx, dy = _product((x, y), (scale(real, weights), scale(imaginary, weights)))
+    coupling = _product((x.T, -y.T), _product(_parts(tangents[0]), (x, y)))
+    real, imaginary = (over_gaps(part, values, tangents[0]) for part in coupling)
+    dx, dy = _product((x, y), (real, imaginary))
     # LAPACK keeps one row real, so each vector also turns.
     row = 0 if triangle == "L" else -1
     turn = dy[row] * np.where(abs(x[row]) > _SMALLEST_ANCHOR, 1 / x[row], 0)

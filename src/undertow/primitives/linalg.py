@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,25 @@ def _like_last(*operands: Value, **attributes: Any) -> Type:
     return operands[-1].type
 
 
+def in_double(function: Callable[..., Any], *operands: Any, **attributes: Any) -> Any:
+    """`numpy.linalg` works on float32 in double precision, and rounds the results."""
+    if operands[0].dtype != np.float32:
+        return function(*operands, **attributes)
+    results = function(*[_converted(x, np.float64) for x in operands], **attributes)
+    if type(results) is tuple:
+        return tuple([_converted(x, np.float32) for x in results])
+    return _converted(results, np.float32)
+
+
+def _converted(x: Any, dtype: Any) -> Any:
+    return x.astype(dtype) if isinstance(x, np.ndarray | np.floating) and x.dtype.kind == "f" else x
+
+
+def add_tangents(a: Any, b: Any) -> Any:
+    """`a + b` for tangents, of which one may be None."""
+    return a if b is None else b if a is None else a + b
+
+
 def subtract_tangents(a: Any, b: Any) -> Any:
     """`a - b` for tangents, of which one may be None."""
     return a if b is None else -b if a is None else a - b
@@ -67,7 +87,7 @@ def _matmul_jvp(out: Any, operands: Any, tangents: Any, strong: bool) -> Any:
     (a, b), (da, db) = operands, tangents
     left = None if da is None else matmul(da, b, strong=True)
     right = None if db is None else matmul(a, db, strong=True)
-    return left if right is None else right if left is None else left + right
+    return add_tangents(left, right)
 
 
 def _matmul_transpose(cotangent: Any, index: int, operands: Any, strong: bool) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from undertow.ir import arithmetic
 from undertow.ir.arithmetic import scale
 from undertow.ir.nodes import Primitive, Type, Value, array_or_scalar
+from undertow.primitives.linalg import add_tangents
 
 Axes = tuple[int, ...]
 _MATRIX = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])
@@ -71,14 +71,6 @@ largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp)
 smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp)
 
 
-def _same_type(array: Value, *others: Value) -> Type:
-    return array.type
-
-
-def _backwards(scan: Callable[..., Any], *rows: Any) -> Any:
-    return scan(*(x[:, ::-1] for x in rows))[:, ::-1]
-
-
 def _cumsum_by_loops(rows: Any) -> Any:
     out = np.empty(rows.shape, rows.dtype)
     for r in range(rows.shape[0]):
@@ -92,18 +84,18 @@ def _cumsum_by_loops(rows: Any) -> Any:
 cumsum: Primitive = Primitive(
     "cumsum",
     lambda rows: np.cumsum(np.ascontiguousarray(rows), 1, rows.dtype),
-    _same_type,
+    lambda rows: rows.type,
     jvp=lambda out, operands, tangents: cumsum(tangents[0]),
-    transpose=lambda cotangent, index, operands: _backwards(cumsum, cotangent),
+    transpose=lambda cotangent, index, operands: cumsum(cotangent[:, ::-1])[:, ::-1],
     expand=_cumsum_by_loops,
     cases=[(_MATRIX,)],
 )
 
 
-def _recur(factors: Any, terms: Any) -> Any:
-    out = terms.copy()
+def _recur(factors: Any, terms: Any, strong: bool) -> Any:
+    out, times = terms.copy(), scale if strong else np.multiply
     for i in range(1, out.shape[1]):
-        out[:, i] += factors[:, i] * out[:, i - 1]
+        out[:, i] += times(factors[:, i], out[:, i - 1])
     return out
 
 
@@ -113,26 +105,25 @@ def _delayed(rows: Any) -> Any:
     return out
 
 
-def _recurrence_jvp(out: Any, operands: Any, tangents: Any) -> Any:
+def _recurrence_jvp(out: Any, operands: Any, tangents: Any, strong: bool) -> Any:
     of_factors, of_terms = tangents
     if of_factors is not None:
-        driven = scale(of_factors, _delayed(out))
-        of_terms = driven if of_terms is None else driven + of_terms
-    return recurrence(operands[0], of_terms)
+        of_terms = add_tangents(scale(of_factors, _delayed(out)), of_terms)
+    return recurrence(operands[0], of_terms, strong=True)
 
 
-def _recurrence_transpose(cotangent: Any, index: int, operands: Any) -> Any:
-    return recurrence(_delayed(operands[0][:, ::-1]), cotangent[:, ::-1])[:, ::-1]
+def _recurrence_transpose(cotangent: Any, index: int, operands: Any, strong: bool) -> Any:
+    return recurrence(_delayed(operands[0][:, ::-1]), cotangent[:, ::-1], strong=True)[:, ::-1]
 
 
 # out[:, i] = factors[:, i] * out[:, i - 1] + terms[:, i]. Products are differentiated through
-# this, which needs no division and so is right at zeros.
+# this, which needs no division and so is right at zeros. With `strong`, it multiplies as `scale`.
 recurrence: Primitive = Primitive(
     "recurrence",
     _recur,
-    _same_type,
+    lambda factors, terms, strong: factors.type,
     jvp=_recurrence_jvp,
     transpose=_recurrence_transpose,
     expand=_recur,
-    cases=[(_MATRIX, _MATRIX[::-1] * 2)],
+    cases=[(_MATRIX, _MATRIX[::-1] * 2, {"strong": False})],
 )

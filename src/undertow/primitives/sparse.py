@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.ir.arithmetic import scale
 from undertow.ir.nodes import INT, Primitive
+from undertow.primitives.linalg import subtract_tangents
 
 
 @functools.lru_cache(maxsize=1)
@@ -42,7 +43,7 @@ def _solve_jvp(out: Any, operands: Any, tangents: Any, transposed: bool) -> Any:
         rows, columns = (columns, rows) if transposed else (rows, columns)
         product = np.zeros_like(out)
         np.add.at(product, rows, scale(*np.broadcast_arrays(changes[:, None], out[columns])))
-        residual = -product if residual is None else residual - product
+        residual = subtract_tangents(residual, product)
     return sparse_solve(*operands[:3], residual, transposed=transposed)
 
 

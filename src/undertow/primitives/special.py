@@ -411,7 +411,10 @@ gegenbauer: Primitive = _of_degree(
 laguerre: Primitive = _of_degree(
     special.eval_genlaguerre, lambda n, a, x: -laguerre(n - 1, a + 1, x), _DEGREES
 )
-chebyu = _of_degree(special.eval_chebyu, lambda n, x: 2 * _with_parameter(gegenbauer, n - 1, 2, x))
+chebyu = _of_degree(  # U(-n - 2) is -U(n)
+    special.eval_chebyu,
+    lambda n, x: 2 * np.sign(n + 1) * _with_parameter(gegenbauer, abs(n + 1) - 2, 2, x),
+)
 _of_degree(special.eval_chebyt, lambda n, x: n * chebyu(n - 1, x))
 _of_degree(
     special.eval_legendre,

@@ -29,6 +29,7 @@ from undertow.library.arrays import (
     require_same_length,
     to_array,
     to_dtype,
+    to_order,
     unwrapped,
     with_unknown_layout,
 )
@@ -198,6 +199,6 @@ def einsum(
     while len(terms) > 1:
         terms = _contract_cheapest_pair(terms, output, lengths)
     result = _arranged(_summed(terms[0], set(output)), output)
-    if order in ("C", "F"):
+    if to_order(order, "K") in ("C", "F"):
         return into(out, unwrapped(creation.asarray(result, order=order)))
     return into(out, unwrapped(with_unknown_layout(result)))

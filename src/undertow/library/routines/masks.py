@@ -21,7 +21,7 @@ from undertow.library.arrays import (
     to_operand,
     unwrapped,
 )
-from undertow.library.gathering import Flat
+from undertow.library.gathering import Flat, within
 from undertow.library.indexing import arange, setitem
 from undertow.library.samples import (
     GAPPY,
@@ -48,20 +48,13 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return to_array(result)
 
 
-def _within(indices: Any, n: Any, mode: str) -> Any:
-    require(mode in ("raise", "wrap", "clip"), ValueError, "mode must be raise, wrap or clip")
-    return (
-        indices % n if mode == "wrap" else np.clip(indices, 0, n - 1) if mode == "clip" else indices
-    )
-
-
 @overlay(
     np.choose,
     cases=[Case(INDICES, [VECTOR[:4], 0.3, OTHER[:4]], mode="wrap"), Case([1, 0, 1], MATRIX)],
 )
 def choose_by_index(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     choices = [to_operand(x) for x in choices]
-    index = _within(to_array(a).astype(INT), len(choices), mode)
+    index = within(to_array(a).astype(INT), len(choices), mode)
     require(
         np.all((index >= 0) & (index < len(choices))), ValueError, "invalid entry in choice array"
     )
@@ -104,7 +97,7 @@ def _write_flat(array: Any, positions: Any, values: Any) -> None:
     cases=[Case(MATRIX, [5, 0, -2], SHORT[:2]), Case(VECTOR, 7, 0.3, mode="clip")],
 )
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    _write_flat(a, _within(to_array(ind).ravel(), a.size, mode), v)
+    _write_flat(a, within(to_array(ind).ravel(), a.size, mode), v)
 
 
 def _marked(a: Any, mask: Any) -> Any:

@@ -36,6 +36,7 @@ _INFINITIES = [Case(np.array([np.inf, 0.5, -np.inf, np.nan]))]
 @question(np.isclose, cases=[Case(GAPPY, GAPPY[:1], rtol=0.1, equal_nan=True)])
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = to_operand(a), to_operand(b)
+    b = b * 1.0  # so that the difference of unsigned integers does not wrap
     close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | np.equal(a, b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 

@@ -36,7 +36,7 @@ def _multiples(times_x: Any, series: Any, count: int) -> list[Any]:
     """The series times each of the first basis polynomials, by their three-term recurrence."""
     multiples = [series]
     for k in range(count - 1):
-        *lower, same, higher = times_x([0] * k + [1])
+        *lower, same, higher = times_x([0] * k + [1]).tolist()
         following = call(times_x, multiples[k]) - same * np.pad(multiples[k], (0, 1))
         following = following - lower[-1] * np.pad(multiples[k - 1], (0, 2)) if k else following
         multiples.append(following / higher)

@@ -10,6 +10,7 @@ from undertow.capture.registry import Applies, Case, overlay
 from undertow.ir.nodes import INT
 from undertow.library.arrays import (
     empty,
+    require_same_shape,
     to_array,
     to_inexact,
 )
@@ -74,6 +75,7 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *others = map(to_array, keys)
     order = np.argsort(first, axis, kind="stable")
     for key in others:
+        require_same_shape(key.shape, first.shape, "the shapes of the keys")
         again = np.argsort(np.take_along_axis(key, order, axis), axis, kind="stable")
         order = np.take_along_axis(order, again, axis)
     return order

@@ -16,11 +16,13 @@ from undertow.library.arrays import (
     into,
     permuted,
     require_same_length,
+    require_same_shape,
     to_array,
     to_axes,
     to_inexact,
     unwrapped,
 )
+from undertow.library.creation import with_value
 from undertow.library.reductions import count_of
 from undertow.library.samples import (
     GAPPY,
@@ -52,7 +54,9 @@ def average(
         total = count_of(a, axes)
     else:
         weights = to_array(weights)
-        if weights.ndim != a.ndim:
+        if weights.ndim == a.ndim:
+            require_same_shape(weights.shape, a.shape, "the shapes of a and weights")
+        else:
             if axis is None:
                 raise TypeError("axis must be specified when the shapes of a and weights differ")
             require(weights.ndim == len(axes), ValueError, "the weights do not match the axes")
@@ -128,7 +132,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance))
-    return np.clip(covariance / deviations[:, None] / deviations, -1, 1)
+    ratios = covariance / deviations[:, None] / deviations
+    return with_value(ratios, np.clip(ratios, -1, 1))  # only rounding takes one out of range
 
 
 def _nan_as(neutral: int, function: Any, a: Any, *args: Any, **options: Any) -> Any:
@@ -143,15 +148,42 @@ overlay(np.nancumsum, cases=_GAPS)(functools.partial(_nan_as, 0, np.cumsum))
 overlay(np.nancumprod, cases=_GAPS)(functools.partial(_nan_as, 1, np.cumprod))
 
 
-def _where_known(function: Any, a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+@overlay(np.nanmean, cases=_GAPS)
+def nanmean(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
     a = to_array(a)
-    return function(a, *args, where=(a == a) & where, **options)
+    return np.mean(a, *args, where=(a == a) & where, **options)
+
+
+def _nan_variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    """With no degrees of freedom this is NaN, where `var` is infinite."""
+    a = to_array(a)
+    known, ddof = (a == a) & where, ddof if correction is None else correction
+    variance = np.var(a, axis, dtype, None, ddof, keepdims, where=known, mean=mean)
+    if a.dtype.kind == "f":
+        variance = choose(np.sum(known, axis, keepdims=keepdims) > ddof, variance, np.nan)
+    return into(out, variance)
+
+
+def _nan_deviation(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Any:
+    return into(out, np.sqrt(_nan_variance(a, axis, dtype, None, *args, **options)))
 
 
 _SPREADS = [Case(GAPPY, ddof=1), Case(GAPPY, 1, keepdims=True)]
-overlay(np.nanmean, cases=_GAPS)(functools.partial(_where_known, np.mean))
-overlay(np.nanvar, cases=_SPREADS)(functools.partial(_where_known, np.var))
-overlay(np.nanstd, cases=_SPREADS)(functools.partial(_where_known, np.std))
+overlay(np.nanvar, cases=_SPREADS)(_nan_variance)
+overlay(np.nanstd, cases=_SPREADS)(_nan_deviation)
 
 
 def _nan_extremum(

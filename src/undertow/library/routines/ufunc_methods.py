@@ -191,7 +191,8 @@ def at(ufunc: np.ufunc, array: Any, key: Any, value: Any = None) -> Any:
     value = None if value is None else to_operand(value)
     if ufunc in (np.add, np.subtract) and array.dtype != BOOL:
         if np.can_cast(np.result_type(value, array.dtype), array.dtype, "same_kind"):
-            return add_at(array, key, value if ufunc is np.add else -value)
+            addend = value if ufunc is np.add else np.subtract(array.dtype.type(0), value)
+            return add_at(array, key, addend)
     places = to_array(to_array(arange(array.size)).reshape(array.shape)[key])
     values = None if value is None else broadcast(to_array(value), places.ir.shape).flatten()
     flat = to_array(array).flatten()
