@@ -29,6 +29,8 @@ it. Whether a function that is supported through its source compiles depends on 
   A zero that is being differentiated would lose its derivative, so trimming one is refused.
 - Of equal elements, `unique` and a running maximum or minimum differentiate the first, and `max`
   and `min` share the derivative equally.
+- As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
+- `eig` and `eigvals` have no derivative at a repeated eigenvalue with too few eigenvectors.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
   axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and a

@@ -3,6 +3,7 @@
 Importing this package fills the registry.
 """
 
+from undertow.capture.registry import REGISTRY
 from undertow.library import (  # noqa: F401
     complex,
     containers,
@@ -19,7 +20,6 @@ from undertow.library import (  # noqa: F401
     objects,
     operators,
     ordering,
-    random,
     ranges,
     reductions,
     routines,
@@ -27,3 +27,6 @@ from undertow.library import (  # noqa: F401
     shapes,
     ufuncs,
 )
+
+# It is slow to import, so its overlays wait until the program has done so.
+REGISTRY.defer("numpy.random", f"{__name__}.random_draws")

@@ -41,6 +41,8 @@ from undertow.ir.nodes import (
     as_value,
 )
 
+TYPICAL_LENGTH = 100  # stands for a run-time length in estimates of cost
+
 
 def fresh(value: Value) -> ArrayTracer:
     return ArrayTracer(value, c_layout(value.shape))
@@ -99,17 +101,19 @@ def require_fit(x: Any, dtype: DType) -> None:
 
 
 def to_length(n: Any) -> Dim:
-    if not is_traced(n):
-        n = operator.index(n)
-    elif n.dtype.kind == "f":
-        raise TypeError("a length must be an integer")
+    n = to_index(n)
     require(n >= 0, ValueError, "negative dimensions are not allowed")
-    value = lift(to_operand(n), INT)
+    value = lift(n, INT)
     if value.constant is None and (value.bounds[0] < 0 or value.bounds[1] > LENGTH_BOUNDS[1]):
         require(n <= LENGTH_BOUNDS[1], ValueError, "array is too big")
         low = current().apply(arithmetic.maximum, value, ZERO)
         value = current().apply(arithmetic.minimum, low, as_value(LENGTH_BOUNDS[1]))
     return as_dim(value)
+
+
+def as_length(n: Any) -> Any:
+    """A checked length, as a number to compute with."""
+    return wrap_length(to_length(n))
 
 
 def as_tuple(x: Any) -> tuple[Any, ...]:

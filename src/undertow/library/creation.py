@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from undertow.capture import attributes
 from undertow.capture.calls import call, holds_tracer, see, untraced, with_hooks
 from undertow.capture.joins import Array, Number
 from undertow.capture.journal import UNBOUND
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import IRList, Range
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -32,6 +31,7 @@ from undertow.ir import memory
 from undertow.ir.arithmetic import stop_gradient
 from undertow.ir.nodes import INT, DType
 from undertow.library.arrays import (
+    as_length,
     as_tuple,
     assign,
     copied,
@@ -44,25 +44,16 @@ from undertow.library.arrays import (
     to_array,
     to_dtype,
     to_index,
-    to_length,
     to_operand,
     to_order,
     to_shape,
 )
 from undertow.library.indexing import arange
-from undertow.library.samples import (
-    INDICES,
-    MATRIX,
-    OTHER,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.registering import creates, without_values
+from undertow.library.samples import INDICES, MATRIX, OTHER, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import choose
 
 MOST_PACKED = 64  # scalars in one operation
-
-creates = functools.partial(overlay, applies=Applies.WHEN_STAGING)
 
 
 def require_cpu(device: Any) -> None:
@@ -140,11 +131,9 @@ def _filled_like(fill: int) -> Any:
     return lambda a, *args, **options: full_like(a, fill, *args, **options)
 
 
-overlay(
-    np.empty_like, applies=Applies.WITHOUT_VALUES, cases=[Expression("target(a).shape", a=MATRIX)]
-)(_filled_like(0))
-overlay(np.zeros_like, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX, int)])(_filled_like(0))
-overlay(np.ones_like, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX)])(_filled_like(1))
+without_values(np.empty_like, cases=[Expression("target(a).shape", a=MATRIX)])(_filled_like(0))
+without_values(np.zeros_like, cases=[Case(MATRIX, int)])(_filled_like(0))
+without_values(np.ones_like, cases=[Case(MATRIX)])(_filled_like(1))
 
 
 @creates(np.arange, cases=[Case(3), Case(0.2, 1.7, 0.4)])
@@ -163,7 +152,7 @@ def arange_(
     else:
         start, stop, step = map(to_index, (start, stop, step))
         count = stop - start if not is_traced(step) and step == 1 else -((start - stop) // step)
-    values = arange(wrap_length(to_length(np.maximum(count, 0))))
+    values = arange(as_length(np.maximum(count, 0)))
     if holds_tracer((start, step)) or (start, step) != (0, 1):
         values = values * step + start
     return values.astype(own if dtype is None else dtype, copy=False)

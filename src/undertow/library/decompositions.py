@@ -10,10 +10,10 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from undertow.capture.calls import with_hooks
-from undertow.capture.registry import Applies, Case, overlay
-from undertow.capture.tracers import ArrayTracer, dispatch, is_traced, require, wrap_length
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import ArrayTracer, dispatch, is_traced, require
 from undertow.ir.nodes import FLOAT
-from undertow.library.arrays import require_same_length, to_array, to_length, to_operand
+from undertow.library.arrays import as_length, require_same_length, to_array, to_operand
 from undertow.library.creation import without_gradient
 from undertow.library.linalg import inv, norm
 from undertow.library.matrices import (
@@ -27,6 +27,7 @@ from undertow.library.matrices import (
     square,
     symmetric,
 )
+from undertow.library.registering import without_values
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression, Fixed
 from undertow.primitives import factorisations
 from undertow.primitives.linalg import in_double, is_certain
@@ -193,13 +194,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     solver = functools.partial(least_squares, rtol=rcond)
     x, squares, rank, s = in_double(solver, *promoted(a, b, at_least=FLOAT))
     (m, n), squares = np.shape(a), to_array(np.atleast_1d(squares))
-    count = wrap_length(to_length(squares.shape[0] * ((rank == n) & (m > n))))
+    count = as_length(squares.shape[0] * ((rank == n) & (m > n)))
     return x, squares[:count].copy(), rank.astype(np.int32), s
 
 
-@overlay(
+@without_values(
     np.linalg.matrix_rank,
-    applies=Applies.WITHOUT_VALUES,
     cases=[Case(MATRIX), Case(STACK, Fixed(1.5))],
 )
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:

@@ -7,34 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import (
-    ArrayTracer,
-    is_scalar,
-    lift,
-    require,
-    view_of,
-    wrap_length,
-)
+from undertow.capture.tracers import ArrayTracer, is_scalar, lift, require, view_of
 from undertow.ir import arithmetic
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, as_value
-from undertow.library.arrays import (
-    assign,
-    empty,
-    to_array,
-    to_index,
-    to_length,
-)
+from undertow.library.arrays import as_length, assign, empty, to_array, to_index
 from undertow.library.indexing import arange, setitem
-from undertow.library.samples import (
-    CUBE,
-    MATRIX,
-    SHORT,
-    SQUARE,
-    Expression,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import CUBE, MATRIX, SHORT, SQUARE, Expression
 from undertow.library.shapes import moveaxis, ravel, size
 from undertow.library.ufuncs import choose
 
@@ -104,10 +86,10 @@ overlay(np.triu, cases=[Case(CUBE)])(lambda m, k=0: _triangle(m, k, operator.le)
 
 @overlay(np.diag_indices, cases=[Expression("target(len(a))", a=SHORT)])
 def diag_indices(n: Any, ndim: int = 2) -> Any:
-    return (arange(wrap_length(to_length(n))),) * ndim
+    return (arange(as_length(n)),) * ndim
 
 
-@overlay(np.diag_indices_from, applies=Applies.WITHOUT_VALUES, cases=[Case(SQUARE)])
+@without_values(np.diag_indices_from, cases=[Case(SQUARE)])
 def diag_indices_from(arr: Any) -> Any:
     require(arr.ndim >= 2, ValueError, "input array must be at least 2-d")
     for n in arr.shape[1:]:
@@ -122,7 +104,7 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 
 @overlay(np.tri, cases=[Expression("target(len(a), k=-1)", a=SHORT)])
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
-    rows, columns = (arange(wrap_length(to_length(n))) for n in (N, N if M is None else M))
+    rows, columns = (arange(as_length(n)) for n in (N, N if M is None else M))
     return (rows[:, None] + k >= columns).astype(dtype)
 
 

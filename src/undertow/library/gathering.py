@@ -6,18 +6,11 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.capture.calls import see
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import checked_index
-from undertow.capture.tracers import (
-    ArrayTracer,
-    is_array,
-    is_scalar,
-    require,
-    wrap,
-)
+from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, require, wrap
 from undertow.ir.nodes import BOOL, INT
 from undertow.library.arrays import (
     along,
@@ -25,29 +18,23 @@ from undertow.library.arrays import (
     into,
     require_same_length,
     to_array,
+    to_axis,
     to_operand,
 )
 from undertow.library.indexing import add_at, arange, setitem
-from undertow.library.samples import (
-    CUBE,
-    INDICES,
-    MASK,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, SHORT, VECTOR, Expression
 from undertow.primitives.searching import flatnonzero
 
 
-@overlay(np.flatnonzero, applies=Applies.WITHOUT_VALUES, cases=[Case(MASK)])
+@without_values(np.flatnonzero, cases=[Case(MASK)])
 def flatnonzero_(a: Any) -> Any:
     mask = to_array(a).astype(BOOL, copy=False).ravel()
     known = mask.data()
     return flatnonzero(mask) if known is None else to_array(np.flatnonzero(known))
 
 
-@overlay(np.nonzero, np.ndarray.nonzero, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 0)])
+@without_values(np.nonzero, np.ndarray.nonzero, cases=[Case(MATRIX > 0)])
 def nonzero(a: Any) -> Any:
     a = to_array(a)
     require(a.ndim > 0, ValueError, "nonzero of a 0-d array is not allowed")
@@ -71,7 +58,7 @@ def unravel_index(indices: Any, shape: Any) -> Any:
     return _unravel(indices, shape)
 
 
-@overlay(np.argwhere, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 0)])
+@without_values(np.argwhere, cases=[Case(MATRIX > 0)])
 def argwhere(a: Any) -> Any:
     return np.stack(nonzero(a), axis=1)
 
@@ -91,7 +78,7 @@ def within(indices: Any, n: Any, mode: str) -> Any:
 )
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = to_array(a) if axis is not None else to_array(a).ravel()
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    axis = to_axis(axis or 0, a.ndim)
     if not is_scalar(indices):  # NumPy converts the items of a list, but not an array of floats
         casting = "same_kind" if is_array(indices) else "unsafe"
         indices = to_operand(indices).astype(INT, casting=casting)
@@ -106,7 +93,7 @@ def _along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
         "indices and arr must have the same number of dimensions",
     )
     grids = list(ix_(*map(arange, a.shape)))
-    grids[normalize_axis_index(axis, a.ndim)] = indices
+    grids[to_axis(axis, a.ndim)] = indices
     return tuple(grids)
 
 

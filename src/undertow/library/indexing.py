@@ -39,15 +39,7 @@ from undertow.library.arrays import (
     to_operand,
     with_unknown_layout,
 )
-from undertow.library.samples import (
-    CUBE,
-    INDICES,
-    MASK,
-    MATRIX,
-    OTHER,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 
 

@@ -11,7 +11,7 @@ from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.control import Variables, stage_branch
 from undertow.capture.foreign import Hooked, call_compiled
 from undertow.capture.journal import UNBOUND
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import overlay
 from undertow.capture.sequences import (
     Indexed,
     IndexedIterator,
@@ -25,8 +25,7 @@ from undertow.capture.sequences import (
 from undertow.capture.trace import current
 from undertow.capture.tracers import ArrayTracer, is_traced, require
 from undertow.library.numbers import to_int
-
-always = functools.partial(overlay, applies=Applies.ALWAYS)
+from undertow.library.registering import always
 
 
 def _original(function: Any, *args: Any, **kwargs: Any) -> Any:

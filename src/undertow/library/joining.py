@@ -7,7 +7,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case, overlay
@@ -21,26 +20,19 @@ from undertow.library.arrays import (
     into,
     require_same_length,
     to_array,
+    to_axis,
     with_unknown_layout,
 )
 from undertow.library.indexing import arange
 from undertow.library.numbers import to_int
-from undertow.library.samples import (
-    CUBE,
-    INDICES,
-    MATRIX,
-    OTHER,
-    SHORT,
-    SQUARE,
-    VECTOR,
-)
+from undertow.library.samples import CUBE, INDICES, MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 
 
 def _join(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
     """Runs as it stands on a Python list, and hooked on an IR list."""
     first = prepare(arrays[0])
-    axis = normalize_axis_index(axis, first.ndim)
+    axis = to_axis(axis, first.ndim)
     total = 0
     for array in arrays:
         total += prepare(array).shape[axis]
@@ -125,7 +117,7 @@ def column_stack(tup: Any) -> Any:
 @overlay(np.array_split, cases=[Case(VECTOR, 3)])
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     ary = to_array(ary)
-    axis = normalize_axis_index(axis, ary.ndim)
+    axis = to_axis(axis, ary.ndim)
     if is_scalar(indices_or_sections):
         count = operator.index(indices_or_sections)
         require(count > 0, ValueError, "number sections must be larger than 0.")
@@ -151,7 +143,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     shifts, axes = as_tuple(shift), as_tuple(axis)
     count = max(len(shifts), len(axes))
     for by, k in zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True):
-        k = normalize_axis_index(operator.index(k), a.ndim)
+        k = to_axis(k, a.ndim)
         cut = -to_int(by) % np.maximum(a.shape[k], 1)
         out, rest = to_array(np.empty_like(a)), a.shape[k] - cut
         out[along(k, slice(None, rest))] = a[along(k, slice(cut, None))]
@@ -174,7 +166,7 @@ def tile(A: Any, reps: Any) -> Any:
 @overlay(np.repeat, np.ndarray.repeat, cases=[Case(MATRIX, 2), Case(MATRIX, [2, 0, 1], axis=1)])
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a = to_array(a) if axis is not None else ravel(a)
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    axis = to_axis(axis or 0, a.ndim)
     before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     if is_scalar(repeats):
         spread = np.broadcast_to(expand_dims(a, axis + 1), (*before, n, repeats, *after))
@@ -187,7 +179,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 @overlay(np.diff, cases=[Case(VECTOR, 2), Case(MATRIX, axis=0, prepend=0.3)])
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = to_array(a)
-    axis = normalize_axis_index(axis, a.ndim)
+    axis = to_axis(axis, a.ndim)
     require(n >= 0, ValueError, "order must be non-negative")
     if n and (prepend is not None or append is not None):
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])

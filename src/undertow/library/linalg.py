@@ -16,6 +16,7 @@ from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, is_scalar, is_traced, require
 from undertow.ir.nodes import BOOL, FLOAT, INT, is_constant
 from undertow.library.arrays import (
+    TYPICAL_LENGTH,
     as_tuple,
     into,
     require_same_length,
@@ -39,7 +40,6 @@ from undertow.library.ufuncs import choose, integer_power
 from undertow.primitives import determinants, linalg
 
 _MOST_EXPANDED = 3  # determinants up to this size are written out as polynomials
-_TYPICAL_LENGTH = 100  # stands for a run-time length in estimates of cost
 _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 
 
@@ -151,7 +151,7 @@ def outer_of_vectors(x1: Any, x2: Any) -> Any:
 def _cheapest_product(factors: list[Any]) -> Any:
     """Brackets a chain of matrices so that it takes the fewest multiplications."""
     lengths = [factors[0].shape[0], *(x.shape[1] for x in factors)]
-    known = [n if is_constant(n) else _TYPICAL_LENGTH for n in lengths]
+    known = [n if is_constant(n) else TYPICAL_LENGTH for n in lengths]
 
     @functools.cache
     def plan(start: int, end: int) -> tuple[int, int]:

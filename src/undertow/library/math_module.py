@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.calls import call, with_hooks
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import require
 from undertow.ir.arithmetic import scale
 from undertow.library.numbers import as_python, to_float, to_int
-from undertow.library.samples import (
-    VECTOR,
-)
+from undertow.library.registering import always, without_values
+from undertow.library.samples import VECTOR
 from undertow.primitives import elementary
 
 _LARGEST_EXPONENT = math.log(np.finfo(float).max)
@@ -105,23 +104,19 @@ def _test(function: np.ufunc) -> Any:
 
 
 for _name in ("floor", "ceil", "trunc"):
-    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES, cases=[Case(-2.3)])(
-        _rounding(getattr(np, _name))
-    )
+    without_values(getattr(math, _name), cases=[Case(-2.3)])(_rounding(getattr(np, _name)))
 for _name in ("isnan", "isinf", "isfinite"):
-    overlay(getattr(math, _name), applies=Applies.WITHOUT_VALUES, cases=[Case(-2.3)])(
-        _test(getattr(np, _name))
-    )
+    without_values(getattr(math, _name), cases=[Case(-2.3)])(_test(getattr(np, _name)))
 
 
-@overlay(math.isclose, applies=Applies.WITHOUT_VALUES, cases=[Case(0.7, 0.75, rel_tol=0.1)])
+@without_values(math.isclose, cases=[Case(0.7, 0.75, rel_tol=0.1)])
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     a, b = to_float(a), to_float(b)
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return as_python((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed)), bool)
 
 
-@overlay(math.fsum, applies=Applies.ALWAYS, cases=[Case(VECTOR)])
+@always(math.fsum, cases=[Case(VECTOR)])
 def fsum(numbers: Any) -> Any:
     return _compensated_sum(numbers)
 
@@ -137,7 +132,7 @@ def _compensated_sum(numbers: Any) -> Any:
     return total + lost if math.isfinite(total) else total
 
 
-@overlay(math.prod, applies=Applies.ALWAYS, cases=[Case([0.7, 2, -1.3], start=0.4)])
+@always(math.prod, cases=[Case([0.7, 2, -1.3], start=0.4)])
 @with_hooks
 def prod(numbers: Any, *, start: Any = 1) -> Any:
     for x in numbers:

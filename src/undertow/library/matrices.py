@@ -9,9 +9,9 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from undertow.capture.calls import with_hooks
-from undertow.capture.tracers import ArrayTracer, dispatch, require, wrap_length
+from undertow.capture.tracers import ArrayTracer, dispatch, require
 from undertow.ir.nodes import BOOL, FLOAT
-from undertow.library.arrays import broadcast, broadcast_shape, empty, to_array, to_length
+from undertow.library.arrays import as_length, broadcast, broadcast_shape, empty, to_array
 from undertow.library.samples import SQUARE
 
 # Matrices for the overlays' cases.
@@ -43,7 +43,7 @@ def square(a: Any) -> Any:
 
 
 def shorter_side(a: ArrayTracer) -> Any:
-    return wrap_length(to_length(np.minimum(*a.shape[-2:])))
+    return as_length(np.minimum(*a.shape[-2:]))
 
 
 def in_triangle(a: ArrayTracer, lower: bool) -> Any:

@@ -12,10 +12,11 @@ from undertow.capture import attributes, hooks
 from undertow.capture.calls import call, holds_tracer
 from undertow.capture.foreign import call_compiled
 from undertow.capture.journal import UNBOUND
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 from undertow.library.arrays import require_fit, to_operand
+from undertow.library.registering import always
 
 
 def as_python(x: Any, kind: type) -> Any:
@@ -57,7 +58,7 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
             return on_tracers(*args, **kwargs)
         return call_compiled(current(), function, args, kwargs)
 
-    overlay(function, applies=Applies.ALWAYS)(overlaid)
+    always(function)(overlaid)
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
@@ -80,7 +81,7 @@ _builtin(abs, "__abs__", operator.abs)
 _builtin(round, "__round__", _round)
 _builtin(pow, "__pow__", _power)
 _builtin(divmod, "__divmod__", lambda a, b: (a // b, a % b))
-overlay(bool, applies=Applies.ALWAYS)(lambda x=False: hooks.truth(x))
+always(bool)(lambda x=False: hooks.truth(x))
 overlay(operator.index)(lambda x: operator.index(x) if x.dtype.kind == "f" else to_int(x))
 overlay(float.is_integer)(lambda x: as_python(np.isfinite(x) & (np.floor(x) == x), bool))
 

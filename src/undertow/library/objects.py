@@ -14,12 +14,11 @@ from undertow.capture import attributes, hooks, opaque, subclasses
 from undertow.capture.calls import call, untraced
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
-from undertow.capture.registry import Applies, overlay
+from undertow.capture.registry import overlay
 from undertow.capture.sequences import IRList, Range
 from undertow.capture.trace import CannotStage, current, is_ours
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
-
-always = functools.partial(overlay, applies=Applies.ALWAYS)
+from undertow.library.registering import always
 
 
 def _examples(x: Any) -> list[Any]:

@@ -7,16 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import is_scalar, require
 from undertow.library.arrays import assign, to_array, to_axes
 from undertow.library.reductions import along_axis, as_rows, count_of, finished
-from undertow.library.samples import (
-    GAPPY,
-    MATRIX,
-    RISING,
-    SHORT,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import GAPPY, MATRIX, RISING, SHORT
 from undertow.primitives import searching
 
 
@@ -30,7 +26,6 @@ def _position_of(
     return finished(primitive(rows).reshape(shape), a, axes, keepdims, out)
 
 
-without_values = functools.partial(overlay, applies=Applies.WITHOUT_VALUES)
 without_values(np.argmax, np.ndarray.argmax, cases=[Case(MATRIX), Case(GAPPY, 1, keepdims=True)])(
     functools.partial(_position_of, searching.argmax)
 )

@@ -16,12 +16,12 @@ import numpy as np
 from undertow.capture.calls import holds_tracer
 from undertow.capture.foreign import call_compiled, name_of
 from undertow.capture.opaque import is_logged, stage_call
-from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require
 from undertow.ir.nodes import array_type
 from undertow.library.arrays import to_dtype, to_operand, to_shape
 from undertow.library.numbers import as_python, to_float
+from undertow.library.registering import always, creates
 
 Draw = Callable[..., Any]  # the same method, on standard parameters
 
@@ -106,7 +106,7 @@ def _standard(
 
 
 for _method in (np.random.Generator.random, np.random.Generator.standard_normal):
-    overlay(_method, applies=Applies.WHEN_STAGING)(functools.partial(_standard, _method))
+    creates(_method)(functools.partial(_standard, _method))
 
 _FORMULAS = {
     "normal": _shifted, "laplace": _shifted, "logistic": _shifted, "gumbel": _shifted,
@@ -117,4 +117,4 @@ _LEGACY_FORMULAS = {**_FORMULAS, "uniform": _legacy_uniform}
 for _kind, _formulas in (np.random.Generator, _FORMULAS), (np.random.RandomState, _LEGACY_FORMULAS):
     for _name, _formula in _formulas.items():
         _method = getattr(_kind, _name)
-        overlay(_method, applies=Applies.ALWAYS)(functools.partial(_draw, _method, _formula))
+        always(_method)(functools.partial(_draw, _method, _formula))

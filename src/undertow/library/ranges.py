@@ -7,27 +7,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    lift,
-    require,
-    wrap,
-    wrap_length,
-)
-from undertow.library.arrays import (
-    permuted,
-    to_array,
-    to_length,
-    to_operand,
-)
-from undertow.library.creation import creates, require_cpu
+from undertow.capture.tracers import lift, require, wrap
+from undertow.library.arrays import as_length, permuted, to_array, to_operand
+from undertow.library.creation import require_cpu
 from undertow.library.indexing import arange
-from undertow.library.samples import (
-    INDICES,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.registering import creates
+from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import common_dtype, converted
 
 
@@ -36,7 +21,7 @@ def eye(
     N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C", *, device: Any = None
 ) -> Any:
     require_cpu(device)
-    rows, columns = (arange(wrap_length(to_length(n))) for n in (N, N if M is None else M))
+    rows, columns = (arange(as_length(n)) for n in (N, N if M is None else M))
     return (rows[:, None] + k == columns).astype(dtype, order)
 
 
@@ -60,7 +45,7 @@ def linspace(
     require_cpu(device)
     ends = to_operand(start), to_operand(stop)
     start, stop = (converted(x, common_dtype(*ends, 1.0)) for x in ends)
-    count = wrap_length(to_length(num))
+    count = as_length(num)
     intervals = count - 1 if endpoint else count
     step = (stop - start) / wrap(lift(np.maximum(intervals, 1)), frozenset([int]))
     index = arange(count)[(..., *[None] * np.ndim(step))]
@@ -91,6 +76,6 @@ def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bo
 
 @overlay(np.indices, cases=[Expression("target(a.shape), target(a.shape, float, True)", a=MATRIX)])
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    vectors = (arange(wrap_length(to_length(n))).astype(dtype) for n in dimensions)
+    vectors = (arange(as_length(n)).astype(dtype) for n in dimensions)
     grids = meshgrid(*vectors, indexing="ij", sparse=sparse)
     return grids if sparse else np.stack(grids)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, is_scalar, is_traced, require
 from undertow.ir.nodes import BOOL, FLOAT, DType
 from undertow.library.arrays import (
@@ -24,13 +24,8 @@ from undertow.library.arrays import (
     unwrapped,
     with_unknown_layout,
 )
-from undertow.library.samples import (
-    CUBE,
-    MASK,
-    MATRIX,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import CUBE, MASK, MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 from undertow.primitives.reductions import cumsum, largest, recurrence, smallest, total
 
@@ -209,15 +204,15 @@ def _logical(
     return _delivered(_reduced(primitive, truths, axes), axes, keepdims, out)
 
 
-any_ = overlay(np.any, np.ndarray.any, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 2, 1)])(
+any_ = without_values(np.any, np.ndarray.any, cases=[Case(MATRIX > 2, 1)])(
     functools.partial(_logical, largest)
 )
-all_ = overlay(
-    np.all, np.ndarray.all, applies=Applies.WITHOUT_VALUES, cases=[Case(VECTOR, where=MASK)]
-)(functools.partial(_logical, smallest))
+all_ = without_values(np.all, np.ndarray.all, cases=[Case(VECTOR, where=MASK)])(
+    functools.partial(_logical, smallest)
+)
 
 
-@overlay(np.count_nonzero, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX > 0, 0)])
+@without_values(np.count_nonzero, cases=[Case(MATRIX > 0, 0)])
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum_(to_array(a).astype(BOOL, copy=False), axis, keepdims=keepdims)
 

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import as_strided
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -35,19 +34,16 @@ from undertow.library.arrays import (
     permuted,
     to_array,
     to_axes,
+    to_axis,
     to_length,
     to_order,
     to_shape,
 )
 from undertow.library.creation import array
-from undertow.library.samples import (
-    CUBE,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 
+_WRONG_SIZE = "cannot reshape an array into this shape"
 _STAND_INS = 101, 103, 107  # for run-time lengths, in a model of an array
 
 
@@ -55,10 +51,8 @@ def _measure(name: str) -> Any:
     return lambda a: getattr(a if is_traced(a) else to_array(a), name)
 
 
-overlay(np.shape, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX), Case(0.3)])(
-    _measure("shape")
-)
-overlay(np.ndim, applies=Applies.WITHOUT_VALUES, cases=[Case([SHORT, SHORT])])(_measure("ndim"))
+without_values(np.shape, cases=[Case(MATRIX), Case(0.3)])(_measure("shape"))
+without_values(np.ndim, cases=[Case([SHORT, SHORT])])(_measure("ndim"))
 overlay(np.ndarray.itemsize, cases=[Case(VECTOR)])(lambda a: a.dtype.itemsize)
 overlay(np.ndarray.nbytes, cases=[Case(MATRIX)])(lambda a: a.dtype.itemsize * a.size)
 overlay(np.real, np.ndarray.real, cases=[Case(VECTOR), Case(np.float64(0.3))])(
@@ -74,7 +68,7 @@ def imag(val: Any) -> Any:
     return broadcast_to(np.zeros((), to_array(val).dtype), np.shape(val))
 
 
-@overlay(np.size, applies=Applies.WITHOUT_VALUES, cases=[Case(MATRIX), Case(MATRIX, 1)])
+@without_values(np.size, cases=[Case(MATRIX), Case(MATRIX, 1)])
 def size(a: Any, axis: Any = None) -> Any:
     return (
         _measure("size")(a)
@@ -110,7 +104,7 @@ overlay(np.ndarray.transpose, cases=[Case(CUBE, 2, 0, 1)])(
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     a = to_array(a)
     order = list(range(a.ndim))
-    first, second = (normalize_axis_index(operator.index(axis), a.ndim) for axis in (axis1, axis2))
+    first, second = (to_axis(axis, a.ndim) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return permuted(a, order)
 
@@ -208,17 +202,13 @@ def _resolve_shape(a: ArrayTracer, shape: Any) -> tuple[Dim, ...]:
         have.remove(n) if n in have and as_value(n).bounds[0] > 0 else want.append(n)
     rest, wanted = (math.prod(map(wrap_length, side)) for side in (have, want))
     if open_axes:
-        require(wanted != 0, ValueError, "cannot reshape an array into this shape")
-        require(
-            rest % wanted == 0 if is_traced(wanted) or wanted != 1 else True,
-            ValueError,
-            "cannot reshape an array into this shape",
-        )
-        given.insert(
-            open_axes[0], to_length(rest // wanted if is_traced(wanted) or wanted != 1 else rest)
-        )
+        if is_traced(wanted) or wanted != 1:
+            require(wanted != 0, ValueError, _WRONG_SIZE)
+            require(rest % wanted == 0, ValueError, _WRONG_SIZE)
+            rest = rest // wanted
+        given.insert(open_axes[0], to_length(rest))
     else:
-        require(rest == wanted, ValueError, "cannot reshape an array into this shape")
+        require(rest == wanted, ValueError, _WRONG_SIZE)
     return tuple(given)
 
 

@@ -38,15 +38,7 @@ from undertow.library.arrays import (
     to_operand,
     to_order,
 )
-from undertow.library.samples import (
-    INDICES,
-    MASK,
-    MATRIX,
-    OTHER,
-    RISING,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import INDICES, MASK, MATRIX, OTHER, RISING, SHORT, VECTOR
 
 MOST_MULTIPLIED = 16  # constant integer powers up to this one become products
 

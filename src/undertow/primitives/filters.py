@@ -118,14 +118,16 @@ def _feed_back_jvp(out: Any, operands: Any, tangents: Any) -> Any:
     return feed_back(operands[0], moved)
 
 
+def _feed_back_transpose(cotangent: Any, index: int, operands: Any) -> Any:
+    return feed_back(operands[0], cotangent[:, ::-1])[:, ::-1]
+
+
 # For each row x, the y whose convolution with `a` begins with x.
 feed_back: Primitive = Primitive(
     "feed_back",
     _feed_back,
     lambda a, rows: rows.type,
     jvp=_feed_back_jvp,
-    transpose=lambda cotangent, index, operands: feed_back(operands[0], cotangent[:, ::-1])[
-        :, ::-1
-    ],
+    transpose=_feed_back_transpose,
     expand=_feed_back_by_loops,
 )

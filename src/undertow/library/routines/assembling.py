@@ -9,36 +9,23 @@ import numpy as np
 
 from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    is_scalar,
-    require,
-    wrap_length,
-)
+from undertow.capture.tracers import is_scalar, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL, INT
 from undertow.library import creation
 from undertow.library.arrays import (
     along,
+    as_length,
     as_tuple,
     empty,
     require_same_length,
     to_array,
     to_axis,
-    to_length,
     to_operand,
     with_unknown_layout,
 )
 from undertow.library.indexing import arange
-from undertow.library.samples import (
-    CUBE,
-    INDICES,
-    MASK,
-    MATRIX,
-    OTHER,
-    SHORT,
-    SQUARE,
-    VECTOR,
-)
+from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import moveaxis
 
 
@@ -140,7 +127,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 def resize(a: Any, new_shape: Any) -> Any:
     flat, shape = to_array(a).ravel(), as_tuple(new_shape)
     require(flat.size > 0, CheckFailed, "the array is empty")
-    return flat[arange(wrap_length(to_length(math.prod(shape)))) % flat.size].reshape(shape)
+    return flat[arange(as_length(math.prod(shape))) % flat.size].reshape(shape)
 
 
 @overlay(np.unstack, cases=[Case(MATRIX, axis=1)])

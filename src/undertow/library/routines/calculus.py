@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    require,
-)
+from undertow.capture.tracers import require
 from undertow.library import creation
 from undertow.library.arrays import (
     along,
@@ -25,14 +23,7 @@ from undertow.library.arrays import (
     to_operand,
     with_unknown_layout,
 )
-from undertow.library.samples import (
-    MATRIX,
-    OTHER,
-    RISING,
-    SHORT,
-    SQUARE,
-    VECTOR,
-)
+from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import moveaxis
 from undertow.library.ufuncs import choose, common_dtype
 

@@ -12,16 +12,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    ArrayTracer,
-    require,
-    view_of,
-    wrap_length,
-)
+from undertow.capture.tracers import ArrayTracer, require, view_of, wrap_length
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, Dim, as_value
 from undertow.library import creation
 from undertow.library.arrays import (
+    TYPICAL_LENGTH,
     broadcast,
     broadcast_shape,
     into,
@@ -33,20 +29,12 @@ from undertow.library.arrays import (
     unwrapped,
     with_unknown_layout,
 )
-from undertow.library.samples import (
-    CUBE,
-    INDICES,
-    MATRIX,
-    SHORT,
-    SQUARE,
-    Expression,
-)
+from undertow.library.samples import CUBE, INDICES, MATRIX, SHORT, SQUARE, Expression
 
 Label = str | int  # a letter, or an axis of the ellipsis counted from its end
 Term = tuple[ArrayTracer, list[Label]]
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-_TYPICAL_LENGTH = 100  # stands for a run-time length when the order of products is chosen
 
 
 def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -147,7 +135,7 @@ def _contract_cheapest_pair(
 
     def size(labels: set[Label]) -> int:
         known = (lengths[x] for x in labels)
-        return math.prod(n if isinstance(n, int) else _TYPICAL_LENGTH for n in known)
+        return math.prod(n if isinstance(n, int) else TYPICAL_LENGTH for n in known)
 
     def cost(pair: tuple[int, int]) -> tuple[int, int]:
         involved = {*terms[pair[0]][1], *terms[pair[1]][1]}

@@ -12,15 +12,8 @@ import numpy as np
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import dispatch
 from undertow.ir.nodes import INT
-from undertow.library.arrays import (
-    to_array,
-    to_inexact,
-    to_operand,
-)
-from undertow.library.samples import (
-    INDICES,
-    VECTOR,
-)
+from undertow.library.arrays import to_array, to_inexact, to_operand
+from undertow.library.samples import INDICES, VECTOR
 from undertow.library.ufuncs import choose
 from undertow.primitives import elementary
 

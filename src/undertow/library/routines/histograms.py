@@ -9,29 +9,13 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.calls import see
-from undertow.capture.registry import Applies, Case, overlay
-from undertow.capture.tracers import (
-    ArrayTracer,
-    is_array,
-    is_scalar,
-    require,
-)
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, require
 from undertow.ir.nodes import INT
 from undertow.library import ranges
-from undertow.library.arrays import (
-    empty,
-    require_same_length,
-    to_array,
-    to_inexact,
-    to_operand,
-)
-from undertow.library.samples import (
-    MATRIX,
-    OTHER,
-    RISING,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.arrays import empty, require_same_length, to_array, to_inexact, to_operand
+from undertow.library.registering import without_values
+from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 
 
@@ -113,9 +97,8 @@ def histogram2d(x: Any, y: Any, bins: Any = 10, *args: Any, **options: Any) -> A
     return totals, *edges
 
 
-@overlay(
+@without_values(
     np.digitize,
-    applies=Applies.WITHOUT_VALUES,
     cases=[Case(VECTOR, RISING), Case(0.7, RISING[::-1], True)],
 )
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:

@@ -5,7 +5,6 @@ They apply to plain arguments too, as that function may close over a differentia
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -16,31 +15,15 @@ import numpy as np
 
 from undertow.capture import foreign
 from undertow.capture.calls import call, holds_tracer, untraced, with_hooks
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case
 from undertow.capture.trace import current
-from undertow.capture.tracers import (
-    dispatch,
-    is_array,
-    is_scalar,
-    require,
-)
+from undertow.capture.tracers import dispatch, is_array, is_scalar, require
 from undertow.errors import CheckFailed
 from undertow.library import creation
-from undertow.library.arrays import (
-    empty,
-    to_array,
-    to_axis,
-)
-from undertow.library.samples import (
-    CUBE,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.arrays import empty, to_array, to_axis
+from undertow.library.registering import always
+from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 from undertow.library.shapes import moveaxis
-
-always = functools.partial(overlay, applies=Applies.ALWAYS)
 
 
 def _is_numeric(x: Any) -> bool:

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    require,
-)
+from undertow.capture.tracers import require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL, INT
 from undertow.library import creation
@@ -23,15 +21,7 @@ from undertow.library.arrays import (
 )
 from undertow.library.gathering import Flat, within
 from undertow.library.indexing import arange, setitem
-from undertow.library.samples import (
-    GAPPY,
-    INDICES,
-    MASK,
-    MATRIX,
-    OTHER,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import GAPPY, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR
 from undertow.library.ufuncs import choose, common_dtype
 
 

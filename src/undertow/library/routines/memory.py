@@ -12,34 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.lib import stride_tricks
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import (
-    ArrayTracer,
-    is_array,
-    lift,
-    require,
-    view_of,
-    wrap_length,
-)
+from undertow.capture.tracers import ArrayTracer, is_array, lift, require, view_of, wrap_length
 from undertow.errors import CheckFailed
 from undertow.ir.memory import Window, root
 from undertow.ir.nodes import INT, ONE, ZERO, as_value
 from undertow.library import creation
-from undertow.library.arrays import (
-    as_tuple,
-    broadcast_shape,
-    to_array,
-    to_axis,
-    to_shape,
-)
-from undertow.library.samples import (
-    CUBE,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.arrays import as_tuple, broadcast_shape, to_array, to_axis, to_shape
+from undertow.library.registering import creates
+from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 
 _FLAG_NAMES = {
     name[0]: name for name in "c_contiguous f_contiguous writeable owndata aligned".split()
@@ -151,9 +133,8 @@ def view(a: Any, dtype: Any = None, type: Any = np.ndarray) -> Any:
     return a[...] if is_array(a) else a
 
 
-@overlay(
+@creates(
     np.ndarray,
-    applies=Applies.WHEN_STAGING,
     cases=[Expression("[(b := target(a.shape)).fill(a[0]), b]", a=SHORT)],
 )
 def ndarray(shape: Any, dtype: Any = float, *, order: Any = None) -> Any:

@@ -7,27 +7,19 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    is_traced,
-    require,
-    wrap_length,
-)
+from undertow.capture.tracers import is_traced, require
 from undertow.library import ranges
 from undertow.library.arrays import (
     along,
+    as_length,
     empty,
     to_array,
     to_axis,
-    to_length,
     unwrapped,
     with_unknown_layout,
 )
 from undertow.library.indexing import arange
-from undertow.library.samples import (
-    MATRIX,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 
 _STATISTICS: dict[str, Any] = {
@@ -115,7 +107,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     if isinstance(pad_width, dict):
         given = {to_axis(axis, array.ndim): width for axis, width in pad_width.items()}
         pad_width = [_pairs(given.get(axis, 0), 1)[0] for axis in range(array.ndim)]
-    widths = [[wrap_length(to_length(n)) for n in pair] for pair in _pairs(pad_width, array.ndim)]
+    widths = [[as_length(n) for n in pair] for pair in _pairs(pad_width, array.ndim)]
     (setting,) = {**_SETTINGS[mode], **options}.values() or [0]
     out = empty([n + sum(pair) for n, pair in zip(array.shape, widths)], array.dtype)
     centre = [slice(before, before + n) for n, (before, _) in zip(array.shape, widths)]

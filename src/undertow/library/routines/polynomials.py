@@ -8,23 +8,10 @@ import numpy as np
 
 from undertow.capture.calls import call, with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    require,
-    wrap_length,
-)
-from undertow.library.arrays import (
-    empty,
-    to_array,
-    to_length,
-    unwrapped,
-)
+from undertow.capture.tracers import require
+from undertow.library.arrays import as_length, empty, to_array, unwrapped
 from undertow.library.indexing import arange
-from undertow.library.samples import (
-    INDICES,
-    MATRIX,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 
 
@@ -60,7 +47,7 @@ def _without_leading_zeros(coefficients: Any) -> Any:
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = to_array(x)
     require(x.ndim == 1, ValueError, "x must be a one-dimensional array or sequence")
-    count = wrap_length(to_length(x.shape[0] if N is None else N))
+    count = as_length(x.shape[0] if N is None else N)
     factors = choose(arange(count) == 0, 1, x[:, None])
     powers = factors.cumprod(1, np.promote_types(x.dtype, int))
     return powers if increasing else powers[:, ::-1].copy()

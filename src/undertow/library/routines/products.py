@@ -8,27 +8,11 @@ import numpy as np
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    ArrayTracer,
-    require,
-    wrap_length,
-)
+from undertow.capture.tracers import ArrayTracer, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL
-from undertow.library.arrays import (
-    into,
-    require_same_length,
-    to_array,
-    to_length,
-)
-from undertow.library.samples import (
-    CUBE,
-    MATRIX,
-    OTHER,
-    SHORT,
-    SQUARE,
-    VECTOR,
-)
+from undertow.library.arrays import as_length, into, require_same_length, to_array
+from undertow.library.samples import CUBE, MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import moveaxis
 from undertow.primitives import correlation
 
@@ -112,7 +96,7 @@ def _convolution(a: Any, b: Any, mode: str, starts_early: Any) -> Any:
         after = m - 1 if mode == "full" else (m - starts_early) // 2
         signal = np.pad(signal, (m - 1 if mode == "full" else m - 1 - after, after))
     count = {"full": n + m - 1, "same": n, "valid": n - m + 1}[mode]
-    return correlation.correlate(signal, kernel[::-1], wrap_length(to_length(count)), strong=False)
+    return correlation.correlate(signal, kernel[::-1], as_length(count), strong=False)
 
 
 _SLIDING = [Case(VECTOR, SHORT), Case(VECTOR, SHORT[:2], "same"), Case(SHORT[:2], VECTOR, "same")]

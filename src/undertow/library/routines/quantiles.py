@@ -8,30 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
-from undertow.capture.tracers import (
-    ArrayTracer,
-    require,
-)
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import ArrayTracer, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import INT
-from undertow.library.arrays import (
-    assign,
-    to_array,
-    to_axes,
-    to_inexact,
-    to_operand,
-)
+from undertow.library.arrays import assign, to_array, to_axes, to_inexact, to_operand
 from undertow.library.indexing import arange
 from undertow.library.reductions import as_rows, count_of, finished
-from undertow.library.samples import (
-    CUBE,
-    GAPPY,
-    MATRIX,
-    SHORT,
-    VECTOR,
-    Expression,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import CUBE, GAPPY, MATRIX, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import choose, common_dtype
 from undertow.primitives import searching
 
@@ -168,9 +153,7 @@ def partition_in_place(a: Any, kth: Any, axis: int = -1, kind: str = "introselec
     assign(a, partition(a, kth, axis))
 
 
-@overlay(
-    np.argpartition, np.ndarray.argpartition, applies=Applies.WITHOUT_VALUES, cases=[Case(SHORT, 1)]
-)
+@without_values(np.argpartition, np.ndarray.argpartition, cases=[Case(SHORT, 1)])
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
     _require_positions(a, kth, axis)
     return np.argsort(to_array(a), axis)

@@ -10,18 +10,10 @@ from numpy.polynomial import hermite, hermite_e, laguerre, legendre, polyutils
 
 from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import (
-    require,
-)
+from undertow.capture.tracers import require
 from undertow.errors import CheckFailed
-from undertow.library.arrays import (
-    to_array,
-    to_operand,
-)
-from undertow.library.samples import (
-    SHORT,
-    VECTOR,
-)
+from undertow.library.arrays import to_array, to_operand
+from undertow.library.samples import SHORT, VECTOR
 
 
 @overlay(polyutils.trimseq, cases=[Case(VECTOR)])

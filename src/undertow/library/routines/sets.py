@@ -6,20 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
+from undertow.capture.registry import Case, overlay
 from undertow.ir.nodes import INT
-from undertow.library.arrays import (
-    empty,
-    require_same_shape,
-    to_array,
-    to_inexact,
-)
-from undertow.library.samples import (
-    INDICES,
-    MATRIX,
-    OTHER,
-    VECTOR,
-)
+from undertow.library.arrays import empty, require_same_shape, to_array, to_inexact
+from undertow.library.registering import without_values
+from undertow.library.samples import INDICES, MATRIX, OTHER, VECTOR
 
 
 @overlay(np.unique, cases=[Case(MATRIX), Case(INDICES, True, True, True)])
@@ -52,9 +43,8 @@ def unique(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@overlay(
+@without_values(
     np.isin,
-    applies=Applies.WITHOUT_VALUES,
     cases=[Case(INDICES, [1, 3, 7]), Case(VECTOR, OTHER, invert=True)],
 )
 def isin(
@@ -70,7 +60,7 @@ def isin(
     return to_array(((first < end) & (element == element)) != invert)
 
 
-@overlay(np.lexsort, applies=Applies.WITHOUT_VALUES, cases=[Case((VECTOR[:4], INDICES))])
+@without_values(np.lexsort, cases=[Case((VECTOR[:4], INDICES))])
 def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *others = map(to_array, keys)
     order = np.argsort(first, axis, kind="stable")

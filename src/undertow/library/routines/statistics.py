@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Applies, Case, overlay
-from undertow.capture.tracers import (
-    require,
-)
+from undertow.capture.registry import Case, overlay
+from undertow.capture.tracers import require
 from undertow.library import creation
 from undertow.library.arrays import (
     into,
@@ -24,15 +22,8 @@ from undertow.library.arrays import (
 )
 from undertow.library.creation import with_value
 from undertow.library.reductions import count_of
-from undertow.library.samples import (
-    GAPPY,
-    MATRIX,
-    OTHER,
-    RISING,
-    SHORT,
-    SQUARE,
-    VECTOR,
-)
+from undertow.library.registering import without_values
+from undertow.library.samples import GAPPY, MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR
 from undertow.library.ufuncs import choose
 
 
@@ -216,9 +207,5 @@ def _nan_position(
 _EXTREMA = [Case(GAPPY), Case(GAPPY[:1], axis=0)]
 overlay(np.nanmax, cases=_EXTREMA)(functools.partial(_nan_extremum, np.max, -np.inf))
 overlay(np.nanmin, cases=_EXTREMA)(functools.partial(_nan_extremum, np.min, np.inf))
-overlay(np.nanargmax, applies=Applies.WITHOUT_VALUES, cases=_GAPS)(
-    functools.partial(_nan_position, np.argmax, -np.inf)
-)
-overlay(np.nanargmin, applies=Applies.WITHOUT_VALUES, cases=_GAPS)(
-    functools.partial(_nan_position, np.argmin, np.inf)
-)
+without_values(np.nanargmax, cases=_GAPS)(functools.partial(_nan_position, np.argmax, -np.inf))
+without_values(np.nanargmin, cases=_GAPS)(functools.partial(_nan_position, np.argmin, np.inf))

@@ -10,11 +10,7 @@ import numpy as np
 from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import (
-    ArrayTracer,
-    is_traced,
-    require,
-)
+from undertow.capture.tracers import ArrayTracer, is_traced, require
 from undertow.ir.nodes import BOOL
 from undertow.library import creation
 from undertow.library.arrays import (
@@ -29,14 +25,7 @@ from undertow.library.arrays import (
 )
 from undertow.library.indexing import add_at, arange
 from undertow.library.reductions import along_axis, as_rows, finished
-from undertow.library.samples import (
-    INDICES,
-    MASK,
-    MATRIX,
-    OTHER,
-    SHORT,
-    VECTOR,
-)
+from undertow.library.samples import INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR
 from undertow.library.shapes import moveaxis
 from undertow.library.ufuncs import choose
 from undertow.primitives import searching
