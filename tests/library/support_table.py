@@ -31,6 +31,7 @@ it. Whether a function that is supported through its source compiles depends on 
   and `min` share the derivative equally.
 - As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
 - `eig` and `eigvals` have no derivative at a repeated eigenvalue with too few eigenvectors.
+- The slope of `tanh` is `1 - tanh(x) ** 2`, whose relative error grows as `tanh` nears 1.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
   axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and a

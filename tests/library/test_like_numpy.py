@@ -34,6 +34,9 @@ def gradient(function, *args):
         lambda m: np.array(m, order="f").ravel("K"),
         lambda m: np.add(m, 1, order="f").ravel("K"),
         lambda m: m.flat != 0,
+        lambda m: ((w := m.copy())[np.array(0)].fill(0), w)[1],
+        lambda m: (np.meshgrid((w := m.copy())[:, 0], copy=False)[0].fill(0), w)[1],
+        lambda m: np.median(m * 0 + 1.7e308, 1),
         lambda m: np.mean(m * 10, dtype=int),
         lambda m: np.nanvar(m, 0, ddof=2),
         lambda m: math.ulp(m[0, 0] * math.inf),
@@ -113,6 +116,9 @@ def test_norm_has_a_slope_in_its_order_at_two():
     size = np.linalg.norm(VECTOR)
     expected = size / 2 * (VECTOR**2 @ np.log(abs(VECTOR)) / size**2 - np.log(size))
     assert gradient(lambda p: np.linalg.norm(VECTOR, p), 2.0) == pytest.approx(expected)
+    point, direction = (np.array([0.0, 1.0]), 2.0), (np.ones(2), 0.0)
+    curvature, _ = ut.hvp(lambda x, p: np.linalg.norm(x, p), point, direction, backend="eager")
+    assert_allclose(curvature, [1, 0], atol=1e-15)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +142,11 @@ def test_a_perfect_correlation_keeps_its_curvature():
 def test_a_product_that_is_masked_out_puts_no_nan_in_the_gradient():
     rows = np.array([[1.0, 2.0, 3.0], [2.0, np.nan, 1.0]])
     assert_allclose(gradient(lambda x: np.nansum(x.prod(1)), rows), [[6, 3, 2], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("r", [np.float32(100), np.float32(0.02), 1e-15])
+def test_the_slope_of_a_negative_power_stays_in_range(r):
+    assert_allclose(gradient(lambda r: r**-12, r), -12 * float(r) ** -13, rtol=1e-5)
 
 
 def test_chebyshev_of_negative_degree():

@@ -13,7 +13,6 @@ from undertow.capture.calls import see
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
-    ScalarTracer,
     c_layout,
     dispatch,
     is_array,
@@ -94,7 +93,7 @@ def to_index(n: Any) -> Any:
 
 def require_fit(x: Any, dtype: DType) -> None:
     """NumPy does not wrap a Python integer into a narrower type."""
-    if dtype.kind in "iu" and dtype != INT and type(x) is ScalarTracer and int in x.kinds:
+    if dtype.kind in "iu" and dtype != INT and is_traced(x) and not is_array(x) and int in x.kinds:
         limits = np.iinfo(dtype)
         fits = (x >= limits.min) & (x <= min(limits.max, INT_BOUNDS[1]))
         require(fits, OverflowError, f"an integer is out of bounds for {dtype}", deferred=True)

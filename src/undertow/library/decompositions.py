@@ -126,7 +126,8 @@ def _inverse_with_cutoff(a: Any, u: Any, s: Any, vt: Any, kept: Any, noise: Any)
     """Singular values that are dropped, but are not zero, still turn the vectors."""
     if np.any(~kept & (s > noise)):
         # With factors of its own, so that only this path asks for the vectors' derivative.
-        return _truncated_inverse(*singular_factors(a.T, False), kept).T.copy()
+        v, s, ut = singular_factors(a.T, False)
+        return _truncated_inverse(ut.T, s, v.T, kept)
     return _inverse_of_same_rank(a, u, s, vt, kept)
 
 

@@ -213,7 +213,10 @@ def _is_plain_integer_array(array: Any) -> bool:
 def getitem(array: Any, key: Any) -> Any:
     if not (is_array(array) or is_traced(array)):
         return operations.item(array, key)
-    return Selection.of(to_array(array), key).load()
+    selection = Selection.of(to_array(array), key)
+    if selection.is_view and any(map(is_array, key if type(key) is tuple else (key,))):
+        return selection.array.copy("K")  # even an index array of no dimensions makes a copy
+    return selection.load()
 
 
 @overlay(

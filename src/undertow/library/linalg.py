@@ -181,7 +181,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
 
 
 def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
-    if order is None or (not is_traced(order) and order == 2):  # else it has a derivative
+    if order is None or (not is_traced(order) and order == 2):
         return np.sqrt((x * x).sum(axis, keepdims=keepdims))
     if order == math.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
@@ -189,7 +189,8 @@ def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
         return abs(x).min(axis, keepdims=keepdims)
     if order == 0:
         return (x != 0).sum(axis, x.dtype, keepdims=keepdims)
-    return (abs(x) ** order).sum(axis, keepdims=keepdims) ** (1 / order)
+    sizes = choose(x < 0, -x, x) if order == 2 else abs(x)  # `abs` would hide the curvature at 0
+    return (sizes**order).sum(axis, keepdims=keepdims) ** (1 / order)
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:

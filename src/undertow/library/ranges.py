@@ -66,7 +66,7 @@ def meshgrid(*vectors: Any, indexing: str = "xy", sparse: bool = False, copy: bo
         axes[:2] = axes[:2][::-1]
     grids: Any = [
         permuted(
-            to_array(to_array(x).ravel()), [0 if k == axis else None for k in range(len(axes))]
+            to_array(to_array(x).reshape(-1)), [0 if k == axis else None for k in range(len(axes))]
         )
         for x, axis in zip(vectors, axes)
     ]

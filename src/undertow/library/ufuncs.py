@@ -161,8 +161,8 @@ def power(x: Any, exponent: Any, dtype: DType) -> Any:
             and exponent % 1 == 0
             and (dtype.kind == "f" or exponent > 0)
         ):
-            product = integer_power(x, int(abs(exponent)))
-            return product if exponent > 0 else 1 / product
+            # The slope of 1 / x ** n holds x ** -2n, which leaves the range of floats too soon.
+            return integer_power(x if exponent > 0 else 1 / x, int(abs(exponent)))
     if dtype.kind == "i":
         require(
             np.all(exponent >= 0), ValueError, "integers to negative integer powers are not allowed"

@@ -84,7 +84,8 @@ def _median(
     a = to_inexact(a)
     axes = to_axes(axis, a.ndim)
     rows = _SortedRows(a, axes, skips_nan)
-    middle = (rows.at((rows.count - 1) // 2) + rows.at(rows.count // 2)) / 2
+    low, high = rows.at((rows.count - 1) // 2), rows.at(rows.count // 2)
+    middle = choose(rows.count % 2 == 1, low, (low + high) / 2)
     return finished(rows.unless_nan(middle), a, axes, keepdims, out)
 
 
