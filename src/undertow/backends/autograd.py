@@ -2,46 +2,32 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from undertow.backends.protocol import Arrays, Backend, Flat, Linear
-from undertow.backends.tools import load
+from undertow.backends.protocol import Arrays, Flat, Linear
+from undertow.backends.tools import Tool, load
 
 
 @dataclass(frozen=True)
-class Autograd(Backend):
+class Autograd(Tool):
     """For functions written in `autograd.numpy`."""
-
-    @property
-    def nests(self) -> bool:
-        return True
-
-    @property
-    def unsupported(self) -> frozenset[str]:
-        return frozenset(["mutation", "sparse"])
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-12
 
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         pack = load("autograd.builtins").tuple  # a tuple that carries derivatives
 
+        # One more number passes through, or autograd would warn of a constant result.
         def packed(arrays: Any) -> Any:
-            return pack(function(*(arrays[k] for k in range(len(primals)))))
+            return pack([*function(*(arrays[k] for k in range(len(primals)))), arrays[-1]])
 
         def pull(weights: Arrays) -> Arrays:  # autograd transposes without conjugating
-            found = transpose(pack(self._conjugate(weights)))
+            found = transpose(pack([*self._conjugate(weights), 0.0]))
             return self._conjugate([found[k] for k in range(len(primals))])
 
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Output seems independent of input")
-            transpose, values = load("autograd").make_vjp(packed)(pack(primals))
-        return [values[k] for k in range(len(values))], pull
+        transpose, values = load("autograd").make_vjp(packed)(pack([*primals, 0.0]))
+        return [values[k] for k in range(len(values) - 1)], pull
 
     def _conjugate(self, arrays: Arrays) -> Arrays:
         return [self.namespace.conj(x) if self.type_of(x)[1].kind == "c" else x for x in arrays]

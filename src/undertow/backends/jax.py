@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import is_foreign, is_inexact, unbound
-from undertow.backends.protocol import Arrays, Backend, Flat, Linear
+from undertow.backends.protocol import Arrays, Flat, Linear
 from undertow.backends.templates import Template
-from undertow.backends.tools import load
+from undertow.backends.tools import Tool, load
 from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
-class Jax(Backend):
+class Jax(Tool):
     """For functions written in `jax.numpy`. They run with 64-bit types enabled.
 
     `mode="forward"` uses only `jax.jvp`, as `lax.while_loop` needs. `mode="reverse"` uses only
@@ -31,18 +31,6 @@ class Jax(Backend):
     def __post_init__(self) -> None:
         if self.mode not in ("auto", "forward", "reverse"):
             raise ValueError(f"mode must be 'auto', 'forward' or 'reverse', not {self.mode!r}")
-
-    @property
-    def nests(self) -> bool:
-        return True
-
-    @property
-    def unsupported(self) -> frozenset[str]:
-        return frozenset(["mutation", "sparse"])
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-12
 
     @property
     def modes(self) -> tuple[str, ...]:

@@ -1,11 +1,16 @@
-"""The optional packages, which are imported only when they are used."""
+"""What the backends for other packages have in common. A package is imported on first use."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import sys
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+
+from undertow.backends.protocol import Backend
 
 TOOLS = ("jax", "torch", "autograd")
 _ARRAY_TYPES = (
@@ -14,6 +19,42 @@ _ARRAY_TYPES = (
     ("torch", "torch", "Tensor"),
     ("autograd", "autograd.tracer", "Box"),
 )
+
+
+class Tool(Backend):
+    """Exact to rounding, and able to differentiate its own derivatives."""
+
+    @property
+    def nests(self) -> bool:
+        return True
+
+    @property
+    def unsupported(self) -> frozenset[str]:
+        return frozenset(["mutation", "sparse"])
+
+    @property
+    def tolerance(self) -> float:
+        return 1e-12
+
+
+class Shared:
+    """A context that changes the whole process. The first thread in enters, the last out exits."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[Any]]) -> None:
+        self.make, self.lock, self.users = make, threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.context = self.make()
+                self.context.__enter__()
+            self.users += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.context.__exit__(None, None, None)
 
 
 @functools.cache

@@ -11,36 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.protocol import Arrays, Backend, Flat, Linear, adjoint
-from undertow.backends.tools import load
+from undertow.backends.protocol import Arrays, Flat, Linear, adjoint
+from undertow.backends.tools import Shared, Tool, load
 
 
 class _Depth(threading.local):
     value = 0  # how many calls of `pullback` are running their functions
 
 
-class _DoubleByDefault:
-    """PyTorch's default dtype belongs to the process, so the last thread out restores it."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.previous = threading.Lock(), 0, None
-
-    def __enter__(self) -> None:
-        torch = load("torch")
-        with self.lock:
-            if not self.users:
-                self.previous = torch.get_default_dtype()
-                torch.set_default_dtype(torch.float64)
-            self.users += 1
-
-    def __exit__(self, *error: Any) -> None:
-        with self.lock:
-            self.users -= 1
-            if not self.users:
-                load("torch").set_default_dtype(self.previous)
+@contextlib.contextmanager
+def _double_by_default() -> Iterator[None]:
+    torch = load("torch")
+    previous = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(previous)
 
 
-_depth, _double_by_default = _Depth(), _DoubleByDefault()
+_depth, _doubles = _Depth(), Shared(_double_by_default)
 
 
 @functools.cache
@@ -49,20 +37,12 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Torch(Backend):
+class Torch(Tool):
     """For functions of tensors. Given float64, they run with that as the default dtype."""
-
-    @property
-    def nests(self) -> bool:
-        return True
 
     @property
     def unsupported(self) -> frozenset[str]:
         return frozenset(["sparse"])
-
-    @property
-    def tolerance(self) -> float:
-        return 1e-12
 
     def pullback(self, function: Flat, primals: Arrays) -> tuple[Arrays, Linear]:
         torch = load("torch")
@@ -142,10 +122,7 @@ class Torch(Backend):
 
     @contextlib.contextmanager
     def scope(self, is_double: bool) -> Iterator[None]:
-        torch = load("torch")
-        with contextlib.ExitStack() as stack:
-            if torch.is_inference_mode_enabled():
-                stack.enter_context(torch.inference_mode(False))
-            if is_double:
-                stack.enter_context(_double_by_default)
+        torch, nothing = load("torch"), contextlib.nullcontext()
+        recording = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nothing
+        with recording, _doubles if is_double else nothing:
             yield
