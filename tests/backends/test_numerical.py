@@ -1,6 +1,9 @@
 """What finite differences and the complex step get right, and what they refuse."""
 
 import math
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -25,10 +28,22 @@ from undertow.backends import ComplexStep, FiniteDifferences
         (lambda x: x**3, 1e8, 3e16),
         (lambda x: max(0, x), 1e-7, 1.0),
         (special.gammaln, 2.5, special.digamma(2.5)),
+        (np.log, 6.6e-34, 1 / 6.6e-34),
+        (lambda x: 1 / x, 9e-31, -1 / 9e-31**2),
+        (lambda x: math.exp(-(((x - 5e-7) / 1e-8) ** 2)), 5.1e-7, -2e8 / math.e),
+        (lambda x: 1 / (1 + (x / 1e-12) ** 2), 1e-12, -5e11),
+        (lambda x: abs(x) + x, 1e-9, 2.0),
+        (lambda x: 5 + abs(x - 1e-20) + x, 1e-20, 1.0),
+        (lambda x: abs(x) + math.exp(x), 0.0, 1.0),
     ],
 )
 def test_the_step_suits_the_function(f, x, slope):
     assert ut.grad(f, backend="finite")(x) == pytest.approx(slope, rel=1e-5)
+
+
+def test_a_python_power_is_undefined_below_zero():
+    assert ut.grad(lambda x: x**0.5, backend="finite")(1e-12) == pytest.approx(5e5, rel=1e-5)
+    assert math.isnan(ut.grad(lambda x: x**1.5, backend="finite")(0.0))
 
 
 def test_a_given_step_is_used_as_it_is():
@@ -89,6 +104,47 @@ def test_the_complex_step_is_exact_where_differences_are_not():
     f = lambda x: 1e12 + np.sin(x)
     assert ut.grad(f, backend="complex")(0.5) == pytest.approx(np.cos(0.5), rel=1e-15)
     assert ut.grad(lambda x: x**3, backend="complex")(0.0) == pytest.approx(0, abs=1e-30)
+
+
+@pytest.mark.parametrize(
+    "f, x, slope",
+    [
+        (np.log, 6.6e-34, 1 / 6.6e-34),
+        (np.log, np.float32(2.0**-43), 2.0**43),
+        (lambda x: 1 / (1 + (x / 1e-12) ** 2), 1e-12, -5e11),
+        (np.exp, 5e-324, 1.0),
+    ],
+)
+def test_the_complex_step_suits_a_tiny_argument(f, x, slope):
+    assert ut.grad(f, backend="complex")(x) == pytest.approx(slope, rel=4 * float(np.spacing(x / x)))
+
+
+def test_the_complex_step_is_checked_close_to_a_kink():
+    with pytest.raises(ut.UnsupportedError, match="not analytic"):
+        ut.grad(lambda x: abs(x) + x, backend="complex")(1e-9)
+
+
+def test_threads_that_overlap_leave_the_warning_filters_as_they_were():
+    first_in, second_in, first_out = (threading.Event() for _ in range(3))
+
+    def gradient(entered, wait_for):
+        def f(x):
+            if isinstance(x, complex):
+                entered.set()
+                assert wait_for.wait(30)
+            return x * x
+
+        return ut.grad(f, backend="complex")(1.0)
+
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(gradient, first_in, second_in)
+        first_in.wait(30)
+        second = pool.submit(gradient, second_in, first_out)
+        assert first.result() == 2
+        first_out.set()
+        assert second.result() == 2
+    assert warnings.filters == before
 
 
 def test_the_complex_step_writes_into_copies_of_constants():

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from undertow.backends.protocol import Arrays, Backend, Flat, Linear, adjoint
+from undertow.backends.tools import Shared
 from undertow.errors import UnsupportedError
 
 SHRINK = 8.0  # from one step to the next that is tried
-MOST_STEPS = 24
+MOST_STEPS = 100
+ROUGH = 0.01  # a bend, or a gap between estimates, above which a slope means little
 
 
 class _Sampling(Backend):
@@ -60,39 +62,18 @@ class FiniteDifferences(_Sampling):
         with np.errstate(all="ignore"):
             if self.step is not None:
                 return line.difference(self.step / line.speed, self.order).slopes
-            return self._search(line)
-
-    def _search(self, line: _Line) -> Arrays:
-        """The first estimate where the function is nearly straight, else the steadiest one."""
-        relative = line.epsilon ** (1 / (self.order + 1))
-        step = 2.0 ** round(math.log2(relative / line.speed))  # so that x + step rounds less
-        shortest = relative / max(line.speed, line.relative_speed) / SHRINK**3
-        estimates: list[Arrays] = []
-        best, least, failure = 0, math.inf, None
-        for attempt in range(MOST_STEPS):
-            try:
-                slopes, bend = line.difference(step, self.order)
-            except (ArithmeticError, ValueError) as error:  # outside the function's domain
-                failure = error
-            else:
-                if not attempt and bend <= 100 * relative:
-                    return slopes
-                gap = line.gap(estimates[-1], slopes, step) if estimates else math.inf
-                if gap < least:
-                    best, least = len(estimates) - 1, gap
-                estimates.append(slopes)
-                if least <= 64 * math.sqrt(line.epsilon) or least < min(gap, 0.01):
-                    break
-            if (step := step / SHRINK) < shortest:
-                break
-        if failure is not None and not estimates:
-            raise failure
-        return estimates[best]
+            return line.search(self.order).slopes
 
 
 class _Estimate(NamedTuple):
+    step: float
     slopes: Arrays
-    bend: float  # the second difference over the first
+    curves: list[float]  # for each value, the second difference that rounding does not explain
+    bends: list[float]  # that over the first difference
+
+    @property
+    def bend(self) -> float:
+        return max(self.bends, default=0.0)
 
 
 class _Line:
@@ -104,36 +85,96 @@ class _Line:
         self.moving = [(x, v) for x, v in zip(primals, tangents) if v.any()]
         self.speed = _largest([np.abs(v) / np.fmax(np.abs(x), 1) for x, v in self.moving])
         arrays = [*values, *(x for x, _ in self.moving)]
-        self.epsilon = max([float(np.finfo(x.dtype).eps) for x in arrays], default=1.0)
+        narrowest = max(
+            [np.finfo(x.dtype) for x in arrays] or [np.finfo(float)], key=lambda x: x.eps
+        )
+        self.epsilon, self.tiny = float(narrowest.eps), float(narrowest.tiny)
 
-    @property
+    @functools.cached_property
     def relative_speed(self) -> float:
-        return _largest([np.abs(v[x != 0] / x[x != 0]) for x, v in self.moving])
+        """Like `speed`, but for numbers below 1 too it is relative to their size."""
+        with np.errstate(all="ignore"):
+            ratios = [np.abs(v / x)[np.abs(x) > 0] for x, v in self.moving]
+        return max(self.speed, _largest(ratios))
 
     def at(self, step: complex) -> Arrays:
         return self.function(*(x + step * v for x, v in zip(self.primals, self.tangents)))
 
-    def difference(self, step: float, order: int = 2) -> _Estimate:
-        ahead, behind = self.at(step), self.at(-step)
-        slopes = [(a - b) / (2 * step) for a, b in zip(ahead, behind)]
-        bends = [
-            self._ratio(a + b - 2 * y, a - b, y) for a, b, y in zip(ahead, behind, self.values)
+    def _at_real(self, step: float) -> Arrays:
+        """Python's `x ** 0.5` turns complex where NumPy's is NaN."""
+        return [
+            np.where(a.imag == 0, a.real, np.nan) if a.dtype.kind == "c" != y.dtype.kind else a
+            for a, y in zip(self.at(step), self.values)
         ]
+
+    def difference(self, step: float, order: int = 2) -> _Estimate:
+        ahead, behind = self._at_real(step), self._at_real(-step)
+        slopes = [(a - b) / (2 * step) for a, b in zip(ahead, behind)]
         if order == 4:
             slopes = [(4 * a - b) / 3 for a, b in zip(slopes, self.difference(2 * step).slopes)]
-        are_finite = all(np.isfinite(s[np.isfinite(y)]).all() for s, y in zip(slopes, self.values))
-        return _Estimate(slopes, max(bends, default=0.0) if are_finite else math.inf)
+        curves, bends = [], []
+        for a, b, y, slope in zip(ahead, behind, self.values, slopes):
+            curves.append(self._excess(a + b - 2 * y, y))
+            is_finite = np.isfinite(slope[np.isfinite(y)]).all()
+            bends.append(_ratio(curves[-1], a - b, y) if is_finite else math.inf)
+        return _Estimate(step, slopes, curves, bends)
+
+    def search(self, order: int = 2) -> _Estimate:
+        """The first estimate where the function is nearly straight, else the steadiest one."""
+        relative = self.epsilon ** (1 / (order + 1))
+        step = 2.0 ** round(math.log2(relative / self.speed))  # so that x + step rounds less
+        estimates: list[_Estimate] = []
+        close, best, least, failure = 64 * math.sqrt(self.epsilon), 0, math.inf, None
+        for attempt in range(MOST_STEPS):
+            try:
+                now = self.difference(step, order)
+            except (ArithmeticError, ValueError) as error:  # outside the function's domain
+                failure = error
+            else:
+                if not attempt and now.bend <= 100 * relative:
+                    return now
+                estimates.append(now)
+                if len(estimates) > 1:
+                    is_smooth, is_lost = self._judge(estimates[-2], now)
+                    gap = self.gap(estimates[-2].slopes, now.slopes, step)
+                    # Two steps that both straddle a kink or a narrow peak agree, and are wrong.
+                    gap = gap if is_smooth else ROUGH + max(gap, close)
+                    if gap < least:
+                        best, least = len(estimates) - 2, gap
+                    if is_lost or least <= close or least < min(gap, ROUGH):
+                        break
+            if (step := step / SHRINK) < relative / self.relative_speed / SHRINK**3:
+                break
+        if failure is not None and not estimates:
+            raise failure
+        return estimates[best]
+
+    def _judge(self, before: _Estimate, now: _Estimate) -> tuple[bool, bool]:
+        """Whether each sharp bend shrinks as a smooth one does, and whether rounding hides that."""
+        is_smooth, is_lost = True, False
+        for y, bend, wide, narrow in zip(self.values, before.bends, before.curves, now.curves):
+            if bend > ROUGH:
+                smooth = 2 * wide / SHRINK**2
+                is_lost |= smooth < 8 * self.epsilon * _largest([np.abs(y)[np.isfinite(y)]])
+                is_smooth &= narrow <= smooth
+        return is_smooth and not is_lost, is_lost
 
     def gap(self, first: Arrays, second: Arrays, step: float) -> float:
         """The relative difference of two estimates, beyond what rounding at this step explains."""
         trios = zip(first, second, self.values)
-        return max([self._ratio((a - b) * step, a * step, y) for a, b, y in trios], default=0.0)
+        gaps = [_ratio(self._excess((a - b) * step, y), a * step, y) for a, b, y in trios]
+        return max(gaps, default=0.0)
 
-    def _ratio(self, small: np.ndarray, large: np.ndarray, values: np.ndarray) -> float:
-        counts = np.isfinite(values)
-        excess = _largest([(np.abs(small) - 8 * self.epsilon * np.abs(values))[counts]])
-        size = _largest([np.abs(large)[counts]])
-        return 0.0 if excess == 0 else excess / size if size > 0 and excess < math.inf else math.inf
+    def _excess(self, difference: np.ndarray, values: np.ndarray) -> float:
+        rounding = 8 * self.epsilon * np.abs(values)
+        return _largest([(np.abs(difference) - rounding)[np.isfinite(values)]])
+
+
+def _ratio(excess: float, whole: np.ndarray, values: np.ndarray) -> float:
+    if excess == 0:
+        return 0.0
+    size = _largest([np.abs(whole)[np.isfinite(values)]])
+    return excess / size if size > 0 and excess < math.inf else math.inf
 
 
 def _largest(arrays: Arrays) -> float:
@@ -179,7 +220,9 @@ class ComplexStep(_Sampling):
             line = _Line(function, primals, values, tangents)
             if not 0 < line.speed < math.inf:
                 return FiniteDifferences().slopes(line)
-            step = line.epsilon**2 / line.speed
+            # Far below the smallest number that moves, yet far above underflow.
+            step = min(line.epsilon**2 / line.speed, line.epsilon / line.relative_speed)
+            step = max(step, line.tiny**0.5 / line.speed)
             slopes = [y.imag / step for y in _in_complex(functools.partial(line.at, step * 1j))]
             if check and _is_contradicted(line, slopes):
                 raise UnsupportedError(
@@ -192,9 +235,16 @@ class ComplexStep(_Sampling):
         return push
 
 
+_losing_parts_raises = Shared(
+    functools.partial(
+        warnings.catch_warnings, action="error", category=np.exceptions.ComplexWarning
+    )
+)
+
+
 def _in_complex(evaluate: Callable[[], Arrays]) -> Arrays:
     try:
-        with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+        with _losing_parts_raises:
             return evaluate()
     except (TypeError, np.exceptions.ComplexWarning) as error:
         raise UnsupportedError(
@@ -205,15 +255,14 @@ def _in_complex(evaluate: Callable[[], Arrays]) -> Arrays:
 
 def _is_contradicted(line: _Line, slopes: Arrays) -> bool:
     """Only if two steps agree with each other far better than with the slopes."""
-    step = line.epsilon ** (1 / 3) / line.speed
     try:
         with np.errstate(all="ignore"):
-            first, bend = line.difference(step)
-            miss = line.gap(first, slopes, step)
-            if not 64 * math.sqrt(line.epsilon) < miss < math.inf or not bend < 0.1 * miss:
+            first = line.search()
+            miss = line.gap(first.slopes, slopes, first.step)
+            if not 64 * math.sqrt(line.epsilon) < miss < math.inf or not first.bend < 0.1 * miss:
                 return False
-            second = line.difference(step / 3).slopes
-            pairs = list(zip(first, second, slopes))
+            second = line.difference(first.step / 3)
+            pairs = list(zip(first.slopes, second.slopes, slopes))
             spread = _largest([np.abs(a - b) for a, b, _ in pairs])
             return spread < 0.01 * _largest([np.abs(a - c) for a, _, c in pairs])
     except (ArithmeticError, ValueError):  # outside the function's domain
