@@ -116,7 +116,9 @@ def test_the_complex_step_is_exact_where_differences_are_not():
     ],
 )
 def test_the_complex_step_suits_a_tiny_argument(f, x, slope):
-    assert ut.grad(f, backend="complex")(x) == pytest.approx(slope, rel=4 * float(np.spacing(x / x)))
+    assert ut.grad(f, backend="complex")(x) == pytest.approx(
+        slope, rel=4 * float(np.spacing(x / x))
+    )
 
 
 def test_the_complex_step_is_checked_close_to_a_kink():

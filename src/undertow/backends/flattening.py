@@ -7,12 +7,9 @@ first evaluation. Otherwise it is a plain call, made beforehand.
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import copy
 import dataclasses
 import functools
-import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,6 +20,7 @@ from undertow.backends.leaves import (
     NUMBERS,
     Copier,
     Layout,
+    duplicate,
     is_foreign,
     is_inexact,
     leaves_of,
@@ -34,7 +32,6 @@ from undertow.backends.tools import is_tracer, tool_of
 from undertow.backends.writes import Loan, is_plain_array
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
-from undertow.trees.packings import is_packed_type
 
 _PENDING: Any = object()
 
@@ -89,23 +86,6 @@ class Arguments:
         fixed = [x for x in leaves_of(self.rest) if isinstance(x, np.ndarray | np.generic)]
         numbers = filter(is_inexact, (*leaves_of(self.varied), *fixed))
         return any(np.finfo(np.result_type(x)).bits == 64 for x in numbers)
-
-
-def is_generator(x: Any) -> bool:
-    """A function, as reading `np.random` imports it."""
-    numpy_s = np.random.Generator, np.random.RandomState, np.random.BitGenerator
-    return isinstance(x, (*numpy_s, random.Random))
-
-
-def duplicate(x: Any) -> Any:
-    """A copy of a leaf, if a call could change it."""
-    if isinstance(x, np.ndarray):
-        return x.copy(order="K")
-    if is_generator(x) and not isinstance(x, random.SystemRandom):
-        return copy.deepcopy(x)
-    if type(x) in (set, bytearray, collections.deque) or is_packed_type(type(x)):
-        return x.copy()
-    return x
 
 
 class FlatCall:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import functools
+import random
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType, NoneType, SimpleNamespace
@@ -33,6 +35,25 @@ def is_inexact(x: Any) -> bool:
     """Of a Python or NumPy value."""
     is_array = isinstance(x, np.ndarray)
     return x.dtype.kind in "fc" if is_array else isinstance(x, float | complex | np.inexact)
+
+
+def is_generator(x: Any) -> bool:
+    if isinstance(x, random.Random):
+        return True
+    module = sys.modules.get("numpy.random")  # reading `np.random` would import it
+    kinds = (module.Generator, module.RandomState, module.BitGenerator) if module else ()
+    return isinstance(x, kinds)
+
+
+def duplicate(x: Any) -> Any:
+    """A copy of a leaf, if a call could change it."""
+    if isinstance(x, np.ndarray):
+        return x.copy(order="K")
+    if is_generator(x) and not isinstance(x, random.SystemRandom):
+        return copy.deepcopy(x)
+    if type(x) in (set, bytearray, collections.deque) or is_packed_type(type(x)):
+        return x.copy()
+    return x
 
 
 def unbound(

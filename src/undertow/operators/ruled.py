@@ -11,6 +11,7 @@ from undertow import trees
 from undertow.capture import calls, nested
 from undertow.capture.trace import current, differentiating
 from undertow.capture.tracers import is_array, lift, wrap
+from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import Block, Value
 from undertow.library.creation import without_gradient
@@ -20,6 +21,17 @@ from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure
 
 Rule = Callable[..., Any]
+_SECOND = {"jvp": "tangent", "vjp": "pullback", "jet": "series"}
+
+
+def read_pair(returned: Any, kind: str, name: str) -> Sequence[Any]:
+    """What a rule of this kind returned, once it is known to be a value and its derivative."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise RuleError(
+            f"the {kind} rule for {name} does not return a pair",
+            f"return (value, {_SECOND[kind]})",
+        )
+    return returned
 
 
 @dataclass
@@ -55,10 +67,10 @@ def stage_ruled(
     with differentiating(trace.modes[: -(order or 1)]):
         forward = backward = None
         if jet and order:
-            forward = _stage(name, functools.partial(_series, order), jet, args, kwargs)
+            forward = _stage(name, functools.partial(_forward, order), jet, args, kwargs)
             jvp = vjp = None
         if jvp and not (vjp and modes == {"reverse"}):
-            forward = _stage(name, _forward, jvp, args, kwargs)
+            forward = _stage(name, functools.partial(_forward, 0), jvp, args, kwargs)
         if vjp and not (jvp and modes.isdisjoint({"reverse", "either"})):
             backward = _stage(name, _backward, vjp, args, kwargs)
     sides = [side for side in (forward, backward) if side]
@@ -101,14 +113,10 @@ def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any])
         )
     passive = (arithmetic.stop_gradient, control.python)
     ops = whole.ops
-    inner = set(Block(ops=ops).values())
     used = {x for op in Block(ops=ops).walk() if op.primitive not in passive for x in op.operands}
     free = nested.free_values(Block([], ops, results))
-    return _Side(
-        value,
-        outline,
-        [x for x in free if x.is_inexact and (x in used or x in results) and x not in own | inner],
-    )
+    unaccounted = [x for x in free if x.is_inexact and (x in used or x in results) and x not in own]
+    return _Side(value, outline, unaccounted)
 
 
 def _constant(x: Any) -> Any:
@@ -120,12 +128,6 @@ def _placeholders(leaves: Sequence[Any]) -> list[Any]:
     builder = current().builder
     zeros = [wrap(builder.zeros(lift(x).type)) if is_array(x) else x.__class__(0) for x in leaves]
     return [nested.new_variable(x) for x in zeros]
-
-
-def _pair(name: str, result: Any, second: str) -> Any:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        raise TypeError(f"the rule for {name} must return a pair (value, {second})")
-    return result
 
 
 def _outline(excerpt: nested.Excerpt, results: list[Value], seeds: list[Any]) -> nested.Outline:
@@ -143,19 +145,6 @@ def _or_zeros(tangent: Any, structure: Structure, leaves: Sequence[Any], name: s
 
 
 def _forward(
-    name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
-) -> tuple[Any, nested.Outline]:
-    seeds, outputs = _placeholders(leaves), list[Any]()
-    excerpt = nested.Excerpt()
-    result = calls.call(rule, primals, structure.build(iter(seeds)), **kwargs)
-    value, tangent = _pair(name, result, "tangent")
-    described = Structure.of(value, outputs)
-    tangents = _or_zeros(tangent, described, outputs, f"the tangent from the rule for {name}")
-    excerpt.skip_to_first_use([x.ir for x in seeds])
-    return value, _outline(excerpt, tangents, seeds)
-
-
-def _series(
     order: int,
     name: str,
     rule: Rule,
@@ -164,14 +153,17 @@ def _series(
     leaves: list[Any],
     kwargs: Any,
 ) -> tuple[Any, nested.Outline]:
-    seeds, outputs = _placeholders([x for x in leaves for _ in range(order)]), list[Any]()
+    """By a jet rule of this order, or by a jvp rule if that is 0."""
+    count, outputs = order or 1, list[Any]()
+    seeds = _placeholders([x for x in leaves for _ in range(count)])
     excerpt = nested.Excerpt()
-    series = tuple(map(list, zip(*(structure.build(iter(seeds[k::order])) for k in range(order)))))
-    value, found = _pair(name, calls.call(rule, primals, series, **kwargs), "series")
-    described, path = Structure.of(value, outputs), f"the series from the rule for {name}"
-    terms = [
-        _or_zeros(x, described, outputs, path) for x in scattered(described, found, order, path)
-    ]
+    tangents = [structure.build(iter(seeds[k::count])) for k in range(count)]
+    given = tuple(map(list, zip(*tangents))) if order else tangents[0]
+    kind = "jet" if order else "jvp"
+    value, found = read_pair(calls.call(rule, primals, given, **kwargs), kind, name)
+    described, path = Structure.of(value, outputs), f"the {_SECOND[kind]} from the rule for {name}"
+    found = scattered(described, found, order, path) if order else [found]
+    terms = [_or_zeros(x, described, outputs, path) for x in found]
     excerpt.skip_to_first_use([x.ir for x in seeds])
     return value, _outline(excerpt, [x for of_leaf in zip(*terms) for x in of_leaf], seeds)
 
@@ -179,7 +171,7 @@ def _series(
 def _backward(
     name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
 ) -> tuple[Any, nested.Outline]:
-    value, pullback = _pair(name, calls.call(rule, *primals, **kwargs), "pullback")
+    value, pullback = read_pair(calls.call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)
     seeds = _placeholders(outputs)

@@ -15,6 +15,7 @@ from undertow.capture.calls import call
 from undertow.capture.scopes import SCOPE, using
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
+from undertow.operators.ruled import read_pair
 from undertow.rules.forms import describe
 from undertow.rules.runs import Alias, Box, Numbers, Run, Slot, zero_like
 from undertow.rules.tangents import (
@@ -27,15 +28,6 @@ from undertow.rules.tangents import (
 )
 
 MOST_BASIS_VECTORS = 10_000
-
-
-def _pair(run: Run, returned: Any, kind: str, second: str) -> Sequence[Any]:
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        run.refuse(
-            f"the {kind} rule for {run.name} returned {describe(returned)}",
-            f"return a pair (value, {second})",
-        )
-    return returned
 
 
 def _jvp_outputs(rule: Any, written: Any, primals: Any, kwargs: Any, *tangents: Any) -> Any:
@@ -62,7 +54,7 @@ class Written(Box):
         return subject(*args, **kwargs)
 
     def _linearise(self, run: Run, subject: Any, args: Any, kwargs: Any) -> Any:
-        value, run.pullback = _pair(run, self.vjp(*args, **kwargs), "vjp", "pullback")
+        value, run.pullback = read_pair(self.vjp(*args, **kwargs), "vjp", self.name)
         if not callable(run.pullback):
             run.refuse(
                 f"the vjp rule for {self.name} returned {describe(run.pullback)} as its pullback",
@@ -103,7 +95,7 @@ class Written(Box):
         tangents = of_inputs(run, numbers)
         written = self._written_positions(run)
         returned, *finals = run.again(lambda _, args, kwargs: self.jvp(args, tangents, **kwargs))
-        value, tangent = _pair(run, returned, "jvp", "tangent")
+        value, tangent = read_pair(returned, "jvp", self.name)
         require_same_value(run, (value, *finals))
         return read_outputs(run, (tangent, *(tangents[k] for k in written)))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends.tools import TOOLS
 from undertow.capture import scopes
 from undertow.capture.calls import call, guarded, is_new_function, see
 from undertow.capture.registry import REGISTRY, Applies, Entry
@@ -22,7 +23,6 @@ from undertow.rules.arguments import Arguments
 from undertow.rules.boxes import Borrowed, Written
 from undertow.rules.runs import Box, Slot
 
-TOOLS = ("jax", "torch", "autograd")
 _EVERYTHING = frozenset(["jvp", "vjp", "jet"])
 # What each kind of rule settles. Two that overlap cannot both be given.
 _COVERS = {
@@ -65,7 +65,7 @@ class Rule:
     def first_order(self) -> tuple[Any, Any]:
         """The jvp rule and the vjp rule. A jet rule stands in if there is neither."""
         if self.kinds == ("jet",):
-            return functools.partial(series.as_jvp, self.bodies["jet"]), None
+            return functools.partial(series.as_jvp, name_of(self.target), self.bodies["jet"]), None
         return self.bodies.get("jvp"), self.bodies.get("vjp")
 
     @functools.cached_property
@@ -157,7 +157,8 @@ def register(
         state.trace.cannot_stage("it registers a rule for a function from outside")
     if not targets:
         raise TypeError(f"name the function that the rule is for, as in @undertow.rules.{kind}(f)")
-    for x in (*targets, *(y for y in (body, when) if y is not None)):
+    bodies = [] if kind == "nondifferentiable" else [body]
+    for x in (*targets, *bodies, *([] if when is None else [when])):
         if not callable(x):
             raise TypeError(f"expected a function or another callable, not a {type(x).__name__}")
     REGISTRY.refresh()

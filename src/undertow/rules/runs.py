@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import trees
+from undertow.backends.leaves import duplicate, is_generator
 from undertow.capture.tracers import DTYPES, NUMBER_TYPES
 from undertow.errors import RuleError
 from undertow.rules.forms import (
@@ -31,12 +31,6 @@ Use = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # (subject, args, k
 _FLOATS = (float, np.float64, np.float32)
 _ONE_LEAF = Node(tuple, (0,), (Leaf(0),), ())
 SMALL = 4096  # bytes
-
-
-def is_generator(x: Any) -> bool:
-    """Told by name, as reading `np.random` would import it."""
-    cls = type(x)
-    return cls.__module__.startswith("numpy.") and cls.__name__ in ("Generator", "RandomState")
 
 
 class Box:
@@ -189,7 +183,7 @@ class Run:
         self.call, self.name = call, call.box.name
         self.inputs = [self._copy(x, copies) if is_array(x) else x for x in given]
         self.objects = {id(x) for x in given if not (type(x) in NUMBER_TYPES or is_array(x))}
-        self.generators = {k: copy.deepcopy(x) for k, x in enumerate(given) if is_generator(x)}
+        self.generators = {k: duplicate(x) for k, x in enumerate(given) if is_generator(x)}
         self.origins: dict[int, int] = {}  # outputs that are inputs, changed in place
         self.views: list[tuple[int, int | None]] = []  # an output, and the input that it overlaps
         self.pullback: Any = None  # what the box keeps for the derivative
@@ -208,12 +202,9 @@ class Run:
     def is_of(self, call: Call, given: Sequence[Any]) -> bool:
         """Whether a program that has started again is making this same call."""
         own = self.call
-        if call is not own and (call.box.name, call.args, call.kwargs) != (
-            self.name,
-            own.args,
-            own.kwargs,
-        ):
-            return False
+        if call is not own:
+            if (call.box.name, call.args, call.kwargs) != (self.name, own.args, own.kwargs):
+                return False
         return all(
             np.shape(a) == np.shape(b)
             and (is_close(a, b, 1e-8) if is_float(a) and is_float(b) else np.array_equal(a, b))
@@ -245,7 +236,7 @@ class Run:
         """Calls `use` on the arguments as they first were. Returns its result and those written."""
         leaves = [x.copy("K") if is_array(x) else x for x in self.inputs]
         for k, generator in self.generators.items():
-            leaves[k] = copy.deepcopy(generator)
+            leaves[k] = duplicate(generator)
             self.objects.add(id(leaves[k]))
         return self._use(use, leaves, self.inputs)
 

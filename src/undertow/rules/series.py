@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from undertow.capture.calls import call
+from undertow.operators.ruled import read_pair
 from undertow.operators.series import scattered
 from undertow.rules.runs import Numbers, Run
 from undertow.rules.tangents import of_inputs, read_outputs, require_places, require_same_value
 from undertow.trees import Structure
 
 
-def _terms(returned: Any, order: int) -> tuple[Any, list[Any]]:
+def _terms(name: str, returned: Any, order: int) -> tuple[Any, list[Any]]:
     """The value, and one tangent of it for each order."""
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise TypeError("a jet rule must return a pair (value, series)")
-    value, series = returned
-    return value, scattered(Structure.of(value, []), series, order, "the series from a jet rule")
+    value, series = read_pair(returned, "jet", name)
+    path = f"the series from the rule for {name}"
+    return value, scattered(Structure.of(value, []), series, order, path)
 
 
-def as_jvp(rule: Any, primals: Any, tangents: Any, /, **kwargs: Any) -> tuple[Any, Any]:
-    value, (tangent,) = _terms(call(rule, primals, tuple([x] for x in tangents), **kwargs), 1)
+def as_jvp(name: str, rule: Any, primals: Any, tangents: Any, /, **kwargs: Any) -> tuple[Any, Any]:
+    value, (tangent,) = _terms(name, call(rule, primals, tuple([x] for x in tangents), **kwargs), 1)
     return value, tangent
 
 
@@ -30,6 +30,6 @@ def push(run: Run, derivatives: Sequence[Numbers]) -> list[Numbers]:
     require_places(run, derivatives[0], by_keyword=False)
     series = tuple(map(list, zip(*(of_inputs(run, x) for x in derivatives))))
     (returned,) = run.again(lambda _, args, kwargs: run.call.box.jet(args, series, **kwargs))
-    value, terms = _terms(returned, len(derivatives))
+    value, terms = _terms(run.name, returned, len(derivatives))
     require_same_value(run, (value,))
     return [read_outputs(run, (x,)) for x in terms]

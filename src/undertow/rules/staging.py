@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.backends.leaves import is_generator
 from undertow.capture import foreign, nested, operations
 from undertow.capture.calls import call, guarded, see
 from undertow.capture.scopes import SCOPE, using
@@ -17,7 +18,7 @@ from undertow.capture.tracers import ArrayTracer, is_traced, lift
 from undertow.ir import memory
 from undertow.library.creation import without_gradient
 from undertow.operators.differentiate import stop_gradient
-from undertow.operators.ruled import stage_ruled
+from undertow.operators.ruled import read_pair, stage_ruled
 from undertow.operators.tangents import zero_tangent
 from undertow.rules import tracing
 from undertow.rules.arguments import Arguments, is_operand, note_view
@@ -82,9 +83,8 @@ def by_rules(arguments: Arguments, args: Any, kwargs: Any, jvp: Any, vjp: Any) -
         if memory.root(arrays[k]) in map(memory.root, others):
             raise CannotStage("it writes to an array that may overlap another argument")
         trace.keep_apart(arrays[k], others)
-    is_repeatable = not any(isinstance(x, np.random.Generator) for x in arguments.leaves)
     uses_jvp_alone = jvp is not None and (vjp is None or not arguments.call.is_reversed)
-    with _allowing(uses_jvp_alone and is_repeatable, unknown_calls=True):
+    with _allowing(uses_jvp_alone and _is_repeatable(arguments), unknown_calls=True):
         result, *finals = stage_ruled(name, args, kwargs, jvp and rules.jvp, vjp and rules.vjp)
     results = _floats(result)
     for j, k in rules.views:
@@ -96,9 +96,12 @@ def by_rules(arguments: Arguments, args: Any, kwargs: Any, jvp: Any, vjp: Any) -
 
 def by_jet_rule(arguments: Arguments, args: Any, kwargs: Any, jet: Any) -> Any:
     name = arguments.call.box.name
-    is_repeatable = not any(isinstance(x, np.random.Generator) for x in arguments.leaves)
-    with _allowing(is_repeatable, unknown_calls=True):
+    with _allowing(_is_repeatable(arguments), unknown_calls=True):
         return stage_ruled(name, args, kwargs, jet=guarded(jet))
+
+
+def _is_repeatable(arguments: Arguments) -> bool:
+    return not any(map(is_generator, arguments.leaves))
 
 
 def _floats(tree: Any) -> list[Any]:
@@ -111,7 +114,7 @@ class _Functional:
     """The rules of a function that writes to copies of its arguments, and returns those too."""
 
     def __init__(self, arguments: Arguments, jvp: Any, vjp: Any) -> None:
-        self.rules = jvp, vjp
+        self.name, self.rules = arguments.call.box.name, (jvp, vjp)
         self.written = [slot for slot in arguments.call.written if isinstance(slot, int)]
         given = [see(arguments.given[slot]) for slot in arguments.call.written]
         are_arrays = all(is_traced(x) and isinstance(x, np.ndarray) for x in given)
@@ -143,7 +146,9 @@ class _Functional:
 
     def jvp(self, primals: Any, tangents: Any, /, **kwargs: Any) -> Any:
         primals, tangents = self._copies(primals), self._copies(tangents)
-        value, tangent = _pair(call(self.rules[0], primals, tangents, **kwargs))
+        value, tangent = read_pair(
+            call(self.rules[0], primals, tangents, **kwargs), "jvp", self.name
+        )
         outputs = self._outputs(value, primals)
         if outputs[0] is None or tangent is None:
             tangent = zero_tangent(outputs[0])
@@ -151,16 +156,10 @@ class _Functional:
 
     def vjp(self, /, *args: Any, **kwargs: Any) -> Any:
         args = self._copies(args)
-        value, pullback = _pair(call(self.rules[1], *args, **kwargs))
+        value, pullback = read_pair(call(self.rules[1], *args, **kwargs), "vjp", self.name)
 
         def pull(cotangents: Any) -> Any:
             first = cotangents[0] if self.returned is None else zero_tangent(value)
             return call(pullback, first, *cotangents[1:])
 
         return self._outputs(value, args), pull
-
-
-def _pair(returned: Any) -> Any:
-    if type(returned) not in (tuple, list) or len(returned) != 2:
-        raise CannotStage("it does not return a pair")
-    return returned

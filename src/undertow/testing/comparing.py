@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.backends.flattening import duplicate
-from undertow.backends.leaves import NUMBERS, Copier, Layout, is_inexact
+from undertow.backends.leaves import NUMBERS, Copier, Layout, duplicate, is_inexact
 from undertow.backends.numerical import FiniteDifferences
 from undertow.trees.packings import is_packed_type
 

@@ -17,6 +17,7 @@ from undertow.backends.selection import first_order
 from undertow.capture import scopes
 from undertow.capture.registry import REGISTRY
 from undertow.operators.foreign import evaluate
+from undertow.operators.ruled import read_pair
 from undertow.rules.forms import MISSING, Mismatch, as_numpy, describe, flatten
 from undertow.rules.rule import Rule, name_of
 from undertow.rules.runs import Box, Slot, is_float
@@ -105,10 +106,8 @@ class _RuleCheck:
         if isinstance(f, Layer):
             lifted.setdefault("parameters", f.parameters)
         count, written = len(args), self.written
-        if (
-            rule and rule.tool and rule.bodies[rule.tool] is f
-        ):  # a plain call of it needs converting
-            f = ut.differentiate_with(f, rule.tool)
+        if rule and rule.tool and rule.bodies[rule.tool] is f:
+            f = ut.differentiate_with(f, rule.tool)  # a plain call of it needs converting
 
         def outputs(*given: Any, **named: Any) -> Args:
             named.update(zip(lifted, given[count:]))
@@ -208,14 +207,16 @@ class _RuleCheck:
         tangents = [given[k] if k in given else ut.zero_tangent(x) for k, x in enumerate(call.args)]
         written = [k for k in self.written if isinstance(k, int)]
         tangents = [copy_of(x) if k in written else x for k, x in enumerate(tangents)]
-        value, tangent = _pair(self.bodies["jvp"](call.args, tuple(tangents), **call.kwargs))
+        returned = self.bodies["jvp"](call.args, tuple(tangents), **call.kwargs)
+        value, tangent = read_pair(returned, "jvp", name_of(self.f))
         outputs = self._with_written(value, call)
         found = tangent, *(tangents[k] if isinstance(k, int) else None for k in self.written)
         return outputs, lambda: _typed(found, outputs, "the tangent")
 
     def by_vjp_rule(self, call: Any, seed: Any) -> tuple[Any, Function]:
         primals = copy_of(call.varied)
-        value, pullback = _pair(self.bodies["vjp"](*call.args, **call.kwargs))
+        returned = self.bodies["vjp"](*call.args, **call.kwargs)
+        value, pullback = read_pair(returned, "vjp", name_of(self.f))
 
         def pull() -> Any:
             found = pullback(*seed)
@@ -304,12 +305,6 @@ def _holds_float_array(x: Any) -> bool:
     leaves: list[Any] = []
     trees.Structure.of(x, leaves)
     return any(isinstance(leaf, np.ndarray) for leaf in leaves)
-
-
-def _pair(returned: Any) -> Any:
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise AssertionError(f"it must return a pair, but it returned {describe(returned)}")
-    return returned
 
 
 def _as_numpy(tree: Any) -> Any:

@@ -10,8 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.flattening import duplicate, is_generator, running
-from undertow.backends.leaves import NUMBERS, Copier, Layout, is_foreign, is_inexact, leaves_of
+from undertow.backends.flattening import running
+from undertow.backends.leaves import (
+    NUMBERS,
+    Copier,
+    Layout,
+    duplicate,
+    is_foreign,
+    is_generator,
+    is_inexact,
+    leaves_of,
+)
 from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
 from undertow.backends.writes import is_plain_array

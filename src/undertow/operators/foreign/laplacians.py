@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.backends import flattening
-from undertow.backends.flattening import duplicate
-from undertow.backends.leaves import Copier, Layout, is_foreign
+from undertow.backends.leaves import Copier, Layout, duplicate, is_foreign
 from undertow.backends.protocol import Arrays
 from undertow.backends.selection import levels
 from undertow.capture.program import Request
