@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import random
 import re
 
 import numpy as np
@@ -169,6 +170,51 @@ def test_a_random_jvp_rule_is_refused(way):
     ut.rules.jvp(noisy)(lambda primals, tangents: (noisy(*primals), opaque(tangents[0])))
     with pytest.raises(ut.UnsupportedError, match="another value"):
         way(ut.grad, lambda x: noisy(x))(1.0)
+
+
+def test_the_standard_library_s_generator_is_replayed():
+    noisy = ut.differentiate_with(lambda x, rng: x * rng.random(), "finite")
+    rng, twin = random.Random(1), random.Random(1)
+    assert_allclose(ut.grad(lambda x, rng: noisy(x, rng))(2.0, rng), twin.random(), rtol=1e-9)
+    assert rng.random() == twin.random()
+
+
+@pytest.mark.parametrize("load, stiffness", [(1e9, 2e11), (1e-9, 1.0)])
+@pytest.mark.parametrize("is_switched", [False, True])
+def test_changed_state_is_refused_however_small_the_value(load, stiffness, is_switched):
+    loads = [load]
+
+    def sag(stiffness):
+        return loads[0] / opaque(stiffness)
+
+    if is_switched:
+        sag = ut.differentiate_with(sag, "finite")
+    else:
+        ut.rules.jvp(sag)(lambda p, t: (sag(*p), -sag(*p) / opaque(*p) * t[0]))
+
+    def total(stiffness):
+        first = sag(stiffness)
+        loads[0] *= 3
+        return first + sag(stiffness)
+
+    with pytest.raises(ut.UnsupportedError, match="another value"):
+        ut.grad(total, backend="eager")(stiffness)
+
+
+def test_a_rule_may_round_a_residual_in_another_way():
+    def residual(x):
+        return opaque(x) * 0.1 * 3 - 3e5
+
+    ut.rules.jvp(residual)(lambda p, t: (opaque(*p) * (0.1 * 3) - 3e5, 0.3 * t[0]))
+    assert residual(1e6) != 1e6 * (0.1 * 3) - 3e5
+    assert ut.grad(residual, backend="eager")(1e6) == 0.3
+
+
+@pytest.mark.parametrize("kind", ["jvp", "vjp", "jet"])
+def test_a_rule_must_return_a_pair(kind):
+    getattr(ut.rules, kind)(sine)(lambda *args: 1.0)
+    with pytest.raises(ut.UnsupportedError, match=f"{kind} rule for `sine` does not return a pair"):
+        ut.grad(sine, backend="eager")(1.0)
 
 
 def test_a_call_in_an_arm_compiles_before_and_after_the_arm_is_taken():

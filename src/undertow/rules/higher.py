@@ -65,14 +65,10 @@ class Higher:
             flat = _derived(self, run, _flat(run, subject, results.outputs), subject[2])
             return evaluate(flat, ([*_arguments(run), *seeds],), {}, subject[2])
 
-        try:
+        with results.blaming(), flattening.running(None):
             if not _can_nest(run):
                 raise UnsupportedError(first_only(run.name), FIX)
-            with flattening.running(None):
-                found = run.again(use)[0]
-        except Exception as error:
-            results.blame(error)
-            raise
+            found = run.again(use)[0]
         arrays = [np.array(x, type.dtype, order="C") for x, type in zip(found, self.types)]
         values = [x if type.is_array else x[()] for x, type in zip(arrays, self.types)]
         return values[0] if len(values) == 1 else values

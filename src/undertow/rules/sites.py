@@ -7,7 +7,8 @@ so the transforms may move and repeat it, and its derivatives find the same run 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -161,12 +162,17 @@ class Results:
     def __repr__(self) -> str:
         return f"<the results of {self.name}>"
 
-    def blame(self, error: Exception) -> None:
+    @contextlib.contextmanager
+    def blaming(self) -> Iterator[None]:
         """A derivative runs long after the user's line has, so a traceback would not show it."""
-        if isinstance(error, UnsupportedError):
+        try:
+            yield
+        except UnsupportedError as error:
             error.location = error.location or self.location
-        else:
+            raise
+        except Exception as error:
             error.add_note(f"raised by the rule for {self.name}, at {self.location}")
+            raise
 
     def tangent(self, active: Sequence[bool]) -> Linear:
         return Linear(self, tuple(k for k, is_active in enumerate(active[1:]) if is_active), False)
@@ -203,13 +209,10 @@ class Linear:
         # A zero is left out, so that it beats whatever the rule would multiply it by.
         seeds = {k: x for k, x in zip(sources, operands[len(results.inputs) :]) if x.any()}
         found: Numbers = {}
-        try:
-            if seeds:
+        if seeds:
+            with results.blaming():
                 box = run.call.box
                 found = box.pull(run, seeds, inputs) if self.is_adjoint else box.push(run, seeds)
-        except Exception as error:
-            results.blame(error)
-            raise
         values = [found[k] if k in found else zero_like(primals[k]) for k in targets]
         return _as_results([x if is_array(primals[k]) else x + 0 for k, x in zip(targets, values)])
 
@@ -234,7 +237,8 @@ class Jet:
         results, run, order = self.linear.results, _log().runs[ticket], self.order
         inputs = [results.inputs[k] for k in self.linear.active]
         seeds = operands[len(results.inputs) :]
-        terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
+        with results.blaming():
+            terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
         return _as_results(
             [x.get(j, zero_like(run.outputs[j])) for j in results.outputs for x in terms]
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -102,18 +104,25 @@ def require_places(run: Run, leaves: Collection[int], by_keyword: bool) -> None:
 
 def require_same_value(run: Run, outputs: Sequence[Any]) -> None:
     """A derivative that is worked out later must be that of the value already used."""
+    if _has_value(run, outputs):
+        return
+    # A value that is small beside the arguments may be rounding alone, or its state has changed.
+    if _has_value(run, outputs, floor=max(1.0, _largest(run.inputs))):
+        if _has_value(run, run.again(functools.partial(run.call.box.forward, copy.copy(run)))):
+            return
+    run.refuse(
+        f"the rule for {run.name} gives another value than the function gave for the same "
+        "arguments",
+        "make the two compute the same thing. If the function is random, or reads state that "
+        "changes, pass it the generator or those numbers, or write a vjp rule, which runs once",
+    )
+
+
+def _has_value(run: Run, outputs: Sequence[Any], floor: float = 0.0) -> bool:
     found = read_outputs(run, outputs, "value")
-    for j in run.floats():
-        if j not in found or not (
-            is_close(run.outputs[j], found[j], SAME_VALUE, floor=1.0)
-            or is_close(run.outputs[j], found[j], SAME_VALUE, _largest(run.inputs))
-        ):
-            run.refuse(
-                f"the rule for {run.name} gives another value than the function gave for the "
-                "same arguments",
-                "make the two compute the same thing. If the function is random, pass it the "
-                "generator, or write a vjp rule, which runs only once",
-            )
+    return all(
+        j in found and is_close(run.outputs[j], found[j], SAME_VALUE, floor) for j in run.floats()
+    )
 
 
 def _largest(leaves: Sequence[Any]) -> float:
