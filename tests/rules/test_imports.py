@@ -1,8 +1,10 @@
 """Derivatives that come from JAX, PyTorch, autograd and finite differences."""
 
+import copy
 import dataclasses
 import functools
 import importlib
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -300,3 +302,26 @@ def test_a_switch_differentiates_the_object_that_it_is_bound_to(way):
         return np.sum(sum(both))
 
     check_both_modes(way, f, numbers(2))
+
+
+def test_a_layer_always_uses_its_own_parameters():
+    module, x, weight = torch.nn.Linear(3, 1).double(), numbers(3), numbers(1, 3, seed=1)
+    layer = ut.differentiate_with(module, "torch")
+    layer(torch.tensor(x)).backward()
+    assert module.bias.grad == 1
+    for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        other.parameters["bias"] += 10
+        assert_allclose(other(torch.tensor(x)).detach(), layer(x) + 10)
+        assert_allclose(
+            other(x, parameters={"weight": weight}), weight @ x + other.parameters["bias"]
+        )
+    f = ut.value_and_grad(lambda layer: layer(x, parameters={"weight": weight})[0], backend="eager")
+    for each in (layer, other):
+        value, gradient = f(each)
+        assert_allclose(value, weight @ x + each.parameters["bias"])
+        assert gradient.parameters["bias"] == 1 and not gradient.parameters["weight"].any()
+
+
+def test_an_import_needs_a_function():
+    with pytest.raises(TypeError, match="not a NoneType"):
+        ut.rules.from_jax(sine, None)

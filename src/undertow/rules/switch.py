@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
+
+import numpy as np
 
 from undertow import trees
 from undertow.backends.selection import first_order
@@ -88,6 +91,13 @@ class _WithParameters:
     def _locate(self) -> dict[str, int]:
         return {name: x.data_ptr() for name, x in self.module.named_parameters()}
 
+    def __reduce__(self) -> Any:
+        return _WithParameters, (self.module,)
+
+    def shares(self, name: str, x: Any) -> bool:
+        """Whether this array is the module's own parameter."""
+        return isinstance(x, np.ndarray) and x.ctypes.data == self._addresses.get(name)
+
     def __call__(self, parameters: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._locate() != self._addresses:
             raise RuntimeError(
@@ -109,12 +119,12 @@ class Layer(Switched):
     parameters: dict[str, Any] = None  # type: ignore[assignment]
 
     def __call__(self, /, *args: Any, parameters: Any = None, **kwargs: Any) -> Any:
-        function = attribute(self, "function")
-        if parameters is None:
-            if state.trace is None and bridges.find(args, kwargs):
-                return self._apply(function.module, args, kwargs)
-            parameters = attribute(self, "parameters")
-        return self._apply(function, (parameters, *args), kwargs)
+        function, own = attribute(self, "function"), attribute(self, "parameters")
+        if state.trace is None and bridges.find((parameters, *args), kwargs):
+            # PyTorch may be differentiating the module's own.
+            own = {name: x for name, x in own.items() if not function.shares(name, x)}
+        chosen = own if parameters is None else call(operator.or_, own, parameters)
+        return self._apply(function, (chosen, *args), kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self
