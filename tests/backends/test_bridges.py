@@ -238,3 +238,23 @@ def test_inside_jax_s_scan_and_checkpoint():
 def test_arrays_of_two_tools_are_refused():
     with pytest.raises(ut.UnsupportedError, match="jax and torch"):
         ut.differentiate_with(np.add, "auto")(jnp.ones(1), torch.ones(1))
+
+
+@pytest.mark.parametrize("inner", ["eager", "finite"])
+def test_a_tensor_in_a_closure_does_not_lose_its_gradient(inner):
+    x, w = tensors(1.0, 2.0)
+    through_numpy = ut.differentiate_with(lambda x: x * np.asarray(w), inner)
+    with pytest.raises(RuntimeError, match="requires grad"):
+        through_numpy(x)
+    with pytest.raises(ut.UnsupportedError, match="from a closure"):
+        ut.differentiate_with(lambda x: (x, 2 * w), inner)(x.detach())
+    with torch.no_grad():
+        assert through_numpy(x) == 2
+
+
+def test_an_integer_that_jax_would_wrap_is_refused():
+    f = ut.differentiate_with(lambda x, n: (x, n + 1), "eager")
+    with jax.enable_x64(False):
+        assert f(jnp.ones(1), 2**30)[1] == 2**30 + 1
+        with pytest.raises(ut.UnsupportedError, match="does not fit in int32"):
+            f(jnp.ones(1), 2**40)

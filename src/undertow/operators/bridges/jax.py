@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir
 
 from undertow.backends.jax import is_key
 from undertow.errors import UnsupportedError
-from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Type
+from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Type, hidden_value
 from undertow.operators.derived import Args, Keywords
 
 Batch = tuple[int, ...]
@@ -43,11 +43,7 @@ def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
     try:
         outputs = _layer.bind(*operands, layer=layer, batch=())
     except jax.errors.UnexpectedTracerError as error:
-        raise UnsupportedError(
-            "a function from differentiate_with reads a value that JAX is tracing from a closure "
-            "or a global",
-            "pass that value as an argument",
-        ) from error
+        raise hidden_value() from error
     return layer.result(outputs)
 
 
@@ -63,13 +59,26 @@ def _result_types(*operands: Any, layer: Layer, batch: Batch) -> list[Any]:
     ]
 
 
+def _narrowed(y: Any, dtype: np.dtype[Any]) -> Any:
+    """With x64 off a float is rounded, but an integer would wrap."""
+    narrow = y.astype(dtype, copy=False)
+    if dtype.kind in "iu" and not np.array_equal(narrow, y):
+        raise UnsupportedError(
+            f"a function from differentiate_with returns an integer that does not fit in {dtype}",
+            'call jax.config.update("jax_enable_x64", True)',
+        )
+    return narrow
+
+
 def _run(*operands: Any, layer: Layer, batch: Batch) -> list[Any]:
     arrays = [np.asarray(x, kind[1]) for x, kind in zip(operands, _types(operands, batch))]
     rows = [layer.run([x[(*index, ...)] for x in arrays]) for index in np.ndindex(batch)]
     types = _result_types(*operands, layer=layer, batch=batch)
     if not batch:
-        return [jax.device_put(y.astype(kind.dtype, copy=False)) for y, kind in zip(*rows, types)]
-    columns = [np.array([row[k] for row in rows], kind.dtype) for k, kind in enumerate(types)]
+        return [jax.device_put(_narrowed(y, kind.dtype)) for y, kind in zip(*rows, types)]
+    columns = [
+        _narrowed(np.array([row[k] for row in rows]), kind.dtype) for k, kind in enumerate(types)
+    ]
     return [jax.device_put(y.reshape(kind.shape)) for y, kind in zip(columns, types)]
 
 
@@ -85,7 +94,7 @@ def _run_on_buffers(
     arrays, targets = [*map(np.asarray, operands)], [*map(np.asarray, results)]
     for index in np.ndindex(batch):
         for target, y in zip(targets, run([x[(*index, ...)] for x in arrays])):
-            target[index] = y
+            target[index] = _narrowed(y, target.dtype)
 
 
 def _jvp(primals: Args, tangents: Args, *, layer: Layer, batch: Batch) -> Any:

@@ -23,6 +23,7 @@ from undertow.backends.leaves import (
 )
 from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
+from undertow.backends.tools import is_tracer
 from undertow.backends.writes import is_plain_array
 from undertow.capture.calls import call
 from undertow.capture.trace import state, tracing
@@ -157,6 +158,8 @@ class CallLayer(Layer):
                     f"a {type(x).__name__} is returned to a tool that has no such type",
                     "return its numbers as an array",
                 )
+            if is_tracer(x) or (is_foreign(x) and getattr(x, "requires_grad", False)):
+                raise hidden_value()
             is_array = isinstance(x, np.ndarray) and is_plain_array(np.asarray(x))
             return is_array or isinstance(x, NUMBERS) or is_foreign(x)
 
@@ -259,6 +262,14 @@ class Linear(Layer):
                 value, derivative = both(*parent.inputs(arrays[:count]), *seeds)
                 parent.witness(arrays[:count], value)
         return self.layout.read(derivative, "the derivative")
+
+
+def hidden_value() -> UnsupportedError:
+    return UnsupportedError(
+        "a function from differentiate_with reads, from a closure or a global, a value that the "
+        "calling tool is differentiating or tracing",
+        "pass that value as an argument",
+    )
 
 
 def _with_originals(args: Args, kwargs: Keywords, emptied: Any, is_input: Any) -> Any:

@@ -14,8 +14,20 @@ from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Ty
 from undertow.operators.derived import Args, Keywords
 
 
+class _Call(CallLayer):
+    """Runs in the caller's grad mode, where NumPy cannot read a tensor that needs a gradient."""
+
+    def __init__(self, f: Any, backend: Any, args: Args, kwargs: Keywords) -> None:
+        super().__init__(f, backend, args, kwargs, torch.is_tensor)
+        self.is_recording = torch.is_grad_enabled()
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        with torch.set_grad_enabled(self.is_recording):
+            return super().run(arrays)
+
+
 def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
-    layer = CallLayer(f, backend, args, kwargs, torch.is_tensor)
+    layer = _Call(f, backend, args, kwargs)
     operands, layer.operands = layer.operands, []
     mask = _mask(layer, [x.requires_grad and torch.is_grad_enabled() for x in operands])
     layer.to_keep = mask if any(mask) else None
