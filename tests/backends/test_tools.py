@@ -105,3 +105,12 @@ class InNumPy(torch.autograd.Function):
 def test_forward_mode_through_backward_passes_that_have_no_derivative():
     check_grads(lambda x: InNumPy.apply(x) + x, numbers(3), backend="torch")
     check_grads(torch.cdist, numbers(2, 3), numbers(3, 3), backend="torch")
+
+
+def test_jax_s_jit_sees_a_constant_that_has_changed():
+    f, names = ut.jit(lambda x, names: x * len(names), backend="jax"), {"a"}
+    assert f(1.0, names) == 1
+    names.add("b")
+    assert f(1.0, names) == 2
+    with pytest.raises(ut.UnsupportedError, match="changes one of its arguments"):
+        ut.jit(lambda x, rng: x * rng.normal(), backend="jax")(1.0, np.random.default_rng(0))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
+import pickle
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from undertow import trees
-from undertow.backends.leaves import Copier
+from undertow.backends.leaves import Copier, is_generator
 
 _SLOT = "\0slot "  # and a number. Compiled code is guarded on strings by their value
 
@@ -81,7 +82,8 @@ class Template:
             x = pending.pop()
             parts = trees.children(x)
             if parts is None:
-                tokens.append((type(x), x if isinstance(x, Hashable) else id(x)))
+                can_change = is_generator(x) or not isinstance(x, Hashable)
+                tokens.append((type(x), pickle.dumps(x) if can_change else x))
             elif parts and id(x) in seen:
                 tokens.append(seen[id(x)])
             else:
