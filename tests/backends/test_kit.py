@@ -127,3 +127,17 @@ def test_benchmark_gives_a_table():
     assert all(row.best > 0 for row in table)
     header, *lines = str(table).splitlines()
     assert header.split() == list(table[0]._fields) and len(lines) == 6
+
+
+@pytest.mark.parametrize("f, x", [(lambda x: 1e-19 * x * x, 1.5), (np.log, 2e11)])
+def test_a_tiny_slope_is_checked_too(f, x):
+    check_grads(f, x, backend="eager")
+    for fault in ("push", "pull"):
+        with pytest.raises(AssertionError, match="against finite differences"):
+            check_grads(f, x, backend=Faulty(**{fault: lambda slope: 1.01 * slope}))
+
+
+@pytest.mark.parametrize("f, cause", [(np.argmax, "no float"), (lambda x: x * np.nan, "NaN")])
+def test_a_check_that_could_not_fail_is_an_error(f, cause):
+    with pytest.raises(ValueError, match=cause):
+        check_grads(f, numbers(3))

@@ -158,3 +158,9 @@ def test_an_earlier_result_that_is_not_intact():
     fails("spoils an earlier result")
     ut.rules.jvp(sine, override=True)(lambda p, t: (sine(*p), np.multiply(np.cos(*p), *t, buffer)))
     fails("spoils an earlier result")
+
+
+def test_argnums_must_name_an_argument():
+    ut.rules.jvp(sine)(sine_jvp)
+    with pytest.raises(TypeError, match="argnums=3"):
+        check_rule(sine, X, argnums=3)

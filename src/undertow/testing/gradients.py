@@ -12,6 +12,7 @@ import numpy as np
 import undertow as ut
 from undertow.backends.numerical import FiniteDifferences
 from undertow.backends.selection import levels
+from undertow.capture.program import Request
 from undertow.operators.differentiate import positions_of
 from undertow.operators.foreign import evaluate
 from undertow.testing.comparing import (
@@ -55,10 +56,16 @@ def check_grads(
     if order not in (1, 2):
         raise ValueError(f"order must be 1 or 2, not {order!r}")
     check = Check(f, args, kwargs, argnums, backend, rtol, seed=seed)
+    check.require_slopes()
     for mode in modes:
         getattr(check, mode)()
     if order == 2:
         check.second_order(modes)
+
+
+def chosen_positions(argnums: int | Sequence[int] | None, args: tuple[Any, ...]) -> tuple[int, ...]:
+    chosen = None if argnums is None else positions_of(argnums)
+    return tuple(Request(_placing, args, {}, chosen, False, False).positions())
 
 
 def _placing(f: Function, positions: Any, fixed: Any, kwargs: Any, *varied: Any) -> Any:
@@ -113,10 +120,7 @@ class Check:
     ) -> None:
         self.f, self.args, self.kwargs = f, args, kwargs
         self.backend, self.compare, self.rng = backend, compare, np.random.default_rng(seed)
-        chosen = range(len(args)) if argnums is None else np.ravel(positions_of(argnums))
-        if not all(-len(args) <= i < len(args) for i in chosen):
-            raise TypeError(f"argnums={argnums} names an argument that was not passed by position")
-        self.positions = tuple(int(i) % len(args) for i in chosen)
+        self.positions = chosen_positions(argnums, args)
         self.after = self.copy()
         self.value = _plainly(backend, self.after.function, *self.after.varied)
         primals = self.copy().varied
@@ -127,6 +131,13 @@ class Check:
         self.cotangent = self.cotangents[0]
         self.noise = self.epsilon**0.6 * _size(self.value)  # what rounding leaves of a zero slope
         self.slopes = [self._slope(_plainly, (), along, self.rtol) for along in self.directions]
+
+    def require_slopes(self) -> None:
+        """Without them every comparison would pass."""
+        if not differentiable(self.value):
+            raise ValueError("the function returns no float, so there is no derivative to check")
+        if np.isnan(numbers_of(self.value)).any():
+            raise ValueError("the function returns NaN here. Check it at other arguments")
 
     def _spread(self, primal: Any) -> list[Any]:
         """A random tangent, then its parts, so that a large part cannot hide a small one."""
@@ -158,12 +169,17 @@ class Check:
 
         # A second estimate, from other points, shows how far the first can be trusted.
         (value, tangent), other = difference(along), difference(scaled(along, [0.8]))[1]
-        floor, errors = 100 * self.epsilon * min(_size(self.copy().varied), 1.0), []
+        primals, errors = numbers_of(self.copy().varied), []
+        floor = 100 * self.epsilon * min(_size(primals), 1.0)
+        # Large arguments take long steps, which rounding disturbs less.
+        short = min(100 * _size(numbers_of(along) / np.fmax(np.abs(primals), 1)), 1.0)
         for y, first, second in zip(*map(differentiable, (value, tangent, other))):
-            rounding = self.epsilon**0.6 * _size(y) + floor
-            most = 100 * rtol * _size(first) + self.epsilon**0.5
-            spread = min(10 * _size(first - second / 0.8), most)
-            errors.append(rtol * _size(first) + rounding + spread)
+            size, doubt = _size(first), _size(first - second / 0.8)
+            is_resolved = doubt < 1e-3 * size  # however small it is, it is not a rounded zero
+            rounding = self.epsilon**0.6 * _size(y) * short + (0.0 if is_resolved else floor)
+            errors.append(
+                rtol * size + rounding + min(10 * doubt, 100 * rtol * size + self.epsilon**0.5)
+            )
         return _Slope(tangent, errors)
 
     def close(self, got: Any, wanted: Any, what: str, rtol: float, atol: float = 0.0) -> None:

@@ -23,7 +23,7 @@ from undertow.rules.rule import Rule, name_of
 from undertow.rules.runs import Box, Slot, is_float
 from undertow.rules.switch import Layer, Switched
 from undertow.testing.comparing import assert_close, copy_of, numbers_of, random_tangent
-from undertow.testing.gradients import Check
+from undertow.testing.gradients import Check, chosen_positions
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -46,7 +46,7 @@ def check_rule(
     """
     f, leading, kwargs = _unwrapped(f, kwargs)
     if argnums is not None:
-        argnums = [int(k) % len(args) + len(leading) for k in np.ravel(argnums)]
+        argnums = [k + len(leading) for k in chosen_positions(argnums, args)]
     args = (*leading, *args)
     rule = _rule_for(f, args, kwargs)
     try:
@@ -134,6 +134,7 @@ class _RuleCheck:
             with self.watching():
                 check.like_a_plain_call(ut.vjp(call.function, *call.varied)[0], call, "vjp")
             return
+        check.require_slopes()
         if "jvp" in self.bodies:
             self.keeps_its_word("the jvp rule", self.by_jvp_rule, check.directions[0])
         if "vjp" in self.bodies:
