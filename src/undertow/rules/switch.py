@@ -144,7 +144,7 @@ def differentiate_with(
     arrays. Inside undertow, `writes` must name the arguments that `f` changes.
 
     For a `torch.nn.Module`, the callable has `parameters`, a dict of arrays. Differentiate the
-    callable itself, or pass other values as `parameters=`.
+    callable itself, or replace some or all of them with `parameters=`.
     """
     if not callable(f):
         raise TypeError(f"expected a function, not a {type(f).__name__}")
