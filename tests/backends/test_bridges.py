@@ -227,6 +227,8 @@ def test_a_traced_value_outside_the_arguments():
             grad(lambda k: k * ut.grad(lambda x: k * x, backend=name)(1.0))(1.0)
         with pytest.raises(ut.UnsupportedError, match="lose its derivative"):
             grad(lambda k: k * ut.differentiate_with(lambda x: k * x, name)(1.0))(1.0)
+        with pytest.raises(ut.UnsupportedError, match="lose its derivative"):
+            grad(lambda k: ut.jvp(lambda x: k * x, (1.0,), (1.0,), backend="finite")[1])(1.0)
 
 
 def test_inside_jax_s_scan_and_checkpoint():

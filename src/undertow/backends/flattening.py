@@ -8,7 +8,6 @@ first evaluation. Otherwise it is a plain call, made beforehand.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -93,11 +92,13 @@ class FlatCall:
 
     def __init__(self, backend: Backend, request: Request) -> None:
         self.backend, self.request, self.is_nested = backend, request, is_nested(backend)
-        self._any_result = dataclasses.replace(request, needs_scalar=False)
+        self._any_result = Request(request.function, (), {}, (), request.has_aux, False)
         self.arguments = arguments = Arguments(backend, request)
         self.inputs = Layout(request.select(request.args), backend)
         self._check_inputs()
-        self.is_double = bool(backend.array_types) and arguments.holds_doubles()
+        self.is_double = bool(backend.array_types) and (
+            any(kind.dtype == np.float64 for kind in self.inputs.types) or arguments.holds_doubles()
+        )
         snapshot = Copier(self._keep, backend)
         self._entry = snapshot(arguments.varied), snapshot(arguments.rest, False)
         with self.scope():
@@ -121,7 +122,8 @@ class FlatCall:
                 f"{type(foreign[0]).__name__}. Convert it with np.asarray, or use "
                 "differentiate_with to be part of that tool's derivative"
             )
-        self.request.require_variables(inputs.leaves)
+        if not inputs.structure.has_leaves:  # which refuses a type that has no tangent
+            self.request.require_variables(())
         self._refuse_complex(inputs, "argument")
 
     def _keep(self, x: Any, is_varied: bool) -> Any:
@@ -150,6 +152,7 @@ class FlatCall:
             return
         with running(None):
             self.result = self.arguments.call(self.arguments.varied, self.arguments.rest)
+        _require_untraced(leaves_of(self._differentiated(self.result)))
         self._describe(self.result)
         self._values = [np.array(y) for y in self.outputs.leaves]
 

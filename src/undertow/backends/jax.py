@@ -13,7 +13,7 @@ import numpy as np
 from undertow.backends.leaves import is_foreign, is_inexact, unbound
 from undertow.backends.protocol import Arrays, Flat, Linear
 from undertow.backends.templates import Template
-from undertow.backends.tools import Tool, load
+from undertow.backends.tools import Tool, is_tracer, load
 from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
 
@@ -74,10 +74,9 @@ class Jax(Tool):
         return x if isinstance(x, self.array_types) else self.namespace.array(x)
 
     def to_numpy(self, x: Any) -> Any:
-        jax = load("jax")
-        if isinstance(x, jax.core.Tracer):
-            x = jax.lax.stop_gradient(x)
-        return x if is_key(x) else np.asarray(x)
+        if is_tracer(x) and (value := x.to_concrete_value()) is not None:
+            x = value
+        return x if isinstance(x, self.array_types) and is_key(x) else np.asarray(x)
 
     def type_of(self, x: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
         return x.shape, np.dtype(np.uint32) if is_key(x) else x.dtype

@@ -49,6 +49,8 @@ def duplicate(x: Any) -> Any:
     """A copy of a leaf, if a call could change it."""
     if isinstance(x, np.ndarray):
         return x.copy(order="K")
+    if type(x) in _NEVER_OPENED:
+        return x
     if is_generator(x) and not isinstance(x, random.SystemRandom):
         return copy.deepcopy(x)
     if type(x) in (set, bytearray, collections.deque) or is_packed_type(type(x)):
@@ -205,9 +207,11 @@ class Layout:
         self.types: list[LeafType] = []
         self.chosen: list[bool] = []  # for each varied leaf, whether it is among `leaves`
         self.outline = Copier(self._note, backend)(tree)  # the tree, with NumPy's types
-        # Real arrays stand for all the leaves, so that a tangent's pass through as they are.
-        blank = Copier(_real_blank)(self.outline)
-        self.structure = trees.Structure.of(blank, [])
+
+    @functools.cached_property
+    def structure(self) -> trees.Structure:
+        """Real arrays stand for all the leaves, so that a tangent's pass through as they are."""
+        return trees.Structure.of(Copier(_real_blank)(self.outline), [])
 
     def _note(self, x: Any, is_varied: bool) -> Any:
         if not is_varied:

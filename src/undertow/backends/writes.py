@@ -47,12 +47,14 @@ class Loan:
         restore = _Restorer(self.backend, [*arrays, *pairs])
         numbers = {id(copy): real for real, copy in self.lent if not isinstance(real, np.ndarray)}
         for real, copy in pairs:
+            if isinstance(real, tuple):
+                continue
             before = trees.children(real) or {}
             after = {
                 key: numbers[id(x)] if self._is_same(numbers, x) else restore(x, False)
                 for key, x in (trees.children(copy) or {}).items()
             }
-            if isinstance(real, tuple) or _are_identical(before, after):
+            if _are_identical(before, after):
                 continue
             if sum(other is real for other, _ in pairs) > 1:
                 _refuse_second_name(f"a {type(real).__name__}")

@@ -59,8 +59,9 @@ def check(operator: Operator, f: Any) -> None:
     """Reject settings that could not work, before anything runs."""
     if not callable(f):
         raise TypeError(f"expected a function, not a {type(f).__name__}")
+    resolve(operator.backend)
     needs = [name for name in ("debug", "memory_limit") if getattr(operator, name, None)]
-    if not _engine(operator) and needs:
+    if needs and not _engine(operator):
         raise ValueError(
             f"{needs[0]} works on undertow's own programs, so it needs the backend 'auto', "
             f"'native' or 'eager', not {operator.backend!r}"
