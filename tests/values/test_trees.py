@@ -230,3 +230,25 @@ def test_what_a_subclass_adds_is_read_or_refused():
     ):
         with pytest.raises(ut.UnsupportedError):
             ut.grad(f)(x)
+
+
+def test_a_dict_whose_items_are_its_attributes():
+    class Settings(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    gradient = ut.grad(lambda p: p.a * p["b"])(Settings(a=2.0, b=3.0))
+    assert (gradient.a, gradient["a"], gradient.b) == (3.0, 3.0, 2.0)
+
+
+def test_attributes_of_a_container_beside_its_items():
+    class Pair(tuple):
+        pass
+
+    pair = Pair((2.0, 3.0))
+    pair.power = 2
+    assert ut.grad(lambda p: p[0] ** p.power)(pair) == (4.0, 0.0)
+    pair.power = 2.0
+    with pytest.raises(ut.UnsupportedError, match="attribute `power` of a Pair"):
+        ut.grad(lambda p: p[0] ** p.power)(pair)

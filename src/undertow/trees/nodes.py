@@ -41,6 +41,11 @@ def is_object(x: Any) -> bool:
     return bool(bases) and all(map(is_python_class, bases))
 
 
+def own_attributes(x: Any) -> dict[str, Any]:
+    """The `__dict__`, without asking a `__getattr__` that may take any name for a key."""
+    return vars(x) if type(x).__dictoffset__ else {}
+
+
 def attributes(x: Any) -> dict[str, Any]:
     slots = (
         name
@@ -87,7 +92,13 @@ def refill(x: Any, parts: dict[Any, Any]) -> Any:
 def rebuild(x: Any, parts: dict[Any, Any]) -> Any:
     """A new container or object like `x`, with other children."""
     if isinstance(x, tuple):
-        return tuple.__new__(type(x), parts.values())
+        made = tuple.__new__(type(x), parts.values())
+        own_attributes(made).update(own_attributes(x))
+        return made
+    if own_attributes(x) is x:  # a dict whose items are its attributes
+        mapping = dict.__new__(type(x))
+        object.__setattr__(mapping, "__dict__", mapping)
+        return refill(mapping, parts)
     return refill(copy.copy(x) if isinstance(x, list | dict) else _blank(type(x)), parts)
 
 

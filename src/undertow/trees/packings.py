@@ -226,8 +226,14 @@ class Labels(Packing):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Labels) or not self._has_labels_of(other):
             return False
-        is_named_alike = (self.name, self.index.names) == (other.name, other.index.names)
-        return is_named_alike and self.is_numeric == other.is_numeric
+        return self._details == other._details
+
+    @property
+    def _details(self) -> list[Any]:
+        """What a program can read or return, although it makes no difference to alignment."""
+        axes = [self.index] if self.columns is None else [self.index, self.columns]
+        kinds = [(axis.names, axis.dtype, getattr(axis, "freq", None)) for axis in axes]
+        return [self.name, self.is_numeric, *kinds]
 
     def _has_labels_of(self, other: Any) -> bool:
         if self.columns is None or other.columns is None:
@@ -235,8 +241,7 @@ class Labels(Packing):
         return bool(self.index.equals(other.index) and self.columns.equals(other.columns))
 
     def parts(self, x: Any) -> Parts:
-        columns = [x] if self.columns is None else [column for _, column in x.items()]
-        return tuple(c.to_numpy() if _holds_numbers(c.dtype) else None for c in columns)
+        return tuple(c.to_numpy() if _holds_numbers(c.dtype) else None for c in _columns(x))
 
     def restore(self, parts: Sequence[Any]) -> Any:
         pandas = importlib.import_module("pandas")
@@ -264,6 +269,21 @@ def is_sparse_type(cls: type) -> bool:
 
 def is_labelled_type(cls: type) -> bool:
     return cls.__name__ in ("Series", "DataFrame") and cls.__module__.split(".")[0] == "pandas"
+
+
+def hides_floats(x: Any) -> bool:
+    """Whether this is a pandas object with inexact numbers that its packing cannot reach."""
+    if not is_labelled_type(type(x)):
+        return any(map(is_labelled_type, type(x).__mro__))
+    return any(
+        column.dtype.kind in "fc"
+        or (column.dtype == object and any(isinstance(n, float | complex) for n in column.dropna()))
+        for column in _columns(x)
+    )
+
+
+def _columns(x: Any) -> list[Any]:
+    return [x] if x.ndim == 1 else [column for _, column in x.items()]
 
 
 def is_packed_type(cls: Any) -> bool:

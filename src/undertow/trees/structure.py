@@ -15,11 +15,12 @@ from undertow.trees.nodes import (
     children,
     is_constant_field,
     is_float,
+    own_attributes,
     rebuild,
     refill,
     step,
 )
-from undertow.trees.packings import Packing, is_packed_type, unpack
+from undertow.trees.packings import Packing, hides_floats, is_packed_type, unpack
 from undertow.trees.tangent import Tangent
 
 # What a subclass of ndarray may redefine and still compute as a plain array does.
@@ -116,6 +117,8 @@ def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
     if entries is None:
         return Structure()
     is_container = isinstance(x, tuple | list | dict)
+    if is_container:
+        _require_floats_to_be_items(x, entries)
     node, count = Structure(None, rebuild(x, {}) if is_container else Tangent()), len(leaves)
     with cycles.visiting(x, node):
         node.parts = {
@@ -126,11 +129,18 @@ def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
     return node
 
 
+def _require_floats_to_be_items(container: Any, items: dict[Any, Any]) -> None:
+    for name, value in own_attributes(container).items():
+        if items.get(name) is not value and (is_float(value) or unpack(value)):
+            what = f"the attribute `{name}` of a {type(container).__name__}, which is a container"
+            _no_tangent(what, "make it an item, or keep both in a dataclass")
+
+
 def _differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
     found = unpack(x)
     if found is None:
         is_odd = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"
-        if is_odd or isinstance(x, complex) or is_packed_type(type(x)):
+        if is_odd or isinstance(x, complex) or is_packed_type(type(x)) or hides_floats(x):
             what = f"values of dtype {x.dtype}" if is_odd else f"this {type(x).__name__}"
             _no_tangent(what, "pass floats, or arrays of floats or complex numbers")
         return None
@@ -139,6 +149,8 @@ def _differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
         isinstance(part, np.ndarray | np.floating) and part.dtype.kind in "fc" for part in parts
     ]
     if not any(has_tangent):
+        if hides_floats(x):
+            _no_tangent(f"this {type(x).__name__}: {packing.objection}", "use .astype(float)")
         return None
     if packing.objection or not all(has_tangent):
         reason = packing.objection or "only some of its columns hold floats"
@@ -254,7 +266,7 @@ def _is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
         return bool(x.dtype.kind == "f")
     if kind not in (list, dict) and tuple not in kind.__mro__:
         return kind in (float, np.float64, np.float32)
-    if not x or id(x) in inside:
+    if not x or id(x) in inside or own_attributes(x):
         return False
     inside += (id(x),)
     return all(_is_plain(part, inside) for part in (x.values() if kind is dict else x))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.trees.nodes import Cycles, children, rebuild, refill, step
+from undertow.trees.packings import is_packed_type, unpack
 
 _WIDEST_LINE = 88
 
@@ -68,12 +69,22 @@ def _outline(x: Any) -> Any:
     return None if x is None else np.shape(x) if parts is None else set(parts)
 
 
+def _are_alike(first: Any, other: Any) -> bool:
+    if is_packed_type(first.__class__) and (found := unpack(first)):
+        return found[0].tangent_parts(other) is not None
+    return bool(_outline(first) == _outline(other))
+
+
 def _combine(function: Callable[..., Any], *tangents: Tangent) -> Any:
     cycles = Cycles()
 
     def visit(path: str, first: Any, *others: Any) -> Any:
-        if any(_outline(other) != _outline(first) for other in others):
+        if not all(_are_alike(first, other) for other in others):
             raise TypeError(f"these tangents belong to different primals: they differ at {path}")
+        if is_packed_type(first.__class__) and (found := unpack(first)):
+            packing, numbers = found  # its own operators would change the pattern
+            theirs: Any = map(packing.tangent_parts, others)
+            return packing.build(list(map(function, numbers, *theirs)))
         parts = children(first)
         if parts is None:
             return None if first is None else function(first, *others)
