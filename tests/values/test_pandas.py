@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.support import concretely, numbers
-from tests.values.checking import check_scalar
+from tests.values.checking import check_scalar, check_value
 
 PARAMETERS = pd.Series({"slope": 0.7, "offset": -0.2, "value": 1.3}, name="fit")
 DATA = pd.DataFrame(
@@ -99,3 +99,76 @@ def test_tables_made_from_traced_numbers():
         return table.u.mul(DATA.y).cumsum().iloc[-1] + (table**2).sum().sum() * named["b"]
 
     check_scalar(f, numbers(5))
+
+
+def looks_up_labels(x):
+    dated = pd.Series(x, pd.date_range("2020-01-01", periods=4))
+    nested = pd.Series(x, pd.MultiIndex.from_product([["a", "b"], [1, 2]]))
+    return dated.get("2020-01-02", 0.0), x[0] * ("a" in nested), nested["b"], nested.get("c", x)
+
+
+def keeps_dtypes(x):
+    mixed = pd.DataFrame({"n": np.arange(4), "x": x, "single": x.astype("f4")})
+    return (mixed * 2).n, (mixed * x[0]).single, pd.Series(x.astype("f4")) * x[0]
+
+
+def leaves_the_undefined_undefined(x):
+    return pd.Series(x[:2]).var(ddof=2), (1 // pd.Series(np.arange(4))).values * x
+
+
+def adds_to_an_array(x):
+    total = x.copy()
+    total += pd.Series(x * [1, np.nan, 1, 1])
+    return total, total.sum()
+
+
+def divides_rows(x):
+    table = pd.DataFrame(x.reshape(2, 2), list("pq"), list("pq")).copy(deep=True)
+    return table.div(table.sum(axis=1), axis=0), table.sub(table.sum(axis="rows"))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "f",
+    [looks_up_labels, keeps_dtypes, leaves_the_undefined_undefined, adds_to_an_array, divides_rows],
+)
+def test_values_are_those_of_pandas(f):
+    check_value(f, numbers(4))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: p[lambda s: s > 1].sum(),
+        lambda p: (p + np.flip(p)).iloc[0],
+        lambda p: np.maximum.accumulate(p).sum(),
+        lambda p: p.sum(min_count=1),
+    ],
+)
+def test_what_pandas_would_do_otherwise_is_refused(f):
+    with pytest.raises(ut.UnsupportedError):
+        ut.grad(f)(PARAMETERS)
+
+
+def test_a_mistake_gets_the_error_of_pandas():
+    with pytest.raises(ValueError, match="No axis named 1"):
+        ut.grad(lambda p: p.sum(axis=1))(PARAMETERS)
+
+
+class Measurements(pd.Series):
+    pass
+
+
+@pytest.mark.parametrize(
+    "floats", [*(PARAMETERS.astype(t) for t in ("Float64", complex, object)), Measurements([1.0])]
+)
+def test_floats_with_no_tangent_are_not_taken_for_constants(floats):
+    with pytest.raises(ut.UnsupportedError, match="no tangent"):
+        ut.grad(lambda p: p[0] * abs(p[1].iloc[0]))((2.0, floats))
+
+
+def test_equal_labels_of_another_kind_are_noticed():
+    doubled = ut.jit(lambda table: 2 * table, backend="eager")
+    for index, name in ([1, 2, 3], "a"), ([1.0, 2.0, 3.0], "a"), ([1, 2, 3], "b"):
+        table = TABLE.set_axis(index).rename_axis(columns=name)
+        pd.testing.assert_frame_equal(doubled(table), 2 * table)

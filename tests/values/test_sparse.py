@@ -6,7 +6,7 @@ from scipy.sparse.linalg import factorized, spsolve
 
 import undertow as ut
 from tests.support import concretely, numbers
-from tests.values.checking import check_scalar
+from tests.values.checking import check_scalar, check_value
 
 DENSE = (numbers(4, 4) > 0.9) * numbers(4, 4, seed=1) + 3 * np.eye(4)
 X, WEIGHTS = numbers(4), numbers(4, 4, seed=2)
@@ -153,3 +153,75 @@ def test_a_passive_matrix_from_a_compiled_piece_is_a_real_one():
         return x @ (matrix @ x) * matrix.max()
 
     check_scalar(f, X, stages=False)
+
+
+def with_repeats(v):
+    return sp.csr_array((v.copy(), [1, 0, 1, 1], [0, 2, 4]), shape=(2, 2))
+
+
+def tidy(v, cls=sp.csr_array):
+    return cls((v, ([1, 0, 1, 0], [1, 0, 0, 1])), shape=(2, 2))
+
+
+def mixes_dtypes(v):
+    counts = np.arange(4, dtype=np.uint8).reshape(2, 2)
+    return tidy(v) - counts, tidy(v) - sp.csr_array(counts > 1), tidy(v).astype("f4") / 2
+
+
+def keeps_classes(v):
+    square = v.reshape(2, 2)
+    return tidy(v, sp.csr_matrix).multiply(square) * v[:2], sp.tril(square), tidy(v) * square
+
+
+def shares_entries(v):
+    a, b, c = tidy(v), tidy(v), tidy(v).tocsc()
+    a.asformat("coo").data[0] = sp.coo_array(b).data[1] = c.tocoo().data[2] = 7.0
+    return a, b, c
+
+
+def casts_before_adding(v):
+    return (v[0] * with_repeats(np.full(4, 0.6) + 0 * v).astype(int),)
+
+
+@pytest.mark.parametrize("f", [mixes_dtypes, keeps_classes, shares_entries, casts_before_adding])
+def test_values_are_scipys(f):
+    check_value(f, X)
+
+
+def reads_after_a_sum(v):
+    a = with_repeats(v)
+    return a.sum() * a.data[0]
+
+
+def writes_under_diagonals(v):
+    a = sp.spdiags(v, 0, 4, 4)
+    v[0] = 3.0
+    return a.sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        reads_after_a_sum,
+        writes_under_diagonals,
+        lambda v: with_repeats(v).tocsc().data[0],
+        lambda v: with_repeats(v).astype("f4").data[0],
+        lambda v: (sp.csr_array(v) @ v).sum(),
+        lambda v: tidy(v).power(-1).sum(),
+        lambda v: tidy(v).sum(dtype=float),
+        lambda v: tidy(v)[:1].multiply(DENSE[:2, :2]).sum(),
+    ],
+)
+def test_what_scipy_would_do_otherwise_is_refused(f):
+    with pytest.raises(ut.UnsupportedError):
+        ut.grad(f)(X.copy())
+
+
+def test_tangents_keep_their_pattern_in_arithmetic():
+    tangent = ut.Tangent(a=sp.coo_array(DENSE))
+    nothing = (tangent - tangent).a
+    assert type(nothing) is sp.coo_array
+    assert_array_equal(nothing.coords, tangent.a.coords)
+    assert not nothing.data.any()
+    with pytest.raises(TypeError, match="differ at tangent.a"):
+        tangent + ut.Tangent(a=sp.coo_array(np.eye(4)))

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from types import MethodType
 from typing import Any, ClassVar, NoReturn
 
+from undertow.capture.calls import untraced
 from undertow.capture.composites import Composite
-from undertow.capture.trace import current
+from undertow.capture.foreign import name_of
+from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import is_traced
 
 
@@ -17,10 +22,18 @@ class Container(Composite):
 
     def attribute(self, name: str) -> Any:
         if name in self.PUBLIC:
-            return getattr(self, name)
+            found = getattr(self, name)
+            if type(found) is not MethodType:
+                return found
+            return functools.partial(
+                in_place_of, getattr(self.__class__, name), found.__func__, self
+            )
         if not hasattr(self.example(), name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         unsupported(f"`{name}` of a {self.__class__.__name__}")
+
+    def __delitem__(self, key: Any) -> None:
+        unsupported(f"deleting from a {self.__class__.__name__}")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "ir":
@@ -39,6 +52,18 @@ def unsupported(what: str) -> NoReturn:
     )
 
 
+def in_place_of(original: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls an overlay. If that fails, either the original raises too or the call is refused."""
+    try:
+        return function(*args, **kwargs)
+    except (TypeError, ValueError, LookupError) as error:
+        reason = str(error)
+    if current().is_concrete:
+        with tracing(None):
+            original(*untraced(args), **untraced(kwargs))
+    unsupported(f"this use of {name_of(original)} ({reason})")
+
+
 def fixed(x: Any, purpose: str) -> Any:
     """Labels, keys and patterns as plain data."""
     if type(x) in (tuple, list):
@@ -47,4 +72,8 @@ def fixed(x: Any, purpose: str) -> Any:
         return slice(*fixed((x.start, x.stop, x.step), purpose))
     if isinstance(x, Container) and not current().is_concrete:
         unsupported(f"{purpose} by a {x.__class__.__name__}")
-    return x.require_data(purpose) if is_traced(x) else x
+    if is_traced(x):
+        return x.require_data(purpose)
+    if callable(x):  # it would be shown positions in place of the numbers
+        unsupported(f"{purpose} by a function")
+    return x

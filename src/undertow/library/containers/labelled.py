@@ -26,8 +26,8 @@ NAMED_OPERATORS: dict[str, Any] = {
 class Labelled(Container):
     __slots__ = ("labels",)
     PUBLIC = frozenset(
-        "abs astype at copy cumsum dot iat iloc index items keys loc max mean min ndim shape size "
-        "std sum to_numpy values var".split()
+        "abs add astype at copy cumsum div dot get iat iloc index items keys loc max mean min mul "
+        "ndim pow shape size std sub sum to_numpy values var".split()
     )
 
     def __init__(self, labels: Labels, parts: Any) -> None:
@@ -51,6 +51,10 @@ class Labelled(Container):
         return len(self) * len(self.parts)
 
     @property
+    def has_several_dtypes(self) -> bool:
+        return len({getattr(part, "dtype", None) for part in self.parts}) > 1
+
+    @property
     def values(self) -> Any:
         return self.to_numpy()
 
@@ -60,10 +64,14 @@ class Labelled(Container):
     iat = property(lambda self: _Locator(self, "iat"))
 
     def attribute(self, name: str) -> Any:
-        if name in NAMED_OPERATORS:
-            return lambda other: dispatch(NAMED_OPERATORS[name], self, other)
         is_label = not hasattr(self.__class__, name) and name in self.keys()
         return self[name] if is_label else super().attribute(name)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
 
     def column(self, position: int) -> Any:
         if self.parts[position] is None:
@@ -82,14 +90,14 @@ class Labelled(Container):
     def mapped(self, function: Callable[[Any], Any]) -> Any:
         return self.labels.build([function(self.column(k)) for k in range(len(self.parts))])
 
-    def copy(self) -> Any:
+    def copy(self, deep: bool = True) -> Any:
         return self.labels.build([None if x is None else x.copy() for x in self.parts])
 
     def abs(self) -> Any:
         return self.mapped(np.abs)
 
     def astype(self, dtype: Any) -> Any:
-        if dtype not in (float, np.float64, np.float32, "float64", "float32"):
+        if np.dtype(dtype) not in (np.float64, np.float32):
             unsupported(f"converting a {self.__class__.__name__} to {dtype}")
         return self.mapped(lambda column: column.astype(dtype))
 
@@ -106,7 +114,7 @@ class Labelled(Container):
         """Index a twin that holds each element's position, and pick out those elements."""
         positions = np.arange(self.size).reshape(len(self.parts), -1)
         chosen = choose(self.labels.restore(list(positions)))
-        if len({getattr(part, "dtype", None) for part in self.parts}) > 1:
+        if self.has_several_dtypes:
             unsupported("picking rows from columns of several dtypes")
         numbers = self.to_numpy().T.ravel()
         if not is_labelled_type(type(chosen)):
@@ -120,11 +128,15 @@ class Labelled(Container):
     def __contains__(self, key: Any) -> bool:
         return fixed(key, "looking for a label") in self.keys()
 
+    def is_across(self, axis: Any) -> bool:
+        """Whether this names the axis of the columns."""
+        across = self.ndim == 2 and axis in (1, "columns")
+        require(across or axis in (0, "index", "rows"), ValueError, "no such axis")
+        return across
+
     def _reduced(self, function: Callable[[Any, Any], Any], axis: Any, skipna: bool) -> Any:
         """`function` takes numbers along the first axis, and a mask of those that count."""
-        require(axis in (None, 0, 1, "index", "columns"), ValueError, "no such axis")
-        numbers, across = self.to_numpy(), axis in (1, "columns")
-        require(not across or self.ndim == 2, ValueError, "no such axis")
+        numbers, across = self.to_numpy(), axis is not None and self.is_across(axis)
         numbers = to_array(numbers.ravel() if axis is None else numbers.T if across else numbers)
         result = function(numbers, np.logical_or(~np.isnan(numbers), not skipna))
         if self.ndim == 1 or axis is None:
@@ -138,7 +150,11 @@ class Labelled(Container):
         return self._reduced(lambda x, counts: np.mean(x, 0, where=counts), axis, skipna)
 
     def var(self, axis: Any = 0, skipna: bool = True, ddof: int = 1) -> Any:
-        return self._reduced(lambda x, counts: np.var(x, 0, ddof=ddof, where=counts), axis, skipna)
+        def variance(x: Any, counts: Any) -> Any:
+            found = np.var(x, 0, ddof=ddof, where=counts)
+            return np.where(np.sum(counts, 0) > ddof, found, np.nan)[()]
+
+        return self._reduced(variance, axis, skipna)
 
     def std(self, axis: Any = 0, skipna: bool = True, ddof: int = 1) -> Any:
         return np.sqrt(self.var(axis, skipna, ddof))
@@ -167,9 +183,23 @@ class Labelled(Container):
         return self
 
 
+def _named_operator(function: Any) -> Any:
+    def method(self: Labelled, other: Any, axis: Any = None) -> Any:
+        if axis is None or self.is_across(axis) or self.ndim == 1 or np.ndim(other) != 1:
+            return dispatch(function, self, other)
+        columns = [dispatch(function, column, other) for _, column in self.items()]
+        return self.labels.build([to_labelled(column).parts[0] for column in columns])
+
+    return method
+
+
+for _name, _operator in NAMED_OPERATORS.items():
+    setattr(Labelled, _name, _named_operator(_operator))
+
+
 class Series(Labelled):
     __slots__ = ()
-    PUBLIC = Labelled.PUBLIC | {"dtype", "get", "name", "to_dict", "to_list", "tolist"}
+    PUBLIC = Labelled.PUBLIC | {"dtype", "name", "to_dict", "to_list", "tolist"}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -195,10 +225,7 @@ class Series(Labelled):
         return pandas.Series(dtype=float)
 
     def keys(self) -> Any:
-        return list(self.index)
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        return self.index
 
     def tolist(self) -> Any:
         return list(self)
@@ -239,7 +266,7 @@ class Frame(Labelled):
         return pandas.DataFrame()
 
     def keys(self) -> Any:
-        return list(self.columns)
+        return self.columns
 
     def items(self) -> Any:
         return [(name, self._series(k)) for k, name in enumerate(self.columns)]

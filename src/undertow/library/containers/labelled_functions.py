@@ -15,10 +15,17 @@ from undertow.capture.registry import REGISTRY, Applies, Family, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, require
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers.container import fixed, unsupported
+from undertow.library.containers.container import fixed, in_place_of, unsupported
 from undertow.library.containers.labelled import NAMED_OPERATORS, Labelled, is_labelled, to_labelled
 from undertow.library.operators import BINARY, COMPARISONS, UNARY
 from undertow.trees.packings import Labels
+
+_OPERATORS = {getattr(operator, f"__{name}__"): ufunc for name, ufunc in BINARY.items()}
+# Besides those with a method of the same name, these leave the work to pandas or keep its labels.
+_KEEP_LABELS = frozenset(
+    "accumulate amax amin around fix flip isneginf isposinf matmul moveaxis outer ptp reduce "
+    "reduceat softplus trim_zeros zeta".split()
+)
 
 
 def _as_arrays(x: Any) -> Any:
@@ -31,6 +38,27 @@ def _on_arrays(target: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch(target, *_as_arrays(args), **{k: _as_arrays(x) for k, x in kwargs.items()})
 
 
+def _as_pandas_would(function: Any, *operands: Any) -> Any:
+    """Applies a function to arrays and numbers, where pandas' operators differ from NumPy's."""
+    ufunc = _OPERATORS.get(function, function)
+    if ufunc in _OPERATORS.values():  # a NumPy scalar does not widen the dtype
+        operands = tuple(x.item() if isinstance(x, np.number) else x for x in operands)
+    numbers = dispatch(function, *operands)
+    if ufunc in (np.floor_divide, np.remainder) and numbers.dtype.kind in "iu":
+        require(np.all(np.not_equal(operands[1], 0)), ValueError, "pandas makes a float of n // 0")
+    if numbers.dtype.kind == "c":
+        unsupported("a pandas object of complex numbers")
+    return numbers
+
+
+def _column_of(operand: Any, position: int, shape: tuple[int, ...]) -> Any:
+    if is_labelled(operand) and operand.ndim == 2:
+        return to_labelled(operand).column(position)
+    if not np.ndim(operand):
+        return operand
+    return dispatch(np.broadcast_to, _as_arrays(operand), shape)[:, position]
+
+
 def _elementwise(function: Any, *operands: Any) -> Any:
     """pandas would align the labels. Here they have to agree."""
     tables = [to_labelled(x) for x in operands if is_labelled(x)]
@@ -40,12 +68,13 @@ def _elementwise(function: Any, *operands: Any) -> Any:
         own = [table.index] if table.ndim == 1 else [table.index, table.labels.columns]
         if not all(a.equals(b) for a, b in zip(own[::-1], axes[::-1])):
             unsupported("arithmetic between pandas objects with different labels")
-    numbers = dispatch(function, *_as_arrays(operands))
+    if any(table.has_several_dtypes for table in tables):
+        columns = ([_column_of(x, k, first.shape) for x in operands] for k in range(first.shape[1]))
+        return first.labels.build([_as_pandas_would(function, *each) for each in columns])
+    numbers = _as_pandas_would(function, *_as_arrays(operands))
     require(numbers.ndim == first.ndim, ValueError, "the operands' dimensions do not match")
     for m, n in zip(numbers.shape, first.shape):
         require(m == n, ValueError, "the operands' lengths do not match")
-    if numbers.dtype.kind == "c":
-        unsupported("a pandas object of complex numbers")
     if first.ndim == 2:
         return first.labels.build(list(numbers.T))
     names = {table.labels.name for table in tables}
@@ -75,7 +104,7 @@ def _any_function(target: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(target, np.ufunc) and target.nout == 1 and not target.signature and not kwargs:
         if len(args) == target.nin:
             return _elementwise(target, *args)
-    is_delegated = hasattr(pandas.Series, name) or name in ("amax", "amin", "around", "reduce")
+    is_delegated = hasattr(pandas.Series, name) or name in _KEEP_LABELS
     if is_delegated or isinstance(target, np.ufunc) or name_of(target).startswith("operator."):
         unsupported(f"{name_of(target)} of a pandas object")
     return _on_arrays(target, *args, **kwargs)
@@ -84,7 +113,10 @@ def _any_function(target: Any, *args: Any, **kwargs: Any) -> Any:
 LABELLED = Family(is_labelled, _any_function)
 REGISTRY.families.insert(0, LABELLED)
 _target: Any
-for _target in (np.array, np.copy, np.dot, np.where, np.diff, np.shape, np.ndim, np.size, np.ravel):
+for _target in (
+    np.array, np.copy, np.dot, np.outer, np.cov, np.where, np.diff, np.median, np.quantile,
+    np.shape, np.ndim, np.size, np.ravel,
+):  # fmt: skip
     LABELLED.overlay(_target)(functools.partial(_on_arrays, _target))
 LABELLED.overlay(np.matmul)(_matmul)
 LABELLED.overlay(np.isscalar)(lambda x: False)
@@ -117,6 +149,13 @@ def _in_place(function: Any) -> Any:
     return lambda self, other: self.replace_with(function(self, other))
 
 
+def _into_array(function: Any, array: Any, other: Any) -> Any:
+    """After `array += series`, the name is bound to a Series."""
+    numbers = _on_arrays(function, array, other)
+    require(numbers.shape == other.shape, ValueError, "the operands' shapes do not match")
+    return to_labelled(other).labels.build([numbers] if numbers.ndim == 1 else list(numbers.T))
+
+
 for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
     _operator = getattr(operator, f"__{_name}__")
     _function = _matmul if _name == "matmul" else functools.partial(_elementwise, _operator)
@@ -124,7 +163,7 @@ for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
     if _name in BINARY:
         setattr(Labelled, f"__i{_name}__", _in_place(_function))
         LABELLED.overlay(getattr(operator, f"__i{_name}__"))(
-            functools.partial(_on_arrays, getattr(operator, f"__i{_name}__"))
+            functools.partial(_into_array, getattr(operator, f"__i{_name}__"))
         )
     _methods: dict[str, Any] = {
         f"__{_name}__": _function,
@@ -161,14 +200,16 @@ def _column(data: Any) -> Any:
 
 
 def _labels(given: Any, length: Any) -> Any:
-    labels = pandas.RangeIndex(length) if given is None else pandas.Index(fixed(given, "a label"))
+    if given is None:
+        return pandas.RangeIndex(length)
+    labels = pandas.Series(index=fixed(given, "a label"), dtype=float).index
     require(length == len(labels), ValueError, "the values and the labels differ in length")
     return labels
 
 
 def _series(data: Any, index: Any = None, *, name: Any = None) -> Any:
     if type(data) is dict and index is None:
-        data, index = list(data.values()), list(data)
+        data, index = list(data.values()), pandas.Index(list(data))
     if is_labelled(data) or isinstance(data, dict):
         unsupported("aligning data with the index of a new Series")
     numbers = _column(data)
@@ -177,7 +218,7 @@ def _series(data: Any, index: Any = None, *, name: Any = None) -> Any:
 
 def _frame(data: Any, index: Any = None, columns: Any = None) -> Any:
     if type(data) is dict and columns is None:
-        given, columns = list(data.values()), list(data)
+        given, columns = list(data.values()), pandas.Index(list(data))
     elif isinstance(data, np.ndarray) and data.ndim == 2:
         given = list(data.T)
     else:
@@ -197,10 +238,7 @@ def _construct(cls: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
     data = args[0] if args else kwargs.get("data")
     if not holds_tracer(list(data.values()) if type(data) is dict else data):
         return call_compiled(current(), cls, args, kwargs)
-    try:
-        return function(*args, **kwargs)
-    except TypeError as error:
-        unsupported(f"this way of making a {cls.__name__} ({error})")
+    return in_place_of(cls, function, *args, **kwargs)
 
 
 for _cls, _make in ((pandas.Series, _series), (pandas.DataFrame, _frame)):

@@ -6,6 +6,7 @@ known at run time; then everything that is linear in the entries still works.
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +25,10 @@ from undertow.library.arrays import destination, empty
 from undertow.library.complex.linalg import multilinear
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import Container, fixed, unsupported
+from undertow.primitives.linalg import is_certain
 from undertow.trees.packings import LISTED_FORMATS, SparsePattern, is_sparse_type
+
+_STORAGE = ("data", "nnz", "size", "indices", "indptr", "row", "col")
 
 
 def format_of(cls: type) -> str:
@@ -77,10 +81,8 @@ class Sparse(Container):
         matrix = Sparse(cls, shape, rows, columns, entries, False)
         if not matrix.has_fixed_pattern:
             return matrix.with_entries(matrix.entries.copy())
-        order = "F" if matrix.format == "csc" else "C"
-        flat = np.ravel_multi_index((rows, columns), matrix.shape, order=order)  # type: ignore[call-overload]
-        unique, positions = np.unique(flat, return_inverse=True)
-        rows, columns = np.unravel_index(unique, matrix.shape, order)  # type: ignore[call-overload]
+        unique, positions = np.unique(matrix._flat_positions(), return_inverse=True)
+        rows, columns = np.unravel_index(unique, matrix.shape, matrix._order)
         sums = scattered(matrix.entries, positions, len(unique))
         return Sparse(cls, shape, rows, columns, sums, is_as_stored)
 
@@ -109,22 +111,37 @@ class Sparse(Container):
         return not (is_traced(self.rows_of) or is_traced(self.columns_of))
 
     @property
+    def _order(self) -> Any:
+        return "F" if self.format == "csc" else "C"
+
+    def _flat_positions(self) -> Any:
+        return np.ravel_multi_index((self.rows_of, self.columns_of), self.shape, order=self._order)
+
+    def expect_tidying(self) -> None:
+        """Before some operations SciPy sorts a matrix's entries in place, and adds up repeats."""
+        if self.is_as_stored:
+            is_tidy = self.has_fixed_pattern and np.all(np.diff(self._flat_positions()) > 0)
+            self.is_as_stored = bool(is_tidy)
+
+    @property
     def packing(self) -> SparsePattern:
         if not self.has_fixed_pattern:
             current().cannot_stage("this needs the pattern of a sparse matrix, which is not fixed")
         return SparsePattern(self.cls, self.format, self.shape, self.rows_of, self.columns_of)
 
     def example(self) -> Any:
-        return self.cls((1, 1), dtype=self.dtype)
+        return self.cls((2, 2), dtype=self.dtype)  # SciPy treats one element as a number
 
     def attribute(self, name: str) -> Any:
-        if self.is_as_stored and name in ("data", "nnz", "size"):
+        if name not in _STORAGE or not hasattr(self.example(), name):
+            return super().attribute(name)
+        if not self.is_as_stored:
+            unsupported(f"`{name}` of a matrix whose entries SciPy may have sorted or dropped")
+        if name in ("data", "nnz", "size"):
             return self.entries if name == "data" else self.entries.shape[0]
-        if self.is_as_stored and name in ("indices", "indptr", "row", "col"):
-            index = getattr(self.packing.restore([np.zeros(len(self.rows_of))]), name)
-            index = index if current().is_concrete else to_any_array(index)
-            return dispatch(np.broadcast_to, index, index.shape)  # a write would be lost
-        return super().attribute(name)
+        index = getattr(self.packing.restore([np.zeros(len(self.rows_of))]), name)
+        index = index if current().is_concrete else to_any_array(index)
+        return dispatch(np.broadcast_to, index, index.shape)  # a write would be lost
 
     def with_entries(self, entries: Any) -> Sparse:
         positions = self.rows_of, self.columns_of
@@ -135,8 +152,11 @@ class Sparse(Container):
         positions = self.rows_of, self.columns_of
         if format_of(cls) in ("coo", self.format):
             return Sparse(cls, self.shape, *positions, self.entries.copy(), self.is_as_stored)
-        is_as_stored = self.is_as_stored and format_of(cls) in LISTED_FORMATS
-        return Sparse.assembled(cls, self.shape, *positions, self.entries, is_as_stored)
+        matrix = Sparse.assembled(cls, self.shape, *positions, self.entries)
+        if self.is_as_stored and matrix.has_fixed_pattern and matrix.format in LISTED_FORMATS:
+            # SciPy adds up repeats only on the way from COO.
+            matrix.is_as_stored = self.format == "coo" or len(matrix.rows_of) == len(self.rows_of)
+        return matrix
 
     def without_repeats(self) -> Sparse:
         pattern = self.packing
@@ -158,8 +178,16 @@ class Sparse(Container):
         return Sparse(pattern.cls, pattern.shape, pattern.rows, pattern.columns, entries, False)
 
     def asformat(self, format: str | None, copy: bool = False) -> Sparse:
-        is_same = format in (None, self.format) and not copy
-        return self if is_same else self.converted(in_format(self.cls, format))
+        cls = in_format(self.cls, format)
+        if cls is self.cls and not copy:
+            return self
+        if copy or format != "coo" or self.format not in LISTED_FORMATS:
+            return self.converted(cls)
+        return self.sharing_entries(cls)
+
+    def sharing_entries(self, cls: Any) -> Sparse:
+        positions = self.rows_of, self.columns_of
+        return Sparse(cls, self.shape, *positions, self.entries, self.is_as_stored)
 
     def tocsr(self, copy: bool = False) -> Sparse:
         return self.asformat("csr", copy)
@@ -167,21 +195,19 @@ class Sparse(Container):
     def tocsc(self, copy: bool = False) -> Sparse:
         return self.asformat("csc", copy)
 
-    def tocoo(self, copy: bool = False) -> Sparse:
-        if copy or self.format not in ("csr", "csc"):
-            return self.asformat("coo", copy)
-        shared = self.with_entries(self.entries)
-        shared.cls = in_format(self.cls, "coo")
-        return shared
+    def tocoo(self, copy: bool | None = None) -> Sparse:
+        default = inspect.signature(self.cls.tocoo).parameters["copy"].default  # each has its own
+        return self.asformat("coo", default if copy is None else copy)
 
     def copy(self) -> Sparse:
         return self.converted(self.cls)
 
-    def astype(self, dtype: Any, copy: bool = True) -> Sparse:
+    def astype(self, dtype: Any, casting: str = "unsafe", copy: bool = True) -> Sparse:
         if np.dtype(dtype) == self.dtype:
             return self.copy() if copy else self
-        matrix = self if np.dtype(dtype).kind in "fc" else self.without_repeats()
-        return matrix.with_entries(matrix.entries.astype(dtype))
+        matrix = self.with_entries(self.entries.astype(dtype, casting=casting))
+        matrix.expect_tidying()
+        return matrix if np.dtype(dtype).kind in "fc" else matrix.without_repeats()
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         require(axes in (None, (1, 0)), ValueError, "a sparse matrix can only swap its two axes")
@@ -210,6 +236,7 @@ class Sparse(Container):
 
     def sum(self, axis: int | None = None) -> Any:
         if axis is None:
+            self.expect_tidying()
             return self.entries.sum()
         require(-2 <= axis < 2, ValueError, "axis out of range")
         entries = self.entries.astype(np.zeros(0, self.dtype).sum().dtype, copy=False)
@@ -231,7 +258,10 @@ class Sparse(Container):
         return self.diagonal(offset).sum()
 
     def power(self, n: Any) -> Sparse:
+        if is_certain(n < 0):  # the zeros that are kept would become infinite
+            unsupported("a negative power of a sparse matrix")
         require(n > 0, NotImplementedError, "only a positive power keeps a matrix sparse")
+        self.expect_tidying()
         matrix = self.without_repeats()
         return matrix.with_entries(matrix.entries**n)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, require
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import fixed
@@ -59,22 +60,21 @@ takes_over(scipy.sparse.diags_array, functools.partial(_diags, scipy.sparse.dia_
 
 
 def _as_sparse(x: Any) -> Sparse:
-    return to_sparse(x) if is_sparse(x) else construct(scipy.sparse.coo_array, x)
+    return to_sparse(x) if is_sparse(x) else construct(scipy.sparse.coo_matrix, x)
 
 
-def _examples(x: Any) -> Any:
+def _examples(x: Any, depth: int) -> Any:
     """Empty matrices of the same classes, on which SciPy shows the class of a result."""
-    if type(x) in (list, tuple):
-        return [_examples(item) for item in x]
-    return x if x is None else to_sparse(x).example() if is_sparse(x) else np.zeros((1, 1))
+    if depth:
+        return [_examples(item, depth - 1) for item in x]
+    return x if x is None else to_sparse(x).example() if is_sparse(x) else np.zeros((2, 2))
 
 
 def _kron(A: Any, B: Any, format: str | None = None) -> Sparse:
     a, b = _as_sparse(A), _as_sparse(B)
     rows = (a.rows_of[:, None] * b.shape[0] + b.rows_of).ravel()
     columns = (a.columns_of[:, None] * b.shape[1] + b.columns_of).ravel()
-    examples = [_examples(x if is_sparse(x) else 0) for x in (A, B)]
-    cls = type(scipy.sparse.kron(*examples, format))
+    cls = type(scipy.sparse.kron(*_examples([A, B], 1), format))
     shape = a.shape[0] * b.shape[0], a.shape[1] * b.shape[1]
     return Sparse.assembled(cls, shape, rows, columns, (a.entries[:, None] * b.entries).ravel())
 
@@ -104,7 +104,7 @@ def _from_blocks(
     target: Any, arrange: Any, blocks: Any, format: str | None = None, dtype: Any = None
 ) -> Sparse:
     """`arrange` puts the blocks into the rows of a grid."""
-    cls = type(target(_examples(blocks), format=format))
+    cls = type(target(_examples(blocks, 2 if arrange is list else 1), format=format))
     return _grid(arrange(blocks), cls, dtype)
 
 
@@ -121,6 +121,9 @@ def _triangle(target: Any, A: Any, k: Any = 0, format: str | None = None) -> Any
 def _spdiags(data: Any, diags: Any, m: Any, n: Any = None, format: str | None = None) -> Sparse:
     """Here a diagonal's entry in column `j` is at position `j`."""
     numbers = dispatch(np.atleast_2d, to_any_array(data))
+    if format in (None, "dia") and isinstance(data, np.ndarray):  # SciPy keeps this very array
+        numbers = numbers.copy()
+        current().ambiguous_views.append(getattr(numbers, "pairs", numbers).ir)
     offsets = np.atleast_1d(fixed(diags, "the offsets of diagonals"))
     m, n = fixed(m if n is None else (m, n), "the shape of a sparse matrix")
     require(
@@ -130,10 +133,8 @@ def _spdiags(data: Any, diags: Any, m: Any, n: Any = None, format: str | None = 
     which, columns = np.indices((len(offsets), min(operator.index(numbers.shape[1]), n)))
     rows = columns - offsets[which]
     inside = (rows >= 0) & (rows < m)
-    cls, entries = (
-        in_format(scipy.sparse.dia_matrix, format),
-        numbers[which[inside], columns[inside]],
-    )
+    cls = in_format(scipy.sparse.dia_matrix, format)
+    entries = numbers[which[inside], columns[inside]]
     return Sparse.assembled(cls, (m, n), rows[inside], columns[inside], entries)
 
 

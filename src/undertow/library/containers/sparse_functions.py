@@ -17,7 +17,7 @@ from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers.container import fixed, unsupported
+from undertow.library.containers.container import fixed, in_place_of, unsupported
 from undertow.library.containers.sparse import (
     DenseMatrix,
     Sparse,
@@ -50,10 +50,7 @@ def takes_over(target: Any, function: Callable[..., Any], cases: Sequence[Any] =
         trace, values = current(), (*args, *kwargs.values())
         if trace.is_concrete and not _is_any_traced(values):
             return call_compiled(trace, target, args, kwargs)
-        try:
-            return function(*args, **kwargs)
-        except TypeError as error:
-            unsupported(f"this use of {name_of(target)} ({error})")
+        return in_place_of(target, function, *args, **kwargs)
 
     overlay(target, applies=Applies.ALWAYS, cases=cases)(overlaid)
 
@@ -81,8 +78,15 @@ def _add(a: Any, b: Any) -> Any:
     return Sparse.assembled(cls, a.shape, *(joined(list(pair)) for pair in lists))
 
 
-def _negative(x: Any) -> Any:
-    return to_sparse(x).with_entries(-to_sparse(x).entries) if is_sparse(x) else np.negative(x)
+def _negative(a: Any) -> Any:
+    matrix = to_sparse(a)
+    return matrix.with_entries(-matrix.entries)
+
+
+def _subtract(a: Any, b: Any) -> Any:
+    a, b = (to_sparse(x) if is_sparse(x) else to_any_array(x) for x in (a, b))
+    b = b.astype(np.result_type(a.dtype, b.dtype), copy=False)  # unsigned numbers would wrap
+    return _add(a, _negative(b) if is_sparse(b) else -b)
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -96,7 +100,8 @@ def _divide(a: Any, b: Any) -> Any:
     if not _is_number(b):
         unsupported("dividing by a sparse matrix, or dividing one by an array,")
     matrix = to_sparse(a)
-    return matrix.with_entries(matrix.entries / b)
+    dtype = (matrix.example() / 2).dtype
+    return matrix.with_entries(matrix.entries.astype(dtype, copy=False) / b)
 
 
 def _power(a: Any, n: Any) -> Any:
@@ -109,7 +114,9 @@ def _power(a: Any, n: Any) -> Any:
 
 
 def _absolute(a: Any) -> Any:
-    matrix = to_sparse(a).without_repeats()
+    matrix = to_sparse(a)
+    matrix.expect_tidying()
+    matrix = matrix.without_repeats()
     return matrix.with_entries(abs(matrix.entries))
 
 
@@ -129,7 +136,7 @@ def _as_method(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": _add,
-    "sub": lambda a, b: _add(a, _negative(b)),
+    "sub": _subtract,
     "mul": _multiply,
     "truediv": _divide,
     "matmul": matmul,
@@ -176,27 +183,30 @@ def _indices(x: Any) -> Any:
 def construct(
     cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Sparse:
-    shape = fixed(shape, "the shape of a sparse matrix")
+    shape = None if shape is None else tuple(fixed(shape, "the shape of a sparse matrix"))
     if is_sparse(arg1):
         source = to_sparse(arg1)
         require(shape in (None, source.shape), ValueError, "the shapes do not match")
-        is_shared = source.format == format_of(cls) and not copy
-        matrix = source.with_entries(source.entries) if is_shared else source.converted(cls)
-        matrix.cls = cls
+        matrix = source.asformat(format_of(cls), copy).sharing_entries(cls)
     elif type(arg1) is not tuple:
         # Every element is kept, as a zero may have a derivative.
-        dense = dispatch(np.atleast_2d, to_any_array(arg1))
+        dense = to_any_array(arg1)
+        if dense.ndim < 2 and not issubclass(cls, scipy.sparse.spmatrix):
+            unsupported("a sparse array of one dimension")
+        dense = dispatch(np.atleast_2d, dense)
         known = None if current().is_concrete else dense.data()
         if known is not None:
             return to_sparse(cls(known, shape=shape, dtype=dtype))
-        shape = fixed(dense.shape, "the shape of a sparse matrix")
-        rows, columns = np.indices(shape).reshape(2, -1)
-        matrix = Sparse.assembled(cls, shape, rows, columns, dense.ravel())
+        own = fixed(dense.shape, "the shape of a sparse matrix")
+        require(shape in (None, own), ValueError, "the shapes do not match")
+        rows, columns = np.indices(own).reshape(2, -1)
+        matrix = Sparse.assembled(cls, own, rows, columns, dense.ravel())
     elif all(not isinstance(n, tuple | list) and not np.ndim(n) for n in arg1):
         return to_sparse(cls(fixed(arg1, "the shape of a sparse matrix"), dtype=dtype))
     else:
-        matrix = _from_lists(cls, to_any_array(arg1[0]), arg1[1:], shape)
-        matrix = matrix.copy() if copy else matrix
+        entries = to_any_array(arg1[0])
+        entries = entries.astype(entries.dtype if dtype is None else dtype, copy=bool(copy))
+        matrix = _from_lists(cls, entries, arg1[1:], shape)
     return matrix if dtype is None else matrix.astype(dtype, copy=False)
 
 
@@ -210,6 +220,7 @@ def _from_lists(cls: Any, entries: Any, positions: Any, shape: Any) -> Sparse:
         major = np.repeat(np.cumsum(np.ones_like(counts)) - 1, counts)
         if shape is None:
             shape = (counts.shape[0], minor.max() + 1)[:: 1 if format == "csr" else -1]
+        require(counts.shape[0] == shape[format == "csc"], ValueError, "indptr has the wrong size")
         rows, columns = (major, minor) if format == "csr" else (minor, major)
     else:
         rows, columns = map(_indices, positions[0])

@@ -47,7 +47,9 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
     """The options choose among ways to the same solution."""
     if not is_sparse(A) or is_sparse(b) or isinstance(b, np.matrix):
         unsupported("spsolve, unless the matrix is sparse and the right-hand side an array,")
-    x = _solve(to_sparse(A), b)
+    matrix = to_sparse(A)
+    matrix.expect_tidying()
+    x = _solve(matrix, b)
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
@@ -55,8 +57,10 @@ class Factors:
     """What `splu` returns for a traced matrix."""
 
     def __init__(self, A: Any, permc_spec: Any = None) -> None:
-        self._matrix = to_sparse(A).copy()
-        self.shape = self._matrix.shape
+        matrix = to_sparse(A)
+        require(matrix.shape[0] == matrix.shape[1], ValueError, "can only factor square matrices")
+        matrix.expect_tidying()
+        self._matrix, self.shape = matrix.copy(), matrix.shape
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         require(trans in ("N", "T", "H"), ValueError, "trans must be N, T, or H")
