@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.support import concretely, in_pieces, numbers
-from tests.values.checking import check_scalar
+from tests.values.checking import check_scalar, check_value
 
 Z = numbers(4) + 1j * (numbers(4, seed=1) - 1)
 both_captures = pytest.mark.parametrize("capture", [lambda f: f, concretely], ids=["staged", "run"])
@@ -157,3 +157,46 @@ def test_identity_after_a_compiled_loop(backend):
 
     assert ut.jit(doubled_while_large, backend=backend)(Z) is Z
     assert_allclose(ut.grad(in_pieces(f))(Z), 2 * Z / abs(Z))
+
+
+def writes_through_results(z):
+    a, b = np.outer(z, z), np.outer(z, z)
+    np.einsum("ii->i", a)[:] = 0
+    np.linalg.matrix_power(b, 1)[0] = 0
+    return a, b
+
+
+def follows_options(z):
+    grid = z.reshape(2, 2, order="f")
+    filled = np.full(2, z.astype("c8")[0], order="F")
+    return grid, grid.ravel("f"), filled, np.fft.fftn(grid, (2, 4, 3), (0, 0, 1))
+
+
+def divides_by_zero(z):
+    return (np.where(np.isinf(1 / (z - z[0])), 0, z),)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("f", [writes_through_results, follows_options, divides_by_zero])
+def test_values_are_numpys(f):
+    check_value(f, Z)
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_a_real_array_does_not_become_complex_by_insertion():
+    with pytest.raises(ut.UnsupportedError):
+        ut.grad(lambda z: np.abs(np.insert(z.real, 1, z[0])).sum())(Z)
+
+
+def test_a_python_complex_cannot_be_stored_in_a_real_array():
+    def f(x):
+        x[0] = complex(x[0], 1)
+        return x.sum()
+
+    with pytest.raises(TypeError, match="complex"):
+        ut.grad(f)(np.ones(2))
+
+
+def test_curvature_of_a_polynomial_at_zero():
+    curvature = ut.hessian(lambda x: np.sum((x + 0j) ** np.arange(4)).real, backend="eager")
+    assert curvature(0.0) == 2

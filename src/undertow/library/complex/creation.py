@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,10 @@ def _is_fortran(z: Any, order: Any) -> bool:
     return order == "F" or (order == "A" and z.T.pairs.is_contiguous and not z.pairs.is_contiguous)
 
 
+def _letter(order: Any) -> Any:
+    return order and order.upper()
+
+
 def _copied(z: ComplexArray, dtype: Any, order: Any) -> Any:
     if _is_fortran(z, order):
         return _copied(z.T, dtype, "C").T
@@ -64,7 +69,7 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     source, copy = see(object), None if getattr(copy, "name", None) == "IF_NEEDED" else copy
-    z = to_complex(source)
+    z, order = to_complex(source), _letter(order)
     if dtype is not None and np.dtype(dtype).kind != "c":
         if not isinstance(source, np.ndarray | np.generic):
             return NotImplemented
@@ -128,12 +133,12 @@ def view(a: Any, dtype: Any = None) -> Any:
 
 @COMPLEX.overlay(np.full, cases=[Case((2, 3), NUMBER), Case(3, 0.4, complex)])
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    if order == "F":
-        return fill(full(as_tuple(shape)[::-1], 0, dtype or complex).T, fill_value)
     if dtype is None:
         dtype = to_complex(fill_value).dtype
     elif np.dtype(dtype).kind != "c":
         return NotImplemented
+    if _letter(order) == "F":
+        return fill(full(as_tuple(shape)[::-1], 0, dtype).T, fill_value)
     z = ComplexArray(empty((*as_tuple(shape), 2), real_dtype(complex_dtype(dtype))))
     return z if type(fill_value) is int and fill_value == 0 else fill(z, fill_value)
 
@@ -184,7 +189,7 @@ COMPLEX.overlay(np.arange)(
 @COMPLEX.overlay(np.reshape, cases=[Case(CUBE, (4, -1)), Case(MATRIX, 6, order="F")])
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     z = to_complex(a)
-    if _is_fortran(z, order):
+    if _is_fortran(z, _letter(order)):
         return reshape(z.T, as_tuple(shape)[::-1], copy=copy).T
     return ComplexArray(np.reshape(z.pairs, (*as_tuple(shape), 2), copy=copy))
 
@@ -196,7 +201,7 @@ COMPLEX.overlay(np.ndarray.reshape)(
 
 @COMPLEX.overlay(np.ravel, np.ndarray.ravel, cases=[Case(CUBE), Case(MATRIX, "F")])
 def ravel(a: Any, order: str = "C", copy: bool = False) -> Any:
-    z = to_complex(a)
+    z, order = to_complex(a), _letter(order)
     z = z.T if _is_fortran(z, "A" if order == "K" else order) else z
     if order == "K" and not z.pairs.is_contiguous:
         return NotImplemented
@@ -219,7 +224,7 @@ def setitem(target: Any, key: Any, value: Any) -> Any:
         return operations.set_item(target, key, value)
     if not is_complex(target):  # NumPy discards the imaginary part of its own types
         if not isinstance(value, np.ndarray | np.generic) or target.dtype.kind != "f":
-            return NotImplemented
+            raise TypeError(f"complex numbers are stored in an array of {target.dtype}")
         return dispatch(operator.setitem, target_array(target), key, value.real)
     target = target_array(target)
     for name in ("real", "imag"):
@@ -234,32 +239,46 @@ def fill_method(a: Any, value: Any) -> Any:
 
 
 @COMPLEX.overlay(np.copyto, cases=[Case(VECTOR, REALS), Case(VECTOR, NUMBER, where=REALS > 1)])
-def copyto(dst: Any, src: Any, where: Any = True) -> Any:
-    if not is_complex(dst):
-        raise TypeError(f"cannot cast complex numbers to {dst.dtype}")
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> Any:
+    if not is_complex(dst) or casting not in ("same_kind", "unsafe"):
+        raise TypeError(f"cannot cast to {dst.dtype} according to the rule {casting!r}")
     return setitem(dst, ..., src if where is True else dispatch(np.where, where, src, dst))
 
 
-def _write_to_parts(target: Any, array: Any, *args: Any, **options: Any) -> Any:
-    """For a function that writes its last argument into its first."""
+def _write_to_parts(array: Any, values: Any, write: Callable[[Any, Any], Any]) -> Any:
     if not is_complex(array):
         return NotImplemented
     array = target_array(array)
     for name in ("real", "imag"):
-        target(getattr(array, name), *args[:-1], component(args[-1], name), **options)
+        write(getattr(array, name), component(values, name))
     return None
 
 
-_target: Any
-for _target in (np.fill_diagonal, np.put, np.putmask, np.place):
-    COMPLEX.overlay(_target)(functools.partial(_write_to_parts, _target))
-COMPLEX.overlay(np.ufunc.at)(
-    lambda ufunc, array, key, value: (
-        _write_to_parts(ufunc.at, array, key, value)
-        if ufunc in (np.add, np.subtract)
-        else NotImplemented
-    )
-)
+@COMPLEX.overlay(np.fill_diagonal, cases=[Case(MATRIX, 0.4, True)])
+def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
+    return _write_to_parts(a, val, lambda part, x: np.fill_diagonal(part, x, wrap))
+
+
+@COMPLEX.overlay(np.put, cases=[Case(VECTOR, [7], v=0.4, mode="wrap")])
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> Any:
+    return _write_to_parts(a, v, lambda part, x: np.put(part, ind, x, mode))
+
+
+@COMPLEX.overlay(np.putmask)
+def putmask(a: Any, mask: Any, values: Any) -> Any:
+    return _write_to_parts(a, values, lambda part, x: np.putmask(part, mask, x))
+
+
+@COMPLEX.overlay(np.place)
+def place(arr: Any, mask: Any, vals: Any) -> Any:
+    return _write_to_parts(arr, vals, lambda part, x: np.place(part, mask, x))
+
+
+@COMPLEX.overlay(np.ufunc.at)
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> Any:
+    if ufunc not in (np.add, np.subtract):
+        return NotImplemented
+    return _write_to_parts(a, b, lambda part, x: ufunc.at(part, indices, x))
 
 
 @COMPLEX.overlay(np.ndarray.tolist, cases=[Case(MATRIX)])
@@ -272,6 +291,7 @@ def _on_real_part(target: Any, a: Any, *args: Any, **options: Any) -> Any:
     return dispatch(target, to_complex(a).real, *args, **options)
 
 
+_target: Any
 for _target in (np.shape, np.ndim, np.size, np.diag_indices_from):
     COMPLEX.overlay(_target)(functools.partial(_on_real_part, _target))
 for _target in (np.isscalar, np.iscomplexobj, np.isrealobj, np.iterable, np.result_type):

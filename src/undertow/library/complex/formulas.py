@@ -56,7 +56,7 @@ def divide(a: Parts, b: Parts) -> Parts:
     """Smith's method, which squares nothing and so does not overflow."""
     is_steep, one = abs(b.x) < abs(b.y), b.x.dtype.type(1)
     large, small = where(is_steep, Parts(b.y, b.x), b)
-    ratio = small / large
+    ratio = small / choose(large == 0, one, large)  # so that 1 / 0 is infinite, as in NumPy
     u, v = where(is_steep, Parts(ratio, one), Parts(one, ratio))
     size = large + small * ratio
     return Parts((a.x * u + a.y * v) / size, (a.y * u - a.x * v) / size)
@@ -106,8 +106,9 @@ def sqrt(z: Parts) -> Parts:
 
 
 def power(z: Parts, w: Parts) -> Parts:
-    at_zero = where((w.x == 1) & (w.y == 0), z, _constant(z, 0))
-    at_zero = where(is_zero(w), _constant(z, 1), at_zero)
+    at_zero = _constant(z, 0)  # where the logarithm fails, products give two derivatives
+    for n, product in enumerate([_constant(z, 1), z, multiply(z, z)]):
+        at_zero = where((w.x == n) & (w.y == 0), product, at_zero)
     is_defined_at_zero = (w.x > 0) | is_zero(w)
     return where(is_zero(z) & is_defined_at_zero, at_zero, exp(multiply(w, log(z))))
 

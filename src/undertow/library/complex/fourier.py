@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import dispatch, is_traced, require
-from undertow.library.arrays import as_tuple, empty, to_array, to_axes
+from undertow.library.arrays import along, as_tuple, empty, to_array, to_axes, to_inexact
 from undertow.library.complex import samples
 from undertow.library.complex.tracers import (
     ComplexArray,
@@ -29,15 +29,10 @@ def resized(x: Any, n: Any, axis: int) -> Any:
     """A real array, cut or padded with zeros to this length along one axis."""
     if not is_traced(is_same := n == x.shape[axis]) and is_same:
         return x
-    kept = (*[slice(None)] * axis, slice(np.minimum(n, x.shape[axis])))
+    kept = along(axis, slice(np.minimum(n, x.shape[axis])))
     result = empty((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype)
     result[kept] = x[kept]
     return result
-
-
-def as_floats(a: Any) -> Any:
-    x = to_array(a)
-    return x if x.dtype.kind == "f" else to_array(x.astype(float))
 
 
 def transform(
@@ -50,11 +45,8 @@ def transform(
         return into(out, transform("rfft", a, n, axis, _OPPOSITE[norm]).conj())
     if kind == "rfft" and holds_complex(a):
         raise TypeError("rfft takes real numbers")
-    x = (
-        as_floats(a)
-        if kind == "rfft"
-        else to_complex(a if holds_complex(a) else as_floats(a)).pairs
-    )
+    x = a if holds_complex(a) else to_inexact(a)
+    x = x if kind == "rfft" else to_complex(x).pairs
     (axis,) = to_axes(axis, x.ndim - (kind != "rfft"))
     if n is None:
         n = 2 * (x.shape[axis] - 1) if kind == "irfft" else x.shape[axis]
@@ -85,9 +77,8 @@ def transform_axes(
     a = to_any_array(a)
     *others, last = lengths_and_axes(a, s, axes)
     is_inverse = kind in ("ifft", "irfft", "ihfft")
-    steps = [("ifft" if is_inverse else "fft", *step) for step in others]
-    steps.insert(len(steps) if kind in ("irfft", "hfft") else 0, (kind, *last))
-    for name, n, axis in steps:
+    steps = [*(("ifft" if is_inverse else "fft", *step) for step in others), (kind, *last)]
+    for name, n, axis in steps if kind in ("irfft", "hfft") else steps[::-1]:
         a = transform(name, a, n, axis, norm)
     return into(out, a)
 
@@ -107,7 +98,7 @@ for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
         _along = functools.partial(transform_axes, _kind)
         for_any_numbers(getattr(np.fft, f"{_kind}n"), cases=_several)(_along)
         for_any_numbers(getattr(np.fft, f"{_kind}2"), cases=_several)(
-            lambda a, s=None, axes=(-2, -1), norm=None, out=None, *, along=_along: along(
+            lambda a, s=None, axes=(-2, -1), norm=None, out=None, *, several=_along: several(
                 a, s, axes, norm, out
             )
         )

@@ -11,8 +11,9 @@ import numpy as np
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case
 from undertow.capture.tracers import dispatch, require
-from undertow.library.arrays import empty
+from undertow.library.arrays import empty, to_inexact
 from undertow.library.complex.samples import CUBE, MATRIX, OTHER, REALS, SQUARE, VECTOR
+from undertow.library.complex.structure import merged
 from undertow.library.complex.tracers import (
     COMPLEX,
     ComplexArray,
@@ -23,6 +24,7 @@ from undertow.library.complex.tracers import (
     to_complex,
 )
 from undertow.primitives.hermitian import hermitian_values, hermitian_vectors
+from undertow.primitives.linalg import is_certain
 
 _EighResult: Any = type(np.linalg.eigh(np.ones((0, 0))))
 
@@ -86,6 +88,9 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fal
     if not isinstance(subscripts, str):
         return NotImplemented
     product = functools.partial(dispatch, np.einsum, subscripts, optimize=optimize)
+    if len(operands) == 1 and holds_complex(operands):  # the result may be a view
+        z = to_complex(*operands)
+        return into(out, merged(product(z.real), product(z.imag), z, None))
     return into(out, multilinear(product, *operands))
 
 
@@ -115,6 +120,7 @@ def _as_real_matrix(z: Any) -> Any:
 
 @COMPLEX.overlay(np.linalg.solve, cases=[Case(SQUARE, REALS[:3]), Case(SQUARE.real, MATRIX.T)])
 def solve(a: Any, b: Any) -> Any:
+    a, b = (x if holds_complex(x) else to_inexact(x) for x in (a, b))
     a, b = _square(a), to_complex(b)
     columns, n = b[:, None] if b.ndim == 1 else b, a.shape[-1]
     x = np.linalg.solve(_as_real_matrix(a), np.concatenate([columns.real, columns.imag], -2))
@@ -164,6 +170,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 @COMPLEX.overlay(np.linalg.matrix_power, cases=[Case(SQUARE, 3), Case(SQUARE, -2)])
 def matrix_power(a: Any, n: Any) -> Any:
+    if is_certain(n == 1):  # NumPy makes no copy
+        return _square(a)
     return matrix_function(lambda real: np.linalg.matrix_power(real, n), a)
 
 

@@ -11,10 +11,9 @@ import scipy.fft
 
 from undertow.capture.registry import Case
 from undertow.capture.tracers import dispatch, require
-from undertow.library.arrays import to_axes
+from undertow.library.arrays import along, to_axes, to_inexact
 from undertow.library.complex import samples
 from undertow.library.complex.fourier import (
-    as_floats,
     cases_for,
     lengths_and_axes,
     resized,
@@ -83,7 +82,7 @@ _ENDS: dict[tuple[str, int], tuple[tuple[int, ...], tuple[int, ...]]] = {
 def _ends_scaled(x: Any, axis: int, ends: tuple[int, ...], factor: float) -> Any:
     x = x.copy() if ends else x
     for end in ends:
-        x[(*[slice(None)] * axis, end)] *= factor
+        x[along(axis, end)] *= factor
     return x
 
 
@@ -104,7 +103,7 @@ def _trigonometric(
         return combined(*(_trigonometric(name, part, *settings) for part in (z.real, z.imag)))
     require(type in INVERSE_TYPE, ValueError, "the type must be 1, 2, 3 or 4")
     require(norm in (None, "backward", "ortho", "forward"), ValueError, "invalid norm")
-    kind, is_inverse, x = name[-3:], name.startswith("i"), as_floats(x)
+    kind, is_inverse, x = name[-3:], name.startswith("i"), to_inexact(x)
     type, (axis,) = INVERSE_TYPE[type] if is_inverse else type, to_axes(axis, x.ndim)
     n = x.shape[axis] if n is None else n
     period = 2 * (n if type > 1 else n - 1 if kind == "dct" else n + 1)

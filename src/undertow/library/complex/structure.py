@@ -47,9 +47,9 @@ def _widened(real: ArrayTracer, z: ComplexArray) -> ComplexArray | None:
     return ComplexArray(ArrayTracer(value, layout, real.writeable))
 
 
-def _merged(real: Any, imaginary: Any, source: Any, dtype: Any) -> Any:
+def merged(real: Any, imaginary: Any, source: Any, dtype: Any) -> Any:
     if type(real) in (list, tuple):
-        return type(real)([_merged(x, y, source, dtype) for x, y in zip(real, imaginary)])
+        return type(real)([merged(x, y, source, dtype) for x, y in zip(real, imaginary)])
     is_view = type(real) is ArrayTracer and type(source) is ComplexArray
     view = _widened(real, source) if is_view else None
     return combined(real, imaginary, dtype) if view is None else view
@@ -57,12 +57,15 @@ def _merged(real: Any, imaginary: Any, source: Any, dtype: Any) -> Any:
 
 def _partwise(target: Any, signature: list[str], *args: Any, **options: Any) -> Any:
     """Applies the real overlay to the real parts, then to the imaginary ones."""
-    given = dict(zip([name.strip("*") for name in signature], map(see, args))) | options
-    data = [name for name in given if f"{name}*" in signature]
+    given = dict(zip([name.strip("*~") for name in signature], map(see, args))) | options
+    leading, following = ([name for name in given if name + mark in signature] for mark in "*~")
+    data = leading + following
     settings = [x for name, x in given.items() if name not in (*data, "dtype", "out")]
     dtype, out = given.get("dtype"), given.get("out")
+    loses_a_part = not holds_complex(dtype, *map(given.get, leading))
     if (
         len(args) > len(signature)
+        or (loses_a_part and holds_complex(*map(given.get, following)))
         or holds_complex(settings)
         or not (dtype is None or is_complex(dtype))
     ):
@@ -76,11 +79,14 @@ def _partwise(target: Any, signature: list[str], *args: Any, **options: Any) -> 
         return dispatch(target, *positional, **values)
 
     wanted = None if dtype is None else complex_dtype(dtype)
-    return into(out, _merged(applied("real"), applied("imag"), given[data[0]], wanted))
+    return into(out, merged(applied("real"), applied("imag"), given[data[0]], wanted))
 
 
 def partwise(signature: str, *targets: Any, cases: Any = ()) -> None:
-    """`signature` names the parameters in order, with a star after those that hold numbers."""
+    """`signature` names the parameters in order.
+
+    A `*` marks those that hold numbers, and a `~` numbers that are cast to the dtype of those.
+    """
     for target in targets:
         COMPLEX.overlay(target, cases=cases if target is targets[0] else ())(
             functools.partial(_partwise, target, signature.split())
@@ -92,7 +98,7 @@ def _with_method(*names: str) -> list[Any]:
 
 
 _REDUCTION = "a* axis dtype out keepdims"
-partwise(f"{_REDUCTION} initial* where", *_with_method("sum"), cases=[Case(CUBE, 1), Case(VECTOR)])
+partwise(f"{_REDUCTION} initial~ where", *_with_method("sum"), cases=[Case(CUBE, 1), Case(VECTOR)])
 partwise(_REDUCTION, *_with_method("mean"), cases=[Case(CUBE, (0, 2), keepdims=True)])
 partwise("a* axis dtype out", *_with_method("cumsum"), cases=[Case(MATRIX, -1)])
 partwise("a* offset axis1 axis2 dtype out", *_with_method("trace"), cases=[Case(SQUARE)])
@@ -116,7 +122,7 @@ partwise("A* reps", np.tile, cases=[Case(VECTOR, (2, 2))])
 partwise("a* n axis prepend* append*", np.diff, cases=[Case(VECTOR, prepend=0.4)])
 partwise("arr* indices axis", np.take_along_axis)
 partwise("arr* obj axis", np.delete)
-partwise("arr* obj values* axis", np.insert)
+partwise("arr* obj values~ axis", np.insert)
 partwise("arr* values* axis", np.append, cases=[Case(REALS, NUMBER)])
 partwise("arrays* axis out", np.concatenate, np.stack, cases=[Case([VECTOR, REALS])])
 partwise("tup*", np.vstack, np.hstack, np.dstack, np.column_stack, cases=[Case((VECTOR, OTHER))])
@@ -124,7 +130,7 @@ partwise("arrays*", np.block)
 partwise("ary* indices_or_sections axis", np.array_split, np.split, cases=[Case(VECTOR, 2)])
 partwise("condition x* y*", np.where, cases=[Case(REALS > 1, VECTOR, 0.4)])
 partwise("start* stop* num endpoint retstep dtype", np.linspace, cases=[Case(NUMBER, 0.4, 3)])
-partwise("x xp fp* left* right* period", np.interp)
+partwise("x xp fp* left~ right~ period", np.interp)
 partwise("y* x dx axis", np.trapezoid)
 partwise("x* axes", np.fft.fftshift, np.fft.ifftshift, cases=[Case(MATRIX)])
 
@@ -133,7 +139,7 @@ partwise("x* axes", np.fft.fftshift, np.fft.ifftshift, cases=[Case(MATRIX)])
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     if mode in ("maximum", "minimum", "median") or callable(mode):
         return NotImplemented
-    signature = "array* pad_width mode constant_values* end_values*".split()
+    signature = "array* pad_width mode constant_values~ end_values~".split()
     return _partwise(np.pad, signature, array, pad_width, mode, **options)
 
 
