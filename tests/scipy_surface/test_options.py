@@ -10,6 +10,7 @@ from scipy.spatial import distance
 
 import undertow as ut
 from tests.support import concretely, numbers
+from tests.values.checking import check_value
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 POINTS = np.array([-0.5, 0.0, 0.3, 1.0, 2.0, 2.6, 9.0, np.nan])
@@ -50,6 +51,8 @@ def image_filters(x):
             yield ndimage.convolve(x, x[:2, :size], mode=mode, origin=(0, origin))
             yield ndimage.uniform_filter(x, size, mode=mode, cval=2, origin=origin)
         yield ndimage.gaussian_filter(x, (size / 2, 0), size % 4, mode=mode, cval=1)
+    yield ndimage.gaussian_laplace(x, (1, 0.6), mode=("wrap", "constant"))
+    yield ndimage.gaussian_gradient_magnitude(x, 0.6, mode=("wrap", "constant"))
 
 
 def piecewise_cubics(x):
@@ -77,6 +80,9 @@ def tables(x):
     for method, fill in itertools.product(("linear", "nearest"), (None, 3.0)):
         grid = interpolate.RegularGridInterpolator((knots(7), -knots(7)), x, method, False, fill)
         yield from (grid((POINTS[:, None], -POINTS)), grid([0.5, -0.5]), grid((0.5, -0.5)))
+    yield interpolate.interp1d(knots(7), np.where(knots(7) == 2, np.nan, x[0]))(knots(7))
+    unsigned = np.arange(8, dtype=np.uint8)
+    yield interpolate.interp1d(unsigned[1:], x[0], fill_value="extrapolate")(unsigned)
 
 
 def distances(x):
@@ -109,6 +115,7 @@ def sums_of_exponentials(x):
         yield special.logsumexp(x, axis)
         yield special.logsumexp(x, axis, 1 - np.eye(7)[2], keepdims=True)
         yield from (special.softmax(x[:-1], axis), special.log_softmax(x[:-1], axis))
+    yield special.logsumexp([x[0, 1], np.nan], b=[1, 0])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -130,3 +137,45 @@ def test_values_are_scipys(results):
     _, _, traced = ut.vjp(concretely(lambda x: (x[0, 0], list(results(x)))), x, has_aux=True)
     for k, (ours, theirs) in enumerate(zip(traced, results(x), strict=True)):
         assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11, strict=True, err_msg=f"result {k}")
+
+
+def test_interpolators_share_the_arrays_that_scipys_do():
+    def f(x):
+        breaks, y, columns = knots(6) + x[0, 0] - 1, x[0].copy(), x[:2].copy()
+        interpolators = [
+            interpolate.CubicSpline(breaks, y),
+            interpolate.make_interp_spline(breaks, y, 1),
+            interpolate.PPoly(columns[:, :5], breaks.copy()),
+            interpolate.RegularGridInterpolator((breaks.copy(),), y),
+            interpolate.RegularGridInterpolator((breaks[::-1].copy(),), y),
+        ]
+        for array in (breaks, y, columns):
+            array *= 1.5
+        return [each(np.array([1.2, 2.7])) for each in interpolators]
+
+    check_value(f, numbers(2, 6))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: ndimage.gaussian_gradient_magnitude(x, 1, axes=(1,)),
+        lambda x: ndimage.gaussian_laplace(x, (1, 2), axes=(1, 0)),
+        lambda x: linalg.lstsq(x, x[0], 0.1, lapack_driver="gelsy")[0],
+    ],
+)
+def test_options_with_another_meaning_are_refused(f):
+    with pytest.raises(ut.UnsupportedError):
+        ut.vjp(f, numbers(3, 3))
+
+
+@pytest.mark.parametrize("scale", [0.7, 1.0, 1.3, 1.7])
+def test_cosine_distance_curves_where_it_is_zero(scale):
+    u = np.array([1.0, 2.0, 2.0])
+    hessian = ut.hessian(lambda v: distance.cosine(u, v), backend="eager")(scale * u)
+    assert_allclose(hessian, (np.eye(3) - np.outer(u, u) / 9) / (3 * scale) ** 2, atol=1e-12)
+
+
+def test_a_spherical_bessel_function_drops_the_fraction_of_its_order():
+    slope = ut.grad(lambda x: special.spherical_jn(1.5, x), backend="eager")(0.8)
+    assert_allclose(slope, special.spherical_jn(1, 0.8, derivative=True))

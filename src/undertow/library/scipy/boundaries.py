@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.tracers import dispatch, require, wrap_length
-from undertow.library.arrays import empty, to_array, to_length
+from undertow.library.arrays import along, empty, to_array, to_length
 from undertow.primitives import filters
 from undertow.primitives.linalg import is_certain
 
@@ -28,10 +28,6 @@ _SOURCES = {
 _SYNONYMS = {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "constant"}
 
 
-def along(axis: int, start: Any, stop: Any, step: Any = None) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop, step))
-
-
 def extended(x: Any, margins: Sequence[tuple[Any, Any]], mode: str, fill: Any = 0) -> Any:
     """A copy with so many elements before and after, on each axis."""
     x, mode = to_array(x), _SYNONYMS.get(mode, mode)
@@ -44,7 +40,7 @@ def extended(x: Any, margins: Sequence[tuple[Any, Any]], mode: str, fill: Any = 
         for start, count in ((0, before), (before + n, after)):
             if mode != "constant" and not is_certain(count == 0):
                 sources = _SOURCES[mode](dispatch(np.arange, count) + (start - before), n) + before
-                out[along(axis, start, start + count)] = np.take(out, sources, axis)
+                out[along(axis, slice(start, start + count))] = np.take(out, sources, axis)
     return out
 
 

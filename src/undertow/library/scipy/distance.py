@@ -13,20 +13,23 @@ from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT, INT
 from undertow.library.arrays import empty, into, require_same_length, to_array
+from undertow.library.creation import without_gradient
 from undertow.library.matrices import TALL, promoted
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR, Expression
 from undertow.primitives.linalg import is_certain
 
 
-def _total(terms: Any, w: Any) -> Any:
-    if w is None:
-        return terms.sum(-1)
-    w = promoted(w)[0]
+def _weights(w: Any, terms: Any) -> Any:
+    w = to_array(w)
     require(
         w.ndim == 1 and np.all(w >= 0), ValueError, "the weights must be a vector, none negative"
     )
     require_same_length(w.shape[0], terms.shape[-1], "the lengths of the weights and the vectors")
-    return (terms * w).sum(-1)
+    return w
+
+
+def _total(terms: Any, w: Any) -> Any:
+    return (terms if w is None else terms * _weights(w, terms)).sum(-1)
 
 
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
@@ -34,7 +37,7 @@ def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
-    return (abs(u - v) if w is None else abs(u - v) * (promoted(w)[0] > 0)).max(-1)
+    return (abs(u - v) if w is None else abs(u - v) * (_weights(w, u) > 0)).max(-1)
 
 
 def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
@@ -47,7 +50,9 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
 
 
 def _cosine(u: Any, v: Any, w: Any = None) -> Any:
-    return np.clip(1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w)), 0, 2)
+    found = 1 - _total(u * v, w) / np.sqrt(_total(u * u, w) * _total(v * v, w))
+    # Only rounding leaves the range, and clipping that must not flatten the second derivative.
+    return found + without_gradient(np.clip(found, 0, 2) - found)
 
 
 def _correlation(u: Any, v: Any, w: Any = None) -> Any:
@@ -75,7 +80,7 @@ _METRICS: dict[str, Any] = {
     "euclidean": lambda u, v, w=None: np.sqrt(_sqeuclidean(u, v, w)),
     "mahalanobis": _mahalanobis,
     "minkowski": _minkowski,
-    "seuclidean": lambda u, v, V: np.sqrt(_sqeuclidean(u, v, np.divide(1, promoted(V)[0]))),
+    "seuclidean": lambda u, v, V: np.sqrt(_sqeuclidean(u, v, np.divide(1, to_array(V)))),
     "sqeuclidean": _sqeuclidean,
 }
 

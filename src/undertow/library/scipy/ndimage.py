@@ -198,12 +198,14 @@ def gaussian_filter(
 def _gaussian_derivatives(
     x: Any, sigma: Any, degree: int, mode: Any, cval: Any, axes: Any, options: Any
 ) -> list[Any]:
+    """Each axis's mode holds for the whole of its derivative, the smoothing included."""
     chosen = to_axes(axes, x.ndim)
+    if list(chosen) != sorted(chosen) or (degree == 1 and len(chosen) < x.ndim):
+        raise TypeError("SciPy does not keep to `axes` for these")
+    orders = {axis: [degree * (k == axis) for k in chosen] for axis in chosen}
     return [
-        gaussian_filter(
-            x, sigma, [degree * (k == axis) for k in chosen], mode, cval, axes=axes, **options
-        )
-        for axis in chosen
+        gaussian_filter(x, sigma, orders[axis], boundary, cval, axes=axes, **options)
+        for axis, boundary in _per_axis(x, axes, mode)
     ]
 
 

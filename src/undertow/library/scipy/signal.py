@@ -224,6 +224,7 @@ _WITH_ONES = "np.insert(s, 3, 1.0, axis=1)"
 )
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, finals = _sections(sos), []
+    require(zi is None or len(zi) == len(sos), ValueError, "zi must have a state for each section")
     for k in range(len(sos)):
         if zi is None:
             x = lfilter(sos[k, :3], sos[k, 3:], x, axis)

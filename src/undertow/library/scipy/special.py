@@ -74,6 +74,7 @@ def polygamma(n: Any, x: Any) -> Any:
 
 def _spherical(primitive: Primitive, n: Any, z: Any, derivative: bool = False) -> Any:
     n, z = to_operand(n), to_operand(z)
+    n = np.trunc(n) if common_dtype(n).kind == "f" else n
 
     def of_order(order: Any) -> Any:
         return apply_primitive(primitive, FLOAT, order, z)
@@ -142,7 +143,7 @@ def logsumexp(
         dtype = common_dtype(a, b)
         peak = _finite_peak(to_array(choose(b != 0, a.astype(dtype), -math.inf)), axis)
         # A term of no weight must not overflow, as zero times infinity is NaN.
-        finite = np.minimum(a - peak, math.log(np.finfo(dtype).max) - 1)
+        finite = np.fmin(a - peak, math.log(np.finfo(dtype).max) - 1)
         total = (b * np.exp(choose(b != 0, a - peak, finite))).sum(axis, keepdims=True)
         logarithm = np.log(abs(total) if return_sign else total)
     results = [logarithm + peak, np.sign(total)] if return_sign else [logarithm + peak]

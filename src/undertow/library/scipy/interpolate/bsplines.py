@@ -22,6 +22,7 @@ from undertow.library.scipy.interpolate.objects import (
     fill,
     floats,
     interval_of,
+    kept,
     method,
     read,
     samples,
@@ -86,7 +87,7 @@ def from_coefficients(
     require(t.ndim == 1 and k >= 0 and count > k, ValueError, "too few knots for this degree")
     require(np.all(t[1:] >= t[:-1]) & (t[k] < t[count]), ValueError, "the knots must increase")
     require(c.shape[axis] >= count, ValueError, "Knots, coefficients and degree are inconsistent.")
-    fill(self, t=t, c=np.moveaxis(c, axis, 0), k=k, extrapolate=extrapolate, axis=axis)
+    fill(self, t=kept(t), c=kept(np.moveaxis(c, axis, 0)), k=k, extrapolate=extrapolate, axis=axis)
 
 
 @method(BSpline.derivative, [case("make_interp_spline(x, rows).derivative(2)(t)")])
@@ -173,7 +174,7 @@ def make_interp_spline(
         ]
 
     if degree <= 1 and t is None and not (left or right):
-        c = y.copy()
+        c = kept(y)
     else:
         c = _collocated(knots, degree, [*at(x[:1], left), (x, 0, y), *at(x[-1:], right)])
     return fill(blank(BSpline), t=knots, c=c, k=degree, extrapolate=True, axis=axis)

@@ -13,7 +13,7 @@ from undertow.capture import foreign
 from undertow.capture.calls import call, enter, untraced
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current, tracing
-from undertow.capture.tracers import require
+from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes
 from undertow.library.matrices import TALL
@@ -76,6 +76,11 @@ def blank(cls: type) -> Any:
 
 def floats(x: Any) -> Any:
     return to_array(to_array(x).astype(FLOAT, copy=False))
+
+
+def kept(x: Any) -> Any:
+    """The array that an interpolator stores. It is the caller's own if that is contiguous."""
+    return dispatch(np.ascontiguousarray, x)
 
 
 def samples(x: Any, y: Any, axis: int) -> tuple[Any, Any, int]:

@@ -24,6 +24,7 @@ from undertow.library.scipy.interpolate.objects import (
     fill,
     floats,
     interval_of,
+    kept,
     method,
     read,
     samples,
@@ -137,6 +138,10 @@ def from_coefficients(self: Any, c: Any, x: Any, extrapolate: Any = None, axis: 
     require_same_length(c.shape[1], x.shape[0] - 1, "the numbers of pieces and of intervals")
     is_monotonic = np.all(x[1:] >= x[:-1]) | np.all(x[1:] <= x[:-1])
     require(is_monotonic, ValueError, "`x` must be strictly increasing or decreasing.")
+    _fill_pieces(self, kept(c), kept(x), extrapolate, axis)
+
+
+def _fill_pieces(self: Any, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
     fill(self, c=c, x=x, extrapolate=True if extrapolate is None else extrapolate, axis=axis)
 
 
@@ -151,7 +156,7 @@ def _fill_cubic(self: Any, x: Any, y: Any, slopes: Any, axis: int, extrapolate: 
     widths, secants = _secants(x, y)
     bend = (slopes[:-1] + slopes[1:] - 2 * secants) / widths
     c = np.stack([bend / widths, (secants - slopes[:-1]) / widths - bend, slopes[:-1], y[:-1]])
-    fill(self, c=c, x=x, extrapolate=True if extrapolate is None else extrapolate, axis=axis)
+    _fill_pieces(self, c, x.copy(), extrapolate, axis)
 
 
 @overlay(

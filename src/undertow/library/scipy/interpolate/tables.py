@@ -11,10 +11,10 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RegularGridInterpolator, interp1d
 
+from undertow.capture.calls import with_hooks
 from undertow.capture.registry import overlay
 from undertow.capture.tracers import is_array, require
-from undertow.library.arrays import require_same_length, to_array, to_axes, to_operand
-from undertow.library.matrices import promoted
+from undertow.library.arrays import require_same_length, to_array, to_axes, to_inexact, to_operand
 from undertow.library.samples import MATRIX
 from undertow.library.scipy.interpolate import bsplines
 from undertow.library.scipy.interpolate.objects import (
@@ -28,7 +28,6 @@ from undertow.library.scipy.interpolate.objects import (
     read,
     spread,
 )
-from undertow.primitives.linalg import is_certain
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _STEPS = ("nearest", "nearest-up", "previous", "next")
@@ -52,8 +51,8 @@ def from_samples(
     fill_value: Any = np.nan,
     assume_sorted: bool = False,
 ) -> None:
-    x, y = to_array(x), to_array(y)
-    (axis,), y = to_axes(axis, y.ndim), y if y.dtype.kind == "f" else floats(y)
+    x, y = to_array(x), to_inexact(y)
+    (axis,) = to_axes(axis, y.ndim)
     require(x.ndim == 1, ValueError, "the x array must have exactly one dimension.")
     require_same_length(x.shape[0], y.shape[axis], "the lengths of x and y")
     if not assume_sorted:
@@ -98,7 +97,12 @@ def _linear(x: Any, y: Any, points: Any, side: str) -> Any:
     width = x[index + 1] - x[index]
     # Past a jump at the last point, the interval is empty.
     share = np.where((width == 0) & (points == x[index]), 1, (points - x[index]) / width)
-    return y[index] + spread(share[()], y.ndim - 1) * (y[index + 1] - y[index])
+    values = y[index] + spread(share[()], y.ndim - 1) * (y[index + 1] - y[index])
+    if side == "left":
+        return values
+    # At a sample, np.interp pays no heed to a neighbour that is NaN.
+    is_spoilt = np.isnan(values) & ((share == 0) | (share == 1))
+    return np.where(is_spoilt, np.where(share == 0, y[index], y[index + 1]), values)
 
 
 @method(
@@ -115,8 +119,8 @@ def look_up(self: Any, x: Any) -> Any:
     if not isinstance(self, interp1d):
         return NotImplemented
     breaks, table, axis, kind, extrapolates = read(self, "x", "y", "axis", "_kind", "_extrapolate")
-    axis, points = operator.index(axis), to_operand(x)
-    breaks, table = to_array(breaks), to_array(np.moveaxis(promoted(table)[0], axis, 0))
+    axis, points = operator.index(axis), to_operand(to_inexact(x))
+    breaks, table = to_array(breaks), to_array(np.moveaxis(to_array(table), axis, 0))
     if kind == "spline":
         values = bsplines.evaluate(read(self, "_spline")[0], points)
         values = values.reshape((*np.shape(points), *table.shape[1:]))
@@ -141,6 +145,14 @@ def look_up(self: Any, x: Any) -> Any:
     return arranged(values, np.ndim(points), axis)
 
 
+@with_hooks
+def _rising(ticks: Any, table: Any, axis: int) -> tuple[Any, Any]:
+    """The table stays a view, so later writes to the values are seen, as they are by SciPy."""
+    if ticks[0] > ticks[-1]:
+        ticks, table = ticks[::-1], np.flip(table, axis)
+    return ticks, table
+
+
 @overlay(
     RegularGridInterpolator.__init__,
     cases=[case("RegularGridInterpolator((x[::-1],), rows, 'linear', False, None)(t)")],
@@ -155,19 +167,12 @@ def from_grid(
 ) -> Any:
     if method not in ("linear", "nearest"):
         return NotImplemented
-    table: Any = to_array(values)
-    grid = []
-    table = table if table.dtype.kind == "f" else floats(table)
+    table, grid = to_inexact(values), []
     require(len(points) <= table.ndim, ValueError, "there are more point arrays than dimensions")
     for axis, ticks in enumerate(map(floats, points)):
         require(ticks.ndim == 1, ValueError, "the points must be 1-dimensional")
         require_same_length(ticks.shape[0], table.shape[axis], "the numbers of points and values")
-        falls = ticks[0] > ticks[-1]
-        if not is_certain(~falls):
-            ticks, table = (
-                np.where(falls, ticks[::-1], ticks),
-                np.where(falls, np.flip(table, axis), table),
-            )
+        ticks, table = _rising(ticks, table, axis)
         require(np.all(ticks[1:] > ticks[:-1]), ValueError, "the points must be strictly monotonic")
         grid.append(ticks)
     fill(self, grid=tuple(grid), values=table, method=method, _spline=None)

@@ -234,6 +234,8 @@ def lstsq(
     a, b = promoted(checked(a, check_finite), checked(b, check_finite), at_least=FLOAT)
     if lapack_driver not in (None, "gelsd", "gelss", "gelsy"):
         return NotImplemented
+    if lapack_driver == "gelsy" and cond is not None:  # it truncates a QR factorisation instead
+        return NotImplemented
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
     x, squares, rank, s = decompositions.least_squares(a, b, cutoff)
     has_residuals = lapack_driver != "gelsy" and a.shape[0] > a.shape[1] and rank == a.shape[1]
