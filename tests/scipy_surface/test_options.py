@@ -176,6 +176,13 @@ def test_cosine_distance_curves_where_it_is_zero(scale):
     assert_allclose(hessian, (np.eye(3) - np.outer(u, u) / 9) / (3 * scale) ** 2, atol=1e-12)
 
 
+def test_a_fill_value_of_zero_has_a_derivative():
+    def f(fill):
+        return signal.convolve2d(numbers(2, 2), numbers(3, 3), fillvalue=fill).sum()
+
+    assert_allclose(ut.grad(concretely(f))(0.0), f(1.0) - f(0.0))
+
+
 def test_a_spherical_bessel_function_drops_the_fraction_of_its_order():
     slope = ut.grad(lambda x: special.spherical_jn(1.5, x), backend="eager")(0.8)
     assert_allclose(slope, special.spherical_jn(1, 0.8, derivative=True))

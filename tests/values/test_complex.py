@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import concretely, in_pieces, numbers
+from tests.support import check, concretely, in_pieces, numbers
 from tests.values.checking import check_scalar, check_value
 
 Z = numbers(4) + 1j * (numbers(4, seed=1) - 1)
@@ -195,6 +195,10 @@ def test_a_python_complex_cannot_be_stored_in_a_real_array():
 
     with pytest.raises(TypeError, match="complex"):
         ut.grad(f)(np.ones(2))
+
+
+def test_the_order_of_a_norm_has_a_derivative_at_two():
+    check(concretely(lambda p: np.linalg.norm(Z, p)), 2.0, backend="eager")
 
 
 def test_curvature_of_a_polynomial_at_zero():

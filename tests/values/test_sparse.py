@@ -223,5 +223,5 @@ def test_tangents_keep_their_pattern_in_arithmetic():
     assert type(nothing) is sp.coo_array
     assert_array_equal(nothing.coords, tangent.a.coords)
     assert not nothing.data.any()
-    with pytest.raises(TypeError, match="differ at tangent.a"):
+    with pytest.raises(TypeError, match=r"differ at tangent\.a"):
         tangent + ut.Tangent(a=sp.coo_array(np.eye(4)))

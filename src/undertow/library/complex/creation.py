@@ -13,7 +13,7 @@ from undertow.capture import operations
 from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import REGISTRY, Case
 from undertow.capture.tracers import dispatch, require
-from undertow.library.arrays import as_tuple, empty
+from undertow.library.arrays import as_tuple, empty, to_order
 from undertow.library.complex.samples import CUBE, MATRIX, NUMBER, REALS, VECTOR
 from undertow.library.complex.tracers import (
     COMPLEX,
@@ -39,14 +39,10 @@ def _is_fortran(z: Any, order: Any) -> bool:
     return order == "F" or (order == "A" and z.T.pairs.is_contiguous and not z.pairs.is_contiguous)
 
 
-def _letter(order: Any) -> Any:
-    return order and order.upper()
-
-
 def _copied(z: ComplexArray, dtype: Any, order: Any) -> Any:
     if _is_fortran(z, order):
         return _copied(z.T, dtype, "C").T
-    if order in ("K", None) and not z.pairs.is_contiguous:
+    if order == "K" and not z.pairs.is_contiguous:
         return combined(z.real, z.imag, dtype)
     return ComplexArray(z.pairs.astype(real_dtype(dtype), order="C"))
 
@@ -69,13 +65,13 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     source, copy = see(object), None if getattr(copy, "name", None) == "IF_NEEDED" else copy
-    z, order = to_complex(source), _letter(order)
+    z, order = to_complex(source), to_order(order, "K")
     if dtype is not None and np.dtype(dtype).kind != "c":
         if not isinstance(source, np.ndarray | np.generic):
             return NotImplemented
         return _as_real(z, dtype, order, ndmin)
     dtype = z.dtype if dtype is None else complex_dtype(dtype)
-    fits = order in ("K", "A", None) or (z.T if order == "F" else z).pairs.is_contiguous
+    fits = order in ("K", "A") or (z.T if order == "F" else z).pairs.is_contiguous
     if (copy and z is source) or not fits or dtype != z.dtype:
         require(copy is not False, ValueError, "unable to avoid a copy while creating an array")
         z = _copied(z, dtype, order)
@@ -137,7 +133,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> An
         dtype = to_complex(fill_value).dtype
     elif np.dtype(dtype).kind != "c":
         return NotImplemented
-    if _letter(order) == "F":
+    if to_order(order, "C") == "F":
         return fill(full(as_tuple(shape)[::-1], 0, dtype).T, fill_value)
     z = ComplexArray(empty((*as_tuple(shape), 2), real_dtype(complex_dtype(dtype))))
     return z if type(fill_value) is int and fill_value == 0 else fill(z, fill_value)
@@ -189,7 +185,7 @@ COMPLEX.overlay(np.arange)(
 @COMPLEX.overlay(np.reshape, cases=[Case(CUBE, (4, -1)), Case(MATRIX, 6, order="F")])
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     z = to_complex(a)
-    if _is_fortran(z, _letter(order)):
+    if _is_fortran(z, to_order(order, "C")):
         return reshape(z.T, as_tuple(shape)[::-1], copy=copy).T
     return ComplexArray(np.reshape(z.pairs, (*as_tuple(shape), 2), copy=copy))
 
@@ -201,7 +197,7 @@ COMPLEX.overlay(np.ndarray.reshape)(
 
 @COMPLEX.overlay(np.ravel, np.ndarray.ravel, cases=[Case(CUBE), Case(MATRIX, "F")])
 def ravel(a: Any, order: str = "C", copy: bool = False) -> Any:
-    z, order = to_complex(a), _letter(order)
+    z, order = to_complex(a), to_order(order, "C")
     z = z.T if _is_fortran(z, "A" if order == "K" else order) else z
     if order == "K" and not z.pairs.is_contiguous:
         return NotImplemented

@@ -10,7 +10,7 @@ import numpy as np
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case
-from undertow.capture.tracers import dispatch, require
+from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.library.arrays import empty, to_inexact
 from undertow.library.complex.samples import CUBE, MATRIX, OTHER, REALS, SQUARE, VECTOR
 from undertow.library.complex.structure import merged
@@ -98,7 +98,7 @@ def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = Fal
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     z = to_complex(x)
     is_matrix = z.ndim == 2 if axis is None else np.size(axis) == 2
-    if ord is None or ord in (("fro", "f") if is_matrix else (2,)):
+    if not is_traced(ord) and ord in ((None, "fro", "f") if is_matrix else (None, 2)):
         return np.sqrt((z.real**2 + z.imag**2).sum(axis, keepdims=keepdims))
     if is_matrix and ord in (2, -2, "nuc"):
         return NotImplemented

@@ -25,9 +25,8 @@ class Container(Composite):
             found = getattr(self, name)
             if type(found) is not MethodType:
                 return found
-            return functools.partial(
-                in_place_of, getattr(self.__class__, name), found.__func__, self
-            )
+            original = getattr(self.__class__, name)
+            return functools.partial(in_place_of, original, found.__func__, self)
         if not hasattr(self.example(), name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         unsupported(f"`{name}` of a {self.__class__.__name__}")
@@ -57,11 +56,17 @@ def in_place_of(original: Any, function: Callable[..., Any], /, *args: Any, **kw
     try:
         return function(*args, **kwargs)
     except (TypeError, ValueError, LookupError) as error:
+        if not (current().is_concrete or isinstance(error, TypeError)):
+            raise  # it may be in a branch that is never taken
         reason = str(error)
     if current().is_concrete:
         with tracing(None):
             original(*untraced(args), **untraced(kwargs))
     unsupported(f"this use of {name_of(original)} ({reason})")
+
+
+def reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda a, b: function(b, a)
 
 
 def fixed(x: Any, purpose: str) -> Any:

@@ -15,7 +15,7 @@ from undertow.capture.registry import REGISTRY, Applies, Family, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, require
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers.container import fixed, in_place_of, unsupported
+from undertow.library.containers.container import fixed, in_place_of, reflected, unsupported
 from undertow.library.containers.labelled import NAMED_OPERATORS, Labelled, is_labelled, to_labelled
 from undertow.library.operators import BINARY, COMPARISONS, UNARY
 from undertow.trees.packings import Labels
@@ -137,10 +137,6 @@ for _name in ("sum", "mean", "var", "std", "max", "min"):
     LABELLED.overlay(getattr(np, _name))(functools.partial(_reduction, _name))
 
 
-def _reflected(function: Any, a: Any, b: Any) -> Any:
-    return function(b, a)
-
-
 def _with_one_other(function: Any, series: Any, other: Any) -> Any:
     return _elementwise(function, series, other)
 
@@ -167,7 +163,7 @@ for _name in (*BINARY, *COMPARISONS, *UNARY, "matmul"):
         )
     _methods: dict[str, Any] = {
         f"__{_name}__": _function,
-        f"__r{_name}__": functools.partial(_reflected, _function),
+        f"__r{_name}__": reflected(_function),
     }
     for _cls in (pandas.Series, pandas.DataFrame):
         for _method, _overlay in _methods.items():

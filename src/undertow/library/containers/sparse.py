@@ -266,13 +266,12 @@ class Sparse(Container):
         return matrix.with_entries(matrix.entries**n)
 
     def multiply(self, other: Any) -> Sparse:
+        if is_number(other):
+            return self.with_entries(self.entries * other)
         if not is_sparse(other):
-            factors = to_any_array(other)
-            if not factors.ndim:
-                return self.with_entries(self.entries * other)
-            factors = np.broadcast_to(factors, self.shape)[self.rows_of, self.columns_of]
-            cls = type(self.example().multiply(np.ones((2, 2))))
             positions = self.rows_of, self.columns_of
+            factors = np.broadcast_to(to_any_array(other), self.shape)[positions]
+            cls = type(self.example().multiply(np.ones((2, 2))))
             return Sparse.assembled(cls, self.shape, *positions, self.entries * factors)
         a, b = self.without_repeats(), to_sparse(other).without_repeats()
         if a.shape != b.shape:
@@ -284,8 +283,7 @@ class Sparse(Container):
         return Sparse.assembled(cls, a.shape, a.rows_of[in_a], a.columns_of[in_a], entries)
 
     def dot(self, other: Any) -> Any:
-        is_number = not is_sparse(other) and not to_any_array(other).ndim
-        return self.multiply(other) if is_number else matmul(self, other)
+        return self.multiply(other) if is_number(other) else matmul(self, other)
 
     def __getitem__(self, key: Any) -> Any:
         key = fixed(key, "indexing a sparse matrix")
@@ -298,7 +296,7 @@ class Sparse(Container):
         return self._in_place("truediv", divisor)
 
     def _in_place(self, name: str, number: Any) -> Any:
-        if self.format not in LISTED_FORMATS or is_sparse(number) or np.ndim(number):
+        if self.format not in LISTED_FORMATS or not is_number(number):
             unsupported(f"this change to a {self.cls.__name__} in place")
         operations.in_place(name, self.entries, number)
         return self
@@ -336,6 +334,10 @@ MAKERS[SparsePattern] = _from_pattern
 
 def is_sparse(x: Any) -> bool:
     return type(x) is Sparse or is_sparse_type(type(x))
+
+
+def is_number(x: Any) -> bool:
+    return not is_sparse(x) and not to_any_array(x).ndim
 
 
 def has_traced_entries(x: Any) -> bool:

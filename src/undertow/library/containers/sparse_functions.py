@@ -17,12 +17,13 @@ from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers.container import fixed, in_place_of, unsupported
+from undertow.library.containers.container import fixed, in_place_of, reflected, unsupported
 from undertow.library.containers.sparse import (
     DenseMatrix,
     Sparse,
     format_of,
     has_traced_entries,
+    is_number,
     is_sparse,
     matmul,
     to_sparse,
@@ -55,10 +56,6 @@ def takes_over(target: Any, function: Callable[..., Any], cases: Sequence[Any] =
     overlay(target, applies=Applies.ALWAYS, cases=cases)(overlaid)
 
 
-def _is_number(x: Any) -> bool:
-    return not is_sparse(x) and not to_any_array(x).ndim
-
-
 def joined(arrays: list[Any]) -> Any:
     return dispatch(np.concatenate, arrays) if holds_tracer(arrays) else np.concatenate(arrays)
 
@@ -66,7 +63,7 @@ def joined(arrays: list[Any]) -> Any:
 def _add(a: Any, b: Any) -> Any:
     if not (is_sparse(a) and is_sparse(b)):
         matrix, other = (to_sparse(a), b) if is_sparse(a) else (to_sparse(b), a)
-        if _is_number(other):
+        if is_number(other):
             require(other == 0, NotImplementedError, "a nonzero number is added to a sparse matrix")
             return matrix.copy()
         total = matrix.toarray() + np.broadcast_to(to_any_array(other), matrix.shape)
@@ -91,13 +88,13 @@ def _subtract(a: Any, b: Any) -> Any:
 
 def _multiply(a: Any, b: Any) -> Any:
     matrix, other = (to_sparse(a), b) if is_sparse(a) else (to_sparse(b), a)
-    if issubclass(matrix.cls, scipy.sparse.spmatrix) and not _is_number(other):
+    if issubclass(matrix.cls, scipy.sparse.spmatrix) and not is_number(other):
         return matmul(a, b)
     return matrix.multiply(other)
 
 
 def _divide(a: Any, b: Any) -> Any:
-    if not _is_number(b):
+    if not is_number(b):
         unsupported("dividing by a sparse matrix, or dividing one by an array,")
     matrix = to_sparse(a)
     dtype = (matrix.example() / 2).dtype
@@ -126,10 +123,6 @@ def _refusing_np_matrix(function: Callable[..., Any], *operands: Any) -> Any:
     return function(*operands)
 
 
-def _reflected(function: Callable[..., Any], a: Any, b: Any) -> Any:
-    return function(b, a)
-
-
 def _as_method(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
     return getattr(to_sparse(matrix), name)(*args, **kwargs)
 
@@ -150,7 +143,7 @@ _METHODS = {
 }
 for _name, _function in _OPERATORS.items():
     _METHODS[f"__{_name}__"] = functools.partial(_refusing_np_matrix, _function)
-    _METHODS[f"__r{_name}__"] = functools.partial(_reflected, _METHODS[f"__{_name}__"])
+    _METHODS[f"__r{_name}__"] = reflected(_METHODS[f"__{_name}__"])
     SPARSE.overlay(getattr(operator, f"__{_name}__"))(_METHODS[f"__{_name}__"])
 for _format in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok"):
     for _kind in ("array", "matrix"):

@@ -12,7 +12,7 @@ from scipy import signal
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import require
+from undertow.capture.tracers import is_traced, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, to_array, to_axes
 from undertow.library.matrices import TALL, for_each_matrix, promoted
@@ -68,7 +68,8 @@ def _convolve(
         return a * b
     if mode == "valid":
         return _where_both_overlap(a, b, fft)
-    if mode == "full" and boundary == "fill" and is_certain((fill == 0) & (a.size < b.size)):
+    commutes = mode == "full" and boundary == "fill" and not is_traced(fill) and fill == 0
+    if commutes and is_certain(a.size < b.size):
         a, b = b, a
     padded = extended(a, _margins(mode, b, is_late), _BOUNDARIES[boundary], fill)
     return correlated(padded, np.flip(b), fft)
