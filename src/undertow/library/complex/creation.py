@@ -256,7 +256,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> Any:
 
 
 @COMPLEX.overlay(np.put, cases=[Case(VECTOR, [7], v=0.4, mode="wrap")])
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> Any:
+def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> Any:
     return _write_to_parts(a, v, lambda part, x: np.put(part, ind, x, mode))
 
 

@@ -137,7 +137,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "neg": _negative,
     "abs": _absolute,
 }
-_METHODS = {
+_METHODS: dict[str, Callable[..., Any]] = {
     name: functools.partial(_as_method, name)
     for name in "dot multiply toarray todense sum diagonal transpose tocsr tocsc tocoo copy".split()
 }

@@ -13,7 +13,7 @@ from scipy.interpolate import RegularGridInterpolator, interp1d
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import overlay
-from undertow.capture.tracers import is_array, require
+from undertow.capture.tracers import dispatch, is_array, require
 from undertow.library.arrays import require_same_length, to_array, to_axes, to_inexact, to_operand
 from undertow.library.samples import MATRIX
 from undertow.library.scipy.interpolate import bsplines
@@ -120,7 +120,7 @@ def look_up(self: Any, x: Any) -> Any:
         return NotImplemented
     breaks, table, axis, kind, extrapolates = read(self, "x", "y", "axis", "_kind", "_extrapolate")
     axis, points = operator.index(axis), to_operand(to_inexact(x))
-    breaks, table = to_array(breaks), to_array(np.moveaxis(to_array(table), axis, 0))
+    breaks, table = to_array(breaks), to_array(dispatch(np.moveaxis, table, axis, 0))
     if kind == "spline":
         values = bsplines.evaluate(read(self, "_spline")[0], points)
         values = values.reshape((*np.shape(points), *table.shape[1:]))
