@@ -5,12 +5,12 @@ import inspect
 import numpy as np
 import pytest
 
-from tests.capture.traps import control_flow, numbers, objects, references, sweeps
+from tests.capture.traps import control_flow, numbers, objects, references, streams, sweeps
 from tests.support import check_or_raises, concretely, in_pieces, without_source
 
 TRAPS = {
     name: f
-    for module in (control_flow, references, objects, numbers, sweeps)
+    for module in (control_flow, references, objects, numbers, streams, sweeps)
     for name, f in inspect.getmembers(module, inspect.isfunction)
     if f.__module__ == module.__name__
 }

@@ -190,3 +190,44 @@ def inner_operator_returns_the_argument_that_a_loop_swapped(x, y, n):
         a -= 0.1 * b
         a, b = b, a
     return x[0], (a,)
+
+
+@case(ways=("gradient concrete",))
+def iterator_reads_a_plain_array_that_is_given_traced_values(x, n):
+    total = 0.0
+    for i, (e, last) in enumerate(zip(y[0], reversed(y[1]))):
+        y[:2] += x
+        total += i * e * last
+    for e in y[2].flat:
+        y[2] *= x
+        total += e
+    return total
+
+
+@case(ways=("laplacian eager",), n=4)
+def top_coefficient_shares_its_zeros_with_a_lower_one(x, y, n):
+    b, i = WEIGHTS, 0
+    while i < 1 or x[0] > 2:
+        i += 1
+        y += y[::1, :]
+        b = y[1]
+    return b * b @ WEIGHTS
+
+
+@case(ways=("tall_jacobian native",))
+def product_with_reversed_rows_has_lanes(x, y, n):
+    c = np.ones(len(x))
+    c[1::2] += x @ y.T[::-1, :]
+    y += y[:, ::1]
+    return c @ WEIGHTS, (x,)
+
+
+def _subtract_a_row(x, y, n):
+    for _ in range(n - 2):
+        x -= y[1][ORDER]
+    return x
+
+
+@case(ways=("value eager-pieces",), n=4, is_refused=True)
+def piece_writes_to_a_variable_that_it_also_reads_as_a_global(x, n):
+    return ut.grad(lambda e: _subtract_a_row(e, y, n) @ WEIGHTS, backend="eager")(y[1]) @ x

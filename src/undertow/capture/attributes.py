@@ -134,6 +134,8 @@ def attribute(x: Any, name: str) -> Any:
         return x.attribute(name)
     if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
         return getattr(x, name)
+    if cls is np.ndarray and name == "flat":  # which could be given traced values later
+        return operations.writable(trace, x).flat
     if cls is ModuleType:
         value = _entry(vars(x), vars(x), name, x.__name__)
         return calls.see(getattr(x, name) if value is UNBOUND else value)

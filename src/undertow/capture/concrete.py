@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import numbers
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import CellType
@@ -85,6 +87,7 @@ class ConcreteTrace(Trace):
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
+        self._iterators: dict[int, dict[int, list[Any]]] = {}  # by the plain array that they read
 
     def add_input(self, x: Any) -> Any:
         if type(x) is np.ndarray:
@@ -183,10 +186,25 @@ class ConcreteTrace(Trace):
         """Trace all further use of a plain float array's memory."""
         owner = owner_of(array)
         if id(owner) not in self._twins and array.size:
+            if any(map(_is_held, self._iterators.pop(id(owner), {}).values())):
+                self.refuse(
+                    "an iterator of compiled code reads an array that is given a traced value here",
+                    "loop over the array itself or over its indices, or give the iterator a copy",
+                )
             span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
             self._twins[id(owner)] = owner, span, self._array_input(span).ir
             if id(owner) in self._input_owners:
                 self.builder.active.add(self._twins[id(owner)][2])
+
+    def note_result(self, result: Any, args: Sequence[Any]) -> None:
+        """Neither text nor an iterator may carry a number where its derivative cannot follow."""
+        is_iterator, box = hasattr(type(result), "__next__"), [result]
+        if is_iterator or (self.formatted and _is_inexact(result)):
+            for x in (y for arg in args for y in (arg if type(arg) in (list, tuple) else [arg])):
+                if is_iterator and type(x) is np.ndarray:
+                    self._iterators.setdefault(id(owner_of(x)), {})[id(result)] = box
+                elif not is_iterator:
+                    self.require_unformatted(x)
 
     def shares_with_input(self, array: Any) -> bool:
         return id(owner_of(array)) in self._input_owners
@@ -283,6 +301,18 @@ class ConcreteTrace(Trace):
                     "not traced",
                     "pass a copy of the array",
                 )
+
+
+def _is_held(box: list[Any]) -> bool:
+    """Whether anything but the box refers to what is in it."""
+    alone = [object()]
+    return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
+
+
+def _is_inexact(x: Any) -> bool:
+    if type(x) is np.ndarray:
+        return x.dtype.kind in "fc"
+    return isinstance(x, numbers.Number) and not isinstance(x, numbers.Integral)
 
 
 @dataclass

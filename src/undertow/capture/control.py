@@ -24,7 +24,15 @@ from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
 from undertow.capture.outside import Imported
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
 from undertow.capture.trace import CannotStage, current
-from undertow.capture.tracers import ArrayTracer, is_traced, lift, require, wrap_length
+from undertow.capture.tracers import (
+    NUMBER_TYPES,
+    ArrayTracer,
+    ScalarTracer,
+    is_traced,
+    lift,
+    require,
+    wrap_length,
+)
 from undertow.ir import control
 from undertow.ir.arithmetic import select
 from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
@@ -33,6 +41,7 @@ MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
 MOST_UNROLLED = 20_000  # operations, or trips
+_OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
 
@@ -250,8 +259,8 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
             last = form_of(final[key])
             form = last if last.types() == form.types() else form
         value = form.build(results)
-        if final[key] is given[key] and type(entry := _content(place.get())) is ArrayTracer:
-            value = entry  # as after `+=`, it is still the array that it was
+        if final[key] is given[key] and type(entry := _content(place.get())) in _OWN_VALUES:
+            value = entry  # a flag that no trip set, or an array after `+=`
         if surely_runs and isinstance(value, Partial) and not isinstance(final[key], Deferred):
             value = value.value if final[key] is not value.otherwise else value.otherwise
         _assign(place, value, variables)

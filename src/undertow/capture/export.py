@@ -16,6 +16,7 @@ from undertow.capture.guards import Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.outside import Imported, Outside
 from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.text import OneOf, Text
 from undertow.capture.trace import CannotStage
 from undertow.capture.tracers import ScalarTracer, is_traced, lift
 from undertow.ir.nodes import Value
@@ -129,6 +130,11 @@ class Exporter:
                 return lambda objects, outputs, built: outputs[index]
             kind = x.__class__
             return lambda objects, outputs, built: kind(outputs[index])
+        if type(x) is OneOf:
+            number = self.export(x.number)
+            return lambda *given, options=x.options: options[number(*given)]  # type: ignore[misc]
+        if isinstance(x, Text):
+            raise CannotStage("a string made from run-time values outlives the call")
         if x is UNBOUND or isinstance(x, _CONSTANTS):
             return lambda objects, outputs, built: x
         parts = None if isinstance(x, Deferred) else trees.children(x)

@@ -145,6 +145,12 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
 
 
 def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    result = _call_compiled(trace, function, args, kwargs)
+    trace.note_result(result, args)
+    return result
+
+
+def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     if trace.outside and function in _READS_SETTINGS:
         return guarded_call(trace, function, *args)
     if type(function) is _CACHED:
@@ -216,6 +222,11 @@ def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     """A cache promises that the arguments decide the result, so it may be looked through."""
+    is_new = not (trace.outside and trace.outside.owns(function))
+    if is_new and calls.is_new_function(function.__wrapped__) and not calls.holds_tracer(args):
+        if trace.journal.regions:  # what it would remember may be undone
+            raise CannotStage("a cache that was made in this call is used in a branch or a loop")
+        return function(*args, **kwargs)  # its function may close over traced values
     try:
         plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
     except _NotConstant:
@@ -262,6 +273,7 @@ def _constant_data(trace: Trace, x: Any) -> Any:
 
 def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     arrays = [x for x in reachable(args, kwargs) if type(x) is np.ndarray]
+    known: dict[int, Any] = {}
     if any(isinstance(x, Hooked) for x in (*args, *kwargs.values())):
         raise CannotStage(f"{name_of(function)} calls back into Python")
     try:
@@ -273,6 +285,11 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
         raise
 
     def lifted(x: Any) -> Any:
+        if id(x) not in known:  # a result may hold one array twice
+            known[id(x)] = newly_lifted(x)
+        return known[id(x)]
+
+    def newly_lifted(x: Any) -> Any:
         is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
         if not is_view and (composite := as_constant(x)) is not None:
             return composite
@@ -300,18 +317,16 @@ def is_lookup(trace: Trace, function: Any, args: Any) -> bool:
     has_constant_key = all(
         isinstance(x, (*_LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
     )
-    return (
-        is_table and has_constant_key and function.__name__ in ("get", "getitem", "contains", "len")
-    )
+    is_reading = getattr(function, "__name__", "") in ("get", "getitem", "contains", "len")
+    return is_table and has_constant_key and is_reading
 
 
 def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     if is_lookup(trace, function, args):
         return guarded_call(trace, function, *args)
-    is_method = hasattr(function, "__objclass__")
-    may_change = (is_method and function.__name__ not in _READ_ONLY_METHODS) or package_of(
-        function
-    ) in ("_heapq", "_bisect")
+    name, is_method = getattr(function, "__name__", ""), hasattr(function, "__objclass__")
+    may_change = is_method and name not in _READ_ONLY_METHODS
+    may_change |= package_of(function) in ("_heapq", "_bisect")
     if args and may_change and not isinstance(args[0], str | tuple | int | float | frozenset):
         trace.journal.touch(args[0])
         trace.holds_tracers(args[0])
@@ -328,7 +343,7 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
     assert_visible(trace, function, (*args, *kwargs.values()))
     with only_hooked_code(name_of(function)):
         result = function(*args, **kwargs)
-    if isinstance(function, type) or function.__name__ in ("copy", "sorted", "iter", "split"):
+    if isinstance(function, type) or name in ("copy", "sorted", "iter", "split"):
         trace.journal.born(result)
     return calls.see(result)
 

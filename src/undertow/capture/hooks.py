@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
-import math
 import operator
 import sys
 from collections.abc import Callable
@@ -14,20 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import attributes, calls, foreign, operations
+from undertow.capture import attributes, calls, foreign, generators, operations
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.joins import Partial
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
-from undertow.capture.opaque import Text
-from undertow.capture.sequences import Indexed, IRList, as_indexed
+from undertow.capture.sequences import Indexed, IRList, Rows, as_indexed
+from undertow.capture.text import Text
 from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, is_ours, state
-from undertow.capture.tracers import ArrayTracer, is_traced, lift, require, wrap
+from undertow.capture.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.ir.arithmetic import logical_not
 from undertow.ir.nodes import BOOL
 
 Thunk = Callable[[], Any]
 _BOOL_KIND = frozenset([bool])
-_CONSUMERS = (sum, min, max, list, tuple, sorted, math.fsum, math.prod)
 
 
 read, call = calls.see, calls.call
@@ -48,6 +46,12 @@ def cannot_stage(cause: str) -> None:
 def in_own_frame(function: Any) -> Any:
     cannot_stage(f"it calls {function.__name__}()")
     return function
+
+
+def as_code(source: Any) -> Any:
+    if state.trace:
+        state.trace.require_unformatted(source)
+    return source
 
 
 def hooked(decorator: Any) -> Any:
@@ -145,7 +149,7 @@ def inspected(x: Any) -> Any:
 
 def formatted(make: Callable[..., str], *parts: Any) -> Any:
     """A string, or while staging a promise of one if it depends on run-time values."""
-    if _staging() and any(type(x) is Text or is_traced(x) for x in foreign.reachable(parts)):
+    if _staging() and any(isinstance(x, Text | Tracer) for x in foreign.reachable(parts)):
         return Text(make, *parts)
     text, trace = make(*map(inspected, parts)), state.trace
     if trace and any(is_traced(x) and x.data() is None for x in foreign.reachable(parts, limit=9)):
@@ -209,7 +213,8 @@ def is_in(x: Any, container: Any) -> Any:
         return truth(calls.call(method, x))
     if _staging() and type(container) in (ArrayTracer, IRList):
         return truth(calls.call(np.any, calls.call(np.asarray, container) == x))
-    if _staging() and type(container) in (tuple, list) and calls.holds_tracer((x, container)):
+    is_compared = isinstance(x, Text) or calls.holds_tracer((x, container))
+    if _staging() and type(container) in (tuple, list) and is_compared:
         return functools.reduce(
             operator.or_, (truth(operations.binary("eq", y, x)) for y in container), False
         )
@@ -235,15 +240,13 @@ def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any
     return branch(truth(first), *arms, assigned, assigned.__code__.co_freevars)
 
 
-def _ran_compiled(hook: Any, body: Any, *args: Any) -> bool:
+def _ran_compiled(what: str, hook: Any, body: Any, *args: Any) -> bool:
     """Offers a loop of a concrete capture to be compiled by itself."""
     trace = state.trace
     if not (trace and trace.is_concrete and state.run_piece) or is_ours(body.__code__.co_filename):
         return False
-    return (
-        state.run_piece(trace, body.__code__, "the loop", _stage_alone, (hook, *args), {})
-        is not NOT_COMPILED
-    )
+    key = body.__code__, what
+    return state.run_piece(trace, key, what, _stage_alone, (hook, *args), {}) is not NOT_COMPILED
 
 
 def _stage_alone(hook: Any, *args: Any) -> None:
@@ -261,8 +264,18 @@ def for_statement(
     assigned: Any,
     live: tuple[str, ...],
 ) -> None:
-    if not _ran_compiled(for_statement, body, source, body, proceed, assigned, live):
-        for_loop(source(), body, proceed, assigned, live)
+    if _ran_compiled("the loop", for_statement, body, source, body, proceed, assigned, live):
+        return
+
+    def trip(item: Any) -> None:  # as under a progress bar, the body may compile by itself
+        if not _ran_compiled("the body of the loop", _one_trip, body, body, [item], assigned, live):
+            body(item)
+
+    for_loop(source(), body if _staging() else trip, proceed, assigned, live)
+
+
+def _one_trip(body: Callable[[Any], Any], item: list[Any], *variables: Any) -> None:
+    body(*item)
 
 
 def for_loop(
@@ -273,6 +286,9 @@ def for_loop(
     live: tuple[str, ...],
 ) -> None:
     source = operations.iterate(source)
+    if _staging() and generators.is_pushable(source):
+        generators.feed(source, body, proceed, Variables.of(assigned, live))
+        return
     items = as_indexed(source) if _staging() else None
     if items is not None:
         before = items.length
@@ -311,7 +327,7 @@ def _remaining(iterator: Any) -> list[Any]:
 def while_loop(
     test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]
 ) -> None:
-    if _ran_compiled(while_loop, body, test, body, proceed, assigned, live):
+    if _ran_compiled("the loop", while_loop, body, test, body, proceed, assigned, live):
         return
 
     def step(index: Any) -> Any:
@@ -349,20 +365,30 @@ def iterate(x: Any, pattern: Any = None) -> Any:
     )
 
 
-def build_list(fill: Callable[[list[Any]], None]) -> Any:
-    fill(items := created([]))
+def build_list(loops: Callable[..., None]) -> Any:
+    items = created([])
+    loops(functools.partial(calls.call, list.append, items) if _staging() else items.append, None)
     return calls.see(items)
 
 
-def collect(items: Any, x: Any) -> None:
+def generator(pulled: Callable[..., Any], pushed: Callable[..., None], *args: Any) -> Any:
+    result = created(pulled(*args))
     if _staging():
-        calls.call(list.append, items, x)
-    else:
-        items.append(x)
+        generators.offer(result, functools.partial(pushed, *args))
+    return result
 
 
-def consume(
-    function: Any, as_list: Thunk, as_generator: Thunk, /, *args: Any, **kwargs: Any
-) -> Any:
-    is_eager = _staging() and any(function is known for known in _CONSUMERS)
-    return calls.call(function, as_list() if is_eager else as_generator(), *args, **kwargs)
+def generator_over(source: Any, pulled: Callable[[Any], Any], loops: Callable[..., None]) -> Any:
+    source = operations.iterate(source)
+    if not _staging():
+        return pulled(source)
+    result = pulled(created(generators.lazily(source)))
+    generators.offer(result, functools.partial(generators.push_from_loops, loops, source))
+    return result
+
+
+def call_on_rows(function: Any, rows: Any, /, **kwargs: Any) -> Any:
+    """`zip(*rows)`, where only the number of columns may be known."""
+    if function is zip and type(rows) is IRList:
+        return calls.call(zip, Rows(rows))
+    return calls.call(function, *operations.iterate(rows), **kwargs)

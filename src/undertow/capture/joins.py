@@ -15,6 +15,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture.composites import compose
 from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.text import OneOf
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     NUMBER_TYPES,
@@ -29,8 +30,9 @@ from undertow.capture.tracers import (
     require,
     widest_kind,
     wrap,
+    wrap_length,
 )
-from undertow.ir.nodes import BOOL, FALSE, TRUE, DType, Type, Value, array_type
+from undertow.ir.nodes import BOOL, FALSE, INT, TRUE, DType, Type, Value, array_type, constant
 
 
 class Unjoinable(CannotStage):
@@ -60,6 +62,10 @@ class Unmergeable(Deferred):
 
 
 class Form:
+    @property
+    def has_text(self) -> bool:
+        return False
+
     def types(self) -> list[Type]:
         raise NotImplementedError
 
@@ -121,6 +127,28 @@ class Number(Form):
 
 
 @dataclass
+class Choice(Form):
+    options: tuple[str, ...]
+    has_text = True
+
+    def __str__(self) -> str:
+        return "a str"
+
+    def types(self) -> list[Type]:
+        return [Type(INT)]
+
+    def leaves(self, x: Any) -> list[Value]:
+        if type(x) is str:
+            return [constant(self.options.index(x))]
+        terms = ((x.number == k) * self.options.index(text) for k, text in enumerate(x.options))
+        return [lift(x.number if x.options == self.options else sum(terms), INT)]
+
+    def build(self, leaves: Iterator[Value]) -> Any:
+        number = wrap_length(next(leaves))
+        return self.options[number] if type(number) is int else OneOf(self.options, number)
+
+
+@dataclass
 class Array(Form):
     dtype: DType
     shape: tuple[Any, ...]
@@ -152,6 +180,10 @@ class Record(Form):
 
     def __str__(self) -> str:
         return f"a {self.cls.__name__} of {len(self.parts)}"
+
+    @property
+    def has_text(self) -> bool:
+        return any(part.has_text for part in self.parts.values())
 
     def types(self) -> list[Type]:
         return [type for part in self.parts.values() for type in part.types()]
@@ -224,7 +256,7 @@ def _placeholder(type: Type) -> Value:
 
 
 def same(a: Any, b: Any) -> bool:
-    if a is b:
+    if a is b or type(a) is type(b) is Unmergeable:
         return True
     is_constant = type(a) in NUMBER_TYPES or type(a) in (str, complex)
     return is_constant and type(a) is type(b) and repr(a) == repr(b)
@@ -235,6 +267,8 @@ def form_of(x: Any) -> Form:
     trace = current()
     if is_scalar(x):
         return Number(kinds_of(x))
+    if type(x) is OneOf:
+        return Choice(x.options)
     if isinstance(x, Partial):
         return Optional(form_of(x.value), x.otherwise)
     if trace.outside and trace.outside.owns(x):
@@ -255,9 +289,15 @@ def form_of(x: Any) -> Form:
 
 def widen(form: Form, x: Any) -> Form:
     """A form that covers `form` and `x`."""
+    if isinstance(form, Optional) and isinstance(form.inner, Fixed) and x is not form.otherwise:
+        is_partial = isinstance(x, Partial) and x.otherwise is form.otherwise
+        if is_partial or not (x is None or x is UNBOUND or isinstance(x, Deferred)):
+            return Optional(widen(form.inner, x.value if is_partial else x), form.otherwise)
     if isinstance(form, Fixed):
         if same(form.value, x):
             return form
+        if form.value is UNBOUND and trees.is_object(x) and current().journal.is_old(x):
+            return Optional(Fixed(x), UNBOUND)  # a loop's variable: the object may still change
         if _are_alike(form.value, x):  # keep the parts that are the same object
             parts = trees.children(form.value) or {}
             form = Record(type(x), {key: Fixed(part) for key, part in parts.items()}, x)
@@ -273,6 +313,12 @@ def _are_alike(a: Any, b: Any) -> bool:
     if type(a) is not type(b) or not all(isinstance(form_of(x), Record) for x in (a, b)):
         return False
     return list(trees.children(a) or ()) == list(trees.children(b) or ())
+
+
+def _strings(form: Form) -> tuple[str, ...]:
+    if isinstance(form, Fixed) and type(form.value) is str:
+        return (form.value,)
+    return form.options if isinstance(form, Choice) else ()
 
 
 def _join(a: Form, b: Form) -> Form:
@@ -291,6 +337,8 @@ def _join(a: Form, b: Form) -> Form:
                 return Optional(
                     _join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise
                 )
+    if _strings(a) and _strings(b):
+        return Choice(tuple(sorted({*_strings(a), *_strings(b)})))
     if isinstance(a, Number) and isinstance(b, Number):
         joined = Number(a.kinds | b.kinds)
         strong = {kind_dtype(kind) for kind in joined.kinds if kind not in PYTHON_DTYPES}

@@ -109,6 +109,7 @@ class Journal:
         self._clock = itertools.count(1)
         self._births: dict[int, tuple[Any, int]] = {}  # holds each object, so its id stays its own
         self._sealed: dict[int, Any] = {}
+        self._spent: dict[int, Any] = {}
 
     def now(self) -> int:
         return next(self._clock)
@@ -122,12 +123,23 @@ class Journal:
     def is_older(self, x: Any, region: Region) -> bool:
         return self._births.get(id(x), (x, 0))[1] < region.start
 
+    def is_old(self, x: Any) -> bool:
+        """Whether it was made outside every branch and loop."""
+        return id(x) not in self._births and id(x) not in self._sealed
+
     def is_shared_with_earlier_code(self, x: Any) -> bool:
         return bool(self.regions) and self.is_older(x, self.regions[-1])
 
     def seal(self, x: Any) -> None:
         """Forbid changes to an object whose identity was lost where paths joined."""
         self._sealed[id(x)] = x
+
+    def spend(self, iterator: Any) -> None:
+        """A compiled loop takes its items, and the iterator itself does not move."""
+        self._spent[id(iterator)] = iterator
+
+    def is_spent(self, iterator: Any) -> bool:
+        return id(iterator) in self._spent
 
     def touch(self, owner: Any) -> None:
         """Call before changing a cell, a container or an object."""

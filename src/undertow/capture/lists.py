@@ -77,6 +77,8 @@ class StackedList:
     def of(items: IRList, kept: int = 0) -> StackedList:
         """The first `kept` items will not be taken from it."""
         form = items.form
+        if items.kind is not list:
+            raise CannotStage("a tuple of run-time length outlives the call")
         if isinstance(form, Number) and len(form.kinds) == 1:
             return StackedList(Listed(*form.kinds), dispatch(np.array, items))
         if isinstance(form, Array) and form.shape and None not in form.shape:

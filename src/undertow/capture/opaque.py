@@ -21,11 +21,13 @@ import numpy as np
 from undertow import trees
 from undertow.capture import lending
 from undertow.capture.syntax.templates import HOOKS
+from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
 from undertow.capture.tracers import (
     DTYPES,
     NUMBER_TYPES,
     ArrayTracer,
+    Method,
     ScalarTracer,
     kind_dtype,
     lift,
@@ -65,6 +67,27 @@ class Entry(NamedTuple):
     writes: lending.Writes
 
 
+class Handle:
+    """Stands for a random generator that an opaque call made, and that only others can use."""
+
+    def __init__(self, cls: type) -> None:
+        self._cls = cls
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._cls
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(member := getattr(self._cls, name)):
+            raise CannotStage(f"`{name}` of a random generator is read")
+        return Method(member, self)
+
+
+def is_random_generator(cls: Any) -> bool:
+    is_numpy = isinstance(cls, type) and cls.__module__.startswith("numpy.random")
+    return is_numpy and cls.__name__ in ("Generator", "RandomState")
+
+
 class Log:
     """The opaque calls of one use of an operator."""
 
@@ -73,6 +96,7 @@ class Log:
         self.entries: list[Entry] = []
         self.cursor = 0
         self.signatures: Signatures = {}
+        self.handles: dict[Handle, Any] = {}  # what each stands for at present
         # The same for black boxes, whose derivatives come back to their entries.
         self.runs: list[Any] = []
         self.next_run = 0
@@ -183,33 +207,6 @@ def call_for_real(name: str, function: Call) -> Any:
     return result
 
 
-class Text:
-    """A string made from traced numbers. It exists only once it is printed."""
-
-    def __init__(self, make: Callable[..., str], *parts: Any) -> None:
-        self.make = make
-        self.parts = [
-            x.copy() if type(x) is ArrayTracer else copy.copy(x) if type(x) in (list, dict) else x
-            for x in parts
-        ]
-
-    def __add__(self, other: Any) -> Text:
-        return Text(str.__add__, self, other)
-
-    def __radd__(self, other: Any) -> Text:
-        return Text(str.__add__, other, self)
-
-    def _unknown(self, *args: Any) -> Any:
-        raise CannotStage("a string made from run-time values is used, other than to print it")
-
-    __getattr__ = __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __repr__ = _unknown
-    __len__ = __iter__ = __getitem__ = __contains__ = __format__ = __mul__ = __mod__ = _unknown
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return str
-
-
 def is_library_function(x: Any) -> bool:
     """Not a closure made during this capture, nor a wrapper of one."""
     if type(x) is FunctionType:
@@ -228,14 +225,17 @@ def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
         operands.append(lift(x))
         convert: Any = x.__class__ if cls is ScalarTracer else np.array
         return lambda given: convert(next(given))
-    if cls is Text:
+    if issubclass(cls, Text):
         parts = _filler(trace, x.parts, operands)
         return lambda given: x.make(*parts(given))
     if outside.owns(x):
         trace.shown_to_opaque_code.append(x)
         position = outside.guard.keep(outside.source_of(x))
         return lambda given: running.log and running.log.objects[position]
-    if isinstance(x, _CONSTANTS) or is_library_function(x):
+    if cls is Handle:
+        return lambda given: running.log and running.log.handles[x]
+    # A generator that is no outside object is the one behind the functions of `numpy.random`.
+    if isinstance(x, _CONSTANTS) or is_library_function(x) or is_random_generator(cls):
         return lambda given: x
     if cls not in (tuple, list, dict):
         raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")
@@ -285,6 +285,8 @@ def stage_call(
 ) -> Any:
     """Emit the call. With `only_displays` it may be given differentiated values."""
     operands: list[Value] = []
+    handle = Handle(signature) if is_random_generator(signature) else None
+    signature = type(None) if handle is not None else signature
     fill, site = _filler(trace, (function, args, kwargs), operands), site_of(name)
 
     def run(*given: Any) -> Any:
@@ -299,6 +301,8 @@ def stage_call(
             result = log.repeat(call)
         except Exception as error:
             raise CheckFailed(f"{name} raised {error!r}") from None
+        if handle is not None:
+            log.handles[handle], result = result, None
         if not _fits(result, signature):
             raise CheckFailed(f"{name} returned another type or shape than before")
         leaves = _leaves(result)
@@ -306,4 +310,16 @@ def stage_call(
 
     attributes = {"function": run, "name": name, "only_displays": only_displays}
     results = trace.builder.emit(control.python, operands, attributes, types=_types(signature))
-    return _build(signature, iter(results))
+    return _build(signature, iter(results)) if handle is None else handle
+
+
+def display(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> None:
+    """A call that only shows its arguments, and so may be given differentiated values."""
+    from undertow.capture.calls import untraced
+
+    if trace.is_concrete:
+        call_for_real(name, functools.partial(function, *untraced(args), **kwargs))
+    elif trace.signatures is None:
+        trace.cannot_stage(f"it calls {name}")
+    else:
+        stage_call(trace, name, function, args, kwargs, type(None), only_displays=True)

@@ -27,6 +27,8 @@ def item(x: Any, key: Any) -> Any:
         return dispatch(operator.getitem, x, key)
     if (method := attributes.special_method(x, "__getitem__")) is not UNBOUND:
         return calls.call(method, key)
+    if cls is IRList and type(key) is slice:
+        return calls.call(list.__getitem__, x, key)
     if trace.is_concrete or cls is IRList:
         return calls.see(x[key])
     if isinstance(x, list | tuple):
@@ -252,6 +254,8 @@ def iterate(x: Any) -> Any:
         return _by_next(method)
     if not trace.is_concrete:
         foreign.assert_visible(trace, iter, [x])
+    elif type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "fc":
+        return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
     return x
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from undertow.capture.composites import Composite
 from undertow.capture.joins import Form, Unjoinable, form_of, widen
@@ -52,7 +52,7 @@ class IndexedIterator(Indexed):
 
     def __init__(self, length: Any, get: Callable[[Any], Any], is_python: bool) -> None:
         super().__init__(length, get, is_python)
-        self.position: int | None = 0  # None once a compiled loop has consumed it
+        self.position = 0
         current().journal.born(self)
 
     def __iter__(self) -> IndexedIterator:
@@ -60,8 +60,6 @@ class IndexedIterator(Indexed):
 
     def __next__(self) -> Any:
         use_iterator(self)
-        if self.position is None:
-            raise CannotStage("an iterator is used again after a compiled loop")
         if self.position >= operator.index(self.length):
             raise StopIteration
         self.position += 1
@@ -69,6 +67,8 @@ class IndexedIterator(Indexed):
 
 
 def use_iterator(iterator: Any) -> None:
+    if current().journal.is_spent(iterator):
+        raise CannotStage("an iterator is used again after a compiled loop")
     if current().journal.is_shared_with_earlier_code(iterator):
         raise CannotStage(
             "an iterator made outside a compiled branch or loop is advanced inside it"
@@ -107,8 +107,8 @@ class IRList:
         self.form: Form = form_of(examples[0])
         for example in examples[1:]:
             self.form = widen(self.form, example)
-        if not self.form.types():
-            raise CannotStage("a list of run-time length holds no numbers")
+        if not self.form.types() or self.form.has_text:
+            raise CannotStage("a list of run-time length holds something other than numbers")
         types = [replace(type, is_list=True) for type in self.form.types()]
         self.columns = [trace.builder.declare(memory.new_list, type) for type in types]
         self.trace_of, self.kind = trace, type(items)
@@ -148,9 +148,13 @@ class IRList:
         )
         return self.form.build(items)
 
+    def drop_last(self) -> None:
+        for column in self._columns():
+            self.trace_of.builder.declare(memory.pop, column.type.item, column)
+
     def _position(self, index: Any) -> Any:
         if isinstance(index, slice):
-            raise CannotStage("a list of run-time length is sliced")
+            raise CannotStage("a slice of a list of run-time length is assigned to")
         return wrap_length(checked_index(index, self.length))
 
     def __getitem__(self, index: Any) -> Any:
@@ -162,8 +166,8 @@ class IRList:
             self.trace_of.emit(memory.set_item, [column, leaf, position])
 
     def __getattr__(self, name: str) -> Any:
-        if name == "extend":
-            return Method(list.extend, self)
+        if name in ("extend", "pop", "copy"):
+            return Method(getattr(list, name), self)
         if not hasattr(list, name):
             raise AttributeError(f"'list' object has no attribute '{name}'")
         raise CannotStage(f"`{name}` of a list of run-time length is not supported")
@@ -173,6 +177,12 @@ class IRList:
 
     def __iter__(self) -> Iterator[Any]:
         raise CannotStage("the length of this list is known only at run time")
+
+
+class Rows(NamedTuple):
+    """Stands for `*items` among the arguments of `zip`."""
+
+    items: IRList
 
 
 def promote(request: NeedsIRList) -> None:
@@ -292,7 +302,7 @@ def as_indexed(x: Any) -> Indexed | None:
         return Indexed(len(x), lambda index: python_item(x, index), is_python=True)
     if type(x) is IndexedIterator and x.position == 0:
         use_iterator(x)
-        x.position = None
+        current().journal.spend(x)
         return Indexed(x.length, x.get, x.is_python)
     return None
 

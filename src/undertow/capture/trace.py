@@ -91,6 +91,7 @@ class Trace:
         self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
         self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
         self.stand_in_arrays: list[Value] = []  # copies that no caller may get for the original
+        self.pushes: dict[int, tuple[Any, Any]] = {}  # generators, and the second form of each
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
         # What opaque calls return. None if such calls may not be part of the program.
         self.signatures: dict[Any, Any] | None = None
@@ -165,6 +166,17 @@ class Trace:
 
     def holds_tracers(self, *holders: Any) -> None:
         """Told of objects into which tracers may have been stored."""
+
+    def require_unformatted(self, text: Any) -> None:
+        """For a string from which a number is about to be read."""
+        if type(text) is str and text in self.formatted:
+            self.refuse(
+                "a differentiated number is turned into text and back, which drops its derivative",
+                "use the number itself, or undertow.stop_gradient(value) for a constant",
+            )
+
+    def note_result(self, result: Any, args: Sequence[Any]) -> None:
+        """Told what compiled code returned for these arguments."""
 
     def refuse(
         self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import trees
-from undertow.capture.opaque import Text
+from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, current, user_location
 from undertow.capture.tracers import lift, require
 from undertow.errors import CheckFailed, Location, SolveError

@@ -13,8 +13,10 @@ from undertow.library import (  # noqa: F401
     gathering,
     indexing,
     iteration,
+    itertools_module,
     joining,
     linalg,
+    lists,
     math_module,
     numbers,
     objects,
@@ -28,5 +30,7 @@ from undertow.library import (  # noqa: F401
     ufuncs,
 )
 
-# It is slow to import, so its overlays wait until the program has done so.
+# These are slow to import, so their overlays wait until the program has done so.
+REGISTRY.defer("logging", f"{__name__}.logging_module")
 REGISTRY.defer("numpy.random", f"{__name__}.random_draws")
+REGISTRY.defer("statistics", f"{__name__}.statistics_module")

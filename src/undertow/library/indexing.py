@@ -52,7 +52,7 @@ def _integer(x: Any) -> Any:
     return x
 
 
-def _slice(key: slice, n: Dim) -> tuple[Value, Value, int]:
+def slice_span(key: slice, n: Dim) -> tuple[Value, Value, int]:
     """The first position, the count and the step."""
     step = 1 if key.step is None else operator.index(key.step)
     ends = [None if end is None else _integer(end) for end in (key.start, key.stop)]
@@ -138,7 +138,7 @@ class Selection:
             if entry is None:
                 shape.append(ONE)
             elif isinstance(entry, slice):
-                first, count, step = _slice(entry, array.ir.shape[axis])
+                first, count, step = slice_span(entry, array.ir.shape[axis])
                 steps[axis, len(shape)] = constant(step)
                 offsets.append(first)
                 shape.append(count)

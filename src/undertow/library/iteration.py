@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from undertow.capture import attributes, hooks, operations
 from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.control import Variables, stage_branch
-from undertow.capture.foreign import Hooked, call_compiled
+from undertow.capture.foreign import Hooked
+from undertow.capture.generators import is_pushable
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
 from undertow.capture.sequences import (
@@ -17,6 +20,7 @@ from undertow.capture.sequences import (
     IndexedIterator,
     IRList,
     Range,
+    Rows,
     as_indexed,
     from_the_end,
     is_indexed,
@@ -24,12 +28,9 @@ from undertow.capture.sequences import (
 )
 from undertow.capture.trace import current
 from undertow.capture.tracers import ArrayTracer, is_traced, require
+from undertow.library.lists import collected, columns, original
 from undertow.library.numbers import to_int
 from undertow.library.registering import always
-
-
-def _original(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return call_compiled(current(), function, args, kwargs)
 
 
 @always(len)
@@ -38,7 +39,7 @@ def len_(x: Any) -> Any:
         require(type(x) is not ArrayTracer or x.ndim > 0, TypeError, "len() of unsized object")
         return as_indexed(x).length  # type: ignore[union-attr]
     method = attributes.special_method(x, "__len__")
-    return _original(len, x) if method is UNBOUND else call(method)
+    return original(len, x) if method is UNBOUND else call(method)
 
 
 @overlay(range)
@@ -72,8 +73,10 @@ def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = Fa
 
 @always(zip)
 def zip_(*sources: Any, strict: bool = False) -> Any:
+    if sources and type(sources[0]) is Rows:
+        return original(iter, columns(sources[0].items))
     iterables = [operations.iterate(x) for x in sources]
-    return _combined(iterables, lambda index, *items: items, strict) or _original(
+    return _combined(iterables, lambda index, *items: items, strict) or original(
         zip, *iterables, strict=strict
     )
 
@@ -81,26 +84,45 @@ def zip_(*sources: Any, strict: bool = False) -> Any:
 @always(enumerate)
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     iterable = operations.iterate(iterable)
-    return _combined([iterable], lambda index, item: (index + start, item)) or _original(
+    if is_pushable(iterable):
+        return _numbered(iterable, to_int(start))
+    return _combined([iterable], lambda index, item: (index + start, item)) or original(
         enumerate, iterable, start
     )
+
+
+@with_hooks
+def _numbered(items: Any, number: Any) -> Iterator[tuple[Any, Any]]:
+    for item in items:
+        yield number, item
+        number += 1
 
 
 @always(map)
 def map_(function: Any, *sources: Any) -> Any:
     iterables = [operations.iterate(x) for x in sources]
-    return _combined(iterables, lambda index, *items: call(function, *items)) or _original(
+    if len(iterables) == 1 and is_pushable(iterables[0]):
+        return _mapped(function, *iterables)
+    return _combined(iterables, lambda index, *items: call(function, *items)) or original(
         map, Hooked(function), *iterables
     )
+
+
+@with_hooks
+def _mapped(function: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        yield function(item)
 
 
 @always(reversed)
 def reversed_(x: Any) -> Any:
     if (method := attributes.special_method(x, "__reversed__")) is not UNBOUND:
         return call(method)
+    if type(x) is np.ndarray and x.ndim:
+        return iter_(x[::-1])
     items = None if current().is_concrete or type(x) is IndexedIterator else as_indexed(x)
     if items is None:
-        return _original(reversed, x)
+        return original(reversed, x)
     return IndexedIterator(
         items.length, lambda index: items.get(from_the_end(items.length, index)), items.is_python
     )
@@ -109,15 +131,13 @@ def reversed_(x: Any) -> Any:
 @always(iter)
 def iter_(x: Any, *sentinel: Any) -> Any:
     return (
-        _original(iter, Hooked(x), *sentinel)
-        if sentinel
-        else _original(iter, operations.iterate(x))
+        original(iter, Hooked(x), *sentinel) if sentinel else original(iter, operations.iterate(x))
     )
 
 
 @always(next)
 def next_(iterator: Any, *default: Any) -> Any:
-    return _original(
+    return original(
         next,
         operations.iterate(iterator)
         if attributes.special_method(iterator, "__next__") is not UNBOUND
@@ -126,21 +146,9 @@ def next_(iterator: Any, *default: Any) -> Any:
     )
 
 
-@always(list)
-def list_(iterable: Any = ()) -> Any:
-    if type(iterable) in (list, tuple) or current().is_concrete:
-        return _original(list, operations.iterate(iterable))
-    return _collected(iterable)
-
-
-@with_hooks
-def _collected(iterable: Any) -> Any:
-    return [x for x in iterable]
-
-
 def _iterating(function: Any) -> None:
     always(function)(
-        lambda *args, **options: _original(function, *map(operations.iterate, args), **options)
+        lambda *args, **options: original(function, *map(operations.iterate, args), **options)
     )
 
 
@@ -148,28 +156,12 @@ for _function in (tuple, set, frozenset, sorted, dict):
     _iterating(_function)
 
 
-@always(list.append)
-def append(items: Any, item: Any) -> None:
-    items = see(items)
-    items.append(item) if type(items) is IRList else _original(list.append, items, item)
-
-
-@always(list.extend)
-def extend(items: Any, more: Any) -> None:
-    if current().is_concrete or (type(items) is list and type(more) in (list, tuple)):
-        _original(list.extend, items, operations.iterate(more))
-    else:
-        _append_each(items, more)
-
-
-@with_hooks
-def _append_each(items: Any, more: Any) -> None:
-    for x in more:
-        list.append(items, x)
-
-
 @always(sum)
 def sum_(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(start, str | bytes):
+        return sum((), start)  # which refuses
+    if is_pushable(iterable):  # a filter may skip the term that turns the 0 into an array
+        iterable = collected(iterable)
     if type(iterable) in (list, tuple) and all(type(x) in (int, float) for x in (start, *iterable)):
         return sum(iterable, start)
     return _sum(iterable, start)
@@ -185,11 +177,16 @@ def _sum(iterable: Any, total: Any) -> Any:
 def _extreme(
     function: Any, comparison: str, *args: Any, key: Any = None, default: Any = UNBOUND
 ) -> Any:
+    if len(args) != 1 and (default is not UNBOUND or not args):
+        raise TypeError(
+            f"{function.__name__}() needs one iterable, or several values and no default"
+        )
     items = operations.iterate(args[0]) if len(args) == 1 else args
     if current().is_concrete:
-        return _original(
+        return original(
             function, items, key=key, **({} if default is UNBOUND else {"default": default})
         )
+    items = collected(items) if is_pushable(items) else items
     if type(items) in (ArrayTracer, IRList) and key is None and default is UNBOUND:
         require(len_(items) > 0, ValueError, f"{function.__name__}() of an empty sequence")
         return _extreme_by_loop(items, comparison)

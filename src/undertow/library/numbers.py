@@ -49,11 +49,6 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
     def overlaid(*args: Any, **kwargs: Any) -> Any:
         if args and (found := attributes.special_method(args[0], method)) is not UNBOUND:
             return call(found, *args[1:], **kwargs)
-        if function is float and args and type(args[0]) is str and args[0] in current().formatted:
-            current().refuse(
-                "a differentiated number is turned into text and back, which drops its derivative",
-                "use the number itself, or undertow.stop_gradient(value) for a constant",
-            )
         if holds_tracer(args, depth=1):
             return on_tracers(*args, **kwargs)
         return call_compiled(current(), function, args, kwargs)

@@ -128,13 +128,7 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any
 
 @always(print)
 def print_(*args: Any, **options: Any) -> None:
-    trace = current()
-    if trace.is_concrete:
-        opaque.call_for_real("print", functools.partial(print, *untraced(args), **options))
-    elif trace.signatures is None:
-        trace.cannot_stage("it prints")
-    else:
-        opaque.stage_call(trace, "print", print, args, options, type(None), only_displays=True)
+    opaque.display(current(), "print", print, args, options)
 
 
 def _makes_text(function: Any) -> None:

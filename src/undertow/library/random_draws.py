@@ -18,7 +18,7 @@ from undertow.capture.foreign import call_compiled, name_of
 from undertow.capture.opaque import is_logged, stage_call
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require
-from undertow.ir.nodes import array_type
+from undertow.ir.nodes import FLOAT, array_type
 from undertow.library.arrays import to_dtype, to_operand, to_shape
 from undertow.library.numbers import as_python, to_float
 from undertow.library.registering import always, creates
@@ -82,16 +82,30 @@ def _by_formula(
     is_one_number = size is None and all(map(is_scalar, parameters))
     if size is None and not is_one_number:
         size = np.broadcast_arrays(*parameters)[0].shape
-    result = formula(
-        lambda *standard: call_compiled(current(), method, (generator, *standard, size), {}),
-        *args,
-        **named,
-    )
+    result = formula(functools.partial(_floats, method, generator, size), *args, **named)
     return (
         as_python(result, float)
         if is_one_number
         else dispatch(np.broadcast_to, result, size).copy()
     )
+
+
+def _floats(method: Any, generator: Any, size: Any, *parameters: Any) -> Any:
+    trace, args = current(), (generator, *parameters, size)
+    if trace.is_concrete or trace.signatures is None:
+        return call_compiled(trace, method, args, {})
+    signature = float if size is None else array_type(FLOAT, to_shape(size))
+    return stage_call(trace, name_of(method), method, args, {}, signature)
+
+
+def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
+    """Common random numbers: a function often makes its own generator, from a fixed seed."""
+    trace = current()
+    if seed.__class__ is cls and function is not cls:
+        return seed
+    if trace.is_concrete or trace.signatures is None or not (seed is None or is_scalar(seed)):
+        return NotImplemented
+    return stage_call(trace, name_of(function), function, (seed,), {}, cls)
 
 
 def _standard(
@@ -107,6 +121,9 @@ def _standard(
 
 for _method in (np.random.Generator.random, np.random.Generator.standard_normal):
     creates(_method)(functools.partial(_standard, _method))
+
+for _maker, _made in ((np.random.default_rng, np.random.Generator), (np.random.RandomState,) * 2):
+    creates(_maker)(functools.partial(_seeded, _maker, _made))
 
 _FORMULAS = {
     "normal": _shifted, "laplace": _shifted, "logistic": _shifted, "gumbel": _shifted,

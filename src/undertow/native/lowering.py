@@ -138,10 +138,23 @@ class Lowering:
         return copy
 
     def on_reshape(self, op: Op) -> None:
-        shape = tuple(map(self.integer, op.result.shape))
+        source, shape = self.buffers[op.operands[0]], tuple(map(self.integer, op.result.shape))
+        if not self.storage.is_contiguous(op.operands[0]):
+            self.require_dense(source, op)
         self.buffers[op.result] = replace(
-            self.buffers[op.operands[0]], shape=shape, strides=self.assembler.dense_strides(shape)
+            source, shape=shape, strides=self.assembler.dense_strides(shape)
         )
+
+    def require_dense(self, buffer: Buffer, op: Op) -> None:
+        """Capture has vouched for it. If that were wrong, other memory would be read."""
+        let, dense = self.assembler.let, self.assembler.dense_strides(buffer.shape)
+        size = self.allocator.bytes_for(buffer.shape, itemsize=1)
+        for n, stride, wanted in zip(buffer.shape, buffer.strides, dense):
+            if stride != wanted:
+                tests = f"icmp eq i64 {stride}, {wanted}", f"icmp eq i64 {n}, 1"
+                holds = let(f"or i1 {let(tests[0])}, {let(tests[1])}")
+                holds = let(f"or i1 {holds}, {let(f'icmp eq i64 {size}, 0')}")
+                self.interface.check(holds, "a strided array is reshaped", op.location, False)
 
     def on_full(self, op: Op) -> None:
         buffer = self.allocate(op.result)

@@ -28,6 +28,7 @@ from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
 from undertow.operators import lessons
 from undertow.operators.debug import WatchedExecutable
+from undertow.operators.engines import require_native
 from undertow.operators.executable import Executable
 from undertow.operators.pieces import Pieces
 from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
@@ -206,7 +207,9 @@ class Dispatcher:
     def _stage(self, request: Request, log: Log | None = None) -> Found[Executable | None] | None:
         """With a log, it may start the call, to learn what its black boxes return."""
         is_strict = self.options.backend == "native"
-        if not is_strict and not self.variants.should_stage():
+        if is_strict:
+            require_native()
+        elif not self.variants.should_stage():
             return None
         signatures = None if is_strict else self.signatures
         new_trace = functools.partial(

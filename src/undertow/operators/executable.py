@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
+from undertow.operators.engines import compile_function
 from undertow.transforms.derivatives import Derivative, within_memory
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
@@ -63,9 +63,8 @@ class Executable:
     def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
         function = self.lower(derivative, optimistic)
         contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
-        engine = importlib.import_module(f"undertow.{self.engine}")
         self.shortcuts.pop(derivative, None)
-        self._compiled[derivative] = engine.compile_function(function, contiguous)
+        self._compiled[derivative] = compile_function(self.engine, function, contiguous)
         return self._compiled[derivative]
 
     def compiled(self, derivative: Derivative) -> Callable[..., Sequence[Any]]:

@@ -15,6 +15,7 @@ from undertow.errors import CheckFailed, Location
 from undertow.ir import control
 from undertow.ir.printer import show
 from undertow.operators.dispatch import Dispatcher, Options, replay
+from undertow.operators.engines import native_obstacle
 from undertow.operators.executable import Executable
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
@@ -123,7 +124,9 @@ def explain(
         None,
     )
     name = getattr(f, "__qualname__", type(f).__name__)
-    if executable is not None and not bailed:
+    if obstacle := native_obstacle():
+        executable, parts = outcome.executable, [Part("the whole function", None, obstacle)]
+    elif executable is not None and not bailed:
         parts = [Part("the whole function", None), *_calls_into_python(executable)]
     else:
         executable = outcome.executable

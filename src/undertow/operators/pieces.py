@@ -227,6 +227,9 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         return None  # the callee would be given a copy, and return that
     if piece.executable.for_overlap(data)[2] or not all(data[k].flags.writeable for k in written):
         return None
+    for k in written:  # first, so that the piece's reads under other names count as later ones
+        if type(inputs[k]) is ArrayTracer:
+            trace.will_write(inputs[k].ir)
     operands = [lift(x) for x in inputs]
     try:
         results = trace.call(piece.callee, operands)

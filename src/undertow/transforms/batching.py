@@ -134,6 +134,8 @@ class Batch(Transformer):
 
     def as_more_columns(self, op: Op) -> Value:
         builder, (*others, last) = self.builder, self.operands(op)
+        if self.varying.is_shared(op.operands[-1]):  # it may be strided, and it changes
+            last = builder.duplicate(last)
         *leading, columns, width = map(as_value, last.shape)
         merged = builder.apply(arithmetic.multiply, columns, width)
         (result,) = self.copy(op, [*others, builder.apply(memory.reshape, last, *leading, merged)])

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from undertow.ir import control, memory
+from undertow.ir.aliasing import written_by
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Effect, Op, Type, Value, constant
 from undertow.ir.transformer import Results, Transformer
@@ -81,8 +82,9 @@ class Shadowing(Transformer):
         operands = self.operands(op)
         results = self.copy(op, operands)
         if op.primitive in ON_SHADOWS:
-            if op.result in self.activity:
-                first = op.operands[0]
+            first = op.operands[0]
+            # A pop or a take changes the shadow, whether or not its result is wanted.
+            if op.result in self.activity or any(x in self.activity for x in written_by(op)):
                 shadows = self.tangents.get(first) or self.filled(first)
                 moved = [x and self.copy(op, [x, *operands[1:]])[0] for x in shadows]
                 self.declare(op.result, results[0], moved)

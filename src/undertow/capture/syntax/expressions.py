@@ -20,8 +20,8 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 _NEED_THEIR_FRAME = ("locals", "globals", "eval", "exec")
-# Callees that use up a generator expression at once, which can therefore be a list instead.
-_CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted", "fsum", "prod")
+# Builtins that use up a generator expression at once, so that it is no lasting closure.
+_CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted", "any", "all", "fsum", "prod")
 
 
 def _cannot_be_deferred(node: ast.AST) -> bool:
@@ -107,16 +107,15 @@ class Expressions(ast.NodeTransformer):
             ]
         keywords = self.each(node.keywords)
         if name in _NEED_THEIR_FRAME:
-            return ast.Call(hook("in_own_frame", node.func), self.each(node.args), keywords)
-        last_name = name or getattr(node.func, "attr", None)
-        if last_name in _CONSUMERS and node.args and isinstance(node.args[0], ast.GeneratorExp):
-            lazy, *rest = node.args
-            eager = ast.copy_location(ast.ListComp(lazy.elt, lazy.generators), lazy)  # type: ignore[attr-defined]
-            if self._can_be_a_loop(eager):
-                forms = map(thunk, self.each([copy.deepcopy(eager), lazy]))
-                return hook(
-                    "consume", self.visit(node.func), *forms, *self.each(rest), keywords=keywords
-                )
+            args = [
+                x if type(x) is ast.Starred else hook("as_code", x) for x in self.each(node.args)
+            ]
+            return ast.Call(hook("in_own_frame", node.func), args, keywords)
+        if isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", None) == HOOKS:
+            return ast.Call(node.func, self.each(node.args), keywords)
+        if name == "zip" and len(node.args) == 1 and isinstance(node.args[0], ast.Starred):
+            given = self.each([node.func, node.args[0].value])
+            return hook("call_on_rows", *given, keywords=keywords)
         return hook("call", self.visit(node.func), *self.each(node.args), keywords=keywords)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -231,28 +230,28 @@ class Expressions(ast.NodeTransformer):
 
     visit_List = visit_Dict = visit_Set = _display
 
-    def _can_be_a_loop(self, node: ast.ListComp) -> bool:
+    def _can_be_a_loop(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         # Closures made in a comprehension share its variable, which a loop body would not.
-        inner = [n for n in ast.walk(node) if isinstance(n, ast.Lambda | ast.GeneratorExp)]
+        parts = list(ast.walk(node))[1:]
+        inner = [n for n in parts if isinstance(n, ast.Lambda | ast.GeneratorExp)]
         consumed = [
             n.args[0]
-            for n in ast.walk(node)
+            for n in parts
             if isinstance(n, ast.Call) and n.args and getattr(n.func, "id", None) in _CONSUMERS
         ]
         return (
             self.is_lowered and all(n in consumed for n in inner) and not _cannot_be_deferred(node)
         )
 
-    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
-        if not self._can_be_a_loop(node):
-            return self._comprehension(node)
+    def _as_loops(self, node: ast.ListComp | ast.GeneratorExp, *leading: str) -> ast.Lambda:
+        """A function of `leading`, of what takes each item, and of the test whether to go on."""
         assigned = bound_names([node]) & self.variables
         state = cells(assigned), tuple(sorted(assigned))
-        out, nothing = self.fresh("list"), thunk(ast.Constant(None))
+        emit, proceed, nothing = self.fresh("emit"), self.fresh("go"), thunk(ast.Constant(None))
 
         def nest(clauses: list[ast.comprehension]) -> ast.expr:
             if not clauses:
-                return hook("collect", load(out), self.visit(node.elt))
+                return ast.Call(load(emit), [self.visit(node.elt)], [])
             clause, item = clauses[0], self.fresh("item")
             source = self.visit(clause.iter)
             with self.scope(bound_names([clause.target])):
@@ -264,9 +263,23 @@ class Expressions(ast.NodeTransformer):
                 bind = ast.ListComp(
                     body, [ast.comprehension(self.visit(clause.target), one, [], 0)]
                 )
-            return hook("for_loop", source, thunk(bind, item), None, *state)
+            return hook("for_loop", source, thunk(bind, item), load(proceed), *state)
 
-        return hook("build_list", thunk(nest(node.generators), out))
+        return thunk(nest(node.generators), *leading, emit, proceed)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        if not self._can_be_a_loop(node):
+            return self._comprehension(node)
+        return hook("build_list", self._as_loops(node))
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        if not self._can_be_a_loop(node) or bound_names([node]):
+            return self._comprehension(node)
+        first, name = node.generators[0], self.fresh("source")
+        source, first.iter = self.visit(first.iter), ast.copy_location(load(name), first.iter)
+        with self.scope([name]):
+            loops = self._as_loops(copy.deepcopy(node), name)
+            return hook("generator_over", source, thunk(self._comprehension(node), name), loops)
 
     def _comprehension(self, node: Any) -> ast.expr:
         assert isinstance(node, COMPREHENSIONS)
@@ -282,7 +295,7 @@ class Expressions(ast.NodeTransformer):
                     setattr(node, field, self.visit(getattr(node, field)))
         return hook("created", node)
 
-    visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_SetComp = visit_DictComp = _comprehension
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
         return ast.YieldFrom(hook("iterate", self.visit(node.value)))

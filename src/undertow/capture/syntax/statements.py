@@ -9,7 +9,7 @@ import pickle
 from types import CodeType
 from typing import Any
 
-from undertow.capture.syntax import jumps
+from undertow.capture.syntax import generators, jumps
 from undertow.capture.syntax.expressions import OPERATORS, Expressions, unpacking_pattern
 from undertow.capture.syntax.names import Liveness, bound_names, declared, parameters
 from undertow.capture.syntax.source import FUTURE_FLAGS, Definition
@@ -76,6 +76,9 @@ class Statements(Expressions):
 
     def function(self, node: ast.FunctionDef) -> ast.FunctionDef:
         names = parameters(node.args)
+        docstring = node.body[:1] if ast.get_docstring(node) is not None else []
+        if node.name != generators.PULLED and generators.can_push(node.body):
+            node.body = generators.both_forms(node)
         shared, global_names = (declared(kind, node.body) for kind in (ast.Nonlocal, ast.Global))
         lowered = jumps.can_lower(node.body)
         body = jumps.lower_jumps(node.body) if lowered else node.body
@@ -99,9 +102,6 @@ class Statements(Expressions):
         outer_live, self.live = getattr(self, "live", {}), Liveness(body).after if lowered else {}
         with self.scope(local, global_names):
             self.first_parameter, self.is_lowered = next(iter(names), None), lowered
-            docstring = (
-                body[:1] if ast.get_docstring(node) is not None and body[0] is node.body[0] else []
-            )
             node.body, node.returns = docstring + prologue + self.block(body), None
         self.live = outer_live
         return node

@@ -8,7 +8,6 @@ round, with another prime, discards. So the work grows with the entries, and not
 from __future__ import annotations
 
 import functools
-import importlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from undertow.capture.trace import tracing
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import INT, Function, array_type, constant
 from undertow.ir.transformer import Transformer
+from undertow.operators.engines import compile_function
 from undertow.operators.sparse.colouring import Pattern, colour_columns, heavy_rows
 from undertow.transforms.derivatives import transposed
 from undertow.transforms.jacobians import by_colour, flattened, in_many_directions
@@ -47,8 +47,7 @@ class Prober:
         colours = array_type(INT, [self.shape[is_forward]])
         function = _is_reached(flattened(function))
         function = simplify(in_many_directions(function, count, by_colour, [colours], True, None))
-        engine = importlib.import_module(f"undertow.{self.engine}")
-        return engine.compile_function(function, [True] * len(function.params))  # type: ignore[no-any-return]
+        return compile_function(self.engine, function, [True] * len(function.params))
 
     def tables(
         self, data: Sequence[Any], is_forward: bool, colours: Any, count: int

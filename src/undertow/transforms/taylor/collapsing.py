@@ -39,7 +39,7 @@ from undertow.primitives.elementary import floor_divide
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
-from undertow.transforms.batching import Batch, Unbatchable
+from undertow.transforms.batching import Batch, Unbatchable, lanes_of
 from undertow.transforms.dependence import Dependence, lane_sum
 from undertow.transforms.shadows import Tangents
 from undertow.transforms.simplify import simplify
@@ -149,7 +149,16 @@ class _OneLane(Transformer):
 class _SummingBatch(Batch):
     def emit(self, function: Function, operands: Sequence[Value]) -> list[Value]:
         super().emit(function, operands)
-        return self.each(function.results)  # sums, which have no lanes
+        return [self.sum(x) for x in function.results]
+
+    def sum(self, result: Value) -> Value:
+        """One that may share memory with lower terms has lanes, which all hold the same."""
+        builder, found = self.builder, self[result]
+        if result not in self.varying:
+            return found
+        if not result.is_array:
+            return builder.apply(memory.load, found, ZERO)
+        return builder.duplicate(lanes_of(builder, found, ZERO, None))
 
     def visit(self, op: Op) -> Results:
         if op.primitive is not lane_sum:

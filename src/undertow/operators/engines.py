@@ -1,0 +1,38 @@
+"""Loads an engine on first use. Where machine code cannot run, the eager engine stands in."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from undertow.errors import UnsupportedError
+from undertow.ir.nodes import Function
+
+
+def native_obstacle() -> str | None:
+    reason: str | None = importlib.import_module("undertow.native").obstacle()
+    return reason and f"the native engine cannot run here: {reason}"
+
+
+def require_native() -> None:
+    if cause := native_obstacle():
+        raise UnsupportedError(cause, "use backend='auto' or backend='eager'")
+
+
+@functools.cache
+def _usable(engine: str) -> str:
+    if engine == "eager" or not (cause := native_obstacle()):
+        return engine
+    advice = "Results are the same, but slower. backend='eager' silences this."
+    warnings.warn(f"undertow runs on NumPy, as {cause}. {advice}", RuntimeWarning, stacklevel=1)
+    return "eager"
+
+
+def compile_function(
+    engine: str, function: Function, contiguous: Sequence[bool]
+) -> Callable[..., Sequence[Any]]:
+    package = importlib.import_module(f"undertow.{_usable(engine)}")
+    return package.compile_function(function, contiguous)  # type: ignore[no-any-return]
