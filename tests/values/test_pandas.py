@@ -172,3 +172,23 @@ def test_equal_labels_of_another_kind_are_noticed():
     for index, name in ([1, 2, 3], "a"), ([1.0, 2.0, 3.0], "a"), ([1, 2, 3], "b"):
         table = TABLE.set_axis(index).rename_axis(columns=name)
         pd.testing.assert_frame_equal(doubled(table), 2 * table)
+
+
+def test_a_change_in_place_after_a_branch_reaches_the_original():
+    def f(x):
+        series = pd.Series(x)
+        chosen = 2 * series if x[0] > 5 else series
+        chosen *= x[1]
+        return (series,)
+
+    check_value(f, numbers(3))
+
+
+def test_assigning_to_an_attribute_is_refused():
+    def f(x):
+        series = pd.Series(x)
+        series.index = ["a", "b"]
+        return series["a"]
+
+    with pytest.raises(ut.UnsupportedError, match="assigning to `index`"):
+        ut.grad(f)(numbers(2))

@@ -225,3 +225,12 @@ def test_tangents_keep_their_pattern_in_arithmetic():
     assert not nothing.data.any()
     with pytest.raises(TypeError, match=r"differ at tangent\.a"):
         tangent + ut.Tangent(a=sp.coo_array(np.eye(4)))
+
+
+def test_entries_are_scaled_in_place():
+    def f(v):
+        a = tidy(v)
+        a.data *= v[0]
+        return (a,)
+
+    check_value(f, X)

@@ -24,6 +24,7 @@ from undertow.capture.trace import CannotStage, Trace, state
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
 from undertow.ir import memory
 from undertow.trees import is_object, is_python_class
+from undertow.trees.packings import is_packed_type
 
 PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
 _DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__")
@@ -239,6 +240,9 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
 
 
 def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
+    if is_packed_type(array.__class__):
+        array.set_attribute(name, value)
+        return
     is_array = array.__class__ is np.ndarray
     if not (is_array and hasattr(np.ndarray, name)):
         raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")

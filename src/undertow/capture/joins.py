@@ -218,11 +218,14 @@ class Packed(Form):
         return [type for part in self.parts for type in part.types()]
 
     def leaves(self, x: Any) -> list[Value]:
+        current().journal.seal(x)
         _, found = trees.unpack(x) or (None, ())
         return [leaf for part, y in zip(self.parts, found) for leaf in part.leaves(y)]
 
     def build(self, leaves: Iterator[Value]) -> Any:
-        return compose(self.packing, [part.build(leaves) for part in self.parts])
+        joined = compose(self.packing, [part.build(leaves) for part in self.parts])
+        current().journal.seal(joined)
+        return joined
 
 
 @dataclass

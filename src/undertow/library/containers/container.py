@@ -31,6 +31,9 @@ class Container(Composite):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         unsupported(f"`{name}` of a {self.__class__.__name__}")
 
+    def set_attribute(self, name: str, value: Any) -> None:
+        unsupported(f"assigning to `{name}` of a {self.__class__.__name__}")
+
     def __delitem__(self, key: Any) -> None:
         unsupported(f"deleting from a {self.__class__.__name__}")
 

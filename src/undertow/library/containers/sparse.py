@@ -143,6 +143,10 @@ class Sparse(Container):
         index = index if current().is_concrete else to_any_array(index)
         return dispatch(np.broadcast_to, index, index.shape)  # a write would be lost
 
+    def set_attribute(self, name: str, value: Any) -> None:
+        if name != "data" or value is not self.entries:  # as at the end of `a.data *= 2`
+            super().set_attribute(name, value)
+
     def with_entries(self, entries: Any) -> Sparse:
         positions = self.rows_of, self.columns_of
         return Sparse(self.cls, self.shape, *positions, entries, self.is_as_stored)
