@@ -1,6 +1,10 @@
 """Automatic differentiation of the NumPy code you already have, compiled through LLVM."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from undertow import implicit, rules  # noqa: F401  (`implicit` registers its overlays)
+from undertow.capture.trace import tracing as _tracing
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import (
     checkpoint,
@@ -9,15 +13,29 @@ from undertow.operators.differentiate import (
     stop_gradient,
     value_and_grad,
 )
-from undertow.operators.explain import explain
-from undertow.operators.laplacians import bilaplacian, laplacian
-from undertow.operators.mapping import vmap
-from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
-from undertow.operators.taylor import jet
-from undertow.rules.switch import differentiate_with
 from undertow.trees import Tangent, constant_field
+
+# Most programs use none of these, so each is imported when it is first asked for.
+_LATER = {
+    "explain": "operators.explain",
+    "bilaplacian": "operators.laplacians",
+    "laplacian": "operators.laplacians",
+    "vmap": "operators.mapping",
+    "hessian": "operators.matrices",
+    "jacobian": "operators.matrices",
+    "value_and_jacobian": "operators.matrices",
+    "jet": "operators.taylor",
+    "differentiate_with": "rules.switch",
+}
+if TYPE_CHECKING:
+    from undertow.operators.explain import explain
+    from undertow.operators.laplacians import bilaplacian, laplacian
+    from undertow.operators.mapping import vmap
+    from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
+    from undertow.operators.taylor import jet
+    from undertow.rules.switch import differentiate_with
 
 __all__ = [
     "Tangent",
@@ -44,3 +62,15 @@ __all__ = [
     "vmap",
     "zero_tangent",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'undertow' has no attribute '{name}'")
+    with _tracing(None):
+        globals()[name] = getattr(importlib.import_module(f"undertow.{_LATER[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATER})

@@ -8,6 +8,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import undertow as ut
+from tests.support import concretely
 
 
 class Plain:
@@ -38,3 +39,18 @@ def test_a_tensor_is_refused(requires_grad):
     for f in (lambda x: x * w, lambda x: w * x, lambda x: np.sum(np.full(2, x) + w)):
         with pytest.raises(ut.UnsupportedError, match="meets a Tensor"):
             ut.grad(f)(1.0)
+
+
+class Settings(dict):
+    __getattr__, __setattr__, __delattr__ = dict.__getitem__, dict.__setitem__, dict.__delitem__
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely], ids=["staged", "concrete"])
+def test_attribute_methods_that_are_borrowed_from_dict(wrap):
+    def f(x):
+        settings = Settings(a=1.0, b=x, c=0.0)
+        settings.a = 3 * x
+        del settings.c
+        return settings["a"] * settings.b * len(settings)
+
+    assert ut.grad(wrap(f), backend="eager")(2.0) == 24.0

@@ -104,6 +104,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first program's number")
     parser.add_argument("--keep-going", action="store_true", help="list faults, and shrink none")
     options = parser.parse_args()
+    gc.set_threshold(50_000, 20, 50)
     worker, tally, seed = Worker(), Tally(), options.seed
     while tally.counts["clean"] + len(tally.faults) < options.count:
         program = write_program(random.Random(seed))

@@ -19,6 +19,7 @@ FEATURES = {  # and the share of programs that may use each
     "parameters": 0.12,
     "helpers": 0.15,
     "closures": 0.06,
+    "generators": 0.1,
     "inner derivatives": 0.04,
     "single": 0.1,
     "complex": 0.04,
@@ -158,6 +159,7 @@ def _ways(random):
 def write_program(random):
     features = {name for name, share in FEATURES.items() if random.random() < share}
     half = random.choice([3, 3, 3, 3, 4, 4, 4, 5, 5, 7, 8, 9, 18, 19, 19, 32])
+    half = min(half, 9) if "unstageable" in features else half  # these run one number at a time
     helpers = ["helper"] if features & {"helpers", "inner derivatives"} else []
     lines = [line for name in helpers for line in _helper(random, features, half, name)]
     writer = Patterns(random, features, half, helpers)

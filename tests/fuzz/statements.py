@@ -108,6 +108,7 @@ class Statements(Expressions):
                 [f"kept[{self.pick('0', '-1', 'k % len(kept)')}] = {vector}"],
                 ["if len(kept) > 1:", f"    {self.pick(*'abc')} = kept.pop()"],
                 ["if len(terms) > 1:", "    s += terms.pop()"],
+                ["if len(terms) > 2:", "    t = terms.pop(0) * sum(terms[-2:])"],
                 ["t = sum(terms) / len(terms)"],
                 [f"{self.pick(*'abc')} = np.array(kept).mean(axis=0)"],
             ),
@@ -211,6 +212,13 @@ class Statements(Expressions):
             header = self.pick(
                 *[[f"for {i} in range({steps}):"]] * 4,
                 [f"{i} = -1", f"while {i} < {end} - 1:", f"    {i} += 1"],
+                *self.when(
+                    "generators",
+                    [f"for {i}, {self.pick(*'abc')} in relaxing({self.vector()}, {end}):"],
+                    [f"for {i} in (j for j in range({end}) if {scalar} < 0.913 or j % 2):"],
+                    [f"for {i}, k in itertools.product(range({end}), (1,)):"],
+                    [f"for {i} in itertools.count():", f"    if {i} >= {end}:", "        break"],
+                ),
                 [f"{i} = -1", f"while {i} + 1 < {end} and {scalar} < 0.913:", f"    {i} += 1"],
                 {
                     "H": [f"for {i}, {self.pick(*'abc')} in enumerate({row}):"],

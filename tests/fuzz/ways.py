@@ -10,7 +10,7 @@ import undertow as ut
 from tests.fuzz import along
 from tests.fuzz.world import leaves
 from tests.support import concretely, in_pieces
-from undertow.capture.outside import Variability
+from undertow.capture.variability import Variability
 from undertow.ir.transformer import Transformer
 from undertow.native import threads
 from undertow.operators import dispatch, pieces, variants

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import inspect
 import io
+import itertools
 import math
 import random
 import zlib
@@ -80,7 +81,15 @@ def soften(e):
     return e / (1 + e * e)
 
 
-PRELUDE = {"np": np, "math": math, "zlib": zlib, "ut": ut, "Box": Box, "Pair": Pair}
+def relaxing(v, count):
+    """It yields the caller's own vector first, and reads what the caller writes to each."""
+    for i in range(count):
+        yield i, v
+        v = 0.5 * (v + v[::-1])
+
+
+PRELUDE = {"np": np, "math": math, "zlib": zlib, "itertools": itertools, "ut": ut}
+PRELUDE |= {"Box": Box, "Pair": Pair, "relaxing": relaxing}
 
 
 def _laid_out(x, y, layout):

@@ -1,8 +1,8 @@
 """The IR of a Python function, for tests of what works on it."""
 
-from undertow.capture.outside import Variability
 from undertow.capture.program import Request
 from undertow.capture.staged import StagingTrace, stage
+from undertow.capture.variability import Variability
 
 
 def problem_of(f, *args):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 from collections.abc import Mapping
 from types import (
     CellType,
@@ -19,7 +20,7 @@ import numpy as np
 from undertow.capture import calls, foreign, operations
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND, Place
-from undertow.capture.outside import Imported
+from undertow.capture.slots import Imported
 from undertow.capture.trace import CannotStage, Trace, state
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
 from undertow.ir import memory
@@ -61,7 +62,7 @@ def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str
     if outside and (
         not _is_stable(module_name) or (has_state and not module_name.startswith("undertow"))
     ):
-        return _content(outside.entry(owner, namespace, name))
+        return _content(outside.slots.entry(owner, namespace, name))
     return value
 
 
@@ -80,7 +81,7 @@ def read_global(namespace: dict[str, Any], name: str) -> Any:
 def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
     trace = state.trace
     if trace and trace.outside:
-        _overwrite(trace, trace.outside.entry(namespace, namespace, name), value)
+        _overwrite(trace, trace.outside.slots.entry(namespace, namespace, name), value)
     elif value is UNBOUND:
         del namespace[name]
     else:
@@ -126,7 +127,9 @@ def special_method(x: Any, name: str) -> Any:
     if not has_python_methods(type(x)):
         return UNBOUND
     found = class_attribute(type(x), name)
-    return MethodType(found, x) if type(found) is FunctionType else UNBOUND
+    # As in `__getattr__ = dict.__getitem__`.
+    is_borrowed = inspect.ismethoddescriptor(found) and getattr(found, "__name__", name) != name
+    return MethodType(found, x) if type(found) is FunctionType or is_borrowed else UNBOUND
 
 
 def attribute(x: Any, name: str) -> Any:
@@ -170,7 +173,7 @@ def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> An
     if is_outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
         assert trace.outside
         if is_python_class(found.__objclass__) and type(found) is MemberDescriptorType:
-            value = _content(trace.outside.member(x, found))
+            value = _content(trace.outside.slots.member(x, found))
         elif name in _DESCRIPTIVE:
             value = getattr(x, name)
         elif name == "__dict__":
@@ -183,7 +186,7 @@ def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> An
         namespace = getattr(x, "__dict__", {})
         if is_outside and hasattr(x, "__dict__"):
             assert trace.outside
-            value = _content(trace.outside.entry(x, namespace, name))
+            value = _content(trace.outside.slots.entry(x, namespace, name))
         else:
             value = namespace.get(name, UNBOUND)
         if value is UNBOUND and found is not UNBOUND:
@@ -221,11 +224,11 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         calls.call(setter, x, value)
     elif trace.outside and (trace.outside.owns(x) or issubclass(cls, type)):
         if type(found) is MemberDescriptorType and is_python_class(found.__objclass__):
-            _overwrite(trace, trace.outside.member(x, found), value)
+            _overwrite(trace, trace.outside.slots.member(x, found), value)
         elif hasattr(type(found), "__set__") or not hasattr(x, "__dict__"):
             raise CannotStage(f"`{name}` of an outside {cls.__name__} is assigned")
         else:
-            _overwrite(trace, trace.outside.entry(x, vars(x), name), value)
+            _overwrite(trace, trace.outside.slots.entry(x, vars(x), name), value)
     else:
         trace.journal.touch(x)
         trace.holds_tracers(x)

@@ -246,7 +246,7 @@ class _Identity:
 
 def closure_of(trace: Trace, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
     if trace.outside and trace.outside.owns(function):
-        return trace.outside.open_function(function)
+        return trace.outside.slots.open_function(function)
     return function.__closure__ or (), function.__defaults__, function.__kwdefaults__
 
 

@@ -358,14 +358,9 @@ def record(request: Request) -> Recorded:
             trace.require_inputs_unchanged()
             program = Program.of(trace, request, structure, variables, result, [])
     finally:
-        changed = [
-            (real, after)
-            for copy, before, real in copies
-            if list(after := trees.children(copy) or {}) != list(before)
-            or any(after[k] is not before[k] for k in after)
-        ]
         trace.holds_tracers(*(real for _, _, real in copies))
-        for real, after in changed:
-            trees.refill(real, after)
+        for copy, before, real in copies:
+            if trees.has_changed(copy, before):
+                trees.refill(real, trees.children(copy) or {})
         result = trace.release(result, {id(copy): real for copy, _, real in copies})
     return Recorded(program, result, trace.inputs, trace.snapshots)

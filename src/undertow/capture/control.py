@@ -21,8 +21,8 @@ from undertow.capture.joins import (
     widen,
 )
 from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
-from undertow.capture.outside import Imported
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
+from undertow.capture.slots import Imported
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     NUMBER_TYPES,

@@ -13,9 +13,10 @@ from undertow import trees
 from undertow.capture import lists
 from undertow.capture.composites import plain_if_passive
 from undertow.capture.guards import Source
-from undertow.capture.journal import UNBOUND, Deferred, Place
-from undertow.capture.outside import Imported, Outside
+from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.outside import Outside
 from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.slots import Imported
 from undertow.capture.text import OneOf, Text
 from undertow.capture.trace import CannotStage
 from undertow.capture.tracers import ScalarTracer, is_traced, lift
@@ -71,11 +72,11 @@ class Exporter:
         ]
         listed = [entry for entry in outside.lists if lists.is_changed(entry[0])]
         for stand_in, before, real, source in list(outside.copies):
-            after = trees.children(stand_in) or {}
             if type(stand_in) is list and (items := promoted_form(stand_in)) is not stand_in:
                 if lists.is_changed(items, len(before)):
                     listed.append((items, real, source))
-            elif list(after) != list(before) or any(after[key] is not before[key] for key in after):
+            elif trees.has_changed(stand_in, before):
+                after = trees.children(stand_in)
                 self._require_distinct(real, source, containers)
                 yield outside.guard.keep(source), trees.refill, self.export(after)
         for items, real, source in listed:
@@ -85,11 +86,11 @@ class Exporter:
                 raise CannotStage("an outside list of arrays is rearranged at run time")
             stacked = lists.StackedList.of(items, len(real) if write is _extend_items else 0)
             yield outside.guard.keep(source), write, self.export(stacked)
-        for slot in list(outside.slots.values()):
-            if (content := Place(slot.cell).get()) is not slot.entry:
-                others = [(other.owner, other.source) for other in outside.slots.values()]
+        for slot in outside.slots:
+            if slot.is_assigned:
+                others = [(other.owner, other.source) for other in outside.slots]
                 self._require_distinct(slot.owner, slot.source, others)
-                yield outside.guard.keep(slot.source), slot.write, self.export(content)
+                yield outside.guard.keep(slot.source), slot.write, self.export(slot.content)
 
     def _require_distinct(
         self, real: Any, source: Source, others: list[tuple[Any, Source]]
@@ -132,7 +133,7 @@ class Exporter:
             return lambda objects, outputs, built: kind(outputs[index])
         if type(x) is OneOf:
             number = self.export(x.number)
-            return lambda *given, options=x.options: options[number(*given)]  # type: ignore[misc]
+            return lambda *given, options=x.options: options[number(*given)]
         if isinstance(x, Text):
             raise CannotStage("a string made from run-time values outlives the call")
         if x is UNBOUND or isinstance(x, _CONSTANTS):

@@ -13,7 +13,6 @@ import numpy as np
 from undertow import trees
 from undertow.buffers import owner_of
 from undertow.capture.foreign import reachable
-from undertow.capture.journal import Place
 from undertow.capture.outside import Outside
 from undertow.capture.syntax.source import nested_code
 from undertow.capture.trace import CannotStage, is_installed, is_ours
@@ -52,21 +51,17 @@ def require_unseen_by_boxes(
     outside: Outside, roots: Sequence[Any], written: Collection[Value]
 ) -> None:
     """A staged program changes stand-ins, and a black box would go on reading the originals."""
-    seen = exposed(*roots)
+    if not (seen := exposed(*roots)):
+        return
     ids = {id(x) for x in seen}
     ids |= {id(owner_of(x)) for x in seen if type(x) is np.ndarray}
     names = {(id(namespace), name) for x in seen for namespace, name in _globals_of(x)}
-    changed = [
-        real
-        for stand_in, before, real, _ in (outside.copies if seen else ())
-        if list(after := trees.children(stand_in) or {}) != list(before)
-        or any(after[key] is not before[key] for key in after)
-    ]
-    for value, (x, _) in outside.examples.items() if seen else ():
+    changed = [real for copy, before, real, _ in outside.copies if trees.has_changed(copy, before)]
+    for value, (x, _) in outside.examples.items():
         if value.is_array and memory.root(value) in written:
             changed.append(owner_of(x))
-    for key, slot in outside.slots.items() if seen else ():
-        if Place(slot.cell).get() is not slot.entry:
+    for key, slot in outside.slots.known.items():
+        if slot.is_assigned:
             changed.append(slot.owner)
             if key in names or isinstance(slot.owner, type):
                 ids.add(id(slot.owner))

@@ -37,10 +37,7 @@ def _contents(x: Any) -> Any:
 
 
 def _has_changed(x: Any, before: Any) -> bool:
-    after = _contents(x)
-    if type(x) is np.ndarray:
-        return bool(after != before)
-    return list(after) != list(before) or any(after[key] is not before[key] for key in after)
+    return bool(x.tobytes() != before) if type(x) is np.ndarray else trees.has_changed(x, before)
 
 
 class Loan:

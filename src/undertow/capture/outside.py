@@ -10,9 +10,7 @@ import collections
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,10 +19,10 @@ from undertow import trees
 from undertow.capture import lists, subclasses
 from undertow.capture.composites import compose
 from undertow.capture.guards import Guard, Source
-from undertow.capture.journal import UNBOUND, Deferred, Place
 from undertow.capture.registry import REGISTRY
 from undertow.capture.scopes import Consulted
 from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.slots import Slots
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     DTYPES,
@@ -36,6 +34,7 @@ from undertow.capture.tracers import (
     view_of,
     wrap,
 )
+from undertow.capture.variability import Variability
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
 from undertow.trees.packings import ComplexArray
@@ -54,37 +53,6 @@ _IMMUTABLE = (
     int,
 )
 _CONTAINERS = (list, dict, collections.OrderedDict, collections.defaultdict)
-
-
-class Variability:
-    """Remembers integers and lengths from one staging to the next, to see which of them change."""
-
-    def __init__(self) -> None:
-        self.seen: dict[Hashable, int] = {}
-        self.changing: set[Hashable] = set()
-
-    def changes(self, path: Hashable, value: int) -> bool:
-        if self.seen.setdefault(path, value) != value:
-            self.changing.add(path)
-        return path in self.changing
-
-
-class Imported(Deferred):
-    """Outside state that is guarded only once it is read."""
-
-    def __init__(self, load: Callable[[], Any]) -> None:
-        self.resolve = functools.cache(load)  # type: ignore[method-assign]
-
-
-@dataclass
-class Slot:
-    """A global, an attribute or a closure variable. Its cell takes the writes."""
-
-    cell: CellType
-    entry: Imported
-    owner: Any
-    source: Source  # of the owner
-    write: Callable[[Any, Any], None]  # (owner, value or UNBOUND)
 
 
 def array_input(array: Any, shape: tuple[Any, ...]) -> tuple[ArrayTracer, Value, bool]:
@@ -108,7 +76,7 @@ class Outside:
         self.examples: dict[Value, tuple[Any, Source]] = {}  # scalar inputs that may be fixed
         self.sources: dict[int, tuple[Any, Source]] = {}  # by the id of the stand-in
         self.copies: list[tuple[Any, dict[Any, Any], Any, Source]] = []  # with first contents
-        self.slots: dict[tuple[int, Any], Slot] = {}
+        self.slots = Slots(self)
         self.lists: list[tuple[Any, Any, Source]] = []  # IR lists that stand for long ones
         self.complex_arrays: list[tuple[Source, Source]] = []  # each with its real pairs
         self._cycles = trees.Cycles()  # among the differentiated arguments
@@ -193,7 +161,7 @@ class Outside:
         if parts is None and not (self.owns(x) and trees.is_float(x)):
             return x
         if parts is None or self.owns(x):
-            if any(Place(slot.cell).get() is not slot.entry for slot in self.slots.values()):
+            if any(slot.is_assigned for slot in self.slots):
                 raise CannotStage(f"a whole {type(x).__name__} is read after outside state changed")
             if id(x) not in self._opened:  # a second set of inputs would overlap the first
                 self._opened[id(x)] = self.adopt(x, self.source_of(x), is_differentiated=True)
@@ -341,81 +309,6 @@ class Outside:
         self.sources[id(stand_in)] = stand_in, source
         return stand_in
 
-    def _slot(
-        self, owner: Any, key: Any, source: Source, load: Callable[[], Any], write: Any
-    ) -> CellType:
-        entry = Imported(load)
-        self.slots[id(owner), key] = Slot(CellType(entry), entry, owner, source, write)
-        return self.slots[id(owner), key].cell
-
-    def entry(self, owner: Any, namespace: Mapping[str, Any], name: str) -> CellType:
-        """The stand-in for a name in the namespace of a module, a class or an object."""
-        if slot := self.slots.get((id(owner), name)):
-            return slot.cell
-        guard = self.guard
-        if self.owns(owner):
-            source = self.source_of(owner)
-            holder = f"{source}.__dict__"
-        else:  # the guard has established which module or class it is
-            source = Source(guard.constant(owner), (id(owner),))
-            holder = guard.constant(namespace)
-
-        def load() -> Any:
-            if name not in namespace:
-                guard.require(f"{guard.constant(name)} not in {holder}")
-                return UNBOUND
-            return self.adopt(namespace[name], guard.item(Source(holder, source.path), name))
-
-        return self._slot(owner, name, source, load, functools.partial(_write_entry, name))
-
-    def member(self, owner: Any, descriptor: Any) -> CellType:
-        """The stand-in for one of an outside object's `__slots__`."""
-        if slot := self.slots.get((id(owner), descriptor)):
-            return slot.cell
-        source, name = self.source_of(owner), descriptor.__name__
-
-        def load() -> Any:
-            read = f"getattr({source}, {self.guard.constant(name)}, {self.guard.constant(UNBOUND)})"
-            found = self.guard.read(read, (*source.path, name))
-            if not hasattr(owner, name):
-                self.guard.require(f"{found} is {self.guard.constant(UNBOUND)}")
-                return UNBOUND
-            return self.adopt(getattr(owner, name), found)
-
-        return self._slot(
-            owner, descriptor, source, load, functools.partial(_write_member, descriptor)
-        )
-
-    def open_function(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
-        """Stand-ins for an outside function's cells and its two kinds of defaults."""
-        guard, source = self.guard, self.source_of(function)
-        code, names = guard.constant(function.__code__), guard.constant(function.__globals__)
-        guard.require(f"{source}.__code__ is {code} and {source}.__globals__ is {names}")
-        cells = [
-            self._cell(cell, guard.read(f"{source}.__closure__[{i}]", (*source.path, i)))
-            for i, cell in enumerate(function.__closure__ or ())
-        ]
-        defaults = [
-            getattr(function, name)
-            and self.adopt(getattr(function, name), guard.attribute(source, name))
-            for name in ("__defaults__", "__kwdefaults__")
-        ]
-        return tuple(cells), defaults[0], defaults[1]
-
-    def _cell(self, cell: CellType, source: Source) -> CellType:
-        if slot := self.slots.get((id(cell), None)):
-            self.guard.require(f"{source} is {slot.source}")
-            return slot.cell
-
-        def load() -> Any:
-            if (content := Place(cell).get()) is UNBOUND:
-                place, unbound = self.guard.constant(Place), self.guard.constant(UNBOUND)
-                self.guard.require(f"{place}({source}).get() is {unbound}")
-                return UNBOUND
-            return self.adopt(content, self.guard.attribute(source, "cell_contents"))
-
-        return self._slot(cell, None, source, load, _write_cell)
-
 
 def _is_builtin(x: Any) -> bool:
     """A compiled function with no state of its own."""
@@ -430,25 +323,3 @@ def _is_builtin(x: Any) -> bool:
         (inspect.ismethoddescriptor(x) or inspect.isdatadescriptor(x))
         and not trees.is_python_class(type(x))
     )
-
-
-def _write_entry(name: str, owner: Any, value: Any) -> None:
-    if isinstance(owner, type):
-        delattr(owner, name) if value is UNBOUND else setattr(owner, name, value)
-        return
-    namespace = owner if type(owner) is dict else vars(owner)
-    if value is UNBOUND:
-        namespace.pop(name, None)
-    else:
-        namespace[name] = value
-
-
-def _write_member(descriptor: Any, owner: Any, value: Any) -> None:
-    descriptor.__delete__(owner) if value is UNBOUND else descriptor.__set__(owner, value)
-
-
-def _write_cell(cell: CellType, value: Any) -> None:
-    if value is UNBOUND:
-        del cell.cell_contents
-    else:
-        cell.cell_contents = value

@@ -13,12 +13,13 @@ from undertow.capture.export import Exporter, Finish
 from undertow.capture.exposure import require_unseen_by_boxes
 from undertow.capture.foreign import reachable
 from undertow.capture.guards import Fetch, Guard, Source
-from undertow.capture.journal import UNBOUND, NeedsIRList, Place
+from undertow.capture.journal import UNBOUND, NeedsIRList
 from undertow.capture.opaque import Signatures
-from undertow.capture.outside import Outside, Variability
+from undertow.capture.outside import Outside
 from undertow.capture.program import Program, Request
 from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import ScalarTracer
+from undertow.capture.variability import Variability
 from undertow.ir import memory
 from undertow.ir.arithmetic import stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
@@ -201,15 +202,15 @@ def _require_unshared(trace: StagingTrace) -> None:
     shown = {id(x) for x in reachable(*trace.shown_to_opaque_code)}
     copied = [real for _, _, real, _ in outside.copies]
     copied += [x for x, _ in outside.examples.values() if type(x) is np.ndarray]
-    for slot in outside.slots.values():
-        if id(slot.owner) in shown:
-            content = Place(slot.cell).get()
-            if content is not slot.entry or not (
-                content.resolve() is UNBOUND or callable(content.resolve())
-            ):
-                copied.append(slot.owner)
+    for slot in outside.slots:
+        if id(slot.owner) in shown and (slot.is_assigned or _is_data(slot.entry.resolve())):
+            copied.append(slot.owner)
     if any(id(x) in shown for x in copied):
         raise CannotStage("an object is used both here and by code that cannot be compiled")
+
+
+def _is_data(x: Any) -> bool:
+    return x is not UNBOUND and not callable(x)
 
 
 def _adopt_call(

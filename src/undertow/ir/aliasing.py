@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from undertow.ir import control, memory
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
 
+_Node = TypeVar("_Node")
 _READS_A_LIST = (memory.get_item, memory.pop)
 _FILLS_A_LIST = (memory.append, memory.set_item)
 
@@ -31,6 +33,16 @@ def flows(op: Op) -> Iterator[tuple[Value, Value]]:
         for sources, names in control.handovers(op):
             if names[0].is_array:
                 yield from ((source, name) for source in sources for name in names)
+
+
+def reached(starts: Iterable[_Node], edges: Mapping[_Node, list[_Node]]) -> set[_Node]:
+    pending, found = list(starts), set()
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += edges.get(node, ())
+    return found
 
 
 class Aliasing:
@@ -126,6 +138,14 @@ class Aliasing:
     def is_frozen(self, value: Value) -> bool:
         """Whether its whole group is never written, so that sharing cannot be observed."""
         return self.group(value) not in self._written
+
+    def has_identity(self, value: Value) -> bool:
+        """Whether it matters which memory this array is, and not only what it contains."""
+        return value.is_array and (not self.is_frozen(value) or self.is_listed(value))
+
+    def node(self, value: Value) -> Value:
+        """What a flow analysis follows for this value: its whole group, if it has identity."""
+        return self.group(value) if self.has_identity(value) else value
 
     def is_listed(self, value: Value) -> bool:
         return self.group(value) in self._listed_groups

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from undertow.capture.calls import see
+from undertow.capture.composites import Composite
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -58,7 +59,9 @@ def to_array(x: Any) -> ArrayTracer:
         array = fresh(lift(x))
         array.layout = array.layout if x.flags.c_contiguous else None
         return array
-    return to_array(dispatch(np.array, x))
+    if isinstance(converted := dispatch(np.array, x), Composite):
+        raise TypeError(f"real numbers are needed here, not {converted.packing}")
+    return to_array(converted)
 
 
 def to_operand(x: Any) -> Any:

@@ -14,7 +14,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.concrete import record
 from undertow.capture.opaque import Log, Signatures, logging
-from undertow.capture.outside import Variability
 from undertow.capture.program import Program, Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
 from undertow.capture.trace import (
@@ -23,6 +22,7 @@ from undertow.capture.trace import (
     SelfTracing,
     compiling_pieces,
 )
+from undertow.capture.variability import NothingVaries
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
@@ -86,11 +86,6 @@ class Outcome:
         return iter(found)
 
 
-class _NothingVaries(Variability):
-    def changes(self, path: Hashable, value: int) -> bool:
-        return False
-
-
 class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -98,7 +93,7 @@ class Dispatcher:
         self.new_executable = WatchedExecutable if options.debug else Executable
         self.variants: Variants[Executable | None] = Variants()
         if options.memory_limit is not None:  # the plan needs every length
-            self.variants.variability = _NothingVaries()
+            self.variants.variability = NothingVaries()
         self.pieces = Pieces(self.engine)
         self.signatures: Signatures = {}
         self.result_types: Signatures = {}  # of black boxes
@@ -122,7 +117,7 @@ class Dispatcher:
         found = self.variants.find(f, args, kwargs)
         if found is None:
             log = log or Log()
-            found = self._stage(self._request(f, args, kwargs), log)
+            found = self._stage(self.request(f, args, kwargs), log)
         staged, executable, given, objects = found or NOT_FOUND
         bailed = None
         if executable is not None:
@@ -147,7 +142,7 @@ class Dispatcher:
                 result, program = staged.finish(objects, outputs), staged.program
                 return Outcome(result, outputs, program, executable, kept, log)
         return self._fall_back(
-            derivative, self._request(f, args, kwargs), seeds, staged, bailed, log or Log()
+            derivative, self.request(f, args, kwargs), seeds, staged, bailed, log or Log()
         )
 
     def run(
@@ -168,7 +163,7 @@ class Dispatcher:
     def prepare(
         self, derivative: Derivative, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        staged, executable, inputs, _ = self.find(self._request(f, args, kwargs)) or NOT_FOUND
+        staged, executable, inputs, _ = self.find(self.request(f, args, kwargs)) or NOT_FOUND
         failure = getattr(staged, "failure", None)
         if executable is not None:
             executable.for_overlap(inputs)[0].compiled(derivative)
@@ -186,7 +181,7 @@ class Dispatcher:
             )
         self.shortcut = executable.shortcuts[derivative]
 
-    def _request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
+    def request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
         options = self.options
         return Request(
             f,

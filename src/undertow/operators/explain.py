@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from undertow.capture.program import Request
 from undertow.capture.trace import CannotStage
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control
@@ -18,6 +17,7 @@ from undertow.operators.dispatch import Dispatcher, Options, replay
 from undertow.operators.engines import native_obstacle
 from undertow.operators.executable import Executable
 from undertow.operators.tracebacks import hide_own_frames
+from undertow.operators.variants import NOT_FOUND
 from undertow.transforms import derivatives
 from undertow.transforms.memory_use import saved_bytes
 
@@ -117,12 +117,7 @@ def explain(
 
     # What the first call learned about opaque calls may let the next one compile.
     bailed = dispatcher.bailed
-    staged, executable, *_ = dispatcher.find(
-        Request(f, args, kwargs, positions, False, False, options.modes)
-    ) or (
-        None,
-        None,
-    )
+    staged, executable, _, _ = dispatcher.find(dispatcher.request(f, args, kwargs)) or NOT_FOUND
     name = getattr(f, "__qualname__", type(f).__name__)
     if obstacle := native_obstacle():
         executable, parts = outcome.executable, [Part("the whole function", None, obstacle)]

@@ -60,8 +60,8 @@ class Variables:
         self._redirect(excerpt, result)
         self._redirect_choices(outline, excerpt)
         for copy, before, real in self.holders:
-            after = trees.children(copy) or {}
-            if list(after) != list(before) or any(after[k] is not before[k] for k in after):
+            if trees.has_changed(copy, before):
+                after = trees.children(copy) or {}
                 if self.is_second_hand:
                     self.trace.cannot_stage("an inner derivative changes an object from outside")
                 self.trace.journal.touch(real)

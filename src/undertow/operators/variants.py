@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from undertow.capture.outside import Variability
 from undertow.capture.program import Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable, stage
+from undertow.capture.variability import Variability
 
 MOST_VARIANTS = 32
 PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses

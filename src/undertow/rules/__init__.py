@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 
 from undertow.capture.scopes import Registry
 from undertow.rules import entry_points as _entry_points  # noqa: F401
-from undertow.rules.rule import register as _register
 
 __all__ = [
     "Registry",
@@ -33,6 +32,12 @@ _Function = Callable[..., Any]
 _F = TypeVar("_F", bound=_Function)
 _When = _Function | None
 _Writes = int | str | Iterable[int | str]
+
+
+def _register(*settings: Any) -> None:
+    from undertow.rules.rule import register  # which is too slow to import with undertow
+
+    register(*settings)
 
 
 def _decorator(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from undertow.ir import control, memory
-from undertow.ir.aliasing import Aliasing, flows
+from undertow.ir.aliasing import Aliasing, flows, reached
 from undertow.ir.nodes import Effect, Function, Op, Value
 
 _MOVE_DATA = (memory.view, memory.reshape, memory.load, memory.take, memory.pop, memory.get_item)
@@ -25,6 +25,7 @@ class Activity:
         objectives: Iterable[Value] | None = None,
     ) -> None:
         self.aliasing = Aliasing(function)
+        self._node = self.aliasing.node
         later: dict[Value, list[Value]] = defaultdict(list)
         earlier: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
@@ -42,23 +43,11 @@ class Activity:
             self._active.update([self._node(x) for x in variables if memory.root(x) in self])
 
     def _reached(self, starts: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
-        pending = [self._node(x) for start in starts for x in (start, memory.root(start))]
-        reached: set[Value] = set()
-        while pending:
-            node = pending.pop()
-            if node not in reached:
-                reached.add(node)
-                pending += edges.get(node, ())
-        return reached
+        return reached([self._node(x) for y in starts for x in (y, memory.root(y))], edges)
 
     def has_shadow(self, value: Value) -> bool:
         """Whether this array's tangent is memory that mirrors its own, not just a value."""
-        return value.is_array and (
-            not self.aliasing.is_frozen(value) or self.aliasing.is_listed(value)
-        )
-
-    def _node(self, value: Value) -> Value:
-        return self.aliasing.group(value) if self.has_shadow(value) else value
+        return self.aliasing.has_identity(value)
 
     def __contains__(self, value: Value) -> bool:
         return self._node(value) in self._active

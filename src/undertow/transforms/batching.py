@@ -67,6 +67,16 @@ class Batch(Transformer):
         self.lane = varying.aliasing.function.params[-1]
         self.names: dict[Block, Sequence[Value]] = {}  # what each block's results become
 
+    @classmethod
+    def fits(cls, function: Function, varying: Dependence) -> bool:
+        trial = Transformer()
+        trial.add_params(function.params[:-1])
+        try:
+            cls(trial.builder, varying, ZERO, 2).emit(function, trial.each(function.params[:-1]))
+        except Unbatchable:
+            return False
+        return True
+
     def emit(self, function: Function, operands: Sequence[Value]) -> list[Value]:
         builder = self.builder
         numbers = builder.apply(memory.iota, as_value(self.width))
@@ -134,7 +144,7 @@ class Batch(Transformer):
 
     def as_more_columns(self, op: Op) -> Value:
         builder, (*others, last) = self.builder, self.operands(op)
-        if self.varying.is_shared(op.operands[-1]):  # it may be strided, and it changes
+        if self.varying.aliasing.has_identity(op.operands[-1]):  # it may be strided, and it changes
             last = builder.duplicate(last)
         *leading, columns, width = map(as_value, last.shape)
         merged = builder.apply(arithmetic.multiply, columns, width)
@@ -158,7 +168,7 @@ class Batch(Transformer):
             or whole.has(control.python)
             or any(x.type.is_list for x in free)
             or any(None in type.shape for type in types)
-            or not (is_fresh or not any(map(self.varying.is_shared, op.results)))
+            or not (is_fresh or not any(map(self.varying.aliasing.has_identity, op.results)))
         ):
             raise Unbatchable
         outputs = [builder.full(constant(0, t.dtype), (*t.shape, self.width)) for t in types]

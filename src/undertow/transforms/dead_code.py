@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from undertow.ir import control, memory
-from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.aliasing import Aliasing, reached, written_by
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
 
 
@@ -59,13 +59,7 @@ def find_live(function: Function, aliasing: Aliasing) -> set[Op | Value]:
                 scan(nested, [op])
 
     scan(function, [])
-    live: set[Op | Value] = set()
-    while pending:
-        node = pending.pop()
-        if node not in live:
-            live.add(node)
-            pending += needs.get(node, ())
-    return live
+    return reached(pending, needs)
 
 
 def keeping(op: Op, kept: list[bool]) -> Op:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from undertow.ir import control, memory
-from undertow.ir.aliasing import Aliasing, flows, written_by
+from undertow.ir.aliasing import Aliasing, flows, reached, written_by
 from undertow.ir.nodes import Function, Op, Primitive, Value
 
 # In a function that is written for one lane, the sum over all lanes, which depends on none of them.
@@ -18,25 +18,12 @@ class Dependence:
 
     def __init__(self, function: Function, sources: Iterable[Value]) -> None:
         self.aliasing = Aliasing(function)
+        self._node = self.aliasing.node
         edges: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
             for source, target in _influences(op):
                 edges[self._node(source)].append(self._node(target))
-        self._reached: set[Value] = set()
-        pending = [self._node(x) for x in sources]
-        while pending:
-            node = pending.pop()
-            if node not in self._reached:
-                self._reached.add(node)
-                pending += edges.get(node, ())
-
-    def is_shared(self, value: Value) -> bool:
-        """Whether an array's identity matters, and not only its contents."""
-        aliasing = self.aliasing
-        return value.is_array and (not aliasing.is_frozen(value) or aliasing.is_listed(value))
-
-    def _node(self, value: Value) -> Value:
-        return self.aliasing.group(value) if self.is_shared(value) else value
+        self._reached = reached(map(self._node, sources), edges)
 
     def __contains__(self, value: Value) -> bool:
         return self._node(value) in self._reached

@@ -11,7 +11,7 @@ import numpy as np
 from undertow.capture.calls import call
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift, wrap_length
-from undertow.ir.nodes import INT, Function, Problem, Type
+from undertow.ir.nodes import INT, LENGTH_BOUNDS, Function, Problem, Type
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import to_array
 from undertow.transforms import derivatives, rules
@@ -59,7 +59,7 @@ def in_many_directions(
     builder = pass_.builder
     pass_.add_params(function.params[:boundary])
     given = [builder.param(type) for type in (*extras, Type(INT))]
-    given[-1].bounds = 0, 2**48
+    given[-1].bounds = LENGTH_BOUNDS
     with tracing(rules.rule_trace(builder)):
         *others, lane = map(rules.traced, given)
         start = 0

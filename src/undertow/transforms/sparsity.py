@@ -199,7 +199,12 @@ class _Structure(Transformer):
             is_other = builder.apply(arithmetic.not_equal, self[value], constant(0, value.dtype))
             return builder.apply(arithmetic.cast, is_other, dtype=value.dtype)
         arrays = [x for x in (value, *(op.operands if op else ())) if x.is_array]
-        if op and depth and value.is_array and not any(map(self.unsure.is_shared, arrays)):
+        if (
+            op
+            and depth
+            and value.is_array
+            and not any(map(self.unsure.aliasing.has_identity, arrays))
+        ):
             name, operands = op.primitive.name, op.operands
             nonzero = functools.partial(self.nonzero, depth=depth - 1)
             if name in ("view", "reshape") and not any(x in self.unsure for x in operands[1:]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 from undertow.errors import UnsupportedError
@@ -12,10 +11,10 @@ from undertow.ir.nodes import ONE, TRUE, ZERO, Dim, Function, Value, as_dim, as_
 from undertow.ir.transformer import Transformer
 from undertow.primitives.elementary import floor_divide
 from undertow.primitives.linalg import matmul
-from undertow.transforms.batching import Batch, Unbatchable, lanes_of, moved, store_lane
+from undertow.transforms.batching import Batch, lanes_of, moved, store_lane
 from undertow.transforms.dependence import Dependence
 from undertow.transforms.simplify import simplify
-from undertow.transforms.taping import UNKNOWN_LENGTH
+from undertow.transforms.taping import UNKNOWN_LENGTH, guessed_size
 
 VECTOR = 8  # lanes. Fewer do not fill a register.
 BATCH = 2**13  # elements that the largest array of a batch should have
@@ -28,20 +27,15 @@ class LengthsDiffer(UnsupportedError):
     """The results cannot be stacked before the function has run."""
 
 
-def _size(value: Value) -> int:
-    size = 1
-    for n in value.shape:
-        size *= n if isinstance(n, int) else UNKNOWN_LENGTH
-    return size
-
-
 def batch_width(function: Function, varying: Dependence, count: Dim) -> int:
     """How many lanes to run at once."""
     ops = list(function.walk())
     made = (x for op in ops if op.primitive is not memory.view for x in op.results)
-    largest = max([_size(x) for x in made if x in varying], default=1) or 1
+    largest = max([guessed_size(x) for x in made if x in varying], default=1) or 1
     products = [op for op in ops if op.primitive is matmul and op.result in varying]
-    shared = max([_size(x) for op in products for x in op.operands if x not in varying], default=0)
+    shared = max(
+        [guessed_size(x) for op in products for x in op.operands if x not in varying], default=0
+    )
     is_few = isinstance(count, int) and count < VECTOR
     if shared > VECTOR * largest:
         width = max(BATCH // largest, WIDE_PRODUCT)
@@ -78,7 +72,7 @@ def tabulate(
             "return an array of fixed length, for example by np.where in place of a mask",
         )
     width = batch_width(function, varying, count)
-    if width > 1 and not _can_batch(function, varying):
+    if width > 1 and not Batch.fits(function, varying):
         width = 1
     if width > 1 and width == count and not lanes_first:
         return Batch(builder, varying, ZERO, width).emit(function, operands)
@@ -112,15 +106,6 @@ def tabulate(
         body.results = [TRUE]
     builder.loop(trips, TRUE, [], body, [])
     return outputs
-
-
-def _can_batch(function: Function, varying: Dependence) -> bool:
-    trial = Transformer()
-    trial.add_params(function.params[:-1])
-    with contextlib.suppress(Unbatchable):
-        Batch(trial.builder, varying, ZERO, VECTOR).emit(function, trial.each(function.params[:-1]))
-        return True
-    return False
 
 
 def tabulated(function: Function, lanes_first: bool, count: int | None = None) -> Function:

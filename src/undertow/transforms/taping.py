@@ -19,6 +19,10 @@ UNKNOWN_LENGTH = 64  # the guess for a run-time length, when weighing what to sa
 REFERENCE_WEIGHT = 3
 
 
+def guessed_size(value: Value) -> int:
+    return math.prod(n if isinstance(n, int) else UNKNOWN_LENGTH for n in value.shape)
+
+
 @dataclass
 class _Plan:
     mirror: Mirror
@@ -68,7 +72,7 @@ class Tape(Transformer):
             return math.inf  # it would keep its base alive
         if value.op is None and not self.aliasing.is_frozen(value):
             return REFERENCE_WEIGHT
-        return math.prod(n if isinstance(n, int) else UNKNOWN_LENGTH for n in value.shape)
+        return guessed_size(value)
 
     def plan(self, mirror: Mirror, also_needed: set[Value]) -> _Plan:
         block = mirror.forward

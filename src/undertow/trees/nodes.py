@@ -70,6 +70,12 @@ def children(x: Any) -> dict[Any, Any] | None:
     return attributes(x) if is_object(x) else None
 
 
+def has_changed(x: Any, before: dict[Any, Any]) -> bool:
+    """Whether its children are no longer these very objects, in this order."""
+    after = children(x) or {}
+    return list(after) != list(before) or any(after[key] is not before[key] for key in after)
+
+
 def refill(x: Any, parts: dict[Any, Any]) -> Any:
     """Make these the children of a list, a dict or an object."""
     if isinstance(x, list):

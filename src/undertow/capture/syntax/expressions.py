@@ -107,7 +107,7 @@ class Expressions(ast.NodeTransformer):
             ]
         keywords = self.each(node.keywords)
         if name in _NEED_THEIR_FRAME:
-            args = [
+            args: list[ast.expr] = [
                 x if type(x) is ast.Starred else hook("as_code", x) for x in self.each(node.args)
             ]
             return ast.Call(hook("in_own_frame", node.func), args, keywords)

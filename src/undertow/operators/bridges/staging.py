@@ -9,11 +9,11 @@ import numpy as np
 
 from undertow.backends.leaves import Copier
 from undertow.capture.calls import call
-from undertow.capture.outside import Variability
 from undertow.capture.program import Request
 from undertow.capture.staged import StagingTrace, stage
 from undertow.capture.trace import CannotStage
 from undertow.capture.tracers import is_traced
+from undertow.capture.variability import Variability
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.dispatch import Options, dispatcher
 from undertow.operators.nested import visible

@@ -8,7 +8,6 @@ around the remainders. Batching then gives lanes to the lower coefficients alone
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,11 +38,11 @@ from undertow.primitives.elementary import floor_divide
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
-from undertow.transforms.batching import Batch, Unbatchable, lanes_of
+from undertow.transforms.batching import Batch, lanes_of
 from undertow.transforms.dependence import Dependence, lane_sum
 from undertow.transforms.shadows import Tangents
 from undertow.transforms.simplify import simplify
-from undertow.transforms.tabulating import VECTOR, batch_width
+from undertow.transforms.tabulating import batch_width
 from undertow.transforms.taylor.propagation import Taylor
 from undertow.transforms.taylor.series import multiple, sum_of
 
@@ -69,7 +68,7 @@ def sum_of_derivatives(
     builder, operands = pass_.builder, pass_.each(lane.params[:-2])
     lanes: Dim = _length_param(builder) if count is None else count
     varying = Dependence(lane, lane.params[-1:])
-    width = batch_width(lane, varying, lanes) if _can_batch(lane, varying) else 1
+    width = batch_width(lane, varying, lanes) if _SummingBatch.fits(lane, varying) else 1
 
     def batch(first: Value, start: Value, size: Dim) -> list[Value]:
         if width <= 1:
@@ -167,16 +166,6 @@ class _SummingBatch(Batch):
         if terms not in self.varying:  # a remainder that ignores the direction is zero
             return [self.builder.zeros(self[terms].type)]
         return [self.builder.apply(total, self[terms], axes=(terms.ndim,))]
-
-
-def _can_batch(function: Function, varying: Dependence) -> bool:
-    trial = Transformer()
-    trial.add_params(function.params[:-1])
-    operands = trial.each(function.params[:-1])
-    with contextlib.suppress(Unbatchable):
-        _SummingBatch(trial.builder, varying, ZERO, VECTOR).emit(function, operands)
-        return True
-    return False
 
 
 def _add_batches(

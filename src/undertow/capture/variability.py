@@ -1,0 +1,23 @@
+"""Decides which integers and lengths are constants of a program, and which are its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+
+class Variability:
+    """Remembers integers and lengths from one staging to the next, to see which of them change."""
+
+    def __init__(self) -> None:
+        self.seen: dict[Hashable, int] = {}
+        self.changing: set[Hashable] = set()
+
+    def changes(self, path: Hashable, value: int) -> bool:
+        if self.seen.setdefault(path, value) != value:
+            self.changing.add(path)
+        return path in self.changing
+
+
+class NothingVaries(Variability):
+    def changes(self, path: Hashable, value: int) -> bool:
+        return False
