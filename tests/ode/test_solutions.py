@@ -30,11 +30,24 @@ def both(*args, **options):
     "method", ["RK45", pytest.param("RK23", marks=slow), pytest.param("DOP853", marks=slow)]
 )
 def test_explicit_methods_take_scipy_s_steps(method):
-    ours, theirs = both(lotka_volterra, (10, 0), [1, 1], method, args=(RATES,), dense_output=True)
-    assert_allclose(ours.t, theirs.t, atol=1e-8)
-    assert_allclose(ours.y, theirs.y, atol=1e-8)
-    for t in (3, [9.5, 0.1, 4.0]):
-        assert_allclose(ours.sol(t), theirs.sol(t), atol=1e-8, strict=True)
+    def solved(start, y0, **options):
+        return both(
+            lotka_volterra, (start, 0), y0, method, args=(RATES,), dense_output=True, **options
+        )
+
+    ours, theirs = solved(10, [1, 1])
+    assert len(ours.t) == len(theirs.t)
+    assert_allclose(ours.t[:2], theirs.t[:2], rtol=1e-14)
+    # An error estimate cancels to a millionth of its terms, and each step passes its rounding on:
+    # one ulp in y0 moves SciPy's own last DOP853 steps by 1e-7. So each step starts from SciPy's.
+    for t, y, size in zip(theirs.t, theirs.y.T, -np.diff(theirs.t)):
+        for first_step in (min(3 * size, t), size):  # the first is mostly rejected
+            a, b = solved(t, y, first_step=first_step)
+            assert_allclose(np.diff(a.t[:3]), np.diff(b.t[:3]), rtol=1e-9)
+        assert_allclose(a.y[:, 1], b.y[:, 1], rtol=1e-12)
+        for times in (t - size / 3, t - size * np.array([0.9, 0.1, 0.5])):
+            assert_allclose(a.sol(times), b.sol(times), rtol=1e-12, strict=True)
+    assert_allclose(ours.sol(ours.t[::-1]), ours.y[:, ::-1], rtol=1e-12)
     assert (ours.success, ours["status"], ours.message) == (True, 0, theirs.message)
 
 
