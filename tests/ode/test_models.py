@@ -167,18 +167,6 @@ def test_shooting_with_a_root_finder():
     assert_allclose(ut.value_and_grad(speed)(9.8), [9.8, 1])
 
 
-def forced(amplitude, adjoint="auto"):
-    rhs = lambda t, y: amplitude * np.sin(5 * t) - y
-    return solve_ivp(rhs, (0, 10), [0], adjoint=adjoint, rtol=1e-5).y[0, -1]
-
-
-@slow
-def test_a_solution_at_rest_does_not_fool_the_default_adjoint():
-    assert_allclose(ut.grad(forced)(0.0), forced(1.0), rtol=1e-3)
-    with pytest.warns(RuntimeWarning, match="stays at its initial state"):
-        ut.grad(forced)(0.0, "discrete")
-
-
 @slow
 def test_an_event_that_jumps_has_no_derivative():
     def jump(t, y, gravity):

@@ -25,6 +25,14 @@ def explicit_step(
     return Step(start, end, y, y + h * (weights[tableau.last] @ stages), tableau.basis, stages)
 
 
+def embedded_error(tableau: Tableau, control: Control, stages: Any, scale: Any) -> Any:
+    """For each unit of the step's length, in units of `scale`."""
+    error = control.norm(tableau.error @ stages / scale)
+    if tableau.rough_error is not None and error > 0:
+        error *= error / np.hypot(error, control.norm(tableau.rough_error @ stages / scale))
+    return error
+
+
 class Explicit(Solver):
     def __init__(
         self, tableau: Tableau, field: Field, control: Control, t: Any, y: Any, size: Any
@@ -33,26 +41,26 @@ class Explicit(Solver):
         self.tableau = tableau
 
     def attempt(self, end: Any) -> Step:
-        tableau, control, h = self.tableau, self.control, np.abs(end - self.t)
-        step = explicit_step(tableau, self.field, self.t, end, self.y, self.slope, self.knows_slope)
+        step = explicit_step(
+            self.tableau, self.field, self.t, end, self.y, self.slope, self.knows_slope
+        )
+        self.judge(step)
+        return step
+
+    def judge(self, step: Step) -> None:
+        tableau, control, h = self.tableau, self.control, np.abs(step.end - step.start)
         self.evaluations += len(tableau.nodes) - self.knows_slope
         self.slope, self.knows_slope = step.stages[0].copy(), True
         is_finite = np.all(np.isfinite(step.y_end))
         if tableau.error is None:
             self.error = np.float64(0.0 if is_finite else np.nan)
             self.size = control.max_step + self.error
-            return step
-        scale = control.scale(step.y, step.y_end)
-        error = control.norm(tableau.error @ step.stages / scale)
-        if tableau.rough_error is not None and error > 0:
-            error *= error / np.hypot(
-                error, control.norm(tableau.rough_error @ step.stages / scale)
-            )
+            return
+        error = embedded_error(tableau, control, step.stages, control.scale(step.y, step.y_end))
         self.error = h * error if is_finite else np.float64(np.nan)
         factor = SAFETY * np.maximum(self.error, 1e-10) ** (-1 / tableau.order)
         most = 1.0 if self.was_rejected else MOST_GROWTH
         self.size = h * np.minimum(np.fmax(factor, MOST_SHRINKING), most)
-        return step
 
     def accept(self, step: Step) -> None:
         Solver.accept(self, step)

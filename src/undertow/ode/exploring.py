@@ -9,7 +9,7 @@ import numpy as np
 from undertow.ode import tableaus
 from undertow.ode.events import Event, Occurrences, Watch, watch_step
 from undertow.ode.explicit import is_near_instability
-from undertow.ode.marching import EPSILON, FINISHED, TOO_MANY
+from undertow.ode.marching import FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
 from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
 from undertow.operators.closures import staged_once
@@ -25,6 +25,7 @@ class Plan(NamedTuple):
     keeps_dense_output: bool
     checkpoint_every: int | None
     gives_up_if_stiff: bool  # for RK45 only
+    is_probed: bool = False  # whether to measure how well the steps suit the derivatives
 
 
 class Found(NamedTuple):
@@ -37,7 +38,7 @@ class Found(NamedTuple):
     checkpoints: Any  # their times and their states
     last_state: Any  # at the end of the last step
     next_step: Any
-    has_moved: Any  # whether the state ever left its start by more than atol
+    probe_error: Any  # above 1 if some step was too long for the derivatives
     counts: tuple[Any, Any, Any]  # evaluations, Jacobians and factorisations
 
 
@@ -80,19 +81,18 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
 
 def explore(problem: Problem, plan: Plan) -> Found:
     problem = prepared(problem, plan)
-    solver, direction, end = problem.solver(), problem.direction, stop_gradient(problem.end)
+    probe = problem.probe() if plan.is_probed else None
+    solver, direction, end = problem.solver(probe), problem.direction, stop_gradient(problem.end)
     t, y, t_eval = solver.t, solver.y, stop_gradient(plan.t_eval)
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
     samples = None if t_eval is None else Samples(t_eval, len(y), direction)
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
     watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
-    reached, last, has_moved = t, y, False
-    noise = problem.control.atol + 1000 * EPSILON * np.abs(y)
+    reached, last = t, y
 
     def visit(step: Step) -> bool:
-        nonlocal reached, last, has_moved
+        nonlocal reached, last
         is_over, reached = watch_step(watches, step)
-        has_moved = has_moved or bool(np.any(np.abs(step.y_end - y) > noise))
         knots.visit(step)
         if samples is not None:
             samples.visit(step, reached)
@@ -123,6 +123,6 @@ def explore(problem: Problem, plan: Plan) -> Found:
         checkpoints.arrays() if checkpoints else None,
         solver.y,
         np.minimum(solver.size, np.abs(reached - t)),
-        has_moved,
+        probe.worst if probe else 0.0,
         (solver.evaluations, solver.jacobians, solver.factorisations),
     )

@@ -10,6 +10,8 @@ import numpy as np
 from undertow.ode import radau, tableaus
 from undertow.ode.explicit import Explicit
 from undertow.ode.marching import EPSILON, Control, Field, Solver
+from undertow.ode.probing import Probe, ProbedExplicit, ProbedRadau
+from undertow.operators.closures import may_be_active
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.matrices import jacobian
 
@@ -36,7 +38,11 @@ class Problem(NamedTuple):
     def exact_jacobian(self, t: Any, y: Any) -> Any:
         return stop_gradient(jacobian(self.field, 1)(t, y))
 
-    def solver(self) -> Solver:
+    def probe(self) -> Probe:
+        moves = may_be_active(self.y0) or may_be_active(self.start)
+        return Probe(self.field, self.control, self.y0, moves)
+
+    def solver(self, probe: Probe | None = None) -> Solver:
         """At the start. Nothing that it computes has a derivative."""
 
         def field(t: Any, y: Any) -> Any:
@@ -47,13 +53,15 @@ class Problem(NamedTuple):
 
         start, end, y0 = stop_gradient((self.start, self.end, self.y0))
         size = self.control.max_step if self.method == "RK4" else self.first_step
+        rest = field, self.control, start, y0, size
         solver: Solver
         if self.method == "Radau":
-            solver = radau.Radau(matrix, field, self.control, start, y0, size)
+            solver = ProbedRadau(probe, matrix, *rest) if probe else radau.Radau(matrix, *rest)
             order = radau.ERROR_ORDER
         else:
             tableau = tableaus.named(self.method)
-            solver, order = Explicit(tableau, field, self.control, start, y0, size), tableau.order
+            solver = ProbedExplicit(probe, tableau, *rest) if probe else Explicit(tableau, *rest)
+            order = tableau.order
         if size is None:
             solver.choose_first_step(end, order)
         return solver

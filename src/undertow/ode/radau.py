@@ -97,10 +97,12 @@ class Radau(Solver):
             self.slope, self.knows_slope = self.field(self.t, self.y), True
             self.evaluations += 1
         self.factorise(h)
-        stages, iterations, rate, has_converged = self.iterate(h)
-        step = _step(self.t, end, self.y, stages)
+        guess = self.extrapolated(self.previous, self.y, h)
+        scale = self.tolerance * self.control.scale(self.y, self.y)
+        step, iterations, rate, has_converged = self.iterate(self.field, end, self.y, guess, scale)
+        self.evaluations += 3 * iterations
         if not has_converged:  # try a new Jacobian, and then a shorter step
-            self.error = np.float64(2.0 if np.all(np.isfinite(stages)) else np.nan)
+            self.error = np.float64(2.0 if np.all(np.isfinite(step.stages)) else np.nan)
             self.size = np.abs(h) * (0.5 if self.is_matrix_current else 1.0)
             self.needs_matrix = not self.is_matrix_current
             return step
@@ -138,17 +140,23 @@ class Radau(Solver):
             self.factored_for = h
             self.factorisations += 2
 
-    def iterate(self, h: Any) -> tuple[Any, int, Any, bool]:
-        """Newton: the stages, the iterations, their rate, and whether they sufficed."""
-        t, y, control, nodes = self.t, self.y, self.control, _NODES
-        stages, scale = np.zeros((3, len(y))), control.scale(y, y)
+    def extrapolated(self, previous: Step, y: Any, h: Any) -> Any:
+        """A guess at the stages."""
+        stages, nodes = np.zeros((3, len(y))), _NODES
         if self.has_previous:
             for i in range(3):
-                stages[i] = (self.previous.at(t + nodes[i] * h) - y) / width(0.0, h)
+                stages[i] = (previous.at(self.t + nodes[i] * h) - y) / width(0.0, h)
+        return stages
+
+    def iterate(
+        self, field: Field, end: Any, y: Any, stages: Any, scale: Any
+    ) -> tuple[Step, int, Any, bool]:
+        """Newton, to within `scale`: the step, the iterations, their rate, and if they sufficed."""
+        t, h, control = self.t, end - self.t, self.control
         count, rate, last = 0, np.float64(0.0), np.float64(np.inf)
         has_converged = is_hopeless = False
         while not (has_converged or is_hopeless):
-            residual = _TO_BLOCKS @ _slopes_at_nodes(self.field, t, h, y, stages)
+            residual = _TO_BLOCKS @ _slopes_at_nodes(field, t, h, y, stages)
             residual -= _BLOCKS @ (_TO_BLOCKS @ stages)
             change = np.empty(stages.shape)
             change[0] = _solve(self.real, residual[0])
@@ -157,15 +165,14 @@ class Radau(Solver):
             size = np.abs(h) * control.norm(change / scale)
             rate, last, count = size / last, size, count + 1
             remaining = rate / (1 - rate) * size if rate < 1 else np.float64(np.inf)
-            is_negligible = size < 1e-4 * self.tolerance  # then the rate is rounding noise
-            has_converged = bool(is_negligible or (count > 1 and remaining < self.tolerance))
-            is_hopeless = not remaining * rate ** (MOST_ITERATIONS - count) < self.tolerance
-        self.evaluations += 3 * count
-        return stages, count, rate, has_converged
+            is_negligible = size < 1e-4  # then the rate is rounding noise
+            has_converged = bool(is_negligible or (count > 1 and remaining < 1))
+            is_hopeless = not remaining * rate ** (MOST_ITERATIONS - count) < 1
+        return _step(t, end, y, stages), count, rate, has_converged
 
     def estimate_error(self, step: Step) -> Any:
-        h, control = step.end - step.start, self.control
-        scale, combined, slope = control.scale(step.y, step.y_end), _ERROR @ step.stages, self.slope
+        control, slope = self.control, self.slope
+        scale = control.scale(step.y, step.y_end)
         # A second estimate lets the step pass over a transient, which an adjoint must resolve.
         tries = 2 if self.was_rejected and not control.resolves_transients else 1
         size, error = np.float64(np.inf), np.zeros(len(slope))
@@ -174,9 +181,17 @@ class Radau(Solver):
                 if k:
                     slope = self.field(step.start, step.y + error)
                     self.evaluations += 1
-                error = _solve(self.real, h * (slope + combined))
+                error = self.errors(step, slope)
                 size = control.norm(error / scale)
         return size
+
+    def errors(self, step: Step, slope: Any) -> Any:
+        """Of each component, given the slope at the step's start."""
+        return _solve(self.real, (step.end - step.start) * (slope + _ERROR @ step.stages))
+
+    def damped(self, errors: Any) -> Any:
+        """Without the transients that are over within the step."""
+        return _BLOCKS[0, 0] * _solve(self.real, errors)
 
 
 def implicit_step(

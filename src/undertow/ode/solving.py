@@ -20,9 +20,11 @@ from undertow.operators.routines import compiled, leave_to_python, modes, withou
 # The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
 MOST_STIFF_STATES = 32
 _STIFF = "the ODE is stiff, so it needs solve_ivp with method='Radau'"
-_AT_REST = (
-    "The solution stays at its initial state, so the solver's steps are too long to follow a "
-    "change of it, and the discrete adjoint may be far off. Pass max_step."
+_STEPS_TOO_LONG = "the ODE solver's steps are too long for the derivatives"
+_INACCURATE = (
+    "The ODE solver's steps suit the solution but are too long for its derivatives, so the "
+    "discrete adjoint may be far off. Pass max_step, or use method='Radau' if the problem is "
+    "stiff. For a first derivative, adjoint='auto' avoids this."
 )
 
 
@@ -34,7 +36,9 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
         chosen == "discrete" and problem.method == "Radau"
     )
     needed = plan._replace(
-        keeps_dense_output=plan.keeps_dense_output or is_dense, checkpoint_every=every
+        keeps_dense_output=plan.keeps_dense_output or is_dense,
+        checkpoint_every=every,
+        is_probed=_relies_on_the_steps(chosen) and problem.method != "RK4",
     )
     found = compiled(explore, fun, problem, needed)
     found = stop_gradient(found) if chosen else found
@@ -46,10 +50,10 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
     if has_failed and chosen:
         return Unfinished(failure(found.status, found.reached, user_location()), **_counts(found))
-    if chosen == "discrete" and _is_blind(problem, found):
-        if adjoint == "auto" and len(modes()) == 1:
-            return solve(problem, plan, "interpolating")
-        warnings.warn(_AT_REST, RuntimeWarning, stacklevel=1)
+    if needed.is_probed and leave_to_python(found.probe_error > 1, _STEPS_TOO_LONG):
+        if adjoint != "discrete" and len(modes()) == 1:
+            return solve(problem, plan, "quadrature")
+        warnings.warn(_INACCURATE, RuntimeWarning, stacklevel=1)
     outputs = Outputs(found.times, found.states, found.occurrences, found.path)
     if chosen:
         outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
@@ -71,10 +75,9 @@ def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
     return "gauss" if saves_memory and modes() == ("reverse",) else "discrete"
 
 
-def _is_blind(problem: Problem, found: Found) -> bool:
-    """Whether the error control had nothing to go by."""
-    is_free = problem.control.max_step == np.inf and found.reached != problem.start
-    return leave_to_python(is_free and not found.has_moved, "the ODE's solution is at rest")
+def _relies_on_the_steps(adjoint: str | None) -> bool:
+    """The other adjoints control all their errors themselves."""
+    return adjoint == "discrete" or (adjoint == "gauss" and modes() != ("forward",))
 
 
 def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
