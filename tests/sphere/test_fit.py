@@ -148,6 +148,13 @@ def test_doubts_are_raised(untrained):
         assert sign in found
 
 
+@pytest.mark.slow
+def test_a_network_is_held_back_below_the_maximum_speed():
+    age = np.linspace(0, 100, 40)  # one degree for each unit of age, about the z axis
+    with pytest.warns(UserWarning, match="held back by the maximum speed"):
+        sphere.fit(age, 0 * age, age, penalties=Penalty(weight=1.0), max_speed=1.2, **BRIEF)
+
+
 GOOD = {"age": [1, 2, 3, 4, 5], "lat": [0, 1, 2, 3, 4], "lon": [0] * 5}
 
 
@@ -166,6 +173,7 @@ GOOD = {"age": [1, 2, 3, 4, 5], "lat": [0, 1, 2, 3, 4], "lon": [0] * 5}
         ({"resamples": 10**6}, "from 0 to 1,000"),
         ({"max_speed": 1e6}, "more than 200 times"),
         ({"max_speed": np.nan}, "maximum speed is nan"),
+        ({"method": "RK4"}, "use one of Tsit5"),
         ({"adjoint": "best"}, "use one of auto"),
         ({"penalties": [Penalty(), Penalty(0)]}, "several penalties have none"),
         ({"penalties": Penalty(derivative="analytic")}, "no analytic derivative"),

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from undertow.sphere.checks import some
-from undertow.sphere.geometry import angle_between
+from undertow.sphere.geometry import Array, angle_between
+from undertow.sphere.regressors import Network
 from undertow.sphere.result import Fit
 
 
@@ -16,7 +17,7 @@ def doubts(fit: Fit, finer_terms: tuple[float, ...]) -> Iterator[str]:
     settings, validation, poles = fit.settings, fit.cross_validation, fit.poles
     assert settings.max_speed
     rate = np.linalg.norm(fit.angular_velocity(), axis=1)
-    if np.mean(rate > 0.9 * settings.max_speed) > 0.02:
+    if np.mean((rate > 0.9 * settings.max_speed) | _is_saturated(fit)) > 0.02:
         yield (
             f"The rotation is held back by the maximum speed, {settings.max_speed:g}° per unit of "
             f"age, near age {fit.ages[np.argmax(rate)]:.4g}. Raise it if that is plausible."
@@ -35,3 +36,11 @@ def doubts(fit: Fit, finer_terms: tuple[float, ...]) -> Iterator[str]:
             "from the path. If their polarity is reversed, replace them by their antipodes. If the "
             "path has missed them, use more segments."
         )
+
+
+def _is_saturated(fit: Fit) -> Array | bool:
+    """A network's last tanh limits each component, so along an axis it stops at 76% of the cap."""
+    if not isinstance(network := fit.settings.regressor, Network):
+        return False
+    z = network(fit.parameters.regressor, np.linspace(-1, 1, len(fit.ages)))
+    return np.asarray(np.abs(z).max(axis=1) > 0.98)

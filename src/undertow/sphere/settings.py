@@ -14,6 +14,7 @@ from undertow.sphere.poles import Poles
 from undertow.sphere.regressors import Network, Regressor
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
+METHODS = ("Tsit5", "RK45", "RK23", "DOP853", "Radau", "BDF", "LSODA")  # those with a tolerance
 MAX_TURNS = 200
 COUNTS = {
     "starts": (1, 1_000),
@@ -81,6 +82,7 @@ class Settings:
         require_number("stall", self.stall, 0, 1)
         require_number("tolerance", self.tolerance, 1e-13, 1e-2)
         require_choice("weighting", self.weighting, ("equal", "time"))
+        require_choice("method", self.method, METHODS)
         require_choice("adjoint", self.adjoint, ADJOINTS)
         self._check_penalties()
 
