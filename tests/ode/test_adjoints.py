@@ -169,6 +169,18 @@ def test_the_dense_output(adjoint):
 
 
 @slow
+def test_the_ends_of_the_dense_output_move():
+    def duration(start, end, height):
+        options = {"events": models.ground, "args": (9.8,), "dense_output": True}
+        solution = solve_ivp(models.falling, (start, end), [height, 0], **options).sol
+        return solution.t_max - 2 * solution.t_min
+
+    gradient = ut.grad(duration, (0, 1, 2), backend="eager")
+    assert_allclose(gradient(1.0, 1.5, 4.9), [-2, 1, 0])
+    assert_allclose(gradient(1.0, 9.0, 4.9), [-1, 0, 1 / 9.8])
+
+
+@slow
 @pytest.mark.parametrize("adjoint", ["gauss", "quadrature", "interpolating"])
 def test_an_integrand_that_is_rougher_than_the_adjoint_and_a_tiny_loss(adjoint):
     def loss(p):

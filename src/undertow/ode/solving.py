@@ -10,7 +10,8 @@ import numpy as np
 
 from undertow.capture.trace import user_location
 from undertow.ode import continuous, discrete
-from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared
+from undertow.ode.events import Event, Occurrences
+from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
 from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
@@ -90,9 +91,23 @@ def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) ->
         outputs = continuous.attach(problem, found, times, plan.events, adjoint)
     if times is None:  # the last output is at the terminal event, and moves with it
         for event, hits in zip(plan.events, outputs.occurrences):
-            if found.status == INTERRUPTED and 0 < event.limit == len(hits.times):
+            if _is_the_end(found, event, hits):
                 outputs.times[-1], outputs.states[-1] = hits.times[-1], hits.states[-1]
     return outputs if plan.keeps_dense_output else outputs._replace(path=None)
+
+
+def _is_the_end(found: Found, event: Event, hits: Occurrences) -> Any:
+    return found.status == INTERRUPTED and 0 < event.limit == len(hits.times)
+
+
+def _dense_output(problem: Problem, plan: Plan, found: Found, outputs: Outputs) -> OdeSolution:
+    knots = found.path.times.copy()
+    knots[-1] = found.reached
+    knots = with_moving_ends(knots, problem)
+    for event, hits in zip(plan.events, outputs.occurrences):
+        if _is_the_end(found, event, hits):
+            knots[-1] = hits.times[-1]
+    return OdeSolution(outputs.path, knots, problem.control.is_complex)
 
 
 def _counts(found: Found) -> dict[str, Any]:
@@ -102,18 +117,15 @@ def _counts(found: Found) -> dict[str, Any]:
 def _result(
     problem: Problem, plan: Plan, found: Found, outputs: Outputs, has_failed: bool
 ) -> OdeResult:
-    is_complex = problem.control.is_complex
-    convert = as_complex if is_complex else np.asarray
-    times, states, occurrences, path = outputs
+    convert = as_complex if problem.control.is_complex else np.asarray
+    times, states, occurrences, _ = outputs
     if has_failed:
         count = np.sum(problem.direction * (times - found.reached) <= 0)
         times, states = times[:count], states[:count]
-    knots = found.path.times.copy()
-    knots[-1] = found.reached
     fields = {
         "t": times,
         "y": convert(states).T,
-        "sol": OdeSolution(path, knots, is_complex) if plan.keeps_dense_output else None,
+        "sol": _dense_output(problem, plan, found, outputs) if plan.keeps_dense_output else None,
         "t_events": [hits.times for hits in occurrences] or None,
         "y_events": [convert(hits.states) for hits in occurrences] or None,
         **_counts(found),
