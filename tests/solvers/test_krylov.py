@@ -1,4 +1,4 @@
-"""`cg`, `gmres` and `bicgstab` inside a differentiated function."""
+"""SciPy's iterative linear solvers inside a differentiated function."""
 
 import numpy as np
 import pytest
@@ -108,3 +108,29 @@ def test_what_has_no_derivative_is_an_error(wrap):
     singular = np.array([[1.0, -1.0], [-1.0, 1.0]])
     with pytest.raises(ut.UnsupportedError, match="for the derivative"):
         ut.grad(wrap(lambda b: gmres(singular, b)[0][0]))(np.array([1.0, -1.0]))
+
+
+DIAGONAL = np.array([1.0, 2.0, 4.0])
+EIGENVECTOR = np.array([1.0, 0.0, 0.0])  # one iteration solves for it, and sees nothing else
+
+
+@pytest.mark.parametrize("name", ["cgs", "tfqmr"])
+def test_a_solve_that_ends_early_has_the_solution_s_derivative(name):
+    solver = getattr(scipy.sparse.linalg, name)
+    gradient = ut.grad(lambda b: solver(np.diag(DIAGONAL), b)[0].sum(), backend="eager")
+    assert gradient(EIGENVECTOR) == pytest.approx(1 / DIAGONAL, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", "bicg gcrotmk lgmres lsmr lsqr minres qmr".split())
+def test_the_other_solvers_run_but_have_no_derivative(name):
+    solver = getattr(scipy.sparse.linalg, name)
+
+    def by_products(d):
+        A = LinearOperator((3, 3), lambda v: d * v, lambda v: d * v, dtype=float)
+        return solver(A, np.ones(3))[0]
+
+    for f in (by_products, lambda b: solver(scipy.sparse.diags_array(DIAGONAL), b)[0]):
+        with pytest.raises(ut.UnsupportedError, match=f"{name} has no derivative rule"):
+            ut.grad(lambda x, f=f: f(x).sum())(DIAGONAL)
+    gradient = ut.grad(lambda x: x @ by_products(DIAGONAL), backend="eager")
+    assert gradient(EIGENVECTOR) == pytest.approx(1 / DIAGONAL)

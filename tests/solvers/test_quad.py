@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.stats
 from scipy.integrate import IntegrationWarning, dblquad, quad
 from scipy.optimize import brentq
@@ -120,3 +121,17 @@ def test_a_kink_or_a_jump_that_stays_put_needs_nothing():
     agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, 0.5], second_order=[])
     fixed = lambda k, place: quad(lambda x: k if x < place else 0.0, 0, k)[0]
     assert ut.grad(fixed, backend="native")(2.0, 0.3) == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    "name, integral",
+    [
+        ("cubature", lambda f: scipy.integrate.cubature(f, [0.0], [1.0]).estimate[0]),
+        ("quad_vec", lambda f: scipy.integrate.quad_vec(f, 0, 1)[0]),
+        ("tanhsinh", lambda f: scipy.integrate.tanhsinh(f, 0, 1).integral),
+    ],
+)
+def test_the_other_adaptive_rules_run_but_have_no_derivative(name, integral):
+    with pytest.raises(ut.UnsupportedError, match=f"{name} has no derivative rule"):
+        ut.grad(lambda a: integral(lambda x: a * np.sin(200 * x)))(0.0)
+    assert ut.grad(lambda a: a * integral(np.square), backend="eager")(1.0) == pytest.approx(1 / 3)

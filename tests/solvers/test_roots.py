@@ -7,6 +7,7 @@ import pytest
 import scipy.optimize as so
 import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.optimize.elementwise import find_minimum, find_root
 
 import undertow as ut
 from tests.solvers.checking import agrees, slow_except
@@ -127,6 +128,26 @@ def test_an_unknown_at_a_bound_follows_it():
     agrees(lowest, lambda p: p[1] ** 2, [1, 2], rtol=1e-4)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_whether_a_bound_holds_does_not_depend_on_the_units(wrap):
+    def lowest(c, unit):
+        return so.minimize_scalar(lambda x: unit * (np.exp(x - c) - x), bounds=(0, 1)).x
+
+    gradient = ut.grad(wrap(lowest), backend="eager")
+    for unit in (1e-9, 1.0, 1e6):
+        for c, wanted in [(-0.005, 0), (0.005, 1), (0.995, 1), (1.005, 0)]:
+            assert gradient(c, unit) == pytest.approx(wanted)
+
+
+def test_an_unknown_with_no_curvature_or_with_no_room_follows_its_bound():
+    def f(p):
+        bounds = [(p[1], None), (None, None), (2, 2)]
+        found = so.minimize(lambda x: x[0] + np.sum((x[1:] - p[0]) ** 2), [9, 9, 2], bounds=bounds)
+        return found.x[0] * found.x[1] + found.x[2]
+
+    assert_allclose(ut.grad(f, backend="eager")(np.array([2.0, 3.0])), [3, 2], rtol=1e-5)
+
+
 def kepler(eccentricity, steps):
     total = 0.0
     for k in range(steps):
@@ -208,6 +229,8 @@ def test_scipy_s_own_exceptions(wrap):
 REFUSED = [
     ("fmin has no", lambda c: so.fmin(lambda x: (x[0] - c) ** 2, [1.0], disp=False)[0]),
     ("curve_fit has no", lambda c: so.curve_fit(np.multiply, [1, 2], [c, 3], [1])[0][0]),
+    ("find_minimum has no", lambda c: find_minimum(lambda x: (x - c) ** 2, (0.0, 2.1, 5.0)).x),
+    ("find_root has no", lambda c: find_root(np.subtract, (0.0, 5.0), args=(c,)).x),
     ("least_squares has no", lambda c: so.least_squares(lambda x: x - c, [1.0]).x[0]),
     ("singular", lambda c: so.bisect(lambda x: 1.0 if x > c else -1.0, 0, 9)),
     ("singular", lambda c: so.brentq(lambda x: np.tan(x * c), 0.5, 1)),

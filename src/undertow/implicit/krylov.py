@@ -29,6 +29,7 @@ from undertow.implicit.closures import (
     tied,
 )
 from undertow.implicit.correction import Unsound, insist
+from undertow.implicit.others import register_refusals
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Evaluations,
@@ -121,7 +122,7 @@ def _run(target: Any, A: Any, shape: Any, dtype: Any, M: Any = None, **settings:
     return dict(zip(("x", "info"), target(A, M=M, **settings)))
 
 
-@solver_overlay(linalg.cg, linalg.gmres, linalg.bicgstab)
+@solver_overlay(linalg.cg, linalg.gmres, linalg.bicgstab, linalg.cgs, linalg.tfqmr)
 def _iterative(target: Any, settings: Settings) -> Any:
     trace = current()
     A, b, M = see(settings.pop("A")), see(settings["b"]), see(settings.pop("M", None))
@@ -173,3 +174,6 @@ def _iterative(target: Any, settings: Settings) -> Any:
             ),
         )
     return x, info
+
+
+register_refusals(linalg)

@@ -6,18 +6,27 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize as optimize
+from scipy.optimize import elementwise
 
 from undertow.capture.attributes import attribute
 from undertow.capture.trace import compiling_pieces
 from undertow.capture.tracers import is_traced, lift
-from undertow.implicit.closures import Closed, bind_arguments, example_of, shaped_like, tied
+from undertow.implicit.closures import (
+    Closed,
+    bind_arguments,
+    constant,
+    example_of,
+    shaped_like,
+    tied,
+)
 from undertow.implicit.correction import Equation, slack_for
-from undertow.implicit.others import run_without_rule
+from undertow.implicit.others import USE_MINIMIZE, register_refusals, run_without_rule
 from undertow.implicit.results import COUNTERS, refuse_by_products
 from undertow.implicit.running import Settings, Solved, solve, solver_overlay
-from undertow.library.arrays import to_array
+from undertow.library.arrays import to_array, to_operand
 from undertow.library.samples import Expression
 from undertow.operators.differentiate import grad
+from undertow.operators.matrices import value_and_jacobian
 from undertow.operators.nested import like
 
 SLACK = 1e-2  # a minimum is known to fewer digits than a root
@@ -32,16 +41,31 @@ def _limits(bounds: Any) -> tuple[Any, Any]:
     return to_array(lower), to_array(upper)
 
 
+def _pressed(slope: Any, x: Any, limits: tuple[Any, Any]) -> list[Any]:
+    """For each limit, the unknowns that Newton's step would take past it, whatever their units."""
+    with compiling_pieces(None), np.errstate(all="ignore"):
+        x = to_operand(x)
+        gradient, hessian = map(constant, value_and_jacobian(slope)(x))
+        curvature = np.maximum(np.diagonal(hessian) if np.ndim(x) else hessian, 0.0)
+        lower, upper = map(constant, limits)
+        # An infinite limit is never pressed on, even if its product with the curvature is NaN.
+        return [
+            (gradient > (x - lower) * curvature) | (lower == upper),
+            gradient < (x - upper) * curvature,
+        ]
+
+
 def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any:
     found, model = solved.found, solved.model
     if model is None:
         return found
     slope = grad(lambda x: shaped_like(model(x), 0.0))
+    pressed = _pressed(slope, found["x"], limits) if limits else ()
 
     def residual(x: Any) -> Any:
         gradient = slope(x)
-        for limit, sign in zip(limits or (), (1, -1)):  # an unknown that presses on one follows it
-            gradient = np.where(sign * (x - gradient) < sign * limit, x - limit, gradient)
+        for limit, is_pressed in zip(limits or (), pressed):  # such an unknown follows its limit
+            gradient = np.where(is_pressed, x - limit, gradient)
         return gradient
 
     sources = [*model.operands, *(lift(x) for x in limits or () if is_traced(x))]
@@ -70,7 +94,7 @@ def _valley(x: Any, c: Any) -> Any:
 )
 def _minimize(target: Any, settings: Settings) -> Any:
     if settings.get("constraints"):
-        return run_without_rule(target, "minimize with constraints", **settings)
+        return run_without_rule(target, "minimize with constraints", USE_MINIMIZE, **settings)
     bounds = settings.get("bounds")
     is_bounded = bounds is not None and str(settings.get("method")).lower() not in _IGNORING_BOUNDS
     solved = solve(
@@ -92,3 +116,7 @@ def _minimize_scalar(target: Any, settings: Settings) -> Any:
     solved = solve(target, function, settings, lambda: np.float64(0), _fields, extra_orders=1)
     bounds = settings.get("bounds")
     return _attach(target, solved, settings, None if bounds is None else tuple(bounds))
+
+
+register_refusals(optimize)
+register_refusals(elementwise)

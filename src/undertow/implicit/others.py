@@ -1,15 +1,14 @@
-"""The optimisers that have no rule. They run, and the derivative of their result is refused.
+"""The solvers that have no rule. They run, and the derivative of their result is refused.
 
 Tracing their iterations would give the derivative of the path, which is often zero, and not that
-of the solution.
+of the solution. An adaptive rule's nodes suit the integrand, and need not suit its derivative.
 """
 
 from __future__ import annotations
 
 import functools
+from types import ModuleType
 from typing import Any
-
-import scipy.optimize
 
 from undertow import trees
 from undertow.capture import nested
@@ -27,9 +26,19 @@ direct dual_annealing excitingmixing fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_b
 fmin_powell fmin_slsqp fmin_tnc fminbound golden least_squares leastsq linearmixing newton_krylov
 shgo
 """.split()
+USE_MINIMIZE = "use minimize without constraints, minimize_scalar or root"
+WITHOUT_RULE = {  # the names in each module, and the fix
+    "scipy.optimize": (NAMES, USE_MINIMIZE),
+    "scipy.optimize.elementwise": (["find_minimum", "find_root"], "use minimize_scalar or newton"),
+    "scipy.integrate": (["cubature", "quad_vec", "tanhsinh"], "use quad or nquad"),
+    "scipy.sparse.linalg": (
+        "bicg gcrotmk lgmres lobpcg lsmr lsqr minres qmr".split(),
+        "use cg, gmres or a direct method",
+    ),
+}
 
 
-def run_without_rule(target: Any, what: str, /, *args: Any, **kwargs: Any) -> Any:
+def run_without_rule(target: Any, what: str, fix: str, /, *args: Any, **kwargs: Any) -> Any:
     trace: Any = current()
     trace.cannot_stage(f"it calls {what}")
     excerpt, args, kwargs = nested.Excerpt(), unhooked(args), unhooked(kwargs)
@@ -42,13 +51,15 @@ def run_without_rule(target: Any, what: str, /, *args: Any, **kwargs: Any) -> An
         without_derivative,
         sources=active,
         cause=f"{what} has no derivative rule",
-        fix="use minimize without constraints, minimize_scalar or root",
+        fix=fix,
     )
     return trees.map_floats(refuse, result) if active else result
 
 
-for _name in NAMES:
-    _target = getattr(scipy.optimize, _name)
-    overlay(_target, applies=Applies.ALWAYS)(
-        functools.partial(run_without_rule, _target, f"scipy.optimize.{_name}")
-    )
+def register_refusals(module: ModuleType) -> None:
+    names, fix = WITHOUT_RULE[module.__name__]
+    for name in names:
+        target, what = getattr(module, name), f"{module.__name__}.{name}"
+        overlay(target, applies=Applies.ALWAYS)(
+            functools.partial(run_without_rule, target, what, fix)
+        )

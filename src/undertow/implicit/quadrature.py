@@ -38,6 +38,7 @@ from undertow.implicit.integrals import (
     refusal_of_weight,
 )
 from undertow.implicit.jumps import MOVING_JUMP, jumps, may_jump
+from undertow.implicit.others import register_refusals
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Settings,
@@ -196,3 +197,6 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
                     jump(lambda x: shaped_like(samples.function(x), 0.0), start)
                 )
     return total
+
+
+register_refusals(integrate)

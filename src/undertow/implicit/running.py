@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
 from undertow import trees
 from undertow.capture import calls, foreign, nested
@@ -200,6 +201,8 @@ def _plain(x: Any) -> Any:
     trace, x = current(), calls.see(x)
     if is_traced(x):
         return calls.untraced(x)
+    if isinstance(x, LinearOperator):
+        return LinearOperator(x.shape, _plain(x.matvec), _plain(x.rmatvec), dtype=x.dtype)
     if callable(x) and not isinstance(x, type):
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
