@@ -135,3 +135,24 @@ def test_the_other_adaptive_rules_run_but_have_no_derivative(name, integral):
     with pytest.raises(ut.UnsupportedError, match=f"{name} has no derivative rule"):
         ut.grad(lambda a: integral(lambda x: a * np.sin(200 * x)))(0.0)
     assert ut.grad(lambda a: a * integral(np.square), backend="eager")(1.0) == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_a_jump_on_a_node_on_a_limit_or_on_two_points(wrap):
+    def slope(integral, c):
+        return ut.grad(wrap(lambda c: integral(c)[0]), backend="eager")(c)
+
+    assert slope(lambda c: quad(lambda x: 1.0 * (x < c), 0, c), 0.3) == pytest.approx(1)
+    assert slope(lambda c: quad(lambda x: x * (x > c), 1, c), 0.3) == pytest.approx(0.3)
+    assert slope(lambda c: quad(lambda x: x * (x > c), c, 1), 0.3) == pytest.approx(-0.3)
+    steep = slope(lambda c: quad(lambda x: np.where(x < c, abs(c - x) ** 0.2, 0), 0, c), 1.0)
+    assert steep == pytest.approx(1)
+    with pytest.raises(ut.UnsupportedError, match="integrand jumps"):
+        slope(lambda c: quad(lambda x: np.sign(x - c), -1, 1), 0.0)
+    with pytest.raises(ut.UnsupportedError, match="coincide"):
+        slope(lambda c: quad(lambda x: 1.0 * (x > c), 0, 1, points=[c, c]), 0.3)
+
+
+def test_a_fixed_point_does_not_excuse_a_moving_jump():
+    with pytest.raises(ut.UnsupportedError, match="integrand jumps"):
+        ut.grad(lambda c: quad(lambda x: 1.0 * (x > c), 0, 1, points=[0.3])[0])(0.3)

@@ -108,6 +108,7 @@ class UnderTheSign(_Term):
     """The operands are quad's options, then those of the integrand without its variable."""
 
     integrand: Callee | None  # what `inner` is a derivative of, if that may have jumps
+    moving_points: tuple[bool, ...]  # a jump at one of these has a term of its own
     fill: Filler
     option_count: int
     position: int  # of the variable, among the integrand's parameters
@@ -147,7 +148,8 @@ class UnderTheSign(_Term):
             return run(*given, x)[0]
 
         quad(lambda x: samples.setdefault(x, f(x)), **options, full_output=1)
-        for low, high in jumps(f, samples, options.get("points")):
+        points = [options["points"][k] for k, moves in enumerate(self.moving_points) if moves]
+        for low, high in jumps(f, samples, points):
             for size in (NUDGE, -NUDGE):
                 moved = [
                     _nudged(x, size, k) if k in self.varied else x for k, x in enumerate(operands)

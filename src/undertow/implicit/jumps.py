@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.implicit.closures import constant
 from undertow.ir.nodes import BOOL, Function
 
 BISECTIONS = 40
@@ -46,7 +47,10 @@ def jumps(
     x, y = np.array(sorted(samples.items()), float).T
     rises = np.abs(np.diff(y))
     slopes, least = rises / np.diff(x), NEGLIGIBLE * np.abs(y).max()
-    stands_out = (slopes[1:-1] > 2 * np.maximum(slopes[:-2], slopes[2:])) & (rises[1:-1] > least)
+    around = np.maximum(slopes[:-2], slopes[2:])
+    # A sample on the jump itself, as sign(0) is, shares it between two intervals.
+    around[:-1] = np.minimum(around[:-1], 10 * np.maximum(slopes[:-3], slopes[3:]))
+    stands_out = (slopes[1:-1] > 2 * around) & (rises[1:-1] > least)
     for k in np.flatnonzero(stands_out) + 1:
         (low, high), (below, above) = x[k : k + 2].tolist(), y[k : k + 2]
         if points is not None and any(low <= point <= high for point in points):
@@ -62,3 +66,14 @@ def jumps(
                 low, below = middle, value
         if abs(above - below) >= rises[k] / 100:
             yield low, high
+
+
+def from_inside(f: Callable[[Any], Any], x: Any, inwards: Any) -> Any:
+    """`f` at a limit. If it jumps right there, then on the side that is integrated over."""
+    gap = inwards * rounding_at(x)
+    at, near, far = (constant(f(constant(x) + steps * gap)) for steps in (0, 1, 1000))
+    return f(x + gap * (abs(near - at) > 100 * abs(far - near)))
+
+
+def rounding_at(x: Any) -> Any:
+    return 4e-16 * abs(constant(x)) + 1e-300

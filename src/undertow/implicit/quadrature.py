@@ -37,7 +37,7 @@ from undertow.implicit.integrals import (
     is_sound,
     refusal_of_weight,
 )
-from undertow.implicit.jumps import MOVING_JUMP, jumps, may_jump
+from undertow.implicit.jumps import MOVING_JUMP, from_inside, jumps, may_jump, rounding_at
 from undertow.implicit.others import register_refusals
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
@@ -51,13 +51,20 @@ from undertow.implicit.running import (
 from undertow.implicit.sampling import Samples, undone
 from undertow.ir import control
 from undertow.ir.nodes import FLOAT, Type, Value
+from undertow.library.arrays import to_array
+from undertow.operators.closures import may_be_active
 from undertow.operators.nested import like
 
 _FAILED = (
     "quad did not converge, so its result has no derivative",
     "raise `limit`, pass the difficult places as `points`, or loosen the tolerance",
 )
+_COINCIDE = (
+    "two of quad's `points` coincide, so the jump there cannot be shared between them",
+    "list each place once, or integrate the terms that jump there one by one",
+)
 _Integrand = Callable[[Any], Any]
+_Jump = Callable[[_Integrand, Any], Any]
 
 
 def _run(f: Any, full_output: Any = 0, **settings: Any) -> dict[str, Any]:
@@ -87,20 +94,38 @@ def _by_parts(function: WithArguments, settings: Settings) -> Any:
     return (*both, {"real": real[2:], "imag": imaginary[2:]}) if real[2:] else both
 
 
-def _edges(settings: Settings) -> Iterator[tuple[Any, Callable[[_Integrand, Any], Any]]]:
+def _edges(settings: Settings, is_rough: bool) -> Iterator[tuple[Any, _Jump]]:
     """Each place that may move, and the integrand's jump there, from below it to above it."""
-    a, b, points = settings["a"], settings["b"], see(settings.get("points"))
+    a, b = settings["a"], settings["b"]
     if settings.get("weight") is not None:
         return
 
-    def jump(f: _Integrand, x: Any) -> Any:
-        low, high, gap = constant(a), constant(b), 4e-16 * abs(constant(x)) + 1e-300
+    def at_limit(sign: float, f: _Integrand, x: Any) -> Any:
+        low, high = constant(a), constant(b)
+        inwards = sign * (1.0 * (high < low) - 1.0 * (low < high))
+        return sign * (from_inside(f, x, inwards) if is_rough else f(x))
+
+    def at_point(f: _Integrand, x: Any) -> Any:
+        low, high, gap = constant(a), constant(b), rounding_at(x)
         direction = 1.0 * ((low < x) & (x < high)) - 1.0 * ((high < x) & (x < low))
         return direction * (f(x - gap) - f(x + gap))
 
-    yield a, lambda f, x: -f(x)
-    yield b, lambda f, x: f(x)
-    yield from ((point, jump) for point in (() if points is None else points))
+    yield a, functools.partial(at_limit, -1.0)
+    yield b, functools.partial(at_limit, 1.0)
+    yield from ((point, at_point) for point in _points(settings))
+
+
+def _points(settings: Settings) -> list[Any]:
+    points = see(settings.get("points"))
+    return [] if points is None else list(points)
+
+
+def _are_distinct(points: list[Any]) -> Any:
+    """Two that coincide would each be given the whole jump."""
+    if len(points) < 2 or not any(map(may_be_active, points)):
+        return True
+    ordered = np.sort(constant(to_array(points)))
+    return np.all(ordered[1:] != ordered[:-1])
 
 
 def _staged(function: WithArguments, settings: Settings) -> Any:
@@ -113,6 +138,7 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     if not trace.modes:
         return total, found["error"]
     require(found["success"], RuntimeError, _FAILED[0])
+    require(_are_distinct(_points(settings)), RuntimeError, _COINCIDE[0])
     model = close(lambda x: wrap(lift(shaped_like(function(x), 0.0), FLOAT)), 0.0)
 
     def term(callee: Any, operands: list[Value]) -> Any:
@@ -122,10 +148,12 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
         return wrap(value, frozenset([float]))
 
     options: list[Value] = []
+    is_rough = may_jump(model.function)
     fill = filler(settings, None, options)
     under = UnderTheSign(
         inner=model.callee,
-        integrand=model.callee if may_jump(model.function) else None,
+        integrand=model.callee if is_rough else None,
+        moving_points=tuple(map(may_be_active, _points(settings))),
         fill=fill,
         option_count=len(options),
         position=len(model.operands),
@@ -133,7 +161,7 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     )
     options = constants(options) if settings.get("weight") is None else options
     total += term(under, [*options, *model.operands])
-    for place, jump in _edges(settings):
+    for place, jump in _edges(settings, is_rough):
         if is_traced(place) and place.dtype.kind == "f":
             place = wrap(lift(shaped_like(place, 0.0), FLOAT))
             swept = close(functools.partial(_swept, functools.partial(jump, model)), place)
@@ -178,6 +206,8 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
             "higher derivatives of quad need an integrand that compiles, and no full_output",
             "take side effects out of the integrand. undertow.explain says what stopped it",
         )
+    if not _are_distinct(_points(settings)):
+        raise UnsupportedError(*_COINCIDE)
     options, nodes = untraced(settings), dict(samples.values)
     for low, _ in jumps(samples.again, nodes, options.get("points")):
         raise UnsupportedError(MOVING_JUMP[0].format(low), MOVING_JUMP[1])
@@ -190,7 +220,7 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
         with tracing(None):
             integrator.fill(slope, source)
         total += np.sum(slope * wrap(source))
-    for place, jump in _edges(settings):
+    for place, jump in _edges(settings, is_rough=True):
         if any_is_active(place) and np.isfinite(start := float(untraced(place))):
             with undone():
                 total += place * untraced(
