@@ -210,3 +210,9 @@ def test_curve_fit_with_structured_parameters():
     assert_allclose([best["height"], best["rate"]], wanted[0])
     assert_allclose(covariance, wanted[1], rtol=1e-6)
     assert curve_fit(lambda t, level: level, TIMES, DATA)[0] == pytest.approx([DATA.mean()])
+
+
+def test_results_in_the_other_forms_that_scipy_accepts():
+    assert minimize(lambda x: (x - 1) ** 2, [0], backend="eager").x == pytest.approx([1])
+    fit = least_squares(lambda x: [x[0] - 1, max(0, x[0] - 3), 5], [4], backend="eager")
+    assert fit.fun == pytest.approx([0, 0, 5], abs=1e-6)

@@ -41,6 +41,8 @@ def least_squares(
     @functools.wraps(fun, assigned=(), updated=())
     def residuals(vector: Any) -> Any:
         found = flat(vector)
+        if isinstance(found, list | tuple):  # `ravel` would leave out an integer
+            found = [1.0 * x if np.isscalar(x) else x for x in found]
         return found.reshape(-1) if hasattr(found, "reshape") else ut.ravel(found)[0]
 
     compiled, notify = ut.jit(residuals), listener(callback, parameters)

@@ -88,8 +88,13 @@ class _Objective:
     def __init__(
         self, fun: Callable[..., Any], args: tuple[Any, ...], parameters: Parameters, backend: Any
     ) -> None:
-        self.fun, self.args, self.parameters, self.backend = fun, args, parameters, backend
-        self.differentiated = ut.value_and_grad(fun, backend=backend)
+        @functools.wraps(fun, assigned=(), updated=())
+        def number(x: Any, *args: Any) -> Any:
+            found = fun(x, *args)  # SciPy accepts an array of one element
+            return found.sum() if getattr(found, "shape", ()) in ((1,), (1, 1)) else found
+
+        self.fun, self.args, self.parameters, self.backend = number, args, parameters, backend
+        self.differentiated = ut.value_and_grad(number, backend=backend)
 
     def value(self, vector: Any) -> Any:
         return ut.jit(self.fun)(self.parameters.unravel(vector), *self.args)
