@@ -221,6 +221,16 @@ def test_scipy_s_solvers_as_they_stand(loss):
 
 
 @slow
+def test_options_that_scipy_ignores_are_ignored():
+    def end(rate):
+        options = {"args": (rate,), "mxstep": 5, "max_steps": 1, **TIGHT}
+        return integrate.solve_ivp(models.decay, (0, 1), [1], **options).y[0, -1]
+
+    with pytest.warns(UserWarning, match="no effect: `mxstep`, `max_steps`"):
+        assert_allclose(ut.grad(end, backend="eager")(1.0), -1 / np.e)
+
+
+@slow
 def test_a_torch_network_as_the_vector_field():
     import torch
 

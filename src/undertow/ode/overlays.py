@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,10 @@ from undertow.library.samples import Expression
 from undertow.ode import ivp
 
 _BY_CLASS = {getattr(integrate, name): name for name in ivp.METHODS if hasattr(integrate, name)}
+_OPTIONS = """
+args atol dense_output events first_step jac jac_sparsity lband max_step min_step rtol uband
+vectorized
+""".split()
 _ODEINT_TOLERANCE = 1.49012e-8
 
 
@@ -64,7 +69,11 @@ def solve_ivp(
         times = np.asarray(t_eval)
         if np.any(times[1:] == times[:-1]):
             raise ValueError("Values in `t_eval` are not properly sorted.")
-    return ivp.solve_ivp(fun, t_span, y0, _BY_CLASS.get(method, method), t_eval, *rest, **options)
+    known = {name: value for name, value in options.items() if name in _OPTIONS}
+    if len(known) < len(options):  # as SciPy does, even for the options that only ours has
+        names = ", ".join([f"`{name}`" for name in options if name not in known])
+        warnings.warn(f"The following arguments have no effect: {names}.", stacklevel=2)
+    return ivp.solve_ivp(fun, t_span, y0, _BY_CLASS.get(method, method), t_eval, *rest, **known)
 
 
 @_replaces(integrate.odeint, _example("target(f, [k], [0, 0.5, 1], tfirst=True, ...)"))
