@@ -65,10 +65,8 @@ class _System:
         M = self.preconditioner and _operator(
             self.preconditioner, closed_over[count:], b, transposed
         )
-        rtol, options = (
-            max(min(asked, 1e-5), 100 * epsilon),
-            {"restart": restart} if restart else {},
-        )
+        rtol = max(min(asked, 1e-5), 100 * epsilon)
+        options = {"restart": restart} if restart else {}
         x, _ = self.solver(A, b / scale, rtol=rtol, M=M, **options)
         error = np.linalg.norm(A @ x - b / scale)
         if not error <= max(10 * rtol, np.sqrt(epsilon)):
@@ -166,13 +164,8 @@ def _iterative(target: Any, settings: Settings) -> Any:
     start, b = x, to_array(b).reshape(-1)
     for _ in trace.modes:
         change = lift(tied(0.0, matrix(x) - b), start.dtype)  # of value zero, which costs no solve
-        x = tied(
-            start,
-            x
-            - wrap(
-                trace.apply(iterative_solve, change, *operands, system=system, transposed=False)
-            ),
-        )
+        step = trace.apply(iterative_solve, change, *operands, system=system, transposed=False)
+        x = tied(start, x - wrap(step))
     return x, info
 
 

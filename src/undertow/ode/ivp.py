@@ -1,4 +1,4 @@
-"""`solve_ivp`: SciPy's arguments, checked and put in the solver's terms."""
+"""`solve_ivp`: from SciPy's interface to a problem and a plan."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import UnsupportedError
-from undertow.ode import problems, tableaus
+from undertow.ode import arguments, tableaus
+from undertow.ode.arguments import GivenJacobian, RightHandSide
 from undertow.ode.events import read_events
 from undertow.ode.exploring import Plan
-from undertow.ode.problems import GivenJacobian, Problem, RightHandSide
+from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
 from undertow.operators.dispatch import BACKENDS
@@ -63,9 +64,9 @@ def solve_ivp(
     if args is not None and not np.iterable(args):
         raise TypeError("`args` must be a tuple: write `args=(x,)` for one argument x.")
     args = () if args is None else tuple(args)
-    y0 = problems.read_start(y0)
+    y0 = arguments.read_start(y0)
     is_complex = np.iscomplexobj(y0)
-    first_step = None if first_step is None else problems.read_step("first_step", first_step)
+    first_step = None if first_step is None else arguments.read_step("first_step", first_step)
     if method == "RK4" and max_step is None and (max_step := first_step) is None:
         raise ValueError("method='RK4' takes steps of a fixed size: pass it as `max_step`.")
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
@@ -78,16 +79,16 @@ def solve_ivp(
             is_complex,
         ),
         None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
-        *problems.read_span(t_span),
-        problems.as_real(y0) if is_complex else y0,
+        *arguments.read_span(t_span),
+        as_real(y0) if is_complex else y0,
         _STAND_INS.get(method, method),
-        problems.read_control(rtol, atol, np.inf if max_step is None else max_step, max_steps, y0),
+        arguments.read_control(rtol, atol, np.inf if max_step is None else max_step, max_steps, y0),
         first_step,
     )
     plan = Plan(
-        None if t_eval is None else problems.read_times(t_eval, problem),
+        None if t_eval is None else arguments.read_times(t_eval, problem),
         () if events is None else read_events(events, args, is_complex),
-        None if tcrit is None else problems.read_stops(tcrit, problem),
+        None if tcrit is None else arguments.read_stops(tcrit, problem),
         bool(dense_output),
         checkpoint_every,
         method == "LSODA",

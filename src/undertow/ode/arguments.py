@@ -1,0 +1,118 @@
+"""SciPy's arguments, each checked and put in the solver's terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.ode.marching import EPSILON, Control
+from undertow.ode.problems import Problem, as_complex, as_real
+from undertow.operators.differentiate import stop_gradient
+
+
+@dataclass(eq=False)
+class RightHandSide:
+    """The user's `fun` as a `Field`."""
+
+    fun: Any
+    args: tuple[Any, ...]
+    is_vectorized: bool
+    is_complex: bool
+
+    def __call__(self, t: Any, y: Any) -> Any:
+        size = len(y) // 2 if self.is_complex else len(y)
+        y = as_complex(y) if self.is_complex else y
+        given = self.fun(t, y[:, None] if self.is_vectorized else y, *self.args)
+        slope = np.asarray(given)
+        if np.iscomplexobj(slope) and not self.is_complex:
+            raise TypeError("`fun` returned complex numbers, so `y0` must be complex too.")
+        slope = np.asarray(slope, dtype=y.dtype)
+        slope = slope.ravel() if self.is_vectorized else slope
+        if slope.ndim > 1 or (slope.size != size and slope.size != 1):
+            raise ValueError(
+                f"`fun` must return {size} numbers, one for each of `y0`, "
+                f"but it returned an array of shape {slope.shape}."
+            )
+        slope = np.broadcast_to(slope, y.shape)
+        return as_real(slope) if self.is_complex else slope.copy()
+
+
+@dataclass(eq=False)
+class GivenJacobian:
+    """The user's `jac`: a function or a constant matrix, dense or sparse."""
+
+    jac: Any
+    args: tuple[Any, ...]
+
+    def __call__(self, t: Any, y: Any) -> Any:
+        matrix = self.jac(t, y, *self.args) if callable(self.jac) else self.jac
+        matrix = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, dtype=float)
+        if matrix.shape != (len(y), len(y)):
+            raise ValueError(f"`jac` must have shape {(len(y), len(y))}, not {matrix.shape}.")
+        return matrix
+
+
+def read_start(y0: Any) -> Any:
+    y0 = np.asarray(y0)
+    y0 = y0.astype(complex if np.iscomplexobj(y0) else float)
+    if y0.ndim != 1:
+        raise ValueError("`y0` must be 1-dimensional.")
+    if not np.all(np.isfinite(y0)):
+        raise ValueError("All components of the initial state `y0` must be finite.")
+    return y0
+
+
+def read_span(t_span: Any) -> tuple[Any, Any]:
+    start, end = t_span
+    start, end = np.float64(start), np.float64(end)
+    if not np.isfinite(start) or np.isnan(end):
+        raise ValueError("`t_span` must start at a finite time, and may not end at NaN.")
+    return start, end
+
+
+def read_times(t_eval: Any, problem: Problem) -> Any:
+    times = np.array(t_eval, dtype=float)
+    if times.ndim != 1:
+        raise ValueError("`t_eval` must be 1-dimensional.")
+    first, last = np.minimum(problem.start, problem.end), np.maximum(problem.start, problem.end)
+    if not np.all((first <= times) & (times <= last)):
+        raise ValueError("Values in `t_eval` are not within `t_span`.")
+    if np.any(problem.direction * (times[1:] - times[:-1]) < 0):
+        raise ValueError("Values in `t_eval` are not properly sorted.")
+    return times
+
+
+def read_stops(tcrit: Any, problem: Problem) -> Any:
+    """Those strictly inside the span, in the order that the solver meets them."""
+    times, start, end = stop_gradient((np.array(tcrit, dtype=float), problem.start, problem.end))
+    sign = problem.direction
+    times = np.sort(sign * times.ravel())
+    first, last = np.sum(times <= sign * start), np.sum(times < sign * end)
+    return sign * times[first:last]
+
+
+def read_tolerance(name: str, value: Any, y0: Any) -> Any:
+    tolerance = stop_gradient(np.array(value, float) if np.ndim(value) else np.float64(value))
+    if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != len(y0)):
+        raise ValueError(f"`{name}` has wrong shape.")
+    if not np.all(tolerance >= 0):
+        raise ValueError(f"`{name}` must be positive.")
+    return np.tile(tolerance, 2) if tolerance.ndim and np.iscomplexobj(y0) else tolerance
+
+
+def read_step(name: str, value: Any) -> Any:
+    if not value > 0:
+        raise ValueError(f"`{name}` must be positive.")
+    return stop_gradient(np.float64(value))
+
+
+def read_control(rtol: Any, atol: Any, max_step: Any, max_steps: Any, y0: Any) -> Control:
+    return Control(
+        np.maximum(read_tolerance("rtol", rtol, y0), 100 * EPSILON),
+        read_tolerance("atol", atol, y0),
+        read_step("max_step", max_step),
+        read_step("max_steps", max_steps),
+        is_complex=np.iscomplexobj(y0),
+    )
