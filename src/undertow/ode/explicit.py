@@ -22,14 +22,21 @@ def explicit_step(
         for j in range(i):
             state += h * weights[i, j] * stages[j]
         stages[i] = field(start + nodes[i] * h, state)
-    return Step(start, end, y, y + h * (weights[tableau.last] @ stages), tableau.basis, stages)
+    y_end = y + h * _combined(tableau, weights[tableau.last], stages)
+    return Step(start, end, y, y_end, tableau.basis, stages)
+
+
+def _combined(tableau: Tableau, weights: Any, stages: Any) -> Any:
+    """Without the stages for the dense output, which can overflow in a step far too long."""
+    return weights[: tableau.last + 1] @ stages[: tableau.last + 1]
 
 
 def embedded_error(tableau: Tableau, control: Control, stages: Any, scale: Any) -> Any:
     """For each unit of the step's length, in units of `scale`."""
-    error = control.norm(tableau.error @ stages / scale)
+    error = control.norm(_combined(tableau, tableau.error, stages) / scale)
     if tableau.rough_error is not None and error > 0:
-        error *= error / np.hypot(error, control.norm(tableau.rough_error @ stages / scale))
+        rough = control.norm(_combined(tableau, tableau.rough_error, stages) / scale)
+        error *= error / np.hypot(error, rough)
     return error
 
 
