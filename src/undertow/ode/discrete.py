@@ -26,7 +26,7 @@ from undertow.operators.routines import modes
 def retrace(
     problem: Problem, found: Found, times: Any, events: tuple[Event, ...], is_dense: bool
 ) -> Outputs:
-    field, y, order = problem.field, problem.y0, len(modes())
+    field, y, order = problem.field, problem.y0.copy(), len(modes())
     grid, slope = with_moving_ends(found.path.times, problem), np.zeros(len(y))
     knots = Knots(grid[0], y, times is None, is_dense or bool(events))
     samples = None if times is None else Samples(times, len(y), problem.direction)
