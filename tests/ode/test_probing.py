@@ -24,6 +24,16 @@ def response(w, t=10.0):
     return (0.3 * np.sin(w * t) - w * np.cos(w * t) + w * np.exp(-0.3 * t)) / (0.09 + w * w)
 
 
+def test_a_forcing_that_is_off_beside_a_state_that_moves():
+    gradient = ut.grad(forced, backend="eager")
+    found = gradient(0.0, np.ones(2), 20.0, 0.0, end=1.0, rtol=1e-4)
+    assert_allclose(found, response(20.0, 1.0), rtol=1e-3)
+    with pytest.warns(RuntimeWarning, match="too long for its derivatives"):
+        off = gradient(0.0, np.ones(2), 20.0, 0.0, end=1.0, rtol=1e-4, adjoint="discrete")
+    assert abs(off / found - 1) > 0.1
+
+
+@slow
 def test_auto_is_right_for_a_forcing_that_is_off_and_for_a_mode_at_rest():
     gradient = ut.value_and_grad(forced, (0, 1))
     for y0, frequency, coupling in [

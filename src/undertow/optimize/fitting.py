@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.optimize
@@ -42,7 +42,7 @@ def least_squares(
     def residuals(vector: Any) -> Any:
         found = flat(vector)
         if isinstance(found, list | tuple):  # `ravel` would leave out an integer
-            found = [1.0 * x if np.isscalar(x) else x for x in found]
+            found = [cast(Any, x) * 1.0 if np.isscalar(x) else x for x in found]
         return found.reshape(-1) if hasattr(found, "reshape") else ut.ravel(found)[0]
 
     compiled, notify = ut.jit(residuals), listener(callback, parameters)
