@@ -30,7 +30,7 @@ def doubling(x, depth):
 
 
 def endless(x, depth):
-    for _ in itertools.count():
+    for _ in itertools.cycle((1, 2)):
         x = x * 0.5
     return x
 

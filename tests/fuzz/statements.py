@@ -206,7 +206,7 @@ class Statements(Expressions):
         end = {"H": "h", "V": "len(x)"}.get(below) or self.pick(
             "n", "n", "3", self.small, *self.when("outside", "STEPS")
         )
-        row, scalar = self.pick(*self.matrices), self.leaf(())
+        row, vector, scalar = self.pick(*self.matrices), self.vector(), self.leaf(())
         with self.counting(below) as i:
             steps = self.pick("{}", "{}", "{}", "1, {}", "{} - 1, -1, -1", "0, {}, 2").format(end)
             header = self.pick(
@@ -214,7 +214,7 @@ class Statements(Expressions):
                 [f"{i} = -1", f"while {i} < {end} - 1:", f"    {i} += 1"],
                 *self.when(
                     "generators",
-                    [f"for {i}, {self.pick(*'abc')} in relaxing({self.vector()}, {end}):"],
+                    [f"for {i}, {self.pick(*'abc')} in relaxing({vector}, {end}):"],
                     [f"for {i} in (j for j in range({end}) if {scalar} < 0.913 or j % 2):"],
                     [f"for {i}, k in itertools.product(range({end}), (1,)):"],
                     [f"for {i} in itertools.count():", f"    if {i} >= {end}:", "        break"],

@@ -1,12 +1,13 @@
 """Sorts every public name of NumPy by how undertow treats it."""
 
+import importlib
 import inspect
 
 import numpy as np
 from numpy import polynomial
 
 from tests.library.from_source import CONVERSIONS, FAMILIES, FROM_SOURCE, TYPE_QUESTIONS
-from tests.library.registered import all_entries
+from tests.library.registered import all_entries, label
 from undertow.capture.registry import Applies
 from undertow.implicit import others
 from undertow.library.samples import Unstaged
@@ -56,9 +57,13 @@ TAKE_NO_FLOATS = {
     *(f"{module.__name__}.{prefix}gauss" for prefix, module in FAMILIES.items()),
 }
 
-NO_RULE = "Runs, but the derivative of its result is refused. Use `minimize` or `root`"
+NO_RULE = "Runs, but the derivative of its result is refused. See [solvers](solvers.md#errors)"
 UNSUPPORTED = {
-    NO_RULE: {f"scipy.optimize.{name}" for name in others.NAMES},
+    NO_RULE: {
+        label(getattr(importlib.import_module(module), name))
+        for module, (names, _) in others.WITHOUT_RULE.items()
+        for name in names
+    },
     "Only single and double precision are traced": _names(
         "float16 half float96 float128 longdouble complex192 complex256 clongdouble"
     ),

@@ -79,7 +79,8 @@ def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Blo
             f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
             "whose depth is decided at run time"
         )
-    region = trace.journal.open(variables.cells, is_branch)
+    region = trace.journal.open(variables.cells)
+    region.outer = () if is_branch else tuple(trace.builder.blocks)
     try:
         with trace.builder.nested() as block:
             yield region, block

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -75,9 +75,10 @@ def _restore(owner: Any, contents: dict[Any, Any]) -> None:
 class Region:
     """One run of a branch arm or a loop body."""
 
-    def __init__(self, start: int, is_branch: bool) -> None:
-        self.start, self.is_branch = start, is_branch
+    def __init__(self, start: int) -> None:
+        self.start = start
         self.saved: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        self.outer: Collection[Any] = ()  # the blocks around a loop's body
 
     def save(self, owner: Any) -> None:
         if id(owner) not in self.saved:
@@ -152,8 +153,8 @@ class Journal:
                 break
             region.save(owner)
 
-    def open(self, cells: Iterable[CellType], is_branch: bool) -> Region:
-        region = Region(self.now(), is_branch)
+    def open(self, cells: Iterable[CellType]) -> Region:
+        region = Region(self.now())
         for cell in cells:
             region.save(cell)
         self.regions.append(region)

@@ -193,7 +193,7 @@ def detached(what: str) -> Iterator[Excerpt]:
     """Stages code that is to run later, or many times, and so may change no Python object."""
     trace = current()
     trace.require_staging(what)
-    region = trace.journal.open((), is_branch=True)
+    region = trace.journal.open(())
     try:
         with trace.builder.nested():
             yield Excerpt(is_detached=True)

@@ -152,7 +152,7 @@ class StagingTrace(Trace):
         if base not in self._written:
             self._written.add(base)
             used = self._read_early.get(base, -1)
-            if any(not region.is_branch and region.start < used for region in self.journal.regions):
+            if any(x.start < used and base.block in x.outer for x in self.journal.regions):
                 self.journal.revision += 1  # the next trip would see other contents
 
 

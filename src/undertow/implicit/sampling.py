@@ -102,7 +102,7 @@ class _Zero(float):
 def undone() -> Iterator[None]:
     """For a call that SciPy did not make: takes back its writes to variables and containers."""
     journal = current().journal
-    journal.open((), is_branch=True)
+    journal.open(())
     try:
         yield
     finally:
