@@ -52,6 +52,22 @@ def test_a_status_is_returned_as_a_string():
     assert [gradient(np.full(2, e))[1]["status"] for e in (2.0, 0.5)] == ["high", "low"]
 
 
+def test_stand_ins_pass_for_what_they_stand_for():
+    def f(x):
+        high, rng = "high", np.random.default_rng(0)
+        status = high if x[0] > 0 else "low"
+        holes = itertools.pairwise(None if k == 0 else x[k] for k in (0, 1, 2))
+        answers = type(status) is str, type(rng) is np.random.Generator, len(list(holes)) == 2
+        return x[0] * sum(answers), status
+
+    def same_object(x):
+        high = "high"
+        return x[0] * ((high if x[0] > 0 else "low") is high)
+
+    assert ut.grad(f, has_aux=True, backend="eager")(X)[0][0] == 3
+    assert ut.grad(same_object, backend="eager")(X)[0] == 1
+
+
 def logs(x):
     for i in range(3):
         x = np.sin(x)

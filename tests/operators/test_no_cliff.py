@@ -96,7 +96,7 @@ def test_a_differentiated_value_cannot_reach_compiled_code():
 
 
 def test_native_refuses_what_python_would_have_to_run():
-    with pytest.raises(ut.UnsupportedError, match="prints"):
+    with pytest.raises(ut.UnsupportedError, match="it calls print"):
         ut.grad(lambda x: print(x) or x, backend="native")(1.0)
 
 

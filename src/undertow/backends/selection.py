@@ -54,10 +54,6 @@ class _Completed(Backend):
         return repr(self.partial)
 
 
-def is_engine(backend: Any) -> bool:
-    return isinstance(backend, str) and backend in ENGINES
-
-
 def resolve(backend: Any) -> Choice:
     """An engine's name, or an object."""
     if isinstance(backend, str):

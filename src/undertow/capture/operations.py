@@ -13,6 +13,7 @@ from undertow.capture import attributes, calls, foreign
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.sequences import IRList, python_item
+from undertow.capture.text import OneOf
 from undertow.capture.trace import CannotStage, Trace, state
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 
@@ -208,6 +209,8 @@ def identical(a: Any, b: Any) -> Any:
         return a is b
     if trace.is_concrete:
         a, b = calls.untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
+    elif isinstance(a, str) and isinstance(b, str) and OneOf in (type(a), type(b)):
+        raise CannotStage("which str this is will be decided at run time")
     elif isinstance(a, Composite) and type(a) is type(b):
         raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
     elif type(a) is ArrayTracer and type(b) is ArrayTracer:

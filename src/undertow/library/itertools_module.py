@@ -169,11 +169,11 @@ def chain(*sources: Any) -> Items:
 @_staged(itertools.pairwise, _first_is_long)
 @with_hooks
 def pairwise(items: Any) -> Items:
-    before = None
+    before, has_started = None, False
     for item in items:
-        if before is not None:
+        if has_started:
             yield before, item
-        before = item
+        before, has_started = item, True
 
 
 @_staged(itertools.takewhile, lambda predicate, items: _can_be_long(items))

@@ -16,6 +16,7 @@ from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
 from undertow.capture.sequences import IRList, Range
+from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, current, is_ours
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.library.registering import always
@@ -27,6 +28,8 @@ def _examples(x: Any) -> list[Any]:
         return [kind(0) for kind in x.kinds]
     if isinstance(x, Composite):
         return [x.example()]
+    if isinstance(x, Text | opaque.Handle):
+        return [x.__class__.__new__(x.__class__)]
     if type(x) is ArrayTracer:
         return subclasses.examples(x)
     return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]
