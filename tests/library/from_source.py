@@ -87,6 +87,7 @@ SERIES_CASES = {
     "val2d": Case(VECTOR, OTHER, MATRIX),
     "val3d": Case(0.3, 0.7, -0.4, CUBE[:, :2, :2]),
     "valfromroots": Case(OTHER, SHORT),
+    "valnd": Case((VECTOR, OTHER), MATRIX),
     "vander": Case(VECTOR, 3),
     "vander2d": Case(VECTOR, OTHER, (1, 2)),
     "vander3d": Case(VECTOR, OTHER, RISING, (1, 2, 1)),

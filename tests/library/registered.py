@@ -30,4 +30,5 @@ def label(target):
     package, short = name_of(target).partition("._")[0], getattr(target, "__name__", "")
     if package.startswith("scipy.") and getattr(sys.modules.get(package), short, None) is target:
         return f"{package}.{short}"
-    return re.sub(r"\._[a-z]\w*(?=\.)", "", name_of(target))  # without private modules
+    name = name_of(target).replace("._PPolyBase.", ".PPoly.")  # its base before SciPy 1.18
+    return re.sub(r"\._[a-z]\w*(?=\.)", "", name)  # without private modules

@@ -9,6 +9,7 @@ from tests.library.registered import all_entries, label
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "supported.md"
 OTHER_PACKAGES = ("math.", "cmath.", "numpy.random.", "scipy.")
+IN_SOME_RELEASES = ("row_stack", "valnd")  # endings of names, which the introduction covers
 INTRODUCTION = """\
 # What is supported
 
@@ -21,6 +22,17 @@ raises `UnsupportedError`, as it does for a form of call that a listed function 
 A name marked † needs the values of its arguments, so it is not compiled: `backend="native"` refuses
 it. Whether a function that is supported through its source compiles depends on that source.
 
+## Releases of NumPy and SciPy
+
+This page holds for NumPy 2.4 and 2.5, and for SciPy 1.17 and 1.18. Where they differ, undertow
+follows the installed one: with NumPy 2.5, for example, `eig` returns complex arrays.
+
+| Only in | Supported through NumPy's own source | Refused |
+| --- | --- | --- |
+| NumPy 2.4 | `row_stack` | |
+| NumPy 2.5 | `polyvalnd` and the like | `sort(descending=)`, `as_strided(check_bounds=)` |
+| SciPy 1.18 | | stacks of vectors in `euclidean`, `minkowski` and the like |
+
 ## Where NumPy's behaviour needs a choice
 
 - `partition` and `argpartition` may sort fully, which is one of the orders that NumPy allows.
@@ -30,7 +42,8 @@ it. Whether a function that is supported through its source compiles depends on 
 - Of equal elements, `unique` and a running maximum or minimum differentiate the first, and `max`
   and `min` share the derivative equally.
 - As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
-- `eig` and `eigvals` have no derivative at a repeated eigenvalue with too few eigenvectors.
+- `eig` and `eigvals` need real eigenvalues, and have no derivative at a repeated one with too few
+  eigenvectors.
 - The slope of `tanh` is `1 - tanh(x) ** 2`, whose relative error grows as `tanh` nears 1.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
@@ -50,7 +63,8 @@ def _groups():
         groups[namespace][status].add(f"`{short}`{mark}")
 
     for name, (target, (status,)) in surface.classified().items():
-        add(name, target, status)
+        if not name.endswith(IN_SOME_RELEASES):
+            add(name, target, status)
     for name, target in sorted(((label(x), x) for x in entries), key=lambda pair: pair[0]):
         if name.startswith(OTHER_PACKAGES) and "._" not in name:
             add(name, target, *surface.statuses(name, target, entries))

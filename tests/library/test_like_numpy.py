@@ -182,7 +182,7 @@ def test_eigenvalues_that_only_rounding_splits_count_as_repeated():
 
 def test_defective_eigenvalues_are_refused():
     def squares(a):
-        return np.sum(np.linalg.eigvals(a) ** 2)
+        return np.sum(np.linalg.eigvals(a) ** 2).real
 
     assert_allclose(gradient(squares, np.eye(2)), 2 * np.eye(2))
     with pytest.raises(ut.UnsupportedError, match="full set"):

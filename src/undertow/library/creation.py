@@ -49,7 +49,7 @@ from undertow.library.arrays import (
     to_shape,
 )
 from undertow.library.indexing import arange
-from undertow.library.registering import creates, without_values
+from undertow.library.registering import always, creates, without_values
 from undertow.library.samples import INDICES, MATRIX, OTHER, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import choose
 
@@ -275,6 +275,12 @@ overlay(np.copy, cases=[Case(MATRIX)])(lambda a, order="K", subok=False: array(a
 @overlay(np.ndarray.copy, cases=[Case(MATRIX, "F")])
 def copy_method(a: Any, order: str = "C") -> Any:
     return a if is_scalar(a) else array(a, order=to_order(order, "C"))
+
+
+@always(np.ndarray.__deepcopy__, cases=[Expression("target(a, {})", a=MATRIX)])
+def deep_copy(a: Any, memo: Any) -> Any:
+    """The memo may hold tracers although the array is plain. An array of numbers never reads it."""
+    return NotImplemented if a.dtype.hasobject else call(np.ndarray.copy, a, "K")
 
 
 @overlay(np.ndarray.astype, np.astype, cases=[Case(VECTOR, np.float32), Case(VECTOR, int)])

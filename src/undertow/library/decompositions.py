@@ -14,6 +14,7 @@ from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import ArrayTracer, dispatch, is_traced, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import as_length, require_same_length, to_array, to_operand
+from undertow.library.complex.tracers import to_complex
 from undertow.library.creation import without_gradient
 from undertow.library.linalg import inv, norm
 from undertow.library.matrices import (
@@ -35,6 +36,7 @@ from undertow.primitives.linalg import in_double, is_certain
 _RESULTS = {
     name: type(getattr(np.linalg, name)(np.ones((0, 0)))) for name in ("eig", "eigh", "qr", "svd")
 }
+_EIG_IS_COMPLEX = np.iscomplexobj(np.linalg.eigvals(np.ones((0, 0))))  # from NumPy 2.5
 _REAL_SPECTRUM = np.array([[2.1, 0.4, 0.3], [0.6, -1.7, 0.9], [0.2, 0.8, 0.5]])
 
 
@@ -58,7 +60,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @overlay(np.linalg.eig, cases=[Case(_REAL_SPECTRUM)])
 def eig(a: Any) -> Any:
     a = square(a)
-    return _RESULTS["eig"](*for_each_matrix(factorisations.eig, [a.shape[-1:], a.shape[-2:]], a))
+    factors = for_each_matrix(factorisations.eig, [a.shape[-1:], a.shape[-2:]], a)
+    return _RESULTS["eig"](*(map(to_complex, factors) if _EIG_IS_COMPLEX else factors))
 
 
 overlay(np.linalg.eigvals, cases=[Case(_REAL_SPECTRUM)])(lambda a: eig(a)[0])

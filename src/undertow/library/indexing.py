@@ -39,7 +39,7 @@ from undertow.library.arrays import (
     to_operand,
     with_unknown_layout,
 )
-from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR
+from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import choose
 
 
@@ -127,6 +127,10 @@ class Selection:
 
     @staticmethod
     def of(array: ArrayTracer, key: Any) -> Selection:
+        if isinstance(key, bool | np.bool_) or (
+            is_array(key) and key.dtype == BOOL and not key.ndim
+        ):  # one boolean is a mask for a new axis
+            array, key = array[None], to_array(key)[None]
         entries = _entries(array, key)
         offsets: list[Value] = []
         shape: list[Value] = []
@@ -208,6 +212,7 @@ def _is_plain_integer_array(array: Any) -> bool:
         Case(CUBE, (1, slice(None, None, -2), None)),
         Case(CUBE, ([0, 1], ..., [3, 1])),
         Case(VECTOR, MASK),
+        Expression("target(x, x > 0), target(a, x < 0), target(a, True)", x=np.array(0.3), a=SHORT),
     ],
 )
 def getitem(array: Any, key: Any) -> Any:
@@ -225,6 +230,8 @@ def getitem(array: Any, key: Any) -> Any:
     cases=[
         Case(VECTOR, INDICES, OTHER[:4]),
         Case(VECTOR, MASK, 0.3),
+        Case(SHORT, np.array(True), OTHER[:3]),
+        Case(SHORT, False, 0.3),
         Case(MATRIX, (..., 1), SHORT[:2]),
     ],
 )

@@ -265,7 +265,9 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 @overlay(
-    np.clip, np.ndarray.clip, cases=[Case(VECTOR, -0.5, OTHER), Case(VECTOR, None, 0.7, out=OTHER)]
+    np.clip,
+    np.ndarray.clip,
+    cases=[Case(VECTOR, -0.5, OTHER), Case(VECTOR, None, 0.7, out=OTHER, casting="no")],
 )
 def clip(
     a: Any,
@@ -275,13 +277,14 @@ def clip(
     *,
     min: Any = None,
     max: Any = None,
+    casting: Any = "same_kind",
 ) -> Any:
     low, high = (
         bound if bound is not None else other for bound, other in ((a_min, min), (a_max, max))
     )
     result = np.positive(a) if low is None else np.maximum(a, low)
     result = result if high is None else np.minimum(result, high)
-    return result if out is None else np.positive(result, out=out)
+    return result if out is None else np.positive(result, out=out, casting=casting)
 
 
 @overlay(np.round, np.around, np.ndarray.round, cases=[Case(VECTOR, 1), Case(VECTOR * 30, -1)])

@@ -175,9 +175,9 @@ def eigh(a: Any, lower: bool, driver: str = "evd") -> tuple[Any, Any]:
 
 def _eig(a: Any) -> Any:
     values, vectors = np.linalg.eig(a)
-    if values.dtype.kind == "c":
+    if values.imag.any():
         raise LinAlgError("the matrix has complex eigenvalues")
-    return values, vectors
+    return values.real.copy(), vectors.real.copy()
 
 
 _eig_factors = Primitive("eig", _eig, lambda a: (array_type(a.dtype, a.shape[:1]), a.type))

@@ -91,17 +91,35 @@ def cases_for(kind: str) -> tuple[list[Case], list[Case]]:
     return along_one, [Case(cube), Case(cube, (3, 3), (2, 0), "ortho")]
 
 
+@functools.cache
+def _fills_out(name: str) -> bool:
+    """Before NumPy 2.5, `hfft`, `ifft2` and `irfft2` ignore `out`."""
+    function, sample = getattr(np.fft, name), np.ones((2, 2))
+    out = function(sample)
+    return function(sample, out=out) is out
+
+
+def _along_one(
+    kind: str, a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None
+) -> Any:
+    return transform(kind, a, n, axis, norm, out if out is None or _fills_out(kind) else None)
+
+
+def _along_two(
+    kind: str, a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None
+) -> Any:
+    out = out if out is None or _fills_out(f"{kind}2") else None
+    return transform_axes(kind, a, s, axes, norm, out)
+
+
 for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
     _one, _several = cases_for(_kind)
-    for_any_numbers(getattr(np.fft, _kind), cases=_one)(functools.partial(transform, _kind))
+    for_any_numbers(getattr(np.fft, _kind), cases=_one)(functools.partial(_along_one, _kind))
     if "h" not in _kind:
-        _along = functools.partial(transform_axes, _kind)
-        for_any_numbers(getattr(np.fft, f"{_kind}n"), cases=_several)(_along)
-        for_any_numbers(getattr(np.fft, f"{_kind}2"), cases=_several)(
-            lambda a, s=None, axes=(-2, -1), norm=None, out=None, *, several=_along: several(
-                a, s, axes, norm, out
+        for _ending, _function in (("n", transform_axes), ("2", _along_two)):
+            for_any_numbers(getattr(np.fft, _kind + _ending), cases=_several)(
+                functools.partial(_function, _kind)
             )
-        )
 
 
 def _shift(direction: int, x: Any, axes: Any = None) -> Any:

@@ -154,6 +154,23 @@ def getitem(array: Any, key: Any) -> Any:
     return _partwise(operator.getitem, ["array*", "key"], array, key)
 
 
+@COMPLEX.overlay(*_with_method("argsort"), cases=[Case(MATRIX, 0), Case(VECTOR, None)])
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    """By the real part and then the imaginary one, but numbers with a NaN in either come last."""
+    z = to_complex(a) if axis is not None else to_complex(a).ravel()
+    return np.lexsort((z.imag, z.real, np.isnan(z.imag), np.isnan(z.real)), axis or 0)
+
+
+@COMPLEX.overlay(np.sort, cases=[Case(MATRIX), Case(MATRIX, None)])
+def sort(a: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
+    return np.take_along_axis(to_complex(a), argsort(a, axis, *args, **options), axis)
+
+
+@COMPLEX.overlay(np.ndarray.sort, cases=[Case(MATRIX, 0)])
+def sort_in_place(a: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    into(a, sort(a, operator.index(axis), *args, **options))
+
+
 def _on_truth(target: Any, a: Any, *args: Any, **options: Any) -> Any:
     return dispatch(target, to_complex(a) != 0, *args, **options)
 

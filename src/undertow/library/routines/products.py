@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,25 @@ if hasattr(np, "matvec"):  # new in NumPy 2.2
     overlay(np.vecmat, cases=[Case(MATRIX, CUBE)])(vecmat)
 
 
+def _crosses_pairs() -> bool:
+    """NumPy 2.5 dropped vectors of two elements."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            np.cross([1, 0], [0, 1])
+    except ValueError:
+        return False
+    return True
+
+
+_CROSSES_PAIRS = _crosses_pairs()
+
+
 @overlay(
     np.cross,
     cases=[
         Case(SHORT, OTHER[:3]),
         Case(MATRIX.T, [0, 1, 2], axis=0),
-        Case(SHORT[:2], MATRIX[:, 1:]),
+        *[Case(SHORT[:2], MATRIX[:, 1:])] * _CROSSES_PAIRS,
     ],
 )
 def cross(
@@ -54,7 +68,8 @@ def cross(
 ) -> Any:
     axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     u, v = moveaxis(to_array(a), axisa, 0), moveaxis(to_array(b), axisb, 0)
-    require(len(u) in (2, 3) and len(v) in (2, 3), ValueError, "the dimension must be 2 or 3")
+    lengths = {2, 3} if _CROSSES_PAIRS else {3}
+    require({len(u), len(v)} <= lengths, ValueError, "the vectors must be 3-dimensional")
     if len(u) == len(v) == 2:
         return to_array(u[0] * v[1] - u[1] * v[0])
     (ux, uy, uz), (vx, vy, vz) = ((*w, w.dtype.type(0))[:3] for w in (u, v))

@@ -85,13 +85,16 @@ _METRICS: dict[str, Any] = {
 }
 
 
+_NORM_IS_PYTHON_FLOAT = type(distance.euclidean([0.0], [1.0])) is float  # before SciPy 1.18
+
+
 def _between_vectors(name: str, u: Any, v: Any, *args: Any, **options: Any) -> Any:
     u, v = promoted(u, v, at_least=FLOAT)
     require(u.ndim == v.ndim == 1, ValueError, "Input vector should be 1-D.")
     result = _METRICS[name](u, v, *args, **options)
     power = (args[0] if args else options.get("p", 2)) if name == "minkowski" else None
     by_blas = name in ("euclidean", "seuclidean") or is_certain(power == 2)
-    return dispatch(float, result) if by_blas else result
+    return dispatch(float, result) if by_blas and _NORM_IS_PYTHON_FLOAT else result
 
 
 for _name in _METRICS:

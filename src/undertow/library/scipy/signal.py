@@ -197,6 +197,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 @overlay(signal.lfilter_zi, cases=[Case(OTHER[:4], _POLES)])
 def lfilter_zi(b: Any, a: Any) -> Any:
     b, a = _normalised(*promoted(b, a, at_least=FLOAT))
+    require(a.sum() != 0, ValueError, "the filter has a pole at 1, and so no steady state")
     settled = b - a * (b.sum() / a.sum())
     return np.cumsum(settled[:0:-1])[::-1]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy
+from scipy.interpolate import BSpline, PPoly
 
 from undertow.capture import foreign
 from undertow.capture.calls import call, enter, untraced
@@ -53,17 +54,35 @@ def method(original: Any, cases: Sequence[Any]) -> Callable[[Any], Any]:
     return decorate
 
 
+# From SciPy 1.18 these classes only wrap an object that holds the data. Here is what they hold.
+_WRAPPERS = {
+    type(spline): vars(spline)
+    for spline in (PPoly([[0.0]], [0, 1]), BSpline([0, 1], [0.0], 0))
+    if hasattr(spline, "_delegate_to")
+}
+
+
 def _stored_name(instance: Any, name: str) -> str:
-    """Newer releases keep an array behind a property, which converts it."""
+    """Some arrays are kept behind a property, which converts them."""
     return f"_{name}" if isinstance(getattr(type(instance), name, None), property) else name
 
 
 def read(instance: Any, *names: str) -> list[Any]:
+    if isinstance(instance, tuple(_WRAPPERS)):
+        instance = call(getattr, instance, "_delegate_to")
     return [call(getattr, instance, _stored_name(instance, name)) for name in names]
 
 
 def fill(instance: Any, **attributes: Any) -> Any:
-    for name, value in {**attributes, "_asarray": np.asarray}.items():
+    for cls, held in _WRAPPERS.items():
+        if isinstance(instance, cls):
+            inner = _assign(blank(type(held["_delegate_to"])), attributes)
+            return _assign(instance, {**held, "_delegate_to": inner})
+    return _assign(instance, {**attributes, "_asarray": np.asarray})
+
+
+def _assign(instance: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
         call(setattr, instance, _stored_name(instance, name), value)
     return instance
 

@@ -221,6 +221,10 @@ def pinvh(
     return (inverse, dispatch(int, rank)) if return_rank else inverse
 
 
+# From SciPy 1.18 a deficient rank gives residuals of NaN, not none, and the rank is an int64.
+_RESIDUALS_MAY_BE_NAN = np.size(sla.lstsq(np.zeros((2, 1)), np.ones(2))[1]) > 0
+
+
 @overlay(sla.lstsq, cases=[Case(TALL, VECTOR), Case(MATRIX, MATRIX, lapack_driver="gelss")])
 def lstsq(
     a: Any,
@@ -238,9 +242,13 @@ def lstsq(
         return NotImplemented
     cutoff = np.finfo(a.dtype).eps if cond is None else cond
     x, squares, rank, s = decompositions.least_squares(a, b, cutoff)
-    has_residuals = lapack_driver != "gelsy" and a.shape[0] > a.shape[1] and rank == a.shape[1]
+    has_residuals = lapack_driver != "gelsy" and a.shape[0] > a.shape[1]
+    if _RESIDUALS_MAY_BE_NAN:
+        squares = to_array(np.where(rank == a.shape[1], squares, np.nan))
+    else:
+        has_residuals, rank = has_residuals and rank == a.shape[1], dispatch(int, rank)
     if is_traced(has_residuals):  # otherwise they have another number of dimensions
-        require(has_residuals, ValueError, "lstsq: the matrix is rank deficient")
+        require(has_residuals, ValueError, "lstsq: the matrix is wide or rank deficient")
     elif not has_residuals:
         squares = dispatch(np.zeros, 0, a.dtype)
-    return x, squares, dispatch(int, rank), None if lapack_driver == "gelsy" else s
+    return x, squares, rank, None if lapack_driver == "gelsy" else s

@@ -12,7 +12,7 @@ from scipy import linalg as sla
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import dispatch, require
+from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
 from undertow.library import linalg as numpy_linalg
 from undertow.library.arrays import require_same_length, to_array, to_operand
@@ -24,6 +24,9 @@ from undertow.primitives import banded, factorisations, linalg
 _PIVOTED = SQUARE[[2, 0, 1]]
 _BANDS = np.array([[0.3, -0.6, 0.4, 0.9, 0.2], [3.1, 2.7, 3.4, 2.9, 3.3], VECTOR / 2, VECTOR / 3])
 _TRANSPOSES = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+
+# From SciPy 1.18, `cho_factor` clears the other triangle, and returns `lower` as an array.
+_FACTOR, _LOWER = sla.cho_factor(np.eye(2) + 1)
 
 
 def checked(a: Any, check_finite: bool) -> Any:
@@ -78,7 +81,9 @@ def cho_factor(
     a = square(np.atleast_2d(a))
     if a.ndim > 2:
         return NotImplemented
-    return np.where(in_triangle(a, lower), cholesky(a, lower, False, check_finite), a), lower
+    factor = cholesky(a, lower, False, check_finite)
+    factor = np.where(in_triangle(a, lower), factor, a) if _FACTOR[1, 0] else factor
+    return factor, np.array(lower) if isinstance(_LOWER, np.ndarray) else lower
 
 
 @overlay(sla.cho_solve, cases=[Case((SQUARE, True), SHORT), Case((SQUARE, False), MATRIX.T)])
@@ -87,7 +92,10 @@ def cho_solve(
 ) -> Any:
     factor, lower = c_and_lower
     factor, b = square(checked(factor, check_finite)), checked(b, check_finite)
-    factor = factor if lower else factor.mT
+    if is_array(lower):  # as `cho_factor` may return it, and then it is read at run time
+        factor = np.where(to_array(lower).reshape(()), factor, factor.mT)
+    elif not lower:
+        factor = factor.mT
     if b.ndim == 1 and factor.ndim > 2:
         return cho_solve((factor, True), b[:, None], check_finite=False)[..., 0]
     return _triangular(factor.mT, _triangular(factor, b, lower=True), lower=False)
