@@ -231,3 +231,9 @@ def _subtract_a_row(x, y, n):
 @case(ways=("value eager-pieces",), n=4, is_refused=True)
 def piece_writes_to_a_variable_that_it_also_reads_as_a_global(x, n):
     return ut.grad(lambda e: _subtract_a_row(e, y, n) @ WEIGHTS, backend="eager")(y[1]) @ x
+
+
+@case(ways=("gradient eager",))
+def result_is_a_global_that_the_call_wrote_to(x, y, n):
+    TABLE[:] += y[0]
+    return x @ TABLE, (TABLE,)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import inspect
 import io
@@ -184,6 +185,8 @@ class World:
         seen.shared = _sharing(
             leaves({"result": seen.result, "slope": seen.derivative, **state}, "")
         )
+        if any("/TABLE" in pair for pair in seen.shared):  # the next call writes to that very array
+            seen.result = copy.deepcopy(seen.result)
         return seen
 
 

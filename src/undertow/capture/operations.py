@@ -209,7 +209,7 @@ def identical(a: Any, b: Any) -> Any:
         return a is b
     if trace.is_concrete:
         a, b = calls.untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
-    elif isinstance(a, str) and isinstance(b, str) and OneOf in (type(a), type(b)):
+    elif OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
         raise CannotStage("which str this is will be decided at run time")
     elif isinstance(a, Composite) and type(a) is type(b):
         raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")

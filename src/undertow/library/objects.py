@@ -29,7 +29,8 @@ def _examples(x: Any) -> list[Any]:
     if isinstance(x, Composite):
         return [x.example()]
     if isinstance(x, Text | opaque.Handle):
-        return [x.__class__.__new__(x.__class__)]
+        kind: Any = x.__class__
+        return [kind.__new__(kind)]
     if type(x) is ArrayTracer:
         return subclasses.examples(x)
     return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]
