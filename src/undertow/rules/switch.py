@@ -66,6 +66,11 @@ class Switched(SelfTracing):
     def __name__(self) -> str:
         return name_of(self.function).strip("`")
 
+    # Without a `__doc__`, `dataclass` makes one, and early Python 3.11 trips on `__wrapped__`.
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return getattr(self.function, "__doc__", None)
+
     def __repr__(self) -> str:
         return f"<{self.__name__}, differentiated with {self.backend!r}>"
 
