@@ -182,3 +182,59 @@ def test_an_exception_in_one_item_arrives(backend):
 def test_bad_axes_are_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@dataclasses.dataclass
+class Tagged:
+    value: float
+    tag: object = ut.constant_field()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (x, "rising" if x > 0 else "falling"),
+        lambda x: (x, f"{x:.1f}"),
+        lambda x: (x, None) if x > 0 else (None, x),
+        lambda x: {"up": x} if x > 0 else {"down": x},
+        lambda x: (x, lambda: x),
+        lambda x: Tagged(x, 1 if x > 0 else 2),
+    ],
+)
+@pytest.mark.parametrize("tool", ["auto", "eager", "finite"])
+def test_what_cannot_be_stacked_may_not_differ_between_items(f, tool):
+    with pytest.raises(ValueError, match="between items"):
+        ut.vmap(f, backend=tool)(np.array([1.0, -2.0, 3.0]))
+
+
+def test_keys_in_another_order_are_not_mixed_up(backend):
+    def f(x):
+        return {"a": x, "b": -x} if x > 0 else {"b": -x, "a": x}
+
+    x = np.array([1.0, -2.0])
+    assert_allclose(ut.vmap(f, backend=backend)(x)["a"], x)
+    with pytest.raises(ValueError, match="between items"):
+        ut.vmap(f, backend="finite")(x)
+
+
+@pytest.mark.parametrize("tool", ["auto", "eager", "finite"])
+def test_what_cannot_be_stacked_is_kept_if_all_items_agree(tool):
+    def f(x):
+        return Tagged(2 * x, np.arange(2)), "rising" if x > 0 else "falling"
+
+    tagged, status = ut.vmap(f, backend=tool)(np.array([1.0, 2.0]))
+    assert (list(tagged.value), list(tagged.tag), status) == ([2, 4], [0, 1], "rising")
+
+
+class Column:
+    def __array__(self, dtype=None, copy=None):
+        return np.ones(2)
+
+
+@pytest.mark.parametrize("make", [Column, lambda: pytest.importorskip("torch").ones(2)])
+def test_arrays_of_other_packages_are_not_taken_for_shared_objects(make, backend):
+    other = make()
+    with pytest.raises(TypeError, match=r"cannot map args\[1\]"):
+        ut.vmap(lambda x, y: x, backend=backend)(np.ones(2), other)
+    with pytest.raises(TypeError, match="cannot map the result"):
+        ut.vmap(lambda x: other, backend=backend)(np.ones(2))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow import trees
+from undertow.backends.tools import tool_of
 from undertow.capture import nested
 from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.journal import NeedsIRList
@@ -40,11 +41,17 @@ def _frozen(axes: Any) -> Any:
     return tuple((key, _frozen(part)) for key, part in parts.items())
 
 
+def _is_other_array(x: Any) -> bool:
+    cls = x.__class__
+    converts = hasattr(cls, "__array__") and not isinstance(x, np.ndarray | np.generic)
+    return converts or is_packed_type(cls) or tool_of(x) is not None
+
+
 def _map_axes(visit: Visit, tree: Any, axes: Any, path: str) -> Any:
     """`axes` is a prefix of the tree. Whatever is not a number or an array is left as it is."""
     tree = see(tree)
-    if is_packed_type(tree.__class__) and axes is not None:
-        raise TypeError(f"vmap cannot map {path}, a {tree.__class__.__name__}: pass an array")
+    if axes is not None and _is_other_array(tree):
+        raise TypeError(f"vmap cannot map {path}, a {tree.__class__.__name__}: use a NumPy array")
     parts = None if isinstance(tree, _NUMBERS) else trees.children(tree)
     if type(axes) is tuple and (parts is None or parts.keys() != dict(axes).keys()):
         raise ValueError(f"the axes that vmap was given for {path} do not match its structure")
@@ -78,20 +85,30 @@ class Map(Operator):
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         args, kwargs = _opened(args, self.in_axes), visible(kwargs)
-        count, template = self._count(args, kwargs), list[Any]()
+        count, first = self._count(args, kwargs), list[Any]()
 
         def one(lane: Any) -> tuple[Any, ...]:
             pick = functools.partial(_item, lane)
             positional = _map_axes(pick, args, self.in_axes, "args")
-            template[:] = [call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs"))]
+            result = call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs"))
             leaves: list[Any] = []
-            _map_axes(lambda x, *_: leaves.extend(_real_parts(x)), template[0], 0, "the result")
+
+            def take(x: Any, *_: Any) -> Any:
+                leaves.extend(_real_parts(x))
+                return ...
+
+            rest = _map_axes(take, result, 0, "the result")
+            first[:] = first or [result, rest]
+            require_agreement(first[1], rest, "the result")
             return tuple(leaves)
 
-        stacks = iter(_batched(one, count) or _looped(one, count))
+        if not (found := _batched(one, count)):
+            first.clear()
+            found = _looped(one, count)
+        stacks = iter(found)
         return _map_axes(
             lambda x, axis, path: _placed(x, stacks, axis, path),
-            template[0],
+            first[0],
             self.out_axes,
             "the result",
         )
@@ -125,6 +142,22 @@ def _item(lane: Any, x: Any, axis: int | None, path: str) -> Any:
     if not is_traced(x.shape[axis]) and x.shape[axis] == 0:  # it only shows the results' shapes
         return call(np.sum, x, axis, x.dtype)
     return call(operator.getitem, x, along(axis % x.ndim, lane))
+
+
+def require_agreement(first: Any, other: Any, path: str) -> None:
+    """What cannot be stacked is taken from the first item, so the others must agree."""
+    if first is other:
+        return
+    reason = f"{path} differs between items, and vmap can stack only numbers and arrays"
+    if isinstance(first, _NUMBERS) and isinstance(other, _NUMBERS):
+        return require(call(np.array_equal, first, other), ValueError, reason)
+    require(first.__class__ is other.__class__, ValueError, reason)
+    parts, others = trees.children(first), trees.children(other)
+    if parts is None or others is None:
+        return require(first == other, ValueError, reason)
+    require(list(parts) == list(others), ValueError, reason)
+    for key, part in parts.items():
+        require_agreement(part, others[key], path + step(first, key))
 
 
 def _real_parts(x: Any) -> list[Any]:

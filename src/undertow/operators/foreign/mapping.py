@@ -16,7 +16,7 @@ from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.templates import Template
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.products import one_backend
-from undertow.operators.mapping import Map
+from undertow.operators.mapping import Map, require_agreement
 
 
 def vmap(operator: Map, f: Any, args: Args, kwargs: Keywords) -> Any:
@@ -94,9 +94,10 @@ def _mapped(operator: Map, f: Any, /, *args: Any, **kwargs: Any) -> Any:
         count = len(positional.found)
         result = f(*positional.replaced(items[:count]), **named.replaced(items[count:]))
         results.append(_Numbers(backend, result, operator.out_axes, "the result", True))
-        if len(results[-1].found) != len(results[0].found):
-            raise ValueError("vmap needs results of one structure for all items")
         del results[1:-1]
+        if len(results) > 1:
+            first, last = (each.replaced([...] * len(each.found)) for each in results)
+            require_agreement(first, last, "the result")
         return [backend.asarray(x) for x, _, _ in results[-1].found]
 
     def placed(stack: Any, axis: int | None, path: str) -> Any:
