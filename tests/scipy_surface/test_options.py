@@ -53,6 +53,10 @@ def image_filters(x):
         yield ndimage.gaussian_filter(x, (size / 2, 0), size % 4, mode=mode, cval=1)
     yield ndimage.gaussian_laplace(x, (1, 0.6), mode=("wrap", "constant"))
     yield ndimage.gaussian_gradient_magnitude(x, 0.6, mode=("wrap", "constant"))
+    a, b, c = x.copy(), x.copy(), x.copy()
+    yield ndimage.laplace(a, a)
+    yield ndimage.gaussian_laplace(b, 0.6, b)
+    yield ndimage.gaussian_gradient_magnitude(c, 0.6, c)
 
 
 def piecewise_cubics(x):
@@ -76,7 +80,11 @@ def tables(x):
     for kind, fill in itertools.product(kinds, ("extrapolate", (1.0, 2.0))):
         options = {"bounds_error": False, "fill_value": fill}
         yield interpolate.interp1d(knots(7), x[:2], kind, **options)(POINTS[:-1])
-        yield interpolate.interp1d(knots(7)[::-1], x[0], kind, **options)(0.5)
+        yield (table := interpolate.interp1d(knots(7)[::-1], x[0], kind, **options))(0.5)
+        table.y = 2 * table.y
+        yield table(0.5)
+    for kind in kinds[:5]:
+        yield interpolate.interp1d(knots(7), x[0], kind, bounds_error=False)(POINTS)
     for method, fill in itertools.product(("linear", "nearest"), (None, 3.0)):
         grid = interpolate.RegularGridInterpolator((knots(7), -knots(7)), x, method, False, fill)
         yield from (grid((POINTS[:, None], -POINTS)), grid([0.5, -0.5]), grid((0.5, -0.5)))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ _Filter = Callable[..., Any]
 
 
 def _filter(target: Any, *cases: Case) -> Callable[[_Filter], _Filter]:
-    """Registers a function of a float array, and handles `output`, at this position or by name."""
+    """Registers a function of a float array, and handles `output`, at this position or by name.
+
+    The function may yield running totals. SciPy keeps those in `output`, which may be the input.
+    """
     position = list(inspect.signature(target).parameters).index("output") - 1
 
     def decorate(function: _Filter) -> _Filter:
@@ -38,12 +42,15 @@ def _filter(target: Any, *cases: Case) -> Callable[[_Filter], _Filter]:
             result = function(
                 to_array(x.astype(np.result_type(x.dtype, dtype), copy=False)), *rest, **options
             )
+            totals = result if isinstance(result, Iterator) else [result]
             if not is_array(output):
+                *_, result = totals
                 return result.astype(dtype, copy=result is x)
             require(output.ndim == x.ndim, RuntimeError, "output shape not correct")
             for m, n in zip(output.shape, x.shape):
                 require_same_length(m, n, "the shapes of input and output")
-            return assign(output, result)
+            *_, result = (assign(output, total) for total in totals)
+            return result
 
         overlay(target, cases=cases)(run)
         return function
@@ -197,37 +204,36 @@ def gaussian_filter(
 
 def _gaussian_derivatives(
     x: Any, sigma: Any, degree: int, mode: Any, cval: Any, axes: Any, options: Any
-) -> list[Any]:
+) -> Iterator[Any]:
     """Each axis's mode holds for the whole of its derivative, the smoothing included."""
     chosen = to_axes(axes, x.ndim)
     if list(chosen) != sorted(chosen) or (degree == 1 and len(chosen) < x.ndim):
         raise TypeError("SciPy does not keep to `axes` for these")
     orders = {axis: [degree * (k == axis) for k in chosen] for axis in chosen}
-    return [
-        gaussian_filter(x, sigma, orders[axis], boundary, cval, axes=axes, **options)
-        for axis, boundary in _per_axis(x, axes, mode)
-    ]
+    for axis, boundary in _per_axis(x, axes, mode):
+        yield gaussian_filter(x, sigma, orders[axis], boundary, cval, axes=axes, **options)
 
 
 @_filter(ndimage.gaussian_laplace, Case(VECTOR, Fixed(0.6)))
 def gaussian_laplace(
     x: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None, **options: Any
 ) -> Any:
-    return sum(_gaussian_derivatives(x, sigma, 2, mode, cval, axes, options))
+    return accumulate(_gaussian_derivatives(x, sigma, 2, mode, cval, axes, options))
 
 
 @_filter(ndimage.gaussian_gradient_magnitude, Case(VECTOR, Fixed(0.6)))
 def gaussian_gradient_magnitude(
     x: Any, sigma: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None, **options: Any
 ) -> Any:
-    return np.sqrt(
-        sum(d * d for d in _gaussian_derivatives(x, sigma, 1, mode, cval, axes, options))
-    )
+    total = 0
+    for slope in _gaussian_derivatives(x, sigma, 1, mode, cval, axes, options):
+        yield (total := total + slope * slope)
+    yield np.sqrt(total)
 
 
 @_filter(ndimage.laplace, Case(TALL, mode=("wrap", "constant"), cval=0.4))
 def laplace(x: Any, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None) -> Any:
-    return sum(
+    return accumulate(
         correlate1d(x, [1, -2, 1], axis, boundary, cval)
         for axis, boundary in _per_axis(x, axes, mode)
     )

@@ -14,6 +14,7 @@ from scipy.interpolate import RegularGridInterpolator, interp1d
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import overlay
 from undertow.capture.tracers import dispatch, is_array, require
+from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes, to_inexact, to_operand
 from undertow.library.samples import MATRIX
 from undertow.library.scipy.interpolate import bsplines
@@ -60,9 +61,9 @@ def from_samples(
         x, y = x[order], np.take(y, order, axis)
     elif copy:
         x, y = x.copy(), y.copy()
+    rows = np.moveaxis(y, axis, 0)
+    rows = rows.reshape(x.shape[0], math.prod(rows.shape[1:]))
     if kind in _DEGREES or isinstance(kind, int):
-        rows = np.moveaxis(y, axis, 0)
-        rows = rows.reshape(x.shape[0], math.prod(rows.shape[1:]))
         fill(self, _spline=bsplines.make_interp_spline(x, rows, _DEGREES.get(kind, kind)))
         kind = "spline"
     require(kind in ("linear", "spline", *_STEPS), NotImplementedError, "this kind is unsupported")
@@ -73,7 +74,7 @@ def from_samples(
     below, above = (
         fill_value if type(fill_value) is tuple and len(fill_value) == 2 else [fill_value] * 2
     )
-    fill(self, x=x, y=y, axis=axis, _kind=kind, _extrapolate=extrapolates)
+    fill(self, x=x, y=y, _y=rows, axis=axis, _kind=kind, _extrapolate=extrapolates)
     fill(self, bounds_error=not extrapolates if bounds_error is None else bounds_error)
     fill(self, _fill_value_below=below, _fill_value_above=above, _fill_value_orig=fill_value)
 
@@ -83,13 +84,11 @@ def _stepped(kind: str, x: Any, y: Any, points: Any) -> Any:
     if kind.startswith("nearest"):
         side: Any = "left" if kind == "nearest" else "right"
         return y[np.searchsorted(x[1:] / 2 + x[:-1] / 2, points, side)]
-    index = (
-        np.searchsorted(x, points, "right") - 1
-        if kind == "previous"
-        else np.searchsorted(x, points)
-    )
-    exists = spread((index >= 0) & (index <= last), y.ndim - 1)
-    return np.where(exists, y[np.clip(index, 0, last)], np.nan)
+    if kind == "previous":
+        index, is_missing = np.searchsorted(x, points, "right") - 1, points < x[0]
+    else:
+        index, is_missing = np.searchsorted(x, points), points > x[-1]
+    return np.where(spread(is_missing, y.ndim - 1), np.nan, y[np.clip(index, 0, last)])
 
 
 def _linear(x: Any, y: Any, points: Any, side: str) -> Any:
@@ -124,11 +123,15 @@ def look_up(self: Any, x: Any) -> Any:
     if kind == "spline":
         values = bsplines.evaluate(read(self, "_spline")[0], points)
         values = values.reshape((*np.shape(points), *table.shape[1:]))
-    elif kind == "linear":  # SciPy leaves the simplest case to np.interp, which differs at a jump
-        is_simple = table.ndim == 1 and not extrapolates
-        values = _linear(breaks, table, points, "right" if is_simple else "left")
+    elif kind == "linear" and table.ndim == 1 and table.dtype == FLOAT and not extrapolates:
+        # SciPy leaves this case to np.interp, which differs at a jump. No other case reads `y`.
+        values = _linear(breaks, table, points, "right")
     else:
-        values = _stepped(kind, breaks, table, points)
+        table = to_array(read(self, "_y")[0]).reshape(table.shape)
+        if kind == "linear":
+            values = _linear(breaks, table, points, "left")
+        else:
+            values = _stepped(kind, breaks, table, points)
     if not extrapolates:
         raises, *fills = read(self, "bounds_error", "_fill_value_below", "_fill_value_above")
         for outside, value in zip((points < breaks[0], points > breaks[-1]), fills):
