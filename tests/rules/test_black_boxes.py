@@ -555,3 +555,12 @@ def test_inner_derivatives_and_vmap_compile_around_a_box_in_a_loop(which):
     for mode in ("forward", "reverse"):
         jacobian = ut.jacobian(lambda x, f: x * iterated(x, f), mode=mode, backend="native")
         assert_allclose(jacobian(x[0], sine), jacobian(x[0], np.sin))
+
+
+def test_a_switched_function_keeps_its_name_and_docstring():
+    def double(x):
+        """Twice x."""
+        return 2 * x
+
+    switched = ut.differentiate_with(double, "finite")
+    assert (switched.__name__, switched.__doc__) == ("double", "Twice x.")
