@@ -57,9 +57,9 @@ def first_failure(*chosen, seeds=range(200)):
 
 def test_a_rule_that_is_wrong_by_one_percent_is_caught_and_shrunk(monkeypatch):
     with monkeypatch.context() as broken:
-        broken.setattr(UFUNCS[np.cos], "partials", lambda x: -1.01 * np.sin(x))
+        broken.setattr(UFUNCS[np.tanh], "partials", lambda x, out: 1.01 * (1 - out * out))
         shrunk = shrink(first_failure("forward unoptimised"), fails)
-    assert "np.cos" in shrunk.source and len(shrunk.source.splitlines()) <= 7
+    assert "np.tanh" in shrunk.source and len(shrunk.source.splitlines()) <= 7
     assert not fails(shrunk)
 
 
