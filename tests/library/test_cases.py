@@ -119,7 +119,16 @@ def stage_with_run_time_lengths(monkeypatch):
     monkeypatch.setattr(Variability, "changes", changes)
 
 
-def check(target, cases, folder, monkeypatch, *, differentiates=True, is_alias=False):
+# Overlays are made of primitives, which always get the thorough check.
+quick_and_thorough = pytest.mark.parametrize(
+    "thorough",
+    [pytest.param(False, id="quick"), pytest.param(True, id="thorough", marks=pytest.mark.slow)],
+)
+
+
+def check(
+    target, cases, folder, monkeypatch, *, differentiates=True, is_alias=False, thorough=True
+):
     program = Program(target, cases, folder)
     print(program.source)  # shown when the test fails
     checker = Checker(program)
@@ -134,12 +143,13 @@ def check(target, cases, folder, monkeypatch, *, differentiates=True, is_alias=F
         checker.values("native" if stages else "auto")
         return
     checker.reverse("eager", program.concretely)
-    if any(is_inexact(x) for _, x in leaves(checker.expected)):
+    has_floats = any(is_inexact(x) for _, x in leaves(checker.expected))
+    if has_floats and thorough:
         checker.reverse("eager", program.weighted)
         checker.second_order()
-        if stages:
-            checker.reverse("native", program.weighted)
-    if stages:
+    if has_floats and stages:
+        checker.reverse("native", program.weighted)
+    if stages and (thorough or not has_floats):
         checker.forward("native")
 
 
@@ -152,9 +162,10 @@ def overlay_parameters():
         seen.add(id(entry))
 
 
+@quick_and_thorough
 @pytest.mark.parametrize(("target", "cases", "is_alias"), list(overlay_parameters()))
-def test_overlay(target, cases, is_alias, tmp_path, monkeypatch):
-    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias)
+def test_overlay(target, cases, is_alias, thorough, tmp_path, monkeypatch):
+    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias, thorough=thorough)
 
 
 @pytest.mark.parametrize("name", FROM_SOURCE)

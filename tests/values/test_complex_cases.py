@@ -3,7 +3,7 @@
 import pytest
 
 from tests.library.registered import all_entries, label
-from tests.library.test_cases import check
+from tests.library.test_cases import check, quick_and_thorough
 from undertow.library.complex.tracers import COMPLEX
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -18,6 +18,7 @@ def parameters():
         seen.add(id(entry))
 
 
+@quick_and_thorough
 @pytest.mark.parametrize(("target", "cases", "is_alias"), list(parameters()))
-def test_complex_overlay(target, cases, is_alias, tmp_path, monkeypatch):
-    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias)
+def test_complex_overlay(target, cases, is_alias, thorough, tmp_path, monkeypatch):
+    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias, thorough=thorough)
