@@ -176,6 +176,11 @@ def inner_derivative_returns_a_view_that_a_branch_chose(x, y, n):
     return x @ WEIGHTS, (x[1:] if x[0] > -5 else x[:-1],)
 
 
+@case(ways=("gradient nested", "forward nested", "pullback nested"))
+def inner_operator_is_given_an_integer_result(x, y, n):
+    return int(x[0] > 0.613)
+
+
 @case(ways=("pullback nested", "forward nested"))
 def inner_operator_returns_the_argument_that_a_loop_added_to(x, y, n):
     for _ in range(len(x)):

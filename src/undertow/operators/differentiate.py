@@ -70,8 +70,9 @@ class Gradient(Differentiation):
         captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, True, ("reverse",)))
         if self.memory_limit is not None and not current().is_concrete:
             captured.problem = derivatives.within_memory(captured.problem, self.memory_limit)
-        value, *gradients = captured.apply(derivatives.gradient)
-        return self.arranged(captured.result_from([value]), captured.of_arguments(gradients))
+        values = captured.apply(derivatives.gradient)
+        gradients = values[len(captured.objectives) :]  # a result that is an integer is none
+        return self.arranged(captured.result_from(values), captured.of_arguments(gradients))
 
 
 def derive(operator: Operator, f: Function | None, *leading: Any) -> Any:
