@@ -181,6 +181,14 @@ def inner_operator_is_given_an_integer_result(x, y, n):
     return int(x[0] > 0.613)
 
 
+@case(ways=("forward nested", "gradient nested"), layout="read-only")
+def piece_writes_a_global_and_then_an_inner_operator_s_read_only_argument(x, y, n):
+    for _ in range(500):
+        TABLE[:] += y[1, 0]
+    x[1] += y[0].prod()
+    return x[0]
+
+
 @case(ways=("pullback nested", "forward nested"))
 def inner_operator_returns_the_argument_that_a_loop_added_to(x, y, n):
     for _ in range(len(x)):

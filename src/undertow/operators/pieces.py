@@ -225,7 +225,10 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
     written = piece.executable.written
     if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
         return None  # the callee would be given a copy, and return that
-    if piece.executable.for_overlap(data)[2] or not all(data[k].flags.writeable for k in written):
+    if piece.executable.for_overlap(data)[2]:
+        return None
+    # A tracer may stand for a read-only array and have memory that is not.
+    if not all(data[k].flags.writeable and getattr(inputs[k], "writeable", True) for k in written):
         return None
     for k in written:  # first, so that the piece's reads under other names count as later ones
         if type(inputs[k]) is ArrayTracer:
