@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import undertow as ut
@@ -50,3 +51,17 @@ def test_unrolling_states_its_limit(f, limit, monkeypatch):
 def test_python_runs_what_is_too_long_to_unroll(monkeypatch):
     monkeypatch.setattr(staged, "MOST_OPERATIONS", 100)
     assert ut.grad(doubling)(1.0, 7) == pytest.approx(1)
+
+
+def test_an_operation_on_arrays_counts_for_more_when_a_loop_unrolls(monkeypatch):
+    def f(x):
+        terms = {}
+        for k in range(30):  # each trip needs its number as a key
+            terms[k] = np.sin(k + x)
+        return np.sum(terms[7])
+
+    monkeypatch.setattr(control, "MOST_UNROLLED", 300)
+    assert ut.grad(f, backend="native")(1.0) == pytest.approx(np.cos(8))
+    with pytest.raises(ut.UnsupportedError):
+        ut.grad(f, backend="native")(np.ones(3))
+    assert ut.grad(f)(np.ones(3)) == pytest.approx(np.cos(8))

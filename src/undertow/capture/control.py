@@ -35,12 +35,13 @@ from undertow.capture.tracers import (
 )
 from undertow.ir import control
 from undertow.ir.arithmetic import select
-from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
+from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Effect, Op, Value
 
 MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
 MOST_UNROLLED = 20_000  # operations, or trips
+ARRAY_OPERATION = 10  # counts as this many: it becomes loops, which LLVM is slow to optimise
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
@@ -313,19 +314,25 @@ def _offset_step(step: Step, done: int, index: Any) -> Any:
 def _unroll(
     length: Any, go: Any, step: Step, variables: Variables, done: int, failure: CannotStage | None
 ) -> None:
-    block = current().builder.blocks[-1]
-    start = len(block.ops)
+    block, size = current().builder.blocks[-1], 0
     if is_traced(length):
         length = length.data()
         if length is None:
             raise failure or CannotStage("this loop must be unrolled, but its length is not known")
     while (length is None or done < length) and (is_traced(go) or go):
         # The first trips tell whether the whole will be too long.
-        expected = (len(block.ops) - start) * ((length or 0) // done if done > 2 else 1)
+        expected = size * ((length or 0) // done if done > 2 else 1)
         if (is_traced(go) and length is None) or max(expected, done) > MOST_UNROLLED:
             raise failure or CannotStage(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
+        start = len(block.ops)
         go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
-        done += 1
+        done, size = done + 1, size + sum(map(_size, Block(ops=block.ops[start:]).walk()))
+
+
+def _size(op: Op) -> int:
+    arrays = op.operands[1:] if op.primitive.effect is Effect.WRITE else op.results
+    works = op.primitive.effect in (Effect.PURE, Effect.WRITE)
+    return ARRAY_OPERATION if works and any(x.is_array for x in arrays) else 1
 
 
 def stage_for(
