@@ -250,3 +250,11 @@ def piece_writes_to_a_variable_that_it_also_reads_as_a_global(x, n):
 def result_is_a_global_that_the_call_wrote_to(x, y, n):
     TABLE[:] += y[0]
     return x @ TABLE, (TABLE,)
+
+
+@case(ways=("mapped eager", "mapped native"))
+def batched_loop_starts_from_a_shared_array_and_tapes_what_follows(x, y, n):
+    c = np.zeros_like(x)
+    for _ in range(5):
+        c, b = c * x[0] + 1, c
+    return b @ WEIGHTS

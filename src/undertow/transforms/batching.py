@@ -81,6 +81,11 @@ class Batch(Transformer):
         builder = self.builder
         numbers = builder.apply(memory.iota, as_value(self.width))
         self.bind(function.params, [*operands, builder.apply(arithmetic.add, numbers, self.start)])
+        for x in filter(self.varying.__contains__, function.params[:-1]):
+            if x.type.is_list:
+                raise Unbatchable
+            # It shares a list, or a loop's variable, with arrays that differ.
+            self.values[x] = builder.duplicate(self.spread(self[x], self[x].shape, False))
         self.visit_ops(function)
         return [self.wide(x) for x in function.results]
 
