@@ -19,11 +19,13 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 
 os.environ["UNDERTOW_CACHE"] = "off"
+os.environ["UNDERTOW_VERIFY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from tests.fuzz.checking import Verdict, WrongAnswer, check
 from tests.fuzz.programs import write_program
 from tests.fuzz.shrinking import shrink
+from undertow.ir.verifier import InvalidIR
 
 MOST_SECONDS = 30  # of processor time, for one program
 PROGRAMS_PER_WORKER = 2000
@@ -43,7 +45,7 @@ def _check(program):
         outcome = check(program.define(), program.plan)
     except WrongAnswer as error:
         outcome = Fault((error.way, error.what), traceback.format_exc(limit=-12))
-    except Exception as error:
+    except (Exception, InvalidIR) as error:
         outcome = Fault((type(error).__name__,), traceback.format_exc(limit=-12))
     return outcome, time.process_time() - start
 

@@ -8,8 +8,11 @@ from undertow.ir.nodes import BOOL, INT, Block, Function, Op, Type, Value
 from undertow.ir.printer import show
 
 
-class InvalidIR(Exception):
-    """A fault in undertow: some pass built a function that breaks the IR's rules."""
+class InvalidIR(BaseException):
+    """A fault in undertow: some pass built a function that breaks the IR's rules.
+
+    It is no `Exception`, which capture would take for the user's and answer by falling back.
+    """
 
 
 def verify(function: Function) -> None:
