@@ -36,16 +36,14 @@ _new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-_definitions: list[_MethodDefinition] = []  # a builtin reads its own even while it is freed
-
-
 class _Code:
     """Owns the machine code and its workspace. The builtin keeps it alive through its `self`."""
 
     def __init__(self, library: Any, slots: int) -> None:
         self.library, self.slots = library, slots
         self.definition = _MethodDefinition(b"compiled", library["entry"], _METH_FASTCALL, None)
-        _definitions.append(self.definition)
+        # Never freed: a builtin reads its definition as it dies, and that may be after any module.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.definition))
         # Not __del__: in a garbage cycle the library could be unloaded first.
         release = llvm.workspace_releaser()
         weakref.finalize(self, lambda: release(library["workspace"], slots, 0)).atexit = False
