@@ -258,3 +258,10 @@ def batched_loop_starts_from_a_shared_array_and_tapes_what_follows(x, y, n):
     for _ in range(5):
         c, b = c * x[0] + 1, c
     return b @ WEIGHTS
+
+
+@case(ways=("sparse_jacobian eager",), half=4, changes=("lengths", "integers"))
+def colours_of_a_sparse_jacobian_change_their_length(x, y, n):
+    k = n % 3
+    y[1, k] += x[0]
+    return x @ WEIGHTS + (y * GRID).sum() + y[-1].max() * y[k, 2] + x[0] * x[1], (k,)

@@ -6,7 +6,7 @@ import collections
 import numbers
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
@@ -240,10 +240,7 @@ class ConcreteTrace(Trace):
 
     def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
         """Record a separately compiled function as one operation."""
-        types = [
-            replace(t, shape=tuple(n if isinstance(n, int) else None for n in t.shape))
-            for t in callee.types
-        ]
+        types = [type.portable for type in callee.types]
         results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
         if any(self.known(x) is None for x in operands):
             self.builder.active.update(x for x in results if x.is_inexact)

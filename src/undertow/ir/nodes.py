@@ -42,6 +42,11 @@ class Type:
         return replace(self, is_list=False, is_tape=False)
 
     @property
+    def portable(self) -> Type:
+        """For another function, where this one's run-time lengths mean nothing."""
+        return replace(self, shape=tuple(n if isinstance(n, int) else None for n in self.shape))
+
+    @property
     def size(self) -> int | None:
         """The number of elements, if it is a constant."""
         return math.prod(self.shape) if all(type(n) is int for n in self.shape) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -58,10 +58,7 @@ class _SumOverDirections(Differentiation):
         self, captured: Captured, order: int, directions: Directions, count: Any, *extras: Any
     ) -> Any:
         values = [lift(x) for x in extras]
-        types = [
-            replace(x.type, shape=tuple(n if type(n) is int else None for n in x.shape))
-            for x in values
-        ]
+        types = [x.type.portable for x in values]
         problem, known = derivatives.prepared(captured.problem), None if is_traced(count) else count
         function = sum_of_derivatives(problem, order, directions, types, known)
         operands = [*captured.operands, *values, *([lift(count)] if known is None else [])]

@@ -29,17 +29,13 @@ def _wrapped(value: Value, cls: Any) -> Any:
 
 def _callee(arguments: Arguments, inputs: Sequence[int], types: dict[int, Type]) -> Results:
     """For the outputs that have these types, as functions of these leaves."""
-
-    def unnamed(type: Type) -> Type:
-        return replace(type, shape=tuple(n if isinstance(n, int) else None for n in type.shape))
-
     return Results(
         arguments.call.box.name,
         user_location(),
         tuple(inputs),
         tuple(types),
-        tuple(unnamed(lift(arguments.leaves[k]).type) for k in inputs),
-        tuple(map(unnamed, types.values())),
+        tuple(lift(arguments.leaves[k]).type.portable for k in inputs),
+        tuple(type.portable for type in types.values()),
         arguments.call.box.jet is not None,
         type(arguments.call.box) is Borrowed,
     )

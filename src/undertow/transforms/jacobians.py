@@ -58,7 +58,7 @@ def in_many_directions(
     pass_, boundary = Transformer(), len(function.params) - seed_count
     builder = pass_.builder
     pass_.add_params(function.params[:boundary])
-    given = [builder.param(type) for type in (*extras, Type(INT))]
+    given = [builder.param(type.portable) for type in (*extras, Type(INT))]
     given[-1].bounds = LENGTH_BOUNDS
     with tracing(rules.rule_trace(builder)):
         *others, lane = map(rules.traced, given)

@@ -124,10 +124,9 @@ class Tape(Transformer):
         builder = self.builder
         for value in plan.mirror.forward.values():
             if value in plan.saved:
-                shape = tuple(n if isinstance(n, int) else None for n in value.shape)
                 with builder.inside(self.rebuilt[id(plan.home.ops)]):
                     plan.tapes[value] = builder.zeros(
-                        replace(value.type, shape=shape, is_list=True, is_tape=True)
+                        replace(value.type.portable, is_list=True, is_tape=True)
                     )
                 self.save(plan.tapes[value], self[value])
 
