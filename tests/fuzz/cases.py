@@ -265,3 +265,17 @@ def colours_of_a_sparse_jacobian_change_their_length(x, y, n):
     k = n % 3
     y[1, k] += x[0]
     return x @ WEIGHTS + (y * GRID).sum() + y[-1].max() * y[k, 2] + x[0] * x[1], (k,)
+
+
+def _write_to_a_row_or_a_product(x, y):
+    b = y[1]
+    if (np.ones(len(x))[[2, 0]] > 0.613).any():
+        b = x[[2, 0]] @ y[:2, ORDER]
+    b[:-1] -= x[1:]
+    return b
+
+
+@case(ways=("forward native",), layout="across y")
+def variable_overlaps_an_array_that_is_written_on_a_path_not_taken(x, y, n):
+    slope = ut.jvp(lambda e: _write_to_a_row_or_a_product(e, y), (x,), (WEIGHTS,), backend="eager")
+    return slope[1] @ WEIGHTS

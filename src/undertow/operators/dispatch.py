@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -29,7 +29,7 @@ from undertow.ir.nodes import Problem
 from undertow.operators import lessons
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.engines import require_native
-from undertow.operators.executable import Executable
+from undertow.operators.executable import Executable, Groups
 from undertow.operators.pieces import Pieces
 from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
 from undertow.operators.tracebacks import hide_own_frames
@@ -37,7 +37,7 @@ from undertow.operators.variants import NOT_FOUND, Found, Variants
 from undertow.transforms import derivatives
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
-from undertow.transforms.sharing import Member
+from undertow.transforms.sharing import NEVER_WRITTEN, Member
 
 BACKENDS = ("auto", "native", "eager")
 MOST_FUNCTIONS = 512
@@ -112,15 +112,17 @@ class Dispatcher:
         seeds: Sequence[Any] = (),
         keep_inputs: bool = False,
         log: Log | None = None,
+        only_reads_overlap: bool = False,
     ) -> Outcome:
-        """`log` holds the calls that Python has made already, if this is not the first try."""
+        """The last two are known from an earlier try. `log` holds the calls that Python made."""
         found = self.variants.find(f, args, kwargs)
         if found is None:
             log = log or Log()
             found = self._stage(self.request(f, args, kwargs), log)
         staged, executable, given, objects = found or NOT_FOUND
         bailed = None
-        if executable is not None:
+        inputs, groups = given, cast(Groups, ())
+        if executable is not None and not only_reads_overlap:
             executable, inputs, groups = executable.for_overlap(given)
         if executable is not None and not (groups and staged.program.needs_inputs_apart):
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
@@ -134,6 +136,8 @@ class Dispatcher:
                 if log and lessons.learn(failure, log, self.result_types):
                     self.variants.forget(staged)
                     return self.call(derivative, f, args, kwargs, seeds, keep_inputs, log)
+                if failure.reason == NEVER_WRITTEN:
+                    return self.call(derivative, f, args, kwargs, seeds, keep_inputs, log, True)
                 self.bailed = bailed = failure
             else:
                 lessons.require_same_state(staged, (f, args, kwargs), given, log)

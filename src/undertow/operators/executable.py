@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -116,12 +115,9 @@ class Executable:
             for cluster, span in zip(clusters, spans)
         )
         if groups not in self._shared:
-            problem = replace(
-                self._captured, function=share_memory(self._captured.function, groups)
-            )
-            self._shared[groups] = type(self)(
-                problem, self.engine, self.contiguous + [True] * len(groups)
-            ).within(self._memory_limit)
+            problem, flat = share_memory(self._captured, groups), [True] * len(groups)
+            shared = type(self)(problem, self.engine, self.contiguous + flat)
+            self._shared[groups] = shared.within(self._memory_limit)
         return self._shared[groups], [*inputs, *spans], groups
 
 

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from undertow.ir.memory import Window
-from undertow.ir.nodes import Function, array_type
+from undertow.ir import memory
+from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.nodes import FALSE, TRUE, Block, Problem, Value, array_type
 from undertow.ir.transformer import Transformer
+
+NEVER_WRITTEN = "the memory that arguments share is not written in this call"
+_PERHAPS_WRITTEN = (
+    "a differentiated array shares memory with another, and it is not clear whether that is written"
+)
 
 
 class Member(NamedTuple):
@@ -18,15 +25,51 @@ class Member(NamedTuple):
     strides: tuple[int, ...]
 
 
-def share_memory(function: Function, groups: Sequence[Sequence[Member]]) -> Function:
-    """Adds a flat parameter for each group, and reads its members as views of that."""
-    pass_ = Transformer()
+class _NotingWrites(Transformer):
+    """Raises flags in each block that writes to certain parameters."""
+
+    def __init__(self, aliasing: Aliasing) -> None:
+        super().__init__()
+        self.aliasing = aliasing
+        self.flags: list[tuple[Value, set[Value], bool]] = []
+
+    def flag(self, params: set[Value], is_sure: bool) -> Value:
+        """Unless `is_sure`, a reference counts that names one of them on some paths only."""
+        flag = self.builder.full(FALSE, ())
+        self.flags.append((flag, params, is_sure))
+        return flag
+
+    def visit_ops(self, block: Block) -> None:
+        targets = [self.aliasing.sites(x) for op in block.ops for x in written_by(op)]
+        for flag, params, is_sure in self.flags:
+            if any(sites & params and (sites <= params or not is_sure) for sites in targets):
+                self.builder.emit(memory.store, [flag, TRUE])
+        super().visit_ops(block)
+
+
+def share_memory(problem: Problem, groups: Sequence[Sequence[Member]]) -> Problem:
+    """Adds a flat parameter for each group, and reads its members as views of that.
+
+    Arrays that are only read are separate variables, so a run has to check that it made a write.
+    """
+    function, variables = problem.function, set(map(memory.root, problem.split()[2]))
+    pass_ = _NotingWrites(Aliasing(function))
+    builder = pass_.builder
     pass_.add_params(function.params)
     for group in groups:
-        buffer = pass_.builder.param(array_type(function.params[group[0].position].dtype, [None]))
+        buffer = builder.param(array_type(function.params[group[0].position].dtype, [None]))
         for position, offset, strides in group:
             param = function.params[position]
-            window = Window.strided(offset, strides, pass_[param].shape)
-            pass_.values[param] = window.apply(pass_.builder, buffer)
+            window = memory.Window.strided(offset, strides, pass_[param].shape)
+            pass_.values[param] = window.apply(builder, buffer)
+    members = [{function.params[member.position] for member in group} for group in groups]
+    checks = []
+    if any(params & variables for params in members):
+        checks.append((pass_.flag(set().union(*members), is_sure=False), NEVER_WRITTEN))
+    for params in members:
+        if params & variables and params - variables:  # else the sum for a cell is the same
+            checks.append((pass_.flag(params, is_sure=True), _PERHAPS_WRITTEN))
     pass_.visit_ops(function)
-    return pass_.finish(pass_.yields(function))
+    for flag, reason in checks:
+        builder.check(builder.apply(memory.load, flag), reason)
+    return replace(problem, function=pass_.finish(pass_.yields(function)))
