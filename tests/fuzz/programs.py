@@ -183,6 +183,8 @@ def write_program(random):
     if is_pure and half < 8 and writer.chance(0.5):
         engine = "native" if writer.chance(0.2) else "eager"
         ways += (f"{random.choice(list(along.OPERATORS))} {engine}",)
+    if "single" in features:  # by convention, a Python float that may be a float32 comes out as one
+        body += [f"{name} += single(0)" for name in ("s", "t") if name in _names(body)]
     result = _result(writer, body, has_extras="jacobian" in ways[-1] or writer.chance(0.22))
     lines += _function(writer, f"def f({', '.join(parameters)}):", body, result)
     changes = [name for name in ("lengths", "integers") if writer.chance(0.25)]
