@@ -16,6 +16,7 @@ from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import subclasses
 from undertow.capture.composites import Composite, compose
+from undertow.capture.input_memory import InputMemory, made_from
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
@@ -80,8 +81,8 @@ class ConcreteTrace(Trace):
         self.inputs: list[Any] = []  # the real memory behind each parameter
         self.snapshots: list[Any] = []  # and its contents when it became one
         self.originals: dict[Value, Any] = {}
+        self.input_memory = InputMemory()
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
-        self._input_owners: dict[int, Any] = {}
         self._written: set[Value] = set()
         self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
@@ -97,7 +98,7 @@ class ConcreteTrace(Trace):
             tracer = tracer.T if is_transposed else tracer
             tracer.writeable = x.flags.writeable
             self.originals[tracer.ir] = x
-            self._input_owners[id(owner_of(x))] = owner_of(x)
+            self.input_memory.add(x)
         else:
             kind = type(x) if isinstance(x, np.floating) else float
             tracer = ScalarTracer(
@@ -130,6 +131,8 @@ class ConcreteTrace(Trace):
     def known(self, value: Value) -> Any:
         if memory.root(value) in self.builder.active and not self.is_finished:
             return None
+        if self.input_memory.with_passive_twin:
+            self.input_memory.used_plainly.add(memory.root(value))
         data = self.builder.data.get(value, value.constant)
         if value.is_array and not self.is_finished:  # a write to it would not be recorded
             data = data.view()
@@ -155,7 +158,10 @@ class ConcreteTrace(Trace):
         return known
 
     def see_array(self, array: Any) -> Any:
-        twin = self._twins.get(id(owner_of(array))) if self._twins else None
+        owner = owner_of(array)
+        if id(owner) in self.input_memory.arrays:
+            self._see_second_name(array, owner)
+        twin = self._twins.get(id(owner))
         if twin is None or not array.size:
             return array
         if array.dtype.kind == "c":
@@ -178,6 +184,19 @@ class ConcreteTrace(Trace):
         self.originals[tracer.ir] = array
         return tracer
 
+    def _see_second_name(self, array: Any, owner: Any) -> None:
+        is_in_doubt = id(owner) in self.input_memory.perhaps_written
+        is_new = id(owner) not in self._twins
+        if (is_in_doubt or is_new) and self.input_memory.overlapping(array, owner):
+            if is_in_doubt:
+                self.refuse(
+                    "this array overlaps a differentiated one, to which a compiled loop or call "
+                    "may have written",
+                    "pass a copy of the array",
+                )
+            self._add_twin(owner)
+            self.input_memory.with_passive_twin.add(id(owner))
+
     def adopt_buffer(self, array: Any) -> Any:
         self.watch_buffer(array)
         return self.see_array(array)
@@ -185,16 +204,33 @@ class ConcreteTrace(Trace):
     def watch_buffer(self, array: Any) -> None:
         """Trace all further use of a plain float array's memory."""
         owner = owner_of(array)
-        if id(owner) not in self._twins and array.size:
+        if id(owner) in self.input_memory.with_passive_twin:
+            self.input_memory.with_passive_twin.remove(id(owner))
+            self._activate(self._twins[id(owner)][2])
+        elif id(owner) not in self._twins and array.size:
             if any(map(_is_held, self._iterators.pop(id(owner), {}).values())):
                 self.refuse(
                     "an iterator of compiled code reads an array that is given a traced value here",
                     "loop over the array itself or over its indices, or give the iterator a copy",
                 )
-            span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
-            self._twins[id(owner)] = owner, span, self._array_input(span).ir
-            if id(owner) in self._input_owners:
-                self.builder.active.add(self._twins[id(owner)][2])
+            twin = self._add_twin(owner)
+            if self.input_memory.holds(owner):
+                self.builder.active.add(twin)
+
+    def _add_twin(self, owner: Any) -> Value:
+        span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
+        self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
+        return twin
+
+    def _activate(self, twin: Value) -> None:
+        made = made_from(twin, self.builder.function)
+        if made & self.input_memory.used_plainly:
+            self.refuse(
+                "this writes to a differentiated array that was also used as a constant, under "
+                "another name",
+                "pass a copy of the array",
+            )
+        self.builder.active |= made
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Neither text nor an iterator may carry a number where its derivative cannot follow."""
@@ -207,7 +243,7 @@ class ConcreteTrace(Trace):
                     self.require_unformatted(x)
 
     def shares_with_input(self, array: Any) -> bool:
-        return id(owner_of(array)) in self._input_owners
+        return self.input_memory.holds(array)
 
     def forbid_writes(self, array: Any) -> None:
         """For an array, or a list's copy of it, where a plain call would have one memory."""
@@ -225,6 +261,8 @@ class ConcreteTrace(Trace):
             )
         for excerpt in self.excerpts:
             excerpt.before_write(base)
+        if base.op is None:
+            self.input_memory.note_write(self.builder.data[base])
         if base not in self._written:
             self._written.add(base)
             if base.op is None:  # plain views of an argument must now see its derivative
@@ -242,7 +280,7 @@ class ConcreteTrace(Trace):
         """Record a separately compiled function as one operation."""
         types = [type.portable for type in callee.types]
         results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
-        if any(self.known(x) is None for x in operands):
+        if any(memory.root(x) in self.builder.active for x in operands):
             self.builder.active.update(x for x in results if x.is_inexact)
         return list(results)
 
@@ -291,7 +329,9 @@ class ConcreteTrace(Trace):
 
     def require_inputs_unchanged(self) -> None:
         for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):
-            unwritten = param.is_array and id(owner_of(real)) not in self._twins
+            key = id(owner_of(real))
+            is_traced_whole = key in self._twins and key not in self.input_memory.with_passive_twin
+            unwritten = param.is_array and not is_traced_whole
             if unwritten and not np.array_equal(real, before, equal_nan=True):
                 self.refuse(
                     "a differentiated array was changed through another name, by code that is "

@@ -221,14 +221,16 @@ class Pieces:
 
 
 def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
-    data = [_peek(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
+    data = [calls.untraced(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
     written = piece.executable.written
     if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
         return None  # the callee would be given a copy, and return that
     if piece.executable.for_overlap(data)[2]:
         return None
-    # A tracer may stand for a read-only array and have memory that is not.
-    if not all(data[k].flags.writeable and getattr(inputs[k], "writeable", True) for k in written):
+    unwritten = [k for k in written if trace.input_memory.is_unwritten(data[k])]
+    if any(trace.input_memory.has_second_name(data[k]) for k in unwritten):
+        return None  # the derivative depends on whether a write is reached
+    if not all(data[k].flags.writeable for k in written):
         return None
     for k in written:  # first, so that the piece's reads under other names count as later ones
         if type(inputs[k]) is ArrayTracer:
@@ -253,10 +255,14 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         values.append(shared[0][1] if shared else wrap(output))
         if output.is_array and not shared:
             owners.append((found[output], values[-1]))
+    after = {k: found[x] for k, x in zip(written, finals)}
+    unchanged = [k for k in unwritten if np.array_equal(data[k], after[k], equal_nan=True)]
     for k, final in zip(written, finals):
         is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
         if is_passive and not trace.shares_with_input(inputs[k]):
             inputs[k][...] = found[final]
         else:
             assign(inputs[k], wrap(final))
+    for k in unchanged:
+        trace.input_memory.note_write(data[k], is_sure=False)
     return values

@@ -1,0 +1,100 @@
+"""An array that overlaps a differentiated one is a constant, unless the call writes to either."""
+
+import numpy as np
+import pytest
+import scipy.special
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.support import concretely, finite_gradient, numbers
+
+
+def clipping(x, floor):
+    for _ in range(30):
+        for i in range(len(x)):
+            if x[i] < floor:
+                x[i] = 0.5 * x[i] + 0.6 * floor
+
+
+def reads_first(x, anchor, floor):
+    before = anchor[0] * x[1] + anchor[2] ** 2
+    clipping(x, floor)
+    return before + x @ anchor
+
+
+def writes_by_the_other_name(x, anchor, floor):
+    before = anchor[0] * x[1]
+    clipping(anchor, floor)
+    return before + x @ anchor
+
+
+def writes_to_it_or_to_a_copy(x, anchor, floor):
+    target = x if x[0] < floor else x.copy()
+    before = anchor @ x
+    target[1] *= anchor[2]
+    return before + target @ anchor
+
+
+def start():
+    return np.array([1.0, 2.0, 3.0, 4.0])
+
+
+@pytest.mark.parametrize("f", [reads_first, writes_by_the_other_name])
+def test_a_write_joins_them(f, way):
+    wanted = finite_gradient(lambda x: f(y := x.copy(), y, 1.5), (start(),))
+    assert_allclose(way(ut.grad, f)(x := start(), x, 1.5), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("f", [reads_first, writes_by_the_other_name])
+@pytest.mark.parametrize("argnums", [(0,), (0, 1)])
+def test_a_write_that_is_not_reached_leaves_them_apart(f, argnums, way):
+    wanted = [
+        finite_gradient(lambda x: f(x, start(), 0.5), (start(),)),
+        finite_gradient(lambda anchor: f(start(), anchor, 0.5), (start(),)),
+    ]
+    found = way(ut.grad, f, argnums)(x := start(), x, 0.5)
+    assert_allclose(found, wanted[: len(argnums)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("floor", [0.5, 1.5])
+def test_a_write_through_a_name_that_a_branch_chose(floor):
+    f = writes_to_it_or_to_a_copy
+    wanted = finite_gradient(
+        lambda x: f(y := x.copy(), y if floor > 1 else start(), floor), (start(),)
+    )
+    assert_allclose(ut.grad(f)(x := start(), x, floor), wanted, rtol=1e-6)
+
+
+def test_a_model_is_given_its_own_parameters(way):
+    model = {"weights": numbers(4)}
+
+    def loss(weights):
+        model["weights"][:] = weights
+        return np.sum(model["weights"] ** 3)
+
+    assert_allclose(way(ut.grad, loss)(model["weights"]), 3 * numbers(4) ** 2)
+
+
+def test_compiled_code_may_use_the_constant_until_there_is_a_write():
+    def f(x, anchor, writes):
+        scale = scipy.special.struve(0, anchor)
+        if writes:
+            x *= 2
+        return scale @ x
+
+    gradient = ut.grad(concretely(f))
+    assert_allclose(gradient(x := start(), x, False), scipy.special.struve(0, start()))
+    with pytest.raises(ut.UnsupportedError, match="used as a constant"):
+        gradient(x, x, True)
+
+
+def test_a_read_after_a_piece_that_may_have_written_is_refused():
+    anchor = start()
+
+    def f(x):
+        locals()
+        clipping(x, 0.5)
+        return x @ anchor
+
+    with pytest.raises(ut.UnsupportedError, match="overlaps a differentiated"):
+        ut.grad(f)(anchor)
