@@ -140,6 +140,8 @@ def _result(writer, body, has_extras):
         return objective
     extras = [name for name in used if name in FIRST_VALUES and name != "box"] + ["x[1:]"]
     chosen = writer.random.sample(extras, min(len(extras), writer.pick(1, 2)))
+    if "single" in writer.features:  # by convention, `0.0` comes out as the type it may become
+        chosen = [f"float({x})" if x in ("s", "t") else x for x in chosen]
     return f"{objective}, ({', '.join(chosen)},)"
 
 
@@ -183,8 +185,6 @@ def write_program(random):
     if is_pure and half < 8 and writer.chance(0.5):
         engine = "native" if writer.chance(0.2) else "eager"
         ways += (f"{random.choice(list(along.OPERATORS))} {engine}",)
-    if "single" in features:  # by convention, a Python float that may be a float32 comes out as one
-        body += [f"{name} += single(0)" for name in ("s", "t") if name in _names(body)]
     result = _result(writer, body, has_extras="jacobian" in ways[-1] or writer.chance(0.22))
     lines += _function(writer, f"def f({', '.join(parameters)}):", body, result)
     changes = [name for name in ("lengths", "integers") if writer.chance(0.25)]
