@@ -204,6 +204,13 @@ def test_curve_fit_is_scipy_s_with_the_exact_jacobian(settings):
         assert_allclose(ours, theirs, rtol=1e-9)
 
 
+def test_curve_fit_with_one_sigma_for_all():
+    settings = {"sigma": 0.1, "absolute_sigma": True}
+    wanted = scipy.optimize.curve_fit(decay, TIMES, DATA, **settings)
+    for ours, theirs in zip(curve_fit(decay, TIMES, DATA, **settings), wanted, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-5)
+
+
 def test_curve_fit_with_structured_parameters():
     best, covariance = curve_fit(lambda t, p: decay(t, **p), TIMES, DATA, {"height": 1, "rate": 1})
     wanted = scipy.optimize.curve_fit(decay, TIMES, DATA, jac=decay_slopes)

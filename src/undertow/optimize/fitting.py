@@ -87,6 +87,8 @@ def curve_fit(
     start = np.ones(_parameter_count(f)) if p0 is None else [p0] if np.isscalar(p0) else p0
     parameters, is_spread = Parameters(start), type(start) in (list, tuple, np.ndarray)
     unravel, count = parameters.unravel, len(start) if is_spread else 0
+    if sigma is not None and np.size(sigma) == 1:  # SciPy takes one number only without `jac`
+        sigma = np.full(np.size(ydata), np.ravel(sigma)[0])
 
     @functools.wraps(f, assigned=(), updated=())
     def model(vector: Any, x: Any) -> Any:
