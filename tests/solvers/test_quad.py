@@ -8,6 +8,7 @@ import scipy.integrate
 import scipy.stats
 from scipy.integrate import IntegrationWarning, dblquad, quad
 from scipy.optimize import brentq
+from scipy.special import expit
 
 import undertow as ut
 from tests.solvers.checking import agrees, slow_except
@@ -156,3 +157,55 @@ def test_a_jump_on_a_node_on_a_limit_or_on_two_points(wrap):
 def test_a_fixed_point_does_not_excuse_a_moving_jump():
     with pytest.raises(ut.UnsupportedError, match="integrand jumps"):
         ut.grad(lambda c: quad(lambda x: 1.0 * (x > c), 0, 1, points=[0.3])[0])(0.3)
+
+
+@pytest.mark.parametrize(
+    "place, width, options, wanted",
+    [
+        (0.95, 1e-3, {"b": 20}, 1),
+        (1.0, 1e-5, {"b": 2}, 1),  # on the middle node, where the value needs no others
+        (0.7, 1e-5, {"b": 2, "points": [0.7]}, 1),
+        (2.3, 1e-3, {"b": np.inf}, 1),
+        (2.3, 1e-3, {"a": 9, "b": 0, "weight": "cos", "wvar": 1}, -np.cos(2.3)),
+        (
+            2.3,
+            1e-3,
+            {"b": 9, "weight": "alg-loga", "wvar": (-0.5, 1)},
+            6.7 * np.log(2.3) / 2.3**0.5,
+        ),
+    ],
+)
+def test_a_sharp_edge_is_not_passed_over(place, width, options, wanted):
+    f = lambda c: quad(lambda x: expit((c - x) / width), **{"a": 0, **options})[0]
+    assert ut.grad(f, backend="native")(place) == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_a_steep_ramp_under_python():
+    f = lambda c: quad(lambda x: np.clip((x - c) * 3e4, -1, 1), -1, 1, epsrel=1e-4)[0]
+    assert ut.grad(concretely(f))(0.0) == pytest.approx(-2, rel=1e-3)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+@pytest.mark.parametrize(
+    "cause, integral",
+    [
+        ("jumps", lambda c: quad(lambda x: abs(x - c) / (x - c), 0, 2)),
+        ("unbounded", lambda c: quad(lambda x: np.log(abs(x - c)), 0, 2, points=[c])),
+        ("unbounded", lambda c: quad(lambda x: np.log(x - c), c, 2)),
+    ],
+)
+def test_a_pole_or_a_singularity_that_moves_is_refused(wrap, cause, integral):
+    with pytest.raises(ut.UnsupportedError, match=f"{cause} near x = 0.95"):
+        ut.grad(wrap(lambda c: integral(c)[0]), backend="eager")(0.95)
+
+
+def test_a_singularity_that_stays_put_needs_nothing():
+    f = lambda k: quad(lambda x: k / math.sqrt(abs(x - 0.36)), 0, 1, points=[0.36])[0]
+    assert ut.grad(f, backend="eager")(2.0) == pytest.approx(2.8)
+
+
+def test_a_complex_integral_backwards_has_the_sign_of_a_plain_call():
+    f = lambda b: quad(lambda x: np.exp(1j * x), 1, b, complex_func=True)[0].real
+    wanted = f(0.5), (f(0.501) - f(0.499)) / 0.002
+    assert ut.value_and_grad(f, backend="eager")(0.5) == pytest.approx(wanted)

@@ -1,8 +1,13 @@
-"""Finds where an integrand jumps. A jump that moves adds a term that Leibniz's rule misses."""
+"""Finds where an integrand jumps, is steep or is unbounded.
+
+A jump or a singularity that moves adds a term that Leibniz's rule misses. A steep edge is a spike
+in the derivative, which quad's nodes may pass over.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +16,16 @@ from undertow.implicit.closures import constant
 from undertow.ir.nodes import BOOL, Function
 
 BISECTIONS = 40
+NODES = 21  # in quad's rule
 NEGLIGIBLE = 1e-9  # of the largest value
 MOVING_JUMP = (
     "quad's integrand jumps near x = {:.6g}, at a place that may depend on what is differentiated",
     "pass the place of each jump in `points`, computed from the same values",
+)
+MOVING_SINGULARITY = (
+    "quad's integrand is unbounded near x = {:.6g}, at a place that moves, so the integrand's "
+    "derivative has no integral",
+    "change the variable so that the singularity stays put, as with u = x - place",
 )
 _STEPPED = frozenset(
     "floor ceil trunc rint sign floor_divide remainder fmod arctan2 copysign call attach".split()
@@ -22,7 +33,10 @@ _STEPPED = frozenset(
 
 
 def may_jump(function: Function) -> bool:
-    """False only if no test or rounding of a float can reach the result."""
+    """Whether a test or a rounding of a float can reach the result.
+
+    Other jumps, as at a pole or a branch cut, are looked for if they make quad subdivide.
+    """
     for op in function.walk():
         takes_floats = any(x.is_inexact for x in op.operands)
         takes_tests = any(x.dtype == BOOL for x in op.operands)
@@ -35,37 +49,92 @@ def may_jump(function: Function) -> bool:
     return False
 
 
-def jumps(
-    f: Callable[[float], float], samples: Mapping[float, float], points: Any
-) -> Iterator[tuple[float, float]]:
-    """A narrow bracket around each jump that is not at one of `points`.
+class Survey:
+    """What quad's samples of `f` show. They lie close on both sides of anything that matters."""
 
-    `samples` are those that quad took, so they lie close on both sides of any jump that matters.
-    """
-    if len(samples) < 4:
-        return
-    x, y = np.array(sorted(samples.items()), float).T
-    rises = np.abs(np.diff(y))
-    slopes, least = rises / np.diff(x), NEGLIGIBLE * np.abs(y).max()
-    around = np.maximum(slopes[:-2], slopes[2:])
-    # A sample on the jump itself, as sign(0) is, shares it between two intervals.
-    around[:-1] = np.minimum(around[:-1], 10 * np.maximum(slopes[:-3], slopes[3:]))
-    stands_out = (slopes[1:-1] > 2 * around) & (rises[1:-1] > least)
-    for k in np.flatnonzero(stands_out) + 1:
-        (low, high), (below, above) = x[k : k + 2].tolist(), y[k : k + 2]
-        if points is not None and any(low <= point <= high for point in points):
-            continue
+    def __init__(
+        self, f: Callable[[float], float], samples: Mapping[float, float], points: Collection[float]
+    ) -> None:
+        x, y = np.fromiter(samples, float), np.fromiter(samples.values(), float)
+        order = x.argsort()
+        self.f, self.x, self.y = f, x[order], y[order]
+        self.jumps: list[tuple[float, float]] = []  # a bracket for each that is not at a point
+        self.ladders: list[float] = []  # places that close in on each steep edge
+        for k in self._steep():
+            (low, high), (below, above) = self.x[k : k + 2].tolist(), self.y[k : k + 2].tolist()
+            if declared := [point for point in points if low <= point <= high]:
+                self._look_beside(declared[0], high - low, below, above)
+            else:
+                self._bisect(low, high, below, above)
+
+    def _steep(self) -> Iterable[int]:
+        """The gaps between samples whose slope stands out from their neighbours'."""
+        x, y = self.x, self.y
+        if len(x) < 4:
+            return ()
+        rises = np.abs(y[1:] - y[:-1])
+        slopes, least = rises / (x[1:] - x[:-1]), NEGLIGIBLE * np.abs(y).max()
+        around = np.maximum(slopes[:-2], slopes[2:])
+        # A sample on the jump itself, as sign(0) is, shares it between two intervals.
+        around[:-1] = np.minimum(around[:-1], 10 * np.maximum(slopes[:-3], slopes[3:]))
+        return np.flatnonzero((slopes[1:-1] > 2 * around) & (rises[1:-1] > least)) + 1
+
+    def _bisect(self, low: float, high: float, below: float, above: float) -> None:
+        gap, small = high - low, abs(above - below) / 100
         for _ in range(BISECTIONS):
             middle = (low + high) / 2
-            if abs(above - below) < rises[k] / 100 or not low < middle < high:
+            if abs(above - below) < small or not low < middle < high:
                 break
-            value = f(middle)
+            value = self.f(middle)
+            if math.isnan(value):  # on the jump itself, as in abs(x) / x
+                break
             if abs(value - below) > abs(above - value):
                 high, above = middle, value
             else:
                 low, below = middle, value
-        if abs(above - below) >= rises[k] / 100:
-            yield low, high
+        if abs(above - below) >= small:
+            self.jumps.append((low, high))
+        elif high - low < gap / 1000:
+            self._close_in(low, 10 * (high - low), gap)
+
+    def _look_beside(self, point: float, gap: float, below: float, above: float) -> None:
+        """What was declared as a jump may be continuous, or partly so."""
+        near, rise = NEGLIGIBLE * gap + rounding_at(point), abs(above - below)
+        changes = abs(self.f(point - near) - below) + abs(self.f(point + near) - above)
+        if rise / 4 < changes < 2 * rise:
+            self._close_in(point, 10 * near, gap)
+
+    def _close_in(self, x: float, distance: float, gap: float) -> None:
+        while distance < 8 * gap:
+            self.ladders += [x - distance, x + distance]
+            distance *= 8
+
+    def cuts(self, nodes: Collection[float]) -> list[float]:
+        """Where to divide the derivative's integral, if its own `nodes` may have missed a spike."""
+        x, own = self.x, np.fromiter(nodes, float)
+        own.sort()
+        is_coarse = np.bincount(own.searchsorted(x), minlength=1).max() > NODES // 2
+        if not is_coarse and not self.ladders:
+            return []
+        between = (x[:-1] + x[1:])[NODES - 1 :: NODES] / 2
+        return sorted({*between.tolist(), *self.ladders})
+
+    def singularities(self, places: Iterable[float]) -> Iterator[tuple[float, float]]:
+        """Two points beside each of these places towards which `f` grows without a bound."""
+        for place in filter(np.isfinite, places):
+            for offsets in (self.x[self.x < place][-1:] - place, self.x[self.x > place] - place):
+                if len(offsets):
+                    distance = np.copysign(max(abs(offsets[0]), 1e-10 * abs(place)), offsets[0])
+                    x = (place + distance * 0.1 ** np.arange(4)).tolist()
+                    if _keeps_growing([self.f(each) for each in x]):
+                        yield x[-1], x[-2]
+
+
+def _keeps_growing(y: list[float]) -> bool:
+    """At a tenth of the distance, a logarithm adds as much again, and a pole ten times as much."""
+    first, second, third = y[1] - y[0], y[2] - y[1], y[3] - y[2]
+    is_noise = not min(abs(first), abs(second)) > 1e-6 * abs(y[0])
+    return not is_noise and 0.9 < second / first < 11 and 0.9 < third / second < 11
 
 
 def from_inside(f: Callable[[Any], Any], x: Any, inwards: Any) -> Any:

@@ -37,7 +37,15 @@ from undertow.implicit.integrals import (
     is_sound,
     refusal_of_weight,
 )
-from undertow.implicit.jumps import MOVING_JUMP, from_inside, jumps, may_jump, rounding_at
+from undertow.implicit.jumps import (
+    MOVING_JUMP,
+    MOVING_SINGULARITY,
+    NODES,
+    Survey,
+    from_inside,
+    may_jump,
+    rounding_at,
+)
 from undertow.implicit.others import register_refusals
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
@@ -72,7 +80,8 @@ def _run(f: Any, full_output: Any = 0, **settings: Any) -> dict[str, Any]:
     if len(result) > 3 and not full_output:  # as quad itself would
         warnings.warn(result[3], integrate.IntegrationWarning, stacklevel=2)
     value, error, *rest = result
-    return {"value": value, "error": error, "success": is_sound(result, abs(value)), "rest": rest}
+    success, is_plain = is_sound(result, abs(value)), rest[0]["neval"] <= NODES
+    return {"value": value, "error": error, "success": success, "is_plain": is_plain, "rest": rest}
 
 
 @solver_overlay(integrate.quad, cases=[Case(lambda x, k: np.sin(k * x), 0.5, 2.0, args=(1.5,))])
@@ -83,7 +92,16 @@ def _quad(target: Any, settings: Settings) -> Any:
     return (_now if current().is_concrete else _staged)(function, settings)
 
 
+@functools.cache
+def _ignores_direction() -> bool:
+    """With `complex_func`, SciPy 1.17 integrates from the lesser limit to the greater."""
+    return bool(integrate.quad(lambda x: 1j, 1, 0, complex_func=True)[0].imag > 0)
+
+
 def _by_parts(function: WithArguments, settings: Settings) -> Any:
+    if _ignores_direction():
+        a, b = settings["a"], settings["b"]
+        settings["a"], settings["b"] = call(min, a, b), call(max, b, a)
     real, imaginary = (
         (_now if current().is_concrete else _staged)(
             WithArguments(lambda x, part=part: attribute(function(x), part)), dict(settings)
@@ -132,7 +150,7 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     trace = current()
     if settings.pop("full_output", 0):
         trace.cannot_stage("quad is asked for its full output")
-    fields = {"value": float, "error": float, "success": bool}
+    fields = {"value": float, "error": float, "success": bool, "is_plain": bool}
     found = stage_solver(_run, function, settings, 0.0, fields)
     total = found["value"]
     if not trace.modes:
@@ -149,11 +167,12 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
 
     options: list[Value] = []
     is_rough = may_jump(model.function)
-    fill = filler(settings, None, options)
+    fill = filler((settings, found["is_plain"]), None, options)
     under = UnderTheSign(
         inner=model.callee,
-        integrand=model.callee if is_rough else None,
-        moving_points=tuple(map(may_be_active, _points(settings))),
+        integrand=model.callee,
+        may_jump=is_rough,
+        moving=tuple(map(may_be_active, [settings["a"], settings["b"], *_points(settings)])),
         fill=fill,
         option_count=len(options),
         position=len(model.operands),
@@ -209,11 +228,15 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
     if not _are_distinct(_points(settings)):
         raise UnsupportedError(*_COINCIDE)
     options, nodes = untraced(settings), dict(samples.values)
-    for low, _ in jumps(samples.again, nodes, options.get("points")):
+    survey = Survey(samples.probe, nodes, untraced(_points(settings)))
+    moving = [float(untraced(x)) for x, _ in _edges(settings, True) if any_is_active(x)]
+    for near, _ in survey.singularities(moving if len(nodes) > NODES else ()):
+        raise UnsupportedError(MOVING_SINGULARITY[0].format(near), MOVING_SINGULARITY[1])
+    for low, _ in survey.jumps:
         raise UnsupportedError(MOVING_JUMP[0].format(low), MOVING_JUMP[1])
-    integrator = Integrator(samples.gradient, options, None)
-    for x in nodes:
-        integrator.integrand(x)
+    integrator = Integrator(samples.gradient, options, lambda: survey, len(nodes) <= NODES, None)
+    for x in (*nodes, *(x for x in survey.ladders if survey.x[0] < x < survey.x[-1])):
+        integrator.evaluations[x] = samples.gradient(x)
     total: Any = 0.0
     for source in samples.sources:  # further nodes may add to them
         slope = np.zeros(source.type.shape)

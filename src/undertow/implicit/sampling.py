@@ -53,6 +53,13 @@ class Samples:
             self(x)
         return self.values[x]
 
+    def probe(self, x: float) -> float:
+        """The same, where the integrand may not be defined."""
+        try:
+            return self.again(x)
+        except (ArithmeticError, ValueError):
+            return np.nan
+
     def gradient(self, x: float) -> dict[Value, Any]:
         trace: Any = self.trace
         found: dict[Value, Any] = collections.defaultdict(_Zero)
