@@ -273,6 +273,38 @@ def test_what_has_no_derivative_is_an_error(cause, f):
         assert caught.value.location.code.co_filename == __file__
 
 
+def melting(c):
+    return so.brentq(lambda T: 4 * (T - 273) + (0.5 if T > 273 + c else 0) - 4.05, 200, 400)
+
+
+def lasso_beside_a_large_unknown(c):
+    cost = lambda v: (v[0] - 1000) ** 2 + (v[1] - c) ** 2 + 2 * abs(v[1])
+    return so.minimize(cost, [1000, 0.01], method="Nelder-Mead", tol=1e-7).x[1]
+
+
+@pytest.mark.parametrize("f", [melting, concretely(melting), lasso_beside_a_large_unknown])
+def test_a_jump_is_refused_whatever_the_offsets_and_the_other_unknowns(f):
+    with pytest.raises(ut.UnsupportedError, match="a jump or a kink"):
+        ut.grad(f, backend="eager")(0.95)
+
+
+def test_rounding_noise_is_not_a_jump():
+    slope = ut.grad(lambda c: so.brentq(lambda x: (x + 1e11) - 1e11 - c, 0, 9), backend="native")
+    assert all(slope(c) == 1 for c in np.linspace(0.1, 8, 200))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_the_solver_sees_what_the_function_writes_to_its_argument(wrap):
+    def f(c):
+        def equation(x):
+            x[1] = 2.0
+            return [x[0] - x[1], x[0] * x[1] - 4 + 0 * c]
+
+        return c * ut.stop_gradient(so.root(equation, [1.0, 5.0], method="df-sane").x[1])
+
+    assert ut.grad(wrap(f), backend="eager")(1.0) == f(1.0) == 2
+
+
 def test_a_failure_that_the_program_handles_is_no_error():
     def f(c):
         first = so.root_scalar(lambda x: x * x - c, x0=50, maxiter=2)

@@ -27,8 +27,11 @@ Callback = Callable[..., Any]
 class Closed:
     """A function of the closed-over `operands`, and then of the callback's own arguments."""
 
-    def __init__(self, outline: nested.Outline, is_tuple: bool = False) -> None:
+    def __init__(
+        self, outline: nested.Outline, is_tuple: bool = False, written: Sequence[int] = ()
+    ) -> None:
         self.function, self.operands, self.is_tuple = outline.function, outline.operands, is_tuple
+        self.written = written  # the arguments that it changes. They are its last results.
         self.engine = current().engine
 
     def __call__(self, *args: Any) -> Any:
@@ -55,6 +58,8 @@ class Closed:
         def on_arrays(*args: Any) -> Any:
             fitted = [self._fitted(x, k, operands) for k, x in enumerate(args)]
             results = [x.copy() if type(x) is np.ndarray else x for x in run(*fitted)]
+            for k in reversed(self.written):
+                args[k][...] = results.pop()
             return tuple(results) if self.is_tuple else results[0]
 
         return on_arrays
@@ -123,19 +128,22 @@ def numbers(result: Any) -> Any:
     return result if lift(result).is_inexact else wrap(lift(result, FLOAT))
 
 
-def close(callback: Callback, *examples: Any) -> Closed:
-    """Stage a callback on arguments like these. It may have no effects."""
+def close(callback: Callback, *examples: Any, writes_back: bool = False) -> Closed:
+    """Stage a callback on arguments like these. It may have no effects, except on those."""
     trace, given = current(), [nested.new_variable(x) for x in examples]
     with nested.detached("a solver's function") as excerpt:
         result = callback(*given)
         is_tuple = isinstance(callback, WithArguments) and callback.gives_several
         results = [lift(numbers(x)) for x in (result if is_tuple else [result])]
-        outline = excerpt.outline(results, [x.ir for x in given])
+        seeds = [x.ir for x in given]
+        changed = excerpt.written() if writes_back and seeds[0].is_array else ()
+        written = [k for k, x in enumerate(seeds) if x in changed]
+        outline = excerpt.outline([*results, *(seeds[k] for k in written)], seeds)
     if outline.written or outline.calls_python:
         trace.cannot_stage("a solver's function writes to an array outside it, or calls Python")
     if any(x.type.is_list for x in outline.operands):
         trace.cannot_stage("a solver's function reads a list of run-time length")
-    return Closed(outline, is_tuple)
+    return Closed(outline, is_tuple, written)
 
 
 def constants(values: Sequence[Value]) -> list[Value]:

@@ -26,7 +26,9 @@ from undertow.operators.products import jvp
 WORST_CONDITION = 1e14
 # A solver may report failure only because it was asked for more digits than there are.
 ROUNDING = 1e-6  # a Newton step this small, relative to the solution, overrules the report
+NOISE = 1e-9  # of an unknown: a jump in its equation that moves it less is not looked for
 TIGHTEN = "start nearer to the solution, allow more iterations, or tighten the tolerance"
+_SMOOTH = "smooth the function there, or give the solver a bound in place of the kink"
 _SINGULAR = (
     "the Jacobian is singular or not finite at the solution, so it has no derivative",
     "remove the unknowns that the equations do not determine, or avoid this point",
@@ -129,13 +131,20 @@ class Equation:
         """The Newton step shows how far the true solution is, and whether J holds that far."""
         size, distance = _largest(x), _largest(step)
         insist(has_converged | (distance <= ROUNDING * size), failure, TIGHTEN)
-        insist(
-            distance <= self.slack * (1 + size),
-            f"{self.solver} stopped at a point that is not a solution, such as a jump or a kink",
-            TIGHTEN,
+        stopped = (
+            f"{self.solver} stopped at a point that is not a solution, such as a jump or a kink"
         )
-        change = _largest(divide(_along(residual, x - step, step)) - step)
-        insist((change <= distance / 4) | (distance <= 1e-14 * size), *_SINGULAR)
+        insist(distance <= self.slack * (1 + size), stopped, TIGHTEN)
+        beyond, along = (divide(constant(y)) for y in jvp(residual, (x - step,), (step,)))
+        change = np.abs(along - step)
+        insist((_largest(change) <= distance / 4) | (distance <= 1e-14 * size), *_SINGULAR)
+        # Across a jump, the next step is no shorter. Nor is it in rounding noise, but there the
+        # residual does not follow its slope. Neither test depends on units or offsets.
+        length, further = np.abs(step), constant(divide(residual(x - 1.001 * step)))
+        persists = np.abs(beyond) > length / 2 + change
+        is_smooth = np.abs(1000 * (beyond - further) - along) < length / 100
+        matters = length > NOISE * np.abs(x) + 1e-13 * size
+        insist(~np.any(persists & is_smooth & matters), stopped, _SMOOTH)
 
 
 def _along(function: Callable[[Any], Any], x: Any, direction: Any) -> Any:

@@ -123,7 +123,7 @@ def filler(x: Any, example: Any, operands: list[Value]) -> Filler:
     x = calls.see(x)
     if isinstance(x, WithArguments):
         count = 2 if isinstance(x, OfTwoVectors) else 1
-        x = close(x, *[example] * count)
+        x = close(x, *[example] * count, writes_back=True)
     if isinstance(x, Closed):
         operands += x.operands
         return lambda given: x.bound([next(given) for _ in x.operands])
@@ -245,6 +245,8 @@ class Evaluations:
             result = self.function(variable)
             value = lift(self.function.value(result))
         excerpt.end()
+        if is_array(x) and not np.array_equal(after := calls.untraced(variable), x, equal_nan=True):
+            x[...] = after  # the solver sees what the function writes, as in a plain call
         return result, lambda: Closed(excerpt.outline([value], [variable.ir]))
 
     def model_near(self, x: Any) -> Closed | None:
@@ -255,8 +257,31 @@ class Evaluations:
             refuse_complex()
         if not self.records:  # the very first guess was right
             self(x)
-        distances = [np.max(np.abs(np.ravel(point) - np.ravel(x))) for point, _ in self.records]
-        return self.records[np.argmin(np.nan_to_num(distances, nan=np.inf))][1]()
+        return _Paths(self.records, x)
+
+
+class _Paths(Closed):
+    """The path that Python took at the point nearest to the solution.
+
+    Further off it follows other calls' paths, which may lie across a jump.
+    """
+
+    def __init__(self, records: list[tuple[Any, Callable[[], Closed]]], solution: Any) -> None:
+        self.points = np.array([np.ravel(point) for point, _ in records])
+        self.paths = [functools.cache(path) for _, path in records]
+        self.solution, self.trace = np.ravel(solution), current()
+        vars(self).update(vars(self._nearest(self.solution)))
+
+    def _nearest(self, x: Any) -> Closed:
+        distances = np.max(np.abs(self.points - x), axis=1)
+        return self.paths[np.argmin(np.nan_to_num(distances, nan=np.inf))]()
+
+    def __call__(self, *args: Any) -> Any:
+        if current() is self.trace:
+            x = np.ravel(calls.untraced(args[0]))
+            if np.any(np.abs(x - self.solution) > 1e-6 * np.abs(self.solution)):
+                return self._nearest(x)(*args)
+        return super().__call__(*args)
 
 
 def refuse_complex() -> NoReturn:
