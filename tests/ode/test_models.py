@@ -221,6 +221,30 @@ def test_scipy_s_solvers_as_they_stand(loss):
 
 
 @slow
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_a_boundary_value_that_is_written_to_the_state_stays_there(wrap):
+    def heat(t, y, edge):
+        y[0] = edge
+        return [0, y[0] - y[1]]
+
+    def total(edge):
+        return integrate.solve_ivp(heat, (0, 1), [0.0, 0.0], args=(edge,)).y[:, -1].sum()
+
+    assert_allclose(ut.value_and_grad(wrap(total), backend="eager")(1.0), total(1.0), rtol=1e-9)
+
+
+def test_a_later_write_to_the_state_is_refused_if_it_matters():
+    def drain(t, y):
+        y[y < 0] = 0
+        return [-1.0]
+
+    level = lambda end: integrate.solve_ivp(drain, (0, end), [1.0]).y[0, -1]
+    slope = ut.grad(level, backend="eager")
+    assert slope(0.5) == pytest.approx(-1)
+    with pytest.raises(SolveError, match="writes to its argument"):
+        slope(3.0)
+
+
 def test_options_that_scipy_ignores_are_ignored():
     def end(rate):
         options = {"args": (rate,), "mxstep": 5, "max_steps": 1, **TIGHT}

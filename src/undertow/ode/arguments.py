@@ -22,8 +22,19 @@ class RightHandSide:
     is_complex: bool
 
     def __call__(self, t: Any, y: Any) -> Any:
-        size = len(y) // 2 if self.is_complex else len(y)
-        y = as_complex(y) if self.is_complex else y
+        return self.slope(t, self.own_form(y))
+
+    def own_form(self, y: Any) -> Any:
+        return as_complex(y) if self.is_complex else y
+
+    def after_call(self, t: Any, y: Any) -> Any:
+        """A copy of the state, with whatever `fun` writes to it."""
+        y = self.own_form(y.copy())
+        self.slope(t, y)
+        return as_real(y) if self.is_complex else y
+
+    def slope(self, t: Any, y: Any) -> Any:
+        size = len(y)
         given = self.fun(t, y[:, None] if self.is_vectorized else y, *self.args)
         slope = np.asarray(given)
         if np.iscomplexobj(slope) and not self.is_complex:

@@ -12,6 +12,7 @@ from undertow.ode.explicit import is_near_instability
 from undertow.ode.marching import FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
 from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.closures import staged_once
 from undertow.operators.differentiate import stop_gradient
 
@@ -80,7 +81,7 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
 
 
 def explore(problem: Problem, plan: Plan) -> Found:
-    problem = prepared(problem, plan)
+    given, is_watched, problem = problem, may_write(problem), prepared(problem, plan)
     probe = problem.probe() if plan.is_probed else None
     solver, direction, end = problem.solver(probe), problem.direction, stop_gradient(problem.end)
     t, y, t_eval = solver.t, solver.y, stop_gradient(plan.t_eval)
@@ -92,6 +93,8 @@ def explore(problem: Problem, plan: Plan) -> Found:
 
     def visit(step: Step) -> bool:
         nonlocal reached, last
+        if is_watched:
+            require_unchanged(given, step.end, step.y_end)
         is_over, reached = watch_step(watches, step)
         knots.visit(step)
         if samples is not None:

@@ -14,6 +14,7 @@ from undertow.ode.exploring import Plan
 from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
+from undertow.ode.writes import may_write
 from undertow.operators.dispatch import BACKENDS
 from undertow.operators.routines import modes
 from undertow.rules.switch import differentiate_with
@@ -71,13 +72,10 @@ def solve_ivp(
         raise ValueError("method='RK4' takes steps of a fixed size: pass it as `max_step`.")
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
         rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
+    fun = fun if _is_ours(vjp) else differentiate_with(fun, vjp)
+    field = RightHandSide(fun, args, bool(vectorized), is_complex)
     problem = Problem(
-        RightHandSide(
-            fun if _is_ours(vjp) else differentiate_with(fun, vjp),
-            args,
-            bool(vectorized),
-            is_complex,
-        ),
+        field,
         None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
         *arguments.read_span(t_span),
         as_real(y0) if is_complex else y0,
@@ -85,6 +83,8 @@ def solve_ivp(
         arguments.read_control(rtol, atol, np.inf if max_step is None else max_step, max_steps, y0),
         first_step,
     )
+    if may_write(problem):
+        problem = problem._replace(y0=field.after_call(problem.start, problem.y0))
     plan = Plan(
         None if t_eval is None else arguments.read_times(t_eval, problem),
         () if events is None else read_events(events, args, is_complex),

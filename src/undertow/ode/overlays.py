@@ -123,6 +123,7 @@ def odeint(
         tcrit=tcrit,
     )
     states = result.y.T
+    states[0] = y0  # even if `func` writes to it
     return (states, {"message": "Integration successful."}) if full_output else states
 
 

@@ -1,0 +1,50 @@
+"""A right-hand side that writes to its `y`.
+
+SciPy passes its own state, so what is written there stays. Ours follows a write to the first state.
+A later one would be a jump that no adjoint knows of, so it is refused if it changes the solution.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import nested
+from undertow.capture.calls import call
+from undertow.capture.control import PathRaises
+from undertow.capture.journal import NeedsIRList
+from undertow.capture.trace import CannotStage, SelfTracing, state, user_location
+from undertow.errors import SolveError
+from undertow.ode.problems import Problem
+from undertow.operators.differentiate import stop_gradient
+
+
+class _MayWrite(SelfTracing):
+    def __call__(self, problem: Problem) -> bool:
+        """False only if staging shows that `fun` leaves `y` alone. It emits no code."""
+        if state.trace is None or state.trace.is_concrete:
+            return True
+        field: Any = problem.field
+        t, y = map(nested.new_variable, (problem.start, call(field.own_form, problem.y0)))
+        try:
+            with nested.detached("a right-hand side") as excerpt:
+                call(field.slope, t, y)
+                return y.ir in excerpt.written()
+        except (CannotStage, NeedsIRList, PathRaises):
+            return True
+
+
+may_write = _MayWrite()
+
+
+def require_unchanged(problem: Problem, t: Any, y: Any) -> None:
+    field: Any = problem.field
+    change = np.abs(stop_gradient(field.after_call(t, y)) - y)
+    if np.any(change > 10 * problem.control.scale(y, y)):
+        raise SolveError(
+            f"`fun` writes to its argument `y` at t = {t:.6g}, which changes SciPy's solution "
+            "in a way that the differential equation does not describe.",
+            "begin `fun` with `y = y.copy()`. To hold an entry at a value, return a slope of zero",
+            user_location(),
+        )
