@@ -48,3 +48,9 @@ def test_a_shape_parameter_is_refused_only_when_differentiated(backend):
     assert_allclose(slope, 1 / (5 * np.pi))
     with pytest.raises(ut.UnsupportedError, match=r"(?s)test_special\.py.*stdtr.*argument 1"):
         ut.grad(probability, backend=backend)(1.0, 2.0)
+
+
+def test_poles_of_gamma_that_cancel():
+    z, m = np.array([0.0, -1.0, -3.0, 0.0]), np.array([2.0, 3.0, 2.0, 0.0])
+    assert_allclose(ut.grad(lambda z: special.poch(z, m).sum(), backend="eager")(z), [1, -1, -5, 0])
+    assert_allclose(ut.grad(lambda a: special.beta(a, 1.0), backend="eager")(-3.0), -1 / 9)

@@ -196,11 +196,25 @@ def _betaln_slopes(a: Any, b: Any) -> tuple[Any, Any]:
     return digamma(a) - both, digamma(b) - both
 
 
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (x == np.floor(x))
+
+
+def _ratio_slope(out: Any, above: Any, below: Any, numerator: Any) -> Any:
+    """Of `out`, which is gamma(above) / gamma(below) times a constant, as both move together.
+
+    A pole below makes it zero. With a pole above as well, reflection cancels the two.
+    """
+    cancel = _is_pole(above) & _is_pole(below)
+    gap = digamma(_choose(cancel, 1 - above, above)) - digamma(_choose(cancel, 1 - below, below))
+    at_zero = out * digamma(above) + numerator * _rgamma_slope(below, rgamma(below))
+    return _choose(_is_pole(below) & ~cancel, at_zero, out * gap)
+
+
 def _binom_slopes(n: Any, k: Any, out: Any) -> tuple[Any, Any]:
     rest = n - k + 1
-    at_pole = (rest <= 0) & (rest == np.floor(rest))
     limit = gamma(n + 1) * rgamma(k + 1) * _rgamma_slope(rest, rgamma(rest))
-    through_rest = _choose(at_pole, limit, -out * digamma(rest))
+    through_rest = _choose(_is_pole(rest), limit, -out * digamma(rest))
     return out * digamma(n + 1) + through_rest, -out * digamma(k + 1) - through_rest
 
 
@@ -208,16 +222,16 @@ rgamma = _define(special.rgamma, _rgamma_slope, [-2.0, 0.0, 3.3])
 betaln = _define(special.betaln, _betaln_slopes, _POSITIVE_PAIRS)
 _define(
     special.beta,
-    lambda a, b, out: tuple(out * slope for slope in _betaln_slopes(a, b)),
-    _POSITIVE_PAIRS,
+    lambda a, b, out: tuple(_ratio_slope(out, x, a + b, gamma(a) * gamma(b)) for x in (a, b)),
+    [*_POSITIVE_PAIRS, (-0.5, 0.5)],
 )
 _define(special.loggamma, lambda x: digamma(x), _POSITIVE)
 _define(special.gammasgn, None, [-1.5, 2.0])
 _define(special.binom, _binom_slopes, [(5.5, 2.2), (2.0, 3.0)])
 _define(
     special.poch,
-    lambda z, m, out: (out * (digamma(z + m) - digamma(z)), out * digamma(z + m)),
-    _POSITIVE_PAIRS,
+    lambda z, m, out: (_ratio_slope(out, z + m, z, gamma(z + m)), out * digamma(z + m)),
+    [*_POSITIVE_PAIRS, (0.0, 2.0), (-1.0, 3.5)],
 )
 
 
