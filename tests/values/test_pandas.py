@@ -40,6 +40,18 @@ def test_a_frame_of_parameters():
     assert gradient.columns.equals(TABLE.columns)
 
 
+def test_a_frame_masked_by_a_frame():
+    def f(t):
+        return t[t > 2.5].sum().sum()
+
+    table = pd.DataFrame([[1.0, 3.0], [4.0, 2.0]])
+    for captured in (f, concretely(f)):
+        value, gradient = ut.value_and_grad(captured, backend="eager")(table)
+        assert (value, gradient.values.tolist()) == (7, [[0, 1], [1, 0]])
+    with pytest.raises(ut.UnsupportedError, match="different labels"):
+        ut.grad(lambda t: t[TABLE[["u"]] > 0].sum().sum())(TABLE)
+
+
 def test_passive_data_may_go_through_any_of_pandas():
     def f(c, data):
         means = data[data["n"] > 0].groupby("site")["x"].mean()

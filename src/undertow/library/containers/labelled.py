@@ -277,7 +277,17 @@ class Frame(Labelled):
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self.columns))
 
+    def _masked(self, mask: Labelled) -> Any:
+        if not (mask.index.equals(self.index) and mask.labels.columns.equals(self.columns)):
+            unsupported("masking a DataFrame by one with different labels")
+        pairs = [(mask.column(k), self.column(k)) for k in range(len(self.parts))]
+        if any(keep.dtype.kind != "b" or x.dtype.kind != "f" for keep, x in pairs):
+            unsupported("indexing by a DataFrame, other than of floats by booleans,")
+        return self.labels.build([np.where(keep, x, np.nan) for keep, x in pairs])
+
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, pandas.DataFrame):
+            return self._masked(to_labelled(key))
         key = fixed(key, "indexing a DataFrame")
         is_list = type(key) is list and not any(isinstance(k, bool | np.bool_) for k in key)
         if not (is_list or isinstance(key, str | int)):
