@@ -111,7 +111,7 @@ overlay(np.append, cases=[Case(MATRIX, 0.3)])(
 
 @overlay(np.column_stack, cases=[Case([SHORT, SQUARE])])
 def column_stack(tup: Any) -> Any:
-    return _joined(tup, lambda x: atleast_2d(x).T if np.ndim(x) < 2 else to_array(x), 1)
+    return _joined(tup, lambda x: atleast_2d(a).T if (a := to_array(x)).ndim < 2 else a, 1)
 
 
 @overlay(np.array_split, cases=[Case(VECTOR, 3)])
