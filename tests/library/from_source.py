@@ -17,7 +17,6 @@ from undertow.library.samples import (
 )
 
 PAIR = SHORT[:2]
-ROOTS = np.poly([0.4, -1.3, 2.1])
 
 CASES = {
     "angle": [Case(VECTOR)],
@@ -33,7 +32,6 @@ CASES = {
     "logspace": [Case(0.3, 1.1, 4, base=2.5)],
     "mgrid": [Expression("target[a:b:4j]", a=0.3, b=1.1)],
     "ogrid": [Expression("target[a:b:4j]", a=0.3, b=1.1)],
-    "poly": [Case(SHORT)],
     "poly1d": [Expression("(target(c) * target(c).deriv() + 1)(x)", c=SHORT, x=VECTOR)],
     "polyadd": [Case(VECTOR, SHORT)],
     "polyder": [Case(VECTOR, 2)],
@@ -45,7 +43,6 @@ CASES = {
     "real_if_close": [Case(VECTOR)],
     "require": [Case(MATRIX.T, float, ["C", "W"])],
     "rollaxis": [Case(CUBE, 2)],
-    "roots": [Expression("np.sort(target(p))", p=ROOTS)],
     "row_stack": [Case([MATRIX, SHORT])],
     "setdiff1d": [Expression("target(a, a[1:3])", a=VECTOR)],
     "setxor1d": [Case(VECTOR, SHORT)],

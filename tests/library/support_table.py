@@ -49,6 +49,33 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
   axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and a
   convolution that pads when its shorter vector is not finite.
+
+## Special cases in NumPy's and SciPy's source
+
+Much of NumPy and SciPy is captured from its Python source, as are the distributions of
+`scipy.stats`. That source has shortcuts such as `if a == 0`, which give the right value and drop
+the derivative by `a`. So a call is refused when that source finds a differentiated real number
+equal to -1, 0, 1 or 2, or within a tolerance below 1e-13 of zero. Compiled code checks this on
+every run. Start a little away from the value. An array counts as differentiated as a whole, so the
+constant zero in `[0, k]` is refused too.
+
+- **Right all the same:** `skewnorm`, `genextreme` and `genpareto` at shape 0, `yeojohnson` at 0 and
+  2, and `lsim` with an input of zeros. So are leading zeros of `num`, if `(num, den)` is given as
+  coefficients to `tf2ss`, `lsim`, `step`, `impulse`, `dlsim`, `dstep` or `dimpulse`, or with `w` to
+  `freqresp` or `bode`.
+- **Refused, for example:** `kappa4`, `boxcox_llf` and `pmean` at 0, a distribution's `moment` at
+  `loc=0`, `BarycentricInterpolator` at a node, leading zeros of a numerator in `lti` or `to_tf`,
+  `roots` with a zero at either end, and `poly` of complex roots that are all real.
+
+These shortcuts are not detected, and give the derivative of the path that was taken:
+
+- At the edge of a domain, where the derivative is one-sided: a density at the end of its support,
+  `ppf` and `isf` at 0 and 1, and `lsim` by a first time of 0.
+- Where a complex result is made real: `real_if_close`, and `poly` of conjugate pairs. The real
+  part's derivative is right, and the imaginary part's is lost.
+- Any other form of test: of two arrays, of complex numbers, of truth, or with `allclose`. So
+  `FloaterHormannInterpolator` has a slope of zero exactly at a node, and `polydiv` drops leading
+  zeros of its remainder together with their derivatives.
 """
 
 

@@ -4,4 +4,6 @@ from undertow.capture.registry import REGISTRY
 
 for _name in ("interpolate", "linalg", "ndimage", "signal", "spatial.distance", "special"):
     REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name.rpartition('.')[2]}")
+REGISTRY.defer("scipy.signal", f"{__name__}.systems")
+REGISTRY.defer("scipy.stats", f"{__name__}.stats")
 REGISTRY.defer("scipy.integrate", "undertow.ode.overlays")
