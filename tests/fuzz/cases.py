@@ -279,3 +279,10 @@ def _write_to_a_row_or_a_product(x, y):
 def variable_overlaps_an_array_that_is_written_on_a_path_not_taken(x, y, n):
     slope = ut.jvp(lambda e: _write_to_a_row_or_a_product(e, y), (x,), (WEIGHTS,), backend="eager")
     return slope[1] @ WEIGHTS
+
+
+@case(ways=("second_in_reverse eager",), half=32, layout="strided", is_refused=True)
+def piece_ravels_an_inner_operator_s_copy_of_a_strided_argument(x, y, n):
+    for _ in y[1]:
+        y.ravel()[:: len(y)] += x
+    return x @ WEIGHTS

@@ -51,6 +51,9 @@ class _TracedOutside(Outside):
         plain = self.guard.read(f"{self.guard.constant(_peek)}({source})", source.path)
         stand_in = super().adopt(_peek(x), plain)
         self.guard.inputs[-1] = self.guard.inputs[-1].replace(plain.variable, source.variable)
+        if type(x) is ArrayTracer:  # its data may be in an order that a plain call's is not
+            self.guard.require(f"({source}.layout is None) is {x.layout is None}")
+            stand_in.layout = x.layout and stand_in.layout
         self.sources[id(stand_in)] = stand_in, source
         self.trace.differentiated.add(memory.root(stand_in.ir))
         return stand_in
