@@ -140,3 +140,14 @@ def test_sliding_windows_that_overlap(backend):
         return np.sum(np.sin(windows) * np.arange(windows.size).reshape(windows.shape))
 
     check(f, numbers(7, 3, 8), backend=backend, modes=["reverse"])
+
+
+def test_a_function_that_only_reads_a_flat_form_allows_later_writes(way):
+    def f(x):
+        x += np.roll(x, 1)
+        return x @ x
+
+    x = np.arange(1.0, 5.0)
+    total = x + np.roll(x, 1)
+    found = way(ut.grad, f)(np.repeat(x, 2)[::2])
+    np.testing.assert_allclose(found, 2 * (total + np.roll(total, -1)))

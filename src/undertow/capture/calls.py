@@ -33,9 +33,10 @@ from undertow.capture.trace import (
     state,
     tracing,
 )
-from undertow.capture.tracers import Method, Tracer
+from undertow.capture.tracers import ArrayTracer, Method, ScalarTracer, Tracer
 from undertow.errors import CheckFailed
-from undertow.ir.nodes import Primitive
+from undertow.ir import memory
+from undertow.ir.nodes import Primitive, Value
 from undertow.trees import is_python_class
 
 Args = tuple[Any, ...]
@@ -201,6 +202,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:
         return overlay(*args, **kwargs)
+    known_views = len(trace.ambiguous_views)
     try:
         result = overlay(*args, **kwargs)
     except (RecursionError, MemoryError):
@@ -210,6 +212,8 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
             raise
         failure = error
     else:
+        if views := trace.ambiguous_views[known_views:]:
+            trace.spent_views.update(x for x in views if _is_apart(result, x))
         return (
             foreign.call_compiled(trace, function, args, kwargs)
             if result is NotImplemented
@@ -227,6 +231,13 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
         f"this use of {foreign.name_of(function)} is not supported ({reason})",
         "call it with simpler arguments, or write it with other NumPy functions",
     )
+
+
+def _is_apart(result: Any, array: Value) -> bool:
+    if type(result) is not ArrayTracer:
+        return type(result) is ScalarTracer
+    base = memory.root(result.ir)
+    return base is not array and not (base.op and base.op.blocks)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -113,7 +113,7 @@ class Program:
                 value if trace.is_concrete else with_stacked_lists(value), leaves
             )
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
-        _refuse_ambiguous_views(function, trace.ambiguous_views)
+        _refuse_ambiguous_views(function, trace.ambiguous_views, trace.spent_views)
         _refuse_false_copies(function, trace)
         _refuse_returned_stand_ins(function, trace.stand_in_arrays, outputs)
         if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
@@ -122,13 +122,14 @@ class Program:
         return Program(problem, arguments, structure, bool(trace.apart) or trace.has_read_inputs)
 
 
-def _refuse_ambiguous_views(function: Function, copies: list[Value]) -> None:
+def _refuse_ambiguous_views(function: Function, copies: list[Value], spent: set[Value]) -> None:
     """Each of `copies` might be a view in NumPy. That matters only if either side changes."""
     aliasing = Aliasing(function) if copies else None
     for copy in copies:
         assert aliasing and copy.op
         if copy.op in aliasing.position and (
-            aliasing.is_written(copy) or aliasing.is_overwritten_after(copy.op.operands[0], copy.op)
+            aliasing.is_written(copy)
+            or (copy not in spent and aliasing.is_overwritten_after(copy.op.operands[0], copy.op))
         ):
             raise CannotStage(
                 "whether this is a view or a copy depends on a memory layout that is not "

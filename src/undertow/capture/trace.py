@@ -90,6 +90,7 @@ class Trace:
         self.outside: Outside | None = None
         self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
         self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
+        self.spent_views: set[Value] = set()  # those of them that nothing will read again
         self.stand_in_arrays: list[Value] = []  # copies that no caller may get for the original
         self.pushes: dict[int, tuple[Any, Any]] = {}  # generators, and the second form of each
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
