@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import undertow as ut
 
 MODULE = """
-import functools, math, os
+import enum, functools, math, os
 import numpy as np
 
 number, whole, flag, text, nothing = 2.0, 2, True, "ab", None
@@ -48,6 +49,25 @@ class Lookup:
     def __getattr__(self, name):
         return table[name]
 
+class Material(enum.Enum):
+    STEEL = {"stiffness": 2.0}
+
+class Label(str):
+    pass
+
+class Meta(type):
+    @property
+    def computed(cls):
+        return number
+
+class Settings(metaclass=Meta):
+    rate = 2.0
+
+label, steel, species = Label("a"), Material.STEEL, Model()
+label.weight = steel.density = 2.0
+amounts, pairs, frozen, by_number = {species: 1.0}, {(1, species): 1}, frozenset([species]), {3: 1}
+row, span = np.array([(2.0,)], [("mass", float)])[0], np.timedelta64(1, "m")
+np.savetxt(__file__ + ".txt", [2.0])
 cell, model, lookup, bound = make_cell(), Model(), Lookup(), functools.partial(helper, shift=1.0)
 helper.weight, tail = 2.0, vector[1:]
 """
@@ -94,6 +114,19 @@ CHANGES = [  # what the function reads, and what happens between two calls
     ("lookup.a", "table['a'] = 5.0"),
     ("max([1, 2], key=lambda k: k * number)", "number = -1.0"),
     ("len(f'{whole}')", "whole = 500"),
+    ("sum(key.rate * n for key, n in amounts.items())", "species.rate = 5.0"),
+    ("sum(key[1].rate for key in pairs)", "species.rate = 5.0"),
+    ("sum(member.rate for member in frozen)", "species.rate = 5.0"),
+    ("sum(len(str(key)) for key in by_number)", "by_number = {3.0: 1}"),
+    ("row['mass']", "row['mass'] = 5.0"),
+    ("span.astype(int)", "span = np.timedelta64(60, 's')"),
+    ("Material.STEEL.value['stiffness']", "steel.value['stiffness'] = 5.0"),
+    ("steel.density", "steel.density = 5.0"),
+    ("label.weight", "label.weight = 5.0"),
+    ("Settings.computed", "number = 5.0"),
+    ("Settings.__dict__['rate']", "Settings.rate = 5.0"),
+    ("model.__dict__.get('rate', 2.0)", "model.rate = 5.0"),
+    ("np.loadtxt(__file__ + '.txt')", "np.savetxt(__file__ + '.txt', [5.0])"),
     ("float(os.environ['UNDERTOW_TEST_SCALE'])", "os.environ['UNDERTOW_TEST_SCALE'] = '5'"),
 ]
 
@@ -106,7 +139,7 @@ def test_a_change_between_calls_is_seen(reading, change, has_source, tmp_path, m
     path, source = tmp_path / "model.py", f"{MODULE}\ndef f(x):\n    return x * {reading}\n"
     if has_source:
         path.write_text(source)
-    module = {"__name__": "model"}
+    module = {"__name__": "model", "__file__": str(path)}
     exec(compile(source, str(path), "exec"), module)
     f = module["f"]
     gradient, before = ut.grad(f, backend="eager"), f(1.0)
@@ -114,6 +147,13 @@ def test_a_change_between_calls_is_seen(reading, change, has_source, tmp_path, m
     exec(change, module)
     assert f(1.0) != before
     assert gradient(1.0) == pytest.approx(f(1.0))
+
+
+def test_a_library_function_draws_anew():
+    def f(x):
+        return np.sum(scipy.sparse.random_array((2, 2), density=1.0).toarray() @ x)
+
+    assert len({ut.grad(f)(np.ones(2))[0] for _ in range(4)}) == 4
 
 
 def test_closures_of_one_function_are_told_apart(backend):

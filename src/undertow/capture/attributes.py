@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import inspect
 from collections.abc import Mapping
 from types import (
@@ -142,19 +143,18 @@ def attribute(x: Any, name: str) -> Any:
         return operations.writable(trace, x).flat
     if cls is ModuleType:
         value = _entry(vars(x), vars(x), name, x.__name__)
-        return calls.see(getattr(x, name) if value is UNBOUND else value)
+        return calls.see(_unlisted(trace, x, name, x.__name__) if value is UNBOUND else value)
     if cls is super and has_python_methods(x.__self_class__):
         found = class_attribute(x.__self_class__, name, after=x.__thisclass__)
         instance = None if x.__self__ is x.__self_class__ else x.__self__
         return getattr(x, name) if found is UNBOUND else _bind(found, instance, x.__self_class__)
     if issubclass(cls, type):
-        found = (
-            class_attribute(x, name)
-            if name not in _DESCRIPTIVE and not hasattr(type(vars(cls).get(name)), "__set__")
-            else UNBOUND
-        )
-        return getattr(x, name) if found is UNBOUND else calls.see(_bind(found, None, x))
-    is_outside = bool(trace.outside and trace.outside.owns(x))
+        is_property = any(hasattr(type(vars(base).get(name)), "__set__") for base in cls.__mro__)
+        found = UNBOUND if is_property or name in _DESCRIPTIVE else class_attribute(x, name)
+        if found is UNBOUND:
+            return calls.see(_unlisted(trace, x, name, x.__module__))
+        return calls.see(_bind(found, None, x))
+    is_outside = bool(trace.outside and trace.outside.owns_attributes(x))
     if not (has_python_methods(cls) or is_outside):
         return calls.see(getattr(x, name))
     if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
@@ -168,8 +168,27 @@ def attribute(x: Any, name: str) -> Any:
     return calls.call(fallback, name)
 
 
+def _unlisted(trace: Trace, x: Any, name: str, module_name: str) -> Any:
+    """An attribute of a class or a module that is not in its own namespace."""
+    if _is_stable(module_name) or name in _DESCRIPTIVE:
+        return getattr(x, name)
+    if name == "__dict__":
+        trace.cannot_stage(f"the `__dict__` of {x.__name__} is used")
+    found = class_attribute(type(x), name) if has_python_methods(type(x)) else UNBOUND
+    if found is not UNBOUND:
+        return _bind(found, x, type(x))
+    if type(x) is ModuleType:
+        fallback = _entry(vars(x), vars(x), "__getattr__", module_name)
+    else:
+        fallback = special_method(x, "__getattr__")
+    is_computed = fallback is not UNBOUND and not hasattr(type(x), name)
+    return calls.call(fallback, name) if is_computed else getattr(x, name)
+
+
 def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> Any:
     cls, found = type(x), class_attribute(type(x), name)
+    if found is vars(enum.Enum)["value"]:
+        name, found = "_value_", UNBOUND
     if is_outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
         assert trace.outside
         if is_python_class(found.__objclass__) and type(found) is MemberDescriptorType:
@@ -222,7 +241,7 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         calls.call(_inner_function(found.fset), x, value)
     elif value is not UNBOUND and setter is not UNBOUND:
         calls.call(setter, x, value)
-    elif trace.outside and (trace.outside.owns(x) or issubclass(cls, type)):
+    elif trace.outside and (trace.outside.owns_attributes(x) or issubclass(cls, type)):
         if type(found) is MemberDescriptorType and is_python_class(found.__objclass__):
             _overwrite(trace, trace.outside.slots.member(x, found), value)
         elif hasattr(type(found), "__set__") or not hasattr(x, "__dict__"):

@@ -10,6 +10,7 @@ import collections
 import enum
 import functools
 import inspect
+from collections.abc import Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -82,12 +83,17 @@ class Outside:
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
         self._lent: dict[int, Source] = {}
+        self._pinned: set[int] = set()  # constants that have attributes
         self._opened: dict[int, Any] = {}  # the stand-in for all of a lent object
         self._lengths: dict[int, tuple[Value, str]] = {}
 
     def owns(self, x: Any) -> bool:
         """Whether this is a real outside object, which only hooks may look into."""
         return id(x) in self._lent
+
+    def owns_attributes(self, x: Any) -> bool:
+        """Also true of an object that is otherwise a constant, such as a member of an enum."""
+        return id(x) in self._lent or id(x) in self._pinned or isinstance(x, enum.Enum)
 
     def source_of(self, x: Any) -> Source:
         return self._lent[id(x)]
@@ -121,8 +127,14 @@ class Outside:
             guard.require(f"{source} is {guard.constant(x)}")
             return x
         guard.require_type(source, cls)
-        if isinstance(x, _IMMUTABLE):
+        if isinstance(x, _IMMUTABLE) and hasattr(x, "__dict__"):  # a subclass, with attributes
+            guard.require(f"{source} is {guard.constant(x)}")
+            self._pinned.add(id(x))
+            return x
+        if isinstance(x, _IMMUTABLE) and _is_value(x):
             guard.require(f"{source} == {guard.constant(x)}")
+            if isinstance(x, np.datetime64 | np.timedelta64):  # equal in any unit
+                guard.require(f"{source}.dtype == {guard.constant(x.dtype)}")
             return x
         if not is_differentiated and id(x) in self._adopted:
             _, stand_in, first = self._adopted[id(x)]
@@ -295,6 +307,8 @@ class Outside:
             if not isinstance(x, dict):
                 holder = guard.read(f"{guard.constant(trees.attributes)}({source})", source.path)
             guard.require(f"list({holder}) == {guard.constant(list(parts))}")
+            if any(type(key) is not str for key in parts):
+                self._adopt_keys(list(parts), guard.read(f"list({holder})", (*source.path, dict)))
         stand_in = None if isinstance(x, tuple) else trees.rebuild(x, {})
         if stand_in is not None and not is_differentiated:
             self._adopted[id(x)] = x, stand_in, source  # before the items, which may refer to it
@@ -308,6 +322,23 @@ class Outside:
         self.copies.append((trees.refill(stand_in, parts), parts, x, source))
         self.sources[id(stand_in)] = stand_in, source
         return stand_in
+
+    def _adopt_keys(self, keys: Sequence[Any], source: Source) -> None:
+        """Equal keys may differ in type, and an object may change while it is one."""
+        guard = self.guard
+        guard.require(f"list(map(type, {source})) == {guard.constant(list(map(type, keys)))}")
+        for k, key in enumerate(keys):
+            if not _is_value(key):
+                adopt = self._adopt_keys if isinstance(key, tuple) else self.adopt
+                adopt(key, guard.item(source, k))
+
+
+def _is_value(x: Any) -> bool:
+    """Whether its type and `==` tell all about it, now and later."""
+    if isinstance(x, tuple | frozenset):
+        return all(map(_is_value, x))
+    is_immutable = isinstance(x, _IMMUTABLE) or type(x) in (float, complex)
+    return is_immutable and not (isinstance(x, np.void) or hasattr(x, "__dict__"))
 
 
 def _is_builtin(x: Any) -> bool:

@@ -37,6 +37,8 @@ class _Module:
     def __getattr__(self, name: str) -> Any:
         return _exposed(attributes.attribute(self.__module, name))
 
+    __dict__ = property(lambda self: self.__getattr__("__dict__"))
+
 
 class _Callable(foreign.Hooked):
     """Also passes for a class, as in `isinstance(x, float)` and `dtype=float`."""
@@ -48,6 +50,8 @@ class _Callable(foreign.Hooked):
         if name == "dtype" and isinstance(self.function, type):
             return np.dtype(self.function)
         return _exposed(attributes.attribute(self.function, name))
+
+    __dict__ = property(lambda self: self.__getattr__("__dict__"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes.set_attribute(self.function, name, foreign.unhooked(value))
@@ -170,7 +174,7 @@ def _hand_over(trace: Trace, x: Any) -> None:
     trace.holds_tracers(x)
     if not trace.is_concrete:
         for part in foreign.reachable(x):
-            if trace.outside and trace.outside.owns(part):
+            if trace.outside and trace.outside.owns_attributes(part):
                 raise CannotStage(f"a function without source uses a {type(part).__name__}")
             if isinstance(part, list | dict) or trees.is_object(part):
                 trace.journal.touch(part)
