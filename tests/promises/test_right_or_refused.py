@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import inspect
 import json
 import math
 import pickle
@@ -12,10 +13,25 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 import undertow as ut
-from tests.support import check, numbers
+from tests.support import check, finite_gradient, numbers
+
+
+class Converged(Exception):
+    def __init__(self, value):
+        self.value = value
+
+
+def thrown(kind, value):
+    try:
+        raise kind(value)
+    except kind as error:
+        return error.value
+
 
 ESCAPES = {  # ways for a number to leave undertow's sight and come back
     "array": lambda x: array.array("d", [x[0]])[0],
@@ -40,6 +56,38 @@ def test_an_escape_is_followed_or_refused(name):
         check(lambda x: escape(x) * x[1], numbers(3))
     except ut.UnsupportedError as refusal:
         assert refusal.location.code.co_filename == __file__
+
+
+@pytest.mark.parametrize("kind", [Converged, StopIteration])
+def test_an_exception_carries_a_derivative_to_its_handler(kind):
+    x = numbers(3)
+    assert_allclose(ut.grad(lambda x: thrown(kind, x * x).sum())(x), 2 * x)
+
+
+@pytest.mark.parametrize("kind", [Converged, StopIteration])
+def test_an_exception_that_leaves_the_call_holds_plain_values(kind):
+    def f(x):
+        raise kind(x * x)
+
+    with pytest.raises(kind) as caught:
+        ut.grad(f)(numbers(3))
+    assert type(caught.value.value) is type(caught.value.args[0]) is np.ndarray
+
+
+def test_compiled_code_keeps_its_state_in_a_dict():
+    matrix = np.diag(np.arange(1.0, 7.0)) + 0.1
+
+    def f(a):
+        return a * eigsh(LinearOperator((6, 6), lambda v: matrix @ v, dtype=float), 2)[0].sum()
+
+    assert_allclose(ut.grad(f)(2.0), np.linalg.eigvalsh(matrix)[-2:].sum())
+
+
+def test_library_code_sees_the_signature_of_a_function():
+    def f(x):
+        return scipy.stats.moment(x, 3) * len(inspect.signature(thrown).parameters)
+
+    assert_allclose(ut.grad(f)(numbers(4)), finite_gradient(f, (numbers(4),)), atol=1e-8)
 
 
 def packed(x):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import inspect
 import sys
 from collections.abc import Iterator
 from types import (
@@ -21,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import trees
 from undertow.capture import attributes, calls, opaque
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
@@ -42,6 +44,9 @@ _IMPURE = frozenset(
     "load loadtxt genfromtxt fromfile save savez savez_compressed savetxt memmap tofile dump "
     "seterr geterr set_printoptions printoptions".split()
 )
+# A function with one of these parameters reads a file or draws random numbers.
+_IMPURE_PARAMETERS = frozenset("file fname filename fid path rng seed random_state".split())
+_CLOCK_READINGS = ("now", "today")  # to `np.datetime64`
 # These only move references about, so tracers may pass through them.
 _STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
 _READ_ONLY_METHODS = frozenset(
@@ -52,6 +57,7 @@ _TAKE_CALLBACKS = frozenset(
     "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
     "filterfalse nsmallest nlargest".split()
 )
+_PLAIN_ARRAY_FIX = "give it undertow.stop_gradient(value), which is a plain copy"
 _READS_SETTINGS = (sys.getrecursionlimit, np.geterr)
 _CACHED = type(functools.cache(len))
 _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
@@ -63,10 +69,18 @@ class Hooked:
     function: Any
 
     def __init__(self, function: Any) -> None:
-        self.__dict__["function"] = function
+        object.__setattr__(self, "function", function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return calls.call(self.function, *unhooked(args), **unhooked(kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        """Library code may look at a callback before it calls it."""
+        if name == "__signature__":
+            return inspect.signature(self.function)
+        if name in ("function", "__wrapped__"):  # one is not set yet, the other skips the hook
+            raise AttributeError(name)
+        return getattr(self.function, name)
 
 
 def unhooked(x: Any) -> Any:
@@ -105,7 +119,19 @@ def is_pure(function: Any) -> bool:
         package_of(function) in STABLE_PACKAGES
         and not module_of(function).startswith(_IMPURE_MODULES)
         and getattr(function, "__name__", None) not in _IMPURE
+        and _IMPURE_PARAMETERS.isdisjoint(_parameters(function))
     )
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    code = type(function) is FunctionType and getattr(inspect.unwrap(function), "__code__", None)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+
+
+def _is_leaf(cls: type) -> bool:
+    if issubclass(cls, str | int | float):
+        return not cls.__dictoffset__
+    return issubclass(cls, _LEAVES) and not issubclass(cls, np.void)  # a record is a view
 
 
 def reachable(*roots: Any, limit: int = 20_000) -> Iterator[Any]:
@@ -113,7 +139,7 @@ def reachable(*roots: Any, limit: int = 20_000) -> Iterator[Any]:
     pending, seen = list(roots), set[int]()
     while pending and len(seen) < limit:
         x = pending.pop()
-        if id(x) in seen or issubclass(type(x), _LEAVES):
+        if id(x) in seen or _is_leaf(type(x)):
             continue
         seen.add(id(x))
         yield x
@@ -157,26 +183,28 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         return _call_cached(trace, function, args, kwargs)
     name = getattr(function, "__name__", "")
     is_structural = package_of(function) in _STRUCTURAL_PACKAGES and is_pure(function)
-    if name in _TAKE_CALLBACKS or not is_structural:
+    if name in _TAKE_CALLBACKS or not (is_structural or package_of(function) == "inspect"):
         args = tuple(_hook_callback(x, is_structural) for x in args)
         kwargs = {key: _hook_callback(x, is_structural) for key, x in kwargs.items()}
     if isinstance(function, type) and issubclass(function, BaseException):
-        return function(*calls.untraced(args), **kwargs)
+        error = function(*(args if trace.is_concrete else calls.untraced(args)), **kwargs)
+        trace.holds_tracers(error)  # it may carry a result to a handler
+        return error
     if not is_structural and (signature := known_signature(trace, function)) is not None:
         with contextlib.suppress(_NotConstant):
-            if is_pure(function) and not calls.holds_tracer((*args, *kwargs.values())):
-                return _call_while_staging(trace, function, *_constant_data(trace, (args, kwargs)))
+            if _is_foldable(function, args) and not calls.holds_tracer((*args, *kwargs.values())):
+                return _call_on_constants(trace, function, args, kwargs)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     if trace.call_unknown and not is_structural and _is_numerical(function, args):
         return trace.call_unknown(function, args, kwargs)
-    if not trace.is_concrete and not is_pure(function):
+    if not trace.is_concrete and not _is_foldable(function, args):
         raise CannotStage(
             f"{name_of(function)} may have effects, or read state that cannot be guarded"
         )
     if is_structural:
         return _call_structural(trace, function, args, kwargs)
     try:
-        plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
+        return _call_on_constants(trace, function, args, kwargs)
     except _NotConstant:
         source = getattr(function, "_implementation", function)  # under NumPy's dispatcher
         if type(source) is FunctionType and not REGISTRY.get(function):
@@ -193,10 +221,31 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             "undertow.stop_gradient(value) if the argument should count as a constant",
             MissingRuleError,
         )
-    if trace.is_concrete:
+
+
+def _is_foldable(function: Any, args: Any) -> bool:
+    return is_pure(function) and not any(type(x) is str and x in _CLOCK_READINGS for x in args)
+
+
+def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+    """Raises `_NotConstant` before it has any effect."""
+    name, copies = name_of(function), list[Any]()
+    plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), copies)
+    before = [trees.children(x) or {} for x in copies]
+    if not trace.is_concrete:
+        result = _call_while_staging(trace, function, plain_args, plain_kwargs)
+    else:
         real_call = functools.partial(function, *plain_args, **plain_kwargs)
-        return opaque.call_for_real(name_of(function), real_call)
-    return _call_while_staging(trace, function, plain_args, plain_kwargs)
+        try:
+            result = opaque.call_for_real(name, real_call)
+        except ValueError as error:
+            traced = filter(is_traced, map(calls.see, (*args, *kwargs.values())))
+            if "read-only" not in str(error) or all(not getattr(x, "writeable", 0) for x in traced):
+                raise
+            trace.refuse(f"{name} writes to a traced array", _PLAIN_ARRAY_FIX)
+    if any(map(trees.has_changed, copies, before)):
+        trace.refuse(f"{name} changes a container that holds traced values", _PLAIN_ARRAY_FIX)
+    return result
 
 
 def _is_numerical(function: Any, args: Any) -> bool:
@@ -228,7 +277,7 @@ def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             raise CannotStage("a cache that was made in this call is used in a branch or a loop")
         return function(*args, **kwargs)  # its function may close over traced values
     try:
-        plain_args, plain_kwargs = _constant_data(trace, (args, kwargs))
+        plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), [])
     except _NotConstant:
         return calls.call(attributes.attribute(function, "__wrapped__"), *args, **kwargs)
     if trace.outside:
@@ -255,7 +304,8 @@ class _NotConstant(Exception):
     pass
 
 
-def _constant_data(trace: Trace, x: Any) -> Any:
+def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
+    """Adds to `copies` each container that stands in for the caller's own."""
     if type(x) is np.ndarray or type(x) is list:
         x = calls.see(x)
     if isinstance(x, Tracer):
@@ -264,11 +314,18 @@ def _constant_data(trace: Trace, x: Any) -> Any:
         return data
     if type(x) in (IRList, Range) or (trace.outside and trace.outside.owns(x)):
         raise _NotConstant
+    if type(x) is tuple:
+        return tuple([_constant_data(trace, item, copies) for item in x])
     if type(x) is dict:
-        return {key: _constant_data(trace, item) for key, item in x.items()}
-    if type(x) is tuple or (type(x) is list and (not trace.is_concrete or calls.holds_tracer(x))):
-        return type(x)([_constant_data(trace, item) for item in x])
-    return x
+        items = {key: _constant_data(trace, item, copies) for key, item in x.items()}
+        if trace.is_concrete and not trees.has_changed(x, items):
+            return x
+        copies.append(items)
+    elif type(x) is list and (not trace.is_concrete or calls.holds_tracer(x)):
+        copies.append([_constant_data(trace, item, copies) for item in x])
+    else:
+        return x
+    return copies[-1]
 
 
 def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
@@ -313,7 +370,7 @@ def is_lookup(trace: Trace, function: Any, args: Any) -> bool:
     """Of a constant key, in an outside set or mapping that has no stand-in."""
     if not (trace.outside and args and trace.outside.owns(args[0])):
         return False
-    is_table = isinstance(args[0], dict | set | MappingProxyType)
+    is_table = isinstance(args[0], dict | set | frozenset | MappingProxyType)
     has_constant_key = all(
         isinstance(x, (*_LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
     )
