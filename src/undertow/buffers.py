@@ -17,6 +17,11 @@ def owner_of(array: Any) -> Any:
     return owner
 
 
+def overlap(a: Any, b: Any) -> bool:
+    """Whether they share an element. Two columns of a table do not."""
+    return bool(np.may_share_memory(a, b) and np.shares_memory(a, b))
+
+
 def as_pairs(array: Any) -> Any:
     """A complex array's memory as real numbers, with a last axis of length 2."""
     return array[..., None].view(array.real.dtype)

@@ -98,3 +98,54 @@ def test_a_read_after_a_piece_that_may_have_written_is_refused():
 
     with pytest.raises(ut.UnsupportedError, match="overlaps a differentiated"):
         ut.grad(f)(anchor)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_write_to_a_neighbour_leaves_them_apart(order, way):
+    def f(x, anchor, work):
+        work[:] = x
+        return anchor @ x
+
+    table = np.array([start(), start()], order=order)
+    assert_allclose(way(ut.grad, f)(table[0], table[0], table[1]), start())
+
+
+def test_a_write_to_one_pair_leaves_another_apart(backend):
+    def f(a, b, c, d, floor):
+        clipping(a, floor)
+        c *= 2
+        return a @ b + c @ d
+
+    x, y = start(), start()
+    found = ut.grad(f, (0, 1, 2, 3), backend=backend.replace("native", "auto"))(x, x, y, y, 0.5)
+    assert_allclose(found[:2], [start(), start()])
+    assert_allclose(found[2] + found[3], 8 * start())
+
+
+def doubling(x, other):
+    before = other @ other
+    x *= 2
+    return before + other @ other
+
+
+def test_the_real_part_of_a_complex_argument(way):
+    z = start() + 1j
+    assert_allclose(way(ut.grad, doubling)(z, z.real), 10 * start())
+
+
+def test_two_arrays_on_one_foreign_buffer(way):
+    def f(x, other):
+        x *= 2
+        return other @ other
+
+    buffer = bytearray(start().tobytes())
+    assert_allclose(way(ut.grad, f)(np.frombuffer(buffer), np.frombuffer(buffer)), 8 * start())
+
+
+def test_compiled_code_may_not_write_to_what_was_made_from_the_constant():
+    def f(x, anchor):
+        np.random.default_rng(0).shuffle(shuffled := anchor.copy())
+        return shuffled @ x
+
+    with pytest.raises(ut.UnsupportedError, match="writes to a traced array"):
+        ut.grad(f)(x := start(), x)

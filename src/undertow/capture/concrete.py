@@ -83,6 +83,7 @@ class ConcreteTrace(Trace):
         self.originals: dict[Value, Any] = {}
         self.input_memory = InputMemory()
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
+        self._has_borrowed_twin = False
         self._written: set[Value] = set()
         self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
@@ -98,7 +99,7 @@ class ConcreteTrace(Trace):
             tracer = tracer.T if is_transposed else tracer
             tracer.writeable = x.flags.writeable
             self.originals[tracer.ir] = x
-            self.input_memory.add(x)
+            self.input_memory.add(self.inputs[-1])
         else:
             kind = type(x) if isinstance(x, np.floating) else float
             tracer = ScalarTracer(
@@ -161,6 +162,8 @@ class ConcreteTrace(Trace):
         owner = owner_of(array)
         if id(owner) in self.input_memory.arrays:
             self._see_second_name(array, owner)
+        if id(owner) not in self._twins and (self._has_borrowed_twin or not owner.flags.owndata):
+            self._see_second_owner(owner)
         twin = self._twins.get(id(owner))
         if twin is None or not array.size:
             return array
@@ -197,6 +200,11 @@ class ConcreteTrace(Trace):
             self._add_twin(owner)
             self.input_memory.with_passive_twin.add(id(owner))
 
+    def _see_second_owner(self, owner: Any) -> None:
+        """Arrays on one foreign buffer, as `np.frombuffer` makes them, have no common base."""
+        if any(np.may_share_memory(owner, span) for _, span, _ in self._twins.values()):
+            self.builder.active.add(self._add_twin(owner))
+
     def adopt_buffer(self, array: Any) -> Any:
         self.watch_buffer(array)
         return self.see_array(array)
@@ -219,6 +227,7 @@ class ConcreteTrace(Trace):
 
     def _add_twin(self, owner: Any) -> Value:
         span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
+        self._has_borrowed_twin |= not owner.flags.owndata
         self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
         return twin
 
@@ -263,6 +272,7 @@ class ConcreteTrace(Trace):
             excerpt.before_write(base)
         if base.op is None:
             self.input_memory.note_write(self.builder.data[base])
+            self.input_memory.note_target(self.builder.data[target])
         if base not in self._written:
             self._written.add(base)
             if base.op is None:  # plain views of an argument must now see its derivative
@@ -313,6 +323,13 @@ class ConcreteTrace(Trace):
         if type(x) is collections.deque:
             for i, item in enumerate(list(x)):
                 x[i] = self._untrace(item, seen)
+            return x
+        if isinstance(x, BaseException):
+            seen[id(x)] = x
+            x.args = self._untrace(x.args, seen)
+            if isinstance(x, StopIteration):
+                x.value = self._untrace(x.value, seen)
+            self._untrace(vars(x), seen)
             return x
         if is_sparse_type(type(x)) and is_traced(getattr(x, "data", None)):
             x.data = self._untrace(x.data, seen)
@@ -400,4 +417,7 @@ def record(request: Request) -> Recorded:
             if trees.has_changed(copy, before):
                 trees.refill(real, trees.children(copy) or {})
         result = trace.release(result, {id(copy): real for copy, _, real in copies})
-    return Recorded(program, result, trace.inputs, trace.snapshots)
+    # A differentiated array that no write came near is apart from the rest of its memory.
+    untouched = trace.input_memory.untouched
+    inputs = [y if id(x) in untouched else x for x, y in zip(trace.inputs, trace.snapshots)]
+    return Recorded(program, result, inputs, trace.snapshots)

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
-from undertow.buffers import owner_of
+from undertow.buffers import overlap, owner_of
 from undertow.ir import memory
 from undertow.ir.aliasing import written_by
 from undertow.ir.nodes import Function, Value
@@ -23,20 +21,22 @@ class InputMemory:
     def __init__(self) -> None:
         self.arrays: dict[int, list[Any]] = defaultdict(list)
         self.with_passive_twin: set[int] = set()
+        self.untouched: dict[int, Any] = {}  # by their own ids: the arrays that no write overlaps
         self.written: set[int] = set()
         self.perhaps_written: set[int] = set()  # by a piece that changed nothing
         self.used_plainly: set[Value] = set()  # since there has been a passive twin
 
     def add(self, array: Any) -> None:
         self.arrays[id(owner_of(array))].append(array)
+        self.untouched[id(array)] = array
 
     def holds(self, array: Any) -> bool:
         return id(owner_of(array)) in self.arrays
 
     def overlapping(self, array: Any, owner: Any) -> int:
         """How many differentiated arrays share elements with this one."""
-        inputs = self.arrays.get(id(owner), ()) if owner.dtype == array.dtype else ()
-        return sum(np.shares_memory(x, array) for x in inputs)
+        inputs = self.arrays.get(id(owner), ()) if owner.real.dtype == array.real.dtype else ()
+        return sum(overlap(x, array) for x in inputs)
 
     def is_unwritten(self, array: Any) -> bool:
         return self.holds(array) and id(owner_of(array)) not in self.written
@@ -49,6 +49,13 @@ class InputMemory:
         key = id(owner_of(array))
         (self.written if is_sure else self.perhaps_written).add(key)
         (self.perhaps_written if is_sure else self.written).discard(key)
+
+    def note_target(self, view: Any) -> None:
+        owner = owner_of(view)
+        near = self.arrays.get(id(owner), ()) if owner.flags.owndata else [*self.untouched.values()]
+        for x in near:
+            if id(x) in self.untouched and overlap(x, view):
+                del self.untouched[id(x)]
 
 
 def made_from(source: Value, function: Function) -> set[Value]:

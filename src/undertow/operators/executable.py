@@ -6,9 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from undertow.buffers import flat_span, placement
+from undertow.buffers import flat_span, overlap, placement
 from undertow.capture.opaque import Log, logging
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir.aliasing import Aliasing
@@ -99,7 +97,7 @@ class Executable:
 
     def for_overlap(self, inputs: Sequence[Any]) -> tuple[Executable, Sequence[Any], Groups]:
         """This program, or a form of it for inputs that share memory which it writes."""
-        linked = [{i, j} for i, j in self.pairs if np.may_share_memory(inputs[i], inputs[j])]
+        linked = [{i, j} for i, j in self.pairs if overlap(inputs[i], inputs[j])]
         linked += [
             {k} for k in self.written if not self.contiguous[k] and repeats_elements(inputs[k])
         ]

@@ -67,8 +67,8 @@ def share_memory(problem: Problem, groups: Sequence[Sequence[Member]]) -> Proble
     if any(params & variables for params in members):
         checks.append((pass_.flag(set().union(*members), is_sure=False), NEVER_WRITTEN))
     for params in members:
-        if params & variables and params - variables:  # else the sum for a cell is the same
-            checks.append((pass_.flag(params, is_sure=True), _PERHAPS_WRITTEN))
+        if params & variables:  # if all are, the sum for a cell is the same either way
+            checks.append((pass_.flag(params, is_sure=not params <= variables), _PERHAPS_WRITTEN))
     pass_.visit_ops(function)
     for flag, reason in checks:
         builder.check(builder.apply(memory.load, flag), reason)
