@@ -12,6 +12,7 @@ from undertow.ode.explicit import is_near_instability
 from undertow.ode.marching import FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
 from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.ode.switches import Switches, may_switch
 from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.closures import staged_once
 from undertow.operators.differentiate import stop_gradient
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     checkpoint_every: int | None
     gives_up_if_stiff: bool  # for RK45 only
     is_probed: bool = False  # whether to measure how well the steps suit the derivatives
+    has_derivative: bool = False
 
 
 class Found(NamedTuple):
@@ -40,6 +42,7 @@ class Found(NamedTuple):
     last_state: Any  # at the end of the last step
     next_step: Any
     probe_error: Any  # above 1 if some step was too long for the derivatives
+    moving_jump: Any  # the time of one in the field, or infinity
     counts: tuple[Any, Any, Any]  # evaluations, Jacobians and factorisations
 
 
@@ -90,6 +93,7 @@ def explore(problem: Problem, plan: Plan) -> Found:
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
     watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
     reached, last = t, y
+    switches = Switches(problem, probe) if plan.has_derivative and may_switch(problem) else None
 
     def visit(step: Step) -> bool:
         nonlocal reached, last
@@ -97,6 +101,8 @@ def explore(problem: Problem, plan: Plan) -> Found:
             require_unchanged(given, step.end, step.y_end)
         is_over, reached = watch_step(watches, step)
         knots.visit(step)
+        if switches:
+            switches.visit(step, reached, is_over)
         if samples is not None:
             samples.visit(step, reached)
         if checkpoints:
@@ -127,5 +133,6 @@ def explore(problem: Problem, plan: Plan) -> Found:
         solver.y,
         np.minimum(solver.size, np.abs(reached - t)),
         probe.worst if probe else 0.0,
+        switches.found if switches else np.inf,
         (solver.evaluations, solver.jacobians, solver.factorisations),
     )

@@ -27,6 +27,11 @@ _INACCURATE = (
     "discrete adjoint may be far off. Pass max_step, or use method='Radau' if the problem is "
     "stiff. For a first derivative, adjoint='auto' avoids this."
 )
+_JUMPS = (
+    "`fun` jumps at t = {:.6g}, a time that may depend on what is differentiated, and the "
+    "derivative leaves out the effect of moving it. End the solve there, with t_span or a terminal "
+    "event, and start another."
+)
 
 
 def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
@@ -40,6 +45,7 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
         keeps_dense_output=plan.keeps_dense_output or is_dense,
         checkpoint_every=every,
         is_probed=_relies_on_the_steps(chosen) and problem.method != "RK4",
+        has_derivative=chosen is not None,
     )
     found = compiled(explore, fun, problem, needed)
     found = stop_gradient(found) if chosen else found
@@ -55,6 +61,8 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
         if adjoint != "discrete" and len(modes()) == 1:
             return solve(problem, plan, "quadrature")
         warnings.warn(_INACCURATE, RuntimeWarning, stacklevel=1)
+    if leave_to_python(np.isfinite(found.moving_jump), "the ODE's right-hand side jumps"):
+        warnings.warn(_JUMPS.format(float(found.moving_jump)), RuntimeWarning, stacklevel=1)
     outputs = Outputs(found.times, found.states, found.occurrences, found.path)
     if chosen:
         outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
