@@ -260,3 +260,87 @@ def test_an_integer_that_jax_would_wrap_is_refused():
         assert f(jnp.ones(1), 2**30)[1] == 2**30 + 1
         with pytest.raises(ut.UnsupportedError, match="does not fit in int32"):
             f(jnp.ones(1), 2**40)
+
+
+GAIN = 1.0
+
+
+class Model:
+    gain = 1.0
+
+    def __init__(self):
+        self.gains, self.work, self.calls, self.epoch = {"a": np.ones(1)}, np.zeros(2), 0, 0
+
+    @property
+    def total(self):
+        return self.gain * self.gains["a"] * GAIN
+
+    def wave(self, x):
+        return self.total * np.sin(x)
+
+    def with_work_array(self, x):
+        self.calls += 1
+        self.work[:] = x
+        return self.work**2
+
+    def drifting(self, x):
+        self.calls += 1
+        return (1 + 1e-5 * self.calls) * x**2
+
+
+def twice(f, between):
+    def total(x):
+        first = f(x).sum()
+        between()
+        return first + f(2 * x).sum()
+
+    return total
+
+
+LATER = {
+    "jit": lambda f: jax.jit(f)(jnp.zeros(2)),
+    "jit of grad": lambda f: jax.jit(jax.grad(f))(jnp.zeros(2)),
+    "grad": lambda f: jax.grad(f)(jnp.zeros(2)),
+    "torch": lambda f: torch.autograd.functional.hessian(f, *tensors(np.zeros(2))),
+    "autograd": lambda f: autograd.hessian(f)(np.zeros(2)),
+}
+
+
+@pytest.mark.parametrize("later", LATER)
+def test_a_call_is_not_run_with_later_state(later):
+    model = Model()
+    f = twice(ut.differentiate_with(model.wave, "eager"), lambda: setattr(model, "gain", 1 + 1e-12))
+    with pytest.raises(ut.UnsupportedError, match="has changed since: gain"):
+        LATER[later](f)
+
+
+def test_the_ways_to_reach_state(monkeypatch):
+    model = Model()
+    changes = {
+        "GAIN": lambda: monkeypatch.setitem(globals(), "GAIN", 2.0),
+        "gain": lambda: monkeypatch.setattr(Model, "gain", 2.0),
+        "'a'": lambda: np.add(model.gains["a"], 1, out=model.gains["a"]),
+    }
+    layer = ut.differentiate_with(lambda x, g: g(x), "finite")
+    for name, change in changes.items():
+        f = functools.partial(layer, g=ut.jit(lambda x: model.wave(x), backend="eager"))
+        with pytest.raises(ut.UnsupportedError, match=f"has changed since: .?{name}"):
+            LATER["grad"](twice(f, change))
+
+
+def test_state_that_may_change():
+    model, x = Model(), jnp.array([1.0, 2.0])
+    unread = lambda: setattr(model, "epoch", model.epoch + 1)
+    f = twice(ut.differentiate_with(model.with_work_array, "finite"), unread)
+    assert_allclose(jax.grad(f)(x), 10 * x)
+    passed = functools.partial(ut.differentiate_with(Model.wave, "eager"), model)
+    assert_allclose(LATER["jit of grad"](twice(passed, lambda: setattr(model, "gain", 2.0))), 5)
+
+
+def test_state_that_the_function_changes_and_reads():
+    f, rng = ut.differentiate_with(Model().drifting, "eager"), np.random.default_rng(0)
+    for later in ("grad", "jit of grad", "torch"):
+        with pytest.raises(Exception, match="another value"):
+            jax.block_until_ready(LATER[later](lambda x: f(x + 1).sum()))
+    with pytest.raises(ut.UnsupportedError, match="another value"):
+        jax.grad(ut.differentiate_with(lambda x: noisy(x, rng), "eager"))(0.0)

@@ -30,6 +30,7 @@ from undertow.capture.trace import state, tracing
 from undertow.errors import UnsupportedError
 from undertow.operators import foreign
 from undertow.operators.bridges.staging import sample, staged_result, writes_to
+from undertow.operators.bridges.state import State, another_value
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import jit
 from undertow.operators.nested import visible
@@ -51,6 +52,7 @@ class Layer:
 
     function: Callable[..., Any]
     backend: Any
+    state: State  # what else it reads
     takes_tangent: Mask  # for each input
     types: list[Type] | None = None
     varies: Mask
@@ -62,6 +64,7 @@ class Layer:
 
     def run_later(self) -> Callable[[Sequence[Any]], list[Any]]:
         """Like `run`, for a compiled program that will be run any number of times."""
+        self.state.require_unchanged()  # JAX would wrap an error from the run in one of its own
         return self.run
 
     def infer(self, types: Sequence[Type]) -> list[Type]:
@@ -84,8 +87,9 @@ class Layer:
         """`function`, for one use that starts from the state in which the call began."""
         raise NotImplementedError
 
-    def witness(self, arrays: Sequence[Any], value: Any) -> None:
-        """Told the value that came with a derivative."""
+    def witness(self, arrays: Sequence[Any], value: tuple[Any] | None) -> None:
+        """Told the value that came with a derivative, in a tuple, if one did."""
+        raise NotImplementedError
 
     def kept_pullback(self, mask: Mask) -> Callable[..., Any] | None:
         return None
@@ -104,6 +108,7 @@ class CallLayer(Layer):
         self._arguments = _with_originals(args, kwargs, self.template.tree, is_input)
         self._entry = _snapshot(self.template.tree)
         self.function = functools.partial(_call, f, self._entry)
+        self.state = State(f, self._entry)
         self._kept: tuple[Mask, Callable[..., Any]] | None = None
         self._last: tuple[int, list[Any]] | None = None
         self.to_keep: Mask | None = None  # the inputs for which the next run keeps a pullback
@@ -130,12 +135,18 @@ class CallLayer(Layer):
                 "draw the same numbers",
                 "draw the numbers outside, and pass them in as an array",
             )
+        self.state.require_unchanged()
         return lambda arrays: self._run(_snapshot(self._entry), arrays)
 
     def _run(self, arguments: Any, arrays: Sequence[Any]) -> list[Any]:
+        outputs = self._outputs(arguments, arrays)
+        self._last = _digest(arrays), [_summary(x) for x in outputs]
+        return outputs
+
+    def _outputs(self, arguments: Any, arrays: Sequence[Any]) -> list[Any]:
         function, inner = functools.partial(_call, self.f, arguments), levels(self.backend)[1]
         mask, self.to_keep = self.to_keep, None
-        with running(None), tracing(None):
+        with running(None), tracing(None), self.state.running():
             inputs = self.inputs(arrays)
             if mask is not None:
                 restricted, varied = _restricted(function, mask, inputs)
@@ -146,10 +157,7 @@ class CallLayer(Layer):
             else:
                 result = foreign.evaluate(function, inputs, {}, inner)
         # A copy, as `f` may return an argument or a buffer that it uses again.
-        outputs = [np.array(x, order="C") for x in self._describe(result)]
-        if mask is None:
-            self._last = _digest(arrays), [_summary(x) for x in outputs]
-        return outputs
+        return [np.array(x, order="C") for x in self._describe(result)]
 
     def _describe(self, result: Any) -> list[Any]:
         def is_number(x: Any) -> bool:
@@ -182,7 +190,7 @@ class CallLayer(Layer):
     def infer(self, types: Sequence[Type]) -> list[Type]:
         if self.types is None:
             arrays, inner = [sample(*kind) for kind in types], levels(self.backend)[1]
-            with running(None), tracing(None):
+            with running(None), tracing(None), self.state.running():
                 inputs = self.inputs(arrays)
                 is_numpy = isinstance(inner, str) or not inner.array_types
                 staged = staged_result(self.function, inputs) if is_numpy else None
@@ -200,20 +208,24 @@ class CallLayer(Layer):
             )
             raise
 
-    def witness(self, arrays: Sequence[Any], value: Any) -> None:
-        last = self._last
-        if last is None or last[0] != _digest(arrays):
+    def witness(self, arrays: Sequence[Any], value: tuple[Any] | None) -> None:
+        """For what `state` misses: the function's own writes, and what it cannot reach."""
+        if self._last is None:  # JAX compiled the derivative without the value
+            self._run(_snapshot(self._entry), arrays)
+        assert self._last is not None
+        digest, then = self._last
+        if digest != _digest(arrays):
             return
-        floor = max([np.abs(_summary(x))[1] for x in arrays], default=0.0)
-        for now, then in zip(self._describe(value), last[1]):
-            epsilon = np.finfo(now.dtype).eps if is_inexact(now) else 0.0
-            slack = epsilon**0.25 * abs(then[1]) + 1000 * epsilon * floor
-            if np.abs(_summary(now) - then).max() > slack:
-                raise UnsupportedError(
-                    "the function runs again for its derivative, and gave another value. It "
-                    "depends on state that has changed, or on random numbers",
-                    "pass that state, or the random numbers, as an argument",
-                )
+        now = self._describe(value[0]) if value else None
+        if now is not None and _agree(now, then, arrays, 0.5):
+            return
+        # A derivative may round the value in another way. A plain run tells that from a change.
+        may_be_rounding = now is None or _agree(now, then, arrays, 0.25)
+        if not (
+            may_be_rounding
+            and _agree(self._outputs(_snapshot(self._entry), arrays), then, arrays, 0.5)
+        ):
+            raise another_value()
 
     def kept_pullback(self, mask: Mask) -> Callable[..., Any] | None:
         return self._kept[1] if self._kept and self._kept[0] == mask else None
@@ -224,7 +236,7 @@ class Linear(Layer):
 
     def __init__(self, parent: Layer, mask: Mask, types: Sequence[Type], is_adjoint: bool) -> None:
         self.parent, self.mask, self.is_adjoint = parent, mask, is_adjoint
-        self.parent_types = list(types)
+        self.parent_types, self.state = list(types), parent.state
         self.backend, self.inner = levels(parent.backend)
         ends = (
             [*itertools.compress(types, mask)],
@@ -250,6 +262,9 @@ class Linear(Layer):
     def replayable(self) -> Callable[..., Any]:
         return functools.partial(_derivative, self._both(self.parent.replayable()))
 
+    def witness(self, arrays: Sequence[Any], value: tuple[Any] | None) -> None:
+        self.parent.witness(arrays[: len(self.mask)], None)
+
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         count, parent = len(self.mask), self.parent
         # The other tool may hold a result in a narrower type than the function gave it.
@@ -259,8 +274,9 @@ class Linear(Layer):
                 derivative = pullback(parent.layout.build(seeds))
             else:
                 both = self._both(parent.replayable())
-                value, derivative = both(*parent.inputs(arrays[:count]), *seeds)
-                parent.witness(arrays[:count], value)
+                with self.state.running(may_draw=False):
+                    value, derivative = both(*parent.inputs(arrays[:count]), *seeds)
+                parent.witness(arrays[:count], (value,))
         return self.layout.read(derivative, "the derivative")
 
 
@@ -293,6 +309,17 @@ def _summary(x: Any) -> Any:
     x = np.asarray(x)
     is_finite = np.isfinite(x)
     return np.array([np.sum(x, where=is_finite), np.sum(np.abs(x), where=is_finite)])
+
+
+def _agree(outputs: list[Any], summaries: list[Any], inputs: Sequence[Any], digits: float) -> bool:
+    """To this share of their digits. A result that cancels keeps the rounding of its terms."""
+    floor = max([np.abs(_summary(x))[1] for x in inputs], default=0.0)
+    for now, then in zip(outputs, summaries):
+        epsilon = np.finfo(now.dtype).eps if is_inexact(now) else 0.0
+        slack = epsilon**digits * abs(then[1]) + 1000 * epsilon * floor
+        if np.abs(_summary(now) - then).max() > slack:
+            return False
+    return True
 
 
 def _shown(types: Sequence[Type]) -> str:
