@@ -1,12 +1,13 @@
 """`undertow.optimize` against closed forms, SciPy with hand-written derivatives, and PyTorch."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, make_dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
+from numpy.typing import NDArray
 
 import undertow as ut
 from undertow.optimize import curve_fit, least_squares, minimize
@@ -223,3 +224,43 @@ def test_results_in_the_other_forms_that_scipy_accepts():
     assert minimize(lambda x: (x - 1) ** 2, [0], backend="eager").x == pytest.approx([1])
     fit = least_squares(lambda x: [x[0] - 1, max(0, x[0] - 3), 5], [4], backend="eager")
     assert fit.fun == pytest.approx([0, 0, 5], abs=1e-6)
+
+
+def fitted_field(declared, start, *field):
+    kind = make_dataclass("Start", [("a", float), ("b", declared, *field)])
+    loss = lambda p: (p.a - 1) ** 2 + np.sum((np.asarray(p.b) - 2.5) ** 2)
+    return minimize(loss, kind(0, start), backend="eager").x.b
+
+
+def test_a_field_s_type_decides_whether_its_integers_are_optimised():
+    ones = np.ones(2, int)
+    floats = {float | None: 0, np.float64: 0, "float | None": 0, list[float]: [1, 0.5]}
+    for declared, start in (floats | {NDArray[np.float64]: ones}).items():
+        assert_allclose(fitted_field(declared, start), 2.5, atol=1e-4)
+    for settings in ((int | None, 1), (NDArray[np.intp], ones), (Any, 1, ut.constant_field())):
+        assert_allclose(fitted_field(*settings), 1)
+    for unclear in ((np.ndarray, ones), (Any, 1), (tuple[int, float], (1, 1))):
+        with pytest.raises(TypeError, match="integers in the field 'b'"):
+            fitted_field(*unclear)
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        (lambda t, a: [a * s for s in t], {}),
+        (lambda t, a: np.array([a]), {}),
+        (lambda t, a: a * t, {"col_deriv": True}),
+    ],
+)
+def test_curve_fit_takes_the_models_and_options_that_scipy_does(model, settings):
+    found = curve_fit(model, TIMES, DATA, backend="eager", **settings)
+    for ours, theirs in zip(found, scipy.optimize.curve_fit(model, TIMES, DATA), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_complex_residuals():
+    wave = np.exp(1j * TIMES)
+    fit = least_squares(lambda p: (p[0] - 2 - 1j) * wave, [1], backend="eager")
+    assert_allclose([*fit.x, fit.cost], [2, len(TIMES) / 2])
+    with pytest.raises(TypeError, match="model returns complex"):
+        curve_fit(lambda t, a: a * wave, TIMES, DATA, backend="eager")

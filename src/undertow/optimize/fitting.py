@@ -43,7 +43,8 @@ def least_squares(
         found = flat(vector)
         if isinstance(found, list | tuple):  # `ravel` would leave out an integer
             found = [cast(Any, x) * 1.0 if np.isscalar(x) else x for x in found]
-        return found.reshape(-1) if hasattr(found, "reshape") else ut.ravel(found)[0]
+        is_real_array = hasattr(found, "reshape") and "complex" not in str(found.dtype)
+        return found.reshape(-1) if is_real_array else ut.ravel(found)[0]
 
     compiled, notify = ut.jit(residuals), listener(callback, parameters)
     with progress_bar(progress, options.get("max_nfev")) as advance:
@@ -89,24 +90,32 @@ def curve_fit(
     unravel, count = parameters.unravel, len(start) if is_spread else 0
     if sigma is not None and np.size(sigma) == 1:  # SciPy takes one number only without `jac`
         sigma = np.full(np.size(ydata), np.ravel(sigma)[0])
+    options.pop("col_deriv", None)  # it describes the Jacobian, which is ours
 
     @functools.wraps(f, assigned=(), updated=())
     def model(vector: Any, x: Any) -> Any:
         p = unravel(vector)
-        return f(x, *[p[k] for k in range(count)]) if is_spread else f(x, p)
+        found = f(x, *[p[k] for k in range(count)]) if is_spread else f(x, p)
+        return np.array(found) if isinstance(found, list | tuple) else found
 
     compiled, derivative = ut.jit(model), ut.jacobian(model, sparse=sparse, backend=backend)
 
     def jacobian(x: Any, *numbers: float) -> Any:
         found = derivative(np.array(numbers), x)
         found = found if isinstance(found, np.ndarray) else found.toarray()  # for the covariance
-        return found if found.ndim == 2 else np.tile(found, (np.shape(x)[-1], 1))
+        rows = np.shape(x)[-1] if options.get("nan_policy") == "omit" else np.size(ydata)
+        return np.tile(found.ravel(), (rows, 1)) if found.size == len(numbers) else found
 
     with progress_bar(progress, options.get("maxfev") or options.get("max_nfev")) as advance:
 
         @functools.wraps(f, assigned=(), updated=())  # without p0, SciPy reads the signature
         def predict(x: Any, *numbers: float) -> Any:
             found = compiled(np.array(numbers), x)
+            if np.iscomplexobj(found):
+                raise TypeError(
+                    "the model returns complex numbers, which curve_fit cannot fit. Pass its "
+                    "residuals to least_squares, which takes their real and imaginary parts"
+                )
             if progress and options.get("nan_policy") != "omit":
                 advance(0.5 * np.sum((found - np.asarray(ydata)) ** 2))
             return found

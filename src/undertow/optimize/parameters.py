@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import enum
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 import undertow as ut
+from undertow import trees
+
+# An annotation is read as text, which is all there is of a postponed one.
+_FLOATS = re.compile(r"\b((float|complex)(\d*|ing)|double|single|inexact|Real)\b")
+_SETTINGS = re.compile(r"\b(u?int(\d*|[_cp])|(signed|unsigned)?integer|Integral|bool|Literal)\b")
+_SHAPE = re.compile(r"(?<=ndarray\[)tuple\[.*?\]")
 
 
 def _is_integral(x: Any) -> bool:
     if isinstance(x, np.ndarray):
         return x.dtype.kind in "iu"
-    return isinstance(x, int | np.integer) and not isinstance(x, bool)
+    return isinstance(x, int | np.integer) and not isinstance(x, bool | enum.Enum)
 
 
 def _is_numbers(x: Any) -> bool:
@@ -28,22 +36,34 @@ def _is_numbers(x: Any) -> bool:
     return all(map(_is_numbers, x)) and len({np.shape(row) for row in x}) == 1
 
 
-def _with_floats(x: Any) -> Any:
-    """An object's integers are settings, unless a dataclass declares them as floats."""
-    if _is_integral(x):
+def _with_floats(x: Any, field: dataclasses.Field[Any] | None = None) -> Any:
+    """An object's integers are settings, except in a dataclass, where their `field` decides."""
+    if _is_integral(x) and (field is None or _holds_floats(field)):
         return x.astype(float) if isinstance(x, np.ndarray) else float(x)
     if isinstance(x, tuple | list):
-        return getattr(x, "_make", type(x))(map(_with_floats, x))
+        return getattr(x, "_make", type(x))(_with_floats(item, field) for item in x)
     if isinstance(x, dict):
         x = copy.copy(x)
-        x.update({key: _with_floats(item) for key, item in x.items()})
+        for key, item in x.items():
+            x[key] = _with_floats(item, field)
     elif dataclasses.is_dataclass(x) and not isinstance(x, type):
         x = copy.copy(x)
-        for field in dataclasses.fields(x):
-            value = getattr(x, field.name, None)
-            if field.type in (float, "float") or dataclasses.is_dataclass(value):
-                object.__setattr__(x, field.name, _with_floats(value))
+        for own in dataclasses.fields(x):
+            if hasattr(x, own.name) and not trees.is_constant_field(x, own.name):
+                object.__setattr__(x, own.name, _with_floats(getattr(x, own.name), own))
     return x
+
+
+def _holds_floats(field: dataclasses.Field[Any]) -> bool:
+    declared = field.type.__name__ if type(field.type) is type else str(field.type)
+    floats, settings = (bool(x.search(_SHAPE.sub("", declared))) for x in (_FLOATS, _SETTINGS))
+    if floats == settings:
+        raise TypeError(
+            f"the start value has integers in the field {field.name!r}, whose type {declared} does "
+            "not say whether to optimise them. Write them as floats if so. If not, declare "
+            "integers, as in NDArray[np.int64], or use undertow.constant_field()"
+        )
+    return floats
 
 
 def flattened(tree: Any) -> Any:
