@@ -7,16 +7,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from undertow import trees
 from undertow.capture import calls, nested
 from undertow.capture.trace import current, differentiating
-from undertow.capture.tracers import is_array, lift, wrap
+from undertow.capture.tracers import is_array, lift, require, wrap
 from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import Block, Value
 from undertow.library.creation import without_gradient
 from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
 from undertow.operators.series import order_of_jet, scattered
+from undertow.transforms.dependence import Dependence
 from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure
 
@@ -41,6 +44,7 @@ class _Side:
     value: Any
     outline: nested.Outline
     unaccounted: list[Value]
+    at_zero: list[Value]  # a jvp rule's tangents where it stands, for seeds that are zero
 
 
 def stage_ruled(
@@ -73,6 +77,8 @@ def stage_ruled(
             forward = _stage(name, functools.partial(_forward, 0), jvp, args, kwargs)
         if vjp and not (jvp and modes.isdisjoint({"reverse", "either"})):
             backward = _stage(name, _backward, vjp, args, kwargs)
+        if forward and not (backward or order) and not modes.isdisjoint({"reverse", "either"}):
+            _require_linear(name, forward, len(inputs))
     sides = [side for side in (forward, backward) if side]
     outputs: list[Any] = []
     Structure.of(sides[-1].value, outputs)
@@ -96,12 +102,25 @@ def stage_ruled(
     return trees.map_floats(lambda _: next(results), sides[-1].value)
 
 
+def _require_linear(name: str, side: _Side, seed_count: int) -> None:
+    """A tangent that depends on no seed must be zero, as its transpose will be.
+
+    If it is not, the rule is left to Python, where its black box refuses it.
+    """
+    function = side.outline.function
+    seeded = Dependence(function, function.params[len(function.params) - seed_count :])
+    for result, tangent in zip(function.results, side.at_zero):
+        if result not in seeded:
+            is_zero = np.logical_not(np.any(np.abs(wrap(tangent)) > 0))
+            require(is_zero, ValueError, f"the rule for {name} does not multiply by its tangents")
+
+
 def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any]) -> _Side:
     trace, leaves = current(), list[Any]()
     primals = trees.map_floats(nested.new_variable if trace.modes else _constant, args)
     structure = Structure.of(primals, leaves)
     whole = nested.Excerpt()
-    value, outline = stage(name, rule, primals, structure, leaves, kwargs)
+    value, outline, at_zero = stage(name, rule, primals, structure, leaves, kwargs)
     own = {lift(x) for x in leaves}
     outputs: list[Any] = []
     Structure.of(value, outputs)
@@ -116,7 +135,7 @@ def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any])
     used = {x for op in Block(ops=ops).walk() if op.primitive not in passive for x in op.operands}
     free = nested.free_values(Block([], ops, results))
     unaccounted = [x for x in free if x.is_inexact and (x in used or x in results) and x not in own]
-    return _Side(value, outline, unaccounted)
+    return _Side(value, outline, unaccounted, at_zero)
 
 
 def _constant(x: Any) -> Any:
@@ -152,7 +171,7 @@ def _forward(
     structure: Structure,
     leaves: list[Any],
     kwargs: Any,
-) -> tuple[Any, nested.Outline]:
+) -> tuple[Any, nested.Outline, list[Value]]:
     """By a jet rule of this order, or by a jvp rule if that is 0."""
     count, outputs = order or 1, list[Any]()
     seeds = _placeholders([x for x in leaves for _ in range(count)])
@@ -165,12 +184,13 @@ def _forward(
     found = scattered(described, found, order, path) if order else [found]
     terms = [_or_zeros(x, described, outputs, path) for x in found]
     excerpt.skip_to_first_use([x.ir for x in seeds])
-    return value, _outline(excerpt, [x for of_leaf in zip(*terms) for x in of_leaf], seeds)
+    results = [x for of_leaf in zip(*terms) for x in of_leaf]
+    return value, _outline(excerpt, results, seeds), results
 
 
 def _backward(
     name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
-) -> tuple[Any, nested.Outline]:
+) -> tuple[Any, nested.Outline, list[Value]]:
     value, pullback = read_pair(calls.call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)
@@ -187,4 +207,4 @@ def _backward(
             own: list[Any] = []
             path = f"entry {k} from the pullback of {name}"
             cotangents += _or_zeros(cotangent, Structure.of(primal, own), own, path)
-        return value, _outline(excerpt, cotangents, seeds)
+        return value, _outline(excerpt, cotangents, seeds), []

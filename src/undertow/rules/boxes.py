@@ -148,7 +148,32 @@ class Written(Box):
         domain: Numbers,
         given: Numbers,
     ) -> Numbers:
-        """The transpose of `linear` at `given`: by tracing it, or else one row at a time."""
+        """The transpose of `linear` at `given`, once it is known not to ignore its argument."""
+        found = self._transpose(run, traced, linear, domain, given)
+        entries = np.concatenate([np.zeros(0), *map(np.ravel, found.values())])
+        # Only then can it be a constant. One row, for a unit, is right even so.
+        if sum(map(np.size, domain.values())) > 1 and np.all(entries == entries[:1]):
+            point = _patternless(domain, list(domain))
+            here, opposite = linear(point), linear({k: -x for k, x in point.items()})
+            for j in here.keys() & opposite.keys():
+                if np.array_equal(here[j], opposite[j]) and np.any(np.abs(here[j]) > 0):
+                    seed = "tangent" if self.jvp else "cotangent"
+                    run.refuse(
+                        f"the rule for {self.name} gives a {seed} that is not zero and does not "
+                        f"depend on the {seed}s that it is given",
+                        f"multiply the derivative by the {seed}, as in `2 * x * dx`",
+                    )
+        return found
+
+    def _transpose(
+        self,
+        run: Run,
+        traced: Callable[[], Numbers],
+        linear: Callable[[Numbers], Numbers],
+        domain: Numbers,
+        given: Numbers,
+    ) -> Numbers:
+        """By tracing, or else one row at a time."""
         size = sum(map(np.size, domain.values()))
         if size > 1 and self.is_traceable:
             try:
@@ -174,7 +199,7 @@ class Written(Box):
         return results
 
 
-def _patternless(primals: Sequence[Any], leaves: Sequence[int]) -> Numbers:
+def _patternless(primals: Sequence[Any] | Numbers, leaves: Sequence[int]) -> Numbers:
     """Where to trace a linear rule. At a special point it might skip work, or stop iterating."""
     rng = np.random.default_rng(0)
     return {
