@@ -1,5 +1,8 @@
 """`jvp`, `vjp` and `hvp`."""
 
+from collections import namedtuple
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -67,3 +70,36 @@ def test_a_wrong_cotangent_is_explained():
     _, pullback = ut.vjp(np.sin, numbers(3))
     with pytest.raises(TypeError, match=r"cotangent.*shape \(3,\)"):
         pullback(1.0)
+
+
+@pytest.mark.parametrize("tool", ["eager", "finite"])
+@pytest.mark.parametrize("product", [ut.jvp, ut.hvp])
+def test_an_integer_cannot_move(product, tool):
+    def along(n, dn):
+        return product(lambda a, n: a * a, (2.0, n), (1.0, dn), backend=tool)
+
+    moving = [
+        (3, 1),
+        ({"n": np.arange(2)}, {"n": [0.0, 1.0]}),
+        (SimpleNamespace(n=3), SimpleNamespace(n=1.0)),
+    ]
+    for n, dn in moving:
+        with pytest.raises(TypeError, match=r"tangents\[1\].* is not zero.*3\.0 for 3"):
+            along(n, dn)
+    for n, dn in [(3, None), (3, 0.0), (SimpleNamespace(n=3), SimpleNamespace(n=3))]:
+        assert along(n, dn)[0] == pytest.approx(4.0 if product is ut.jvp else 2.0)
+
+
+@pytest.mark.parametrize("tool", ["eager", "finite"])
+def test_an_integer_result_takes_any_cotangent(tool):
+    assert_allclose(ut.vjp(lambda a: (a, 3), 2.0, backend=tool)[1]((1.0, 1.0)), [1.0])
+
+
+def test_a_named_tuple_is_read_by_its_names():
+    def along(tangent):
+        primal = namedtuple("Point", "a b")(1.0, 2.0)
+        return ut.jvp(lambda p: p.a + 10 * p.b, (primal,), (tangent,), backend="eager")[1]
+
+    assert along(namedtuple("Turned", "b a")(b=1.0, a=0.0)) == along((0.0, 1.0)) == 10
+    with pytest.raises(TypeError, match="with the fields"):
+        along(namedtuple("Shifted", "b c")(1.0, 0.0))

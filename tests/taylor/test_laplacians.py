@@ -198,3 +198,11 @@ def test_an_operator_pickles_with_its_generator():
 def test_bad_input_is_explained(settings, error, message):
     with pytest.raises(error, match=message):
         ut.laplacian(wave, **settings)(np.ones(3), np.ones(3))
+
+
+@pytest.mark.parametrize("operator", [ut.laplacian, ut.bilaplacian])
+def test_an_integer_coordinate_is_not_left_out(operator):
+    with pytest.raises(TypeError, match=r"args\[1\] is an integer.*3\.0"):
+        operator(lambda x, y: x * y**4, (0, 1), backend="eager")(0.5, 0)
+    with pytest.raises(TypeError, match=r"args\[0\]\[1\] is an integer"):
+        operator(lambda p: p[0] * p[1] ** 4, backend="eager")((0.5, 0))

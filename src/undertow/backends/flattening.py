@@ -51,6 +51,10 @@ def running(backend: Backend | None) -> Iterator[None]:
         _running.backend = outer
 
 
+def running_backend() -> Backend | None:
+    return _running.backend
+
+
 def is_nested(backend: Backend) -> bool:
     """Whether the caller is a function on this tool's arrays, and wants such arrays back."""
     outer = _running.backend
@@ -277,7 +281,8 @@ class FlatCall:
         return layout.tangent([self.backend.to_numpy(x) for x in arrays])
 
     def seeds(self, layout: Layout, tangent: Any, name: str) -> Arrays:
-        return [self.backend.asarray(x) for x in layout.read(tangent, name, self.is_nested)]
+        leaves = layout.read(tangent, name, self.is_nested, layout is self.inputs)
+        return [self.backend.asarray(x) for x in leaves]
 
 
 def _require_untraced(arrays: Arrays) -> None:

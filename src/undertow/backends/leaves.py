@@ -16,10 +16,11 @@ import numpy as np
 
 from undertow import trees
 from undertow.backends.protocol import Arrays, Backend
-from undertow.backends.tools import tool_of
+from undertow.backends.tools import is_tracer, tool_of
 from undertow.capture.trace import is_installed, is_ours
 from undertow.errors import UnsupportedError
 from undertow.trees.packings import is_packed_type
+from undertow.trees.structure import Entries, require_zeros
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 _NEVER_OPENED = frozenset([np.ndarray, np.float64, float, int, bool, str, NoneType, FunctionType])
@@ -229,10 +230,14 @@ class Layout:
             self.types.append(LeafType(np.shape(outline), np.result_type(outline), kind))
         return outline
 
-    def read(self, tangent: Any, name: str, is_nested: bool = False) -> list[Any]:
+    def read(
+        self, tangent: Any, name: str, is_nested: bool = False, is_direction: bool = False
+    ) -> list[Any]:
         """The leaves of a tangent, checked, as NumPy arrays unless they are the backend's own."""
         leaves = []
-        for (path, x), wanted in zip(self.structure.read(tangent, name), self.types, strict=True):
+        strays: Entries | None = [] if is_direction else None
+        given = self.structure.read(tangent, name, None, strays)
+        for (path, x), wanted in zip(given, self.types, strict=True):
             if is_nested and is_foreign(x, self.backend):
                 shape, dtype = self.backend.type_of(x)
             else:
@@ -246,6 +251,9 @@ class Layout:
                     f"{path} must be a {kind} {what}, like its primal, but it is {found}"
                 )
             leaves.append(x.astype(wanted.dtype) if isinstance(x, np.ndarray) else x)
+        for path, x in strays or ():
+            x = 1 if is_tracer(x) else x  # it may stand for any number
+            require_zeros([(path, self.backend.to_numpy(x) if is_foreign(x, self.backend) else x)])
         return leaves
 
     def build(self, leaves: Arrays) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,13 @@ from undertow.capture.program import Request
 from undertow.capture.tracers import is_traced, lift, require
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
-from undertow.operators.nested import Captured, capture, run_function
+from undertow.operators.nested import Captured, capture, run_function, visible
 from undertow.operators.series import modes_of_jet
 from undertow.transforms import derivatives
 from undertow.transforms.jacobians import unit_vectors
 from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives
+from undertow.trees import Structure
+from undertow.trees.nodes import step
 
 Function = Callable[..., Any]
 
@@ -40,6 +42,27 @@ _COLUMNS = Directions(lambda start, stop, lane, matrix: matrix[start:stop, lane]
 _PAIRS = Directions(_polarising, _polarising_weight)
 
 
+def _integers(structure: Structure, path: str) -> Iterator[str]:
+    """Those that look like coordinates. Beside floats in a dict or an object, they are settings."""
+    if structure.is_integer:
+        yield path
+    is_point = isinstance(structure.template, tuple | list) or not structure.has_leaves
+    if is_point and not structure.is_shared:
+        for key, part in (structure.parts or {}).items():
+            yield from _integers(part, path + step(structure.template, key))
+
+
+def require_floats(chosen: dict[int, Any]) -> None:
+    """A gradient shows None for an integer, but a sum would lack its term with no sign of it."""
+    leaves: list[Any] = []
+    paths = [p for i, x in chosen.items() for p in _integers(Structure.of(x, leaves), f"args[{i}]")]
+    if leaves and paths:
+        raise TypeError(
+            f"{paths[0]} is an integer, which has no derivative to add to the sum. Write 3.0 for "
+            "3, or use .astype(float). If it is no coordinate, pass it outside argnums"
+        )
+
+
 @dataclass(frozen=True)
 class _SumOverDirections(Differentiation):
     samples: int | None
@@ -50,8 +73,9 @@ class _SumOverDirections(Differentiation):
 
     def captured(self, f: Any, args: Args, kwargs: Keywords, order: int) -> tuple[Captured, Any]:
         """Also how many numbers are differentiated."""
-        modes = modes_of_jet(order)
-        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, False, modes))
+        request = Request(f, args, kwargs, self.argnums, self.has_aux, False, modes_of_jet(order))
+        require_floats({i: visible(args[i]) for i in request.positions()})
+        captured = capture(request)
         return captured, sum(math.prod(np.shape(x)) for x in captured.variables)
 
     def summed(

@@ -28,6 +28,11 @@ _HARMLESS = frozenset(
     "__new__ __init__ __doc__ __array_finalize__ __array_priority__ __repr__ __str__ __hash__ "
     "__reduce__ __reduce_ex__ __setstate__".split()
 )
+MOVES_AN_INTEGER = (
+    "{} is not zero, but its primal is an integer, which has no derivative: write 3.0 for 3 in the "
+    "primal, or use .astype(float). To hold it fixed, give None or zero as its tangent"
+)
+Entries = list[tuple[str, Any]]  # values with their paths
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +45,7 @@ class Structure:
     packing: Packing | None = None
     is_shared: bool = False  # a cycle leads back to it
     has_leaves: bool = False
+    is_integer: bool = False  # or a bool, or an array or a matrix of them
 
     @staticmethod
     def of(x: Any, leaves: list[Any]) -> Structure:
@@ -66,9 +72,16 @@ class Structure:
         return refill(shared[self], built) if self.is_shared else rebuild(self.template, built)
 
     def read(
-        self, tangent: Any, path: str, seen: set[Structure] | None = None
+        self,
+        tangent: Any,
+        path: str,
+        seen: set[Structure] | None = None,
+        strays: Entries | None = None,
     ) -> Iterator[tuple[str, Any]]:
-        """The leaves of a tangent that the user gave, each with its path."""
+        """The leaves of a tangent that the user gave, each with its path.
+
+        What it has in the places of integers is appended to `strays`.
+        """
         seen = set() if seen is None else seen
         if self.leaf is not None:
             yield path, tangent
@@ -81,15 +94,20 @@ class Structure:
         elif self.parts is not None and self not in seen:
             seen.add(self)
             if tangent is not None or self.has_leaves:
-                for key, entry in self._entries(tangent, path).items():
-                    yield from self.parts[key].read(entry, path + step(self.template, key), seen)
+                for key, entry in self._entries(tangent, path, strays is not None).items():
+                    place = path + step(self.template, key)
+                    yield from self.parts[key].read(entry, place, seen, strays)
+        elif self.is_integer and tangent is not None and strays is not None:
+            strays += [(path, x) for x in (unpack(tangent) or (None, [tangent]))[1]]
 
-    def _entries(self, tangent: Any, path: str) -> dict[Any, Any]:
+    def _entries(self, tangent: Any, path: str, with_integers: bool) -> dict[Any, Any]:
         assert self.parts is not None
         if type(self.template) is Tangent:
             names = [name for name, part in self.parts.items() if part.has_leaves]
             if missing := [name for name in names if not hasattr(tangent, name)]:
                 _mismatch(path, f"an object with the attribute `{missing[0]}`", tangent)
+            if with_integers and len(names) < len(self.parts):
+                names += [name for name, part in self.parts.items() if part._moves(tangent, name)]
             return {name: getattr(tangent, name) for name in names}
         is_dict = isinstance(self.template, dict)
         given = (
@@ -98,7 +116,20 @@ class Structure:
         if given is None or given.keys() != self.parts.keys():
             size = f"with the keys {list(self.parts)}" if is_dict else f"of {len(self.parts)}"
             _mismatch(path, f"a {type(self.template).__name__} {size}", tangent)
+        fields = () if is_dict else getattr(type(self.template), "_fields", ())
+        if fields and (own := getattr(type(tangent), "_fields", fields)) != fields:
+            if set(own) == set(fields):
+                return {k: given[own.index(name)] for k, name in enumerate(fields)}
+            if any(name in own and name != other for name, other in zip(fields, own)):
+                _mismatch(path, f"a named tuple with the fields {list(fields)}", tangent)
         return {key: given[key] for key in self.parts}
+
+    def _moves(self, tangent: Any, name: str) -> bool:
+        """Of an attribute. The user's own class may need its integers, so there floats count."""
+        if self.has_leaves or not (self.is_integer or self.parts):
+            return False
+        x = getattr(tangent, name, None)
+        return x is not None and (type(tangent) is Tangent or is_float(x) or _is_plain(x))
 
 
 def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
@@ -115,7 +146,9 @@ def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
         return known  # type: ignore[no-any-return]
     entries = children(x)
     if entries is None:
-        return Structure()
+        if isinstance(x, np.ndarray | np.generic):
+            return Structure(is_integer=x.dtype.kind in "biu")
+        return Structure(is_integer=isinstance(x, int) or is_packed_type(type(x)))
     is_container = isinstance(x, tuple | list | dict)
     if is_container:
         _require_floats_to_be_items(x, entries)
@@ -190,14 +223,22 @@ def _mismatch(path: str, wanted: str, found: Any) -> NoReturn:
     raise TypeError(f"{path} must be {wanted}, like its primal, but it is {what}")
 
 
+def require_zeros(strays: Entries) -> None:
+    for path, x in strays:
+        if (array := np.asarray(x)).dtype.kind in "biufc" and array.any():
+            raise TypeError(MOVES_AN_INTEGER.format(path))
+
+
 class TangentReader:
     """Checks users' tangents against a primal as it is now, and turns them into inputs.
 
-    `structure` is the program's own account of the primal, where there is one.
+    `structure` is the program's own account of a result. The cotangent of an integer in a result
+    may be anything, as it weighs a derivative of zero.
     """
 
     def __init__(self, primal: Any, structure: Structure | None = None) -> None:
         leaves: list[Any] = []
+        self.is_result = structure is not None
         self.structure = structure or Structure.of(primal, leaves)
         if structure is not None:
             leaves = [leaf for _, leaf in structure.read(primal, "the value")]
@@ -207,14 +248,17 @@ class TangentReader:
 
     def __call__(self, tangent: Any, name: str) -> list[Any]:
         inputs = []
+        strays: Entries | None = None if self.is_result else []
         for (path, leaf), (dtype, shape) in zip(
-            self.structure.read(tangent, name), self.types, strict=True
+            self.structure.read(tangent, name, None, strays), self.types, strict=True
         ):
             array = np.asarray(leaf) if children(leaf) is None or shape else np.asarray(None)
             if array.dtype.kind not in "fiu" or array.shape != (shape or ()):
                 wanted = "a real number" if shape is None else f"a real array of shape {shape}"
                 _mismatch(path, wanted, leaf)
             inputs.append(dtype.type(leaf) if shape is None else np.array(array, dtype, order="C"))
+        if strays:
+            require_zeros(strays)
         return inputs
 
 
