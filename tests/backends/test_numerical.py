@@ -192,3 +192,11 @@ def test_the_complex_step_refuses_complex_numbers():
         ut.grad(abs, backend="complex")(1j)
     with pytest.raises(ut.UnsupportedError, match="complex result"):
         ut.jvp(lambda x: 1j * x, (1.0,), (1.0,), backend="complex")
+
+
+@pytest.mark.parametrize("x", [3.0, np.array([3.0])])
+def test_stop_gradient_drops_the_complex_step(x):
+    f = lambda x: np.sum(x * ut.stop_gradient(x))
+    assert ut.grad(f, backend=ComplexStep(check=False))(x) == pytest.approx(3.0)
+    with pytest.raises(ut.UnsupportedError, match="stop_gradient"):
+        ut.grad(f, backend="complex")(x)

@@ -114,3 +114,10 @@ def test_jax_s_jit_sees_a_constant_that_has_changed():
     assert f(1.0, names) == 2
     with pytest.raises(ut.UnsupportedError, match="changes one of its arguments"):
         ut.jit(lambda x, rng: x * rng.normal(), backend="jax")(1.0, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("tool", ["jax", "torch", "autograd"])
+def test_stop_gradient_uses_the_tool(tool):
+    assert ut.grad(lambda x: x * ut.stop_gradient([x])[0], backend=tool)(3.0) == 3.0
+    with pytest.raises(ut.UnsupportedError, match="stop_gradient cannot copy"):
+        ut.grad(lambda x: ut.stop_gradient(lambda: x)(), backend=tool)(3.0)

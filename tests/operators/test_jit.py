@@ -1,5 +1,8 @@
 """`jit` and `stop_gradient`."""
 
+import collections
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,3 +73,23 @@ def test_stop_gradient_outside_a_derivative_copies():
     same = ut.stop_gradient([x])[0]
     assert_allclose(same, x)
     assert not np.shares_memory(same, x)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda x: lambda: x,
+        lambda x: functools.partial(np.multiply, x),
+        lambda x: collections.deque([x]),
+        lambda x: {"x": x}.values(),
+        lambda x: (k * x for k in (1, 2)),
+    ],
+)
+def test_stop_gradient_refuses_what_it_cannot_copy(hold):
+    def f(x, y):
+        ut.stop_gradient([hold(y)])
+        return x * y
+
+    assert ut.grad(f, backend="eager")(3.0, 2.0) == 2.0
+    with pytest.raises(ut.UnsupportedError, match="stop_gradient cannot copy"):
+        ut.grad(f, 1, backend="eager")(3.0, 2.0)

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.backends.stopping import carries_derivative, detached
 from undertow.capture.calls import call, see
 from undertow.capture.checkpoints import run_checkpointed
+from undertow.capture.foreign import reachable
 from undertow.capture.program import Request
 from undertow.capture.sequences import IRList
-from undertow.capture.trace import current, state
-from undertow.capture.tracers import is_traced
+from undertow.capture.trace import current, state, user_location
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.errors import UnsupportedError
 from undertow.library.creation import without_gradient
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.operators.dispatch import Options
@@ -25,6 +28,7 @@ from undertow.transforms.derivatives import Derivative
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+_CONSTANTS = frozenset([float, np.float64, int, bool, str, type(None)])
 
 
 def positions_of(argnums: Argnums) -> int | tuple[int, ...]:
@@ -148,11 +152,34 @@ def stop_gradient(x: Any) -> Any:
     if is_traced(x):
         packing, parts = trees.unpack(x) or (None, ())
         return packing.build([*map(stop_gradient, parts)]) if packing else without_gradient(x)
+    if type(x) in _CONSTANTS:
+        return x
+    if not state.trace and (copy := detached(x)) is not None:
+        return copy
     if isinstance(x, np.ndarray):
         return x.copy()
     if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
         state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
     entries = trees.children(x)
-    if entries is None:
-        return x
-    return trees.rebuild(x, {key: stop_gradient(entry) for key, entry in entries.items()})
+    if entries is not None:
+        return trees.rebuild(x, {key: stop_gradient(entry) for key, entry in entries.items()})
+    if any(map(_may_vary, reachable(x))):
+        cause = (
+            f"stop_gradient cannot copy a {x.__class__.__name__} that holds a differentiated value"
+        )
+        fix = "apply it to the numbers themselves, or to a list, a tuple or a dict of them"
+        if state.trace:
+            state.trace.refuse(cause, fix)
+        raise UnsupportedError(cause, fix, user_location())
+    return x
+
+
+def _may_vary(x: Any) -> bool:
+    trace = state.trace
+    if trace is None:
+        return carries_derivative(x)
+    if type(x) is np.ndarray and trace.is_concrete:  # a traced value may have been stored in it
+        x = see(x)
+    if type(x) in (ScalarTracer, ArrayTracer):
+        return trace.may_be_active(x.ir) if trace.is_concrete else bool(x.ir.is_inexact)
+    return is_traced(x) or type(x) is IRList
