@@ -207,12 +207,16 @@ def test_what_cannot_be_stacked_may_not_differ_between_items(f, tool):
         ut.vmap(f, backend=tool)(np.array([1.0, -2.0, 3.0]))
 
 
-def test_keys_in_another_order_are_not_mixed_up(backend):
+def test_keys_in_another_order_are_not_mixed_up():
     def f(x):
         return {"a": x, "b": -x} if x > 0 else {"b": -x, "a": x}
 
     x = np.array([1.0, -2.0])
-    assert_allclose(ut.vmap(f, backend=backend)(x)["a"], x)
+    for tool in ("auto", "eager"):
+        found = ut.vmap(f, backend=tool)(x)
+        assert_allclose([found["a"], found["b"]], [x, -x])
+    with pytest.raises(ut.UnsupportedError, match="on one path"):
+        ut.vmap(f, backend="native")(x)
     with pytest.raises(ValueError, match="between items"):
         ut.vmap(f, backend="finite")(x)
 
@@ -238,3 +242,61 @@ def test_arrays_of_other_packages_are_not_taken_for_shared_objects(make, backend
         ut.vmap(lambda x, y: x, backend=backend)(np.ones(2), other)
     with pytest.raises(TypeError, match="cannot map the result"):
         ut.vmap(lambda x: other, backend=backend)(np.ones(2))
+
+
+def test_a_raise_in_the_mapped_function_is_as_in_a_loop():
+    def strict(x):
+        raise KeyError("mine")
+
+    def lenient(x):
+        try:
+            return strict(x)
+        except KeyError:
+            return 2 * x
+
+    assert_allclose(ut.vmap(lenient, backend="eager")(W), 2 * W)
+    with pytest.raises(KeyError, match="mine"):
+        ut.vmap(strict, backend="eager")(W)
+
+
+@pytest.mark.parametrize(
+    ("f", "given", "axes"),
+    [
+        (lambda d: d.update(u=d["u"] + 1), {"u": W}, 0),
+        (lambda d: d.update(n=d["n"] + 1), {"u": W, "n": 0}, ({"u": 0, "n": None},)),
+        (lambda pair: setattr(pair, "left", pair.right), Pair(W, -W), 0),
+        (lambda both: both[1].append(1), (W, []), 0),
+    ],
+)
+def test_a_change_to_what_holds_a_mapped_array_is_refused(f, given, axes):
+    with pytest.raises(ut.UnsupportedError, match=r"(?s)test_vmap.py.*changes args\[0\]"):
+        ut.vmap(f, axes, backend="eager")(given)
+
+
+def test_what_a_mapped_dict_holds_may_be_changed():
+    def f(d):
+        d["u"] *= 2
+        d["log"].append(d["name"])
+
+    d = {"u": np.ones((2, 1)), "log": [], "name": "a", "layers": [(), None]}
+    ut.vmap(f, ({"u": 0, "log": None, "name": 0, "layers": 0},), backend="eager")(d)
+    assert (d["u"].tolist(), d["log"]) == ([[2], [2]], ["a", "a"])
+
+
+@pytest.mark.parametrize("other", [range(3), ["a", "b", "c"], iter(W), np.ma.masked_less(W, 1)])
+def test_other_collections_are_not_passed_whole(other):
+    with pytest.raises(TypeError, match=r"cannot map args\[1\]"):
+        ut.vmap(lambda x, y: x, backend="eager")(W, other)
+
+
+def test_complex_results_in_different_places_are_not_mixed_up():
+    f = ut.vmap(lambda x: (1j * x, x) if x > 1 else (x, 1j * x), backend="eager")
+    with pytest.raises(ValueError, match="kind of number"):
+        f(np.array([1.0, 2.0]))
+
+
+def test_a_shared_nan_agrees_only_with_nan():
+    f = ut.vmap(lambda x: x, out_axes=None, backend="eager")
+    assert np.isnan(f(np.full(2, np.nan)))
+    with pytest.raises(ValueError, match="differs between items"):
+        f(np.array([1.0, np.nan]))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from undertow import trees
 from undertow.backends.tools import tool_of
 from undertow.capture import nested
 from undertow.capture.calls import call, see, with_hooks
+from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import is_traced, lift, require, wrap, wrap_length
+from undertow.errors import Location
 from undertow.ir import control
 from undertow.library.arrays import along
 from undertow.operators.derived import Args, Derived, Keywords, Operator
@@ -28,7 +31,9 @@ from undertow.trees.nodes import is_constant_field, step
 from undertow.trees.packings import is_packed_type
 
 _NUMBERS = (np.ndarray, np.number, np.bool_, int, float, complex)
+_UNLIKE = "vmap needs results of one structure, shape and kind of number for all items"
 Visit = Callable[[Any, int | None, str], Any]
+Copies = list[tuple[Any, dict[Any, Any], str]]  # containers and objects, their parts and paths
 
 
 def _frozen(axes: Any) -> Any:
@@ -44,14 +49,47 @@ def _frozen(axes: Any) -> Any:
 def _is_other_array(x: Any) -> bool:
     cls = x.__class__
     converts = hasattr(cls, "__array__") and not isinstance(x, np.ndarray | np.generic)
-    return converts or is_packed_type(cls) or tool_of(x) is not None
+    is_masked = isinstance(x, np.ndarray) and hasattr(cls, "mask")
+    return converts or is_masked or is_packed_type(cls) or tool_of(x) is not None
 
 
-def _map_axes(visit: Visit, tree: Any, axes: Any, path: str) -> Any:
+def _is_blank(x: Any) -> bool:
+    """Whether it only keeps a place, as the parameters of a layer that has none do."""
+    return x is None or (type(x) in (tuple, list, dict) and not x)
+
+
+def require_mappable(tree: Any, axes: Any, path: str) -> bool:
+    """Refuses a collection that every item would get whole. Says whether `tree` holds a number."""
+    if axes is None or isinstance(tree := see(tree), str | bytes):
+        return False
+    if isinstance(tree, _NUMBERS) or _is_other_array(tree):
+        return True
+    parts = trees.children(tree)
+    each = dict(axes) if type(axes) is tuple else dict.fromkeys(parts or (), axes)
+    found = [
+        require_mappable(x, each.get(key), path + step(tree, key))
+        for key, x in (parts or {}).items()
+        if not is_constant_field(tree, key)
+    ]
+    if parts is None:
+        is_whole = isinstance(tree, Iterable) and not isinstance(tree, Enum)
+    else:
+        is_plain = type(tree) in (list, tuple) and type(axes) is int and path != "args"
+        is_whole = is_plain and not any(found) and not all(map(_is_blank, parts.values()))
+    if is_whole:
+        raise TypeError(
+            f"vmap cannot map {path}, a {tree.__class__.__name__} that holds no array. Pass a "
+            "NumPy array, or give None in in_axes for an argument that is shared"
+        )
+    return any(found)
+
+
+def _map_axes(visit: Visit, tree: Any, axes: Any, path: str, copies: Copies | None = None) -> Any:
     """`axes` is a prefix of the tree. Whatever is not a number or an array is left as it is."""
     tree = see(tree)
     if axes is not None and _is_other_array(tree):
-        raise TypeError(f"vmap cannot map {path}, a {tree.__class__.__name__}: use a NumPy array")
+        kind = tree.__class__.__name__
+        raise TypeError(f"vmap cannot map {path}, a {kind}: use a plain NumPy array")
     parts = None if isinstance(tree, _NUMBERS) else trees.children(tree)
     if type(axes) is tuple and (parts is None or parts.keys() != dict(axes).keys()):
         raise ValueError(f"the axes that vmap was given for {path} do not match its structure")
@@ -61,13 +99,14 @@ def _map_axes(visit: Visit, tree: Any, axes: Any, path: str) -> Any:
     mapped = {
         key: x
         if is_constant_field(tree, key)
-        else _map_axes(visit, x, each[key], path + step(tree, key))
+        else _map_axes(visit, x, each[key], path + step(tree, key), copies)
         for key, x in parts.items()
     }
-    if all(mapped[key] is parts[key] for key in parts):
-        return tree
-    current().journal.born(rebuilt := trees.rebuild(tree, mapped))
-    return rebuilt
+    if any(mapped[key] is not parts[key] for key in parts):
+        current().journal.born(tree := trees.rebuild(tree, mapped))
+    if copies is not None and axes is not None:
+        copies.append((tree, mapped, path))
+    return tree
 
 
 def _opened(tree: Any, axes: Any) -> Any:
@@ -89,18 +128,22 @@ class Map(Operator):
 
         def one(lane: Any) -> tuple[Any, ...]:
             pick = functools.partial(_item, lane)
-            positional = _map_axes(pick, args, self.in_axes, "args")
-            result = call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs"))
-            leaves: list[Any] = []
+            copies: Copies = []
+            positional = _map_axes(pick, args, self.in_axes, "args", copies)
+            result = call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs", copies))
+            _require_unchanged(f, copies)
+            result = _in_order_of(first[0], result) if first else result
+            leaves: list[list[Any]] = []
 
             def take(x: Any, *_: Any) -> Any:
-                leaves.extend(_real_parts(x))
+                leaves.append(_real_parts(x))
                 return ...
 
             rest = _map_axes(take, result, 0, "the result")
-            first[:] = first or [result, rest]
+            first[:] = first or [result, rest, [*map(len, leaves)]]
             require_agreement(first[1], rest, "the result")
-            return tuple(leaves)
+            require(first[2] == [*map(len, leaves)], ValueError, _UNLIKE)
+            return tuple(part for parts in leaves for part in parts)
 
         if not (found := _batched(one, count)):
             first.clear()
@@ -126,8 +169,9 @@ class Map(Operator):
                 lengths[path] = x.shape[axis]
             return x
 
-        _map_axes(note, args, self.in_axes, "args")
-        _map_axes(note, kwargs, 0, "kwargs")
+        for tree, axes, name in ((args, self.in_axes, "args"), (kwargs, 0, "kwargs")):
+            _map_axes(note, tree, axes, name)
+            require_mappable(tree, axes, name)
         if not lengths:
             raise ValueError("vmap has no array to map over: check in_axes")
         (first, count), *others = lengths.items()
@@ -142,6 +186,31 @@ def _item(lane: Any, x: Any, axis: int | None, path: str) -> Any:
     if not is_traced(x.shape[axis]) and x.shape[axis] == 0:  # it only shows the results' shapes
         return call(np.sum, x, axis, x.dtype)
     return call(operator.getitem, x, along(axis % x.ndim, lane))
+
+
+def _require_unchanged(f: Any, copies: Copies) -> None:
+    """What is mapped is taken apart anew for each item, so a change to it has nowhere to go."""
+    for copy, parts, path in copies:
+        if trees.has_changed(copy, parts):
+            code = getattr(f, "__code__", None)
+            raise CannotStage(
+                f"a mapped function changes {path}, a {type(copy).__name__} that is mapped",
+                "return the new value, write into the array as in u[...] = new, or pass what all "
+                "items share as an argument of its own, with None in in_axes",
+                Location(code, 0) if code else None,
+            )
+
+
+def _in_order_of(first: Any, tree: Any) -> Any:
+    """Results are stacked by position, so keys and attributes take the first item's order."""
+    wanted, parts = trees.children(first), trees.children(tree)
+    if first is tree or wanted is None or parts is None or wanted.keys() != parts.keys():
+        return tree
+    ordered = {
+        key: parts[key] if is_constant_field(tree, key) else _in_order_of(x, parts[key])
+        for key, x in wanted.items()
+    }
+    return trees.rebuild(tree, ordered) if trees.has_changed(tree, ordered) else tree
 
 
 def require_agreement(first: Any, other: Any, path: str) -> None:
@@ -170,7 +239,7 @@ def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | N
     trace = current()
     if trace.is_concrete:
         return None
-    with contextlib.suppress(CannotStage, NeedsIRList, LengthsDiffer):
+    with contextlib.suppress(CannotStage, NeedsIRList, PathRaises, LengthsDiffer):
         with nested.detached("a mapped function") as excerpt:
             lane = trace.builder.index_param(lift(count))
             outline = excerpt.outline([*map(lift, one(wrap_length(lane)))], [lane])
@@ -194,17 +263,12 @@ def _looped(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any]:
 
 
 def _put(stacks: list[Any], lane: Any, leaves: tuple[Any, ...]) -> None:
-    reason = "vmap needs results of one structure, shape and kind of number for all items"
-    require(len(leaves) == len(stacks), ValueError, reason)
     for stack, x in zip(stacks, leaves):
         array = call(np.asarray, x)
-        require(
-            array.ndim + 1 == stack.ndim and np.can_cast(array.dtype, stack.dtype),
-            ValueError,
-            reason,
-        )
+        fits = array.ndim + 1 == stack.ndim and np.can_cast(array.dtype, stack.dtype)
+        require(fits, ValueError, _UNLIKE)
         for own, wanted in zip(array.shape, stack.shape[1:]):
-            require(own == wanted, ValueError, reason)
+            require(own == wanted, ValueError, _UNLIKE)
         call(operator.setitem, stack, lane, x)
 
 
@@ -215,7 +279,7 @@ def _placed(example: Any, stacks: Iterator[Any], axis: int | None, path: str) ->
         call(np.copyto, stack.real, real)
         call(np.copyto, stack.imag, next(stacks))
     if axis is None:
-        is_shared = call(np.all, (stack == stack[0]) | (stack != stack))
+        is_shared = call(np.all, (stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0])))
         require(is_shared, ValueError, f"out_axes is None for {path}, but it differs between items")
         return stack[0]
     axis = normalize_axis_index(axis, stack.ndim)
