@@ -223,3 +223,18 @@ def test_every_plan_recovers_a_random_matrix(seed, n, density, borders):
             table = seeds @ (matrix.T if side.is_forward else matrix)
             entries[side.entries] = table[side.lanes, side.places]
         assert_allclose(entries, matrix[pattern.rows, pattern.columns])
+
+
+@pytest.mark.parametrize(("large", "dtype"), [(1e14, "d"), (np.inf, "d"), (1e5, "f")])
+def test_a_large_row_does_not_hide_what_a_pattern_lacks(large, dtype):
+    f = lambda x: np.array([large * x[0], x[1] + 5 * x[2], x[2]])
+    with pytest.raises(ValueError, match="outside the pattern"):
+        ut.jacobian(f, sparse=np.eye(3), backend="eager")(np.ones(3, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["d", "f"])
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_terms_that_cancel_are_not_taken_for_missing_entries(dtype, mode):
+    f = lambda x: np.log(np.exp(x)) - x * x / x
+    pattern, x = scipy.sparse.eye_array(2000), numbers(2000).astype(dtype)
+    assert abs(ut.jacobian(f, sparse=pattern, mode=mode, backend="eager")(x)).max() < 1e-5

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from undertow import eager
-from undertow.capture.calls import call
+from undertow.capture.calls import call, with_hooks
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift, require, wrap
 from undertow.errors import CheckFailed
@@ -27,6 +29,7 @@ from undertow.trees.packings import SparsePattern
 
 LEAST_DENSE_PASSES = 128  # below which a dense Jacobian is not worth examining
 LEAST_SAVING = 4  # the factor by which colouring must cut them
+REPEATS = 4  # of the test of a given pattern, before it counts as failed
 
 
 def shape_of(captured: Captured) -> tuple[int, int] | None:
@@ -76,20 +79,32 @@ def _with_a_probe(start: Any, stop: Any, lane: Any, colours: Any, weights: Any) 
     return np.where(lane == 0, weights[start:stop], colours[start:stop] == lane - 1)
 
 
-def _table(captured: Captured, passes: Passes, size: int, weights: Any) -> tuple[Any, Any]:
-    """The entries that these passes give, and with `weights` the derivative along them."""
+def _scaled(seeding: Callable[..., Any], *args: Any) -> Any:
+    return seeding(*args[:-1]) * args[-1]
+
+
+def _table(
+    captured: Captured, passes: Passes, size: int, weights: Any, scale: Any
+) -> tuple[Any, Any]:
+    """The entries that these passes give, and with `weights` the derivative along them.
+
+    A `scale` multiplies all the seeds.
+    """
     extras = [_constant(x) for x in (passes.colours, weights) if x is not None]
     extra = len(extras) - 1
-    count = passes.count + extra
+    count, is_scaled = passes.count + extra, scale is not None
+    extras += [lift(scale)] if is_scaled else []
     lanes_first = size >= LARGE or count < VECTOR
 
     def build() -> Any:
         function, seeds = linear_map(captured.problem, passes.is_forward)
-        seeding, types = _with_a_probe if extra else by_colour, [x.type for x in extras]
+        plain, types = _with_a_probe if extra else by_colour, [x.type for x in extras]
+        seeding = functools.partial(_scaled, plain) if is_scaled else plain
         return in_many_directions(flattened(function), seeds, seeding, types, lanes_first, count)
 
-    function = captured.remembered(("table", passes.is_forward, count, extra), build)
-    if not current().is_concrete and (halves := presolved(simplify(function), len(extras))):
+    function = captured.remembered(("table", passes.is_forward, count, extra, is_scaled), build)
+    may_presolve = not (current().is_concrete or is_scaled)
+    if may_presolve and (halves := presolved(simplify(function), len(extras))):
         with tracing(None):  # the seeds are constants, and so is all that is linear in them alone
             known = eager.compile_function(halves[0])(passes.colours, *[weights][:extra])
         function, extras = halves[1], [*map(_constant, known)]
@@ -101,31 +116,50 @@ def _table(captured: Captured, passes: Passes, size: int, weights: Any) -> tuple
 
 
 def _entries(captured: Captured, pattern: Pattern, sides: list[Passes], is_given: bool) -> Any:
+    """An entry that a given pattern lacks would be added to another, so one pass tests them all."""
     leaves = (*captured.objectives, *captured.variables)
     dtype, first = np.result_type(*(lift(x).dtype for x in leaves)), sides[0]
     weights = np.random.default_rng(0).uniform(1, 2, len(first.colours)) if is_given else None
-    entries, probed = _table(captured, first, pattern.shape[not first.is_forward], weights)
-    entries = entries.astype(dtype, copy=False)
-    for second in sides[1:]:
-        rest = _table(captured, second, pattern.shape[not second.is_forward], None)[0]
-        order = np.argsort(np.concatenate([first.entries, second.entries]))
-        entries = call(np.concatenate, [entries, rest])[wrap(_constant(order))]
-    if is_given:
-        coarsest = max(float(np.finfo(lift(x).dtype).eps) for x in leaves)
-        _require_complete(pattern, first.is_forward, entries, weights, probed, coarsest)
+
+    def computed(scale: Any = None) -> tuple[Any, Any]:
+        size = pattern.shape[not first.is_forward]
+        entries, probed = _table(captured, first, size, weights, scale)
+        entries = entries.astype(dtype, copy=False)
+        for second in sides[1:]:
+            rest = _table(captured, second, pattern.shape[not second.is_forward], None, scale)[0]
+            order = np.argsort(np.concatenate([first.entries, second.entries]))
+            entries = call(np.concatenate, [entries, rest])[wrap(_constant(order))]
+        return entries, probed
+
+    entries, probed = computed()
+    if weights is None:
+        return entries
+    places, seeded = (pattern.rows, pattern.columns)[:: 1 if first.is_forward else -1]
+    factors, rows = wrap(_constant(weights[seeded])), wrap(_constant(places))
+
+    def misses(entries: Any, probed: Any) -> Any:
+        return call(np.bincount, rows, entries * factors, len(probed)) - probed
+
+    sizes = call(np.bincount, rows, abs(entries * factors), len(probed))
+    slack = max(float(np.finfo(lift(x).dtype).eps) for x in leaves) ** 0.5 * sizes
+    check = _require_complete if current().is_concrete else with_hooks(_require_complete)
+    with np.errstate(invalid="ignore"):  # a row may be infinite
+        check(misses(entries, probed), slack, lambda scale: misses(*computed(scale)))
     return entries
 
 
-def _require_complete(
-    pattern: Pattern, is_forward: bool, entries: Any, weights: Any, probed: Any, rounding: float
-) -> None:
-    """An entry that a given pattern lacks would be added to another, so one pass tests them all."""
-    places, seeded = (pattern.rows, pattern.columns)[:: 1 if is_forward else -1]
-    terms, places = entries * wrap(_constant(weights[seeded])), wrap(_constant(places))
-    sums, sizes = (call(np.bincount, places, x, len(probed)) for x in (terms, abs(terms)))
-    slack = rounding**0.5 * sizes + 1000 * rounding * call(np.max, sizes, initial=0)
+def _require_complete(misses: Any, slack: Any, again: Callable[[Any], Any]) -> None:
+    """Where terms cancel, a row's entries say nothing about the size of its rounding errors.
+
+    So a miss counts only if it grows in step with the seeds, which rounding errors do not.
+    """
+    suspects, count = abs(misses) > slack, 0
+    while count < REPEATS and suspects.any():
+        count += 1
+        scale = 1 + count * math.pi / 16
+        suspects &= ~(abs(again(scale) / scale - misses) > abs(misses) / 256)
     require(
-        ~call(np.any, abs(sums - probed) > slack),
+        ~suspects.any(),
         ValueError,
         "the derivative has entries outside the pattern that was given as sparse=. "
         "Add them, or pass sparse=True to have the pattern found",
