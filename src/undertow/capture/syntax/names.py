@@ -81,6 +81,10 @@ class Liveness:
     def _statement(self, node: ast.stmt, live: set[str], always: set[str]) -> set[str]:
         if isinstance(node, ast.Assign):
             return (live - set().union(*map(_surely_bound, node.targets))) | _read(node)
+        if isinstance(node, ast.AnnAssign) and node.value:
+            return (live - _surely_bound(node.target)) | _read(node)
+        if isinstance(node, ast.FunctionDef):
+            return (live - {node.name}) | mentioned(node)
         if isinstance(node, ast.If):
             self.after[node] = live
             arms = (self._block(arm, live, always) for arm in (node.body, node.orelse))
