@@ -7,8 +7,8 @@ variables and the items of IR lists all go through one.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -172,11 +172,17 @@ class Array(Form):
         )
 
 
-@dataclass
+@dataclass(eq=False)
 class Record(Form):
     cls: type
     parts: dict[Any, Form]
-    example: Any = field(compare=False)
+    example: Any
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Record) and self.cls is other.cls
+        return is_alike and [*self.parts.items()] == [
+            *cast(Record, other).parts.items()
+        ]  # in order
 
     def __str__(self) -> str:
         return f"a {self.cls.__name__} of {len(self.parts)}"
