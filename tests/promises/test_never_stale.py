@@ -9,7 +9,7 @@ import scipy.sparse
 import undertow as ut
 
 MODULE = """
-import enum, functools, math, os
+import enum, functools, itertools, math, os
 import numpy as np
 
 number, whole, flag, text, nothing = 2.0, 2, True, "ab", None
@@ -67,6 +67,7 @@ label, steel, species = Label("a"), Material.STEEL, Model()
 label.weight = steel.density = 2.0
 amounts, pairs, frozen, by_number = {species: 1.0}, {(1, species): 1}, frozenset([species]), {3: 1}
 row, span = np.array([(2.0,)], [("mass", float)])[0], np.timedelta64(1, "m")
+groups, draw = [{1}], itertools.repeat(2.0).__next__
 np.savetxt(__file__ + ".txt", [2.0])
 cell, model, lookup, bound = make_cell(), Model(), Lookup(), functools.partial(helper, shift=1.0)
 helper.weight, tail = 2.0, vector[1:]
@@ -126,6 +127,8 @@ CHANGES = [  # what the function reads, and what happens between two calls
     ("Settings.computed", "number = 5.0"),
     ("Settings.__dict__['rate']", "Settings.rate = 5.0"),
     ("model.__dict__.get('rate', 2.0)", "model.rate = 5.0"),
+    ("({1} in groups)", "groups[0].add(2)"),
+    ("draw()", "draw = itertools.repeat(5.0).__next__"),
     ("np.loadtxt(__file__ + '.txt')", "np.savetxt(__file__ + '.txt', [5.0])"),
     ("float(os.environ['UNDERTOW_TEST_SCALE'])", "os.environ['UNDERTOW_TEST_SCALE'] = '5'"),
 ]

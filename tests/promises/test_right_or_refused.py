@@ -11,6 +11,7 @@ import traceback
 from decimal import Decimal
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.stats
@@ -41,6 +42,9 @@ ESCAPES = {  # ways for a number to leave undertow's sight and come back
     "fraction": lambda x: float(Fraction(x[0])),
     "fromiter": lambda x: np.fromiter(iter(x), float)[0],
     "json": lambda x: json.loads(json.dumps(x.tolist()))[0],
+    "all the digits": lambda x: float(mpmath.gamma(x[0])),
+    "array as text": lambda x: float(np.array2string(x[0])),
+    "list as text": lambda x: json.loads(str(x.tolist()))[0],
     "object array": lambda x: np.array([x[0], None], dtype=object)[0],
     "pickle": lambda x: pickle.loads(pickle.dumps(x))[0],
     "struct": lambda x: struct.unpack("d", struct.pack("d", x[0]))[0],

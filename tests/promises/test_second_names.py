@@ -6,7 +6,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import concretely, finite_gradient, numbers
+from tests.support import concretely, finite_gradient, in_pieces, numbers
 
 
 def clipping(x, floor):
@@ -40,9 +40,36 @@ def start():
 
 
 @pytest.mark.parametrize("f", [reads_first, writes_by_the_other_name])
-def test_a_write_joins_them(f, way):
+def test_a_write_joins_them(f, backend):
     wanted = finite_gradient(lambda x: f(y := x.copy(), y, 1.5), (start(),))
-    assert_allclose(way(ut.grad, f)(x := start(), x, 1.5), wanted, rtol=1e-6)
+    assert_allclose(ut.grad(f, backend=backend)(x := start(), x, 1.5), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("traced", [concretely, in_pieces])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, a: a[0],
+        lambda x, a: a[[0, 1]][0],
+        lambda x, a: (-a)[0],
+        lambda x, a: (2 * a[1:])[0],
+        lambda x, a: a @ x,
+        lambda x, a: a.sum(),
+        lambda x, a: sum(a),
+        lambda x, a: scipy.special.struve(0, a)[0],
+    ],
+)
+def test_a_trace_refuses_a_write_after_it_took_a_read_for_a_constant(read, traced):
+    def f(x, anchor, writes):
+        before = read(x, anchor)
+        if writes:
+            x *= 2
+        return before * x[0]
+
+    gradient, x = ut.grad(traced(f)), start()
+    assert_allclose(gradient(x, x, False), gradient(x, start(), False))
+    with pytest.raises(ut.UnsupportedError, match="read as a constant"):
+        gradient(x, x, True)
 
 
 @pytest.mark.parametrize("f", [reads_first, writes_by_the_other_name])
@@ -56,13 +83,12 @@ def test_a_write_that_is_not_reached_leaves_them_apart(f, argnums, way):
     assert_allclose(found, wanted[: len(argnums)], rtol=1e-6)
 
 
-@pytest.mark.parametrize("floor", [0.5, 1.5])
-def test_a_write_through_a_name_that_a_branch_chose(floor):
-    f = writes_to_it_or_to_a_copy
-    wanted = finite_gradient(
-        lambda x: f(y := x.copy(), y if floor > 1 else start(), floor), (start(),)
-    )
-    assert_allclose(ut.grad(f)(x := start(), x, floor), wanted, rtol=1e-6)
+def test_a_write_through_a_name_that_a_branch_chose():
+    f, x = writes_to_it_or_to_a_copy, start()
+    wanted = finite_gradient(lambda x: f(x, start(), 0.5), (start(),))
+    assert_allclose(ut.grad(f)(x, x, 0.5), wanted, rtol=1e-6)
+    with pytest.raises(ut.UnsupportedError, match="read as a constant"):
+        ut.grad(f)(x, x, 1.5)
 
 
 def test_a_model_is_given_its_own_parameters(way):
@@ -73,19 +99,6 @@ def test_a_model_is_given_its_own_parameters(way):
         return np.sum(model["weights"] ** 3)
 
     assert_allclose(way(ut.grad, loss)(model["weights"]), 3 * numbers(4) ** 2)
-
-
-def test_compiled_code_may_use_the_constant_until_there_is_a_write():
-    def f(x, anchor, writes):
-        scale = scipy.special.struve(0, anchor)
-        if writes:
-            x *= 2
-        return scale @ x
-
-    gradient = ut.grad(concretely(f))
-    assert_allclose(gradient(x := start(), x, False), scipy.special.struve(0, start()))
-    with pytest.raises(ut.UnsupportedError, match="used as a constant"):
-        gradient(x, x, True)
 
 
 def test_a_read_after_a_piece_that_may_have_written_is_refused():
@@ -123,29 +136,23 @@ def test_a_write_to_one_pair_leaves_another_apart(backend):
 
 
 def doubling(x, other):
-    before = other @ other
     x *= 2
-    return before + other @ other
+    return other @ other
 
 
 def test_the_real_part_of_a_complex_argument(way):
     z = start() + 1j
-    assert_allclose(way(ut.grad, doubling)(z, z.real), 10 * start())
+    assert_allclose(way(ut.grad, doubling)(z, z.real), 8 * start())
 
 
 def test_two_arrays_on_one_foreign_buffer(way):
-    def f(x, other):
-        x *= 2
-        return other @ other
-
-    buffer = bytearray(start().tobytes())
-    assert_allclose(way(ut.grad, f)(np.frombuffer(buffer), np.frombuffer(buffer)), 8 * start())
+    x, other = map(np.frombuffer, [bytearray(start().tobytes())] * 2)
+    assert_allclose(way(ut.grad, doubling)(x, other), 8 * start())
 
 
-def test_compiled_code_may_not_write_to_what_was_made_from_the_constant():
+def test_compiled_code_may_write_to_a_copy_of_the_constant():
     def f(x, anchor):
         np.random.default_rng(0).shuffle(shuffled := anchor.copy())
         return shuffled @ x
 
-    with pytest.raises(ut.UnsupportedError, match="writes to a traced array"):
-        ut.grad(f)(x := start(), x)
+    assert_allclose(ut.grad(f)(x := start(), x), np.random.default_rng(0).permutation(start()))

@@ -199,7 +199,7 @@ def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> An
             raise CannotStage(f"the `__dict__` of an outside {cls.__name__} is used")
         else:
             value = foreign.guarded_call(trace, getattr, x, name)
-    elif hasattr(type(found), "__set__"):
+    elif hasattr(type(found), "__set__") and hasattr(type(found), "__get__"):
         return _bind(found, x, cls)
     else:
         namespace = getattr(x, "__dict__", {})

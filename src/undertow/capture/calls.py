@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import trees
 from undertow.capture import attributes, foreign, sourceless
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
@@ -33,7 +34,7 @@ from undertow.capture.trace import (
     state,
     tracing,
 )
-from undertow.capture.tracers import ArrayTracer, Method, ScalarTracer, Tracer
+from undertow.capture.tracers import ArrayTracer, Method, ScalarTracer, Tracer, is_traced
 from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
@@ -73,7 +74,14 @@ def holds_tracer(x: Any, depth: int = 4) -> bool:
         return holds_tracer((x.start, x.stop, x.step))
     if cls is np.ndarray:
         return see(x) is not x
-    return issubclass(cls, Tracer | IRList | Range)
+    if issubclass(cls, Tracer | IRList | Range):
+        return True
+    if depth <= 0 or cls in attributes.PLAIN_TYPES or not (state.trace and state.trace.is_concrete):
+        return False
+    if issubclass(cls, tuple | list | collections.deque):
+        return holds_tracer([*x], depth)
+    is_array_like = trees.is_object(x) and hasattr(cls, "__array__")
+    return is_array_like and holds_tracer([*trees.attributes(x).values()], depth)
 
 
 def untraced(x: Any) -> Any:
@@ -119,8 +127,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         inner, bound, named = (attributes.attribute(function, x) for x in _OF_A_PARTIAL)
         return call(inner, *map(see, bound), *args, **{**named, **kwargs})
     if cls is BuiltinMethodType or cls is MethodWrapperType:
-        unbound = getattr(type(function.__self__), function.__name__, None)
-        if inspect.ismethoddescriptor(unbound) and not isinstance(function.__self__, type):
+        if (unbound := _unbound(function)) is not None:
             return call(unbound, see(function.__self__), *args, **kwargs)
     elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
         return call(attributes.attribute(function, "py_func"), *args, **kwargs)
@@ -136,6 +143,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         return _instantiate(trace, function, args, kwargs)
     return foreign.call_compiled(trace, function, args, kwargs)
+
+
+def _unbound(method: Any) -> Any:
+    """What a compiled method was bound from, which is not the first of its name after `super()`."""
+    owner = method.__self__
+    for base in () if isinstance(owner, type) else type(owner).__mro__:
+        found = vars(base).get(method.__name__)
+        if inspect.ismethoddescriptor(found) and found.__get__(owner, base) == method:
+            return found
+    return None
 
 
 def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
@@ -159,6 +176,8 @@ def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: K
     if trace.outside:
         trace.outside.rules.note(key_of(function)[0])
     entries = SCOPE.get().entries(function)
+    if trace.copies and not entries:
+        _require_no_rule_on_original(trace, function)
     if not entries or (own is not None and _is_called_by_library()):
         return NotImplemented
     for entry in entries:
@@ -166,6 +185,18 @@ def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: K
             if (result := entry.function(*args, **kwargs)) is not NotImplemented:
                 return result
     return NotImplemented
+
+
+def _require_no_rule_on_original(trace: Trace, function: Any) -> None:
+    is_method = type(function) is MethodType
+    if found := trace.copies.get(id(function.__self__ if is_method else function)):
+        if SCOPE.get().entries(MethodType(function.__func__, found[1]) if is_method else found[1]):
+            trace.refuse(
+                f"a rule is attached to this {type(found[1]).__name__}, which is itself "
+                "differentiated",
+                "keep the object out of the differentiated arguments, or attach the rule to a "
+                "function that takes its numbers as arguments",
+            )
 
 
 def _is_called_by_library() -> bool:
@@ -197,7 +228,10 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
         and not holds_tracer(kwargs.get("out"))
     ):
         with tracing(None):
-            return function(*untraced(args), **untraced(kwargs))
+            result = function(*untraced(args), **untraced(kwargs))
+        if type(result) is str and any(is_traced(x) and x.data() is None for x in args):
+            trace.formatted.add(result)
+        return result
     overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import numbers
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import CellType
+from types import CellType, FunctionType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import subclasses
 from undertow.capture.composites import Composite, compose
-from undertow.capture.input_memory import InputMemory, made_from
+from undertow.capture.foreign import Hooked, reachable
+from undertow.capture.input_memory import InputMemory
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
@@ -99,7 +101,7 @@ class ConcreteTrace(Trace):
             tracer = tracer.T if is_transposed else tracer
             tracer.writeable = x.flags.writeable
             self.originals[tracer.ir] = x
-            self.input_memory.add(self.inputs[-1])
+            self.input_memory.add(len(self.inputs) - 1, self.inputs[-1])
         else:
             kind = type(x) if isinstance(x, np.floating) else float
             tracer = ScalarTracer(
@@ -132,8 +134,6 @@ class ConcreteTrace(Trace):
     def known(self, value: Value) -> Any:
         if memory.root(value) in self.builder.active and not self.is_finished:
             return None
-        if self.input_memory.with_passive_twin:
-            self.input_memory.used_plainly.add(memory.root(value))
         data = self.builder.data.get(value, value.constant)
         if value.is_array and not self.is_finished:  # a write to it would not be recorded
             data = data.view()
@@ -147,6 +147,7 @@ class ConcreteTrace(Trace):
         return value.constant if value.is_inexact else self.builder.data.get(value, value.constant)
 
     def lift_array(self, array: Any) -> Value:
+        self.will_read(array)
         key = array.ctypes.data, array.shape, array.strides, array.dtype
         known = self._literals.get(key)
         if (
@@ -160,7 +161,7 @@ class ConcreteTrace(Trace):
 
     def see_array(self, array: Any) -> Any:
         owner = owner_of(array)
-        if id(owner) in self.input_memory.arrays:
+        if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
             self._see_second_name(array, owner)
         if id(owner) not in self._twins and (self._has_borrowed_twin or not owner.flags.owndata):
             self._see_second_owner(owner)
@@ -188,17 +189,33 @@ class ConcreteTrace(Trace):
         return tracer
 
     def _see_second_name(self, array: Any, owner: Any) -> None:
-        is_in_doubt = id(owner) in self.input_memory.perhaps_written
-        is_new = id(owner) not in self._twins
-        if (is_in_doubt or is_new) and self.input_memory.overlapping(array, owner):
-            if is_in_doubt:
+        inputs = self.input_memory
+        if id(owner) not in self._twins and not inputs.has_second_name:
+            inputs.has_second_name = bool(inputs.overlapping(array))
+        if inputs.perhaps_written and inputs.perhaps_written & inputs.overlapping(array):
+            self.refuse(
+                "this array overlaps a differentiated one, to which a compiled loop or call "
+                "may have written",
+                "pass a copy of the array",
+            )
+
+    def will_read(self, *objects: Any, limit: int = 20_000, is_elsewhere: bool = False) -> None:
+        if not (self._twins or self.input_memory.has_second_name):
+            return
+        skipped = (TracebackType,) if is_elsewhere else (TracebackType, FunctionType, Hooked)
+        for x in reachable(*objects, limit=limit, skipped=skipped):
+            array: Any = x.obj if type(x) is memoryview else x
+            if not issubclass(type(array), np.ndarray):
+                continue
+            twin = self._twins.get(id(owner_of(array)))
+            if twin is None:
+                self.input_memory.read_plainly |= self.input_memory.overlapping(array)
+            elif twin[2] in self.builder.active and array.size:
                 self.refuse(
-                    "this array overlaps a differentiated one, to which a compiled loop or call "
-                    "may have written",
-                    "pass a copy of the array",
+                    "an array that was given differentiated values is read from inside another "
+                    "object, as another type or in another thread, which would drop the derivative",
+                    "pass the arrays themselves or a list of them, and keep the work in one thread",
                 )
-            self._add_twin(owner)
-            self.input_memory.with_passive_twin.add(id(owner))
 
     def _see_second_owner(self, owner: Any) -> None:
         """Arrays on one foreign buffer, as `np.frombuffer` makes them, have no common base."""
@@ -212,10 +229,8 @@ class ConcreteTrace(Trace):
     def watch_buffer(self, array: Any) -> None:
         """Trace all further use of a plain float array's memory."""
         owner = owner_of(array)
-        if id(owner) in self.input_memory.with_passive_twin:
-            self.input_memory.with_passive_twin.remove(id(owner))
-            self._activate(self._twins[id(owner)][2])
-        elif id(owner) not in self._twins and array.size:
+        require_dtype(array.real.dtype)
+        if id(owner) not in self._twins and array.size:
             if any(map(_is_held, self._iterators.pop(id(owner), {}).values())):
                 self.refuse(
                     "an iterator of compiled code reads an array that is given a traced value here",
@@ -230,16 +245,6 @@ class ConcreteTrace(Trace):
         self._has_borrowed_twin |= not owner.flags.owndata
         self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
         return twin
-
-    def _activate(self, twin: Value) -> None:
-        made = made_from(twin, self.builder.function)
-        if made & self.input_memory.used_plainly:
-            self.refuse(
-                "this writes to a differentiated array that was also used as a constant, under "
-                "another name",
-                "pass a copy of the array",
-            )
-        self.builder.active |= made
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Neither text nor an iterator may carry a number where its derivative cannot follow."""
@@ -270,9 +275,12 @@ class ConcreteTrace(Trace):
             )
         for excerpt in self.excerpts:
             excerpt.before_write(base)
-        if base.op is None:
-            self.input_memory.note_write(self.builder.data[base])
-            self.input_memory.note_target(self.builder.data[target])
+        if base.op is None and self.input_memory.note_write(self.builder.data[target]):
+            self.refuse(
+                "this writes to a differentiated array that was also read as a constant, under "
+                "another name",
+                "pass a copy of the array",
+            )
         if base not in self._written:
             self._written.add(base)
             if base.op is None:  # plain views of an argument must now see its derivative
@@ -305,7 +313,7 @@ class ConcreteTrace(Trace):
         self.is_finished = True
         seen = dict(originals)
         for holder in self._holders.values():
-            self._untrace(holder, seen)
+            self._untrace(vars(holder) if isinstance(holder, threading.local) else holder, seen)
         return self._untrace(result, seen)
 
     def _untrace(self, x: Any, seen: dict[int, Any]) -> Any:
@@ -346,9 +354,7 @@ class ConcreteTrace(Trace):
 
     def require_inputs_unchanged(self) -> None:
         for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):
-            key = id(owner_of(real))
-            is_traced_whole = key in self._twins and key not in self.input_memory.with_passive_twin
-            unwritten = param.is_array and not is_traced_whole
+            unwritten = param.is_array and id(owner_of(real)) not in self._twins
             if unwritten and not np.array_equal(real, before, equal_nan=True):
                 self.refuse(
                     "a differentiated array was changed through another name, by code that is "
@@ -364,8 +370,10 @@ def _is_held(box: list[Any]) -> bool:
 
 
 def _is_inexact(x: Any) -> bool:
-    if type(x) is np.ndarray:
-        return x.dtype.kind in "fc"
+    if type(x) in (list, tuple, dict):
+        return any(map(_is_inexact, (trees.children(x) or {}).values()))
+    if hasattr(type(x), "dtype") and isinstance(x.dtype, np.dtype):
+        return x.dtype.kind in "fc" and not is_traced(x)
     return isinstance(x, numbers.Number) and not isinstance(x, numbers.Integral)
 
 
@@ -389,6 +397,7 @@ def record(request: Request) -> Recorded:
         elif type(copy) is ArrayTracer:
             subclasses.note(copy, real)
         else:
+            trace.note_copy(real, copy)
             copies.append((copy, trees.children(copy) or {}, real))
 
     result = None
@@ -408,6 +417,9 @@ def record(request: Request) -> Recorded:
             except RecursionError as error:
                 error.add_note(_RECURSION_NOTE)
                 raise
+            except Exception:
+                trace.raise_if_stopped()  # NumPy replaces a refusal with an error of its own
+                raise
             trace.raise_if_stopped()
             trace.require_inputs_unchanged()
             program = Program.of(trace, request, structure, variables, result, [])
@@ -418,6 +430,6 @@ def record(request: Request) -> Recorded:
                 trees.refill(real, trees.children(copy) or {})
         result = trace.release(result, {id(copy): real for copy, _, real in copies})
     # A differentiated array that no write came near is apart from the rest of its memory.
-    untouched = trace.input_memory.untouched
-    inputs = [y if id(x) in untouched else x for x, y in zip(trace.inputs, trace.snapshots)]
+    unwritten = trace.input_memory.unwritten
+    inputs = [trace.snapshots[k] if k in unwritten else x for k, x in enumerate(trace.inputs)]
     return Recorded(program, result, inputs, trace.snapshots)

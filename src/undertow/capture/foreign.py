@@ -7,7 +7,7 @@ import functools
 import gc
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import (
     CodeType,
     FrameType,
@@ -53,11 +53,12 @@ _READ_ONLY_METHODS = frozenset(
     "get keys values items copy index count fromkeys __getitem__ __len__ __iter__ __contains__ "
     "union intersection difference issubset issuperset".split()
 )
+_COMPARE_ITEMS = frozenset("contains count index remove eq ne lt le gt ge".split())
 _TAKE_CALLBACKS = frozenset(
     "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
     "filterfalse nsmallest nlargest".split()
 )
-_PLAIN_ARRAY_FIX = "give it undertow.stop_gradient(value), which is a plain copy"
+_HOLD_WITHOUT_READING = sys.stdlib_module_names - {"pickle", "_pickle", "math", "_struct"}
 _READS_SETTINGS = (sys.getrecursionlimit, np.geterr)
 _CACHED = type(functools.cache(len))
 _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
@@ -134,17 +135,19 @@ def _is_leaf(cls: type) -> bool:
     return issubclass(cls, _LEAVES) and not issubclass(cls, np.void)  # a record is a view
 
 
-def reachable(*roots: Any, limit: int = 20_000) -> Iterator[Any]:
+def reachable(*roots: Any, limit: int = 20_000, skipped: tuple[type, ...] = ()) -> Iterator[Any]:
     """The objects that code could get at from these, short of module globals."""
     pending, seen = list(roots), set[int]()
     while pending and len(seen) < limit:
         x = pending.pop()
-        if id(x) in seen or _is_leaf(type(x)):
+        if id(x) in seen or _is_leaf(type(x)) or issubclass(type(x), skipped):
             continue
         seen.add(id(x))
         yield x
         if type(x) is FunctionType:
             pending += [*(x.__closure__ or ()), x.__defaults__]
+        elif type(x) is np.ndarray:
+            pending += x.ravel().tolist() if x.dtype == object else ()
         elif not issubclass(type(x), Tracer | IRList | Trace):
             pending += gc.get_referents(x)
 
@@ -235,16 +238,17 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
     if not trace.is_concrete:
         result = _call_while_staging(trace, function, plain_args, plain_kwargs)
     else:
-        real_call = functools.partial(function, *plain_args, **plain_kwargs)
-        try:
-            result = opaque.call_for_real(name, real_call)
-        except ValueError as error:
-            traced = filter(is_traced, map(calls.see, (*args, *kwargs.values())))
-            if "read-only" not in str(error) or all(not getattr(x, "writeable", 0) for x in traced):
-                raise
-            trace.refuse(f"{name} writes to a traced array", _PLAIN_ARRAY_FIX)
+        is_elsewhere = name.startswith(("thread.start_", "queue.SimpleQueue.put"))
+        if is_elsewhere or package_of(function) not in _HOLD_WITHOUT_READING:
+            trace.will_read(plain_args, plain_kwargs, is_elsewhere=is_elsewhere)
+        result = opaque.call_for_real(
+            name, functools.partial(function, *plain_args, **plain_kwargs)
+        )
     if any(map(trees.has_changed, copies, before)):
-        trace.refuse(f"{name} changes a container that holds traced values", _PLAIN_ARRAY_FIX)
+        trace.refuse(
+            f"{name} changes a container that holds traced values",
+            "give it undertow.stop_gradient(value), which is a plain copy",
+        )
     return result
 
 
@@ -388,8 +392,12 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         trace.journal.touch(args[0])
         trace.holds_tracers(args[0])
     if trace.is_concrete:
+        if not (may_change or is_method or name == "len"):
+            args = tuple(_with_items_seen(trace, x) for x in args)
+        if name != "len":
+            trace.will_read(*(x for x in args if type(x) is memoryview), limit=len(args))
         try:
-            return function(*args, **kwargs)
+            return calls.see(function(*args, **kwargs))
         except TypeError as error:
             if not any(type(x).__name__ in str(error) for x in args if is_traced(x)):
                 raise
@@ -405,9 +413,25 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
     return calls.see(result)
 
 
+def _with_items_seen(trace: Trace, x: Any) -> Any:
+    """Compiled code takes the items of a sequence without a hook."""
+    if type(x) not in (list, tuple) or np.ndarray not in map(type, x):
+        return x
+    items = [calls.see(item) if type(item) is np.ndarray else item for item in x]
+    if type(x) is tuple:
+        return tuple(items)
+    trace.holds_tracers(x)
+    x[:] = items
+    return x
+
+
 def assert_visible(trace: Trace, function: Any, args: Any) -> None:
     """Compiled code may hold outside objects, but what it does with them must be guarded."""
     stores_only = getattr(function, "__name__", "") in ("append", "insert", "partial")
+    if trace.outside and getattr(function, "__name__", "").strip("_") in _COMPARE_ITEMS:
+        for item in (item for x in args if type(x) in (list, tuple) for item in x):
+            if trace.outside.owns(item) and isinstance(item, Collection):
+                raise CannotStage(f"{name_of(function)} looks into a {type(item).__name__}")
     for position, x in enumerate(args):
         if hasattr(type(x), "__next__"):
             use_iterator(x)

@@ -6,6 +6,7 @@ import functools
 import importlib
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Callable
 from types import FunctionType
@@ -51,6 +52,11 @@ def in_own_frame(function: Any) -> Any:
 def as_code(source: Any) -> Any:
     if state.trace:
         state.trace.require_unformatted(source)
+        frame = sys._getframe(1)
+        names = (
+            re.findall(r"\w+", source) if type(source) is str else getattr(source, "co_names", ())
+        )
+        state.trace.will_read(*map((frame.f_globals | frame.f_locals).get, names))
     return source
 
 

@@ -31,7 +31,11 @@ def item(x: Any, key: Any) -> Any:
     if cls is IRList and type(key) is slice:
         return calls.call(list.__getitem__, x, key)
     if trace.is_concrete or cls is IRList:
-        return calls.see(x[key])
+        result = x[key]
+        is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
+        if issubclass(cls, np.ndarray | memoryview) and not is_view:
+            trace.will_read(x, limit=1)
+        return calls.see(result)
     if isinstance(x, list | tuple):
         result = python_item(x, key)
         if type(key) is slice:
@@ -74,12 +78,16 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         if not isinstance(x, np.ndarray):
             trace.journal.touch(x)
             trace.holds_tracers(x)
+        else:
+            trace.will_read(value)
         _implicitly(trace, getattr(operator, name), x, *args)
 
 
 def _implicitly(trace: Trace, function: Any, *operands: Any) -> Any:
     """Apply an operator to objects that are neither traced nor defined in Python."""
     if trace.is_concrete:
+        if function is not operator.setitem and any(isinstance(x, np.ndarray) for x in operands):
+            trace.will_read(*operands)
         return function(*operands)
     foreign.assert_visible(trace, function, operands[: 2 if function is operator.setitem else None])
     with foreign.only_hooked_code("an operator"):
@@ -93,6 +101,8 @@ def _operator(name: str) -> Any:
 
 def unary(name: str, x: Any) -> Any:
     method = attributes.special_method(x, f"__{name}__")
+    if state.trace and issubclass(type(x), np.ndarray):
+        state.trace.will_read(x)
     return _operator(name)(x) if method is UNBOUND else calls.call(method)
 
 
@@ -119,7 +129,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             a, b = (operator.index(x) if is_traced(x) else x for x in (a, b))
         elif isinstance(a, str) or b is None or isinstance(b, str) or a is None:
             return function(*(0 if is_traced(x) else x for x in (a, b)))
-        elif any(type(x) in (ScalarTracer, ArrayTracer) for x in (a, b)) and any(
+        elif any(type(x) in (ScalarTracer, ArrayTracer, np.ndarray) for x in (a, b)) and any(
             attributes.has_python_methods(type(x)) for x in (a, b)
         ):
             return _with_object(trace, function, a, b)
@@ -139,8 +149,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:
-    """A traced operand, and an object whose own methods have passed it on."""
-    traced, other = (a, b) if is_traced(a) else (b, a)
+    """A number or an array, and an object whose own methods have passed it on."""
+    traced, other = (a, b) if is_traced(a) or type(a) is np.ndarray else (b, a)
     is_array_like = isinstance(other, tuple | list) or hasattr(type(other), "__array__")
     if not is_array_like and type(traced) is ScalarTracer:
         result = function(*(x.__class__(1) if x is traced else x for x in (a, b)))  # or a TypeError
@@ -188,11 +198,10 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         result = calls.call(method, b)
         return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, np.ndarray):
-        return (
-            dispatch(function, writable(trace, a), b)
-            if _must_trace_write(trace, a, b)
-            else function(a, b)
-        )
+        if _must_trace_write(trace, a, b):
+            return dispatch(function, writable(trace, a), b)
+        trace.will_read(b)
+        return function(a, b)
     if isinstance(a, list) and name == "add":
         calls.call(list.extend, a, b)
         return a

@@ -11,7 +11,7 @@ import enum
 import functools
 import inspect
 from collections.abc import Sequence
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -154,6 +154,8 @@ class Outside:
         if cls in _CONTAINERS or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
             return self._copy(x, source, is_differentiated)
         if is_differentiated and trees.is_object(x):
+            if self.rules.is_ruled(x, source):
+                raise CannotStage(f"a {cls.__name__} that has a rule is differentiated")
             return self._copy(x, source, is_differentiated)
         if is_differentiated and (trees.is_float(x) or trees.children(x)):
             raise CannotStage(f"an argument of type {cls.__name__} is differentiated")
@@ -190,7 +192,8 @@ class Outside:
         is_ruled = self.rules.is_ruled(x, source)
         if type(x) is functools.partial and not is_ruled:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
-        if type(x) is BuiltinMethodType and not self.owns(owner := part("__self__")):
+        is_bound = type(x) in (BuiltinMethodType, MethodWrapperType)
+        if is_bound and not self.owns(owner := part("__self__")):
             return getattr(owner, part("__name__"))
         self._adopted[id(x)] = x, x, source
         self._lent[id(x)] = source

@@ -92,6 +92,7 @@ class Trace:
         self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
         self.spent_views: set[Value] = set()  # those of them that nothing will read again
         self.stand_in_arrays: list[Value] = []  # copies that no caller may get for the original
+        self.copies: dict[int, tuple[Any, Any]] = {}  # each with its original
         self.pushes: dict[int, tuple[Any, Any]] = {}  # generators, and the second form of each
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
         # What opaque calls return. None if such calls may not be part of the program.
@@ -146,6 +147,16 @@ class Trace:
         from undertow.ir.memory import literal
 
         return self.apply(literal, data=array.copy())
+
+    def will_read(self, *objects: Any, limit: int = 20_000, is_elsewhere: bool = False) -> None:
+        """Told of plain objects whose numbers code without hooks is about to read.
+
+        `is_elsewhere` means another thread, where the user's functions have no hooks either.
+        """
+
+    def note_copy(self, real: Any, copy: Any) -> None:
+        """Told of each object that stands in for a part of a differentiated argument."""
+        self.copies[id(copy)] = copy, self.copies.get(id(real), (real, real))[1]
 
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -167,12 +168,15 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         return arange_(items.start, items.stop, items.step, dtype)
     if is_scalar(items) or is_array(items):
         return items
+    if type(items) is collections.deque and current().is_concrete:
+        items = list(items)
     if not isinstance(items, list | tuple):
         convert = attributes.special_method(items, "__array__")
         if convert is not UNBOUND:
             return call(convert) if current().is_concrete else dispatch(convert)
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
+        current().will_read(items)
         return np.array(items, dtype)
     if not holds_tracer(items, depth=32) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)

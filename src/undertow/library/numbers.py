@@ -36,8 +36,17 @@ def to_float(x: Any) -> Any:
 
 def to_int(x: Any) -> Any:
     x = _number(x)
-    if not is_traced(x) or current().is_concrete:
+    if not is_traced(x):
         return int(x)
+    if current().is_concrete:
+        if abs(whole := int(x)) >= 2**52 and current().may_be_active(x.value):
+            current().refuse(
+                "a differentiated float is turned into an integer that keeps all its digits, as in "
+                "mpmath, which drops its derivative",
+                "give the enclosing function a rule (see undertow.rules), or pass "
+                "undertow.stop_gradient(value) if it should count as a constant",
+            )
+        return whole
     if x.dtype.kind == "f":
         require(abs(x) < 2.0**63, OverflowError, "a float is too large for an integer, or is NaN")
     return as_python(x, int)

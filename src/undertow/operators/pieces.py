@@ -230,8 +230,11 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         return None  # the callee would be given a copy, and return that
     if piece.executable.for_overlap(data)[2]:
         return None
-    unwritten = [k for k in written if trace.input_memory.is_unwritten(data[k])]
-    if any(trace.input_memory.has_second_name(data[k]) for k in unwritten):
+    unwritten = {k: trace.input_memory.not_surely_written(data[k]) for k in written}
+    if any(
+        keys and (len(keys) > 1 or trace.input_memory.has_second_name)
+        for keys in unwritten.values()
+    ):
         return None  # the derivative depends on whether a write is reached
     if not all(data[k].flags.writeable for k in written):
         return None
@@ -258,8 +261,11 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         values.append(shared[0][1] if shared else wrap(output))
         if output.is_array and not shared:
             owners.append((found[output], values[-1]))
-    after = {k: found[x] for k, x in zip(written, finals)}
-    unchanged = [k for k in unwritten if np.array_equal(data[k], after[k], equal_nan=True)]
+    unchanged = [
+        k
+        for k, final in zip(written, finals)
+        if unwritten[k] and np.array_equal(data[k], found[final], equal_nan=True)
+    ]
     for k, final in zip(written, finals):
         is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
         if is_passive and not trace.shares_with_input(inputs[k]):
@@ -267,5 +273,5 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
         else:
             assign(inputs[k], wrap(final))
     for k in unchanged:
-        trace.input_memory.note_write(data[k], is_sure=False)
+        trace.input_memory.perhaps_written |= unwritten[k]
     return values

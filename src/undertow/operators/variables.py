@@ -45,6 +45,7 @@ class Variables:
     def _note(self, real: Any, copy: Any) -> None:
         self.originals[id(copy)] = real
         if not is_traced(copy):
+            self.trace.note_copy(real, copy)
             self.holders.append((copy, trees.children(copy) or {}, real))
 
     def before_write(self, base: Value) -> None:
