@@ -286,3 +286,18 @@ def piece_ravels_an_inner_operator_s_copy_of_a_strided_argument(x, y, n):
     for _ in y[1]:
         y.ravel()[:: len(y)] += x
     return x @ WEIGHTS
+
+
+def _clear_evens(x, y):
+    zeros, k = np.zeros(y.shape), -1
+    while k + 1 < 2 and x[-3] < 0.913:
+        k += 1
+        x[::2] = y[REPEATS, 2] * zeros[0][len(y) :]
+    zeros -= y[:, 2:3][:, :, None].mean(axis=2)
+
+
+@case(ways=("forward native", "limited eager"))
+def checkpoint_writes_to_its_own_array_after_an_inner_checkpoint_read_it(x, y, n):
+    for _ in range(n, 1, -1):
+        _clear_evens(x, y)
+    return x @ WEIGHTS

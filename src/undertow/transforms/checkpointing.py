@@ -63,15 +63,17 @@ def _written_sites(ops: Iterable[Op], aliasing: Aliasing) -> set[Value]:
 def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: set[Op]) -> None:
     """Changes the function and the mirrors in place. `forward` is the outermost forward sweep."""
     marked = {op.blocks[0] for op in function.walk() if is_marked(op)}
+    primal = [*forward]  # and the copies, which have memory of their own
     for mirror in reversed(mirrors):  # outer ones first, as their copies hold the inner ones
         if mirror.forward not in marked:
             continue
         aliasing = Aliasing(function)
         if not can_run_again(mirror.forward, aliasing):
             continue
-        mutable = _written_sites([*forward, *mirror.forward.ops], aliasing)
+        mutable = _written_sites([*primal, *mirror.forward.ops], aliasing)
         state = state_of(mirror.forward, aliasing, mutable)
-        copies = _run_again(mirror, state)
+        copies, again = _run_again(mirror, state)
+        primal += again
         marked |= {copies[block] for block in marked if block in copies}
         for inner in mirrors:
             inner.forward = copies.get(inner.forward, inner.forward)
@@ -99,8 +101,8 @@ def _restore(block: Block, arrays: list[Value], saved: list[Value]) -> list[Op]:
     return _operations(block, emit)[0]
 
 
-def _run_again(mirror: Mirror, state: list[Value]) -> dict[Any, Any]:
-    """Returns the copy of each value and block of the body."""
+def _run_again(mirror: Mirror, state: list[Value]) -> tuple[dict[Any, Any], list[Op]]:
+    """Returns the copy of each value and block of the body, and those of its operations."""
     forward, reverse = mirror.forward, mirror.reverse
     copies: dict[Any, Any] = {}
     again = [_copy(op, reverse, copies) for op in forward.ops]
@@ -110,7 +112,7 @@ def _run_again(mirror: Mirror, state: list[Value]) -> dict[Any, Any]:
     start = next((k for k, op in enumerate(forward.ops) if op.primitive is not memory.dim), 0)
     forward.ops[start:start] = saving
     reverse.ops[:0] = [*_restore(reverse, state, saved), *again]
-    return copies
+    return copies, again
 
 
 def _copy(op: Op, home: Block, copies: dict[Any, Any]) -> Op:
