@@ -119,6 +119,8 @@ def main():
         seed += 1
         if seed % 100 == 0:
             print(f"Before seed {seed}, after {worker.seconds:.0f} CPU s: {tally}", flush=True)
+    if worker.pool:
+        worker.pool.shutdown()
     print(f"From seed {options.seed}, with {seed} next, in {worker.seconds:.0f} CPU s: {tally}")
     for cause, count in tally.refusals.most_common():
         print(f"{count} refused: {cause}")

@@ -60,18 +60,23 @@ class Reference:
         self.step = step = STEP * (10 if self.is_single else 1)
         middle = world.observe(plain, 0.0, np.float64) if self.is_single else self.plain
         around = [world.observe(plain, h, np.float64) for h in (step, -step)]
+        around.append(world.nudged().observe(plain, 0.0, np.float64))
         self.is_smooth = all(_outline(x) == _outline(self.plain) for x in (middle, *around))
         if not self.is_smooth:
             return
-        own, here, ahead, behind = (_flat(_numbers(x)) for x in (self.plain, middle, *around))
+        own, here, ahead, behind, nudged = (
+            _flat(_numbers(x)) for x in (self.plain, middle, *around)
+        )
         with np.errstate(all="ignore"):
             scale = 1 + np.max(abs(here)) + np.max(abs(ahead - behind)) / (2 * step)
             bend = np.max(abs(ahead - 2 * here + behind)) / step  # a kink makes this large
             rounding = np.max(abs(own - here))
+            noise = np.max(abs(nudged - here)) / step  # and a chaotic map this
         self.is_smooth = scale < LARGEST and bend < 1e-3 * scale and rounding < 1e-5 * scale
+        self.is_smooth &= noise < 1e-7 * scale
         self.tolerance = scale * (1e-4 if self.is_single else 1e-10) + 30 * rounding
         self.slack = 10 * self.tolerance + 1e-7 * scale + bend
-        ahead, behind = (leaves(x.result, "") if self.is_smooth else {} for x in around)
+        ahead, behind = (leaves(x.result, "") if self.is_smooth else {} for x in around[:2])
         self.slopes = {path: (ahead[path] - behind[path]) / (2 * step) for path in ahead}
         self.is_exact = False  # until forward mode has replaced the differences
 

@@ -132,6 +132,13 @@ class World:
             "TABLE": self.passive[0],
         }
 
+    def nudged(self):
+        """The same call with other last bits, also in the numbers that are not differentiated."""
+        other, factor = copy.copy(self), 1 + 2.0**-51
+        other.start, other.passive = self.start * factor, self.passive * factor
+        other.constants = self.constants | {"TABLE": other.passive[0]}
+        return other
+
     def variables(self, numbers, single):
         x, y = numbers[0].copy(), numbers[3:].copy()
         layout = self.plan.layout
