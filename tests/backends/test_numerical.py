@@ -200,3 +200,12 @@ def test_stop_gradient_drops_the_complex_step(x):
     assert ut.grad(f, backend=ComplexStep(check=False))(x) == pytest.approx(3.0)
     with pytest.raises(ut.UnsupportedError, match="stop_gradient"):
         ut.grad(f, backend="complex")(x)
+
+
+def test_what_would_be_left_out_is_refused_as_by_the_engines():
+    with pytest.raises(TypeError, match="is an integer"):
+        ut.laplacian(lambda x, y: x * y**2, (0, 1), backend="finite")(0.5, 0)
+    with pytest.raises(TypeError, match="cannot map"):
+        ut.vmap(lambda x, k: x, backend="finite")(np.ones(2), range(2))
+    with pytest.raises(ValueError, match="differs between items"):
+        ut.vmap(lambda x: x, out_axes=None, backend="finite")(np.array([1.0, np.nan]))

@@ -103,3 +103,27 @@ def test_a_named_tuple_is_read_by_its_names():
     assert along(namedtuple("Turned", "b a")(b=1.0, a=0.0)) == along((0.0, 1.0)) == 10
     with pytest.raises(TypeError, match="with the fields"):
         along(namedtuple("Shifted", "b c")(1.0, 0.0))
+
+
+def test_an_integer_cannot_move_in_a_warm_call_a_nested_one_or_a_jet():
+    f = lambda a, n: a * n
+    for along in (
+        lambda dn: ut.jvp(f, (2.0, 3), (1.0, dn), backend="eager")[1],
+        ut.jit(lambda dn: ut.jvp(f, (2.0, 3), (1.0, dn))[1], backend="eager"),
+        lambda dn: ut.jet(f, (2.0, 3), ([1.0], [dn]), backend="eager")[1][0],
+    ):
+        assert [along(dn) for dn in (None, 0.0, 0.0, 0.0)] == [3.0] * 4
+        with pytest.raises(TypeError, match="is not zero"):
+            along(1.0)
+
+
+def test_a_pullback_may_raise_and_catch():
+    def two():
+        try:
+            raise KeyError
+        except KeyError:
+            return 2.0
+
+    square = lambda a: a * a
+    ut.rules.vjp(square)(lambda a: (a * a, lambda c: (two() * a * c,)))
+    assert ut.grad(square, backend="eager")(3.0) == 6.0

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.control import PathEnds
+from undertow.capture.control import PathEnds, PathRaises
 from undertow.capture.opaque import next_ticket
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
@@ -201,6 +201,8 @@ def detached(what: str) -> Iterator[Excerpt]:
             trace.refuse(f"{what} changes a variable or an object outside it", "make it pure")
     except PathEnds:  # this code is not where it will run, so nothing can be learned from it
         raise CannotStage(f"{what} calls a black box that has not been called before") from None
+    except PathRaises:
+        raise CannotStage(f"{what} raises an exception") from None
     finally:
         trace.journal.close()
 

@@ -25,6 +25,7 @@ from undertow.operators.variables import Variables
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
 from undertow.trees import Structure
+from undertow.trees.structure import MOVES_AN_INTEGER, Entries
 
 _T = TypeVar("_T")
 
@@ -135,11 +136,13 @@ def run_function(function: Function, operands: Sequence[Value]) -> list[Value]:
 
 
 def read_tangent(
-    structure: Structure, leaves: Sequence[Any], tangent: Any, name: str
+    structure: Structure, leaves: Sequence[Any], tangent: Any, name: str, is_direction: bool = False
 ) -> list[Value]:
     """A tangent that may hold tracers, checked against its primal's leaves."""
     values = []
-    for (path, x), leaf in zip(structure.read(visible(tangent), name), leaves, strict=True):
+    strays: Entries | None = [] if is_direction else None
+    given = structure.read(visible(tangent), name, None, strays)
+    for (path, x), leaf in zip(given, leaves, strict=True):
         is_number = x is not None and (is_array(leaf) or trees.children(x) is None)
         array = to_array(x) if is_number else None
         if array is None or array.dtype.kind not in "fiu" or array.ndim != np.ndim(leaf):
@@ -148,6 +151,9 @@ def read_tangent(
             require(own == wanted, TypeError, f"{path} must have the shape of its primal")
         value = lift(array if is_array(leaf) else to_operand(array), lift(leaf).dtype)
         values.append(current().builder.duplicate(value))
+    for path, x in strays or ():
+        if (array := calls.call(np.asarray, x)).dtype.kind in "biuf":
+            require(~calls.call(np.any, array), TypeError, MOVES_AN_INTEGER.format(path))
     return values
 
 

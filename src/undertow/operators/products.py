@@ -47,7 +47,8 @@ class Product(Operator):
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         (primals, tangents), leaves = args, list[Any]()
-        seeds = read_tangent(Structure.of(visible(primals), leaves), leaves, tangents, "tangents")
+        structure = Structure.of(visible(primals), leaves)
+        seeds = read_tangent(structure, leaves, tangents, "tangents", True)
         modes = self.options().modes
         captured = capture(Request(f, primals, {}, None, self.has_aux, self.of_gradient, modes))
         values = captured.apply(self.derivative(), seeds)

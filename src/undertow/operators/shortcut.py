@@ -41,6 +41,12 @@ def _tangent(
     return None if None in parts else f"({''.join(f'{part}, ' for part in parts)})"
 
 
+def _is_zero(x: Any) -> bool:
+    return (
+        isinstance(x, np.ndarray | np.number) and x.dtype.kind in "biuf" and not np.count_nonzero(x)
+    )
+
+
 def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -> list[str] | None:
     """Lines that check and collect the tangents of plain arrays and floats."""
     parts = arguments.parts or {}
@@ -52,6 +58,11 @@ def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -
         elif part.leaf in (float, np.float64):
             test = f"type(t) in {constant((float, np.float64))}"
         elif part.leaf is None and part.parts is None:
+            if part.is_integer:  # the general path refuses a tangent that is not zero
+                is_zero = (
+                    f"type(t) in {constant((int, float))} and not t or {constant(_is_zero)}(t)"
+                )
+                lines += [f"t = tangents[{k}]", f"if not (t is None or {is_zero}): return None"]
             continue
         else:
             return None

@@ -21,14 +21,16 @@ def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
     """The derivatives of each leaf in turn, as IR values."""
     leaves: list[Any] = []
     structure = Structure.of(visible(primal), leaves)
-    if not leaves:
+    if not leaves and terms is None:
         return []
     if terms is None:
         raise TypeError(f"{name} is None, but its primal holds floats: give zeros, or bind it in f")
     terms = visible(terms)
     if len(terms) != order:
         raise ValueError(f"{name} must have {order} terms, but it has {len(terms)}")
-    by_order = [read_tangent(structure, leaves, terms[k], f"{name}[{k}]") for k in range(order)]
+    by_order = [
+        read_tangent(structure, leaves, terms[k], f"{name}[{k}]", True) for k in range(order)
+    ]
     return [x for of_leaf in zip(*by_order) for x in of_leaf]
 
 

@@ -17,7 +17,7 @@ from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.directions import Rows, along_each, unit_rows, width
 from undertow.operators.foreign.products import conformed, evaluate, one_backend
 from undertow.operators.foreign.taylor import require_order
-from undertow.operators.laplacians import Bilaplacian, Laplacian
+from undertow.operators.laplacians import Bilaplacian, Laplacian, require_floats
 from undertow.operators.products import jvp
 
 
@@ -28,6 +28,9 @@ def _request(operator: Laplacian | Bilaplacian, f: Any, args: Args, kwargs: Keyw
 def _size(operator: Laplacian | Bilaplacian, request: Request) -> int:
     layout = Layout(request.select(request.args), one_backend(levels(operator.backend)[0]))
     request.require_variables(layout.leaves)
+    require_floats(
+        {i: Layout(request.args[i], layout.backend).outline for i in request.positions()}
+    )
     return width(layout.types)
 
 

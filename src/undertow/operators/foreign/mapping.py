@@ -16,11 +16,13 @@ from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.templates import Template
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.products import one_backend
-from undertow.operators.mapping import Map, require_agreement
+from undertow.operators.mapping import Map, require_agreement, require_mappable
 
 
 def vmap(operator: Map, f: Any, args: Args, kwargs: Keywords) -> Any:
     backend = one_backend(operator.backend)
+    require_mappable(args, operator.in_axes, "args")
+    require_mappable(kwargs, 0, "kwargs")
     return flattening.evaluate(backend, functools.partial(_mapped, operator, f), args, kwargs)
 
 
@@ -103,7 +105,7 @@ def _mapped(operator: Map, f: Any, /, *args: Any, **kwargs: Any) -> Any:
     def placed(stack: Any, axis: int | None, path: str) -> Any:
         if axis is not None:
             return xp.moveaxis(stack, 0, normalize_axis_index(axis, stack.ndim))
-        if not xp.all((stack == stack[0]) | (stack != stack)):
+        if not xp.all((stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0]))):
             raise ValueError(f"out_axes is None for {path}, but it differs between items")
         return stack[0]
 
