@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from undertow.capture.foreign import name_of
+from undertow.capture.callables import name_of
 from undertow.capture.registry import REGISTRY
 
 

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import calls, foreign, operations
+from undertow.capture.callables import STABLE_PACKAGES
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.slots import Imported
@@ -34,7 +35,7 @@ _DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__"
 
 def _is_stable(module_name: str) -> bool:
     package = module_name.partition(".")[0]
-    return package in foreign.STABLE_PACKAGES or package == "undertow"
+    return package in STABLE_PACKAGES or package == "undertow"
 
 
 def has_python_methods(cls: type) -> bool:

@@ -17,6 +17,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import attributes, foreign, sourceless
+from undertow.capture.callables import name_of
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, key_of
@@ -262,7 +263,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
         else f"{type(failure).__name__}: {failure}"
     )
     trace.refuse(
-        f"this use of {foreign.name_of(function)} is not supported ({reason})",
+        f"this use of {name_of(function)} is not supported ({reason})",
         "call it with simpler arguments, or write it with other NumPy functions",
     )
 

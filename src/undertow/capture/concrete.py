@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import numbers
 import sys
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import CellType, FunctionType, TracebackType
+from types import FunctionType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,6 @@ from undertow.capture import subclasses
 from undertow.capture.composites import Composite, compose
 from undertow.capture.foreign import Hooked, reachable
 from undertow.capture.input_memory import InputMemory
-from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
@@ -31,10 +28,11 @@ from undertow.capture.tracers import (
     kind_dtype,
     require_dtype,
 )
+from undertow.capture.untracing import Untracer
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
-from undertow.trees.packings import ComplexArray, is_sparse_type
+from undertow.trees.packings import ComplexArray
 
 _RECURSION_NOTE = (
     "While undertow traces a function, each level of a recursion takes five or more of Python's "
@@ -311,46 +309,10 @@ class ConcreteTrace(Trace):
     def release(self, result: Any, originals: dict[int, Any]) -> Any:
         """Put plain values wherever tracers were stored, and return the plain result."""
         self.is_finished = True
-        seen = dict(originals)
+        untrace = Untracer(self, originals)
         for holder in self._holders.values():
-            self._untrace(vars(holder) if isinstance(holder, threading.local) else holder, seen)
-        return self._untrace(result, seen)
-
-    def _untrace(self, x: Any, seen: dict[int, Any]) -> Any:
-        if is_traced(x):
-            return self.peek(x) if x.trace_of is self else x
-        if id(x) in seen:
-            return seen[id(x)]
-        if type(x) is Place or type(x) is CellType:
-            place = x if type(x) is Place else Place(x)
-            if (content := place.get()) is not UNBOUND and (
-                plain := self._untrace(content, seen)
-            ) is not content:
-                place.set(plain)
-            return x
-        if type(x) is collections.deque:
-            for i, item in enumerate(list(x)):
-                x[i] = self._untrace(item, seen)
-            return x
-        if isinstance(x, BaseException):
-            seen[id(x)] = x
-            x.args = self._untrace(x.args, seen)
-            if isinstance(x, StopIteration):
-                x.value = self._untrace(x.value, seen)
-            self._untrace(vars(x), seen)
-            return x
-        if is_sparse_type(type(x)) and is_traced(getattr(x, "data", None)):
-            x.data = self._untrace(x.data, seen)
-        parts = trees.children(x)
-        if not parts:
-            return x
-        seen[id(x)] = x
-        plain = {key: self._untrace(part, seen) for key, part in parts.items()}
-        if any(plain[key] is not parts[key] for key in parts):
-            seen[id(x)] = (
-                trees.rebuild(x, plain) if isinstance(x, tuple) else trees.refill(x, plain)
-            )
-        return seen[id(x)]
+            untrace(holder)
+        return untrace(result)
 
     def require_inputs_unchanged(self) -> None:
         for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):

@@ -24,6 +24,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import attributes, calls, opaque
+from undertow.capture.callables import STABLE_PACKAGES, is_foldable, is_pure, name_of, package_of
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
 from undertow.capture.scopes import SCOPE
@@ -33,20 +34,6 @@ from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tr
 from undertow.capture.tracers import DTYPES, Tracer, is_traced, lift, wrap
 from undertow.errors import MissingRuleError
 
-# Packages whose functions depend on their arguments alone, and whose names nobody rebinds.
-STABLE_PACKAGES = frozenset(
-    "builtins math cmath numpy scipy operator _operator itertools functools _functools "
-    "collections _collections _heapq _bisect numbers typing types abc _abc".split()
-)
-_IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "scipy.optimize")
-_IMPURE = frozenset(
-    "print open input exec eval hash vars dir globals locals breakpoint compile __import__ "
-    "load loadtxt genfromtxt fromfile save savez savez_compressed savetxt memmap tofile dump "
-    "seterr geterr set_printoptions printoptions".split()
-)
-# A function with one of these parameters reads a file or draws random numbers.
-_IMPURE_PARAMETERS = frozenset("file fname filename fid path rng seed random_state".split())
-_CLOCK_READINGS = ("now", "today")  # to `np.datetime64`
 # These only move references about, so tracers may pass through them.
 _STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
 _READ_ONLY_METHODS = frozenset(
@@ -94,39 +81,6 @@ def unhooked(x: Any) -> Any:
     if type(x) is dict and any([isinstance(item, Hooked) for item in x.values()]):
         return {key: unhooked(item) for key, item in x.items()}
     return x
-
-
-def module_of(function: Any) -> str:
-    owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if owner is not None and not isinstance(owner, ModuleType):
-        return (owner if isinstance(owner, type) else type(owner)).__module__
-    return getattr(function, "__module__", None) or type(function).__module__
-
-
-def name_of(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    if isinstance(function, np.ufunc):  # which does not know its module
-        return f"numpy.{name}" if hasattr(np, function.__name__) else f"the ufunc {name}"
-    module = module_of(function).lstrip("_")
-    return f"{module}.{name or type(function).__name__}".removeprefix("builtins.")
-
-
-def package_of(function: Any) -> str:
-    return module_of(function).partition(".")[0]
-
-
-def is_pure(function: Any) -> bool:
-    return (
-        package_of(function) in STABLE_PACKAGES
-        and not module_of(function).startswith(_IMPURE_MODULES)
-        and getattr(function, "__name__", None) not in _IMPURE
-        and _IMPURE_PARAMETERS.isdisjoint(_parameters(function))
-    )
-
-
-def _parameters(function: Any) -> tuple[str, ...]:
-    code = type(function) is FunctionType and getattr(inspect.unwrap(function), "__code__", None)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
 def _is_leaf(cls: type) -> bool:
@@ -195,12 +149,12 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         return error
     if not is_structural and (signature := known_signature(trace, function)) is not None:
         with contextlib.suppress(_NotConstant):
-            if _is_foldable(function, args) and not calls.holds_tracer((*args, *kwargs.values())):
+            if is_foldable(function, args) and not calls.holds_tracer((*args, *kwargs.values())):
                 return _call_on_constants(trace, function, args, kwargs)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     if trace.call_unknown and not is_structural and _is_numerical(function, args):
         return trace.call_unknown(function, args, kwargs)
-    if not trace.is_concrete and not _is_foldable(function, args):
+    if not trace.is_concrete and not is_foldable(function, args):
         raise CannotStage(
             f"{name_of(function)} may have effects, or read state that cannot be guarded"
         )
@@ -224,10 +178,6 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             "undertow.stop_gradient(value) if the argument should count as a constant",
             MissingRuleError,
         )
-
-
-def _is_foldable(function: Any, args: Any) -> bool:
-    return is_pure(function) and not any(type(x) is str and x in _CLOCK_READINGS for x in args)
 
 
 def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:

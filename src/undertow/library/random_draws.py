@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.callables import name_of
 from undertow.capture.calls import holds_tracer
-from undertow.capture.foreign import call_compiled, name_of
+from undertow.capture.foreign import call_compiled
 from undertow.capture.opaque import is_logged, stage_call
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_scalar, require

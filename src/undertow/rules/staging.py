@@ -10,7 +10,8 @@ import numpy as np
 
 from undertow import trees
 from undertow.backends.leaves import is_generator
-from undertow.capture import foreign, nested, operations
+from undertow.capture import nested, operations
+from undertow.capture.callables import name_of
 from undertow.capture.calls import call, guarded, see
 from undertow.capture.scopes import SCOPE, using
 from undertow.capture.trace import CannotStage, current
@@ -43,8 +44,8 @@ def _call_unknown(function: Any, args: Any, kwargs: Any) -> Any:
     """Compiled code in a jvp rule. Its value is all that a first derivative needs."""
     trace = current()
     if trace.modes:
-        raise CannotStage(f"{foreign.name_of(function)} has no derivative rule")
-    box = Box(foreign.name_of(function), function)
+        raise CannotStage(f"{name_of(function)} has no derivative rule")
+    box = Box(name_of(function), function)
     return tracing.stage(Arguments(trace, box, function, args, kwargs))
 
 

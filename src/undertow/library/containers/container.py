@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, ClassVar, NoReturn
 
+from undertow.capture.callables import name_of
 from undertow.capture.calls import untraced
 from undertow.capture.composites import Composite
-from undertow.capture.foreign import name_of
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import is_traced
 

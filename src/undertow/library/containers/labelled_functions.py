@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas
 
+from undertow.capture.callables import name_of
 from undertow.capture.calls import holds_tracer, see
-from undertow.capture.foreign import call_compiled, name_of
+from undertow.capture.foreign import call_compiled
 from undertow.capture.registry import REGISTRY, Applies, Family, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, require
