@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 import undertow as ut
-from undertow import trees
 
 # An annotation is read as text, which is all there is of a postponed one.
 _FLOATS = re.compile(r"\b((float|complex)(\d*|ing)|double|single|inexact|Real)\b")
@@ -49,9 +48,13 @@ def _with_floats(x: Any, field: dataclasses.Field[Any] | None = None) -> Any:
     elif dataclasses.is_dataclass(x) and not isinstance(x, type):
         x = copy.copy(x)
         for own in dataclasses.fields(x):
-            if hasattr(x, own.name) and not trees.is_constant_field(x, own.name):
+            if hasattr(x, own.name) and not _is_constant(own):
                 object.__setattr__(x, own.name, _with_floats(getattr(x, own.name), own))
     return x
+
+
+def _is_constant(field: dataclasses.Field[Any]) -> bool:
+    return bool(ut.constant_field().metadata.keys() <= field.metadata.keys())
 
 
 def _holds_floats(field: dataclasses.Field[Any]) -> bool:
