@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -179,10 +179,10 @@ class Record(Form):
     example: Any
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Record) and self.cls is other.cls
-        return is_alike and [*self.parts.items()] == [
-            *cast(Record, other).parts.items()
-        ]  # in order
+        """The order of the keys counts, as a loop over them would see it."""
+        if not isinstance(other, Record):
+            return False
+        return self.cls is other.cls and [*self.parts.items()] == [*other.parts.items()]
 
     def __str__(self) -> str:
         return f"a {self.cls.__name__} of {len(self.parts)}"

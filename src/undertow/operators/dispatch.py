@@ -7,7 +7,7 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -121,7 +121,8 @@ class Dispatcher:
             found = self._stage(self.request(f, args, kwargs), log)
         staged, executable, given, objects = found or NOT_FOUND
         bailed = None
-        inputs, groups = given, cast(Groups, ())
+        inputs = given
+        groups: Groups = ()
         if executable is not None and not only_reads_overlap:
             executable, inputs, groups = executable.for_overlap(given)
         if executable is not None and not (groups and staged.program.needs_inputs_apart):
