@@ -1,6 +1,10 @@
 # Each target makes its own virtual environment, .venv-<target>, the first time it runs.
 PYTHON ?= python3
 
+# Python compiles the few modules that are imported, and keeps them. pip would compile all of PyTorch.
+INSTALL = -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test fuzz lint docs bench clean
 .PRECIOUS: .venv-%/ready
 
@@ -26,7 +30,7 @@ docs: .venv-docs/ready
 
 NAME ?= race
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m pip install --quiet torch==2.13.0
+	.venv-bench/bin/python $(INSTALL) torch==2.13.0
 	.venv-bench/bin/python -m benchmarks.$(NAME) $(ARGS)
 
 clean:
@@ -35,5 +39,5 @@ clean:
 # The demo needs only the package. The other targets have an extra of their own name.
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable ".$(if $(filter-out demo,$*),[$*])"
+	.venv-$*/bin/python $(INSTALL) --editable ".$(if $(filter-out demo,$*),[$*])"
 	touch $@
