@@ -27,7 +27,7 @@ from tests.fuzz.programs import write_program
 from tests.fuzz.shrinking import shrink
 from undertow.ir.verifier import InvalidIR
 
-MOST_SECONDS = 30  # of processor time, for one program
+MOST_SECONDS = 120  # of processor time. The longest programs that do end take 45, when traced.
 PROGRAMS_PER_WORKER = 2000
 
 
