@@ -6,7 +6,7 @@ import pytest
 import undertow as ut
 from tests.support import check, numbers
 from undertow.operators.dispatch import Dispatcher, Options, replay
-from undertow.transforms import derivatives
+from undertow.transforms import budget, derivatives
 from undertow.transforms.memory_use import saved_bytes
 
 
@@ -53,6 +53,46 @@ def test_a_limit_keeps_the_gradient_and_the_effects(f, backend):
     found = ut.value_and_grad(f, (0, 1), backend=backend, memory_limit=60_000)(limited, 0.1, 503)
     np.testing.assert_allclose([found[0], found[1][1], *found[1][0]], [value, dk, *du], 1e-9, 1e-11)
     np.testing.assert_allclose(limited, plain)
+
+
+def starts_from_its_input(u, k, n):
+    current, buffer = u, np.zeros(len(u))
+    for _ in range(n):
+        buffer[:] = current + 0.01 * k * np.sin(current)
+        current = buffer
+    return current @ current
+
+
+def test_a_limit_does_not_write_to_an_input_that_is_only_read(backend, tmp_path):
+    np.save(tmp_path / "u.npy", numbers(100))
+    u = np.asarray(np.load(tmp_path / "u.npy", mmap_mode="r"))
+    limited = ut.grad(starts_from_its_input, backend=backend, memory_limit=60_000)
+    expected = ut.grad(starts_from_its_input, backend="eager")(numbers(100), 0.1, 503)
+    np.testing.assert_allclose(limited(u, 0.1, 503), expected, 1e-9)
+
+
+def grow_until_large(u, k, n):
+    total = 0.0
+    for _ in range(n):
+        total += u.sum() * k
+        if total > 0.7 * n * k * u.sum():
+            break
+    return total * np.sin(u).sum()
+
+
+def norm_of_a_gradient(u, k, n):
+    return (ut.grad(grow_until_large)(u, k, n) ** 2).sum()
+
+
+def test_a_split_loop_still_tells_an_inner_derivative_how_many_trips_it_made(backend, monkeypatch):
+    expected = ut.grad(norm_of_a_gradient, backend="eager")(numbers(5) ** 2, 0.1, 50)
+
+    def split_all(self, block, limit, guess):
+        self.plans.update(dict.fromkeys(budget._outermost_loops(block), [4, 3]))
+
+    monkeypatch.setattr(budget.SplitLoops, "plan", split_all)
+    limited = ut.grad(norm_of_a_gradient, backend=backend, memory_limit=60_000)
+    np.testing.assert_allclose(limited(numbers(5) ** 2, 0.1, 50), expected, 1e-9)
 
 
 def test_what_is_saved_stays_under_the_limit():

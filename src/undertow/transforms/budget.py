@@ -85,19 +85,22 @@ class SplitLoops(Transformer):
             return super().on_loop(op)
         limit, go, *initial = self.operands(op)
         spans = np.cumprod(self.plans[op]).tolist()[::-1]
-        return [None, *self.stretch(op, constant(0), limit, [*spans, 1], [go, *initial])[1:]]
+        carried = [go, constant(0), *initial]
+        _, trips, *results = self.stretch(op, constant(0), limit, [*spans, 1], carried)
+        trips.bounds = op.results[0].bounds
+        return [trips, *results]
 
     def stretch(
         self, op: Op, start: Value, count: Value, spans: list[int], carried: Sequence[Value]
     ) -> Sequence[Value]:
-        """`count` trips from `start`. Whether to go on is carried ahead of the other values."""
+        """`count` trips from `start`. Carries whether to go on, the trips so far, and the rest."""
         builder, (old,), span = self.builder, op.blocks, constant(spans[0])
         limit = count
         if count is not FOREVER:
             limit = builder.apply(
                 UFUNCS[np.floor_divide], builder.apply(add, count, constant(spans[0] - 1)), span
             )
-        types = [Type(BOOL), *(self.type_of(result) for result in op.results[1:])]
+        types = [Type(BOOL), *(self.type_of(result) for result in op.results)]
         never_stops = old.results[0] is TRUE and carried[0] is TRUE
         with builder.nested() as body:
             offset = builder.apply(multiply, builder.index_param(limit), span)
@@ -113,7 +116,8 @@ class SplitLoops(Transformer):
                 )
                 results = self.stretch(op, position, rest, spans[1:], [TRUE, *params[1:]])
             else:
-                results = self.inline(old, [position, *params[1:]])
+                go, *following = self.inline(old, [position, *params[2:]])
+                results = [go, builder.apply(add, position, constant(1)), *following]
             body.results = [TRUE if never_stops else results[0], *results]
         return builder.loop(
             limit, carried[0], carried, body, types, {"checkpoint": bool(spans[1:])}

@@ -64,6 +64,7 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
     """Changes the function and the mirrors in place. `forward` is the outermost forward sweep."""
     marked = {op.blocks[0] for op in function.walk() if is_marked(op)}
     primal = [*forward]  # and the copies, which have memory of their own
+    restored: set[Value] = set()
     for mirror in reversed(mirrors):  # outer ones first, as their copies hold the inner ones
         if mirror.forward not in marked:
             continue
@@ -72,12 +73,32 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
             continue
         mutable = _written_sites([*primal, *mirror.forward.ops], aliasing)
         state = state_of(mirror.forward, aliasing, mutable)
+        restored.update(*map(aliasing.sites, state))
         copies, again = _run_again(mirror, state)
         primal += again
         marked |= {copies[block] for block in marked if block in copies}
         for inner in mirrors:
             inner.forward = copies.get(inner.forward, inner.forward)
             inner.trips = copies.get(inner.trips, inner.trips)
+    if restored:
+        _spare_inputs(function, restored, forward)
+
+
+def _spare_inputs(function: Function, restored: set[Value], forward: set[Op]) -> None:
+    """Restoring a variable also writes to any input that it may name, which may be read-only."""
+    only_read = restored - _written_sites(forward, Aliasing(function))
+    inputs = [x for x in function.params if x in only_read]
+    start, results = _after_lengths(function), function.results
+    lengths, function.ops[:start] = function.ops[:start], []
+    copying, copies = _save(function, inputs)
+    substitute(function, dict(zip(inputs, copies)))
+    function.ops[:0], function.results = [*lengths, *copying], results
+    forward.update(copying)
+
+
+def _after_lengths(block: Block) -> int:
+    """The lengths of a block's parameters come first."""
+    return next((k for k, op in enumerate(block.ops) if op.primitive is not memory.dim), 0)
 
 
 def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
@@ -108,8 +129,7 @@ def _run_again(mirror: Mirror, state: list[Value]) -> tuple[dict[Any, Any], list
     again = [_copy(op, reverse, copies) for op in forward.ops]
     substitute(reverse, copies)
     saving, saved = _save(forward, state)
-    # The lengths of the body's parameters come first.
-    start = next((k for k, op in enumerate(forward.ops) if op.primitive is not memory.dim), 0)
+    start = _after_lengths(forward)
     forward.ops[start:start] = saving
     reverse.ops[:0] = [*_restore(reverse, state, saved), *again]
     return copies, again
