@@ -88,7 +88,7 @@ def test_a_split_loop_still_tells_an_inner_derivative_how_many_trips_it_made(bac
     expected = ut.grad(norm_of_a_gradient, backend="eager")(numbers(5) ** 2, 0.1, 50)
 
     def split_all(self, block, limit, guess):
-        self.plans.update(dict.fromkeys(budget._outermost_loops(block), [4, 3]))
+        self.plans.update({op: [4, 3] for op in budget._outermost_loops(block)})
 
     monkeypatch.setattr(budget.SplitLoops, "plan", split_all)
     limited = ut.grad(norm_of_a_gradient, backend=backend, memory_limit=60_000)
