@@ -45,5 +45,6 @@ def test_as_a_piece(name):
     run(in_pieces(TRAPS[name]), "eager", ["reverse"])
 
 
+@pytest.mark.slow
 def test_without_source(name):
     run(without_source(TRAPS[name]), "eager", ["reverse"])

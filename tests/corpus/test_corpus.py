@@ -26,9 +26,9 @@ def cases():
             has_second = program.second_order and topic in SECOND_ORDER_TOPICS
             for backend in ("native" if program.native else "auto", "eager"):
                 for mode in ("reverse", "forward", "second")[: 2 + has_second]:
-                    yield pytest.param(
-                        topic, name, backend, mode, id=f"{topic}.{name}-{backend}-{mode}"
-                    )
+                    marks = () if backend == "eager" or mode == "reverse" else pytest.mark.slow
+                    label = f"{topic}.{name}-{backend}-{mode}"
+                    yield pytest.param(topic, name, backend, mode, id=label, marks=marks)
 
 
 @pytest.mark.parametrize(("topic", "name", "backend", "mode"), list(cases()))

@@ -127,12 +127,20 @@ quick_and_thorough = pytest.mark.parametrize(
 
 
 def check(
-    target, cases, folder, monkeypatch, *, differentiates=True, is_alias=False, thorough=True
+    target,
+    cases,
+    folder,
+    monkeypatch,
+    *,
+    differentiates=True,
+    is_alias=False,
+    thorough=True,
+    compiles=True,
 ):
     program = Program(target, cases, folder)
     print(program.source)  # shown when the test fails
     checker = Checker(program)
-    stages = not isinstance(cases[0], Unstaged)
+    stages = compiles and not isinstance(cases[0], Unstaged)
     differentiates = differentiates and checker.positions
     with monkeypatch.context() as patch:
         stage_with_run_time_lengths(patch)
@@ -168,12 +176,14 @@ def test_overlay(target, cases, is_alias, thorough, tmp_path, monkeypatch):
     check(target, cases, tmp_path, monkeypatch, is_alias=is_alias, thorough=thorough)
 
 
+@quick_and_thorough
 @pytest.mark.parametrize("name", FROM_SOURCE)
-def test_captured_from_source(name, tmp_path):
+def test_captured_from_source(name, thorough, tmp_path):
     """These are made of overlays that have had the whole check."""
     checker = Checker(Program(*FROM_SOURCE[name], tmp_path))
     checker.forward("eager")
-    checker.reverse("eager", checker.program.concretely)
+    if thorough:
+        checker.reverse("eager", checker.program.concretely)
 
 
 def primitive_case(primitive, operands):

@@ -21,4 +21,5 @@ def parameters():
 @quick_and_thorough
 @pytest.mark.parametrize(("target", "cases", "is_alias"), list(parameters()))
 def test_complex_overlay(target, cases, is_alias, thorough, tmp_path, monkeypatch):
-    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias, thorough=thorough)
+    depth = {"thorough": thorough, "compiles": thorough}  # they are made of the real overlays
+    check(target, cases, tmp_path, monkeypatch, is_alias=is_alias, **depth)
