@@ -71,6 +71,24 @@ def test_a_limit_does_not_write_to_an_input_that_is_only_read(backend, tmp_path)
     np.testing.assert_allclose(limited(u, 0.1, 503), expected, 1e-9)
 
 
+def ends_on_a_row(u, k, n):
+    current, buffer = u[0], np.zeros(u.shape[1])
+    for i in range(n):
+        buffer[:] = 0.5 * buffer + k * np.sin(current)
+        current = buffer if i % 3 else u[1]
+    return buffer @ buffer, current
+
+
+def test_a_limit_leaves_a_returned_view_on_its_read_only_input(backend, tmp_path):
+    np.save(tmp_path / "u.npy", numbers(200).reshape(2, 100))
+    u = np.asarray(np.load(tmp_path / "u.npy", mmap_mode="r"))
+    limited = ut.grad(ends_on_a_row, has_aux=True, backend=backend, memory_limit=60_000)
+    gradient, row = limited(u, 0.1, 502)
+    expected, _ = ut.grad(ends_on_a_row, has_aux=True, backend="eager")(u.copy(), 0.1, 502)
+    np.testing.assert_allclose(gradient, expected, 1e-9)
+    assert np.shares_memory(row, u[1])
+
+
 def grow_until_large(u, k, n):
     total = 0.0
     for _ in range(n):

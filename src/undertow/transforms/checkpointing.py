@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from undertow.ir import memory
+from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.nodes import TRUE, Block, Effect, Function, Op, Value
 from undertow.transforms.transpose import Mirror, substitute
+from undertow.transforms.writability import Writability
 
 
 def is_marked(op: Op) -> bool:
@@ -64,7 +65,6 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
     """Changes the function and the mirrors in place. `forward` is the outermost forward sweep."""
     marked = {op.blocks[0] for op in function.walk() if is_marked(op)}
     primal = [*forward]  # and the copies, which have memory of their own
-    restored: set[Value] = set()
     for mirror in reversed(mirrors):  # outer ones first, as their copies hold the inner ones
         if mirror.forward not in marked:
             continue
@@ -73,32 +73,12 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
             continue
         mutable = _written_sites([*primal, *mirror.forward.ops], aliasing)
         state = state_of(mirror.forward, aliasing, mutable)
-        restored.update(*map(aliasing.sites, state))
-        copies, again = _run_again(mirror, state)
+        copies, again = _run_again(mirror, state, Writability(aliasing, mutable))
         primal += again
         marked |= {copies[block] for block in marked if block in copies}
         for inner in mirrors:
             inner.forward = copies.get(inner.forward, inner.forward)
             inner.trips = copies.get(inner.trips, inner.trips)
-    if restored:
-        _spare_inputs(function, restored, forward)
-
-
-def _spare_inputs(function: Function, restored: set[Value], forward: set[Op]) -> None:
-    """Restoring a variable also writes to any input that it may name, which may be read-only."""
-    only_read = restored - _written_sites(forward, Aliasing(function))
-    inputs = [x for x in function.params if x in only_read]
-    start, results = _after_lengths(function), function.results
-    lengths, function.ops[:start] = function.ops[:start], []
-    copying, copies = _save(function, inputs)
-    substitute(function, dict(zip(inputs, copies)))
-    function.ops[:0], function.results = [*lengths, *copying], results
-    forward.update(copying)
-
-
-def _after_lengths(block: Block) -> int:
-    """The lengths of a block's parameters come first."""
-    return next((k for k, op in enumerate(block.ops) if op.primitive is not memory.dim), 0)
 
 
 def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
@@ -114,24 +94,39 @@ def _save(block: Block, arrays: list[Value]) -> tuple[list[Op], list[Value]]:
     return _operations(block, lambda builder: [builder.duplicate(x) for x in arrays])
 
 
-def _restore(block: Block, arrays: list[Value], saved: list[Value]) -> list[Op]:
+def _restore(
+    block: Block, arrays: list[Value], saved: list[Value], writability: Writability
+) -> list[Op]:
+    def put_back(builder: Builder, array: Value, old: Value) -> None:
+        builder.emit(memory.store, [array, old if old.ndim else builder.apply(memory.load, old)])
+
     def emit(builder: Builder) -> list[Any]:
-        contents = [x if x.ndim else builder.apply(memory.load, x) for x in saved]
-        return [builder.emit(memory.store, pair) for pair in zip(arrays, contents)]
+        for array, old in zip(arrays, saved):
+            if (is_writable := writability.of(array)) is TRUE:
+                put_back(builder, array, old)
+                continue
+            with builder.nested() as arm:
+                put_back(builder, array, old)
+            arms = [arm, Block(is_open=False)]
+            builder.emit(control.branch, [is_writable], blocks=arms, types=[])
+        return []
 
     return _operations(block, emit)[0]
 
 
-def _run_again(mirror: Mirror, state: list[Value]) -> tuple[dict[Any, Any], list[Op]]:
+def _run_again(
+    mirror: Mirror, state: list[Value], writability: Writability
+) -> tuple[dict[Any, Any], list[Op]]:
     """Returns the copy of each value and block of the body, and those of its operations."""
     forward, reverse = mirror.forward, mirror.reverse
     copies: dict[Any, Any] = {}
     again = [_copy(op, reverse, copies) for op in forward.ops]
     substitute(reverse, copies)
     saving, saved = _save(forward, state)
-    start = _after_lengths(forward)
+    # The lengths of the body's parameters come first.
+    start = next((k for k, op in enumerate(forward.ops) if op.primitive is not memory.dim), 0)
     forward.ops[start:start] = saving
-    reverse.ops[:0] = [*_restore(reverse, state, saved), *again]
+    reverse.ops[:0] = [*_restore(reverse, state, saved, writability), *again]
     return copies, again
 
 
@@ -157,7 +152,8 @@ def keep_final_state(function: Function, forward: set[Op]) -> None:
     """Puts back what the forward sweep left, in visible memory that the reverse sweep rewinds."""
     aliasing = Aliasing(function)
     rewound = _written_sites((op for op in function.ops if op not in forward), aliasing)
-    rewound &= _written_sites(forward, aliasing)
+    written = _written_sites(forward, aliasing)
+    rewound &= written
     if not rewound:
         return
     visible = dict.fromkeys(
@@ -167,4 +163,4 @@ def keep_final_state(function: Function, forward: set[Op]) -> None:
     saving, saved = _save(function, arrays)
     end = max(k for k, op in enumerate(function.ops) if op in forward) + 1
     function.ops[end:end] = saving
-    function.ops += _restore(function, arrays, saved)
+    function.ops += _restore(function, arrays, saved, Writability(aliasing, written))
