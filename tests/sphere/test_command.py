@@ -140,6 +140,8 @@ def test_the_globe_hides_no_pole(untrained, spread, panels):
 def test_stopping_the_command_leaves_nothing(tmp_path, stop):
     command = [sys.executable, "-m", "undertow.sphere", TABLE, "--out", tmp_path / "out"]
     options = {"env": os.environ | {"PYTHONPATH": str(ROOT / "src")}, "start_new_session": True}
+    # A shell makes its background jobs ignore Ctrl-C, and the command would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*command, "--jobs", "2"], stderr=subprocess.PIPE, **options) as process:
         seen = b""
         while b"1/5" not in seen and process.poll() is None:

@@ -12,6 +12,7 @@ from tests.corpus.test_corpus import PLAIN, TOPICS
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 WRITE_THROUGH_ALIASES = "same_array_twice_written", "overlapping_views_written"
+INTEGER_COORDINATES = "unused_arguments", "namedtuple_argument"  # a sum would lack their terms
 SETS_ATTRIBUTES = ("dataclass_mutated",)  # of an argument, which these operators leave to Python
 STEPS = 1e-3 * np.arange(-3, 4)
 
@@ -70,4 +71,8 @@ def test_laplacian(topic, name, backend):
     def theirs(point):
         return sum(by_differences(point, lambda t: t * axis)[2] for axis in point.basis)
 
-    check(topic, name, ours, theirs)
+    if name in INTEGER_COORDINATES:
+        with pytest.raises(TypeError, match="is an integer, which has no derivative"):
+            check(topic, name, ours, theirs)
+    else:
+        check(topic, name, ours, theirs)
