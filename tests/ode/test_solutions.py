@@ -47,7 +47,7 @@ def test_explicit_methods_take_scipy_s_steps(method):
         assert_allclose(a.y[:, 1], b.y[:, 1], rtol=1e-12)
         for times in (t - size / 3, t - size * np.array([0.9, 0.1, 0.5])):
             assert_allclose(a.sol(times), b.sol(times), rtol=1e-12, strict=True)
-    assert_allclose(ours.sol(ours.t[::-1]), ours.y[:, ::-1], rtol=1e-12)
+    np.testing.assert_array_equal(ours.sol(ours.t[::-1]), ours.y[:, ::-1])
     assert (ours.success, ours["status"], ours.message) == (True, 0, theirs.message)
 
 

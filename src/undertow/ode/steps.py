@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.operators.differentiate import stop_gradient
+
 
 def width(start: Any, end: Any) -> Any:
     """The length of a step, as a divisor. An empty time span is one step of length zero."""
@@ -58,7 +60,9 @@ class Trajectory(NamedTuple):
     def sample(self, times: Any) -> Any:
         states = np.empty((len(times), self.states.shape[1]))
         for k in range(len(times)):
-            states[k] = self.at(times[k])
+            states[k], knot = self.at(times[k]), self.locate(times[k]) + 1
+            if times[k] == self.times[knot]:  # the polynomial reaches it only up to rounding
+                states[k] += stop_gradient(self.states[knot] - states[k])
         return states
 
 
