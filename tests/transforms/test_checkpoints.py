@@ -89,6 +89,24 @@ def test_a_limit_leaves_a_returned_view_on_its_read_only_input(backend, tmp_path
     assert np.shares_memory(row, u[1])
 
 
+def reads_an_item(u, k, n, first):
+    buffer, items = np.zeros(len(u)), [first(u)]
+    while len(items) < 20 * k:
+        items.append(buffer)
+    current = items[int(k > 1)]
+    for _ in range(n):
+        buffer[:] = 0.5 * buffer + k * np.sin(current)
+    return buffer @ buffer
+
+
+def test_a_limit_refuses_an_item_that_may_be_an_input_and_takes_its_copy(backend):
+    u, limited = numbers(100), ut.grad(reads_an_item, backend=backend, memory_limit=60_000)
+    with pytest.raises(ut.UnsupportedError, match=r"(?s)item of a list.*put a copy"):
+        limited(u, 0.1, 503, np.asarray)
+    # By now the buffer is at its fixed point, 2 k sin(u).
+    np.testing.assert_allclose(limited(u, 0.1, 503, np.copy), 0.04 * np.sin(2 * u), 1e-9)
+
+
 def grow_until_large(u, k, n):
     total = 0.0
     for _ in range(n):

@@ -139,6 +139,8 @@ class Simplify(Transformer):
             return False
         if aliasing.is_joined(result) and not aliasing.is_frozen(source):
             return False  # the copy keeps a carried value apart from mutable memory
+        if aliasing.is_listed(result) and not aliasing.is_frozen(result):
+            return False  # the copy keeps its source out of a list that holds mutable memory
         if aliasing.group(result) in self.reshaped and (
             source.op is None or aliasing.sites(source) != {source}
         ):
