@@ -177,6 +177,37 @@ def test_draws_are_made_once_in_code_that_does_not_stage():
     assert_allclose(ut.grad(loss)(*args), finite_gradient(loss, args), rtol=1e-6)
 
 
+def writes_a_sum_after_sharing_zeros(x, n):
+    moved, latest, squares = x.copy(), np.zeros(len(x)), x * x
+    moved[0] *= x[1]
+    for _ in range(n):
+        squares -= moved[1]
+        latest = moved
+    return latest @ latest + squares @ squares
+
+
+def branches_after_sharing_zeros(x, n):
+    moved, latest, extra = x.copy(), np.zeros(len(x)), x[0]
+    moved[0] *= x[1]
+    for _ in range(n):
+        latest = moved
+    if moved[1] > 0.1:
+        extra = np.sin(moved[0] * moved[2])
+    return latest @ latest + extra
+
+
+@pytest.mark.parametrize("f", [writes_a_sum_after_sharing_zeros, branches_after_sharing_zeros])
+def test_coefficients_that_start_from_one_array_of_zeros(backend, f):
+    """Then the value and its top coefficient both seem to depend on the direction."""
+    x, n = np.array([0.3, 0.7, 1.1]), 30
+    a, b, c = x
+    shared = 2 * (a * a + b * b) + 4
+    written = 12 * x @ x - 20 * n * b + 6 * n * n
+    chosen = -np.sin(a * b * c) * ((a * b) ** 2 + (a * c) ** 2 + (b * c) ** 2)
+    expected = shared + (chosen if f is branches_after_sharing_zeros else written)
+    assert_allclose(ut.laplacian(f, backend=backend)(x, n), expected)
+
+
 def test_an_operator_pickles_with_its_generator():
     operator = ut.laplacian(wave, samples=2, rng=0)
     args = numbers(9), numbers(9, seed=1)

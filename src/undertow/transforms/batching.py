@@ -85,7 +85,7 @@ class Batch(Transformer):
             if x.type.is_list:
                 raise Unbatchable
             # It shares a list, or a loop's variable, with arrays that differ.
-            self.values[x] = builder.duplicate(self.spread(self[x], self[x].shape, False))
+            self.values[x] = self.in_every_lane(self[x])
         self.visit_ops(function)
         return [self.wide(x) for x in function.results]
 
@@ -105,11 +105,12 @@ class Batch(Transformer):
         axes = [*own, *[None] * (len(shape) - 1 - len(own)), new.ndim - 1 if has_lanes else None]
         return Window.onto_axes(axes, shape, new.ndim).apply(self.builder, new)
 
+    def in_every_lane(self, new: Value) -> Value:
+        return self.builder.duplicate(self.spread(new, new.shape, False))
+
     def wide(self, old: Value) -> Value:
         """With lanes, whether or not they differ."""
-        if old in self.varying:
-            return self[old]
-        return self.builder.duplicate(self.spread(self[old], self[old].shape, False))
+        return self[old] if old in self.varying else self.in_every_lane(self[old])
 
     def fitted(self, old: Value, shape: Sequence[Dim]) -> Value:
         """As an operand beside arrays of this shape. A shared number can stay one."""
@@ -131,10 +132,7 @@ class Batch(Transformer):
         shared = Transformer(self.builder)  # it fills memory that is written differently later
         shared.values = self.values
         pairs = zip(op.results, shared.copy(op, self.operands(op)))
-        return [
-            self.builder.duplicate(self.spread(new, new.shape, False)) if old in varying else new
-            for old, new in pairs
-        ]
+        return [self.in_every_lane(new) if old in varying else new for old, new in pairs]
 
     def default(self, op: Op) -> Results:
         primitive, operands = op.primitive, op.operands

@@ -38,7 +38,7 @@ from undertow.primitives.elementary import floor_divide
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
-from undertow.transforms.batching import Batch, lanes_of
+from undertow.transforms.batching import Batch, Unbatchable, lanes_of
 from undertow.transforms.dependence import Dependence, lane_sum
 from undertow.transforms.shadows import Tangents
 from undertow.transforms.simplify import simplify
@@ -162,10 +162,17 @@ class _SummingBatch(Batch):
     def visit(self, op: Op) -> Results:
         if op.primitive is not lane_sum:
             return super().visit(op)
-        (terms,) = op.operands
-        if terms not in self.varying:  # a remainder that ignores the direction is zero
-            return [self.builder.zeros(self[terms].type)]
-        return [self.builder.apply(total, self[terms], axes=(terms.ndim,))]
+        builder, (terms,) = self.builder, op.operands
+        if terms in self.varying:
+            found = builder.apply(total, self[terms], axes=(terms.ndim,))
+        else:  # a remainder that ignores the direction is zero
+            found = builder.zeros(self[terms].type)
+        return [self.in_every_lane(found) if op.result in self.varying else found]
+
+    def lane_by_lane(self, op: Op) -> Results:
+        if any(block.has(lane_sum) for block in op.blocks):  # a lane alone can't form the sum
+            raise Unbatchable
+        return super().lane_by_lane(op)
 
 
 def _add_batches(
