@@ -208,6 +208,19 @@ def test_coefficients_that_start_from_one_array_of_zeros(backend, f):
     assert_allclose(ut.laplacian(f, backend=backend)(x, n), expected)
 
 
+def adds_to_a_selection(x, index):
+    chosen = x[index]  # a copy that is linear in x, until it is written
+    chosen += x**4
+    return chosen.sum()
+
+
+@pytest.mark.parametrize("index", [np.array([2, 0, 1]), np.ones(3, bool)], ids=["places", "mask"])
+def test_a_write_to_a_selection_keeps_its_higher_coefficients(backend, index):
+    x = numbers(3)
+    assert_allclose(ut.laplacian(adds_to_a_selection, backend=backend)(x, index), 12 * x @ x)
+    assert_allclose(ut.bilaplacian(adds_to_a_selection, backend=backend)(x, index), 72)
+
+
 def test_an_operator_pickles_with_its_generator():
     operator = ut.laplacian(wave, samples=2, rng=0)
     args = numbers(9), numbers(9, seed=1)

@@ -87,6 +87,8 @@ class Shadowing(Transformer):
             if op.result in self.activity or any(x in self.activity for x in written_by(op)):
                 shadows = self.tangents.get(first) or self.filled(first)
                 moved = [x and self.copy(op, [x, *operands[1:]])[0] for x in shadows]
+                if self.activity.has_shadow(op.result):  # a zero tangent may be written later
+                    moved = [x or self.builder.zeros(results[0].type) for x in moved]
                 self.declare(op.result, results[0], moved)
         elif op.primitive.effect is Effect.WRITE:
             if op.operands[0] in self.activity:
@@ -105,7 +107,8 @@ class Shadowing(Transformer):
     def write(self, op: Op, indices: Sequence[Value]) -> None:
         target, value = op.operands[:2]
         written = self.filled(value) if target.type.is_list else self.given(value)
-        for shadow, x in zip(self.filled(target), written):
+        for shadow, x in zip(self.given(target), written):
+            assert shadow, "memory that is written has every shadow"
             if x or op.primitive is not memory.accumulate:
                 self.copy(op, [shadow, x or constant(0, value.dtype), *indices])
 
