@@ -24,7 +24,8 @@ class Line:
 
     def objective(self, z):
         result = self.call(z)
-        return result[0] if isinstance(result, tuple) else result
+        # As a float, since the derivative of an integer is None.
+        return 1.0 * (result[0] if isinstance(result, tuple) else result)
 
     def outputs(self, z):
         result = self.call(z)

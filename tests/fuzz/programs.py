@@ -182,10 +182,11 @@ def write_program(random):
         engine = writer.pick("pieces", "nested", *["eager-pieces"] * 3)
         ways = ("forward concrete", f"gradient {engine}")
     is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"
-    if is_pure and half < 8 and writer.chance(0.5):
-        engine = "native" if writer.chance(0.2) else "eager"
-        ways += (f"{random.choice(list(along.OPERATORS))} {engine}",)
-    result = _result(writer, body, has_extras="jacobian" in ways[-1] or writer.chance(0.22))
+    if is_pure and half < 8:
+        for name in random.sample(list(along.OPERATORS), 2):
+            ways += (f"{name} {'native' if writer.chance(0.1) else 'eager'}",)
+    has_extras = any("jacobian" in way for way in ways) or writer.chance(0.22)
+    result = _result(writer, body, has_extras=has_extras)
     lines += _function(writer, f"def f({', '.join(parameters)}):", body, result)
     changes = [name for name in ("lengths", "integers") if writer.chance(0.25)]
     plan = Plan(
