@@ -160,9 +160,10 @@ def _compare_second(way, got, weights, reference):
         return
     world = reference.world
     gradient = ways.prepare("gradient eager", world, reference.plain.result)
-    ahead, here, behind = (
-        inner(world.observe(gradient, h).derivative, weights) for h in (STEP, 0.0, -STEP)
-    )
+    around = [world.observe(gradient, h) for h in (STEP, 0.0, -STEP)]
+    if error := next((x.error for x in around if x.error), None):
+        raise error  # there is nothing to compare with
+    ahead, here, behind = (inner(x.derivative, weights) for x in around)
     wanted = (ahead - behind) / (2 * STEP)
     slack = 10 * reference.slack + 1e-6 * abs(wanted) + abs(ahead - 2 * here + behind) / STEP
     _require_close(way, "second derivative", got, wanted, slack)
@@ -179,6 +180,17 @@ def _compare_along(way, seen, reference):
             _compare_second(way, second, reference.world.tangents(), reference)
 
 
+def _compare(way, seen, reference):
+    if isinstance(seen.error, ut.UnsupportedError):
+        raise seen.error
+    if way.split()[0] in along.OPERATORS:
+        _compare_along(way, seen, reference)
+    else:
+        _compare_call(way, seen, reference)
+        if seen.error is None:
+            _compare_derivative(way, seen, reference)
+
+
 def _run(way, references, verdict):
     observed = []
     for reference in references:
@@ -188,14 +200,10 @@ def _run(way, references, verdict):
             observed.append(world.observe(function))
         verdict.is_whole |= way.split()[1] in ("native", "threads") and not fallbacks
     for seen, reference in zip(observed, references):
-        if isinstance(seen.error, ut.UnsupportedError):
-            verdict.refusals.add(seen.error.cause)
-        elif way.split()[0] in along.OPERATORS:
-            _compare_along(way, seen, reference)
-        else:
-            _compare_call(way, seen, reference)
-            if seen.error is None:
-                _compare_derivative(way, seen, reference)
+        try:
+            _compare(way, seen, reference)
+        except ut.UnsupportedError as error:
+            verdict.refusals.add(error.cause)
 
 
 def check(f, plan):
