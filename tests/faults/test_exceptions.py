@@ -26,6 +26,19 @@ def read_only(x, y, n):
     return y[0] * x[1]
 
 
+def read_only_onto_itself(x, y, n):
+    y[1:] = y[1:]
+    return y[0] * x[1]
+
+
+def broadcast_onto_itself(x, y, n):
+    rows = np.broadcast_to(x * y[0], (2, 4))
+    np.copyto(rows, rows)  # NumPy allows this one
+    if n == 5:
+        rows[...] = rows
+    return rows.sum()
+
+
 def singular(x, y, n):
     return np.linalg.solve(np.diag(x * (5 - n)), x**2).sum()
 
@@ -66,6 +79,8 @@ FAULTS = (
     index,
     product_mismatch,
     read_only,
+    read_only_onto_itself,
+    broadcast_onto_itself,
     singular,
     indefinite,
     does_not_fit,

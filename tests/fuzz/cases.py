@@ -301,3 +301,10 @@ def checkpoint_writes_to_its_own_array_after_an_inner_checkpoint_read_it(x, y, n
     for _ in range(n, 1, -1):
         _clear_evens(x, y)
     return x @ WEIGHTS
+
+
+@case(ways=("forward unoptimised", "gradient eager"), layout="read-only")
+def assigns_a_read_only_argument_to_itself(x, y, n):
+    if x[1] < 100:
+        x[:] = x
+    return x @ WEIGHTS

@@ -84,7 +84,6 @@ class ConcreteTrace(Trace):
         self.input_memory = InputMemory()
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
-        self._written: set[Value] = set()
         self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy

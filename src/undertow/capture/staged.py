@@ -55,7 +55,6 @@ class StagingTrace(Trace):
         self.signatures, self.result_types, self.engine = signatures, result_types, engine
         self.outside = Outside(variability)
         self.differentiated: set[Value] = set()
-        self._written: set[Value] = set()
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
         self._fixed: set[Value] = set()
         self._emitted = 0

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from undertow import errors
 from undertow.errors import Location, UnsupportedError
+from undertow.ir import memory
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Primitive, Value
 
@@ -88,6 +89,7 @@ class Trace:
         self.builder, self.checks_indices = builder, checks_indices
         self.journal: Journal = Journal()
         self.outside: Outside | None = None
+        self._written: set[Value] = set()  # the roots that `will_write` has noted
         self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
         self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
         self.spent_views: set[Value] = set()  # those of them that nothing will read again
@@ -160,6 +162,9 @@ class Trace:
 
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""
+
+    def has_written(self, target: Value) -> bool:
+        return memory.root(target) in self._written
 
     def may_be_active(self, value: Value) -> bool:
         """False only if this value surely depends on nothing that is being differentiated."""

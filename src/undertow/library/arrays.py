@@ -309,11 +309,20 @@ def destination(array: Any) -> Value:
     return array.value
 
 
+def is_same_view(a: Any, b: Any) -> bool:
+    return type(a) is ArrayTracer and type(b) is ArrayTracer and a.ir is b.ir
+
+
+def _writes_back(array: Any, value: Any) -> bool:
+    """As `a[1:] += b` ends. A first write is kept, since it fails if the memory is read-only."""
+    return is_same_view(array, value) and array.writeable and current().has_written(array.value)
+
+
 def assign(array: Any, value: Any) -> Any:
     """`array[...] = value`"""
     if type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete:
         array[...] = value.peek("assignment") if is_traced(value) else value
-    elif not (is_traced(value) and is_traced(array) and value.ir is array.ir):
+    elif not _writes_back(array, value):
         target = destination(array)
         current().emit(memory.store, [target, fitted(value, target.shape, target.dtype)])
     return array

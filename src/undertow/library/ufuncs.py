@@ -32,6 +32,7 @@ from undertow.library.arrays import (
     broadcast,
     broadcast_shape,
     in_memory_order,
+    is_same_view,
     require_fit,
     to_array,
     to_dtype,
@@ -302,4 +303,5 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not np.can_cast(common_dtype(to_operand(src), dst.dtype.type(0)), dst.dtype, casting):
         raise TypeError(f"cannot cast to {dst.dtype} according to the rule {casting!r}")
-    assign(dst, src if where is True else choose(where, src, dst))
+    if not is_same_view(dst, src):  # which NumPy allows even in read-only memory
+        assign(dst, src if where is True else choose(where, src, dst))
