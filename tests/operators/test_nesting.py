@@ -109,6 +109,25 @@ def test_a_written_argument_with_a_second_name_is_refused():
         ut.grad(outer)(numbers(3))
 
 
+@pytest.mark.parametrize("way", [lambda f: f, concretely], ids=["staged", "concrete"])
+@pytest.mark.parametrize("read", [np.copy, lambda m: m * 1.0, lambda m: m.tolist()])
+def test_a_constant_argument_read_under_a_second_name_may_not_be_written_later(way, read):
+    def outer(x, writes):
+        table = np.ones((2, 3))
+
+        def inner(row):
+            factor = read(table)[0][1]
+            if writes:
+                row *= 2
+            return row @ row * factor * x
+
+        return np.sum(ut.grad(inner)(table[0]))
+
+    assert ut.grad(way(outer))(0.5, False) == 6
+    with pytest.raises(ut.UnsupportedError, match="another name"):
+        ut.grad(way(outer))(0.5, True)
+
+
 def test_a_write_to_overlapping_plain_arrays_is_refused():
     base = numbers(6)
 

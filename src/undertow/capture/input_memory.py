@@ -13,7 +13,7 @@ from undertow.buffers import overlap, owner_of
 
 
 class InputMemory:
-    """An array is known by its position among the trace's inputs."""
+    """An array is known by its position among the inputs, or by the id of an inner variable."""
 
     def __init__(self) -> None:
         self.arrays: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of their owner
@@ -21,13 +21,26 @@ class InputMemory:
         self.perhaps_written: set[int] = set()  # by a piece that changed nothing
         self.read_plainly: set[int] = set()
         self.has_second_name = False
+        self._input_owners: set[int] = set()
 
     def add(self, position: int, array: Any) -> None:
+        self._input_owners.add(id(owner_of(array)))
+        self.watch(position, array)
+
+    def watch(self, position: int, array: Any) -> None:
         self.arrays[id(owner_of(array))][position] = array
         self.unwritten.add(position)
 
+    def unwatch(self, position: int, array: Any) -> None:
+        owner = id(owner_of(array))
+        del self.arrays[owner][position]
+        if not self.arrays[owner]:
+            del self.arrays[owner]
+        for positions in (self.unwritten, self.perhaps_written, self.read_plainly):
+            positions.discard(position)
+
     def holds(self, array: Any) -> bool:
-        return id(owner_of(array)) in self.arrays
+        return id(owner_of(array)) in self._input_owners
 
     def overlapping(self, array: Any) -> set[int]:
         owner = owner_of(array)

@@ -169,6 +169,7 @@ def capture(request: Request) -> Captured:
     request.require_variables(variables)
     objectives: list[Any] = []
     with (
+        copies.noting_reads(),
         nested.recording(copies.before_write) as excerpt,
         differentiating((*trace.modes, *request.modes)),
     ):

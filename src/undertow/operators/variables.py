@@ -5,6 +5,8 @@ While the function runs they stand in for the originals. Afterwards nothing may 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -48,9 +50,24 @@ class Variables:
             self.trace.note_copy(real, copy)
             self.holders.append((copy, trees.children(copy) or {}, real))
 
+    @contextmanager
+    def noting_reads(self) -> Iterator[None]:
+        """Plain code reads a plain original without leaving an operation that would show it."""
+        pairs = self.arrays.values() if self.trace.is_concrete else ()
+        plain = [(id(copy), real) for copy, real in pairs if type(real) is np.ndarray]
+        for key, real in plain:
+            self.trace.input_memory.watch(key, real)
+        try:
+            yield
+        finally:
+            for key, real in plain:
+                self.trace.input_memory.unwatch(key, real)
+
     def before_write(self, base: Value) -> None:
         """From now on a concrete trace has to see reads of a plain original, to refuse them."""
         if base in self.arrays and type(real := self.arrays[base][1]) is np.ndarray:
+            if self.trace.input_memory.note_write(real):
+                self.trace.refuse(*OVERLAP_IN_INNER_CALL)
             self.trace.watch_buffer(real)
 
     def hand_back(self, outline: nested.Outline, excerpt: nested.Excerpt, result: Any) -> None:
