@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
+from benchmarks.workloads import load
 from tests.support import finite_gradient
 
 ROOT = Path(__file__).parent.parent
@@ -45,3 +46,11 @@ def test_a_page_whose_examples_check_themselves(page, tmp_path):
     code = "\n".join(blocks(f"docs/{page}.md", "python"))
     assert "assert " in code
     run(code, tmp_path)
+
+
+def test_the_race_s_table_and_chart_show_every_workload_alike():
+    page = (ROOT / "docs/performance.md").read_text()
+    rows = re.findall(r"^\| (\w+) \| [a-z]+ (?:\|[^|\n]+){4}\| ([\d.]+) \|$", page, re.MULTILINE)
+    bars = re.findall(r">(\w+)</text>.*>([\d.]+)<", (ROOT / "docs/images/race.svg").read_text())
+    assert [name for name, _ in rows] == list(load())
+    assert rows == bars
