@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import linecache
+import os
+import sysconfig
 import textwrap
 from types import CodeType
 from typing import NamedTuple
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
+
+
+@functools.cache
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+@functools.cache
+def is_installed(filename: str) -> bool:
+    return filename.startswith(_INSTALLED)
 
 
 class Location(NamedTuple):

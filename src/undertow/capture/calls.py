@@ -9,8 +9,16 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType
+from collections.abc import Callable, Collection
+from types import (
+    BuiltinMethodType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    NoneType,
+)
 from typing import Any
 
 import numpy as np
@@ -35,11 +43,19 @@ from undertow.capture.trace import (
     state,
     tracing,
 )
-from undertow.capture.tracers import ArrayTracer, Method, ScalarTracer, Tracer, is_traced
+from undertow.capture.tracers import (
+    NUMBER_TYPES,
+    ArrayTracer,
+    Method,
+    ScalarTracer,
+    Tracer,
+    is_traced,
+)
 from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
 from undertow.trees import is_python_class
+from undertow.trees.reach import Walk
 
 Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
@@ -50,6 +66,8 @@ _WRITTEN_FOR_TRACERS = tuple(
 )
 _LIBRARY = tuple(f"undertow.{name}" for name in ("library", "primitives", "transforms", "ir"))
 _OF_A_PARTIAL = ("func", "args", "keywords")
+STAND_INS = (Tracer, IRList, Range)
+_FLAT = NUMBER_TYPES | {np.ndarray, str, NoneType}
 
 
 def see(x: Any) -> Any:
@@ -67,22 +85,31 @@ def see(x: Any) -> Any:
     return x
 
 
-def holds_tracer(x: Any, depth: int = 4) -> bool:
+def is_stand_in(x: Any) -> bool:
+    """Whether this very object is traced, or is a plain array whose memory is."""
+    return see(x) is not x if type(x) is np.ndarray else issubclass(type(x), STAND_INS)
+
+
+def holds_tracer(x: Any) -> bool:
+    """Whether NumPy would meet a stand-in if it made an array or an index of `x`."""
+    items = _items(x)
+    if is_stand_in(x) or any(map(is_stand_in, items)):
+        return True
+    is_flat = _FLAT.issuperset(map(type, items))  # as most are, which saves a walk
+    return not is_flat and bool(Walk(x, parts=_items).finds(is_stand_in))
+
+
+def _items(x: Any) -> Collection[Any]:
     cls = type(x)
     if cls is tuple or cls is list:
-        return depth > 0 and (see(x) is not x or any([holds_tracer(item, depth - 1) for item in x]))
+        return x if (seen := see(x)) is x else [seen]
     if cls is slice:
-        return holds_tracer((x.start, x.stop, x.step))
-    if cls is np.ndarray:
-        return see(x) is not x
-    if issubclass(cls, Tracer | IRList | Range):
-        return True
-    if depth <= 0 or cls in attributes.PLAIN_TYPES or not (state.trace and state.trace.is_concrete):
-        return False
+        return x.start, x.stop, x.step
+    if cls in _FLAT or issubclass(cls, Tracer) or not (state.trace and state.trace.is_concrete):
+        return ()
     if issubclass(cls, tuple | list | collections.deque):
-        return holds_tracer([*x], depth)
-    is_array_like = trees.is_object(x) and hasattr(cls, "__array__")
-    return is_array_like and holds_tracer([*trees.attributes(x).values()], depth)
+        return [*x]
+    return trees.attributes(x).values() if hasattr(cls, "__array__") and trees.is_object(x) else ()
 
 
 def untraced(x: Any) -> Any:

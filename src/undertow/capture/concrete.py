@@ -15,7 +15,7 @@ from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import subclasses
 from undertow.capture.composites import Composite, compose
-from undertow.capture.foreign import Hooked, reachable
+from undertow.capture.foreign import Hooked
 from undertow.capture.input_memory import InputMemory
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
@@ -33,6 +33,7 @@ from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Effect, Op, Type, Value, array_type
 from undertow.trees.packings import ComplexArray
+from undertow.trees.reach import Walk
 
 _RECURSION_NOTE = (
     "While undertow traces a function, each level of a recursion takes five or more of Python's "
@@ -196,23 +197,26 @@ class ConcreteTrace(Trace):
                 "pass a copy of the array",
             )
 
-    def will_read(self, *objects: Any, limit: int = 20_000, is_elsewhere: bool = False) -> None:
+    def will_read(self, *objects: Any, is_elsewhere: bool = False) -> None:
         if not (self._twins or self.input_memory.has_second_name):
             return
         skipped = (TracebackType,) if is_elsewhere else (TracebackType, FunctionType, Hooked)
-        for x in reachable(*objects, limit=limit, skipped=skipped):
-            array: Any = x.obj if type(x) is memoryview else x
-            if not issubclass(type(array), np.ndarray):
-                continue
-            twin = self._twins.get(id(owner_of(array)))
-            if twin is None:
-                self.input_memory.read_plainly |= self.input_memory.overlapping(array)
-            elif twin[2] in self.builder.active and array.size:
-                self.refuse(
-                    "an array that was given differentiated values is read from inside another "
-                    "object, as another type or in another thread, which would drop the derivative",
-                    "pass the arrays themselves or a list of them, and keep the work in one thread",
-                )
+        for x in Walk(*objects, skipped=skipped).of_type(np.ndarray, memoryview):
+            self.will_read_array(x)
+
+    def will_read_array(self, array: Any) -> None:
+        array = array.obj if type(array) is memoryview else array
+        if not issubclass(type(array), np.ndarray):
+            return
+        twin = self._twins.get(id(owner_of(array)))
+        if twin is None and (self._twins or self.input_memory.has_second_name):
+            self.input_memory.read_plainly |= self.input_memory.overlapping(array)
+        elif twin and twin[2] in self.builder.active and array.size:
+            self.refuse(
+                "an array that was given differentiated values is read from inside another "
+                "object, as another type or in another thread, which would drop the derivative",
+                "pass the arrays themselves or a list of them, and keep the work in one thread",
+            )
 
     def _see_second_owner(self, owner: Any) -> None:
         """Arrays on one foreign buffer, as `np.frombuffer` makes them, have no common base."""

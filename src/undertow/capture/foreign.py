@@ -33,6 +33,7 @@ from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing, user_location
 from undertow.capture.tracers import DTYPES, Tracer, is_traced, lift, wrap
 from undertow.errors import MissingRuleError
+from undertow.trees.reach import Walk
 
 # These only move references about, so tracers may pass through them.
 _STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
@@ -83,29 +84,6 @@ def unhooked(x: Any) -> Any:
     return x
 
 
-def _is_leaf(cls: type) -> bool:
-    if issubclass(cls, str | int | float):
-        return not cls.__dictoffset__
-    return issubclass(cls, _LEAVES) and not issubclass(cls, np.void)  # a record is a view
-
-
-def reachable(*roots: Any, limit: int = 20_000, skipped: tuple[type, ...] = ()) -> Iterator[Any]:
-    """The objects that code could get at from these, short of module globals."""
-    pending, seen = list(roots), set[int]()
-    while pending and len(seen) < limit:
-        x = pending.pop()
-        if id(x) in seen or _is_leaf(type(x)) or issubclass(type(x), skipped):
-            continue
-        seen.add(id(x))
-        yield x
-        if type(x) is FunctionType:
-            pending += [*(x.__closure__ or ()), x.__defaults__]
-        elif type(x) is np.ndarray:
-            pending += x.ravel().tolist() if x.dtype == object else ()
-        elif not issubclass(type(x), Tracer | IRList | Trace):
-            pending += gc.get_referents(x)
-
-
 def _is_user_function(x: Any) -> bool:
     return type(x) is FunctionType and not is_installed(x.__code__.co_filename)
 
@@ -118,12 +96,12 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
         return True
     if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
         return False
+    walk, outside = Walk(function, args, kwargs), trace.outside
+    if outside and walk.finds(lambda x: x is not function and outside.owns(x)):
+        return False
     return not any(
-        calls.holds_tracer(x, depth=0)
-        or _is_user_function(x)
-        or type(x) is GeneratorType
-        or (trace.outside and x is not function and trace.outside.owns(x))
-        for x in reachable(function, args, kwargs)
+        calls.is_stand_in(x) or _is_user_function(x) or type(x) is GeneratorType
+        for x in walk.of_type(*calls.STAND_INS, np.ndarray, FunctionType, GeneratorType)
     )
 
 
@@ -283,7 +261,7 @@ def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
 
 
 def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
-    arrays = [x for x in reachable(args, kwargs) if type(x) is np.ndarray]
+    arrays = list(Walk(args, kwargs).of_type(np.ndarray))
     known: dict[int, Any] = {}
     if any(isinstance(x, Hooked) for x in (*args, *kwargs.values())):
         raise CannotStage(f"{name_of(function)} calls back into Python")
@@ -344,8 +322,9 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
     if trace.is_concrete:
         if not (may_change or is_method or name == "len"):
             args = tuple(_with_items_seen(trace, x) for x in args)
-        if name != "len":
-            trace.will_read(*(x for x in args if type(x) is memoryview), limit=len(args))
+        for x in args if name != "len" else ():
+            if type(x) is memoryview:
+                trace.will_read_array(x)
         try:
             return calls.see(function(*args, **kwargs))
         except TypeError as error:

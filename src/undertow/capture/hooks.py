@@ -24,6 +24,7 @@ from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, is
 from undertow.capture.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.ir.arithmetic import logical_not
 from undertow.ir.nodes import BOOL
+from undertow.trees.reach import Walk
 
 Thunk = Callable[[], Any]
 _BOOL_KIND = frozenset([bool])
@@ -148,17 +149,17 @@ class Context:
 def inspected(x: Any) -> Any:
     """A value that CPython is about to match."""
     if trace := _staging():
-        if trace.outside and any(map(trace.outside.owns, foreign.reachable(x))):
+        if trace.outside and Walk(x).finds(trace.outside.owns):
             raise CannotStage(f"a {type(x).__name__} is formatted or matched")
     return x
 
 
 def formatted(make: Callable[..., str], *parts: Any) -> Any:
     """A string, or while staging a promise of one if it depends on run-time values."""
-    if _staging() and any(isinstance(x, Text | Tracer) for x in foreign.reachable(parts)):
+    if _staging() and Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
         return Text(make, *parts)
     text, trace = make(*map(inspected, parts)), state.trace
-    if trace and any(is_traced(x) and x.data() is None for x in foreign.reachable(parts, limit=9)):
+    if trace and any(x.data() is None for x in Walk(parts).of_type(Tracer)):
         trace.formatted.add(text)
     return text
 

@@ -34,7 +34,7 @@ def item(x: Any, key: Any) -> Any:
         result = x[key]
         is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
         if issubclass(cls, np.ndarray | memoryview) and not is_view:
-            trace.will_read(x, limit=1)
+            trace.will_read_array(x)
         return calls.see(result)
     if isinstance(x, list | tuple):
         result = python_item(x, key)
@@ -117,8 +117,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
             if (result := calls.call(method, other)) is not NotImplemented:
                 return result
     if (
-        calls.holds_tracer(a, 0)
-        or calls.holds_tracer(b, 0)
+        calls.is_stand_in(a)
+        or calls.is_stand_in(b)
         or (np.ndarray in (type(a), type(b)) and calls.holds_tracer((a, b)))
     ):
         is_repetition = name == "mul" and any(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import importlib
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -12,9 +13,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from undertow.capture.trace import tracing
+from undertow.trees.reach import Walk
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_DEEPEST = 8  # lists within lists
+_SEQUENCES = frozenset([list, tuple])
 
 
 class Applies(enum.Enum):
@@ -52,14 +54,16 @@ class Family:
 
         return decorate
 
-    def occurs_in(self, values: Any, depth: int = _DEEPEST) -> bool:
-        for x in values:
-            if type(x) is tuple or type(x) is list:
-                if depth and self.occurs_in(x, depth - 1):
-                    return True
-            elif self.recognises(x):
-                return True
-        return False
+    def occurs_in(self, values: Sequence[Any]) -> bool:
+        return any(map(self.recognises, _with_items(values)))
+
+
+def _with_items(values: Sequence[Any]) -> Sequence[Any]:
+    """These, and the items of the lists and tuples among them, however deep."""
+    if _SEQUENCES.isdisjoint(map(type, values)):
+        return values
+    sequences = Walk(values, parts=lambda x: [y for y in x if type(y) in _SEQUENCES])
+    return list(itertools.chain.from_iterable(sequences))
 
 
 class _Loader(threading.local):
@@ -90,8 +94,9 @@ class Library:
     def choose(self, target: Any, entry: Entry, values: Sequence[Any]) -> Callable[..., Any]:
         """The overlay for a call of `target` with these arguments."""
         takes_anything = entry.applies is Applies.ALWAYS or entry.runs_user_code
+        values = values if takes_anything else _with_items(values)
         for family in self.families:
-            if family.occurs_in(values, 0 if takes_anything else _DEEPEST):
+            if any(map(family.recognises, values)):
                 if target in family.entries:
                     return family.entries[target].function
                 if not takes_anything:

@@ -34,6 +34,7 @@ from undertow.ir.arithmetic import (
     subtract,
 )
 from undertow.ir.nodes import INT, ONE, ZERO, Value, as_value, constant
+from undertow.trees.reach import Sealed
 
 # A loop over at most this many items is unrolled, if that lets its lists stay Python lists.
 SHORT = 16
@@ -94,7 +95,7 @@ class Forwarding:
         self.promoted = promoted
 
 
-class IRList:
+class IRList(Sealed):
     """A Python list, kept as one IR list for each leaf of its items."""
 
     __hash__ = None  # type: ignore[assignment]

@@ -25,6 +25,7 @@ from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.syntax.source import nested_code
 from undertow.capture.trace import CannotStage, Trace, current, state
 from undertow.capture.tracers import ARITHMETIC, is_traced
+from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 5000  # of a staged function, whose loops are all unrolled
 _warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
@@ -173,7 +174,7 @@ def _hand_over(trace: Trace, x: Any) -> None:
     """Unhooked code may read and change anything that it can reach."""
     trace.holds_tracers(x)
     if not trace.is_concrete:
-        for part in foreign.reachable(x):
+        for part in Walk(x):
             if trace.outside and trace.outside.owns_attributes(part):
                 raise CannotStage(f"a function without source uses a {type(part).__name__}")
             if isinstance(part, list | dict) or trees.is_object(part):

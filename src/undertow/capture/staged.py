@@ -11,7 +11,6 @@ import numpy as np
 from undertow.capture.control import PathEnds
 from undertow.capture.export import Exporter, Finish
 from undertow.capture.exposure import require_unseen_by_boxes
-from undertow.capture.foreign import reachable
 from undertow.capture.guards import Fetch, Guard, Source
 from undertow.capture.journal import UNBOUND, NeedsIRList
 from undertow.capture.opaque import Signatures
@@ -24,6 +23,7 @@ from undertow.ir import memory
 from undertow.ir.arithmetic import stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
 from undertow.trees import Structure
+from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
 
@@ -198,7 +198,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
 def _require_unshared(trace: StagingTrace) -> None:
     """Opaque code sees the real objects, so the program may not rely on copies of their state."""
     outside = trace.outside
-    shown = {id(x) for x in reachable(*trace.shown_to_opaque_code)}
+    shown = set(map(id, Walk(*trace.shown_to_opaque_code)))
     copied = [real for _, _, real, _ in outside.copies]
     copied += [x for x, _ in outside.examples.values() if type(x) is np.ndarray]
     for slot in outside.slots:

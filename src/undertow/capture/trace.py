@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import functools
-import os
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from undertow import errors
 from undertow.errors import Location, UnsupportedError
+from undertow.errors import is_installed as is_installed
+from undertow.errors import is_ours as is_ours
 from undertow.ir import memory
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Primitive, Value
+from undertow.trees.reach import Sealed
 
 if TYPE_CHECKING:
     from undertow.capture.journal import Journal
     from undertow.capture.nested import Excerpt
     from undertow.capture.outside import Outside
 
-_PACKAGE = os.path.dirname(errors.__file__) + os.sep
-_INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
 STAGING_FIX = (
     "use backend='auto', which runs such code with NumPy, or move this out of the function"
 )
@@ -42,16 +39,6 @@ class CannotStage(BaseException):
     ) -> None:
         super().__init__(cause)
         self.refusal = kind(cause, fix, location or user_location())
-
-
-@functools.cache
-def is_ours(filename: str) -> bool:
-    return filename.startswith(_PACKAGE)
-
-
-@functools.cache
-def is_installed(filename: str) -> bool:
-    return filename.startswith(_INSTALLED)
 
 
 def user_location() -> Location | None:
@@ -77,7 +64,7 @@ class SelfTracing:
     """A callable object of undertow's own, which knows what to do during a capture."""
 
 
-class Trace:
+class Trace(Sealed):
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
@@ -150,11 +137,14 @@ class Trace:
 
         return self.apply(literal, data=array.copy())
 
-    def will_read(self, *objects: Any, limit: int = 20_000, is_elsewhere: bool = False) -> None:
+    def will_read(self, *objects: Any, is_elsewhere: bool = False) -> None:
         """Told of plain objects whose numbers code without hooks is about to read.
 
         `is_elsewhere` means another thread, where the user's functions have no hooks either.
         """
+
+    def will_read_array(self, array: Any) -> None:
+        """The same for one array's own memory, whatever objects it holds."""
 
     def note_copy(self, real: Any, copy: Any) -> None:
         """Told of each object that stands in for a part of a differentiated argument."""

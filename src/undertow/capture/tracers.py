@@ -15,6 +15,7 @@ from undertow.errors import MissingRuleError
 from undertow.ir import memory
 from undertow.ir.arithmetic import cast
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS, Dim, DType, Primitive, Value, constant
+from undertow.trees.reach import Sealed
 
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
@@ -41,7 +42,7 @@ class Method:
         return dispatch(self.function, self.owner, *args, **kwargs)
 
 
-class Tracer:
+class Tracer(Sealed):
     __slots__ = ("ir", "trace_of")
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 1000.0

@@ -13,12 +13,13 @@ from typing import Any
 from undertow import trees
 from undertow.capture import nested
 from undertow.capture.calls import see
-from undertow.capture.foreign import reachable, unhooked
+from undertow.capture.foreign import unhooked
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_traced, lift
 from undertow.implicit.results import without_derivative
 from undertow.implicit.running import active_inputs, run_now
+from undertow.trees.reach import Walk
 
 NAMES = """
 anderson basinhopping brent broyden1 broyden2 brute curve_fit diagbroyden differential_evolution
@@ -43,7 +44,7 @@ def run_without_rule(target: Any, what: str, fix: str, /, *args: Any, **kwargs: 
     trace.cannot_stage(f"it calls {what}")
     excerpt, args, kwargs = nested.Excerpt(), unhooked(args), unhooked(kwargs)
     result = run_now(lambda positional, **named: target(*positional, **named), args, kwargs)
-    given = [x for x in map(see, reachable(args, kwargs)) if is_traced(x)]
+    given = [x for x in map(see, Walk(args, kwargs)) if is_traced(x)]
     leaves: list[Any] = []
     trees.Structure.of(given, leaves)
     active = [*active_inputs(excerpt), *(x for x in map(lift, leaves) if trace.known(x) is None)]

@@ -16,7 +16,6 @@ import scipy.integrate as integrate
 
 from undertow.capture.attributes import attribute
 from undertow.capture.calls import call, see, untraced
-from undertow.capture.foreign import reachable
 from undertow.capture.registry import Case
 from undertow.capture.trace import current, tracing, user_location
 from undertow.capture.tracers import is_traced, lift, require, wrap
@@ -62,6 +61,7 @@ from undertow.ir.nodes import FLOAT, Type, Value
 from undertow.library.arrays import to_array
 from undertow.operators.closures import may_be_active
 from undertow.operators.nested import like
+from undertow.trees.reach import Walk
 
 _FAILED = (
     "quad did not converge, so its result has no derivative",
@@ -211,7 +211,7 @@ def _now(function: WithArguments, settings: Settings) -> Any:
                 raise refusal_of_weight(None)
             value = like(value, lift(tied(value, _first_order(samples, settings))))
         except UnsupportedError as error:
-            limits = [lift(x) for x in reachable(moving) if is_traced(x)]
+            limits = [lift(x) for x in Walk(moving) if is_traced(x)]
             sources = [x for x in (*samples.inputs, *limits) if trace.known(x) is None]
             value = without_derivative(value, sources, error.cause, error.fix)
     return value, found["error"], *rest

@@ -38,6 +38,7 @@ from undertow.implicit.closures import (
 from undertow.implicit.results import ABSENT, Sketch
 from undertow.ir import control
 from undertow.ir.nodes import FLOAT, Block, Type, Value
+from undertow.trees.reach import Walk
 
 Settings = dict[str, Any]
 Solver = Callable[..., Mapping[str, Any]]  # (function, **settings) -> what it found, by name
@@ -181,7 +182,7 @@ def _checked(x: Any, type: Type, lengths: Iterator[Any]) -> Any:
 
 def any_is_active(*values: Any) -> bool:
     """During concrete capture, whether any of these holds a number with a derivative."""
-    seen = map(calls.see, foreign.reachable(*values))
+    seen = map(calls.see, Walk(*values))
     return any(is_traced(x) and x.data() is None for x in seen)
 
 

@@ -178,7 +178,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         current().will_read(items)
         return np.array(items, dtype)
-    if not holds_tracer(items, depth=32) and all(is_scalar(x) for x in items):
+    if not holds_tracer(items) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)
     parts = [to_operand(_from_items(item, dtype)) for item in items]
     dtype = dtype or _dtype_of(parts)

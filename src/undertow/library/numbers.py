@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes, hooks
-from undertow.capture.calls import call, holds_tracer
+from undertow.capture.calls import call, is_stand_in
 from undertow.capture.foreign import call_compiled
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
@@ -58,7 +58,7 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
     def overlaid(*args: Any, **kwargs: Any) -> Any:
         if args and (found := attributes.special_method(args[0], method)) is not UNBOUND:
             return call(found, *args[1:], **kwargs)
-        if holds_tracer(args, depth=1):
+        if any(map(is_stand_in, args)):
             return on_tracers(*args, **kwargs)
         return call_compiled(current(), function, args, kwargs)
 

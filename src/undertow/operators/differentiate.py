@@ -13,7 +13,6 @@ from undertow import trees
 from undertow.backends.stopping import carries_derivative, detached
 from undertow.capture.calls import call, see
 from undertow.capture.checkpoints import run_checkpointed
-from undertow.capture.foreign import reachable
 from undertow.capture.program import Request
 from undertow.capture.sequences import IRList
 from undertow.capture.trace import current, state, user_location
@@ -25,6 +24,7 @@ from undertow.operators.dispatch import Options
 from undertow.operators.nested import capture
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
+from undertow.trees.reach import Walk
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -163,7 +163,7 @@ def stop_gradient(x: Any) -> Any:
     entries = trees.children(x)
     if entries is not None:
         return trees.rebuild(x, {key: stop_gradient(entry) for key, entry in entries.items()})
-    if any(map(_may_vary, reachable(x))):
+    if Walk(x).finds(_may_vary):
         cause = (
             f"stop_gradient cannot copy a {x.__class__.__name__} that holds a differentiated value"
         )

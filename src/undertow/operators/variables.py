@@ -13,7 +13,6 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import nested
-from undertow.capture.foreign import reachable
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_array, is_traced, lift
@@ -22,6 +21,7 @@ from undertow.ir.nodes import Block, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
 from undertow.transforms.transpose import substitute
+from undertow.trees.reach import Walk
 
 
 class Variables:
@@ -100,7 +100,7 @@ class Variables:
 
     def _redirect(self, excerpt: nested.Excerpt, result: Any) -> None:
         """Views of a copy that outlive the call become views of the original."""
-        returned = set(map(id, reachable(result)))
+        returned = set(map(id, Walk(result)))
         copies = [
             copy for copy, real in self.arrays.values() if is_traced(real) or id(copy) in returned
         ]

@@ -9,17 +9,18 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, exposure, operations
+from undertow.capture import calls, operations
 from undertow.capture.opaque import is_library_function
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.capture.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
 from undertow.operators.derived import Operator
 from undertow.rules.forms import CONSTANTS, Mismatch, Node, describe, flatten
 from undertow.rules.runs import Alias, Box, Call, is_array
 from undertow.rules.sites import Axis
+from undertow.trees.reach import Walk
 
 
 def is_operand(x: Any) -> bool:
@@ -29,20 +30,16 @@ def is_operand(x: Any) -> bool:
 def _is_constant(x: Any) -> bool:
     """Whether every run of a staged program may be given this very object."""
     if type(x) is FunctionType and set(x.__code__.co_freevars) <= {HOOKS}:
-        return not any(map(is_traced, exposure.exposed(x)))
+        return not Walk(x, through_globals=True).finds(is_traced)
     if type(x) is slice:
         return not calls.holds_tracer(x)
     kinds = *CONSTANTS, float, np.generic, ModuleType, Operator
     return issubclass(type(x), kinds) or is_library_function(x)
 
 
-def holds_tracer(x: Any, seen: set[int] | None = None) -> bool:
-    seen = set() if seen is None else seen
-    if id(x) in seen:
-        return False
-    seen.add(id(x))
-    parts = (trees.children(x) or {}).values()
-    return is_traced(calls.see(x)) or any(holds_tracer(part, seen) for part in parts)
+def has_traced_leaf(x: Any) -> bool:
+    walk = Walk(x, parts=lambda node: (trees.children(node) or {}).values())
+    return bool(walk.finds(lambda part: is_traced(calls.see(part))))
 
 
 class Arguments:
@@ -70,7 +67,7 @@ class Arguments:
     def _is_whole(self, x: Any) -> bool:
         if self.trace.outside:
             return bool(self.trace.outside.owns(x))
-        return trees.is_object(x) and id(x) not in self._written and not holds_tracer(x)
+        return trees.is_object(x) and id(x) not in self._written and not has_traced_leaf(x)
 
     def objects(self) -> list[Any]:
         """What the box can look into or call, other than copies of numbers."""
@@ -80,7 +77,8 @@ class Arguments:
 
     def hidden(self) -> bool:
         """Whether a traced value can reach the box by another way than its arguments."""
-        seen = map(calls.see, exposure.exposed(*self.objects(), limit=300))
+        walk = Walk(*self.objects(), through_globals=True)
+        seen = map(calls.see, walk.of_type(Tracer, np.ndarray))
         return any(is_traced(x) and x.trace_of is self.trace for x in seen)
 
     def plain(self) -> list[Any]:

@@ -21,7 +21,7 @@ from undertow.capture.trace import SelfTracing, state
 from undertow.operators import bridges
 from undertow.operators.foreign import evaluate
 from undertow.rules import tracing
-from undertow.rules.arguments import Arguments, holds_tracer
+from undertow.rules.arguments import Arguments, has_traced_leaf
 from undertow.rules.boxes import Borrowed
 from undertow.rules.rule import declared, name_of
 from undertow.rules.runs import Slot
@@ -79,9 +79,9 @@ def _unbound(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | Non
     """What a callable binds may be differentiated too, so it is made an argument."""
     if type(function) is functools.partial:
         return attribute(function, "func"), *(attribute(function, x) for x in ("args", "keywords"))
-    if trees.is_object(function) and holds_tracer(function):
+    if trees.is_object(function) and has_traced_leaf(function):
         return _unbound(special_method(function, "__call__"))
-    if type(function) is MethodType and holds_tracer(function.__self__):
+    if type(function) is MethodType and has_traced_leaf(function.__self__):
         return function.__func__, (function.__self__,), {}
     return None
 

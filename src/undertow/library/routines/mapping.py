@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import foreign
-from undertow.capture.calls import call, holds_tracer, untraced, with_hooks
+from undertow.capture.calls import call, holds_tracer, is_stand_in, untraced, with_hooks
 from undertow.capture.registry import Case
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_array, is_scalar, require
@@ -29,7 +29,7 @@ from undertow.library.shapes import moveaxis
 def _is_numeric(x: Any) -> bool:
     if type(x) in (list, tuple):
         return all(map(_is_numeric, x))
-    return holds_tracer(x, depth=0) or is_scalar(x) or (is_array(x) and x.dtype.kind in "biuf")
+    return is_stand_in(x) or is_scalar(x) or (is_array(x) and x.dtype.kind in "biuf")
 
 
 def _plain_call(function: Any, *args: Any, **kwargs: Any) -> Any:
