@@ -23,7 +23,8 @@ all_entries()
 ORDER = 8
 LINE = [1.0] + [0.0] * (ORDER - 1)
 RULED = {name: p for name, p in PRIMITIVES.items() if p.partials or p.jvp}
-ELEMENTWISE = [name for name, p in RULED.items() if p.elementwise and name != "cast"]
+COPIES = ("cast", "multiplied_power")
+ELEMENTWISE = [name for name, p in RULED.items() if p.elementwise and name not in COPIES]
 QUICK = [x for x in ELEMENTWISE if RULED[x] not in POINTS] + ["jv", "ndtri", "erfcx", "gammainc"]
 
 

@@ -24,7 +24,7 @@ _INFIX = {
 
 
 def compile_function(
-    function: Function, contiguous: Sequence[bool] = ()
+    function: Function, contiguous: Sequence[bool] = (), is_observed: bool = False
 ) -> Callable[..., Sequence[Any]]:
     writer = _Writer(function)
     lines = [f"def run({writer.names(function.params)}):"]

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import undertow.primitives.elementary  # noqa: F401  (fills UFUNCS)
 from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -40,6 +39,7 @@ from undertow.library.arrays import (
     to_order,
 )
 from undertow.library.samples import INDICES, MASK, MATRIX, OTHER, RISING, SHORT, VECTOR
+from undertow.primitives.elementary import multiplied_power
 
 MOST_MULTIPLIED = 16  # constant integer powers up to this one become products
 
@@ -163,7 +163,11 @@ def power(x: Any, exponent: Any, dtype: DType) -> Any:
             and (dtype.kind == "f" or exponent > 0)
         ):
             # The slope of 1 / x ** n holds x ** -2n, which leaves the range of floats too soon.
-            return integer_power(x if exponent > 0 else 1 / x, int(abs(exponent)))
+            product = integer_power(x if exponent > 0 else 1 / x, int(abs(exponent)))
+            if dtype.kind != "f" or exponent in (-1, 2):  # it is rounded only once
+                return product
+            rounded = functools.partial(multiplied_power, exponent=int(exponent))
+            return in_memory_order(rounded, product, x)
     if dtype.kind == "i":
         require(
             np.all(exponent >= 0), ValueError, "integers to negative integer powers are not allowed"

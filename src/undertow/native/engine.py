@@ -49,7 +49,9 @@ class _Code:
         weakref.finalize(self, lambda: release(library["workspace"], slots, 0)).atexit = False
 
 
-def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering]:
+def lower(
+    function: Function, contiguous: Sequence[bool], is_observed: bool = False
+) -> tuple[str, Lowering]:
     """`function` has been simplified. Passes that would find nothing are skipped."""
     if (expanded := expand(function)) is not function:
         function = simplify(freeze(expanded))
@@ -64,15 +66,18 @@ def lower(function: Function, contiguous: Sequence[bool]) -> tuple[str, Lowering
         function = simplify(function)
     if function.has(memory.store, memory.accumulate, memory.reshape, memory.append):
         function = ExplicitCopies(function, contiguous).run(function)
-    lowering = Lowering(function, contiguous)
+    lowering = Lowering(function, contiguous, is_observed)
     return lowering.module(), lowering
 
 
 def compile_function(
-    function: Function, contiguous: Sequence[bool]
+    function: Function, contiguous: Sequence[bool], is_observed: bool = False
 ) -> Callable[..., Sequence[Any]]:
-    """`contiguous` says for each parameter whether its argument will be in C order."""
-    text, lowering = lower(function, contiguous)
+    """`contiguous` says for each parameter whether its argument will be in C order.
+
+    `is_observed` says that the function is part of a larger one, which may need every bit.
+    """
+    text, lowering = lower(function, contiguous, is_observed)
     library = llvm.load(text, lowering.assembler.symbols, ["entry", "workspace"])
     code = _Code(library, lowering.allocator.slots)
     owned = *lowering.interface.objects, code

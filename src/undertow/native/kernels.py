@@ -30,6 +30,7 @@ SHORTEST_VECTOR = 6
 WIDEST_VECTOR = 8
 LONGEST_MASKED = 16
 LONG_ROW = 512
+FEWEST_PAIRWISE = 8
 AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
 
 
@@ -156,12 +157,18 @@ class KernelWriter(Nest):
                 self.assembler.store(result, index, neutral(op, result.dtype))
         if is_reduction or depth < len(self.shape):
             # NumPy sums pairwise. A wider running total is at least as accurate.
-            dtype = (
-                FLOAT if combine is arithmetic.add and target.dtype.kind == "f" else target.dtype
-            )
+            is_sum = combine is arithmetic.add and target.dtype.kind == "f"
+            dtype = FLOAT if is_sum and not self.adds_in_order(op) else target.dtype
             self.totals[op] = Total(
                 op, combine, dtype, self.assembler.slot(register_type(dtype)), depth, sets
             )
+
+    def adds_in_order(self, op: Op) -> bool:
+        """NumPy adds a few terms one by one. The order in which it adds more is its own."""
+        if op.primitive not in COMBINERS or self.lowering.rounding.may_rearrange(op):
+            return False
+        lengths = [op.operands[0].type.shape[axis] for axis in op.attributes["axes"]]
+        return all(isinstance(n, int) for n in lengths) and math.prod(lengths) < FEWEST_PAIRWISE
 
     def write_loops(self, index: list[Integer]) -> None:
         assembler = self.assembler
@@ -198,7 +205,7 @@ class KernelWriter(Nest):
     def add_to_total(self, total: Total, term: str) -> None:
         type, slot = register_type(total.dtype), self.slot_of(total)
         before = self.numbers.get(type, slot)
-        self.numbers.set(type, slot, self.combined(total.combine, total.dtype, before, term))
+        self.numbers.set(type, slot, self.combined(total, total.dtype, before, term))
 
     def value_of(self, total: Total) -> str:
         return self.assembler.get(register_type(total.dtype), total.slot)
@@ -211,7 +218,7 @@ class KernelWriter(Nest):
     def deliver(self, total: Total, value: str, index: list[Integer]) -> None:
         numbers, target = self.numbers, self.target_of(total.op)
         if not total.sets:
-            value = self.combined(total.combine, target.dtype, numbers.load(target, index), value)
+            value = self.combined(total, target.dtype, numbers.load(target, index), value)
         numbers.store(target, index, value)
 
     def hints(self, axis: int) -> list[str]:
@@ -255,10 +262,11 @@ class KernelWriter(Nest):
     def dirty(self) -> list[Value]:
         return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]
 
-    def combined(self, combine: Primitive, dtype: DType, a: str, b: str) -> str:
-        type = register_type(dtype)
+    def combined(self, total: Total, dtype: DType, a: str, b: str) -> str:
+        type, combine = register_type(dtype), total.combine
         if dtype.kind == "f" and combine is arithmetic.add:
-            return self.numbers.let(f"fadd reassoc contract nsz {type} {a}, {b}")
+            fuse = self.lowering.rounding.may_fuse(total.op)
+            return scalars.sum_of(self.numbers, dtype, a, b, fuse, not self.adds_in_order(total.op))
         if dtype.kind == "f":  # the form in which LLVM vectorises a running extremum
             return self.numbers.call(
                 type, f"llvm.{combine.name}.f{8 * dtype.itemsize}", f"{type} {a}", f"{type} {b}"
@@ -315,7 +323,7 @@ class KernelWriter(Nest):
         elif primitive is memory.full:
             self.current[op.result] = self.element(op.operands[0], index)
         else:
-            rule = scalars.rule_for(assembler, op)
+            rule = scalars.rule_for(assembler, op, self.lowering.rounding)
             assert rule is not None
             self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
 
@@ -368,7 +376,8 @@ class KernelWriter(Nest):
         place = None if is_whole and target.op in self.kernel.ops else self.selected(op, index)
         if op.primitive is memory.accumulate:
             old = self.element(target, index) if is_whole else self.numbers.load(place, index)  # type: ignore[arg-type]
-            value = scalars.sum_of(self.numbers, target.dtype, old, value)
+            fuse = self.lowering.rounding.may_fuse(op)
+            value = scalars.sum_of(self.numbers, target.dtype, old, value, fuse)
         if is_whole:
             self.current[target] = value
         if place is not None:

@@ -17,16 +17,18 @@ from undertow.native.independence import has_independent_trips, running_totals
 from undertow.native.interface import Interface
 from undertow.native.interrupts import Interrupts
 from undertow.native.parallel_kernels import ParallelKernelWriter
+from undertow.native.rounding import Rounding
 from undertow.native.storage import Storage
 
 
 class Lowering:
     """A method `on_<primitive>` writes that primitive wherever it is not part of a kernel."""
 
-    def __init__(self, function: Function, contiguous: Sequence[bool]) -> None:
+    def __init__(self, function: Function, contiguous: Sequence[bool], is_observed: bool) -> None:
         self.function, self.assembler = function, Assembler()
         self.storage = Storage(function, contiguous)
         self.aliasing = self.storage.aliasing
+        self.rounding = Rounding(function, self.aliasing, is_observed)
         self.scalars: dict[Value, str] = {}
         self.buffers: dict[Value, Buffer] = {}
         self.lists: dict[Value, ListState] = {}
@@ -66,7 +68,9 @@ class Lowering:
     def can_fuse(self, op: Op) -> bool:
         if op in self.unfilled:
             return False
-        return not op.primitive.elementwise or scalars.rule_for(self.assembler, op) is not None
+        if not op.primitive.elementwise:
+            return True
+        return scalars.rule_for(self.assembler, op, self.rounding) is not None
 
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
@@ -82,7 +86,7 @@ class Lowering:
 
     def default(self, op: Op) -> None:
         rule = (
-            scalars.rule_for(self.assembler, op, self.is_in_vector_loop)
+            scalars.rule_for(self.assembler, op, self.rounding, self.is_in_vector_loop)
             if op.primitive.elementwise
             else None
         )
@@ -91,7 +95,7 @@ class Lowering:
         elif op in self.reorderable:
             a, b = map(self.scalar, op.operands)
             self.scalars[op.result] = scalars.sum_of(
-                self.assembler, op.result.dtype, a, b, reorder=True
+                self.assembler, op.result.dtype, a, b, self.rounding.may_fuse(op), reorder=True
             )
         elif op.result.is_array:  # of no dimensions
             operands = [
@@ -204,7 +208,8 @@ class Lowering:
                 array.dtype,
                 self.assembler.load(place),
                 number,
-                reorder=not array.ndim,
+                self.rounding.may_fuse(op),
+                reorder=not array.ndim and self.rounding.may_rearrange(op),
             )
         self.assembler.store(place, (), number)
 
@@ -306,7 +311,10 @@ class Lowering:
             x.is_reference for inner in body.walk() for x in inner.results
         )
         outer = self.is_in_vector_loop, assembler.access_group
-        self.is_in_vector_loop = is_parallel or has_independent_trips(body, self.aliasing)
+        self.is_in_vector_loop = is_parallel or (
+            has_independent_trips(body, self.aliasing)
+            and self.reorderable.issuperset(running_totals(body))
+        )
         group = assembler.access_group = assembler.new_group() if is_parallel else ""
         with self.interrupts.trip(op):
             self.block(body)
@@ -319,7 +327,7 @@ class Lowering:
             [Variable(self, result) for result in op.results[1:]],
             assembler.slot("i64"),
         )
-        self.reorderable.update(running_totals(body))
+        self.reorderable.update(filter(self.rounding.may_rearrange, running_totals(body)))
         self.hand_over(variables, initial)
         assembler.set("i64", counter, 0)
         if go is TRUE and body.results[0] is TRUE and limit is not FOREVER:

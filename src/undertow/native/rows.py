@@ -42,8 +42,10 @@ class RowWriter(KernelWriter):
 
     def plan(self) -> None:
         super().plan()
-        length = self.shape[-1]
+        length, totals = self.shape[-1], self.totals.items()
         if not isinstance(length, int) or length < SHORTEST_VECTOR or not self.has_plain_rows():
+            return
+        if any(total.depth < len(self.shape) and self.adds_in_order(op) for op, total in totals):
             return
         is_slow = any(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
         if len(self.shape) == 1 and length <= MOST_SCALARS and not is_slow:
@@ -55,7 +57,7 @@ class RowWriter(KernelWriter):
             if rest >= width:
                 self.pieces[width], rest = divmod(rest, width)
             width = width // 2 if length < LONG_ROW else 1  # a long row's end is not worth the code
-        for op, total in self.totals.items():
+        for op, total in totals:
             if total.dtype.kind == "b":  # as wide as a comparison's result, which saves packing it
                 dtype = np.dtype(f"u{itemsize}")
                 slot = self.assembler.slot(register_type(dtype))
@@ -105,7 +107,7 @@ class RowWriter(KernelWriter):
     def value_of(self, total: Total) -> str:
         """Folds the widest vector in half, takes in the next, and so on."""
         type, slots = register_type(total.dtype), self.partial_totals[total.op]
-        combined = functools.partial(self.combined, total.combine, total.dtype)
+        combined = functools.partial(self.combined, total, total.dtype)
         width, terms = max(slots, default=1), list[str]()
         while width > 1:
             self.numbers = lanes = Lanes(self.assembler, width)

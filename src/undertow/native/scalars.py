@@ -10,6 +10,7 @@ import numpy as np
 from undertow.ir.nodes import FLOAT, INT, DType, Op
 from undertow.native import vector_math
 from undertow.native.assembler import Assembler, literal, register_type
+from undertow.native.rounding import Rounding
 from undertow.native.symbols import scipy_function
 
 _INTRINSICS = {
@@ -24,9 +25,9 @@ _C_LIBRARY = {
     "fmod": "fmod", "erf": "erf", "erfc": "erfc",
 }  # fmt: skip
 _FLOAT_INSTRUCTIONS = {
-    "add": "fadd contract", "subtract": "fsub contract", "multiply": "fmul contract",
-    "divide": "fdiv", "negative": "fneg", "less": "fcmp olt", "less_equal": "fcmp ole",
-    "equal": "fcmp oeq", "not_equal": "fcmp une",
+    "add": "fadd", "subtract": "fsub", "multiply": "fmul contract", "divide": "fdiv",
+    "negative": "fneg", "less": "fcmp olt", "less_equal": "fcmp ole", "equal": "fcmp oeq",
+    "not_equal": "fcmp une",
 }  # fmt: skip
 _INTEGER_INSTRUCTIONS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "scale": "mul", "equal": "icmp eq",
@@ -268,8 +269,12 @@ def _to_integer(assembler: Assembler, value: str, source: DType, target: DType) 
     return convert(assembler, integers.do("freeze", number), wide, target)
 
 
-def sum_of(assembler: Assembler, dtype: DType, a: str, b: str, reorder: bool = False) -> str:
-    instruction = "fadd contract" + " reassoc nsz" * reorder if dtype.kind == "f" else "add"
+def sum_of(
+    assembler: Assembler, dtype: DType, a: str, b: str, fuse: bool = False, reorder: bool = False
+) -> str:
+    """LLVM fuses a product and a sum only if both say `contract`. Every product does."""
+    flags = " contract" * fuse + " reassoc nsz" * reorder
+    instruction = "fadd" + flags if dtype.kind == "f" else "add"
     return assembler.let(f"{instruction} {register_type(dtype)} {a}, {b}")
 
 
@@ -281,7 +286,9 @@ def arithmetic(
     return _Integers(assembler, dtype).rule(name)
 
 
-def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callable[..., str] | None:
+def rule_for(
+    assembler: Assembler, op: Op, rounding: Rounding, vectorisable: bool = False
+) -> Callable[..., str] | None:
     """What computes one element of an elementwise operation, or None if NumPy has to.
 
     `vectorisable` says that a scalar operation is in a loop whose trips are independent.
@@ -293,8 +300,16 @@ def rule_for(assembler: Assembler, op: Op, vectorisable: bool = False) -> Callab
         return lambda x: convert(assembler, x, dtype, op.result.dtype)
     if name == "select":
         return _Arithmetic(assembler, dtype).select
+    if name in ("add", "subtract") and dtype.kind == "f" and rounding.may_fuse(op):
+        instruction = f"{_FLOAT_INSTRUCTIONS[name]} contract"
+        return functools.partial(_Arithmetic(assembler, dtype).do, instruction)
+    if name == "multiplied_power":
+        if rounding.may_rearrange(op):
+            return lambda product, x: product
+        return functools.partial(vector_math.whole_power, assembler, dtype, **op.attributes)
     size = op.result.type.size
     vectorisable = vectorisable or size is None or size >= _FEWEST_LANES
+    vectorisable = vectorisable and rounding.may_approximate(op)
     return arithmetic(assembler, name, dtype, vectorisable) or _special(assembler, op, dtype)
 
 

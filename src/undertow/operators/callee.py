@@ -33,6 +33,7 @@ class Callee:
     @classmethod
     def of(cls, function: Function, engine: str) -> Callee:
         executable = Executable(Problem(function, 0, 0), engine, [True] * len(function.params))
+        executable.is_observed = True
         return cls(executable, derivatives.value, [x.type for x in function.results])
 
     def __repr__(self) -> str:

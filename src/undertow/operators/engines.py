@@ -32,7 +32,7 @@ def _usable(engine: str) -> str:
 
 
 def compile_function(
-    engine: str, function: Function, contiguous: Sequence[bool]
+    engine: str, function: Function, contiguous: Sequence[bool], is_observed: bool = False
 ) -> Callable[..., Sequence[Any]]:
     package = importlib.import_module(f"undertow.{_usable(engine)}")
-    return package.compile_function(function, contiguous)  # type: ignore[no-any-return]
+    return package.compile_function(function, contiguous, is_observed)  # type: ignore[no-any-return]

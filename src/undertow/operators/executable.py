@@ -25,6 +25,8 @@ Groups = tuple[tuple[Member, ...], ...]
 class Executable:
     """`engine` is "native" or "eager". `contiguous` says which inputs are in C order."""
 
+    is_observed = False  # whether the user's function goes on to compute with the results
+
     def __init__(self, problem: Problem, engine: str, contiguous: Sequence[bool]) -> None:
         self.problem, self.engine, self.contiguous = problem, engine, list(contiguous)
         params, aliasing = problem.function.params, Aliasing(problem.function)
@@ -61,8 +63,9 @@ class Executable:
         function = self.lower(derivative, optimistic)
         contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
         self.shortcuts.pop(derivative, None)
-        self._compiled[derivative] = compile_function(self.engine, function, contiguous)
-        return self._compiled[derivative]
+        compiled = compile_function(self.engine, function, contiguous, self.is_observed)
+        self._compiled[derivative] = compiled
+        return compiled
 
     def compiled(self, derivative: Derivative) -> Callable[..., Sequence[Any]]:
         return self._compiled.get(derivative) or self._compile(derivative, optimistic=True)

@@ -24,6 +24,14 @@ power = elementwise(
     lambda x, p, out: (scale(p, x ** (p - 1)), scale(out, np.log(x))),
     cases=[(0.7, -2.0), (2.0, 0.5)],
 )
+# `x ** exponent`, given as a product too. That carries the derivatives, and an engine may take it
+# for the value wherever the last bits do not matter.
+multiplied_power = elementwise(
+    lambda product, x, exponent: np.power(x, x.dtype.type(exponent)),
+    lambda product, x, exponent: (1, None),
+    name="multiplied_power",
+    cheap=True,
+)
 elementwise(np.absolute, lambda x: np.sign(x), cheap=True, cases=[-1.3, 2.5])
 elementwise(np.sqrt, lambda x, out: 0.5 / out, cases=_POSITIVE)
 elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), cases=[-8.0, 0.3])

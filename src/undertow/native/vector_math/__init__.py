@@ -30,3 +30,9 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
 def write(assembler: Assembler, name: str, dtype: DType, *operands: str) -> str:
     format = DOUBLE if dtype.itemsize == 8 else SINGLE
     return FUNCTIONS[name](*(Real(assembler, format, x) for x in operands)).name
+
+
+def whole_power(assembler: Assembler, dtype: DType, *operands: str, exponent: int) -> str:
+    format = DOUBLE if dtype.itemsize == 8 else SINGLE
+    product, x = (Real(assembler, format, name) for name in operands)
+    return power.rounded_once(product, x, exponent).name

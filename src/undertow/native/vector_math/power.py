@@ -72,6 +72,26 @@ def _positive_power(x: Real, y: Real) -> Real:
     return is_ordinary.choose((total + (lost + rest)) * scale.power_of_two(), math.nan)
 
 
+def _long_power(x: Real, exponent: int) -> tuple[Real, Real]:
+    """A product of `exponent` factors, and what its roundings lost."""
+    if exponent == 2:
+        return _exact_product(x, x)
+    half, half_lost = _long_power(x, exponent - 1 if exponent % 2 else exponent // 2)
+    product, lost = _exact_product(half, x if exponent % 2 else half)
+    return product, multiply_add(half_lost, x if exponent % 2 else half + half, lost)
+
+
+def rounded_once(product: Real, x: Real, exponent: int) -> Real:
+    """A whole power. Near the ends of the range, `product`, the plain one, has to do."""
+    result, lost = _long_power(x.to(DOUBLE), abs(exponent))
+    is_ordinary = (abs(result) > 1e-280) & (abs(result) < 1e280)
+    if exponent < 0:
+        inverse = result.coerce(1) / result
+        residue = (-inverse).intrinsic("fma", result, 1) - inverse * lost
+        result, lost = inverse, inverse * residue
+    return is_ordinary.choose(result + lost, product.to(DOUBLE)).to(x.format)
+
+
 def _is_whole(x: Real) -> Condition:
     return x.intrinsic("trunc").equals(x)
 
