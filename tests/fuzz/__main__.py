@@ -1,6 +1,7 @@
 """Checks numbered random programs: `python -m tests.fuzz --count 20000 --seed 0`.
 
 Program `k` is the same on every run, so a long run can be resumed or divided by its seeds.
+With `--special` they are smooth programs with kinks, guards and caches, at their special points.
 """
 
 import argparse
@@ -22,9 +23,10 @@ os.environ["UNDERTOW_CACHE"] = "off"
 os.environ["UNDERTOW_VERIFY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tests.fuzz.checking import Verdict, WrongAnswer, check
-from tests.fuzz.programs import write_program
-from tests.fuzz.shrinking import shrink
+from tests.fuzz import checking, programs, shrinking
+from tests.fuzz.checking import Verdict, WrongAnswer
+from tests.fuzz.special import checking as special_checking
+from tests.fuzz.special import programs as special_programs
 from undertow.ir.verifier import InvalidIR
 
 MOST_SECONDS = 120  # of processor time. The longest programs that do end take 45, when traced.
@@ -37,12 +39,20 @@ class Fault:
     report: str
 
 
-def _check(program):
+def _check_general(program):
+    return checking.check(program.define(), program.plan)
+
+
+GENERAL = programs.write_program, _check_general, shrinking.shrink
+SPECIAL = special_programs.write_program, special_checking.check, special_programs.shrink
+
+
+def _check(check, program):
     signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)  # its signal ends the process
     warnings.simplefilter("ignore")
     start = time.process_time()
     try:
-        outcome = check(program.define(), program.plan)
+        outcome = check(program)
     except WrongAnswer as error:
         outcome = Fault((error.way, error.what), traceback.format_exc(limit=-12))
     except (Exception, InvalidIR) as error:
@@ -53,15 +63,15 @@ def _check(program):
 class Worker:
     """Checks in another process, so that a crash or an endless loop is a fault like any other."""
 
-    def __init__(self):
-        self.pool, self.count, self.seconds = None, 0, 0.0
+    def __init__(self, checker):
+        self.checker, self.pool, self.count, self.seconds = checker, None, 0, 0.0
 
     def check(self, program):
         if self.pool is None or self.count % PROGRAMS_PER_WORKER == 0:
             self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), gc.freeze)
         self.count += 1
         try:
-            outcome, seconds = self.pool.submit(_check, program).result()
+            outcome, seconds = self.pool.submit(_check, self.checker, program).result()
         except BrokenProcessPool:
             self.pool = None
             return Fault(("crash",), "The interpreter crashed, or the program did not end.")
@@ -76,9 +86,12 @@ class Tally:
     def __init__(self):
         self.counts, self.refusals = collections.Counter(), collections.Counter()
         self.faults, self.in_a_row = [], 0
+        self.tried, self.failed = collections.Counter(), collections.Counter()
 
-    def add(self, seed, outcome):
+    def add(self, seed, outcome, labels):
+        self.tried.update(labels)
         if not isinstance(outcome, Verdict):
+            self.failed.update(labels)
             self.faults.append(seed)
             self.in_a_row = 0
         elif outcome.calls:
@@ -105,16 +118,19 @@ def main():
     parser.add_argument("--count", type=int, default=20_000, help="programs to compare")
     parser.add_argument("--seed", type=int, default=0, help="the first program's number")
     parser.add_argument("--keep-going", action="store_true", help="list faults, and shrink none")
+    parser.add_argument("--special", action="store_true", help="check special points")
     options = parser.parse_args()
     gc.set_threshold(50_000, 20, 50)
-    worker, tally, seed = Worker(), Tally(), options.seed
+    write_program, check, shrink = SPECIAL if options.special else GENERAL
+    worker, tally, seed = Worker(check), Tally(), options.seed
     while tally.counts["clean"] + len(tally.faults) < options.count:
         program = write_program(random.Random(seed))
-        tally.add(seed, outcome := worker.check(program))
+        outcome = worker.check(program)
+        tally.add(seed, outcome, program.labels() if options.special else ())
         if isinstance(outcome, Fault):
             print(f"Seed {seed}:\n{program}\n{outcome.report}", flush=True)
             if not options.keep_going:
-                print(f"Shrunk, for tests/fuzz/cases.py:\n{shrink(program, worker.fault_of)}")
+                print(f"Shrunk:\n{shrink(program, worker.fault_of)}")
                 break
         seed += 1
         if seed % 100 == 0:
@@ -124,6 +140,8 @@ def main():
     print(f"From seed {options.seed}, with {seed} next, in {worker.seconds:.0f} CPU s: {tally}")
     for cause, count in tally.refusals.most_common():
         print(f"{count} refused: {cause}")
+    for label, count in sorted(tally.failed.items()):
+        print(f"{count} of {tally.tried[label]} failed with {label}")
     if tally.faults:
         sys.exit(f"Faults at seeds {tally.faults}")
 

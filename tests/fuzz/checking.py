@@ -95,12 +95,12 @@ def _names(f):
     return names
 
 
-def _require_close(way, what, got, wanted, tolerance):
+def require_close(way, what, got, wanted, tolerance):
     if np.shape(got) != np.shape(wanted) or not np.all(abs(got - wanted) <= tolerance):
         raise WrongAnswer(way, what, f"got {got!r}, wanted {wanted!r}")
 
 
-def _require_same(way, what, got, wanted, tolerance):
+def require_same(way, what, got, wanted, tolerance):
     if got.keys() != wanted.keys():
         raise WrongAnswer(way, what, f"got {list(got)}, wanted {list(wanted)}")
     for path, x in wanted.items():
@@ -108,7 +108,7 @@ def _require_same(way, what, got, wanted, tolerance):
         is_array = isinstance(x, np.ndarray)
         if is_array != isinstance(y, np.ndarray) or np.asarray(x).dtype != np.asarray(y).dtype:
             raise WrongAnswer(way, f"type of {what}", f"{path} is {y!r}, not {x!r}")
-        _require_close(way, what, np.asarray(y, float), x, tolerance)
+        require_close(way, what, np.asarray(y, float), x, tolerance)
 
 
 def _compare_errors(way, seen, plain):
@@ -119,11 +119,11 @@ def _compare_errors(way, seen, plain):
 
 def _compare_call(way, seen, reference):
     _compare_errors(way, seen, plain := reference.plain)
-    _require_same(way, "effects", seen.effects, plain.effects, reference.tolerance)
+    require_same(way, "effects", seen.effects, plain.effects, reference.tolerance)
     has_result = not way.startswith("second")
     if has_result:
         results = (leaves(x.result, "result") for x in (seen, plain))
-        _require_same(way, "result", *results, reference.tolerance)
+        require_same(way, "result", *results, reference.tolerance)
     copies = "HISTORY|result/1/./" if has_result else "HISTORY|result"  # as lists' items are
     lost = {pair for pair in plain.shared - seen.shared if not re.search(copies, " ".join(pair))}
     if lost or seen.shared - plain.shared:
@@ -138,7 +138,7 @@ def _compare_derivative(way, seen, reference):
         found = leaves(seen.derivative, "")
         for path in leaves(cotangent(result), ""):
             wanted = reference.slopes[path]
-            _require_close(way, f"tangent against {against}", found.get(path), wanted, tolerance)
+            require_close(way, f"tangent against {against}", found.get(path), wanted, tolerance)
         reference.slopes, reference.is_exact = reference.slopes | found, True
     elif operator.startswith("second"):
         # With shared memory, only a sum over all the names of a cell has a meaning.
@@ -151,7 +151,7 @@ def _compare_derivative(way, seen, reference):
         wanted = sum(np.sum(x * reference.slopes[path]) for path, x in weights.items())
         tolerance *= max(1, sum(map(np.size, weights.values())) ** 0.5)
         got = inner(seen.derivative, world.tangents())
-        _require_close(way, f"gradient against {against}", got, wanted, tolerance)
+        require_close(way, f"gradient against {against}", got, wanted, tolerance)
 
 
 def _compare_second(way, got, weights, reference):
@@ -166,7 +166,7 @@ def _compare_second(way, got, weights, reference):
     ahead, here, behind = (inner(x.derivative, weights) for x in around)
     wanted = (ahead - behind) / (2 * STEP)
     slack = 10 * reference.slack + 1e-6 * abs(wanted) + abs(ahead - 2 * here + behind) / STEP
-    _require_close(way, "second derivative", got, wanted, slack)
+    require_close(way, "second derivative", got, wanted, slack)
 
 
 def _compare_along(way, seen, reference):
@@ -175,7 +175,7 @@ def _compare_along(way, seen, reference):
         first, second = seen.derivative
         if first is not None:
             wanted = _flat(reference.slopes)[: np.size(first)]
-            _require_close(way, "slope", np.ravel(first), wanted, 10 * reference.tolerance)
+            require_close(way, "slope", np.ravel(first), wanted, 10 * reference.tolerance)
         if second is not None:
             _compare_second(way, second, reference.world.tangents(), reference)
 

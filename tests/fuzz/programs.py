@@ -99,12 +99,16 @@ class Program:
         return self.source.replace("def f(", f"@case({self.plan})\ndef f(")
 
     def define(self):
-        """The function, with its source where a notebook would put it."""
-        name = f"<random program {zlib.crc32(self.source.encode())}>"
-        linecache.cache[name] = len(self.source), None, self.source.splitlines(True), name
-        namespace = dict(PRELUDE)
-        exec(compile(self.source, name, "exec"), namespace)
-        return namespace["f"]
+        return define(self.source, PRELUDE)["f"]
+
+
+def define(source, names=()):
+    """The globals that `source` leaves. Its text is put where a notebook would put it."""
+    name = f"<random program {zlib.crc32(source.encode())}>"
+    linecache.cache[name] = len(source), None, source.splitlines(True), name
+    namespace = dict(names)
+    exec(compile(source, name, "exec"), namespace)
+    return namespace
 
 
 def _names(lines):
@@ -145,17 +149,17 @@ def _result(writer, body, has_extras):
     return f"{objective}, ({', '.join(chosen)},)"
 
 
-def _weighted(random, weights):
+def weighted(random, weights):
     return random.choices(list(weights), list(weights.values()))[0]
 
 
 def _ways(random):
-    compiled = _weighted(random, COMPILED)
+    compiled = weighted(random, COMPILED)
     is_forward = compiled.startswith("forward")
     ways = [compiled, "pullback unoptimised"] if is_forward else ["forward unoptimised", compiled]
     if compiled.startswith(("value", "second")):
         ways.insert(1, "gradient eager")
-    return tuple(dict.fromkeys(filter(None, [*ways, _weighted(random, OCCASIONAL)])))
+    return tuple(dict.fromkeys(filter(None, [*ways, weighted(random, OCCASIONAL)])))
 
 
 def write_program(random):
