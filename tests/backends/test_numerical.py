@@ -194,14 +194,6 @@ def test_the_complex_step_refuses_complex_numbers():
         ut.jvp(lambda x: 1j * x, (1.0,), (1.0,), backend="complex")
 
 
-@pytest.mark.parametrize("x", [3.0, np.array([3.0])])
-def test_stop_gradient_drops_the_complex_step(x):
-    f = lambda x: np.sum(x * ut.stop_gradient(x))
-    assert ut.grad(f, backend=ComplexStep(check=False))(x) == pytest.approx(3.0)
-    with pytest.raises(ut.UnsupportedError, match="stop_gradient"):
-        ut.grad(f, backend="complex")(x)
-
-
 def test_what_would_be_left_out_is_refused_as_by_the_engines():
     with pytest.raises(TypeError, match="is an integer"):
         ut.laplacian(lambda x, y: x * y**2, (0, 1), backend="finite")(0.5, 0)

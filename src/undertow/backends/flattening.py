@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends.holding import Constants
 from undertow.backends.leaves import (
     NUMBERS,
     Copier,
@@ -25,7 +26,7 @@ from undertow.backends.leaves import (
     leaves_of,
     unbound,
 )
-from undertow.backends.protocol import Arrays, Backend
+from undertow.backends.protocol import Arrays, Backend, holds_constants
 from undertow.backends.templates import Template
 from undertow.backends.tools import is_tracer, tool_of
 from undertow.backends.writes import Loan, is_plain_array
@@ -111,6 +112,7 @@ class FlatCall:
         self.outputs: Layout
         self._values: list[Any] | None = None  # of the plain call, to compare with
         self._widens = False
+        self._constants = Constants() if holds_constants(backend) else None
         if self.is_nested or not backend.array_types:
             self._call_plainly()
 
@@ -154,11 +156,14 @@ class FlatCall:
             self.result = call_with_own_arrays(self.backend, call, args, kwargs or {})
             self._describe(self.result)
             return
-        with running(None):
+        with running(None), self._recording():
             self.result = self.arguments.call(self.arguments.varied, self.arguments.rest)
         _require_untraced(leaves_of(self._differentiated(self.result)))
         self._describe(self.result)
         self._values = [np.array(y) for y in self.outputs.leaves]
+
+    def _recording(self) -> contextlib.AbstractContextManager[None]:
+        return self._constants.recording() if self._constants else contextlib.nullcontext()
 
     def _describe(self, result: Any) -> None:
         request = self.request
@@ -175,7 +180,7 @@ class FlatCall:
         if self.result is _PENDING:
             return self._call_for_real(arrays)
         try:
-            result = self._call_on_copies(arrays)
+            result = self._call_with_constants(arrays)
         except (TypeError, np.exceptions.ComplexWarning):
             # Complex numbers in place of real ones may have been stored in a constant's copy.
             pairs = zip(arrays, self.inputs.types)
@@ -183,7 +188,7 @@ class FlatCall:
             if self._widens or self.backend.array_types or not any(are_wider):
                 raise
             self._widens = True
-            result = self._call_on_copies(arrays)
+            result = self._call_with_constants(arrays)
         values = self._flatten(result)
         if self._values is not None and all(map(_are_same, arrays, self.primals)):
             self._require_repeat(values, self._values)
@@ -217,6 +222,18 @@ class FlatCall:
         finally:
             self.result = loan.settle(result)
         return self._flatten(result)
+
+    def _call_with_constants(self, arrays: Arrays) -> Any:
+        if self._constants is None:
+            return self._call_on_copies(arrays)
+        with self._constants.replaying():
+            result = self._call_on_copies(arrays)
+        if self._constants.refusal is None:
+            return result
+        if not all(map(_are_same, arrays, self.primals)):
+            raise self._constants.refusal
+        with self._recording():  # a first call may have filled a cache, or not been compiled
+            return self._call_on_copies(arrays)
 
     def _call_on_copies(self, arrays: Arrays) -> Any:
         widens = self._widens and any(map(np.iscomplexobj, arrays))

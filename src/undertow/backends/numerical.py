@@ -227,10 +227,8 @@ class ComplexStep(_Sampling):
             if check and _is_contradicted(line, slopes):
                 raise UnsupportedError(
                     "the complex step and finite differences disagree, so this function is not "
-                    "analytic as it is written (abs, norm, conj, real, vdot and std are not), "
-                    "or it calls stop_gradient, which differences do not heed",
-                    'use backend="finite", or write abs(x) as x * np.sign(x.real). '
-                    "For stop_gradient, use ComplexStep(check=False)",
+                    "analytic as it is written (abs, norm, conj, real, vdot and std are not)",
+                    'use backend="finite", or write abs(x) as x * np.sign(x.real)',
                 )
             return slopes
 

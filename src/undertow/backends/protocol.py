@@ -119,6 +119,11 @@ def has_pushforward(backend: Backend) -> bool:
     return _defines(backend, "pushforward") or _defines(backend, "linearize")
 
 
+def holds_constants(backend: Backend) -> bool:
+    """Whether `stop_gradient` is to keep its values from the point. A tool has its own means."""
+    return not (backend.array_types or getattr(backend, "sees_values_only", False))
+
+
 def adjoint(backend: Backend, linear: Linear, like: Arrays) -> Linear:
     """The adjoint of a linear map on arrays like these, by one call for each real number."""
     xp, types = backend.namespace, [backend.type_of(x) for x in like]

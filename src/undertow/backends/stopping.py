@@ -8,8 +8,18 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.flattening import running_backend
+from undertow.backends.holding import held, is_holding
 from undertow.backends.numerical import ComplexStep
 from undertow.backends.tools import is_tracer, load, tool_of
+from undertow.capture.trace import state, user_location
+from undertow.capture.tracers import is_array, is_traced, lift, wrap
+from undertow.errors import UnsupportedError
+from undertow.ir.nodes import Primitive
+
+# Compiled code calls back for it. Only a program made for a backend that samples has one.
+_held = Primitive(
+    "held", lambda x, place: np.array(held(np.array(x), place))[()], lambda x, place: [x.type]
+)
 
 
 def carries_derivative(x: Any) -> bool:
@@ -33,3 +43,31 @@ def detached(x: Any) -> Any:
         if isinstance(x, np.ndarray) and x.dtype.kind == "c":
             return x.real.astype(x.dtype)
     return None
+
+
+def must_hold() -> bool:
+    """Whether a backend is sampling. A program that is being staged depends on the answer."""
+    outside = state.trace.outside if state.trace else None
+    if outside is not None and not any(x is is_holding for x in outside.guard.constants.values()):
+        outside.guard.require(f"{outside.guard.constant(is_holding)}() is {is_holding()}")
+    return is_holding()
+
+
+def kept(x: Any) -> Any:
+    """For a constant copy of a number or an array, the one from the point that is sampled."""
+    trace, place, tool = state.trace, user_location(), tool_of(x)
+    if trace is not None and not trace.is_concrete:
+        if not is_traced(x):
+            return x
+        return wrap(trace.apply(_held, lift(x), place=place), None if is_array(x) else x.kinds)
+    if tool == "torch":
+        return load("torch").from_numpy(held(x.numpy(force=True), place))
+    if tool != "jax":
+        return held(x, place)
+    if (data := x.to_concrete_value() if is_tracer(x) else x) is None:
+        raise UnsupportedError(
+            "differences cannot keep the value of a stop_gradient that JAX compiles or maps",
+            'use backend="jax" alone, or leave out jax.jit',
+            place,
+        )
+    return load("jax.numpy").asarray(held(np.array(data), place))

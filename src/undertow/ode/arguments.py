@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.ode.marching import EPSILON, Control
 from undertow.ode.problems import Problem, as_complex, as_real
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 
 @dataclass(eq=False)
@@ -97,7 +97,7 @@ def read_times(t_eval: Any, problem: Problem) -> Any:
 
 def read_stops(tcrit: Any, problem: Problem) -> Any:
     """Those strictly inside the span, in the order that the solver meets them."""
-    times, start, end = stop_gradient((np.array(tcrit, dtype=float), problem.start, problem.end))
+    times, start, end = constant_copy((np.array(tcrit, dtype=float), problem.start, problem.end))
     sign = problem.direction
     times = np.sort(sign * times.ravel())
     first, last = np.sum(times <= sign * start), np.sum(times < sign * end)
@@ -105,7 +105,7 @@ def read_stops(tcrit: Any, problem: Problem) -> Any:
 
 
 def read_tolerance(name: str, value: Any, y0: Any) -> Any:
-    tolerance = stop_gradient(np.array(value, float) if np.ndim(value) else np.float64(value))
+    tolerance = constant_copy(np.array(value, float) if np.ndim(value) else np.float64(value))
     if tolerance.ndim > 1 or (tolerance.ndim == 1 and len(tolerance) != len(y0)):
         raise ValueError(f"`{name}` has wrong shape.")
     if not np.all(tolerance >= 0):
@@ -116,7 +116,7 @@ def read_tolerance(name: str, value: Any, y0: Any) -> Any:
 def read_step(name: str, value: Any) -> Any:
     if not value > 0:
         raise ValueError(f"`{name}` must be positive.")
-    return stop_gradient(np.float64(value))
+    return constant_copy(np.float64(value))
 
 
 def read_control(rtol: Any, atol: Any, max_step: Any, max_steps: Any, y0: Any) -> Control:

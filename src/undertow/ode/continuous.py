@@ -12,7 +12,7 @@ from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Parametrised, Problem
 from undertow.ode.sensitivities import sensitivities
 from undertow.operators.closures import close_over, may_be_active
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import modes, with_derivative
 
 
@@ -22,15 +22,15 @@ class Flow:
     def __init__(self, problem: Problem, found: Found, adjoint: str) -> None:
         self.problem, self.found, self.adjoint = problem, found, adjoint
         self.is_start_active = may_be_active(problem.y0) or may_be_active(problem.start)
-        start, y0 = stop_gradient((problem.start, problem.y0))
+        start, y0 = constant_copy((problem.start, problem.y0))
         function, self.parameters = close_over(
             problem.field, (start, y0), (found.times, found.states)
         )
-        constants = stop_gradient(self.parameters)
+        constants = constant_copy(self.parameters)
         self.model = Parametrised(function, constants, problem, found.reached, found.states)
 
     def sample(self, times: Any) -> Any:
-        states = self.found.path.sample(stop_gradient(times))
+        states = self.found.path.sample(constant_copy(times))
         if not modes():
             return states
         if not np.all(times == np.clip(times, *self.model.bounds)):
@@ -39,7 +39,7 @@ class Flow:
 
     def states(self, times: Any, states: Any) -> Any:
         """These states at these times, with their derivatives."""
-        problem, model, constants = self.problem, self.model, stop_gradient(times)
+        problem, model, constants = self.problem, self.model, constant_copy(times)
         order = np.argsort(model.problem.direction * constants, kind="stable")
         ordered = constants[order]
         slope = model.problem.field

@@ -19,7 +19,7 @@ from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
 from undertow.ode.radau import implicit_step
 from undertow.ode.steps import Knots, Samples
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import modes
 
 
@@ -59,7 +59,7 @@ def retrace(
 
 def _require_same(y: Any, before: Any, problem: Problem) -> None:
     allowed = 10 * problem.control.scale(before, before) + 1e-6 * np.max(np.abs(before))
-    if not np.all(np.abs(stop_gradient(y) - before) <= allowed):
+    if not np.all(np.abs(constant_copy(y) - before) <= allowed):
         raise SolveError(
             "The same steps gave another solution when they were taken again: `fun` is random or "
             "remembers its calls, or the problem is so chaotic that rounding decides the result.",

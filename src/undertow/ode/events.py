@@ -11,7 +11,7 @@ from undertow.capture.trace import user_location
 from undertow.errors import SolveError
 from undertow.ode.problems import as_complex
 from undertow.ode.steps import Step
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.products import jvp
 
 
@@ -48,13 +48,13 @@ class Watch:
     """Follows one event along the steps of a solve."""
 
     def __init__(self, event: Event, t: Any, y: Any) -> None:
-        self.event, self.last = event, stop_gradient(event.value(t, y))
+        self.event, self.last = event, constant_copy(event.value(t, y))
         self.times, self.states = [t], [y]  # the start gives the lists their types
         self.has_crossed, self.root = False, t
 
     def look(self, step: Step) -> None:
         event, before = self.event, self.last
-        self.last = after = stop_gradient(event.value(step.end, step.y_end))
+        self.last = after = constant_copy(event.value(step.end, step.y_end))
         rises, falls = before <= 0 <= after, before >= 0 >= after
         self.has_crossed = bool(
             (rises and event.direction >= 0) or (falls and event.direction <= 0)
@@ -102,7 +102,7 @@ def with_derivatives(
     times, states = np.empty(found.times.shape), np.empty(found.states.shape)
     for k in range(len(times)):
         t = found.times[k]
-        rate = stop_gradient(jvp(lambda s, k=k: event.value(s, near(k, s)), (t,), (1.0,))[1])
+        rate = constant_copy(jvp(lambda s, k=k: event.value(s, near(k, s)), (t,), (1.0,))[1])
         if not np.abs(rate) > 0:
             raise SolveError(
                 f"The event at t = {t:.9g} has no derivative: its function has no slope there.",
@@ -111,6 +111,6 @@ def with_derivatives(
             )
         for _ in range(order):
             value = event.value(t, near(k, t))
-            t = t - (value - stop_gradient(value)) / rate
+            t = t - (value - constant_copy(value)) / rate
         times[k], states[k] = t, near(k, t)
     return Occurrences(times, states)

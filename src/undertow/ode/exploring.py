@@ -15,7 +15,7 @@ from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
 from undertow.ode.switches import Switches, may_switch
 from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.closures import staged_once
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 
 class Plan(NamedTuple):
@@ -86,8 +86,8 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
 def explore(problem: Problem, plan: Plan) -> Found:
     given, is_watched, problem = problem, may_write(problem), prepared(problem, plan)
     probe = problem.probe() if plan.is_probed else None
-    solver, direction, end = problem.solver(probe), problem.direction, stop_gradient(problem.end)
-    t, y, t_eval = solver.t, solver.y, stop_gradient(plan.t_eval)
+    solver, direction, end = problem.solver(probe), problem.direction, constant_copy(problem.end)
+    t, y, t_eval = solver.t, solver.y, constant_copy(plan.t_eval)
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
     samples = None if t_eval is None else Samples(t_eval, len(y), direction)
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)

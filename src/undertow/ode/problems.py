@@ -11,7 +11,7 @@ from undertow.ode.explicit import Explicit
 from undertow.ode.marching import Control, Field, Solver
 from undertow.ode.probing import Probe, ProbedExplicit, ProbedRadau
 from undertow.operators.closures import may_be_active
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
 
 
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
         return 3 if self.method == "Radau" else len(tableaus.named(self.method).basis)
 
     def exact_jacobian(self, t: Any, y: Any) -> Any:
-        return stop_gradient(jacobian(self.field, 1)(t, y))
+        return constant_copy(jacobian(self.field, 1)(t, y))
 
     def probe(self) -> Probe:
         moves = may_be_active(self.y0) or may_be_active(self.start)
@@ -45,12 +45,12 @@ class Problem(NamedTuple):
         """At the start. Nothing that it computes has a derivative."""
 
         def field(t: Any, y: Any) -> Any:
-            return stop_gradient(self.field(t, y))
+            return constant_copy(self.field(t, y))
 
         def matrix(t: Any, y: Any) -> Any:
-            return stop_gradient((self.jacobian or self.exact_jacobian)(t, y))
+            return constant_copy((self.jacobian or self.exact_jacobian)(t, y))
 
-        start, end, y0 = stop_gradient((self.start, self.end, self.y0))
+        start, end, y0 = constant_copy((self.start, self.end, self.y0))
         size = self.control.max_step if self.method == "RK4" else self.first_step
         rest = field, self.control, start, y0, size
         solver: Solver
@@ -73,7 +73,7 @@ class Parametrised:
         self, function: Any, parameters: Any, problem: Problem, reached: Any, states: Any
     ) -> None:
         self.function, self.parameters = function, parameters  # function(parameters, t, y)
-        start, y0 = stop_gradient((problem.start, problem.y0))
+        start, y0 = constant_copy((problem.start, problem.y0))
         self.problem = problem._replace(
             field=self.field, jacobian=None, start=start, end=reached, y0=y0
         )

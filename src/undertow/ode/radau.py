@@ -22,7 +22,7 @@ from undertow.ode.marching import (
     Solver,
 )
 from undertow.ode.steps import Step, width
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 Jacobian = Callable[[Any, Any], Any]  # (t, y) -> the matrix of the field's derivatives by y
 ERROR_ORDER = 4
@@ -203,7 +203,7 @@ def implicit_step(
     """
     h, n, nodes, weights = end - start, len(y), _NODES, _WEIGHTS
     stages, system = _POWERS @ slopes, np.eye(3 * n)
-    t, length, origin = stop_gradient((start, h, y))
+    t, length, origin = constant_copy((start, h, y))
     for j in range(3):
         matrix = length * jacobian(t + nodes[j] * length, origin + length * stages[j])
         for i in range(3):
@@ -212,5 +212,5 @@ def implicit_step(
     for _ in range(order):
         residual = weights @ _slopes_at_nodes(field, start, h, y, stages) - stages
         change = _solve(factors, residual)
-        stages = stages + (change - stop_gradient(change))
+        stages = stages + (change - constant_copy(change))
     return _step(start, end, y, stages)

@@ -15,7 +15,7 @@ from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with
 from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import compiled, leave_to_python, modes, without_derivative
 
 # The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
@@ -48,7 +48,7 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
         has_derivative=chosen is not None,
     )
     found = compiled(explore, fun, problem, needed)
-    found = stop_gradient(found) if chosen else found
+    found = constant_copy(found) if chosen else found
     # Radau takes several times as long to compile, so that waits for a call that needs it.
     if leave_to_python(plan.gives_up_if_stiff and found.status < 0, _STIFF):
         return solve(
@@ -68,7 +68,7 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
         outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
     else:
         sources = problem.start, problem.end, problem.y0, plan.t_eval
-        point = stop_gradient((problem.start, problem.y0))
+        point = constant_copy((problem.start, problem.y0))
         outputs = without_derivative("solve_ivp", outputs, sources, problem.field, *point)
     return _result(problem, plan, found, outputs, has_failed)
 
@@ -90,7 +90,7 @@ def _relies_on_the_steps(adjoint: str | None) -> bool:
 
 
 def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
-    problem, found = prepared(problem, plan), stop_gradient(found)
+    problem, found = prepared(problem, plan), constant_copy(found)
     times = plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
     if adjoint == "discrete":

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 
 def width(start: Any, end: Any) -> Any:
@@ -62,7 +62,7 @@ class Trajectory(NamedTuple):
         for k in range(len(times)):
             states[k], knot = self.at(times[k]), self.locate(times[k]) + 1
             if times[k] == self.times[knot]:  # the polynomial reaches it only up to rounding
-                states[k] += stop_gradient(self.states[knot] - states[k])
+                states[k] += constant_copy(self.states[knot] - states[k])
         return states
 
 

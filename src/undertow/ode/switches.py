@@ -16,7 +16,7 @@ from undertow.ode.problems import Problem
 from undertow.ode.steps import Step, width
 from undertow.ode.tangents import direction
 from undertow.operators.closures import close_over, staged_once
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 NUDGE = 1e-7
 _TESTS = frozenset("less less_equal sign signbit copysign floor ceil trunc rint remainder".split())
@@ -45,10 +45,10 @@ class Switches:
     """Looks into each step whose slopes spread far more quickly than those of the step before."""
 
     def __init__(self, problem: Problem, probe: Any) -> None:
-        self.start, self.end, y0 = stop_gradient((problem.start, problem.end, problem.y0))
+        self.start, self.end, y0 = constant_copy((problem.start, problem.end, problem.y0))
         self.field, parameters = close_over(problem.field, (self.start, y0), ())
         self.parameters, self.control, self.probe = (
-            stop_gradient(parameters),
+            constant_copy(parameters),
             problem.control,
             probe,
         )
@@ -77,7 +77,7 @@ class Switches:
             y, size = step.at(t), NUDGE * is_nudged * (1 if k < 42 else -1)
             parameters = self.parameters + size * direction(self.parameters, 0)
             y = y + size * self.moves * direction(y, 1)
-            slope = stop_gradient(self.field(parameters, t, y)) / scale
+            slope = constant_copy(self.field(parameters, t, y)) / scale
             if not is_nudged:
                 if k >= 2:
                     side = int(norm(slope - slopes[0]) > norm(slope - slopes[1]))

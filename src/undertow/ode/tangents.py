@@ -13,7 +13,7 @@ from undertow.capture.trace import SelfTracing, current, differentiating
 from undertow.capture.tracers import lift, wrap
 from undertow.ir.nodes import Value
 from undertow.ode.marching import Field
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import capture
 from undertow.transforms import derivatives
 
@@ -22,7 +22,7 @@ def direction(x: Any, number: int) -> Any:
     """A change of about 100 percent, with no symmetry. Each `number` gives another."""
     index = np.arange(1.0, np.size(x) + 1).reshape(np.shape(x)) if np.ndim(x) else 1.0
     pattern = 1 + 0.5 * np.sin(index * index + 2.4 * number)
-    return pattern * np.maximum(np.abs(stop_gradient(x)), 1.0)
+    return pattern * np.maximum(np.abs(constant_copy(x)), 1.0)
 
 
 class WithTangent(SelfTracing):
@@ -44,7 +44,7 @@ class WithTangent(SelfTracing):
                     function.results.append(function.params[k])
             captured.problem = replace(captured.problem, variable_count=len(seeds))
             slopes = captured.apply(derivatives.pushforward, seeds)
-        return stop_gradient(tuple(map(wrap, slopes)))
+        return constant_copy(tuple(map(wrap, slopes)))
 
 
 def _seed(value: Value, number: int) -> Value:

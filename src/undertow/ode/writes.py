@@ -17,7 +17,7 @@ from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import CannotStage, SelfTracing, state, user_location
 from undertow.errors import SolveError
 from undertow.ode.problems import Problem
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 
 
 class _MayWrite(SelfTracing):
@@ -40,7 +40,7 @@ may_write = _MayWrite()
 
 def require_unchanged(problem: Problem, t: Any, y: Any) -> None:
     field: Any = problem.field
-    change = np.abs(stop_gradient(field.after_call(t, y)) - y)
+    change = np.abs(constant_copy(field.after_call(t, y)) - y)
     if np.any(change > 10 * problem.control.scale(y, y)):
         raise SolveError(
             f"`fun` writes to its argument `y` at t = {t:.6g}, which changes SciPy's solution "

@@ -21,7 +21,7 @@ from undertow.capture.scopes import SCOPE
 from undertow.capture.trace import CannotStage, SelfTracing, current, state, tracing
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 from undertow.errors import UnsupportedError
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import convert_closure
 
 _UNCOMPILED = "a function that cannot be compiled, and that a derivative will call again,"
@@ -94,7 +94,7 @@ class _Snapshot(SelfTracing):
     def __init__(self, function: Any, trials: list[Sequence[Any]]) -> None:
         self.leaves: list[Any] = []
         self.template = _copied(function, self._keep, {})
-        self.examples = [untraced(stop_gradient(x)) for x in self.leaves]
+        self.examples = [untraced(constant_copy(x)) for x in self.leaves]
         self.trace = current()
         self.unchecked = [(args, self._apply(self.examples, args)) for args in trials]
         if any(may_be_active(result) for _, result in self.unchecked):

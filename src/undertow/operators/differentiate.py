@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.backends.stopping import carries_derivative, detached
+from undertow.backends.holding import require_steady
+from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
 from undertow.capture.calls import call, see
 from undertow.capture.checkpoints import run_checkpointed
 from undertow.capture.program import Request
@@ -24,11 +25,12 @@ from undertow.operators.dispatch import Options
 from undertow.operators.nested import capture
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
+from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-_CONSTANTS = frozenset([float, np.float64, int, bool, str, type(None)])
+_CONSTANTS = frozenset([float, np.float64, int, bool])
 
 
 def positions_of(argnums: Argnums) -> int | tuple[int, ...]:
@@ -148,30 +150,51 @@ def checkpoint(f: Function) -> Function:
 
 def stop_gradient(x: Any) -> Any:
     """`x` as a constant. Arrays are copied; containers and objects are rebuilt around them."""
+    return _stopped(x, must_hold())
+
+
+def constant_copy(x: Any) -> Any:
+    """For a solver that supplies the derivative in another way. Differences go through it."""
+    return _stopped(x, False)
+
+
+def _stopped(x: Any, holds: bool) -> Any:
     x = see(x) if state.trace else x
+    if is_traced(x) or (holds and is_packed_type(type(x))):
+        if found := trees.unpack(x):
+            packing, parts = found[0], [_stopped(part, holds) for part in found[1]]
+            return packing.build(parts) if is_traced(x) else packing.restore(parts)
+    if (copy := _copy_of_numbers(x)) is not None:
+        return kept(copy) if holds else copy
+    if x is None or type(x) is str:
+        return x
+    if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
+        state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
+    entries = trees.children(x)
+    if entries is not None:
+        return trees.rebuild(x, {key: _stopped(entry, holds) for key, entry in entries.items()})
+    cause = f"stop_gradient cannot copy a {x.__class__.__name__} that holds a differentiated value"
+    fix = "apply it to the numbers themselves, or to a list, a tuple or a dict of them"
+    if Walk(x).finds(_may_vary):
+        if state.trace:
+            state.trace.refuse(cause, fix)
+        raise UnsupportedError(cause, fix, user_location())
+    if holds:
+        require_steady(x, cause, fix)
+    return x
+
+
+def _copy_of_numbers(x: Any) -> Any:
+    """None unless `x` is a number or an array."""
     if is_traced(x):
-        packing, parts = trees.unpack(x) or (None, ())
-        return packing.build([*map(stop_gradient, parts)]) if packing else without_gradient(x)
+        return without_gradient(x)
     if type(x) in _CONSTANTS:
         return x
     if not state.trace and (copy := detached(x)) is not None:
         return copy
     if isinstance(x, np.ndarray):
         return x.copy()
-    if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
-        state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
-    entries = trees.children(x)
-    if entries is not None:
-        return trees.rebuild(x, {key: stop_gradient(entry) for key, entry in entries.items()})
-    if Walk(x).finds(_may_vary):
-        cause = (
-            f"stop_gradient cannot copy a {x.__class__.__name__} that holds a differentiated value"
-        )
-        fix = "apply it to the numbers themselves, or to a list, a tuple or a dict of them"
-        if state.trace:
-            state.trace.refuse(cause, fix)
-        raise UnsupportedError(cause, fix, user_location())
-    return x
+    return x if isinstance(x, np.number | np.bool_ | float) or type(x) is complex else None
 
 
 def _may_vary(x: Any) -> bool:

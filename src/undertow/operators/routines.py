@@ -20,7 +20,7 @@ from undertow.capture.tracers import is_traced, lift, require
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.nodes import Op, Type
-from undertow.operators.differentiate import stop_gradient
+from undertow.operators.differentiate import constant_copy
 from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
 from undertow.operators.nested import convert_closure, like
 from undertow.operators.ruled import stage_ruled
@@ -157,7 +157,7 @@ def tell(report: Callable[..., None], *numbers: Any) -> None:
     if trace is None or trace.is_concrete:
         report(*numbers)
         return
-    operands = [lift(stop_gradient(x)) for x in numbers]
+    operands = [lift(constant_copy(x)) for x in numbers]
     attributes = {"function": report, "name": "a report", "only_displays": True}
     current().builder.emit(control.python, operands, attributes, types=[])
 

@@ -96,6 +96,12 @@ class _Copy:
     kwargs: dict[str, Any]
 
 
+class _OfValues(FiniteDifferences):
+    """It differences through `stop_gradient`, so that a check shows what that hides."""
+
+    sees_values_only = True
+
+
 @dataclass
 class _Slope:
     """By finite differences."""
@@ -160,7 +166,7 @@ class Check:
         # A narrow stencil stays clear of nearby kinks. Only an estimate's noise needs a wide one.
         inner = levels(self.backend)[1]
         is_estimate = bool(seeds) and not isinstance(inner, str) and inner.tolerance > 1e-10
-        reference = FiniteDifferences(order=4 if is_estimate else 2)
+        reference = _OfValues(order=4 if is_estimate else 2)
 
         def difference(along: Any) -> tuple[Any, ...]:
             call = self.copy()
