@@ -17,7 +17,7 @@ _IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "
 _IMPURE = frozenset(
     "print open input exec eval hash vars dir globals locals breakpoint compile __import__ "
     "load loadtxt genfromtxt fromfile save savez savez_compressed savetxt memmap tofile dump "
-    "seterr geterr set_printoptions printoptions".split()
+    "seterr geterr seterrcall geterrcall set_printoptions printoptions".split()
 )
 # A function with one of these parameters reads a file or draws random numbers.
 _IMPURE_PARAMETERS = frozenset("file fname filename fid path rng seed random_state".split())

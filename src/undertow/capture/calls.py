@@ -14,6 +14,7 @@ from types import (
     BuiltinMethodType,
     CellType,
     CodeType,
+    EllipsisType,
     FunctionType,
     MethodType,
     MethodWrapperType,
@@ -24,8 +25,8 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import attributes, foreign, sourceless
-from undertow.capture.callables import name_of
+from undertow.capture import attributes, float_errors, foreign, sourceless
+from undertow.capture.callables import is_pure, name_of
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, key_of
@@ -40,6 +41,7 @@ from undertow.capture.trace import (
     Trace,
     current,
     is_ours,
+    run_traced,
     state,
     tracing,
 )
@@ -55,6 +57,7 @@ from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
 from undertow.trees import is_python_class
+from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
 Args = tuple[Any, ...]
@@ -65,8 +68,25 @@ _WRITTEN_FOR_TRACERS = tuple(
     f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules", "implicit")
 )
 _LIBRARY = tuple(f"undertow.{name}" for name in ("library", "primitives", "transforms", "ir"))
+_COMPUTE_DERIVATIVES = tuple(
+    f"undertow.{name}" for name in ("transforms", "operators", "rules", "implicit", "ode")
+)
 _OF_A_PARTIAL = ("func", "args", "keywords")
 STAND_INS = (Tracer, IRList, Range)
+_NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
+_DATA = (
+    *_NUMBERS,
+    tuple,
+    list,
+    slice,
+    range,
+    str,
+    NoneType,
+    EllipsisType,
+    np.dtype,
+    np.ufunc,
+    type,
+)
 _FLAT = NUMBER_TYPES | {np.ndarray, str, NoneType}
 
 
@@ -229,10 +249,17 @@ def _require_no_rule_on_original(trace: Trace, function: Any) -> None:
 
 def _is_called_by_library() -> bool:
     """Its formulas need the true derivative of `np.sin`, whatever a user has made of it."""
+    return _caller().startswith(_LIBRARY)
+
+
+def _caller() -> str:
+    """The module whose call is being captured."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("undertow.capture"):
+    while frame.f_back and frame.f_code is not run_traced.__code__:
+        if not (name := str(frame.f_globals.get("__name__", ""))).startswith("undertow.capture"):
+            return name
         frame = frame.f_back
-    return bool(frame.f_globals.get("__name__", "").startswith(_LIBRARY))
+    return ""
 
 
 def guarded(function: Any) -> Any:
@@ -250,6 +277,29 @@ def is_new_function(x: Any) -> bool:
 
 
 def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+    run = functools.partial(_run_overlay, trace, function, entry, args, kwargs)
+    if not (float_errors.trapped() and _is_arithmetic(function, (*args, *kwargs.values()))):
+        return run()
+    if _caller().startswith(_COMPUTE_DERIVATIVES):
+        with np.errstate(all="ignore"):
+            return run()
+    if trace.is_concrete:
+        return float_errors.concrete_call(function, untraced(args), untraced(kwargs), run)
+    return float_errors.staged_call(trace, function, (*args, *kwargs.values()), run)
+
+
+def _is_arithmetic(function: Any, values: Args) -> bool:
+    """Whether a call only computes with numbers, so that it may be made twice."""
+    found = list(Walk(values, parts=_items))
+    return (
+        all(issubclass(type(x), _DATA) or x is _NOT_GIVEN or is_packed_type(type(x)) for x in found)
+        and any(issubclass(type(x), (*STAND_INS, np.ndarray)) for x in found)
+        and callable(function)
+        and is_pure(function)
+    )
+
+
+def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
     if (
         trace.is_concrete
         and entry.applies is Applies.WITHOUT_VALUES

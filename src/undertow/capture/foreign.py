@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import attributes, calls, opaque
+from undertow.capture import attributes, calls, float_errors, opaque
 from undertow.capture.callables import STABLE_PACKAGES, is_foldable, is_pure, name_of, package_of
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
@@ -47,7 +47,7 @@ _TAKE_CALLBACKS = frozenset(
     "filterfalse nsmallest nlargest".split()
 )
 _HOLD_WITHOUT_READING = sys.stdlib_module_names - {"pickle", "_pickle", "math", "_struct"}
-_READS_SETTINGS = (sys.getrecursionlimit, np.geterr)
+_READS_SETTINGS = (sys.getrecursionlimit,)
 _CACHED = type(functools.cache(len))
 _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
 
@@ -266,7 +266,7 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
     if any(isinstance(x, Hooked) for x in (*args, *kwargs.values())):
         raise CannotStage(f"{name_of(function)} calls back into Python")
     try:
-        with tracing(None), np.errstate(all="ignore"):
+        with tracing(None), float_errors.stopping_at_traps():
             result = function(*args, **kwargs)
     except Exception as error:
         if arrays:  # it may have tried to write to one of the read-only copies

@@ -16,6 +16,7 @@ import numpy as np
 
 from undertow.capture import attributes, calls, foreign, generators, operations
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
+from undertow.capture.float_errors import StagedSettings
 from undertow.capture.joins import Partial
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
 from undertow.capture.sequences import Indexed, IRList, Rows, as_indexed
@@ -138,7 +139,9 @@ class Context:
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         if isinstance(error, CannotStage | NeedsIRList | PathRaises) and _staging():
-            return False  # staging is being undone, and left nothing to release
+            if isinstance(self.manager, StagedSettings):
+                self.manager.__exit__(kind, error, traceback)
+            return False  # staging is being undone, and left nothing else to release
         return self._call("__exit__", kind, error, traceback) and not isinstance(error, CannotStage)
 
     def _call(self, name: str, *args: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture import float_errors
 from undertow.capture.control import PathEnds
 from undertow.capture.export import Exporter, Finish
 from undertow.capture.exposure import require_unseen_by_boxes
@@ -20,7 +21,7 @@ from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_trac
 from undertow.capture.tracers import ScalarTracer
 from undertow.capture.variability import Variability
 from undertow.ir import memory
-from undertow.ir.arithmetic import stop_gradient
+from undertow.ir.arithmetic import add, stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
 from undertow.trees import Structure
 from undertow.trees.reach import Walk
@@ -42,6 +43,7 @@ class StagingTrace(Trace):
     """Works out a value when Python insists on one, and guards the inputs that it came from."""
 
     outside: Outside
+    error_modes: Any  # what `np.geterr` gave on entry
     new_exporter: type[Exporter] = Exporter
 
     def __init__(
@@ -68,7 +70,12 @@ class StagingTrace(Trace):
                 f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
                 "operations"
             )
-        return self.builder.emit(primitive, operands, attributes)
+        if self.trapped and primitive is memory.accumulate and len(operands) == 2:
+            self.emit(add, operands)  # for its check
+        results = self.builder.emit(primitive, operands, attributes)
+        if self.trapped:
+            float_errors.check(self.builder, self.trapped, primitive, operands, results)
+        return results
 
     def preview(self, value: Value) -> Any:
         found: dict[Value, Any] = {}
@@ -166,8 +173,10 @@ class Unstageable:
 
 def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside, trace.modes = trace.outside, request.modes
+    float_errors.guard_traps(outside.guard)
+    trace.error_modes = np.geterr()
     try:
-        with tracing(trace):
+        with tracing(trace), float_errors.StagedSettings():
             function, args, kwargs = _adopt_call(request, outside)
             leaves: list[Any] = []
             structure = Structure.of(request.select(args), leaves)

@@ -68,6 +68,7 @@ class Trace(Sealed):
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
+    trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
     engine = "eager"  # for functions that the program calls and that are compiled separately
 
     def __init__(self, builder: Builder, checks_indices: bool = True) -> None:

@@ -13,11 +13,12 @@ import numpy as np
 from undertow.capture import attributes, hooks, opaque, subclasses
 from undertow.capture.calls import call, untraced
 from undertow.capture.composites import Composite
+from undertow.capture.float_errors import StagedSettings
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
 from undertow.capture.sequences import IRList, Range
 from undertow.capture.text import Text
-from undertow.capture.trace import CannotStage, current, is_ours
+from undertow.capture.trace import CannotStage, compiling_pieces, current, is_ours
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.library.registering import always
 
@@ -103,20 +104,48 @@ def hasattr_(x: Any, name: str) -> bool:
 
 
 @always(np.errstate)
-def errstate(**settings: Any) -> Any:
-    if current().is_concrete:
-        return np.errstate(**settings)
-    if not set(settings.values()) <= {"ignore", "warn", None}:
-        raise CannotStage("compiled code does not raise floating-point errors")
-    return _Unchanged()
+def errstate(**modes: Any) -> Any:
+    return np.errstate(**modes) if current().is_concrete else StagedSettings(**modes)
 
 
-class _Unchanged(contextlib.AbstractContextManager[None]):
+@always(np.geterr)
+def geterr() -> Any:
+    trace: Any = current()
+    if trace.outside:
+        constant = trace.outside.guard.constant
+        trace.outside.guard.require(f"{constant(np.geterr)}() == {constant(trace.error_modes)}")
+    trace.journal.born(modes := np.geterr())
+    return modes
+
+
+@always(warnings.catch_warnings)
+def catch_warnings(**options: Any) -> Any:
+    current().cannot_stage("it changes the filters of warnings")
+    catching = warnings.catch_warnings(**options)
+    return _Listening(catching) if options.get("record") else catching
+
+
+class _Listening:
+    """Compiled code issues no warnings, so none runs while the function collects them."""
+
+    def __init__(self, catching: Any) -> None:
+        self.catching, self.stack = catching, contextlib.ExitStack()
+
+    def __enter__(self) -> Any:
+        self.stack.enter_context(compiling_pieces(None))
+        return self.stack.enter_context(self.catching)
+
     def __exit__(self, *details: object) -> None:
-        return None
+        self.stack.close()
 
-    def __enter__(self) -> None:
-        return None
+
+def _changes_filters(function: Any, *args: Any, **options: Any) -> None:
+    current().cannot_stage("it changes the filters of warnings")
+    function(*args, **options)
+
+
+for _function in (warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings):
+    always(_function)(functools.partial(_changes_filters, _function))
 
 
 @always(warnings.warn)

@@ -90,7 +90,8 @@ def _relies_on_the_steps(adjoint: str | None) -> bool:
 
 
 def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
-    problem, found = prepared(problem, plan), constant_copy(found)
+    with np.errstate(all="ignore"):  # the solve itself has met whatever errors there are
+        problem, found = prepared(problem, plan), constant_copy(found)
     times = plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
     if adjoint == "discrete":

@@ -57,7 +57,8 @@ def close_over(
     if current().is_concrete:
         snapshot = _Snapshot(function, [args, *zip(*columns)])
         return snapshot, _joined(snapshot.leaves)
-    converted, values = convert_closure(function, *args)
+    with np.errstate(all="ignore"):  # derivatives call it at points that a plain call never sees
+        converted, values = convert_closure(function, *args)
     chosen = [k for k, x in enumerate(values) if may_be_active(x)]
     active = [values[k] for k in chosen]
     kept = [x.copy() if type(x) is ArrayTracer else x for x in values]

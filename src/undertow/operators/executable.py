@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from undertow.buffers import flat_span, overlap, placement
 from undertow.capture.opaque import Log, logging
 from undertow.errors import CheckFailed, UnsupportedError
@@ -14,6 +16,7 @@ from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
 from undertow.operators.engines import compile_function
 from undertow.transforms.derivatives import Derivative, within_memory
+from undertow.transforms.float_errors import assume_finite
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
 from undertow.transforms.simplify import simplify
@@ -57,8 +60,9 @@ class Executable:
         others, derivatives, _ = problem.split()
         function = problem.function  # a derivative is always a new function
         function.results = others + derivatives
-        return simplify(assume_no_nan(function) if optimistic else function)
+        return simplify(assume_no_nan(assume_finite(function)) if optimistic else function)
 
+    @np.errstate(all="ignore")
     def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
         function = self.lower(derivative, optimistic)
         contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
