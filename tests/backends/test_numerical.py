@@ -12,7 +12,7 @@ from scipy import special
 
 import undertow as ut
 from tests.support import numbers
-from undertow.backends import ComplexStep, FiniteDifferences
+from undertow.backends import ComplexStep, FiniteDifferences, Jax
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,17 @@ def test_hidden_state_is_refused(backend):
     with pytest.raises(ut.UnsupportedError, match="different values"):
         ut.grad(lambda x: x * rng.normal(), backend=backend)(1.0)
     pullback = ut.vjp(lambda x: x * scale[0], 1.0, backend=backend)[1]
+    scale[0] = 3.0
+    with pytest.raises(ut.UnsupportedError, match="different values"):
+        pullback(1.0)
+
+
+@pytest.mark.parametrize("backend", ["finite", "complex", Jax("forward")])
+@pytest.mark.parametrize("x", [0.0, 0.5])
+def test_a_pullback_notices_state_that_the_value_hides(backend, x):
+    scale = [2.0]
+    pullback = ut.vjp(lambda x: 1 + x * scale[0], x, backend=backend)[1]
+    assert pullback(1.0)[0] == pytest.approx(2)
     scale[0] = 3.0
     with pytest.raises(ut.UnsupportedError, match="different values"):
         pullback(1.0)
@@ -181,6 +192,43 @@ def test_the_complex_step_refuses_what_is_not_analytic(f):
         ut.grad(f, backend="complex")(numbers(3))
     with pytest.raises(ut.UnsupportedError, match="complex step"):
         ut.jvp(f, (numbers(3),), (numbers(3, seed=1),), backend="complex")
+
+
+@pytest.mark.parametrize(
+    "f, x",
+    [
+        (lambda x: np.sum(np.exp(x) + 1e-5 * np.abs(x)), numbers(3)),
+        (lambda x: np.sum(x * x) + 1e-8 * np.linalg.norm(x), numbers(3)),
+        (lambda x: np.array([1e9 * x[0], np.abs(x[1])]), numbers(2)),
+        (lambda x: np.maximum(x[0], 0) + np.abs(x[1]), np.array([0.0, 1.0])),
+        (lambda x: np.sum(np.maximum(x, 0) + np.log1p(np.exp(-x * np.sign(x.real)))), np.zeros(2)),
+    ],
+)
+def test_the_complex_step_refuses_a_wrong_term_that_is_small_or_hidden(f, x):
+    with pytest.raises(ut.UnsupportedError, match="not analytic"):
+        ut.vjp(f, x, backend="complex")[1](np.ones_like(f(x)))
+    with pytest.raises(ut.UnsupportedError, match="not analytic"):
+        ut.jacobian(f, backend="complex")(x)
+
+
+def test_the_complex_step_refuses_the_curvature_of_abs_at_an_exact_fit():
+    with pytest.raises(ut.UnsupportedError, match="not analytic"):
+        ut.hessian(lambda r: np.sum(np.abs(r) ** 2), backend="complex")(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    "f, x, slope",
+    [
+        (lambda x: np.log(1 - x), 1 - 2.0**-30, -(2.0**30)),
+        (lambda x: np.sqrt(1 - x), 1 - 2.0**-30, -(2.0**14)),
+        (lambda x: (1e12 + np.sin(x)) - 1e12, 0.5, math.cos(0.5)),
+        (lambda x: np.sin(1e5 * x), 0.0, 1e5),
+        (lambda x: x + (abs(x) if x.real > 1.0001 else 0), 1.0, 1.0),
+        (lambda x: x + np.maximum(x, 1.0001), 1.0, 1.0),
+    ],
+)
+def test_the_check_lets_a_right_slope_pass(f, x, slope):
+    assert ut.grad(f, backend="complex")(x) == pytest.approx(slope, rel=1e-12)
 
 
 def test_the_check_can_be_turned_off():

@@ -112,6 +112,62 @@ def test_a_pattern_saves_passes():
     assert len(calls) < 10
 
 
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_each_row_of_a_pattern_is_judged_by_its_own_size(other, mode):
+    scales = np.array([1e12, 1.0, 1.0])
+    f = lambda x, scales: scales * x + x[1] * (scales == 1) * 1e-3
+    with pytest.raises(ValueError, match="outside the pattern"):
+        ut.jacobian(f, mode=mode, sparse=np.eye(3), backend=other)(np.ones(3), scales)
+
+
+@pytest.mark.parametrize("backend", ["finite", FiniteDifferences(1e-4), "torch"])
+def test_a_row_of_rounding_errors_is_no_missing_entry(backend):
+    def f(x):
+        return (x[1:] + x[:-1]) ** 3 + ((x[1:] + 0.3) * 0.7 - 0.7 * x[1:])
+
+    x, band = np.array([0.0, 0.0, 0.0, 1.0, 2.0]), np.eye(4, 5) + np.eye(4, 5, 1)
+    found = ut.jacobian(f, sparse=band, backend=backend)(x).toarray()
+    np.testing.assert_allclose(found, band * [[0], [0], [3], [27]], atol=1e-6)
+
+
+def rebinding(state):
+    state["u"] = state["u"] * 2
+    return state["u"].sum()
+
+
+def test_vmap_refuses_changes_that_it_would_lose(other):
+    state = {"u": np.ones((2, 2)), "log": []}
+    for f, axes in [
+        (rebinding, 0),
+        (rebinding, ({"u": 0, "log": None},)),
+        (lambda state: state["log"].append(0) or state["u"], 0),
+    ]:
+        with pytest.raises(ut.UnsupportedError, match="that is mapped"):
+            ut.vmap(f, axes, backend=other)(state)
+    with pytest.raises(ut.UnsupportedError if other in TOOLS else TypeError, match="Series"):
+        ut.vmap(lambda x, y: x, backend=other)(np.ones(2), pd.Series([1.0, 2.0]))
+
+
+def test_vmap_changes_what_is_shared_once_for_each_item(other):
+    noisy = ut.vmap(lambda x, rng: x + rng.random(), (0, None), backend=other)
+    if other == "jax":
+        with pytest.raises(ut.UnsupportedError, match="all items share"):
+            noisy(np.zeros(3), np.random.default_rng(0))
+    else:
+        found = noisy(np.zeros(3), np.random.default_rng(0))
+        np.testing.assert_allclose(found, np.random.default_rng(0).random(3))
+
+
+def test_vmap_keeps_masks_or_refuses_them(other):
+    x = np.ma.array([[1.0, 2.0], [3.0, 4.0]], mask=[[False, True], [True, True]])
+    mapped = ut.vmap(lambda row: (2 * row, row.sum()), 0, (1, 0), backend=other)
+    if other in TOOLS:
+        with pytest.raises(ut.UnsupportedError, match="MaskedArray"):
+            mapped(x)
+    else:
+        assert [y.tolist() for y in mapped(x)] == [[[2, None], [None, None]], [1, None]]
+
+
 def test_vmap(other):
     def use(f, backend):
         g = lambda model, x: f(model, x)

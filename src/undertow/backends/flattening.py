@@ -23,9 +23,11 @@ from undertow.backends.leaves import (
     duplicate,
     is_foreign,
     is_inexact,
+    is_masked,
     leaves_of,
     unbound,
 )
+from undertow.backends.numerical import ComplexStep, FiniteDifferences, is_round, nearby
 from undertow.backends.protocol import Arrays, Backend, holds_constants
 from undertow.backends.templates import Template
 from undertow.backends.tools import is_tracer, tool_of
@@ -281,6 +283,26 @@ class FlatCall:
                     "pass that state or generator as an argument, so that each call gets a copy",
                 )
 
+    def watching_state(self) -> Callable[[], None]:
+        """A check for a pullback that calls `function` later: that it has not changed by then."""
+        backend = self.backend
+        if "reverse" in backend.modes or self.is_nested:
+            return lambda: None
+        here = [backend.to_numpy(x) for x in self.primals]
+        if isinstance(backend, FiniteDifferences | ComplexStep) and not any(map(is_round, here)):
+            return lambda: None  # these repeat the call at the point itself
+        point = [backend.asarray(nearby(x) if is_round(x) else x) for x in here]
+
+        @np.errstate(all="ignore")
+        def values() -> Arrays:
+            return [np.array(backend.to_numpy(y)) for y in self.function(*point)]
+
+        try:
+            before = values()
+        except Exception:  # outside its domain. Any other error comes again
+            return lambda: None
+        return lambda: self._require_repeat(values(), before)
+
     def result_with(self, values: Arrays) -> Any:
         """The call's result. An enclosing derivative gets the very values that go with ours."""
         if not self.is_nested:
@@ -320,6 +342,14 @@ def _are_same(a: Any, b: Any) -> bool:
     return a is b or (np.result_type(a) == b.dtype and np.array_equal(a, b))
 
 
+def _own(backend: Backend, x: Any) -> Any:
+    if is_masked(x):
+        raise UnsupportedError(
+            f"{backend!r} has no type for a MaskedArray", "pass the data and the mask as two arrays"
+        )
+    return backend.asarray(x)
+
+
 def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A plain call of a function that is written for this backend."""
     if not backend.array_types or is_nested(backend):
@@ -327,7 +357,7 @@ def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, An
     arguments = Arguments(backend, Request(f, tuple(args), kwargs, None, False, False))
 
     def convert(x: Any, is_varied: bool) -> Any:
-        return backend.asarray(x) if is_plain_array(x) or (is_varied and is_inexact(x)) else x
+        return _own(backend, x) if is_plain_array(x) or (is_varied and is_inexact(x)) else x
 
     with backend.scope(arguments.holds_doubles()):
         loan, result = Loan(backend, convert), None
@@ -360,7 +390,7 @@ def _converted(backend: Backend, tree: Any, is_varied: bool) -> Any:
     def convert(x: Any, _: bool) -> Any:
         if not is_wanted(x):
             return x
-        array = backend.asarray(x)
+        array = _own(backend, x)
         if is_inexact(x) and backend.type_of(array)[1] != np.result_type(x):
             raise UnsupportedError(
                 f"an argument holds {np.result_type(x)}, which {backend!r} would narrow",

@@ -60,7 +60,7 @@ class Constants:
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
         """It leaves any refusal for afterwards, where the function cannot catch it."""
-        self._turns = turns = collections.Counter()
+        self._turns = turns = collections.Counter[Hashable]()
         self.refusal = None
         with self._in_force():
             yield
@@ -126,7 +126,7 @@ def held(x: Any, place: Location | None) -> Any:
 def require_steady(x: Any, cause: str, fix: str) -> None:
     """Refuse if the floats that `x` holds move with the point."""
     if (constants := _current.constants) is not None:
-        constants.require_steady((_line(user_location()), type(x)), x, cause, fix)
+        constants.require_steady((_line(user_location()), type(x).__name__), x, cause, fix)
 
 
 def _copy(x: Any) -> Any:
@@ -140,7 +140,7 @@ def _line(place: Location | None) -> Hashable:
 
 
 def _numbers_in(x: Any) -> list[Any]:
-    found = []
+    found: list[Any] = []
     for y in Walk([x]):
         is_array = isinstance(y, np.ndarray)
         parts = [y] if is_array else [z for z in gc.get_referents(y) if np.isscalar(z)]

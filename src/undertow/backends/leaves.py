@@ -38,6 +38,11 @@ def is_inexact(x: Any) -> bool:
     return x.dtype.kind in "fc" if is_array else isinstance(x, float | complex | np.inexact)
 
 
+def is_masked(x: Any) -> bool:
+    """Whether this is an array with entries that a plain copy would unmask."""
+    return isinstance(x, np.ndarray) and hasattr(x, "_mask") and bool(np.ma.is_masked(x))
+
+
 def is_generator(x: Any) -> bool:
     if isinstance(x, random.Random):
         return True

@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,21 @@ from undertow.errors import UnsupportedError
 
 SHRINK = 8.0  # from one step to the next that is tried
 MOST_STEPS = 100
+STRETCHES = 8  # over which the complex step is checked, each a third of the one before
+CONFIRMATIONS = 3  # of a miss, by later stretches
 ROUGH = 0.01  # a bend, or a gap between estimates, above which a slope means little
+
+
+def nearby(x: Any) -> Any:
+    """A point with no pattern, where a function's value shows state that it may hide at `x`."""
+    shift = np.random.default_rng(0).uniform(0.01, 0.02, np.shape(x))
+    return np.asarray(x + shift * np.fmax(np.abs(x), 1), np.result_type(x))
+
+
+def is_round(x: Any) -> bool:
+    """Whether these are all whole numbers, as at zero or the identity, where terms drop out."""
+    x = np.asarray(x)
+    return x.size > 0 and all(np.array_equal(y, np.rint(y)) for y in (x.flat[0], x))
 
 
 class _Sampling(Backend):
@@ -224,7 +238,7 @@ class ComplexStep(_Sampling):
             step = min(line.epsilon**2 / line.speed, line.epsilon / line.relative_speed)
             step = max(step, line.tiny**0.5 / line.speed)
             slopes = [y.imag / step for y in _in_complex(functools.partial(line.at, step * 1j))]
-            if check and _is_contradicted(line, slopes):
+            if check and values and _is_wrong(line, slopes, step):
                 raise UnsupportedError(
                     "the complex step and finite differences disagree, so this function is not "
                     "analytic as it is written (abs, norm, conj, real, vdot and std are not)",
@@ -251,6 +265,58 @@ def _in_complex(evaluate: Callable[[], Arrays]) -> Arrays:
             f"the complex step needs a function that keeps complex numbers whole ({error})",
             'use backend="finite", or give work arrays the dtype of the arguments',
         ) from error
+
+
+@np.errstate(all="ignore")
+def _is_wrong(line: _Line, slopes: Arrays, imaginary: float) -> bool:
+    """Right slopes add up to the change in the values, over a stretch far wider than a step.
+
+    So this sees a wrong term that differences at the point would take for their own error.
+    """
+    sizes = _joined([np.abs(y) / line.speed for y in slopes]) + np.abs(_joined(line.values))
+    rounding, width = 64 * line.epsilon * sizes, line.epsilon ** (1 / 6) / line.speed
+
+    def sample(t: float) -> Arrays:
+        """The values and the slopes there. NaN outside the function's domain."""
+        try:
+            y = _joined(_in_complex(functools.partial(line.at, t + imaginary * 1j)))
+        except (ArithmeticError, ValueError, LookupError, UnsupportedError):
+            return [sizes * np.nan] * 2
+        is_real = np.abs(y.imag) <= line.epsilon**0.5 * np.abs(y.real)
+        return [np.where(is_real, y.real, np.nan), y.imag / imaginary]
+
+    def miss(start: Arrays, middle: Arrays, end: Arrays, length: float) -> Any:
+        """The mean slope by Simpson's rule, less the true one."""
+        return (start[1] + 4 * middle[1] + end[1]) / 6 - (end[0] - start[0]) / length
+
+    here = [_joined(line.values), _joined(slopes)]
+    first = miss(here, sample(width / 2), sample(width), width)
+    if np.all((np.abs(first) <= rounding / width) | ~np.isfinite(sizes)):
+        return False
+    if _is_contradicted(line, slopes):
+        return True
+    # These stretches leave out the point, which may be a kink. As they shrink, the rule's own
+    # error falls and rounding grows, but a wrong term stays.
+    suspect, stays = np.zeros_like(sizes), np.zeros(sizes.shape, int)
+    is_open = np.isfinite(sizes)  # until rounding has taken over
+    for turn in range(STRETCHES):
+        length = width / 3**turn / 2
+        start, middle, end = (sample(length * k) for k in (1, 1.5, 2))
+        now = np.where(start[0] == end[0], np.nan, miss(start, middle, end, length))
+        is_visible = np.abs(suspect) > rounding / length
+        is_proven = (stays >= CONFIRMATIONS) & ~(is_visible & (np.abs(now) < np.abs(suspect) / 2))
+        is_same = np.abs(now - suspect) < 0.02 * np.abs(suspect)
+        is_open &= (suspect == 0) | ~(np.abs(now) > 1.5 * np.abs(suspect))
+        is_new = is_open & (np.abs(now) > rounding / length)
+        suspect = np.where(is_proven | is_same, suspect, np.where(is_new, now, 0))
+        stays = np.where(is_proven | is_same, stays + 1, 0)
+        if not (suspect.any() or np.isnan(start[0] + end[0])[is_open].any()):
+            break
+    return bool((stays >= CONFIRMATIONS).any())
+
+
+def _joined(arrays: Arrays) -> Any:
+    return np.concatenate([np.ravel(x) for x in arrays])
 
 
 def _is_contradicted(line: _Line, slopes: Arrays) -> bool:

@@ -119,6 +119,10 @@ def has_pushforward(backend: Backend) -> bool:
     return _defines(backend, "pushforward") or _defines(backend, "linearize")
 
 
+def maps_in_turn(backend: Backend) -> bool:
+    return not _defines(backend, "map")
+
+
 def holds_constants(backend: Backend) -> bool:
     """Whether `stop_gradient` is to keep its values from the point. A tool has its own means."""
     return not (backend.array_types or getattr(backend, "sees_values_only", False))

@@ -33,7 +33,7 @@ class _Opener(Copier):
         return self.is_wanted(x)
 
     def visit_packed(self, x: Any) -> Any:
-        return self.function(x, False)
+        return self.function(x, True)
 
 
 def fill(tree: Any, leaves: Sequence[Any]) -> Any:
@@ -75,7 +75,7 @@ class Template:
         return fill(self.tree, leaves)
 
     @functools.cached_property
-    def _key(self) -> Hashable:
+    def key(self) -> Hashable:
         tokens: list[Any] = []
         pending, seen = [self.tree], dict[int, int]()
         while pending:
@@ -93,7 +93,7 @@ class Template:
         return tuple(tokens)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Template) and self._key == other._key
+        return isinstance(other, Template) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.key)

@@ -46,11 +46,15 @@ def _frozen(axes: Any) -> Any:
     return tuple((key, _frozen(part)) for key, part in parts.items())
 
 
-def _is_other_array(x: Any) -> bool:
+def is_other_array(x: Any) -> bool:
     cls = x.__class__
     converts = hasattr(cls, "__array__") and not isinstance(x, np.ndarray | np.generic)
     is_masked = isinstance(x, np.ndarray) and hasattr(cls, "mask")
     return converts or is_masked or is_packed_type(cls) or tool_of(x) is not None
+
+
+def other_array(x: Any, path: str) -> TypeError:
+    return TypeError(f"vmap cannot map {path}, a {x.__class__.__name__}: use a plain NumPy array")
 
 
 def _is_blank(x: Any) -> bool:
@@ -62,7 +66,7 @@ def require_mappable(tree: Any, axes: Any, path: str) -> bool:
     """Refuses a collection that every item would get whole. Says whether `tree` holds a number."""
     if axes is None or isinstance(tree := see(tree), str | bytes):
         return False
-    if isinstance(tree, _NUMBERS) or _is_other_array(tree):
+    if isinstance(tree, _NUMBERS) or is_other_array(tree):
         return True
     parts = trees.children(tree)
     each = dict(axes) if type(axes) is tuple else dict.fromkeys(parts or (), axes)
@@ -87,9 +91,8 @@ def require_mappable(tree: Any, axes: Any, path: str) -> bool:
 def _map_axes(visit: Visit, tree: Any, axes: Any, path: str, copies: Copies | None = None) -> Any:
     """`axes` is a prefix of the tree. Whatever is not a number or an array is left as it is."""
     tree = see(tree)
-    if axes is not None and _is_other_array(tree):
-        kind = tree.__class__.__name__
-        raise TypeError(f"vmap cannot map {path}, a {kind}: use a plain NumPy array")
+    if axes is not None and is_other_array(tree):
+        raise other_array(tree, path)
     parts = None if isinstance(tree, _NUMBERS) else trees.children(tree)
     if type(axes) is tuple and (parts is None or parts.keys() != dict(axes).keys()):
         raise ValueError(f"the axes that vmap was given for {path} do not match its structure")
@@ -131,7 +134,7 @@ class Map(Operator):
             copies: Copies = []
             positional = _map_axes(pick, args, self.in_axes, "args", copies)
             result = call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs", copies))
-            _require_unchanged(f, copies)
+            require_unchanged(f, copies, CannotStage)
             result = _in_order_of(first[0], result) if first else result
             leaves: list[list[Any]] = []
 
@@ -188,12 +191,12 @@ def _item(lane: Any, x: Any, axis: int | None, path: str) -> Any:
     return call(operator.getitem, x, along(axis % x.ndim, lane))
 
 
-def _require_unchanged(f: Any, copies: Copies) -> None:
+def require_unchanged(f: Any, copies: Copies, stop: Callable[..., BaseException]) -> None:
     """What is mapped is taken apart anew for each item, so a change to it has nowhere to go."""
     for copy, parts, path in copies:
         if trees.has_changed(copy, parts):
             code = getattr(f, "__code__", None)
-            raise CannotStage(
+            raise stop(
                 f"a mapped function changes {path}, a {type(copy).__name__} that is mapped",
                 "return the new value, write into the array as in u[...] = new, or pass what all "
                 "items share as an argument of its own, with None in in_axes",

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from undertow.backends.selection import first_order, levels, resolve
-from undertow.capture.trace import current, state
+from undertow.capture.trace import current, state, user_location
+from undertow.errors import UnsupportedError
 from undertow.operators import products as engine_products
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.operators.differentiate import Gradient, Jit
@@ -73,6 +74,8 @@ def _own_frames_hidden() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, UnsupportedError) and error.location is None:
+            error.location = user_location()
         hide_own_frames(error)
         raise
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,18 +118,49 @@ def _sparse(call: FlatCall, derivative: _Derivative, pattern: Any, is_symmetric:
         both = pattern.rows, pattern.columns
         pattern = Pattern.sorted(shape, np.concatenate(both), np.concatenate(both[::-1]))
     (passes,) = plan(pattern, "forward" if derivative.is_forward else "reverse")
-    sums = table(passes.count, lambda lanes: lanes[:, None] == passes.colours)
-    matrix = csr_array((sums[passes.lanes, passes.places], (pattern.rows, pattern.columns)), shape)
-    # An entry that the pattern lacks would be added to another, so one more pass tests them all.
-    weights = np.random.default_rng(0).uniform(1, 2, size)
-    (probed,) = table(1, lambda lanes: weights[None])
-    oriented = matrix if derivative.is_forward else matrix.T
-    sizes, rounding = abs(oriented) @ weights, max(backend.tolerance, np.finfo(dtype).eps ** 0.5)
-    if np.any(abs(oriented @ weights - probed) > 10 * rounding * (sizes + sizes.max(initial=0))):
-        raise ValueError(
-            "the derivative has entries outside the pattern that was given as sparse=. Add them"
+
+    def entries(scale: float) -> Any:
+        sums = table(passes.count, lambda lanes: scale * (lanes[:, None] == passes.colours))
+        return csr_array(
+            (sums[passes.lanes, passes.places], (pattern.rows, pattern.columns)), shape
         )
+
+    def rows(matrix: Any) -> Any:
+        return matrix if derivative.is_forward else matrix.T
+
+    matrix = entries(1.0)
+    _require_complete(
+        rows(matrix),
+        lambda scale: rows(entries(scale)),
+        lambda seeds: table(1, lambda lanes: seeds[None])[0],
+        max(backend.tolerance, 1000 * float(np.finfo(dtype).eps)),
+    )
     return matrix
+
+
+@np.errstate(invalid="ignore")  # a row may be infinite
+def _require_complete(
+    matrix: Any, scaled: Callable[[float], Any], along: Callable[[Any], Any], rounding: float
+) -> None:
+    """An entry that the pattern lacks would be added to another, so one more pass tests them all.
+
+    Each row is judged by its own size. A miss counts if it grows in step with the seeds, as
+    rounding does not, and if the row moves when its own entries' seeds are zero.
+    """
+    weights = np.random.default_rng(0).uniform(1, 2, matrix.shape[1])
+    misses, sizes = matrix @ weights - along(weights), abs(matrix) @ weights
+    suspects = abs(misses) > rounding * sizes
+    for scale in (1.2, 1.7):
+        if suspects.any():
+            again = (scaled(scale) @ weights - along(scale * weights)) / scale
+            suspects &= abs(again - misses) < abs(misses) / 16
+    for row in np.flatnonzero(suspects):
+        others = weights.copy()
+        others[matrix[[row]].tocoo().col] = 0
+        if abs(along(others)[row]) > abs(misses[row]) / 1000:
+            raise ValueError(
+                "the derivative has entries outside the pattern that was given as sparse=. Add them"
+            )
 
 
 def jacobian(operator: Jacobian, f: Any, args: Args, kwargs: Keywords) -> Any:

@@ -88,11 +88,13 @@ def vjp(backend: Backend, f: Any, primals: Args, has_aux: bool) -> tuple[Any, ..
     with call.scope():
         values, pull = backend.pullback(call.function, call.primals)
         result = call.result_with(values)
+        require_same_state = call.watching_state()
 
     def pullback(cotangent: Any) -> Any:
         if state.trace is not None:  # it is linear, so differences are exact
             return switched(pullback, "finite")(cotangent)
         with call.scope():
+            require_same_state()
             return call.export(call.inputs, pull(call.seeds(call.outputs, cotangent, "cotangent")))
 
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)
