@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import math
+import os
 
 import autograd
 import autograd.test_util
@@ -12,6 +14,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import undertow as ut
 from tests.support import numbers
@@ -344,3 +348,134 @@ def test_state_that_the_function_changes_and_reads():
             jax.block_until_ready(LATER[later](lambda x: f(x + 1).sum()))
     with pytest.raises(ut.UnsupportedError, match="another value"):
         jax.grad(ut.differentiate_with(lambda x: noisy(x, rng), "eager"))(0.0)
+
+
+@pytest.mark.parametrize("inner", ["eager", "finite"])
+def test_unseen_state_that_the_value_hides(inner, tmp_path):
+    file = tmp_path / "gain"
+    file.write_text("2")
+    f = ut.differentiate_with(lambda x: 1 + float(file.read_text()) * x, inner)
+    pullback = jax.vjp(f, 0.0)[1]
+    assert pullback(1.0)[0] == pytest.approx(2)
+    file.write_text("3")
+    with pytest.raises(ut.UnsupportedError, match="another value"):
+        pullback(1.0)
+
+
+@pytest.mark.parametrize("later", ["grad", "jit of grad", "torch", "autograd"])
+def test_a_count_or_a_draw_that_the_value_hides(later):
+    model = Model()
+
+    def counting(x):
+        model.calls += 1
+        return model.calls * x**2
+
+    for f in (counting, lambda x: np.random.lognormal() * x**2):
+        layer = ut.differentiate_with(f, "eager")
+        with pytest.raises(Exception, match="another value"):
+            jax.block_until_ready(LATER[later](lambda x: layer(x).sum()))
+
+
+def test_a_changed_environment_variable_is_refused(monkeypatch):
+    f = ut.differentiate_with(lambda x: x * float(os.environ.get("GAIN", 1)), "eager")
+    with pytest.raises(ut.UnsupportedError, match="has changed since: GAIN"):
+        LATER["jit"](twice(f, lambda: monkeypatch.setenv("GAIN", "2")))
+
+
+def test_a_work_array_ends_up_with_the_call_s_own_numbers():
+    model, x = Model(), jnp.array([0.0, 1.0])
+    pullback = jax.vjp(ut.differentiate_with(model.with_work_array, "eager"), x)[1]
+    assert_allclose(model.work, x)
+    assert_allclose(pullback(jnp.ones(2))[0], 2 * x)
+    assert_allclose(model.work, x)
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize("read", [float, math.exp, lambda w: w.item(), lambda w: (2 * w).tolist()])
+def test_a_number_is_not_read_out_of_a_closure(read):
+    f = lambda w: ut.differentiate_with(lambda x: x * read(w), "eager")(w * 1)
+    (w,) = tensors(2.0)
+    with pytest.raises(ut.UnsupportedError, match="from a closure"):
+        f(w)
+    with forward_ad.dual_level(), pytest.raises(ut.UnsupportedError, match="from a closure"):
+        f(forward_ad.make_dual(w.detach(), torch.ones_like(w)))
+    assert f(w.detach()) == 2 * read(w.detach())
+
+
+def test_jax_s_item_is_not_read_out_of_a_closure():
+    with pytest.raises(ut.UnsupportedError, match="from a closure"):
+        jax.grad(lambda w: ut.differentiate_with(lambda x: x * w.item(), "eager")(w))(2.0)
+
+
+def test_tensors_that_are_detached_or_the_function_s_own():
+    x, w = tensors(2.0, 3.0)
+
+    @torch.enable_grad()
+    def f(x):
+        own = torch.tensor(x, requires_grad=True)
+        y = own**2 * w.detach()
+        y.backward()
+        return y.item() + own.grad.item()
+
+    ut.differentiate_with(f, "finite")(x).backward()
+    assert x.grad == pytest.approx(12 + 6)
+
+
+def test_a_mask_is_not_dropped():
+    with pytest.raises(ut.UnsupportedError, match="MaskedArray"):
+        ut.differentiate_with(lambda x: np.ma.masked_less(x, 0), "finite")(-torch.ones(1))
+    with pytest.raises(ut.UnsupportedError, match="MaskedArray"):
+        ut.differentiate_with(torch.sum, "torch")(np.ma.masked_less([-1.0, 1.0], 0))
+
+
+def wave(x):
+    return np.sum(np.sin(x) * x)
+
+
+def wave_in_torch(x):
+    return (torch.sin(x) * x).sum()
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+def test_torch_s_graphs_call_the_function():
+    x, y = torch.tensor(numbers(2, 3))
+
+    def results(f):
+        z = y.clone().requires_grad_()
+        make_fx(lambda x: f(x))(x.clone().requires_grad_())(z).backward()
+        traced = make_fx(torch.func.grad(lambda x: f(x)))(x)
+        return torch.func.linearize(f, x)[1](y).detach(), z.grad, traced(y)
+
+    for got, wanted in zip(results(ut.differentiate_with(wave, "eager")), results(wave_in_torch)):
+        assert_allclose(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+def test_tracing_that_cannot_call_the_function_is_refused():
+    f, x = ut.differentiate_with(wave, "eager"), torch.ones(2)
+    for trace in (
+        lambda: torch.jit.trace(lambda x: f(x), x, check_trace=False),
+        lambda: make_fx(lambda x: f(x), tracing_mode="fake")(x),
+        lambda: make_fx(lambda x: f(x), pre_dispatch=True)(x),
+    ):
+        with pytest.raises(ut.UnsupportedError, match="cannot record"):
+            trace()
+    with pytest.raises(ut.UnsupportedError, match="from a closure"):
+        make_fx(lambda w: ut.differentiate_with(lambda x: x * w.tolist()[0], "eager")(w))(x)
+    with pytest.raises(ut.UnsupportedError, match="generator"):
+        make_fx(lambda x: ut.differentiate_with(noisy, "eager")(x, np.random.default_rng(0)))(x)
+
+
+@slow
+def test_torch_compile_and_export():
+    class Wave(torch.nn.Module):
+        def forward(self, x):
+            return 2 * f(x)
+
+    f = ut.differentiate_with(wave, "eager")
+    compiled = torch.compile(Wave(), backend="aot_eager")
+    for x in tensors(*numbers(2, 3)):
+        got, wanted = (torch.autograd.grad(y, x) for y in (compiled(x), 2 * wave_in_torch(x)))
+        assert_allclose(got, wanted)
+    with pytest.raises(ut.UnsupportedError, match="cannot record"):
+        torch.export.export(Wave(), (torch.ones(2),))

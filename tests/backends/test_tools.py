@@ -1,5 +1,7 @@
 """What is particular to JAX and PyTorch as backends."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -121,3 +123,43 @@ def test_stop_gradient_uses_the_tool(tool):
     assert ut.grad(lambda x: x * ut.stop_gradient([x])[0], backend=tool)(3.0) == 3.0
     with pytest.raises(ut.UnsupportedError, match="stop_gradient cannot copy"):
         ut.grad(lambda x: ut.stop_gradient(lambda: x)(), backend=tool)(3.0)
+
+
+SCALE = 1.0
+
+
+class Clock:
+    gain = 1.0
+
+    def __init__(self):
+        self.time, self.offsets = 0.0, np.zeros(1)
+
+    def read(self, x):
+        return SCALE * self.gain * x + self.offsets[0] + float(os.environ.get("CLOCK_SKEW", 0))
+
+    def tick(self, x):
+        self.time += 1
+        return self.time * x
+
+
+def test_jax_s_jit_reads_state_anew(monkeypatch):
+    clock = Clock()
+    method = ut.jit(clock.read, backend="jax")
+    passed = ut.jit(lambda g, x: g(x), backend="jax")
+    closure = lambda x: clock.read(x)
+    for change in (
+        lambda: None,
+        lambda: monkeypatch.setitem(globals(), "SCALE", 2.0),
+        lambda: monkeypatch.setattr(Clock, "gain", 3.0),
+        lambda: clock.offsets.fill(4),
+        lambda: monkeypatch.setenv("CLOCK_SKEW", "5"),
+    ):
+        change()
+        assert method(1.0) == passed(closure, 1.0) == clock.read(1.0)
+
+
+def test_jax_s_jit_repeats_a_change_to_state():
+    tick = ut.jit(Clock().tick, backend="jax")
+    assert [tick(1.0) for _ in range(3)] == [1, 2, 3]
+    noisy = ut.jit(lambda x: x + np.random.random(), backend="jax")
+    assert noisy(0.0) != noisy(0.0)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import pickle
+import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +14,13 @@ import numpy as np
 
 from undertow.backends.leaves import is_foreign, is_inexact, unbound
 from undertow.backends.protocol import Arrays, Flat, Linear
+from undertow.backends.surroundings import Surroundings, differences, has_grown
 from undertow.backends.templates import Template
 from undertow.backends.tools import Tool, is_tracer, load
 from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
+
+MOST_PROGRAMS = 1024  # of one function, and functions that have any
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,7 @@ class Jax(Tool):
         """Like `jax.jit`, but for all our structures. Only arrays and floats are traced."""
         f, args, kwargs = unbound(f, args, kwargs)
         template, arrays, _ = Template.of((args, kwargs), _is_traced)
-        fill, results = _compiled()(f, template, arrays)
-        return fill(results)
+        return _programs(f)(template, arrays)
 
     @property
     def array_types(self) -> tuple[type, ...]:
@@ -89,21 +93,48 @@ def _is_traced(x: Any) -> bool:
     return is_inexact(x) or is_foreign(x) or is_plain_array(x)
 
 
-@functools.cache
-def _compiled() -> Any:
-    jax = load("jax")
+class _Programs:
+    """Those of one function, each with what the function could read when it was traced."""
 
-    def run(f: Any, template: Template, arrays: Arrays) -> Any:
-        args, kwargs = given = template(arrays)
-        result = Template.of(f(*args, **kwargs), _is_traced)
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self.f = f
+        self.known: dict[Template, tuple[Surroundings, Any]] = {}
+        self.logs: set[tuple[int, Any]] = set()  # the containers that tracing adds to
+
+    def __call__(self, template: Template, arrays: Arrays) -> Any:
+        seen, program = self.known.get(template, (None, None))
+        if seen is None or not self.logs.issuperset(differences(seen.places, seen.read())):
+            seen = Surroundings(self.f, template.tree)
+            program = load("jax").jit(functools.partial(self._trace, seen, template))
+            if len(self.known) >= MOST_PROGRAMS:
+                self.known.clear()
+            self.known[template] = seen, program
+        fill, results = program(arrays)  # type: ignore[misc]
+        return fill(results)
+
+    def _trace(self, seen: Surroundings, template: Template, arrays: Arrays) -> Any:
+        draws, (args, kwargs) = _global_generators(), (given := template(arrays))
+        result = Template.of(self.f(*args, **kwargs), _is_traced)
         if not Template.of(given, _is_traced).is_unchanged(template, arrays):
             raise UnsupportedError(
                 "the function changes one of its arguments, which jax.jit would not repeat",
                 'return the new values, or use backend="auto"',
             )
-        return jax.tree_util.Partial(result.template), result.leaves  # a Partial is static
+        after = seen.read()
+        self.logs |= {place for place, x in seen.places.items() if has_grown(x, after.get(place))}
+        has_written = not self.logs.issuperset(differences(seen.places, after))
+        if has_written or draws != _global_generators():  # the next call has to repeat that
+            self.known.pop(template, None)
+        seen.places = after
+        partial = load("jax").tree_util.Partial(result.template)  # which is static
+        return partial, result.leaves
 
-    return jax.jit(run, static_argnums=(0, 1))
+
+_programs = functools.lru_cache(maxsize=MOST_PROGRAMS)(_Programs)
+
+
+def _global_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
 
 
 def is_key(x: Any) -> bool:

@@ -15,6 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from undertow.backends.jax import is_key
+from undertow.backends.tools import is_tracer
 from undertow.errors import UnsupportedError
 from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Type, hidden_value
 from undertow.operators.derived import Args, Keywords
@@ -40,6 +41,8 @@ def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
                 f"an argument holds {x.dtype}, which JAX would narrow in the result",
                 'call jax.config.update("jax_enable_x64", True)',
             )
+    if "item" in layer.state.names and layer.state.holds(is_tracer):  # JAX lets that read it
+        raise hidden_value()
     try:
         outputs = _layer.bind(*operands, layer=layer, batch=())
     except jax.errors.UnexpectedTracerError as error:
@@ -98,11 +101,13 @@ def _run_on_buffers(
 
 
 def _jvp(primals: Args, tangents: Args, *, layer: Layer, batch: Batch) -> Any:
-    values = _layer.bind(*primals, layer=layer, batch=batch)
     mask = tuple(
         takes and type(v) is not ad.Zero and jax.typeof(x).dtype.kind in "fc"
         for x, v, takes in zip(primals, tangents, layer.takes_tangent)
     )
+    if isinstance(layer, CallLayer):
+        layer.to_probe = mask
+    values = _layer.bind(*primals, layer=layer, batch=batch)
     zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in values]
     if not (any(mask) and any(layer.varies)):
         return values, zeros

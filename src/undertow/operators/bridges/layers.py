@@ -19,14 +19,16 @@ from undertow.backends.leaves import (
     is_foreign,
     is_generator,
     is_inexact,
+    is_masked,
     leaves_of,
 )
+from undertow.backends.numerical import is_round, nearby
 from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
 from undertow.backends.tools import is_tracer
 from undertow.backends.writes import is_plain_array
 from undertow.capture.calls import call
-from undertow.capture.trace import state, tracing
+from undertow.capture.trace import state, tracing, user_location
 from undertow.errors import UnsupportedError
 from undertow.operators import foreign
 from undertow.operators.bridges.staging import sample, staged_result, writes_to
@@ -91,6 +93,10 @@ class Layer:
         """Told the value that came with a derivative, in a tuple, if one did."""
         raise NotImplementedError
 
+    def probe(self, arrays: Sequence[Any], mask: Mask) -> None:
+        """Told of the inputs that a derivative is about to be taken by."""
+        raise NotImplementedError
+
     def kept_pullback(self, mask: Mask) -> Callable[..., Any] | None:
         return None
 
@@ -111,6 +117,8 @@ class CallLayer(Layer):
         self.state = State(f, self._entry)
         self._kept: tuple[Mask, Callable[..., Any]] | None = None
         self._last: tuple[int, list[Any]] | None = None
+        self._nearby: tuple[int, list[Any]] | None = None
+        self.to_probe: Mask | None = None  # the inputs that a later run will differentiate by
         self.to_keep: Mask | None = None  # the inputs for which the next run keeps a pullback
 
     def replayable(self) -> Callable[..., Any]:
@@ -131,19 +139,25 @@ class CallLayer(Layer):
     def run_later(self) -> Callable[[Sequence[Any]], list[Any]]:
         if any(is_generator(x) for x in leaves_of(self._entry)):
             raise UnsupportedError(
-                "a random generator is passed into code that JAX compiles, where every run would "
-                "draw the same numbers",
+                "a random generator is passed into code that JAX or PyTorch traces, where every "
+                "run would draw the same numbers",
                 "draw the numbers outside, and pass them in as an array",
             )
         self.state.require_unchanged()
         return lambda arrays: self._run(_snapshot(self._entry), arrays)
 
     def _run(self, arguments: Any, arrays: Sequence[Any]) -> list[Any]:
+        if self.to_probe is not None:  # first, so that the call itself has the last effects
+            self._nearby = self._values_nearby(arrays, self.to_probe)
         outputs = self._outputs(arguments, arrays)
         self._last = _digest(arrays), [_summary(x) for x in outputs]
         return outputs
 
     def _outputs(self, arguments: Any, arrays: Sequence[Any]) -> list[Any]:
+        # A copy, as `f` may return an argument or a buffer that it uses again.
+        return [np.array(x, order="C") for x in self._describe(self._result(arguments, arrays))]
+
+    def _result(self, arguments: Any, arrays: Sequence[Any]) -> Any:
         function, inner = functools.partial(_call, self.f, arguments), levels(self.backend)[1]
         mask, self.to_keep = self.to_keep, None
         with running(None), tracing(None), self.state.running():
@@ -156,12 +170,11 @@ class CallLayer(Layer):
                 result = jit(function, backend=inner)(*inputs)
             else:
                 result = foreign.evaluate(function, inputs, {}, inner)
-        # A copy, as `f` may return an argument or a buffer that it uses again.
-        return [np.array(x, order="C") for x in self._describe(result)]
+        return result
 
     def _describe(self, result: Any) -> list[Any]:
         def is_number(x: Any) -> bool:
-            if is_packed_type(type(x)):
+            if is_packed_type(type(x)) or is_masked(x):
                 raise UnsupportedError(
                     f"a {type(x).__name__} is returned to a tool that has no such type",
                     "return its numbers as an array",
@@ -227,6 +240,29 @@ class CallLayer(Layer):
         ):
             raise another_value()
 
+    def probe(self, arrays: Sequence[Any], mask: Mask) -> None:
+        """`witness` sees no change to `k` in `k * x` at zero, so values nearby are compared too."""
+        now = self._values_nearby(arrays, mask)
+        if now is None:
+            return
+        if self._nearby is None or self._nearby[0] != now[0]:
+            self._nearby, now = now, self._values_nearby(arrays, mask)
+        if now and not _agree(now[1], [*map(_summary, self._nearby[1])], arrays, 0.25):
+            raise another_value()
+
+    def _values_nearby(self, arrays: Sequence[Any], mask: Mask) -> tuple[int, list[Any]] | None:
+        """With a digest of that point. None where the value itself will do."""
+        are_moved = [is_varied and is_round(x) for x, is_varied in zip(arrays, mask)]
+        if not any(are_moved):
+            return None
+        point = [nearby(x) if is_moved else x for x, is_moved in zip(arrays, are_moved)]
+        try:
+            with np.errstate(all="ignore"):
+                result = self._result(_snapshot(self._entry), point)
+        except Exception:  # outside its domain. Any other error comes again
+            return None
+        return _digest(point), [np.array(x) for x in leaves_of(result) if is_inexact(x)]
+
     def kept_pullback(self, mask: Mask) -> Callable[..., Any] | None:
         return self._kept[1] if self._kept and self._kept[0] == mask else None
 
@@ -265,6 +301,9 @@ class Linear(Layer):
     def witness(self, arrays: Sequence[Any], value: tuple[Any] | None) -> None:
         self.parent.witness(arrays[: len(self.mask)], None)
 
+    def probe(self, arrays: Sequence[Any], mask: Mask) -> None:
+        self.parent.probe(arrays[: len(self.mask)], self.mask)
+
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         count, parent = len(self.mask), self.parent
         # The other tool may hold a result in a narrower type than the function gave it.
@@ -273,6 +312,7 @@ class Linear(Layer):
             if self.is_adjoint and (pullback := parent.kept_pullback(self.mask)):
                 derivative = pullback(parent.layout.build(seeds))
             else:
+                parent.probe(arrays[:count], self.mask)
                 both = self._both(parent.replayable())
                 with self.state.running(may_draw=False):
                     value, derivative = both(*parent.inputs(arrays[:count]), *seeds)
@@ -284,7 +324,8 @@ def hidden_value() -> UnsupportedError:
     return UnsupportedError(
         "a function from differentiate_with reads, from a closure or a global, a value that the "
         "calling tool is differentiating or tracing",
-        "pass that value as an argument",
+        "pass that value as an argument, or detach it",
+        user_location(),
     )
 
 

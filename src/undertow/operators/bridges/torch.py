@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from undertow.backends.torch import Torch
+from undertow.capture.trace import user_location
+from undertow.errors import UnsupportedError
 from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
+from undertow.operators.bridges.torch_reads import Reads
 from undertow.operators.derived import Args, Keywords
 
 
@@ -19,20 +25,71 @@ class _Call(CallLayer):
 
     def __init__(self, f: Any, backend: Any, args: Args, kwargs: Keywords) -> None:
         super().__init__(f, backend, args, kwargs, torch.is_tensor)
-        self.is_recording = torch.is_grad_enabled()
+        self.is_recording, self.recorder = torch.is_grad_enabled(), _recorder()
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
-        with torch.set_grad_enabled(self.is_recording):
-            return super().run(arrays)
+        reads, self.recorder = Reads(self.recorder), None
+        with torch.set_grad_enabled(self.is_recording), reads:
+            outputs = super().run(arrays)
+        if reads.refusal is not None:
+            raise reads.refusal
+        return outputs
 
 
 def call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
+    """`torch.compile` is to leave it alone. Importing that takes seconds, so we never do."""
+    return (_uncompiled() if "torch._dynamo" in sys.modules else _call)(f, backend, args, kwargs)
+
+
+@functools.cache
+def _uncompiled() -> Any:
+    return torch.compiler.disable(_call)
+
+
+def _call(f: Any, backend: Any, args: Args, kwargs: Keywords) -> Any:
+    if torch.jit.is_tracing():
+        raise _untraceable("torch.jit.trace")
     layer = _Call(f, backend, args, kwargs)
     operands, layer.operands = layer.operands, []
     mask = _mask(layer, [x.requires_grad and torch.is_grad_enabled() for x in operands])
-    layer.to_keep = mask if any(mask) else None
+    layer.to_keep = mask if any(mask) and layer.recorder is None else None
     outputs = _Layer.apply(layer, *operands)
     return layer.result(outputs)
+
+
+def _untraceable(how: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{how} cannot record a function from differentiate_with, which Python has to run",
+        "call the model as it is, or under torch.compile",
+        user_location(),
+    )
+
+
+def _recorder() -> Any:
+    """That of `make_fx`, on which `torch.func.linearize` stands, if it is running."""
+    module = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return module and module.get_proxy_mode()
+
+
+def _run(layer: Layer, operands: Args) -> Args:
+    outputs = layer.run([x.numpy(force=True) for x in operands])
+    return tuple(torch.from_numpy(y).to(operands[0].device) for y in outputs)
+
+
+def _recorded(tracer: Any, layer: Layer, operands: Args) -> Args:
+    """The graph gets a call. It would take the results of NumPy for constants."""
+    from torch.fx.experimental import proxy_tensor
+
+    def undertow_layer(*operands: Any) -> Args:
+        return _Layer.apply(layer, *operands)  # type: ignore[no-any-return]
+
+    layer.run_later()  # which refuses what a graph could not repeat
+    with proxy_tensor.disable_proxy_modes_tracing():
+        outputs = _run(layer, operands)
+    inputs = tuple(map(tracer.unwrap_proxy, operands))
+    node = tracer.create_proxy("call_function", undertow_layer, inputs, {})
+    proxy_tensor.track_tensor_tree(outputs, node, constant=None, tracer=tracer)
+    return outputs
 
 
 def _mask(layer: Layer, wanted: Sequence[bool]) -> Mask:
@@ -46,8 +103,10 @@ def _types(tensors: Sequence[Any]) -> list[Type]:
 class _Layer(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(layer: Layer, *operands: Any) -> Args:
-        outputs = layer.run([x.numpy(force=True) for x in operands])
-        return tuple(torch.from_numpy(y).to(operands[0].device) for y in outputs)
+        mode = _recorder()
+        if any(map(is_fake, operands)) or (mode and mode.pre_dispatch):
+            raise _untraceable("torch.export, or a make_fx like it,")
+        return _recorded(mode.tracer, layer, operands) if mode else _run(layer, operands)
 
     @staticmethod
     def setup_context(context: Any, inputs: Args, output: Args) -> None:
