@@ -1,10 +1,16 @@
 """Whatever a function reads from outside is read anew by every call."""
 
+import collections
 import math
+import sys
+import types
+from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.constants
 import scipy.sparse
+import scipy.special
 
 import undertow as ut
 
@@ -130,6 +136,9 @@ CHANGES = [  # what the function reads, and what happens between two calls
     ("({1} in groups)", "groups[0].add(2)"),
     ("draw()", "draw = itertools.repeat(5.0).__next__"),
     ("np.loadtxt(__file__ + '.txt')", "np.savetxt(__file__ + '.txt', [5.0])"),
+    ("model.rate", "Model.__bases__ = (Other,)"),
+    ("(2 + isinstance(model, Other))", "Model.__bases__ = (Other,)"),
+    ("(2 + issubclass(Model, Other))", "Model.__bases__ = (Other,)"),
     ("float(os.environ['UNDERTOW_TEST_SCALE'])", "os.environ['UNDERTOW_TEST_SCALE'] = '5'"),
 ]
 
@@ -150,6 +159,48 @@ def test_a_change_between_calls_is_seen(reading, change, has_source, tmp_path, m
     exec(change, module)
     assert f(1.0) != before
     assert gradient(1.0) == pytest.approx(f(1.0))
+
+
+PATCHES = [  # a function, a name that it reads, and another value for that name
+    (lambda x: scipy.constants.g * x, "scipy.constants.g", 1.62),
+    (lambda x: np.pi * x, "numpy.pi", 3.0),
+    (lambda x: np.exp(x), "numpy.exp", np.sin),
+    (lambda x: math.erf(x), "math.erf", lambda x: x * x),
+    (lambda x: x * scipy.special.factorial(3), "scipy.special.factorial", lambda n: n),
+    (lambda x: x * ord("a"), "builtins.ord", lambda _: 2),
+    (lambda x: x * collections.UserList([1]).count(1), "collections.UserList.count", lambda *_: 5),
+]
+
+
+@pytest.mark.parametrize(("f", "name", "value"), PATCHES, ids=[case[1] for case in PATCHES])
+def test_a_change_to_a_library_is_seen(f, name, value):
+    gradient = ut.value_and_grad(f, backend="eager")
+    before = gradient(0.7)
+    with mock.patch(name, value):
+        found, wanted = gradient(0.7), (f(0.7), (f(0.7 + 1e-6) - f(0.7 - 1e-6)) / 2e-6)
+    assert found == pytest.approx(wanted)
+    assert gradient(0.7) == before != found
+
+
+def imports_a_module(x):
+    import settings_of_a_test
+
+    return settings_of_a_test.rate * x
+
+
+def imports_a_name(x):
+    from settings_of_a_test import rate
+
+    return rate * x
+
+
+@pytest.mark.parametrize("f", [imports_a_module, imports_a_name])
+def test_a_module_that_is_replaced_is_imported_anew(f, monkeypatch):
+    for rate in (2.0, 5.0):
+        module = types.ModuleType("settings_of_a_test")
+        module.rate = rate
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+        assert ut.grad(f, backend="eager")(1.0) == rate
 
 
 def test_a_library_function_draws_anew():

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls, foreign, operations
+from undertow.capture import calls, foreign, operations, pointers
 from undertow.capture.callables import STABLE_PACKAGES
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND, Place
@@ -31,11 +31,15 @@ from undertow.trees.packings import is_packed_type
 
 PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
 _DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__")
+_GIVE_AN_ADDRESS = ("ctypes", "data", "__array_interface__", "__array_struct__")
 
 
 def _is_stable(module_name: str) -> bool:
-    package = module_name.partition(".")[0]
-    return package in STABLE_PACKAGES or package == "undertow"
+    return module_name.partition(".")[0] in STABLE_PACKAGES or _is_ours(module_name)
+
+
+def _is_ours(module_name: str) -> bool:
+    return module_name.partition(".")[0] == "undertow"
 
 
 def has_python_methods(cls: type) -> bool:
@@ -60,11 +64,16 @@ def _content(cell: CellType) -> Any:
 def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str) -> Any:
     outside = state.trace and state.trace.outside
     value = namespace.get(name, UNBOUND)
-    has_state = isinstance(value, list | dict | set) or (is_object(value) and not callable(value))
-    if outside and (
-        not _is_stable(module_name) or (has_state and not module_name.startswith("undertow"))
-    ):
+    if not outside:
+        return value
+    if not _is_stable(module_name) or (id(owner), name) in outside.slots.known:
         return _content(outside.slots.entry(owner, namespace, name))
+    if _is_ours(module_name):
+        return value
+    is_container = type(value) is np.ndarray or isinstance(value, list | dict | set)
+    if is_container or (is_object(value) and not callable(value)):
+        return _content(outside.slots.entry(owner, namespace, name))
+    outside.slots.pin(owner, namespace, name)
     return value
 
 
@@ -75,7 +84,10 @@ def _overwrite(trace: Trace, cell: CellType, value: Any) -> None:
 
 def read_global(namespace: dict[str, Any], name: str) -> Any:
     value = _entry(namespace, namespace, name, namespace.get("__name__", ""))
-    if value is UNBOUND and (value := vars(builtins).get(name, UNBOUND)) is UNBOUND:
+    if value is UNBOUND:
+        home = "undertow" if _is_ours(namespace.get("__name__", "")) else "builtins"
+        value = _entry(vars(builtins), vars(builtins), name, home)
+    if value is UNBOUND:
         raise NameError(f"name '{name}' is not defined", name=name)
     return calls.see(value)
 
@@ -92,11 +104,20 @@ def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
             trace.holds_tracers(Place(namespace, name))
 
 
+def pin_bases(cls: Any) -> None:
+    outside = state.trace and state.trace.outside
+    if outside and isinstance(cls, type) and has_python_methods(cls):
+        outside.slots.pin_bases(cls)
+
+
 def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    pin_bases(cls)
     for base in bases:
-        module_name = base.__module__ if is_python_class(base) else "builtins"
-        found = _entry(base, vars(base), name, module_name)
+        if is_python_class(base):
+            found = _entry(base, vars(base), name, base.__module__)
+        else:
+            found = vars(base).get(name, UNBOUND)
         if found is not UNBOUND:
             return found
     return UNBOUND
@@ -142,7 +163,14 @@ def attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if cls is np.ndarray and name == "flat":  # which could be given traced values later
         return operations.writable(trace, x).flat
+    if trace.is_concrete and pointers.is_view_type(cls):
+        if cls is np.ndarray and name in _GIVE_AN_ADDRESS:
+            trace.readers.expose(x)
+        elif pointers.leads_to_c(x):  # its `value`, or a field
+            trace.will_read_array(x)
     if cls is ModuleType:
+        if name not in vars(x) and _is_stable(x.__name__):
+            getattr(x, name, None)  # it may be loaded now, which should not count as a change
         value = _entry(vars(x), vars(x), name, x.__name__)
         return calls.see(_unlisted(trace, x, name, x.__name__) if value is UNBOUND else value)
     if cls is super and has_python_methods(x.__self_class__):
@@ -150,6 +178,7 @@ def attribute(x: Any, name: str) -> Any:
         instance = None if x.__self__ is x.__self_class__ else x.__self__
         return getattr(x, name) if found is UNBOUND else _bind(found, instance, x.__self_class__)
     if issubclass(cls, type):
+        pin_bases(x)
         is_property = any(hasattr(type(vars(base).get(name)), "__set__") for base in cls.__mro__)
         found = UNBOUND if is_property or name in _DESCRIPTIVE else class_attribute(x, name)
         if found is UNBOUND:

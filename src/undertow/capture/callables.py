@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-# Packages whose functions depend on their arguments alone, and whose names nobody rebinds.
+# Packages whose functions depend on their arguments alone, and whose names are seldom rebound.
 STABLE_PACKAGES = frozenset(
     "builtins math cmath numpy scipy operator _operator itertools functools _functools "
     "collections _collections _heapq _bisect numbers typing types abc _abc".split()
@@ -27,7 +27,7 @@ _CLOCK_READINGS = ("now", "today")  # to `np.datetime64`
 def module_of(function: Any) -> str:
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, ModuleType):
-        return (owner if isinstance(owner, type) else type(owner)).__module__
+        return str((owner if isinstance(owner, type) else type(owner)).__module__)
     return getattr(function, "__module__", None) or type(function).__module__
 
 

@@ -206,9 +206,10 @@ def _unbound(method: Any) -> Any:
 def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
     """The way in for NumPy's protocols and the tracers' operators."""
     if state.trace is None:  # a tracer outlived its call, where no hook could replace it
-        stale = [x for x in (*args, *kwargs.values()) if isinstance(x, Tracer)]
-        if not all(x.trace_of.is_finished for x in stale):
-            current()
+        for x in Walk(args, tuple(kwargs.values()), parts=_items).of_type(Tracer):
+            if not x.trace_of.is_finished:
+                x.trace_of.require_own_thread()
+                current()
         return function(*untraced(args), **untraced(kwargs))
     args, kwargs = foreign.unhooked(args), foreign.unhooked(kwargs)
     entry = REGISTRY.get(function)

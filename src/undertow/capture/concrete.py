@@ -13,12 +13,13 @@ import numpy as np
 
 from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
-from undertow.capture import subclasses
+from undertow.capture import pointers, subclasses
 from undertow.capture.composites import Composite, compose
 from undertow.capture.foreign import Hooked
 from undertow.capture.input_memory import InputMemory
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
+from undertow.capture.readers import Readers
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -83,6 +84,7 @@ class ConcreteTrace(Trace):
         self.snapshots: list[Any] = []  # and its contents when it became one
         self.originals: dict[Value, Any] = {}
         self.input_memory = InputMemory()
+        self.readers = Readers(self)
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
         self._apart_from_a_list: set[Value] = set()
@@ -201,17 +203,24 @@ class ConcreteTrace(Trace):
         if not (self._twins or self.input_memory.has_second_name):
             return
         skipped = (TracebackType,) if is_elsewhere else (TracebackType, FunctionType, Hooked)
-        for x in Walk(*objects, skipped=skipped).of_type(np.ndarray, memoryview):
+        walk = Walk(*objects, through_globals=is_elsewhere, skipped=skipped)
+        for x in walk.of_kind(pointers.is_view_type):
             self.will_read_array(x)
 
     def will_read_array(self, array: Any) -> None:
-        array = array.obj if type(array) is memoryview else array
-        if not issubclass(type(array), np.ndarray):
+        if not (self._twins or self.input_memory.has_second_name):
             return
-        twin = self._twins.get(id(owner_of(array)))
-        if twin is None and (self._twins or self.input_memory.has_second_name):
-            self.input_memory.read_plainly |= self.input_memory.overlapping(array)
-        elif twin and twin[2] in self.builder.active and array.size:
+        array = array.obj if type(array) is memoryview else array
+        owner = owner_of(array) if issubclass(type(array), np.ndarray) else None
+        twin = self._twins.get(id(owner))
+        if twin is not None:
+            is_active = twin[2] in self.builder.active and array.size
+        else:
+            is_apart = owner is not None and owner.flags.owndata
+            is_active = not is_apart and self.readers.shares(pointers.bounds_of(array))
+            if owner is not None:
+                self.input_memory.read_plainly |= self.input_memory.overlapping(array)
+        if is_active:
             self.refuse(
                 "an array that was given differentiated values is read from inside another "
                 "object, as another type or in another thread, which would drop the derivative",
@@ -245,6 +254,7 @@ class ConcreteTrace(Trace):
         span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
         self._has_borrowed_twin |= not owner.flags.owndata
         self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
+        self.readers.note_twin(owner, twin)
         return twin
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
@@ -382,10 +392,6 @@ def record(request: Request) -> Recorded:
             except RecursionError as error:
                 error.add_note(_RECURSION_NOTE)
                 raise
-            except Exception:
-                trace.raise_if_stopped()  # NumPy replaces a refusal with an error of its own
-                raise
-            trace.raise_if_stopped()
             trace.require_inputs_unchanged()
             program = Program.of(trace, request, structure, variables, result, [])
     finally:

@@ -23,7 +23,7 @@ from undertow.capture.joins import (
 from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
 from undertow.capture.slots import Imported
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.trace import CannotStage, Signal, current
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
@@ -47,7 +47,7 @@ _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
 
 
-class PathRaises(BaseException):
+class PathRaises(Signal):
     """A staged arm reached `raise`. Python will run that path, if it is ever taken."""
 
 

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import attributes, calls, float_errors, opaque
+from undertow.capture import attributes, calls, float_errors, opaque, pointers
 from undertow.capture.callables import STABLE_PACKAGES, is_foldable, is_pure, name_of, package_of
 from undertow.capture.composites import as_constant
 from undertow.capture.registry import REGISTRY
@@ -46,7 +46,8 @@ _TAKE_CALLBACKS = frozenset(
     "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
     "filterfalse nsmallest nlargest".split()
 )
-_HOLD_WITHOUT_READING = sys.stdlib_module_names - {"pickle", "_pickle", "math", "_struct"}
+_READ_BUFFERS = frozenset("pickle _pickle marshal math _struct array mmap _io".split())
+_HOLD_WITHOUT_READING = sys.stdlib_module_names - _READ_BUFFERS
 _READS_SETTINGS = (sys.getrecursionlimit,)
 _CACHED = type(functools.cache(len))
 _LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
@@ -92,6 +93,10 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
     """Library code runs as it is when nothing traced can reach it."""
     if not is_installed(function.__code__.co_filename) or is_ours(function.__code__.co_filename):
         return False
+    if trace.is_concrete:
+        trace.readers.before_call(function, args)
+        if trace.readers.needs_hooks(function, args, kwargs):
+            return False
     if known_signature(trace, function) is not None:
         return True
     if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
@@ -129,6 +134,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         with contextlib.suppress(_NotConstant):
             if is_foldable(function, args) and not calls.holds_tracer((*args, *kwargs.values())):
                 return _call_on_constants(trace, function, args, kwargs)
+        trace.follows_pointers |= pointers.may_follow_pointers(function, args)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     if trace.call_unknown and not is_structural and _is_numerical(function, args):
         return trace.call_unknown(function, args, kwargs)
@@ -166,12 +172,16 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
     if not trace.is_concrete:
         result = _call_while_staging(trace, function, plain_args, plain_kwargs)
     else:
-        is_elsewhere = name.startswith(("thread.start_", "queue.SimpleQueue.put"))
-        if is_elsewhere or package_of(function) not in _HOLD_WITHOUT_READING:
-            trace.will_read(plain_args, plain_kwargs, is_elsewhere=is_elsewhere)
+        if name.startswith(("thread.start_", "queue.SimpleQueue.put")):
+            trace.readers.hand_to_threads(plain_args, plain_kwargs)
+        elif package_of(function) not in _HOLD_WITHOUT_READING:
+            trace.will_read(plain_args, plain_kwargs)
+        if type(function) is not FunctionType:
+            trace.readers.before_call(function, plain_args)
         result = opaque.call_for_real(
             name, functools.partial(function, *plain_args, **plain_kwargs)
         )
+        trace.readers.note_call(function, (*plain_args, *plain_kwargs.values()), result)
     if any(map(trees.has_changed, copies, before)):
         trace.refuse(
             f"{name} changes a container that holds traced values",
@@ -323,8 +333,10 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         if not (may_change or is_method or name == "len"):
             args = tuple(_with_items_seen(trace, x) for x in args)
         for x in args if name != "len" else ():
-            if type(x) is memoryview:
+            if pointers.is_second_view(x):
                 trace.will_read_array(x)
+        if function is memoryview:
+            trace.readers.expose(*args)
         try:
             return calls.see(function(*args, **kwargs))
         except TypeError as error:

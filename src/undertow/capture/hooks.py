@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import itertools
 import operator
 import re
@@ -18,10 +18,10 @@ from undertow.capture import attributes, calls, foreign, generators, operations
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.float_errors import StagedSettings
 from undertow.capture.joins import Partial
-from undertow.capture.journal import UNBOUND, NeedsIRList, Place
+from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.sequences import Indexed, IRList, Rows, as_indexed
 from undertow.capture.text import Text
-from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, is_ours, state
+from undertow.capture.trace import NOT_COMPILED, CannotStage, Signal, Trace, current, is_ours, state
 from undertow.capture.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.ir.arithmetic import logical_not
 from undertow.ir.nodes import BOOL
@@ -97,7 +97,14 @@ def assign_global(name: str, value: Any) -> Any:
 
 def imported(module: str, name: str) -> Any:
     package = sys._getframe(1).f_globals.get("__package__")
+    has_imported(importlib.util.resolve_name(module, package))
     return attributes.attribute(importlib.import_module(module, package), name)
+
+
+def has_imported(*modules: str) -> None:
+    if (trace := state.trace) and trace.outside:
+        for name in modules:
+            trace.outside.slots.pin(sys.modules, sys.modules, name)
 
 
 class _Target:
@@ -138,7 +145,7 @@ class Context:
         return self._call("__enter__")
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
-        if isinstance(error, CannotStage | NeedsIRList | PathRaises) and _staging():
+        if isinstance(error, Signal) and _staging():
             if isinstance(self.manager, StagedSettings):
                 self.manager.__exit__(kind, error, traceback)
             return False  # staging is being undone, and left nothing else to release
@@ -175,7 +182,7 @@ def about_to_raise() -> None:
 
 def handling() -> None:
     """Starts an `except` clause, which must not swallow what capture raises."""
-    if isinstance(sys.exception(), CannotStage | NeedsIRList | PathRaises):
+    if isinstance(sys.exception(), Signal):
         raise
 
 

@@ -8,7 +8,7 @@ from types import CellType
 from typing import Any, NamedTuple
 
 from undertow import trees
-from undertow.capture.trace import CannotStage
+from undertow.capture.trace import CannotStage, Signal
 
 
 class _Unbound:
@@ -26,10 +26,11 @@ class Deferred:
         raise NotImplementedError
 
 
-class NeedsIRList(BaseException):
+class NeedsIRList(Signal):
     """A Python list is appended to, or indexed, in a way that is decided at run time."""
 
     def __init__(self, items: Any, additions: Iterable[Any] = ()) -> None:
+        super().__init__()
         self.items, self.additions = items, list(additions)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import attributes, calls, foreign
+from undertow.capture import attributes, calls, foreign, pointers
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.sequences import IRList, python_item
@@ -33,7 +33,7 @@ def item(x: Any, key: Any) -> Any:
     if trace.is_concrete or cls is IRList:
         result = x[key]
         is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
-        if issubclass(cls, np.ndarray | memoryview) and not is_view:
+        if pointers.is_view_type(cls) and not is_view:
             trace.will_read_array(x)
         return calls.see(result)
     if isinstance(x, list | tuple):
@@ -83,12 +83,19 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         _implicitly(trace, getattr(operator, name), x, *args)
 
 
+def _is_view(x: Any) -> bool:
+    return pointers.is_view_type(type(x)) or isinstance(x, np.ndarray)
+
+
 def _implicitly(trace: Trace, function: Any, *operands: Any) -> Any:
     """Apply an operator to objects that are neither traced nor defined in Python."""
     if trace.is_concrete:
-        if function is not operator.setitem and any(isinstance(x, np.ndarray) for x in operands):
+        if function is not operator.setitem and any(map(_is_view, operands)):
             trace.will_read(*operands)
-        return function(*operands)
+        result = function(*operands)
+        if all(type(x) is np.ndarray or type(x) in attributes.PLAIN_TYPES for x in operands):
+            trace.readers.note_made(result, operands)
+        return result
     foreign.assert_visible(trace, function, operands[: 2 if function is operator.setitem else None])
     with foreign.only_hooked_code("an operator"):
         return function(*operands)
@@ -101,7 +108,7 @@ def _operator(name: str) -> Any:
 
 def unary(name: str, x: Any) -> Any:
     method = attributes.special_method(x, f"__{name}__")
-    if state.trace and issubclass(type(x), np.ndarray):
+    if state.trace and pointers.is_view_type(type(x)):
         state.trace.will_read(x)
     return _operator(name)(x) if method is UNBOUND else calls.call(method)
 
@@ -268,6 +275,8 @@ def iterate(x: Any) -> Any:
         foreign.assert_visible(trace, iter, [x])
     elif type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "fc":
         return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
+    elif pointers.is_second_view(x):
+        trace.will_read_array(x)
     return x
 
 

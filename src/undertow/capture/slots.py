@@ -45,6 +45,7 @@ class Slots:
     def __init__(self, outside: Outside) -> None:
         self.outside, self.guard = outside, outside.guard
         self.known: dict[tuple[int, Any], Slot] = {}
+        self._pinned: set[tuple[int, str | None]] = set()
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(list(self.known.values()))
@@ -77,6 +78,22 @@ class Slots:
             )
 
         return self._slot(owner, name, source, load, functools.partial(_write_entry, name))
+
+    def pin(self, owner: Any, namespace: Mapping[str, Any], name: str) -> None:
+        """Specialise on a name that seldom changes, such as `np.pi` or `np.exp`."""
+        if (id(owner), name) not in self._pinned:
+            self._pinned.add((id(owner), name))
+            holder, key = self.guard.constant(namespace), self.guard.constant(name)
+            if name in namespace:
+                self.guard.require(f"{holder}[{key}] is {self.guard.constant(namespace[name])}")
+            else:
+                self.guard.require(f"{key} not in {holder}")
+
+    def pin_bases(self, cls: type) -> None:
+        if (id(cls), None) not in self._pinned:
+            self._pinned.add((id(cls), None))
+            order = self.guard.constant(cls.__mro__)
+            self.guard.require(f"{self.guard.constant(cls)}.__mro__ is {order}")
 
     def member(self, owner: Any, descriptor: Any) -> CellType:
         """The stand-in for one of an outside object's `__slots__`."""

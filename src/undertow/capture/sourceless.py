@@ -185,7 +185,7 @@ class _Globals(dict[str, Any]):
     """Holds what the function assigns. Every other name is read through the hooks."""
 
     def __init__(self, real: dict[str, Any]) -> None:
-        super().__init__(__builtins__=real.get("__builtins__"), __name__=real.get("__name__"))
+        super().__init__(__builtins__=real.get("__builtins__"), __name__=real.get("__name__", ""))
         self.real = real
 
     def __missing__(self, name: str) -> Any:

@@ -215,6 +215,9 @@ def _require_unshared(trace: StagingTrace) -> None:
             copied.append(slot.owner)
     if any(id(x) in shown for x in copied):
         raise CannotStage("an object is used both here and by code that cannot be compiled")
+    arrays = (value for value in outside.examples if value.is_array and value.is_inexact)
+    if trace.follows_pointers and any(map(trace.has_written, arrays)):
+        raise CannotStage("compiled code may hold a pointer to an array that is written here")
 
 
 def _is_data(x: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -21,14 +22,30 @@ if TYPE_CHECKING:
     from undertow.capture.journal import Journal
     from undertow.capture.nested import Excerpt
     from undertow.capture.outside import Outside
+    from undertow.capture.readers import Readers
 
 STAGING_FIX = (
     "use backend='auto', which runs such code with NumPy, or move this out of the function"
 )
 
 
-class CannotStage(BaseException):
-    """This code must see real values. Not an `Exception`, so that user code lets it through."""
+class Signal(BaseException):
+    """Unwinds a capture. Not an `Exception`, so that most user code lets it through."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if state.trace is not None:
+            state.trace.signals.append(self)
+
+    @property
+    def was_swallowed(self) -> bool:
+        """Whether the outermost frame that it reached is not undertow's."""
+        last = self.__traceback__
+        return last is not None and not is_ours(last.tb_frame.f_code.co_filename)
+
+
+class CannotStage(Signal):
+    """This code must see real values."""
 
     def __init__(
         self,
@@ -55,6 +72,10 @@ def user_location() -> Location | None:
     return library
 
 
+def _place() -> tuple[int, int]:
+    return os.getpid(), threading.get_ident()
+
+
 class LocatingBuilder(Builder):
     def locate(self) -> Location | None:
         return self.location or user_location()
@@ -68,6 +89,7 @@ class Trace(Sealed):
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
+    readers: Readers  # of a concrete trace
     trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
     engine = "eager"  # for functions that the program calls and that are compiled separately
 
@@ -102,8 +124,11 @@ class Trace(Sealed):
         self.excerpts: list[Excerpt] = []  # those that are being recorded
         self.apart: list[tuple[Value, Value]] = []  # arrays that must not turn out to overlap
         self.shown_to_opaque_code: list[Any] = []
+        self.follows_pointers = False  # whether one of the opaque calls may
         self.is_finished = False
+        self._home = _place()
         self.stopped: CannotStage | None = None
+        self.signals: list[Signal] = []
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
@@ -145,7 +170,7 @@ class Trace(Sealed):
         """
 
     def will_read_array(self, array: Any) -> None:
-        """The same for one array's own memory, whatever objects it holds."""
+        """The same for the memory of one array, or of another kind of view."""
 
     def note_copy(self, real: Any, copy: Any) -> None:
         """Told of each object that stands in for a part of a differentiated argument."""
@@ -192,12 +217,23 @@ class Trace(Sealed):
         stop = CannotStage(cause, fix, kind=kind)
         if self.is_concrete:
             self.stopped = self.stopped or stop
-        raise stop
+        raise stop if self._home == _place() else stop.refusal  # a pool reports only an `Exception`
 
     def raise_if_stopped(self) -> None:
-        """For a refusal that compiled code caught on its way up."""
-        if self.stopped is not None:
-            raise self.stopped
+        """For a refusal that a handler, compiled code or another thread kept from its way up."""
+        lost = next((signal for signal in self.signals if signal.was_swallowed), None)
+        self.signals.clear()
+        if stop := self.stopped or lost:
+            cause = "an exception is suppressed by `finally`, or by code without source"
+            raise stop if isinstance(stop, CannotStage) else CannotStage(cause)
+
+    def require_own_thread(self) -> None:
+        """For a use of one of its tracers where it is not the running trace."""
+        if not self.is_finished and self._home != _place():
+            self.refuse(
+                "a differentiated value is used in another thread or process",
+                "keep this work in the thread that called undertow",
+            )
 
     def cannot_stage(self, cause: str) -> None:
         raise CannotStage(f"this cannot be compiled: {cause}")
@@ -256,4 +292,11 @@ def compiling_pieces(run_piece: Callable[..., Any] | None) -> Iterator[None]:
 
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Marks the outermost frame in which to look for the user's line."""
-    return function(*args, **kwargs)
+    trace = current()
+    try:
+        result = function(*args, **kwargs)
+    except Exception:
+        trace.raise_if_stopped()  # NumPy replaces a refusal with an error of its own
+        raise
+    trace.raise_if_stopped()
+    return result

@@ -52,9 +52,9 @@ class Tracer(Sealed):
 
     @property
     def value(self) -> Value:
-        trace = current()
-        if self.trace_of is not trace:
-            trace.refuse(
+        if self.trace_of is not state.trace:
+            self.trace_of.require_own_thread()
+            current().refuse(
                 "a value traced by another call of undertow is used here",
                 "pass it in as an argument; for second derivatives use hvp",
             )

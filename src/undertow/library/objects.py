@@ -45,10 +45,21 @@ def _by_type(function: Any, x: Any, *args: Any) -> Any:
 
 
 _function: Any
-for _function in (isinstance, callable):
-    always(_function)(functools.partial(_by_type, _function))
+always(callable)(functools.partial(_by_type, callable))
 for _function in (np.isscalar, np.iscomplexobj, np.isrealobj, np.iterable):
     overlay(_function)(functools.partial(_by_type, _function))
+
+
+@always(isinstance)
+def isinstance_(x: Any, classes: Any) -> Any:
+    attributes.pin_bases(type(x))
+    return _by_type(isinstance, x, classes)
+
+
+@always(issubclass)
+def issubclass_(cls: Any, classes: Any) -> bool:
+    attributes.pin_bases(cls)
+    return issubclass(cls, classes)
 
 
 @always(type)
@@ -77,7 +88,6 @@ def id_(x: Any) -> int:
 
 always(super)(super)
 always(slice)(slice)
-always(issubclass)(issubclass)
 always(setattr)(attributes.set_attribute)
 always(delattr)(lambda x, name: attributes.set_attribute(x, name, UNBOUND))
 always(object.__setattr__)(attributes.set_attribute_directly)

@@ -19,13 +19,15 @@ _CONSTANT = "undertow.constant"
 
 
 def is_python_class(cls: type) -> bool:
-    return cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE and (
-        "__dict__" in vars(cls) or "__slots__" in vars(cls) or "__module__" in vars(cls)
+    return (
+        cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        and ("__dict__" in vars(cls) or "__slots__" in vars(cls) or "__module__" in vars(cls))
+        and cls.__module__ is not None  # as in some array types of ctypes
     )
 
 
 def _is_internal(cls: type) -> bool:
-    return cls.__module__.startswith(
+    return str(cls.__module__).startswith(
         ("undertow.capture", "undertow.library", "undertow.operators", "undertow.implicit")
     )
 

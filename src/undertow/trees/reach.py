@@ -7,8 +7,11 @@ import dis
 import enum
 import functools
 import gc
+import io
 import itertools
+import logging
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType, NoneType
@@ -42,8 +45,19 @@ class Sealed:
     __slots__ = ()
 
 
+# From a stream or a logger, a notebook's or a test runner's whole state can be reached.
+_ENDS = (Sealed, io.IOBase, logging.Filterer)
+_OF_ANY_THREAD = ("_stderr", "_invoke_excepthook")
 # The collector does not list what these hold, or lists too much.
-_SPECIAL = (Sealed, FunctionType, np.ndarray, np.void, weakref.ref, *weakref.ProxyTypes)
+_SPECIAL = (
+    *_ENDS,
+    FunctionType,
+    np.ndarray,
+    np.void,
+    threading.Thread,
+    weakref.ref,
+    *weakref.ProxyTypes,
+)
 
 
 class Walk:
@@ -70,8 +84,11 @@ class Walk:
 
     def of_type(self, *types: type) -> Iterator[Any]:
         """Much quicker than a test of each object."""
+        return self.of_kind(lambda cls: issubclass(cls, types))
+
+    def of_kind(self, is_wanted: Callable[[type], bool]) -> Iterator[Any]:
         for level, kinds in self._levels():
-            yield from _having(level, {cls for cls in kinds if issubclass(cls, types)})
+            yield from _having(level, set(filter(is_wanted, kinds)))
 
     def finds(self, is_wanted: Callable[[Any], Any], budget: int | None = None) -> Answer:
         """`UNKNOWN` if there is more to see after `budget` objects."""
@@ -128,6 +145,8 @@ def _referents(x: Any) -> list[Any]:
     if issubclass(cls, np.ndarray | np.void):
         items = np.asarray(x).ravel().tolist() if x.dtype.hasobject else []
         return items + gc.get_referents(x)
+    if issubclass(cls, threading.Thread):
+        return [cls, *(y for name, y in list(vars(x).items()) if name not in _OF_ANY_THREAD)]
     if issubclass(cls, weakref.ref):
         return [weakref.ref.__call__(x)]
     if cls in weakref.ProxyTypes:

@@ -227,6 +227,10 @@ class Statements(Expressions):
             case.guard, case.body = case.guard and self.test(case.guard), self.block(case.body)
         return node
 
+    def visit_Import(self, node: ast.Import) -> Any:
+        names = (name for a in node.names for name in (a.name, a.name.partition(".")[0]))
+        return [node, ast.Expr(hook("has_imported", *dict.fromkeys(names)))]
+
     def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
         """What is imported is outside state, so read it again as an attribute."""
         module = functools.partial(hook, "imported", "." * node.level + (node.module or ""))
