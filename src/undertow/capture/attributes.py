@@ -156,6 +156,13 @@ def special_method(x: Any, name: str) -> Any:
 
 
 def attribute(x: Any, name: str) -> Any:
+    value, trace = _attribute(x, name), state.trace
+    if trace and trace.has_marks and id(x) in trace.marks.marked:
+        trace.marks.read(x, value)
+    return value
+
+
+def _attribute(x: Any, name: str) -> Any:
     trace, cls = state.trace, type(x)
     if issubclass(cls, Composite):
         return x.attribute(name)

@@ -51,7 +51,6 @@ from undertow.capture.tracers import (
     Method,
     ScalarTracer,
     Tracer,
-    is_traced,
 )
 from undertow.errors import CheckFailed
 from undertow.ir import memory
@@ -308,8 +307,8 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
     ):
         with tracing(None):
             result = function(*untraced(args), **untraced(kwargs))
-        if type(result) is str and any(is_traced(x) and x.data() is None for x in args):
-            trace.formatted.add(result)
+        if type(result) is str and trace.marks.are_shown_by(args, kwargs):
+            trace.marks.add(result)
         return result
     overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
@@ -418,7 +417,10 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
             return foreign.call_compiled(trace, function, args, kwargs)
         with contextlib.suppress(CannotStage):  # then its source may do better
             return foreign.call_compiled(trace, function, args, kwargs)
-    return enter(trace, function, args, kwargs)
+    result = enter(trace, function, args, kwargs)
+    if trace.has_marks and not is_ours(function.__code__.co_filename):
+        trace.marks.entered(function, args, kwargs, result)
+    return result
 
 
 def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:

@@ -49,7 +49,7 @@ class Composite(Tracer):
         return self.packing, self.parts
 
     def __repr__(self) -> str:
-        return repr(self.peek("formatting")) if self.trace_of.is_concrete else "<traced value>"
+        return self._as_text(repr) if self.trace_of.is_concrete else "<traced value>"
 
     @property
     def value(self) -> NoReturn:

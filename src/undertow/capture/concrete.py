@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from undertow.capture import pointers, subclasses
 from undertow.capture.composites import Composite, compose
 from undertow.capture.foreign import Hooked
 from undertow.capture.input_memory import InputMemory
+from undertow.capture.marks import Marks
 from undertow.capture.outside import array_input
 from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
 from undertow.capture.readers import Readers
@@ -84,7 +84,7 @@ class ConcreteTrace(Trace):
         self.snapshots: list[Any] = []  # and its contents when it became one
         self.originals: dict[Value, Any] = {}
         self.input_memory = InputMemory()
-        self.readers = Readers(self)
+        self.readers, self.marks = Readers(self), Marks(self)
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
         self._apart_from_a_list: set[Value] = set()
@@ -258,14 +258,12 @@ class ConcreteTrace(Trace):
         return twin
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
-        """Neither text nor an iterator may carry a number where its derivative cannot follow."""
-        is_iterator, box = hasattr(type(result), "__next__"), [result]
-        if is_iterator or (self.formatted and _is_inexact(result)):
+        """An iterator may not carry a number where its derivative cannot follow."""
+        if hasattr(type(result), "__next__"):
+            box = [result]
             for x in (y for arg in args for y in (arg if type(arg) in (list, tuple) else [arg])):
-                if is_iterator and type(x) is np.ndarray:
+                if type(x) is np.ndarray:
                     self._iterators.setdefault(id(owner_of(x)), {})[id(result)] = box
-                elif not is_iterator:
-                    self.require_unformatted(x)
 
     def shares_with_input(self, array: Any) -> bool:
         return self.input_memory.holds(array)
@@ -314,6 +312,8 @@ class ConcreteTrace(Trace):
         return list(results)
 
     def holds_tracers(self, *holders: Any) -> None:
+        if self.has_marks and not self.stopped:
+            self.marks.note_changed(holders)
         self._holders.update((id(holder), holder) for holder in holders)
 
     def cannot_stage(self, cause: str) -> None:
@@ -342,14 +342,6 @@ def _is_held(box: list[Any]) -> bool:
     """Whether anything but the box refers to what is in it."""
     alone = [object()]
     return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
-
-
-def _is_inexact(x: Any) -> bool:
-    if type(x) in (list, tuple, dict):
-        return any(map(_is_inexact, (trees.children(x) or {}).values()))
-    if hasattr(type(x), "dtype") and isinstance(x.dtype, np.dtype):
-        return x.dtype.kind in "fc" and not is_traced(x)
-    return isinstance(x, numbers.Number) and not isinstance(x, numbers.Integral)
 
 
 @dataclass
@@ -393,6 +385,7 @@ def record(request: Request) -> Recorded:
                 error.add_note(_RECURSION_NOTE)
                 raise
             trace.require_inputs_unchanged()
+            trace.marks.require_no_answers()
             program = Program.of(trace, request, structure, variables, result, [])
     finally:
         trace.holds_tracers(*(real for _, _, real in copies))

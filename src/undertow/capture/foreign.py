@@ -97,6 +97,8 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
         trace.readers.before_call(function, args)
         if trace.readers.needs_hooks(function, args, kwargs):
             return False
+        if trace.has_marks and trace.marks.needs_hooks(args, kwargs):
+            return False
     if known_signature(trace, function) is not None:
         return True
     if not trace.is_concrete and package_of(function) not in ("numpy", "scipy"):
@@ -178,9 +180,9 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
             trace.will_read(plain_args, plain_kwargs)
         if type(function) is not FunctionType:
             trace.readers.before_call(function, plain_args)
-        result = opaque.call_for_real(
-            name, functools.partial(function, *plain_args, **plain_kwargs)
-        )
+        call = functools.partial(function, *plain_args, **plain_kwargs)
+        call = functools.partial(opaque.call_for_real, name, call)
+        result = trace.marks.call(function, plain_args, plain_kwargs, call)
         trace.readers.note_call(function, (*plain_args, *plain_kwargs.values()), result)
     if any(map(trees.has_changed, copies, before)):
         trace.refuse(
@@ -224,8 +226,11 @@ def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         return calls.call(attributes.attribute(function, "__wrapped__"), *args, **kwargs)
     if trace.outside:
         return guarded_call(trace, function, *plain_args, **plain_kwargs)
+    call = functools.partial(function, *plain_args, **plain_kwargs)
     with tracing(None):
-        return function(*plain_args, **plain_kwargs)
+        if trace.is_concrete:
+            return trace.marks.call(function.__wrapped__, plain_args, plain_kwargs, call)
+        return call()
 
 
 def known_signature(trace: Trace, function: Any) -> Any:
@@ -338,7 +343,7 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         if function is memoryview:
             trace.readers.expose(*args)
         try:
-            return calls.see(function(*args, **kwargs))
+            return calls.see(trace.marks.builtin(function, args, kwargs))
         except TypeError as error:
             if not any(type(x).__name__ in str(error) for x in args if is_traced(x)):
                 raise

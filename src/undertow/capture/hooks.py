@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import trees
 from undertow.capture import attributes, calls, foreign, generators, operations
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.float_errors import StagedSettings
@@ -52,13 +53,16 @@ def in_own_frame(function: Any) -> Any:
 
 
 def as_code(source: Any) -> Any:
-    if state.trace:
-        state.trace.require_unformatted(source)
+    if (trace := state.trace) and trace.is_concrete:
         frame = sys._getframe(1)
         names = (
             re.findall(r"\w+", source) if type(source) is str else getattr(source, "co_names", ())
         )
-        state.trace.will_read(*map((frame.f_globals | frame.f_locals).get, names))
+        named = [*map((frame.f_globals | frame.f_locals).get, names)]
+        trace.will_read(*named)
+        texts = [x for x in named if not trees.is_object(x)]
+        if source in trace.marks or trace.marks.are_in(texts):
+            trace.marks.refuse()
     return source
 
 
@@ -168,9 +172,13 @@ def formatted(make: Callable[..., str], *parts: Any) -> Any:
     """A string, or while staging a promise of one if it depends on run-time values."""
     if _staging() and Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
         return Text(make, *parts)
-    text, trace = make(*map(inspected, parts)), state.trace
-    if trace and any(x.data() is None for x in Walk(parts).of_type(Tracer)):
-        trace.formatted.add(text)
+    trace = state.trace
+    if not (trace and trace.is_concrete):
+        return make(*map(inspected, parts))
+    count, is_telling = trace.marks.count, trace.marks.are_shown_by(parts)
+    text = make(*calls.untraced(parts))
+    if is_telling or trace.marks.count != count:
+        trace.marks.add(text)
     return text
 
 

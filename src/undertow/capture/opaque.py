@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow import trees
-from undertow.capture import lending
+from undertow.capture import files, lending
+from undertow.capture.callables import module_of
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
@@ -103,6 +104,7 @@ class Log:
         self.lessons: Signatures = {}
         self.copies: dict[Hashable, Any] = {}  # of their large arguments
         self.kept_bytes = 0
+        self.streams: dict[int, Any] = {}  # on which a staged program has shown floats
 
     def is_next(self, site: Site) -> bool:
         return self.cursor < len(self.entries) and self.entries[self.cursor].site == site
@@ -288,11 +290,17 @@ def stage_call(
     handle = Handle(signature) if is_random_generator(signature) else None
     signature = type(None) if handle is not None else signature
     fill, site = _filler(trace, (function, args, kwargs), operands), site_of(name)
+    shows_floats = only_displays and any(x.is_inexact for x in operands)
+    may_read = not (only_displays or module_of(function).startswith("numpy.random"))
 
     def run(*given: Any) -> Any:
         log, (callee, positional, named) = running.log, fill(iter(given))
         assert log is not None
         call = functools.partial(callee, *positional, **named)
+        if shows_floats:
+            log.streams.update((id(x), x) for x in files.streams_shown(positional, named))
+        elif may_read and log.streams and files.may_read_back(log.streams.values(), call):
+            raise CheckFailed(f"{name} may read numbers that this call has printed")
         if not log.is_next(site):
             log.record(site, call)
         if log.entries[log.cursor].writes:  # to copies. Python will repeat them on the real ones.
@@ -318,7 +326,8 @@ def display(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> N
     from undertow.capture.calls import untraced
 
     if trace.is_concrete:
-        call_for_real(name, functools.partial(function, *untraced(args), **kwargs))
+        call = functools.partial(function, *untraced(args), **kwargs)
+        trace.marks.show(args, kwargs, functools.partial(call_for_real, name, call))
     elif trace.signatures is None:
         trace.cannot_stage(f"it calls {name}")
     else:

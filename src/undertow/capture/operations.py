@@ -32,6 +32,8 @@ def item(x: Any, key: Any) -> Any:
         return calls.call(list.__getitem__, x, key)
     if trace.is_concrete or cls is IRList:
         result = x[key]
+        if trace.has_marks:
+            trace.marks.note_item(x, key, result)
         is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
         if pointers.is_view_type(cls) and not is_view:
             trace.will_read_array(x)
@@ -80,7 +82,13 @@ def set_item(x: Any, key: Any, value: Any) -> None:
             trace.holds_tracers(x)
         else:
             trace.will_read(value)
+        if trace.has_marks and isinstance(x, np.ndarray | bytearray):
+            trace.marks.note_stored(x, value)
         _implicitly(trace, getattr(operator, name), x, *args)
+
+
+def _marked(trace: Trace | None, result: Any, *operands: Any) -> Any:
+    return trace.marks.pass_on(result, *operands) if trace and trace.has_marks else result
 
 
 def _is_view(x: Any) -> bool:
@@ -92,7 +100,7 @@ def _implicitly(trace: Trace, function: Any, *operands: Any) -> Any:
     if trace.is_concrete:
         if function is not operator.setitem and any(map(_is_view, operands)):
             trace.will_read(*operands)
-        result = function(*operands)
+        result = _marked(trace, function(*operands), *operands)
         if all(type(x) is np.ndarray or type(x) in attributes.PLAIN_TYPES for x in operands):
             trace.readers.note_made(result, operands)
         return result
@@ -116,7 +124,7 @@ def unary(name: str, x: Any) -> Any:
 def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
-        return function(a, b)
+        return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
         return calls.call(str.__mod__, a, b)
     if attributes.has_python_methods(type(a)) or attributes.has_python_methods(type(b)):
@@ -200,7 +208,7 @@ def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
 def in_place(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(f"i{name}")
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
-        return function(a, b)
+        return _marked(trace, function(a, b), a, b)
     if (method := attributes.special_method(a, f"__i{name}__")) is not UNBOUND:
         result = calls.call(method, b)
         return binary(name, a, b) if result is NotImplemented else result
@@ -277,7 +285,7 @@ def iterate(x: Any) -> Any:
         return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
     elif pointers.is_second_view(x):
         trace.will_read_array(x)
-    return x
+    return trace.marks.items(x) if trace.has_marks else x
 
 
 def _by_index(x: Any) -> Iterator[Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import contextlib
 import ctypes
-import functools
 import mmap
 import sys
 from types import FunctionType, ModuleType
@@ -24,13 +23,12 @@ _C_DATA: Any = ctypes.Array.__base__
 _C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _C_PACKAGES = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 _BUFFERS = (memoryview, bytearray, array.array, mmap.mmap)
+_VIEWS = (np.ndarray, np.flatiter, _C_DATA, *_BUFFERS)
 TRUSTED = STABLE_PACKAGES | sys.stdlib_module_names | {"undertow"}
 
 
-@functools.lru_cache(maxsize=1024)
-def is_view_type(cls: type) -> bool:
-    kinds = np.ndarray, np.flatiter, _C_DATA, *_BUFFERS
-    return issubclass(cls, kinds) or hasattr(cls, "__dlpack__") or _is_cffi(cls)
+def is_view_type(cls: Any) -> bool:
+    return issubclass(cls, _VIEWS) or hasattr(cls, "__dlpack__") or _is_cffi(cls)
 
 
 def is_second_view(x: Any) -> bool:
@@ -71,10 +69,14 @@ def leads_to_c(x: Any) -> bool:
     return issubclass(cls, (_C_DATA, ctypes.CDLL)) or _is_cffi(cls)
 
 
+def is_c_function(x: Any) -> bool:
+    owner = getattr(x, "__self__", None)
+    return issubclass(type(x), _C_FUNCTION) or _is_cffi(type(x)) or _is_cffi(type(owner))
+
+
 def may_follow_pointers(function: Any, args: Any) -> bool:
     """Whether this call may read memory that it is not given as an array."""
-    owner = getattr(function, "__self__", None)
-    if issubclass(type(function), _C_FUNCTION) or any(_is_cffi(type(x)) for x in (function, owner)):
+    if is_c_function(function):
         return True
     if type(function) is FunctionType or package_of(function) in TRUSTED:
         return function is ctypes.string_at

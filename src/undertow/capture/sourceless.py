@@ -149,6 +149,8 @@ def _exposed(x: Any) -> Any:
     trace: Any = state.trace
     if trace is None or is_traced(x) or isinstance(x, foreign.Hooked):
         return x
+    if trace.has_marks and (id(x) in trace.marks.marked or _holds_marks(trace, x)):
+        trace.marks.lose_track()
     if type(x) is np.ndarray:
         return trace.adopt_buffer(x) if trace.is_concrete and x.dtype.kind == "f" else x
     if type(x) is tuple:
@@ -168,6 +170,10 @@ def _exposed(x: Any) -> Any:
         trace.exposed_lists.append(x)
     _hand_over(trace, x)
     return x
+
+
+def _holds_marks(trace: Trace, x: Any) -> bool:
+    return type(x) in (list, dict, set) and trace.marks.are_in(x)
 
 
 def _hand_over(trace: Trace, x: Any) -> None:

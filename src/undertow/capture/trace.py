@@ -20,6 +20,7 @@ from undertow.trees.reach import Sealed
 
 if TYPE_CHECKING:
     from undertow.capture.journal import Journal
+    from undertow.capture.marks import Marks
     from undertow.capture.nested import Excerpt
     from undertow.capture.outside import Outside
     from undertow.capture.readers import Readers
@@ -89,7 +90,9 @@ class Trace(Sealed):
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
-    readers: Readers  # of a concrete trace
+    readers: Readers  # these two belong to a concrete trace
+    marks: Marks
+    has_marks = False
     trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
     engine = "eager"  # for functions that the program calls and that are compiled separately
 
@@ -115,7 +118,6 @@ class Trace(Sealed):
         self.false_copies: list[tuple[Value, Value | None, CannotStage]] = []  # each with its base
         self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
-        self.formatted: set[str] = set()  # strings made from differentiated numbers
         self.has_warned = False
         self.has_read_inputs = False  # the contents of an array, to specialise on
         # The derivatives that will be taken of the running code, outermost first. Each is
@@ -199,14 +201,6 @@ class Trace(Sealed):
 
     def holds_tracers(self, *holders: Any) -> None:
         """Told of objects into which tracers may have been stored."""
-
-    def require_unformatted(self, text: Any) -> None:
-        """For a string from which a number is about to be read."""
-        if type(text) is str and text in self.formatted:
-            self.refuse(
-                "a differentiated number is turned into text and back, which drops its derivative",
-                "use the number itself, or undertow.stop_gradient(value) for a constant",
-            )
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Told what compiled code returned for these arguments."""

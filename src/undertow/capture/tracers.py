@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -153,16 +154,23 @@ class Tracer(Sealed):
     def __bool__(self) -> bool:
         return bool(self.peek("this test"))
 
+    def _as_text(self, make: Callable[[Any], str]) -> str:
+        text, trace = make(self.peek("formatting")), self.trace_of
+        if trace.is_concrete and self.data() is None:
+            trace.marks.add(text)
+            caller = sys._getframe(2)
+            if type(caller.f_globals) is not dict and caller.f_code.co_name != "__repr__":
+                trace.marks.lose_track()  # in a function without source
+        return text
+
     def __format__(self, specification: str) -> str:
-        return format(self.peek("formatting"), specification)
+        return self._as_text(lambda data: format(data, specification))
 
     def __str__(self) -> str:
-        return str(self.peek("formatting"))
+        return self._as_text(str)
 
     def __repr__(self) -> str:
-        return (
-            repr(self.peek("formatting")) if self.trace_of.is_concrete else f"<traced {self.dtype}>"
-        )
+        return self._as_text(repr) if self.trace_of.is_concrete else f"<traced {self.dtype}>"
 
     def __round__(self, digits: Any = None) -> Any:
         return dispatch(round, self, digits)

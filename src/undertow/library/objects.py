@@ -178,7 +178,12 @@ def _makes_text(function: Any) -> None:
     def overlaid(*args: Any, **named: Any) -> Any:
         for name in {str: ("__str__", "__repr__"), repr: ("__repr__",)}.get(function, ()):
             if args and (method := attributes.special_method(args[0], name)) is not UNBOUND:
-                return call(method)
+                trace = current()
+                count = trace.marks.count if trace.is_concrete else None
+                text = call(method)
+                if trace.is_concrete and trace.marks.count != count:  # it may have no source
+                    trace.marks.add(text)
+                return text
         return hooks.formatted(lambda args, named: function(*args, **named), args, named)
 
     always(function)(overlaid)

@@ -17,7 +17,7 @@ from undertow.capture.outside import Outside
 from undertow.capture.program import Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
 from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, user_location
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
+from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
@@ -37,15 +37,24 @@ def _peek(tracer: Any) -> Any:
     return tracer.trace_of.peek(tracer)
 
 
+def _is_marked(x: Any) -> bool:
+    return x in current().marks
+
+
 class _TracedOutside(Outside):
     """Outside state in which some numbers are tracers of the enclosing, concrete capture."""
 
     def __init__(self, trace: StagingTrace) -> None:
         super().__init__(trace.outside.variability)
-        self.trace = trace
+        self.trace, self.enclosing = trace, current()
 
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
         if type(x) not in (ScalarTracer, ArrayTracer) or not x.trace_of.is_concrete:
+            if type(x) not in NUMBER_TYPES:  # compiled code would not follow such text
+                is_marked = x in self.enclosing.marks
+                self.guard.require(f"{self.guard.constant(_is_marked)}({source}) is {is_marked}")
+                if is_marked:
+                    raise CannotStage("it uses text that was made from differentiated numbers")
             return super().adopt(x, source, is_differentiated)
         self.guard.require_type(source, type(x))
         plain = self.guard.read(f"{self.guard.constant(_peek)}({source})", source.path)

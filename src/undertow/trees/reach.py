@@ -65,6 +65,7 @@ class Walk:
 
     It ends at modules and classes, unless `through_globals` is set. Then it goes on to the
     attributes of the user's classes, and to the variables that the user's functions name.
+    `with_values` lists numbers and text too.
     `parts` replaces both ways of finding what an object holds.
     """
 
@@ -72,10 +73,11 @@ class Walk:
         self,
         *roots: Any,
         through_globals: bool = False,
+        with_values: bool = False,
         skipped: tuple[type, ...] = (),
         parts: Parts | None = None,
     ) -> None:
-        self._roots, self._parts = roots, parts
+        self._roots, self._parts, self._with_values = roots, parts, with_values
         self._skipped = skipped if through_globals or parts else (*skipped, *_NAMESPACES)
         self._scopes = _Scopes() if through_globals else None
 
@@ -95,7 +97,7 @@ class Walk:
         rest = iter(self)
         if any(map(is_wanted, itertools.islice(rest, budget))):
             return Answer.YES
-        return Answer.NO if next(rest, None) is None else Answer.UNKNOWN
+        return Answer.NO if next(rest, rest) is rest else Answer.UNKNOWN
 
     @property
     def variables(self) -> Collection[tuple[int, str]]:
@@ -118,7 +120,9 @@ class Walk:
     def _is_listed(self, cls: type) -> bool:
         is_value = issubclass(cls, _VALUES) and not cls.__dictoffset__
         is_record = issubclass(cls, np.void)  # which is a view
-        return (is_record or not is_value) and not issubclass(cls, self._skipped)
+        return (is_record or self._with_values or not is_value) and not issubclass(
+            cls, self._skipped
+        )
 
     def _held_by(self, level: Collection[Any], kinds: set[type]) -> list[Any]:
         if self._parts:
