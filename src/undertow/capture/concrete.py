@@ -18,7 +18,7 @@ from undertow.capture.foreign import Hooked
 from undertow.capture.input_memory import InputMemory
 from undertow.capture.marks import Marks
 from undertow.capture.outside import array_input
-from undertow.capture.program import OVERLAP_IN_INNER_CALL, Program, Request
+from undertow.capture.program import Program, Request
 from undertow.capture.readers import Readers
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import (
@@ -298,10 +298,10 @@ class ConcreteTrace(Trace):
     def hide(self, value: Value) -> None:
         self.builder.active.add(value)
 
-    def keep_apart(self, written: Value, others: Sequence[Value]) -> None:
+    def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
         own, *rest = (self._lifted.get(x, self.builder.data[x]) for x in (written, *others))
         if any(np.may_share_memory(own, other) for other in rest):
-            self.refuse(*OVERLAP_IN_INNER_CALL)
+            self.refuse(*advice)
 
     def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
         """Record a separately compiled function as one operation."""

@@ -259,8 +259,10 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
     for key, (place, form) in carried.items():
         if surely_runs and isinstance(form, Number):  # then its first type is gone
             last = form_of(final[key])
-            form = last if last.types() == form.types() else form
-        value = form.build(results)
+            leaves = [next(results) for _ in form.types()]
+            value = (last if last.types()[:1] == form.types()[:1] else form).build(iter(leaves))
+        else:
+            value = form.build(results)
         if final[key] is given[key] and type(entry := _content(place.get())) in _OWN_VALUES:
             value = entry  # a flag that no trip set, or an array after `+=`
         if surely_runs and isinstance(value, Partial) and not isinstance(final[key], Deferred):

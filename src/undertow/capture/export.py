@@ -19,7 +19,7 @@ from undertow.capture.sequences import IRList, promoted_form
 from undertow.capture.slots import Imported
 from undertow.capture.text import OneOf, Text
 from undertow.capture.trace import CannotStage
-from undertow.capture.tracers import ScalarTracer, is_traced, lift
+from undertow.capture.tracers import ScalarTracer, is_traced, lift, wrap
 from undertow.ir.nodes import Value
 from undertow.trees.packings import ComplexArray
 
@@ -120,6 +120,11 @@ class Exporter:
             return lambda objects, outputs, built: objects[position]
         if type(x) is list and promoted_form(x) is not x:
             return self.export(promoted_form(x))
+        if type(x) is ScalarTracer and x.in_python:
+            is_python, exact = x.in_python
+            forms = wrap(is_python), wrap(exact, frozenset([float])), wrap(x.value)
+            test, first, second = map(self.export, forms)
+            return lambda *given: (first if test(*given) else second)(*given)
         if type(x) is IRList:
             return self.export(lists.StackedList.of(x))
         if (found := trees.unpack(x)) is not None:

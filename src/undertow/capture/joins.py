@@ -22,8 +22,10 @@ from undertow.capture.tracers import (
     PYTHON_DTYPES,
     ArrayTracer,
     Kinds,
+    ScalarTracer,
     c_layout,
     is_scalar,
+    is_traced,
     kind_dtype,
     kinds_of,
     lift,
@@ -32,7 +34,20 @@ from undertow.capture.tracers import (
     wrap,
     wrap_length,
 )
-from undertow.ir.nodes import BOOL, FALSE, INT, TRUE, DType, Type, Value, array_type, constant
+from undertow.ir.nodes import (
+    BOOL,
+    FALSE,
+    FLOAT,
+    INT,
+    INT_BOUNDS,
+    TRUE,
+    Bounds,
+    DType,
+    Type,
+    Value,
+    array_type,
+    constant,
+)
 
 
 class Unjoinable(CannotStage):
@@ -109,21 +124,58 @@ class Number(Form):
     def dtype(self) -> DType:
         return kind_dtype(widest_kind(self.kinds))
 
+    @property
+    def has_two_precisions(self) -> bool:
+        return self.dtype == np.float32 and not self.kinds.isdisjoint(PYTHON_DTYPES)
+
     def types(self) -> list[Type]:
-        return [Type(self.dtype)]
+        return [Type(self.dtype), *[Type(BOOL), Type(FLOAT)] * self.has_two_precisions]
 
     def leaves(self, x: Any) -> list[Value]:
+        own = kind_dtype(widest_kind(kinds_of(x)))
+        if own.kind in "iu" and own != self.dtype and own.itemsize == 8:
+            low, high = exact_integers(self.dtype)
+            if not is_traced(x) and not low <= x <= high:
+                raise Unjoinable(form_of(x), self)
+            fits = (x >= low) & (x <= high)
+            require(fits, OverflowError, f"an integer is too large for {self}", deferred=True)
         value = lift(x, self.dtype)
         if (
             self.dtype == np.float32
-            and lift(x).dtype == np.float64
-            and value.constant != np.float64(x)
+            and own == FLOAT
+            and (is_traced(x) or float(value.constant) != x)
         ):
-            raise Unjoinable(form_of(x), self)
-        return [value]
+            raise Unjoinable(form_of(x), self)  # a loop does better to run its first trip apart
+        return [value, *as_python_float(x)] if self.has_two_precisions else [value]
 
     def build(self, leaves: Iterator[Value]) -> Any:
-        return wrap(next(leaves), self.kinds)
+        number = wrap(next(leaves), self.kinds)
+        if self.has_two_precisions:
+            number.in_python = next(leaves), next(leaves)
+        return number
+
+
+def exact_integers(dtype: DType) -> Bounds:
+    """The integers that a number of this type holds. A float32 has a float64 beside it."""
+    if dtype.kind == "f":
+        return -(2**53), 2**53
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, INT_BOUNDS[1])
+
+
+def require_whole(x: Any) -> None:
+    """Before the last digits are used of a float that is an integer on some paths."""
+    if is_traced(x) and x.dtype.kind == "f" and any(kind_dtype(k).kind in "iu" for k in x.kinds):
+        is_rounded = abs(wrap(lift(x, FLOAT))) >= 2.0**53
+        require(~is_rounded, OverflowError, "an integer is too large for a float", deferred=True)
+
+
+def as_python_float(x: Any) -> tuple[Value, Value]:
+    """Whether a number is one of Python's, and if so its value."""
+    if type(x) is ScalarTracer and x.in_python:
+        return x.in_python
+    if kinds_of(x) <= PYTHON_DTYPES.keys():
+        return TRUE, lift(x, FLOAT)
+    return FALSE, constant(np.euler_gamma, FLOAT)  # any number at which nothing special happens
 
 
 @dataclass

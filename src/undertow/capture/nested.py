@@ -16,6 +16,7 @@ import numpy as np
 
 from undertow.capture.control import PathEnds, PathRaises
 from undertow.capture.opaque import next_ticket
+from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
 from undertow.ir import arithmetic, control, memory
@@ -211,7 +212,7 @@ def require_apart(written: Sequence[Value], others: Sequence[Value]) -> None:
     """An outline has each array to itself, so it would miss a write made under another name."""
     trace = current()
     for k, a in enumerate(written):
-        trace.keep_apart(a, [*written[k + 1 :], *others])
+        trace.keep_apart(a, [*written[k + 1 :], *others], OVERLAP_IN_INNER_CALL)
 
 
 def _written(function: Function, aliasing: Aliasing, free: Sequence[Value]) -> set[Value]:

@@ -38,7 +38,7 @@ from undertow.capture.tracers import (
 from undertow.capture.variability import Variability
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
-from undertow.trees.packings import ComplexArray
+from undertow.trees.packings import ComplexArray, is_sparse_type
 
 MOST_ITEMS = 1000  # in one list, tuple or dict, unless it is plain data
 _IMMUTABLE = (
@@ -79,6 +79,7 @@ class Outside:
         self.copies: list[tuple[Any, dict[Any, Any], Any, Source]] = []  # with first contents
         self.slots = Slots(self)
         self.lists: list[tuple[Any, Any, Source]] = []  # IR lists that stand for long ones
+        self.sparse_matrices: list[tuple[Any, Source]] = []
         self.complex_arrays: list[tuple[Source, Source]] = []  # each with its real pairs
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
@@ -106,6 +107,7 @@ class Outside:
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
         cls, guard = type(x), self.guard
         if (found := trees.unpack(x)) is not None:
+            self.sparse_matrices += [(x, source)] * is_sparse_type(cls)
             return self._packed(source, *found)
         if is_traced(x):
             raise CannotStage("a value traced by another call of undertow is used here")

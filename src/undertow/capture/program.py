@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -116,10 +115,16 @@ class Program:
         _refuse_ambiguous_views(function, trace.ambiguous_views, trace.spent_views)
         _refuse_false_copies(function, trace)
         _refuse_returned_stand_ins(function, trace.stand_in_arrays, outputs)
-        if trace.apart and any(itertools.starmap(Aliasing(function).may_overlap, trace.apart)):
-            raise CannotStage(*OVERLAP_IN_INNER_CALL)
+        _refuse_overlaps(function, trace.apart)
         problem = Problem(function, len(leaves), len(variables))
         return Program(problem, arguments, structure, bool(trace.apart) or trace.has_read_inputs)
+
+
+def _refuse_overlaps(function: Function, pairs: list[tuple[Value, Value, CannotStage]]) -> None:
+    aliasing = Aliasing(function) if pairs else None
+    for a, b, stop in pairs:
+        if aliasing and aliasing.may_overlap(a, b):
+            raise stop
 
 
 def _refuse_ambiguous_views(function: Function, copies: list[Value], spent: set[Value]) -> None:

@@ -24,6 +24,7 @@ from undertow.ir import memory
 from undertow.ir.arithmetic import add, stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
 from undertow.trees import Structure
+from undertow.trees.packings import has_as_indices
 from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
@@ -150,6 +151,10 @@ class StagingTrace(Trace):
                 pending += op.operands
         return False
 
+    def may_change(self, array: Value) -> bool:
+        self._read_early[memory.root(array)] = self.journal.now()
+        return self.has_written(array)
+
     def hide(self, value: Value) -> None:
         self.differentiated.add(value)
 
@@ -184,6 +189,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             trace.differentiated.update(map(memory.root, variables))
             result = run_traced(request.run, function, args, kwargs)
             _require_unshared(trace)
+            _require_fixed_patterns(trace)
             require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
             exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)
@@ -198,7 +204,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
         return Unstageable(outside.guard.compile(), unknown, prefix)
     except (Exception, CannotStage, NeedsIRList) as failure:
         return Unstageable(outside.guard.compile(), failure)
-    is_plain = type(result) is ScalarTracer and not outside.guard.objects
+    is_plain = type(result) is ScalarTracer and not (result.in_python or outside.guard.objects)
     number_type = result.__class__ if is_plain else None
     guard = outside.guard
     return Staged(program, guard.compile(), finish, outside.contiguous, guard, number_type)
@@ -218,6 +224,20 @@ def _require_unshared(trace: StagingTrace) -> None:
     arrays = (value for value in outside.examples if value.is_array and value.is_inexact)
     if trace.follows_pointers and any(map(trace.has_written, arrays)):
         raise CannotStage("compiled code may hold a pointer to an array that is written here")
+
+
+def _require_fixed_patterns(trace: StagingTrace) -> None:
+    """A sparse matrix's pattern is compiled in, so no input that is written may be its indices."""
+    outside, guard = trace.outside, trace.outside.guard
+    matrices = outside.sparse_matrices
+    for param, (array, source) in outside.examples.items() if matrices else ():
+        if param.is_array and not param.is_inexact and trace.has_written(param):
+            for matrix, name in matrices:
+                test = f"{guard.constant(has_as_indices)}({name}, {source})"
+                is_shared = has_as_indices(matrix, array)
+                guard.require(f"{test} is {is_shared}")
+                if is_shared:
+                    raise CannotStage("it writes to the indices of a sparse matrix")
 
 
 def _is_data(x: Any) -> bool:

@@ -124,7 +124,7 @@ class Trace(Sealed):
         # "forward", "reverse" or "either".
         self.modes: tuple[str, ...] = ()
         self.excerpts: list[Excerpt] = []  # those that are being recorded
-        self.apart: list[tuple[Value, Value]] = []  # arrays that must not turn out to overlap
+        self.apart: list[tuple[Value, Value, CannotStage]] = []  # arrays that must not overlap
         self.shown_to_opaque_code: list[Any] = []
         self.follows_pointers = False  # whether one of the opaque calls may
         self.is_finished = False
@@ -184,6 +184,10 @@ class Trace(Sealed):
     def has_written(self, target: Value) -> bool:
         return memory.root(target) in self._written
 
+    def may_change(self, array: Value) -> bool:
+        """Whether anything has written to the array, or will before this point is next reached."""
+        return self.has_written(array)
+
     def may_be_active(self, value: Value) -> bool:
         """False only if this value surely depends on nothing that is being differentiated."""
         return value.is_inexact and self.known(value) is None
@@ -191,9 +195,9 @@ class Trace(Sealed):
     def hide(self, value: Value) -> None:
         """Told of a value whose data may not be used directly, whatever it was made from."""
 
-    def keep_apart(self, written: Value, others: Sequence[Value]) -> None:
+    def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
         """Refuse, now or when the program is complete, if any of these overlaps `written`."""
-        self.apart += [(written, other) for other in others]
+        self.apart += [(written, other, CannotStage(*advice)) for other in others]
 
     def require_staging(self, what: str) -> None:
         if self.is_concrete:

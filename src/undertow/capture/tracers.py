@@ -14,7 +14,7 @@ from undertow.capture import subclasses
 from undertow.capture.trace import CannotStage, current, state
 from undertow.errors import MissingRuleError
 from undertow.ir import memory
-from undertow.ir.arithmetic import cast
+from undertow.ir.arithmetic import cast, select
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS, Dim, DType, Primitive, Value, constant
 from undertow.trees.reach import Sealed
 
@@ -191,11 +191,13 @@ class Tracer(Sealed):
 class ScalarTracer(Tracer):
     """`kinds` holds the Python type of the number: several, after paths have joined."""
 
-    __slots__ = ("kinds",)
+    __slots__ = ("in_python", "kinds")
 
     def __init__(self, value: Value, kinds: Kinds) -> None:
         super().__init__(value)
         self.kinds = kinds
+        # For a float32 that is a Python number on some paths: whether it is, and then its value.
+        self.in_python: tuple[Value, Value] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -340,6 +342,8 @@ def lift(x: Any, dtype: DType | None = None) -> Value:
         x = trace.see_array(x)
     if isinstance(x, Tracer):
         value = x.value
+        if type(x) is ScalarTracer and x.in_python and dtype is not None and dtype != value.dtype:
+            value = trace.apply(select, *x.in_python, trace.apply(cast, value, dtype=FLOAT))
     elif type(x) is np.ndarray:
         require_dtype(x.dtype)
         value = trace.lift_array(x)

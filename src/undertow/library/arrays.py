@@ -40,6 +40,7 @@ from undertow.ir.nodes import (
     as_dim,
     as_value,
 )
+from undertow.library.overlaps import as_numpy_reads
 
 TYPICAL_LENGTH = 100  # stands for a run-time length in estimates of cost
 
@@ -324,7 +325,10 @@ def assign(array: Any, value: Any) -> Any:
         array[...] = value.peek("assignment") if is_traced(value) else value
     elif not _writes_back(array, value):
         target = destination(array)
-        current().emit(memory.store, [target, fitted(value, target.shape, target.dtype)])
+        source = fitted(value, target.shape, target.dtype)
+        if current().is_concrete and target.ndim == source.ndim == 1:  # see `check_assignments`
+            source = as_numpy_reads(target, source)
+        current().emit(memory.store, [target, source])
     return array
 
 

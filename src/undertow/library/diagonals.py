@@ -15,6 +15,7 @@ from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, as_value
 from undertow.library.arrays import as_length, assign, empty, to_array, to_index
 from undertow.library.indexing import arange, setitem
+from undertow.library.overlaps import require_read_first
 from undertow.library.registering import without_values
 from undertow.library.samples import CUBE, MATRIX, SHORT, SQUARE, Expression
 from undertow.library.shapes import moveaxis, ravel, size
@@ -64,6 +65,7 @@ def diag(v: Any, k: Any = 0) -> Any:
     ],
 )
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
+    require_read_first(a, [val], lambda a, x: np.fill_diagonal(a, x, wrap))
     if a.ndim != 2:
         key = diag_indices_from(a)
     elif wrap:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see
+from undertow.capture.calls import see, untraced
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import checked_index
 from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, require, wrap
@@ -22,6 +22,7 @@ from undertow.library.arrays import (
     to_operand,
 )
 from undertow.library.indexing import add_at, arange, setitem
+from undertow.library.overlaps import require_read_first
 from undertow.library.registering import without_values
 from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, SHORT, VECTOR, Expression
 from undertow.primitives.searching import flatnonzero
@@ -154,6 +155,9 @@ class Flat:
         return self.array[self.key(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        require_read_first(
+            self.array, [value], lambda a, x: operator.setitem(a.flat, untraced(key), x)
+        )
         key, value = self.key(key), to_operand(value)
         if is_array(value):  # too few values repeat
             value = value.ravel()[(arange(np.size(key[0])) % value.size).reshape(np.shape(key[0]))]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import operations
-from undertow.capture.calls import holds_tracer, untraced
+from undertow.capture.calls import holds_tracer, see, untraced, with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.sequences import checked_index
+from undertow.capture.sequences import IRList, checked_index
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
@@ -35,10 +35,12 @@ from undertow.library.arrays import (
     fitted,
     fresh,
     permuted,
+    require_same_shape,
     to_array,
     to_operand,
     with_unknown_layout,
 )
+from undertow.library.overlaps import require_read_first
 from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR, Expression
 from undertow.library.ufuncs import choose
 
@@ -249,10 +251,45 @@ def setitem(array: Any, key: Any, value: Any) -> None:
         return None
     selection = Selection.of(array, key)
     if selection.is_view:
-        assign(selection.array, value)
-    else:
-        selection.write(memory.store, value)
+        _assign_items(selection.array, value)
+        return None
+    masks = [x for x in (key if type(key) is tuple else (key,)) if is_array(x) and x.dtype == BOOL]
+    if masks and masks[0].ndim == array.ndim:
+        require_read_first(array, [value], lambda a, x: operator.setitem(a, untraced(key), x))
+    selection.write(memory.store, value)
     return None
+
+
+def _holds_arrays(items: Any) -> bool:
+    if type(items) is IRList:
+        return any(column.type.is_array for column in items.columns)
+    is_sequence = type(items) in (list, tuple)
+    return is_sequence and any(is_array(x) or _holds_arrays(x) for x in map(see, items))
+
+
+def _assign_items(array: ArrayTracer, value: Any) -> None:
+    """NumPy writes a list of rows one by one, unless it broadcasts. A row may be the target's."""
+    value = see(value)
+    whole = to_array(value) if _holds_arrays(value) else None
+    if (
+        whole is None
+        or whole.ndim != array.ndim
+        or any(n == 1 != m for m, n in zip(array.ir.shape, whole.ir.shape))
+    ):
+        assign(array, value if whole is None else whole)
+        return
+    require_same_shape(array.shape, whole.shape, "the shapes of an array and a list")
+    if type(value) is IRList:
+        _assign_by_loop(array, value)
+    else:
+        for i, item in enumerate(value):
+            _assign_items(array[i, ...], item)
+
+
+@with_hooks
+def _assign_by_loop(array: Any, items: Any) -> None:
+    for i in range(len(array)):
+        _assign_items(array[i, ...], items[i])
 
 
 def _traced_buffer(array: Any) -> ArrayTracer:

@@ -25,6 +25,7 @@ from undertow.library.arrays import (
 )
 from undertow.library.indexing import arange
 from undertow.library.numbers import to_int
+from undertow.library.overlaps import require_read_first
 from undertow.library.samples import CUBE, INDICES, MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 
@@ -68,9 +69,12 @@ def _joined(
 ) -> Any:
     arrays, axis = see(arrays), operator.index(axis)
     if type(arrays) is IRList:
-        return into(out, _join_run_time_list(arrays, prepare, axis, dtype))
+        result = _join_run_time_list(arrays, prepare, axis, dtype)
+        require_read_first(out, [arrays[0]] if out is not None else [], np.copyto)  # or any item
+        return into(out, result)
     parts = [prepare(array) for array in arrays]
     require(len(parts) > 0, ValueError, "need at least one array to concatenate")
+    require_read_first(out, parts, lambda out, *parts: np.concatenate(parts, axis, out=out))
     wanted = dtype if out is None else out.dtype
     if wanted is not None and not all(np.can_cast(x.dtype, wanted, casting) for x in parts):
         raise TypeError(f"cannot cast to {np.dtype(wanted)} according to the rule {casting!r}")

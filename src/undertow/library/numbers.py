@@ -11,6 +11,7 @@ import numpy as np
 from undertow.capture import attributes, hooks
 from undertow.capture.calls import call, is_stand_in
 from undertow.capture.foreign import call_compiled
+from undertow.capture.joins import require_whole
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
 from undertow.capture.trace import current
@@ -48,6 +49,7 @@ def to_int(x: Any) -> Any:
             )
         return whole
     if x.dtype.kind == "f":
+        require_whole(x)
         require(abs(x) < 2.0**63, OverflowError, "a float is too large for an integer, or is NaN")
     return as_python(x, int)
 

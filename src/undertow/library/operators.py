@@ -11,10 +11,13 @@ import numpy as np
 
 from undertow.capture import attributes, operations
 from undertow.capture.calls import holds_tracer
+from undertow.capture.joins import as_python_float, require_whole
 from undertow.capture.registry import overlay
-from undertow.capture.trace import current
+from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
     PYTHON_DTYPES,
+    Kinds,
+    ScalarTracer,
     dispatch,
     is_scalar,
     is_traced,
@@ -24,7 +27,7 @@ from undertow.capture.tracers import (
     wrap,
 )
 from undertow.ir import arithmetic, memory
-from undertow.ir.arithmetic import OVERFLOW_TESTS, UFUNCS
+from undertow.ir.arithmetic import OVERFLOW_TESTS, UFUNCS, logical_and, select
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS
 from undertow.library import ufuncs
 from undertow.library.arrays import destination, fitted, to_operand
@@ -47,6 +50,8 @@ UNARY: dict[str, np.ufunc] = {
     "invert": np.invert,
 }
 _EXACT_FLOATS = 2.0**53
+_DOUBLE = frozenset([np.float64])
+_WRAPS = "a small integer type wraps round, and this may be one of Python's"
 _TOO_LARGE = "an integer outgrows 64 bits"
 
 
@@ -63,6 +68,8 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     operands = tuple(map(to_operand, operands))
     if not are_numbers:
         return ufuncs.compute(ufunc, operands)
+    if name in ("mod", "floordiv"):
+        require_whole(operands[0])
     pairings = list(itertools.product(*map(kinds_of, operands)))
     in_python = [kinds for kinds in pairings if all(kind in PYTHON_DTYPES for kind in kinds)]
     if not in_python:
@@ -72,11 +79,29 @@ def _operate(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
     if name == "pow" and int in kinds and not _is_known(operands[1] >= 0):
         kinds.add(float)
     if len(in_python) < len(pairings):  # NumPy's rules on some paths, Python's on others
-        _check_domain(name, *operands)
-        result = ufuncs.compute(ufunc, [wrap(lift(x)) if is_traced(x) else x for x in operands])
-    else:
-        result = _on_python_numbers(name, ufunc, operands, kinds)
-    return wrap(lift(result), frozenset(kinds))
+        return _on_either(name, ufunc, operands, frozenset(kinds))
+    return wrap(lift(_on_python_numbers(name, ufunc, operands, kinds)), frozenset(kinds))
+
+
+def _on_either(name: str, ufunc: np.ufunc, operands: tuple[Any, ...], kinds: Kinds) -> Any:
+    _check_domain(name, *operands)
+    if name in ("add", "invert") and {np.bool_, int} <= kinds:
+        raise CannotStage("this is logic or arithmetic, depending on the path taken")
+    numbers = [wrap(lift(x)) if is_traced(x) else x for x in operands]
+    result = wrap(lift(ufuncs.compute(ufunc, numbers)), kinds)
+    if all(np.result_type(x).kind in "biu" for x in numbers) and int in kinds:  # NumPy's wrap round
+        whole = _on_integers(name, ufunc, [wrap(lift(x, INT)) for x in operands])
+        if result.dtype != INT:
+            require(whole == wrap(lift(result, INT)), OverflowError, _WRAPS, deferred=True)
+    elif any(is_traced(x) and x.in_python for x in operands):
+        tests, exact = zip(*map(as_python_float, operands))
+        is_python = functools.reduce(functools.partial(current().apply, logical_and), tests)
+        other = lift(ufuncs.compute(ufunc, [ScalarTracer(x, _DOUBLE) for x in exact]))
+        if name in COMPARISONS:
+            return wrap(current().apply(select, is_python, other, lift(result)), kinds)
+        if result.dtype == np.float32:
+            result.in_python = is_python, other
+    return result
 
 
 def _is_known(condition: Any) -> bool:

@@ -39,12 +39,16 @@ def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
 ) -> Any:
     require(order is None, ValueError, "Cannot specify order when the array has no fields.")
-    return along_axis(searching.argsort, a, axis)
+    if stable or kind in ("stable", "mergesort"):
+        return along_axis(searching.argsort, a, axis)
+    return along_axis(functools.partial(searching.unstable_argsort, kind=kind), a, axis)
 
 
 @overlay(np.sort, cases=[Case(MATRIX), Case(MATRIX, None)])
-def sort(a: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
-    return np.take_along_axis(to_array(a), argsort(a, axis, *args, **options), axis)
+def sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+) -> Any:
+    return np.take_along_axis(to_array(a), argsort(a, axis, "stable", order), axis)
 
 
 @overlay(np.ndarray.sort, cases=[Case(MATRIX, 0)])

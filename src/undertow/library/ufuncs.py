@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import untraced
 from undertow.capture.registry import Case, overlay
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import (
@@ -38,6 +39,7 @@ from undertow.library.arrays import (
     to_operand,
     to_order,
 )
+from undertow.library.overlaps import require_read_first
 from undertow.library.samples import INDICES, MASK, MATRIX, OTHER, RISING, SHORT, VECTOR
 from undertow.primitives.elementary import multiplied_power
 
@@ -307,5 +309,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not np.can_cast(common_dtype(to_operand(src), dst.dtype.type(0)), dst.dtype, casting):
         raise TypeError(f"cannot cast to {dst.dtype} according to the rule {casting!r}")
+    if where is not True and dst.ndim == 1:
+        require_read_first(dst, [src], lambda a, b: np.copyto(a, b, where=untraced(where)))
     if not is_same_view(dst, src):  # which NumPy allows even in read-only memory
         assign(dst, src if where is True else choose(where, src, dst))

@@ -117,6 +117,12 @@ class Lowering:
     def on_dim(self, op: Op) -> None:
         self.scalars[op.result] = str(self.buffers[op.operands[0]].shape[op.attributes["axis"]])
 
+    def on_placement(self, op: Op) -> None:
+        let, (target, value) = self.assembler.let, (self.buffers[x] for x in op.operands)
+        ends = [let(f"ptrtoint ptr {x.pointer} to i64") for x in (target, value)]
+        gap = let(f"sdiv i64 {let(f'sub i64 {ends[0]}, {ends[1]}')}, {target.dtype.itemsize}")
+        self.scalars.update(zip(op.results, map(str, (gap, *target.strides, *value.strides))))
+
     def on_view(self, op: Op) -> None:
         assembler, base, window = self.assembler, self.buffers[op.operands[0]], memory.Window.of(op)
         strides: list[Integer] = [0] * op.result.ndim

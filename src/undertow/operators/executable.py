@@ -15,6 +15,7 @@ from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Function, Problem
 from undertow.operators.engines import compile_function
+from undertow.transforms.assignments import check_assignments
 from undertow.transforms.derivatives import Derivative, within_memory
 from undertow.transforms.float_errors import assume_finite
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
@@ -31,8 +32,9 @@ class Executable:
     is_observed = False  # whether the user's function goes on to compute with the results
 
     def __init__(self, problem: Problem, engine: str, contiguous: Sequence[bool]) -> None:
-        self.problem, self.engine, self.contiguous = problem, engine, list(contiguous)
+        self.engine, self.contiguous = engine, list(contiguous)
         params, aliasing = problem.function.params, Aliasing(problem.function)
+        self.problem = problem = check_assignments(problem, aliasing)
         arrays = [k for k, param in enumerate(params) if param.is_array]
         self.written = [k for k in arrays if aliasing.is_written(params[k])]
         self.pairs = [

@@ -97,7 +97,7 @@ class _TracedExporter(Exporter):
         if type(x) is ArrayTracer and not x.is_contiguous and id(x) not in self.outside.sources:
             make = super()._new_maker(x)  # it arrives in C order, where NumPy would have another
             return lambda *given: with_unknown_layout(make(*given))
-        if type(x) is not ScalarTracer:
+        if type(x) is not ScalarTracer or x.in_python:
             return super()._new_maker(x)
         if len({kind_dtype(kind).kind for kind in x.kinds}) > 1:
             raise CannotStage("a number is an integer or a float, depending on the path taken")

@@ -74,6 +74,32 @@ argsort = Primitive(
 )
 
 
+def _by_numpy(rows: Any, *kth: Any, kind: str | None = None) -> Any:
+    if kind == "partition":  # which need not arrange the numbers as `argpartition` does
+        ranks = np.argsort(np.argsort(np.partition(rows, kth[0]), kind="stable"))
+        return np.take_along_axis(np.argsort(rows, kind="stable"), ranks, 1)
+    return np.argpartition(rows, kth[0]) if kth else np.argsort(rows, kind=kind)  # type: ignore[arg-type]
+
+
+# The order in which NumPy leaves ties, or the two sides of a partition, is that of its algorithm.
+numpy_order = Primitive(
+    "numpy_order", _by_numpy, lambda rows, *kth, kind=None: array_type(INT, rows.shape)
+)
+
+
+def _stable_unless_tied(rows: Any, kind: str | None) -> Any:
+    order, has_ties = argsort(rows), False
+    for r in range(rows.shape[0]):
+        for i in range(1, rows.shape[1]):
+            has_ties |= not _precedes(rows[r, order[r, i - 1]], rows[r, order[r, i]])
+    return numpy_order(rows, kind=kind) if has_ties else order
+
+
+unstable_argsort = Primitive(
+    "unstable_argsort", _by_numpy, numpy_order.infer, expand=_stable_unless_tied
+)
+
+
 def _positions_of_true(mask: Any) -> Any:
     out, found = np.empty(mask.sum(), INT), 0
     for i in range(len(mask)):

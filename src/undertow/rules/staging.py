@@ -13,6 +13,7 @@ from undertow.backends.leaves import is_generator
 from undertow.capture import nested, operations
 from undertow.capture.callables import name_of
 from undertow.capture.calls import call, guarded, see
+from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.scopes import SCOPE, using
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import ArrayTracer, is_traced, lift
@@ -83,7 +84,7 @@ def by_rules(arguments: Arguments, args: Any, kwargs: Any, jvp: Any, vjp: Any) -
         others = [x for other, x in arrays.items() if other != k]
         if memory.root(arrays[k]) in map(memory.root, others):
             raise CannotStage("it writes to an array that may overlap another argument")
-        trace.keep_apart(arrays[k], others)
+        trace.keep_apart(arrays[k], others, OVERLAP_IN_INNER_CALL)
     uses_jvp_alone = jvp is not None and (vjp is None or not arguments.call.is_reversed)
     with _allowing(uses_jvp_alone and _is_repeatable(arguments), unknown_calls=True):
         result, *finals = stage_ruled(name, args, kwargs, jvp and rules.jvp, vjp and rules.vjp)

@@ -263,6 +263,16 @@ def _holds_numbers(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
+def index_arrays(matrix: Any) -> list[Any]:
+    names = (name for name in ("indices", "indptr", "offsets") if hasattr(matrix, name))
+    return [*(getattr(matrix, name) for name in names), *getattr(matrix, "coords", ())]
+
+
+def has_as_indices(matrix: Any, array: Any) -> bool:
+    """Whether a write to the array may move a sparse matrix's entries."""
+    return any(np.may_share_memory(x, array) for x in index_arrays(matrix))
+
+
 def is_sparse_type(cls: type) -> bool:
     return str(cls.__module__).startswith("scipy.sparse.") and hasattr(cls, "tocoo")
 

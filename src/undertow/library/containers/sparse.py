@@ -15,10 +15,11 @@ import numpy as np
 import scipy.sparse
 
 from undertow.capture import operations
-from undertow.capture.calls import see
+from undertow.capture.calls import see, untraced
 from undertow.capture.composites import MAKERS
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_traced, lift, require, wrap
+from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import INT
 from undertow.library.arrays import destination, empty
@@ -26,8 +27,9 @@ from undertow.library.complex.linalg import multilinear
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import Container, fixed, unsupported
 from undertow.primitives.linalg import is_certain
-from undertow.trees.packings import LISTED_FORMATS, SparsePattern, is_sparse_type
+from undertow.trees.packings import LISTED_FORMATS, SparsePattern, index_arrays, is_sparse_type
 
+_MOVED = "a sparse matrix is used after a write to the index array that it was built on"
 _STORAGE = ("data", "nnz", "size", "indices", "indptr", "row", "col")
 
 
@@ -58,7 +60,7 @@ def gathered(values: Any, positions: Any) -> Any:
 
 
 class Sparse(Container):
-    __slots__ = ("cls", "columns_of", "is_as_stored", "lengths", "rows_of")
+    __slots__ = ("borrowed", "cls", "is_as_stored", "lengths", "positions")
     PUBLIC = frozenset(
         "T asformat astype conj conjugate copy diagonal dot dtype format mean multiply ndim power "
         "shape sum toarray tocoo tocsc tocsr todense trace transpose".split()
@@ -70,7 +72,8 @@ class Sparse(Container):
     ) -> None:
         super().__init__(to_any_array(entries))
         self.cls, self.lengths = cls, tuple(map(operator.index, shape))
-        self.rows_of, self.columns_of = rows, columns
+        self.positions = rows, columns
+        self.borrowed: list[tuple[Any, Any]] = []  # index arrays that SciPy shares, and copies
         self.is_as_stored = is_as_stored  # whether SciPy would have these very entries, in order
 
     @staticmethod
@@ -89,6 +92,32 @@ class Sparse(Container):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.cls  # type: ignore[no-any-return]
+
+    @property
+    def rows_of(self) -> Any:
+        self._require_unmoved()
+        return self.positions[0]
+
+    @property
+    def columns_of(self) -> Any:
+        self._require_unmoved()
+        return self.positions[1]
+
+    def _require_unmoved(self) -> None:
+        if self.trace_of.is_finished:
+            return
+        if self.original is not None and not self.borrowed and self.format in LISTED_FORMATS:
+            self.borrowed = [(x, x.copy()) for x in index_arrays(self.original)]
+        for array, before in self.borrowed:
+            if self.trace_of.is_concrete:
+                if not np.array_equal(untraced(array), untraced(before)):
+                    self.trace_of.refuse(_MOVED, "give the matrix copies of its index arrays")
+            elif self.trace_of.may_change(lift(array)):
+                require(np.all(array == before), CheckFailed, _MOVED, deferred=True)
+
+    def borrowing(self, borrowed: list[tuple[Any, Any]]) -> Sparse:
+        self.borrowed = borrowed
+        return self
 
     @property
     def entries(self) -> Any:
@@ -191,7 +220,8 @@ class Sparse(Container):
 
     def sharing_entries(self, cls: Any) -> Sparse:
         positions = self.rows_of, self.columns_of
-        return Sparse(cls, self.shape, *positions, self.entries, self.is_as_stored)
+        matrix = Sparse(cls, self.shape, *positions, self.entries, self.is_as_stored)
+        return matrix.borrowing(self.borrowed)
 
     def tocsr(self, copy: bool = False) -> Sparse:
         return self.asformat("csr", copy)
@@ -217,7 +247,8 @@ class Sparse(Container):
         require(axes in (None, (1, 0)), ValueError, "a sparse matrix can only swap its two axes")
         cls, entries = type(self.example().T), self.entries.copy() if copy else self.entries
         positions = self.columns_of, self.rows_of
-        return Sparse(cls, self.shape[::-1], *positions, entries, self.is_as_stored)
+        turned = Sparse(cls, self.shape[::-1], *positions, entries, self.is_as_stored)
+        return turned.borrowing([] if copy else self.borrowed)
 
     T = property(transpose)
 
@@ -376,7 +407,7 @@ def _sparse_product(a: Sparse, b: Sparse) -> Sparse:
     left_columns, right_rows = a.columns_of, b.rows_of
     if not (a.has_fixed_pattern and b.has_fixed_pattern):
         left_columns, right_rows = to_any_array(left_columns), to_any_array(right_rows)
-    by_row = np.argsort(right_rows)
+    by_row = np.argsort(right_rows, kind="stable")
     first, last = (
         np.searchsorted(right_rows[by_row], left_columns, side) for side in ("left", "right")
     )

@@ -14,8 +14,8 @@ from undertow.capture.callables import name_of
 from undertow.capture.calls import holds_tracer, see
 from undertow.capture.foreign import call_compiled
 from undertow.capture.registry import REGISTRY, Applies, Family, overlay
-from undertow.capture.trace import current
-from undertow.capture.tracers import dispatch, is_traced, require
+from undertow.capture.trace import current, tracing
+from undertow.capture.tracers import dispatch, is_array, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import fixed, in_place_of, reflected, unsupported
@@ -30,6 +30,7 @@ from undertow.library.containers.sparse import (
     to_sparse,
 )
 from undertow.library.samples import INDICES, SHORT, VECTOR, Expression
+from undertow.trees.packings import has_as_indices
 
 SPARSE = Family(
     lambda x: is_sparse(x) or type(x) is DenseMatrix,
@@ -201,7 +202,24 @@ def construct(
         entries = to_any_array(arg1[0])
         entries = entries.astype(entries.dtype if dtype is None else dtype, copy=bool(copy))
         matrix = _from_lists(cls, entries, arg1[1:], shape)
+        matrix.borrowed = [] if copy else _borrowed(cls, arg1[1:], matrix.shape, shape)
     return matrix if dtype is None else matrix.astype(dtype, copy=False)
+
+
+def _borrowed(cls: Any, positions: Any, shape: Any, given_shape: Any) -> list[tuple[Any, Any]]:
+    """The index arrays that SciPy would not copy, which it shows on one entry, and their copies."""
+    is_compressed = len(positions) == 2
+    arrays = [see(x) for x in (positions if is_compressed else see(positions[0]))]
+    if not (is_compressed or format_of(cls) == "coo"):
+        return []
+    samples: Any = ([0], [0, 1] if is_compressed else [0])
+    samples = tuple(np.array(y, x.dtype) if is_array(x) else y for x, y in zip(arrays, samples))
+    with tracing(None):
+        small = given_shape and (1, 1)
+        model = cls((np.ones(1), *(samples if is_compressed else [samples])), shape=small)
+    is_huge = max(shape) >= 2**31  # which may call for other indices
+    kept = (x for x, y in zip(arrays, samples) if is_huge or has_as_indices(model, y))
+    return [(x, x.copy()) for x in kept if is_array(x)]
 
 
 def _from_lists(cls: Any, entries: Any, positions: Any, shape: Any) -> Sparse:

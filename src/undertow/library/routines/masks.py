@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import untraced
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import require
 from undertow.errors import CheckFailed
@@ -21,6 +22,7 @@ from undertow.library.arrays import (
 )
 from undertow.library.gathering import Flat, within
 from undertow.library.indexing import arange, setitem
+from undertow.library.overlaps import require_read_first
 from undertow.library.samples import GAPPY, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR
 from undertow.library.ufuncs import choose, common_dtype
 
@@ -98,6 +100,7 @@ def _marked(a: Any, mask: Any) -> Any:
 
 @overlay(np.place, cases=[Case(VECTOR, MASK, SHORT[:2]), Case(np.array(0.7), True, 0.3)])
 def place(arr: Any, mask: Any, vals: Any) -> None:
+    require_read_first(arr, [vals], lambda a, x: np.place(a, untraced(mask), x))
     _write_flat(arr, _marked(arr, mask), vals)
 
 

@@ -14,9 +14,9 @@ from undertow.errors import CheckFailed
 from undertow.ir.nodes import INT
 from undertow.library.arrays import assign, to_array, to_axes, to_inexact, to_operand
 from undertow.library.indexing import arange
-from undertow.library.reductions import as_rows, count_of, finished
+from undertow.library.reductions import along_axis, as_rows, count_of, finished
 from undertow.library.registering import without_values
-from undertow.library.samples import CUBE, GAPPY, MATRIX, SHORT, VECTOR, Expression
+from undertow.library.samples import CUBE, GAPPY, MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose, common_dtype
 from undertow.primitives import searching
 
@@ -137,16 +137,15 @@ overlay(np.nanquantile, cases=[Case(GAPPY, 0.31, 1)])(functools.partial(_quantil
 overlay(np.nanpercentile, cases=[Case(GAPPY, 70)])(functools.partial(_quantile, True, 100))
 
 
-def _require_positions(a: Any, kth: Any, axis: Any) -> None:
+def _partitioning(a: Any, kth: Any, axis: Any, kind: str | None) -> Any:
     n, kth = np.size(a, axis), to_operand(kth)
     require(np.all((kth >= -n) & (kth < n)), ValueError, "kth is out of bounds")
+    return along_axis(lambda rows: searching.numpy_order(rows, kth, kind=kind), a, axis)
 
 
-# NumPy leaves the order on either side of the kth element open, and sorted is one such order.
-@overlay(np.partition, cases=[Expression("target(a, 1)[:, 1]", a=MATRIX)])
+@overlay(np.partition, cases=[Case(MATRIX, 1), Case(MATRIX, [0, 4], None)])
 def partition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
-    _require_positions(a, kth, axis)
-    return np.sort(to_array(a), axis)
+    return np.take_along_axis(to_array(a), _partitioning(a, kth, axis, "partition"), axis)
 
 
 @overlay(np.ndarray.partition, cases=[Case(SHORT, 1)])
@@ -156,5 +155,4 @@ def partition_in_place(a: Any, kth: Any, axis: int = -1, kind: str = "introselec
 
 @without_values(np.argpartition, np.ndarray.argpartition, cases=[Case(SHORT, 1)])
 def argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
-    _require_positions(a, kth, axis)
-    return np.argsort(to_array(a), axis)
+    return _partitioning(a, kth, axis, None)

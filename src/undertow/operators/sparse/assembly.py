@@ -29,6 +29,7 @@ from undertow.trees.packings import SparsePattern
 
 LEAST_DENSE_PASSES = 128  # below which a dense Jacobian is not worth examining
 LEAST_SAVING = 4  # the factor by which colouring must cut them
+ROUNDINGS = 1024  # a miss of fewer units in the last place could not be told from rounding
 REPEATS = 4  # of the test of a given pattern, before it counts as failed
 
 
@@ -141,7 +142,8 @@ def _entries(captured: Captured, pattern: Pattern, sides: list[Passes], is_given
         return call(np.bincount, rows, entries * factors, len(probed)) - probed
 
     sizes = call(np.bincount, rows, abs(entries * factors), len(probed))
-    slack = max(float(np.finfo(lift(x).dtype).eps) for x in leaves) ** 0.5 * sizes
+    eps = max(float(np.finfo(lift(x).dtype).eps) for x in leaves)
+    slack = ROUNDINGS * eps * sizes
     check = _require_complete if current().is_concrete else with_hooks(_require_complete)
     with np.errstate(invalid="ignore"):  # a row may be infinite
         check(misses(entries, probed), slack, lambda scale: misses(*computed(scale)))
