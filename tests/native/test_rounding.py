@@ -44,6 +44,10 @@ def pendulum(r):
     return np.sum(np.sqrt(np.cos(np.linspace(0, r, 16)) - np.cos(r)))
 
 
+def cone(r):
+    return np.sum(np.cos(np.linspace(0, r, 16)) >= np.cos(r))
+
+
 def cell(r):
     x = 0.1 * r * np.arange(20.0) + 0.3 * r
     return np.sum(np.arange(40.0)[(x / (0.1 * r)).astype(int)])
@@ -77,6 +81,7 @@ def cubes(r):
         through_a_list,
         distances,
         pendulum,
+        cone,
         cell,
         inside,
         steps,

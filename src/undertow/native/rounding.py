@@ -37,6 +37,7 @@ _BLIND = _names("isnan isinf isfinite dim length")
 _TURN_AT_ZERO = _names("sqrt cbrt power absolute sign signbit")
 _POLE_AT_ZERO = _names("log log2 log10")
 _AGAINST_ZERO = _names("less less_equal equal not_equal maximum minimum")
+_EXTREMA = _names("maximum minimum max min")
 _ROOTS = _names("sqrt power")
 _EDGES_AND_STEPS = _names("arcsin arccos arccosh floor ceil trunc rint floor_divide cast")
 
@@ -63,6 +64,7 @@ class Rounding:
             [need for op in self.ops for need in self._edges(op)],
             [flow for flow in self.flows if _passes_functions_on(flow[0])],
         )
+        self._from_c.update(map(_kind, _compared(self.ops)))
 
     def may_fuse(self, op: Op) -> bool:
         """Whether an addition may skip the rounding of a product."""
@@ -176,6 +178,14 @@ def _poles(op: Op) -> tuple[Value, ...]:
     if name in _POLE_AT_ZERO or name == "scale":
         return op.operands
     return op.operands[1:] if name == "divide" else ()
+
+
+def _compared(ops: list[Op]) -> Iterator[Op]:
+    """As in `cos(x) >= cos(a)`. The comparisons in an extremum's derivative change no value."""
+    extrema = {op.location for op in ops if op.primitive.name in _EXTREMA}
+    for op in ops:
+        if op.primitive.name in _AGAINST_ZERO and op.location not in extrema:
+            yield from (x.op for x, bits in _needs(op) if bits and x.op)
 
 
 def _passes_functions_on(op: Op) -> bool:
