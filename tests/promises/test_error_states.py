@@ -86,9 +86,12 @@ def test_derivatives_trip_nothing(way):
         assert_allclose(way(ut.grad, f)(X), [np.inf, 0.5 / 1.5**0.5, 0.5 / 2.5**0.5])
 
 
-def test_an_error_that_is_not_caught_arrives():
+@pytest.mark.parametrize(
+    "f", [lambda x: np.sum(np.exp(-1000 * x)), lambda x: (1e-200 * x) @ (1e-200 * x)]
+)
+def test_an_error_that_is_not_caught_arrives(f):
     with np.errstate(under="raise"), pytest.raises(FloatingPointError, match="underflow"):
-        ut.grad(lambda x: np.sum(np.exp(-1000 * x)))(X)
+        ut.grad(f)(X)
 
 
 def test_settings_inside_the_function():

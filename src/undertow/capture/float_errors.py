@@ -184,6 +184,10 @@ def check(
     if not _may_err(primitive) or len(results) != 1:
         return
     (result,), floats = results, [x for x in operands if x.is_inexact]
+    if name == "matmul" and "under" in kinds:  # no term underflows unless some factor's square does
+        for x in floats:
+            square = builder.apply(arithmetic.multiply, x, x)
+            forbid(builder, builder.apply(errs, square, x, kinds=frozenset(["under"])))
     kinds = kinds if name in _MAY_UNDERFLOW else kinds - {"under"}
     if not result.is_inexact:
         _check_integers(builder, kinds, primitive, operands, result)
