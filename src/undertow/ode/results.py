@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import integrate
+from scipy.integrate._ivp.ivp import OdeResult as OdeResult
 
+from undertow.capture.text import OneOf
 from undertow.capture.trace import user_location
-from undertow.errors import Location, SolveError
-from undertow.ode.marching import FINISHED, INTERRUPTED, NOT_FINITE, TOO_MANY, TOO_SMALL
+from undertow.capture.tracers import is_traced
+from undertow.errors import Location, SolveError, UnsupportedError
+from undertow.ode.marching import NOT_FINITE, TOO_MANY, TOO_SMALL
 from undertow.ode.problems import as_complex
 from undertow.operators.routines import tell
 
 BACKSOLVE = "The backward solve of the state"
-_SUCCESSES = {
-    FINISHED: "The solver successfully reached the end of the integration interval.",
-    INTERRUPTED: "A termination event occurred.",
-}
+_SUCCESSES = (  # by status
+    "The solver successfully reached the end of the integration interval.",
+    "A termination event occurred.",
+)
+_SOLUTION = ("t", "y", "sol", "t_events", "y_events")
 _FAILURES = {
     TOO_SMALL: (
         "the step size that it needs is less than the spacing between numbers",
@@ -52,8 +57,8 @@ def raise_if_failed(status: Any, t: Any, solver: str) -> None:
         tell(report, status, t)
 
 
-@dataclass
-class OdeSolution:
+@dataclass(eq=False)
+class OdeSolution(integrate.OdeSolution):  # type: ignore[misc]
     """The solution as a function of one time, or of a vector of times."""
 
     path: Any  # has `sample(times)`
@@ -71,6 +76,30 @@ class OdeSolution:
     def t_max(self) -> Any:
         return np.max(self.ts)
 
+    @property
+    def n_segments(self) -> int:
+        return len(self.ts) - 1
+
+    @property
+    def ascending(self) -> Any:
+        return self.ts[-1] >= self.ts[0]
+
+    @property
+    def side(self) -> str:
+        return "left" if self.ascending else "right"
+
+    @property
+    def ts_sorted(self) -> Any:
+        return np.sort(self.ts)
+
+    @property
+    def interpolants(self) -> Any:
+        raise UnsupportedError(
+            "this dense output has no object for each step, so no `interpolants`",
+            "call the whole solution, as in `result.sol(t)`",
+            user_location(),
+        )
+
     def __call__(self, t: Any) -> Any:
         times = np.asarray(t, dtype=float)
         if times.ndim > 1:
@@ -80,55 +109,35 @@ class OdeSolution:
         return states.T if times.ndim else states[0]
 
 
-@dataclass
-class OdeResult:
-    """SciPy's fields, as attributes or by key."""
-
-    t: Any
-    y: Any
-    sol: OdeSolution | None
-    t_events: list[Any] | None
-    y_events: list[Any] | None
-    nfev: int
-    njev: int
-    nlu: int
-    status: int
-
-    @property
-    def success(self) -> bool:
-        return self.status >= 0
-
-    @property
-    def message(self) -> str:
-        return _SUCCESSES[self.status]
-
-    def __repr__(self) -> str:
-        shown = [name for name in self.keys() if name in vars(self) or hasattr(type(self), name)]
-        return "\n".join(
-            f"{name:>9}: {self[name]}".replace("\n", "\n" + " " * 11) for name in shown
-        )
-
-    def keys(self) -> list[str]:
-        return ["message", "success", *(field.name for field in fields(OdeResult))]
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.keys():
-            raise KeyError(name)
-        return getattr(self, name)
+def finished(status: Any, **fields: Any) -> OdeResult:
+    is_unknown = is_traced(status) and status.data() is None
+    message = OneOf(_SUCCESSES, status) if is_unknown else _SUCCESSES[status]
+    return OdeResult(**fields, status=status, message=message, success=True)
 
 
-class Unfinished(OdeResult):
-    """The result of a failed solve, with as much of the solution as was found."""
+class Unfinished(OdeResult):  # type: ignore[misc]
+    """The result of a failed solve, with as much of the solution as was found.
+
+    Inside a derivative the solution is withheld, but a caller can still test `success`.
+    """
 
     def __init__(self, error: SolveError, **found: Any) -> None:
-        self.error, self.status = error, -1
-        for name, value in found.items():
-            setattr(self, name, value)
+        withheld = dict.fromkeys(_SOLUTION, _Withheld(error))
+        super().__init__(withheld | found, status=-1, message=error.cause, success=False)
 
-    @property
-    def message(self) -> str:
-        return self.error.cause
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if type(value) is _Withheld:
+            raise value.error
+        return value
 
-    def __getattr__(self, name: str) -> Any:
-        """Inside a derivative the solution is withheld, but a caller can still test `success`."""
-        raise self.error if name in self.keys() else AttributeError(name)
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+
+class _Withheld:
+    def __init__(self, error: SolveError) -> None:
+        self.error = error
+
+    def __repr__(self) -> str:
+        return "<withheld>"

@@ -14,7 +14,7 @@ from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
 from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
-from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure
+from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure, finished
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import compiled, leave_to_python, modes, without_derivative
 
@@ -141,4 +141,4 @@ def _result(
     }
     if has_failed:
         return Unfinished(failure(found.status, found.reached, user_location()), **fields)
-    return OdeResult(**fields, status=found.status)
+    return finished(found.status, **fields)
