@@ -44,11 +44,29 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
 - As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
 - `eig` and `eigvals` need real eigenvalues, and have no derivative at a repeated one with too few
   eigenvectors.
-- The slope of `tanh` is `1 - tanh(x) ** 2`, whose relative error grows as `tanh` nears 1.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
-  axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and a
-  convolution that pads when its shorter vector is not finite.
+  axis, `pad` with a function as its mode, `view` with another dtype, and the `base` of a view.
+
+## Infinities, NaN and extreme values
+
+A supported function returns what the real one does, or raises what it raises. The tests replay
+each one's docstring examples with a NaN, an infinity, zeros, no rows, float32, and scaled by
+1e±170.
+
+At the edges below, only the real function knows its answer. A compiled call that meets one is left
+to Python, so `backend="native"` refuses it.
+
+| Function | Edge |
+| --- | --- |
+| Convolutions | A kernel that is not finite, or any such input to one that uses the FFT |
+| `lfilter` and the filters built on it | A coefficient that is not finite, or an infinite sample |
+| `interp` | Knots that are out of order or NaN |
+| `det` of 2 or 3 rows, `expm` | Entries beyond 1e100, or 1e35 |
+| Complex functions | An infinity at which the formula would give NaN |
+
+Where a sum of products overflows, the order of its terms decides between an infinity and NaN, as it
+does between one BLAS and another.
 
 ## Special cases in NumPy's and SciPy's source
 

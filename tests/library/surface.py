@@ -51,6 +51,7 @@ TAKE_NO_FLOATS = {
     *_names("set_printoptions setbufsize seterr seterrcall show_config show_runtime test"),
     *_names("identity nargs nin nout ntypes resolve_dtypes signature types", "numpy.ufunc"),
     *_names("LinAlgError", "numpy.linalg"),
+    *_names("errstate geterr seterr", "scipy.special"),
     *_names("set_default_printstyle", "numpy.polynomial"),
     *_names("format_float", "numpy.polynomial.polyutils"),
     *_names("chebpts1 chebpts2", "numpy.polynomial.chebyshev"),

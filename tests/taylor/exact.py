@@ -73,6 +73,7 @@ EXACT |= {
     "power": operator.pow,
     "negative": operator.neg,
     "copy": operator.pos,
+    "tanh_slope": lambda x: mp.sech(x) ** 2,
     "absolute": abs,
     "maximum": max,
     "minimum": min,

@@ -1,6 +1,7 @@
 """Jets of order 8 through every primitive, against mpmath and against forward mode."""
 
 import functools
+import math
 
 import mpmath as mp
 import numpy as np
@@ -23,7 +24,7 @@ all_entries()
 ORDER = 8
 LINE = [1.0] + [0.0] * (ORDER - 1)
 RULED = {name: p for name, p in PRIMITIVES.items() if p.partials or p.jvp}
-COPIES = ("cast", "multiplied_power")
+COPIES = ("cast", "multiplied_power", "revalued")
 ELEMENTWISE = [name for name, p in RULED.items() if p.elementwise and name not in COPIES]
 QUICK = [x for x in ELEMENTWISE if RULED[x] not in POINTS] + ["jv", "ndtri", "erfcx", "gammainc"]
 
@@ -100,6 +101,7 @@ def sparse_solution(a):
 
 # For each group of the other primitives, a function of a matrix that uses them.
 PROGRAMS = {
+    "exact_sum revalued multiplied_power": lambda a: math.fsum(a[0] ** 3) * np.corrcoef(a),
     "full pack sum max min cumsum cast": lambda a: (
         filled(np.sin(a[0, 0])) * np.array([a[0, 1], 1.0, a[1, 1], a[2, 2]]) * a.max(0)
         + a.min(1) * np.cumsum(a[1]) * a.sum(0)

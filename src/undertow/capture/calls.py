@@ -333,7 +333,9 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
         )
     if trace.is_concrete:  # let the original raise, so that the user gets its very exception
         with tracing(None):
-            function(*untraced(args), **untraced(kwargs))
+            result = function(*untraced(args), **untraced(kwargs))
+        if _has_no_numbers((*args, *kwargs.values()), result):
+            return result
     reason = (
         failure.reason
         if isinstance(failure, CheckFailed)
@@ -343,6 +345,16 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
         f"this use of {name_of(function)} is not supported ({reason})",
         "call it with simpler arguments, or write it with other NumPy functions",
     )
+
+
+def _has_no_numbers(values: Args, result: Any) -> bool:
+    """Whether a call was on empty arrays, so that its result can have no derivative."""
+    arrays = [x for x in values if type(x) is ArrayTracer]
+    if not arrays or any(x.size for x in arrays):
+        return False
+    is_from_nothing = not holds_tracer([x for x in values if type(x) is not ArrayTracer])
+    is_undefined = isinstance(result, np.ndarray | float) and bool(np.isnan(result).all())
+    return is_from_nothing or is_undefined
 
 
 def _is_apart(result: Any, array: Value) -> bool:

@@ -41,7 +41,7 @@ def compile_function(
         try:
             with np.errstate(all="ignore"):
                 return body(*inputs)  # type: ignore[no-any-return]
-        except np.linalg.LinAlgError as error:
+        except (np.linalg.LinAlgError, Warning) as error:
             raise CheckFailed(str(error)) from None
 
     return run

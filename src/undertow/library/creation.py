@@ -52,7 +52,8 @@ from undertow.library.arrays import (
 from undertow.library.indexing import arange
 from undertow.library.registering import always, creates, without_values
 from undertow.library.samples import INDICES, MATRIX, OTHER, SHORT, VECTOR, Expression
-from undertow.library.ufuncs import choose
+from undertow.library.ufuncs import apply_primitive, choose
+from undertow.primitives.elementary import revalued
 
 MOST_PACKED = 64  # scalars in one operation
 
@@ -149,7 +150,11 @@ def arange_(
         return NotImplemented
     require(step != 0, ZeroDivisionError, "arange with a step of zero")
     if own.kind == "f":
-        count, step = np.ceil((stop - start) / step).astype(INT), (start + step) - start
+        span, stride = without_gradient(stop - start), without_gradient(step)
+        count = np.ceil((stop - start) / step)
+        require(abs(count) < 2.0**63, ValueError, "arange: cannot compute length")
+        count = np.maximum(count.astype(INT), span * np.sign(stride) > 0)  # even if it underflows
+        step = choose(count > 1, (start + step) - start, 0)
     else:
         start, stop, step = map(to_index, (start, stop, step))
         count = stop - start if not is_traced(step) and step == 1 else -((start - stop) // step)
@@ -317,6 +322,7 @@ def _python_kind(dtype: DType) -> type:
 def item(a: Any, *index: Any) -> Any:
     if is_array(a):
         require(bool(index) or a.size == 1, ValueError, "can only convert an array of size 1")
+        index = index[0] if len(index) == 1 and type(index[0]) is tuple else index
         a = a[index] if len(index) > 1 else a.ravel()[index[0] if index else 0]
     kind = _python_kind(a.dtype)
     return wrap(lift(a, PYTHON_DTYPES[kind]), frozenset([kind]))
@@ -330,7 +336,7 @@ def tolist(a: Any) -> Any:
 
 def without_gradient(x: Any) -> Any:
     """A copy of a traced number or array that has no derivative."""
-    if current().is_concrete:
+    if current().is_concrete or not is_traced(x):
         return np.copy(untraced(x)) if is_array(x) else untraced(x)
     if type(x) is ArrayTracer and not x.ndim:
         return to_array(without_gradient(to_operand(x)))
@@ -340,7 +346,10 @@ def without_gradient(x: Any) -> Any:
 
 
 def with_value(x: Any, value: Any) -> Any:
-    """The derivatives of `x`, around a `value` that is the same number with less rounding error."""
+    """The derivatives of `x`, around a `value` that is the same number, better computed."""
     if not is_traced(x):
         return value
-    return choose(np.isfinite(x), without_gradient(value) + (x - without_gradient(x)), x)
+    result = apply_primitive(revalued, x.dtype, to_operand(x), to_operand(value))
+    if is_array(x):
+        return to_array(result)
+    return wrap(lift(result), x.kinds)

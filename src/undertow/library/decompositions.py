@@ -16,7 +16,7 @@ from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import as_length, require_same_length, to_array, to_operand
 from undertow.library.complex.tracers import to_complex
 from undertow.library.creation import without_gradient
-from undertow.library.linalg import inv, norm
+from undertow.library.linalg import norm
 from undertow.library.matrices import (
     DEFICIENT,
     STACK,
@@ -30,8 +30,9 @@ from undertow.library.matrices import (
 )
 from undertow.library.registering import without_values
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression, Fixed
+from undertow.library.ufuncs import choose
 from undertow.primitives import factorisations
-from undertow.primitives.linalg import in_double, is_certain
+from undertow.primitives.linalg import in_double, is_certain, lu, lu_solve
 
 _RESULTS = {
     name: type(getattr(np.linalg, name)(np.ones((0, 0)))) for name in ("eig", "eigh", "qr", "svd")
@@ -222,4 +223,16 @@ def cond(x: Any, p: Any = None) -> Any:
         s = dispatch(np.moveaxis, svd(x, compute_uv=False), -1, 0)
         ratio = s[-1] / s[0] if p == -2 else s[0] / s[-1]
         return to_operand(np.where(s[0] == 0, math.inf, ratio))
-    return norm(x, p, (-2, -1)) * norm(inv(x), p, (-2, -1))
+    a = square(x)
+    inverse = for_each_matrix(functools.partial(in_double, _unchecked_inverse), [a.shape[-2:]], a)
+    product = norm(a, p, (-2, -1)) * norm(inverse, p, (-2, -1))
+    is_singular = np.isnan(without_gradient(product)) & ~np.isnan(without_gradient(a)).any((-2, -1))
+    return choose(is_singular, math.inf, product)
+
+
+def _unchecked_inverse(a: Any) -> Any:
+    """That of a singular matrix is NaN."""
+    factors, order, _ = lu(a)
+    identity = to_array(dispatch(np.eye, a.shape[0], dtype=a.dtype))
+    inverse = lu_solve(a, factors, order, identity, transposed=False)
+    return np.where(np.all(np.diagonal(factors) != 0), inverse, np.nan)

@@ -24,7 +24,8 @@ from undertow.library.arrays import (
     to_axes,
     to_operand,
 )
-from undertow.library.creation import with_value
+from undertow.library.creation import with_value, without_gradient
+from undertow.library.edges import unless_at_edge
 from undertow.library.matrices import (
     LARGE,
     STACK,
@@ -40,6 +41,7 @@ from undertow.library.ufuncs import choose, integer_power
 from undertow.primitives import determinants, linalg
 
 _MOST_EXPANDED = 3  # determinants up to this size are written out as polynomials
+_LARGEST_EXPANDED = 1e100  # of their entries, beyond which a term may overflow
 _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 
 
@@ -193,6 +195,24 @@ def _vector_norm(x: Any, order: Any, axis: Any, keepdims: bool) -> Any:
     return (sizes**order).sum(axis, keepdims=keepdims) ** (1 / order)
 
 
+@np.errstate(all="ignore")
+def euclidean_length(*parts: Any, weights: Any = None) -> Any:
+    """Of vectors laid end to end. Where squares would leave the range, they are scaled into it."""
+
+    def squares(vectors: Any, weights: Any) -> Any:
+        terms = (x * x if weights is None else weights * x * x for x in vectors)
+        return functools.reduce(np.add, [x.sum() for x in terms])
+
+    rough = squares(
+        map(without_gradient, parts), weights if weights is None else without_gradient(weights)
+    )
+    limits, one = np.finfo(rough.dtype), rough.dtype.type(1)
+    large = np.ldexp(one, limits.maxexp * 3 // 5)
+    factor = choose(rough < limits.tiny / limits.eps, large, one)
+    factor = choose(rough > limits.max, 1 / large, factor)
+    return np.sqrt(squares([x * factor for x in parts], weights)) / factor
+
+
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     if order in (1, -1, math.inf, -math.inf):
         sums = abs(x).sum(axes[abs(order) != 1], keepdims=True)
@@ -339,7 +359,9 @@ def _det(a: ArrayTracer) -> Any:
     if is_constant(n := a.shape[0]) and 0 < n <= _MOST_EXPANDED:
         rows = [list(row) for row in a]
         polynomial = _by_cofactors(rows)
-        return with_value(polynomial, _by_pivoting(rows)) if n == 3 else polynomial
+        result = with_value(polynomial, _by_pivoting(rows)) if n == 3 else polynomial
+        size = sum(abs(without_gradient(x)) for row in rows for x in row)
+        return unless_at_edge(n == 1 or ~(size > _LARGEST_EXPANDED), result, np.linalg.det, a)
     return determinants.determinant(a, *_factors_and_sign(a))
 
 

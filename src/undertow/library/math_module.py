@@ -9,14 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call, with_hooks
+from undertow.capture.calls import call, holds_tracer, with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import require
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_array, require
 from undertow.ir.arithmetic import scale
+from undertow.library.arrays import to_array
+from undertow.library.creation import without_gradient
+from undertow.library.edges import plainly
 from undertow.library.numbers import as_python, to_float, to_int
 from undertow.library.registering import always, without_values
 from undertow.library.samples import VECTOR
 from undertow.primitives import elementary
+from undertow.primitives.reductions import exact_sum
 
 _LARGEST_EXPONENT = math.log(np.finfo(float).max)
 
@@ -58,6 +63,10 @@ def _nearest_remainder(x: Any, y: Any) -> Any:
     return rest - scale(np.rint(rest / y), y)
 
 
+def _lgamma(x: Any) -> Any:
+    return np.where(without_gradient(x) == -math.inf, math.inf, elementary.gammaln(x))[()]
+
+
 def _ulp(x: Any) -> Any:
     return np.where(np.isinf(x), math.inf, np.spacing(abs(x)))[()]
 
@@ -75,7 +84,7 @@ _FUNCTIONS: dict[str, tuple[Any, Any]] = {
     "sinh": (np.sinh, _is_regular), "cosh": (np.cosh, _is_regular),
     "acosh": (np.arccosh, _is_regular), "atanh": (np.arctanh, _is_regular),
     "pow": (np.power, _is_regular), "fmod": (np.fmod, _is_regular),
-    "gamma": (elementary.gamma, _is_regular), "lgamma": (elementary.gammaln, _is_regular),
+    "gamma": (elementary.gamma, _is_regular), "lgamma": (_lgamma, _is_regular),
     "atan": (np.arctan, None), "atan2": (np.arctan2, None), "tanh": (np.tanh, None),
     "asinh": (np.arcsinh, None), "cbrt": (np.cbrt, None), "fabs": (np.absolute, None),
     "copysign": (np.copysign, None), "radians": (np.radians, None), "degrees": (np.degrees, None),
@@ -96,7 +105,12 @@ def log(x: Any, *base: Any) -> Any:
 
 
 def _rounding(function: np.ufunc) -> Any:
-    return lambda x: to_int(x if isinstance(x, int | np.integer) else function(x))
+    def rounded(x: Any) -> Any:
+        if function is np.trunc and not hasattr(x.__class__, "__trunc__"):
+            raise TypeError(f"type {x.__class__.__name__} doesn't define __trunc__ method")
+        return to_int(x if isinstance(x, int | np.integer) else function(x))
+
+    return rounded
 
 
 def _test(function: np.ufunc) -> Any:
@@ -112,24 +126,31 @@ for _name in ("isnan", "isinf", "isfinite"):
 @without_values(math.isclose, cases=[Case(0.7, 0.75, rel_tol=0.1)])
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     a, b = to_float(a), to_float(b)
+    require(~np.less(np.fmin(rel_tol, abs_tol), 0), ValueError, "tolerances must be non-negative")
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return as_python((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed)), bool)
 
 
-@always(math.fsum, cases=[Case(VECTOR)])
+@always(math.fsum, cases=[Case(VECTOR), Case([0.7, 2, -1.3])])
 def fsum(numbers: Any) -> Any:
-    return _compensated_sum(numbers)
+    if not (is_array(numbers) and numbers.ndim == 1):
+        numbers = _as_floats(numbers)
+    if not holds_tracer(numbers):
+        return math.fsum(numbers)
+    terms = to_array(to_array(numbers).astype(float, copy=False))
+    result = exact_sum(terms)
+    if current().is_concrete:
+        plainly(math.fsum, terms)  # for its exceptions
+    else:
+        total, terms = without_gradient(result), without_gradient(terms)
+        is_regular = (total == total) | (np.any(terms != terms) & ~np.any(abs(terms) > 1e290))
+        require(is_regular, OverflowError, "math.fsum may overflow", deferred=True)
+    return as_python(result, float)
 
 
 @with_hooks
-def _compensated_sum(numbers: Any) -> Any:
-    total, lost = 0.0, 0.0
-    for number in numbers:
-        x = float(number)
-        following = total + x
-        lost += (total - following) + x if abs(total) >= abs(x) else (x - following) + total
-        total = following
-    return total + lost if math.isfinite(total) else total
+def _as_floats(numbers: Any) -> Any:
+    return [float(+x) for x in numbers]  # the sign rejects text
 
 
 @always(math.prod, cases=[Case([0.7, 2, -1.3], start=0.4)])

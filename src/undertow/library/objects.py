@@ -46,7 +46,7 @@ def _by_type(function: Any, x: Any, *args: Any) -> Any:
 
 _function: Any
 always(callable)(functools.partial(_by_type, callable))
-for _function in (np.isscalar, np.iscomplexobj, np.isrealobj, np.iterable):
+for _function in (np.isscalar, np.iterable):
     overlay(_function)(functools.partial(_by_type, _function))
 
 
@@ -60,6 +60,14 @@ def isinstance_(x: Any, classes: Any) -> Any:
 def issubclass_(cls: Any, classes: Any) -> bool:
     attributes.pin_bases(cls)
     return issubclass(cls, classes)
+
+
+def _by_dtype(function: Any, x: Any) -> Any:
+    return _by_type(function, call(np.array, x) if type(x) in (list, tuple) else x)
+
+
+for _function in (np.iscomplexobj, np.isrealobj):
+    overlay(_function)(functools.partial(_by_dtype, _function))
 
 
 @always(type)

@@ -24,12 +24,14 @@ from undertow.library.arrays import (
     unwrapped,
     with_unknown_layout,
 )
+from undertow.library.edges import expect
 from undertow.library.registering import without_values
 from undertow.library.samples import CUBE, MASK, MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 from undertow.primitives.reductions import cumsum, largest, recurrence, smallest, total
 
 Axes = tuple[int, ...]
+NO_FREEDOM = "Degrees of freedom <= 0 for slice"
 
 
 def as_rows(a: ArrayTracer, axes: Axes) -> tuple[Any, tuple[Any, ...]]:
@@ -227,12 +229,20 @@ def count_of(a: ArrayTracer, axes: Axes) -> Any:
 
 
 def _average(
-    a: ArrayTracer, axis: Any, dtype: Any, keepdims: bool, where: Any, lost: Any = 0
+    a: ArrayTracer,
+    axis: Any,
+    dtype: Any,
+    keepdims: bool,
+    where: Any,
+    lost: Any = 0,
+    warning: str = "",
 ) -> Any:
     dtype = dtype or (a.dtype if a.dtype.kind == "f" else FLOAT)
     count = count_of(a, to_axes(axis, a.ndim))
     if where is not True:
         count = np.sum(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    if warning:
+        expect(count > lost, warning)
     summed = sum_(a, axis, dtype, keepdims=keepdims, where=where)
     return (summed / np.maximum(count - lost, 0).astype(dtype)).astype(dtype, copy=False)
 
@@ -247,7 +257,7 @@ def mean(
     *,
     where: Any = True,
 ) -> Any:
-    return into(out, _average(to_array(a), axis, dtype, keepdims, where))
+    return into(out, _average(to_array(a), axis, dtype, keepdims, where, 0, "Mean of empty slice"))
 
 
 @overlay(np.var, np.ndarray.var, cases=[Case(MATRIX, 1, ddof=1), Case(MATRIX, 0, mean=SHORT[None])])
@@ -268,7 +278,7 @@ def var(
     a, ddof = to_array(a), ddof if correction is None else correction
     centre = _average(a, axis, dtype, axis is not None, where) if mean is None else mean
     squares = to_array((a - centre) ** 2)
-    return into(out, _average(squares, axis, dtype, keepdims, where, ddof))
+    return into(out, _average(squares, axis, dtype, keepdims, where, ddof, NO_FREEDOM))
 
 
 @overlay(np.std, np.ndarray.std, cases=[Case(VECTOR), Case(MATRIX, 0, keepdims=True)])

@@ -64,7 +64,7 @@ def evaluator(op: Op) -> Callable[..., None]:
     def evaluate(*words: int) -> None:
         try:
             results = function(*[v(words) if is_array else v(words)[()] for v, is_array in readers])
-        except (ArithmeticError, ValueError) as error:
+        except (ArithmeticError, ValueError, Warning) as error:
             if hasattr(error, "__notes__"):  # from a user's rule, and Python would fare no better
                 raise
             raise CheckFailed(str(error), op.location) from None

@@ -14,6 +14,7 @@ from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Dim, Effect, Op, Value
 from undertow.native.stencils import padded
+from undertow.primitives.elementary import tanh_slope
 from undertow.primitives.reductions import COMBINERS
 
 LONGEST_RECIPE = 4  # operations repeated to save one store and load
@@ -147,6 +148,7 @@ class _Scheduler:
                 if (
                     op.primitive.effect is Effect.PURE
                     and op.primitive not in COMBINERS
+                    and op.primitive is not tanh_slope  # it is nearly free beside its tanh
                     and self._can_wait(op, users[op.result])
                 ):
                     wanted = {

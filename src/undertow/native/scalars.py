@@ -35,7 +35,7 @@ _INTEGER_INSTRUCTIONS = {
     "bitwise_or": "or", "bitwise_xor": "xor",
 }  # fmt: skip
 # One at a time, the C library is quicker than `vector_math`, except for these.
-_ALWAYS_INLINE = ("expm1", "tanh")
+_ALWAYS_INLINE = ("expm1", "tanh", "tanh_slope")
 _FEWEST_LANES = 4  # shorter arrays gain nothing from vectors
 _UNCHANGED = ("copy", "stop_gradient")
 _OVERFLOWS = {"add_overflows": "sadd", "subtract_overflows": "ssub", "multiply_overflows": "smul"}

@@ -50,7 +50,14 @@ elementwise(np.arccos, lambda x: -1 / np.sqrt((1 - x) * (1 + x)), cases=_WITHIN_
 elementwise(np.arctan, lambda x: 1 / (1 + x * x), cases=_ANY)
 elementwise(np.sinh, lambda x: np.cosh(x), cases=_ANY)
 elementwise(np.cosh, lambda x: np.sinh(x), cases=_ANY)
-elementwise(np.tanh, lambda x, out: (1 - out) * (1 + out), cases=_ANY)
+elementwise(np.tanh, lambda x: tanh_slope(x), cases=_ANY)
+# 1 - tanh(x) ** 2 would lose all its digits in the tails.
+tanh_slope: Primitive = elementwise(
+    lambda x: np.square(1 / np.cosh(x)),
+    lambda x, out: -2 * out * np.tanh(x),
+    name="tanh_slope",
+    cases=[*_ANY, 30.0],
+)
 elementwise(np.arcsinh, lambda x: 1 / np.hypot(x, 1), cases=_ANY)
 elementwise(np.arccosh, lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), cases=[1.2, 7.0])
 elementwise(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)), cases=_WITHIN_ONE)
@@ -68,6 +75,16 @@ elementwise(np.nextafter, lambda a, b: (1, None), cases=_PAIRS)
 elementwise(np.spacing, cases=[-1.3, 2.5])
 binary_exponent = elementwise(
     lambda x: np.frexp(x)[1], name="binary_exponent", returns=np.dtype(np.intc), cases=[-1.3, 9.0]
+)
+
+
+def _revalued(x: Any, value: Any) -> Any:
+    return np.where(np.True_, value, x)[()]
+
+
+# The derivatives of `x`, around another value.
+revalued = elementwise(
+    _revalued, lambda x, value: (1, None), name="revalued", expand=_revalued, cheap=True
 )
 
 

@@ -20,7 +20,9 @@ def _scipy_signal() -> Any:
     return importlib.import_module("scipy.signal")
 
 
-def _slide(signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bool) -> Any:
+def _slide(
+    signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bool, skips: bool = False
+) -> Any:
     out = np.zeros(shape, signal.dtype)
     if not (out.size and kernel.size):
         return out
@@ -31,14 +33,17 @@ def _slide(signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bool) -> An
     windows = sliding_window_view(signal, kernel.shape)
     if kernel.size < out.size:
         for index in np.ndindex(kernel.shape):
-            out += times(windows[(..., *index)], kernel[index])
+            if kernel[index] or not skips:
+                out += times(windows[(..., *index)], kernel[index])
     else:
         for index in np.ndindex(out.shape):
-            out[index] = times(windows[index], kernel).sum()
+            out[index] = times(windows[index], kernel).sum(where=kernel != 0 if skips else True)
     return out
 
 
-def _slide_by_loops(signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bool) -> Any:
+def _slide_by_loops(
+    signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bool, skips: bool = False
+) -> Any:
     rank = signal.ndim
     terms, sums = (
         size if is_constant(size := math.prod(lengths)) else math.inf
@@ -54,18 +59,20 @@ def _slide_by_loops(signal: Any, kernel: Any, *shape: Any, strong: bool, fft: bo
             kernel[(..., *[None] * rank)],
             0,
         )
+    if skips:
+        windows = np.where(weights != 0, windows, 0)
     products = scale(*np.broadcast_arrays(windows, weights)) if strong else windows * weights
     return np.broadcast_to(products.sum(tuple(range(first, first + rank))), shape)
 
 
-def _slide_jvp(out: Any, operands: Any, tangents: Any, strong: bool, fft: bool) -> Any:
+def _slide_jvp(out: Any, operands: Any, tangents: Any, fft: bool, **how: bool) -> Any:
     (signal, kernel, *shape), (of_signal, of_kernel, *_) = operands, tangents
     left = None if of_signal is None else _sliding(of_signal, kernel, *shape, strong=True, fft=fft)
     right = None if of_kernel is None else _sliding(signal, of_kernel, *shape, strong=True, fft=fft)
     return add_tangents(left, right)
 
 
-def _slide_transpose(cotangent: Any, index: int, operands: Any, strong: bool, fft: bool) -> Any:
+def _slide_transpose(cotangent: Any, index: int, operands: Any, fft: bool, **how: bool) -> Any:
     signal, kernel = operands[:2]
     if index == 1:
         return _sliding(signal, cotangent, *kernel.shape, strong=True, fft=fft)
@@ -76,20 +83,21 @@ def _slide_transpose(cotangent: Any, index: int, operands: Any, strong: bool, ff
     return _sliding(padded, np.flip(kernel), *signal.shape, strong=True, fft=fft)
 
 
-# Takes the result's lengths last. With `strong`, a zero beats an infinity in each term.
+# Takes the result's lengths last. With `strong`, a zero beats an infinity in each term. With
+# `skips`, only a zero of the kernel does.
 _sliding: Primitive = Primitive(
     "slide",
     _slide,
-    lambda signal, kernel, *shape, strong, fft: array_type(signal.dtype, [*map(as_dim, shape)]),
+    lambda signal, kernel, *shape, **how: array_type(signal.dtype, [*map(as_dim, shape)]),
     jvp=_slide_jvp,
     transpose=_slide_transpose,
     expand=_slide_by_loops,
 )
 
 
-def slide(signal: Any, kernel: Any, shape: Any, fft: bool = False) -> Any:
+def slide(signal: Any, kernel: Any, shape: Any, fft: bool = False, skips: bool = False) -> Any:
     """`out[i]` is the sum of `signal[i + k] * kernel[k]`, wherever the whole kernel fits."""
-    return _sliding(signal, kernel, *shape, strong=False, fft=fft)
+    return _sliding(signal, kernel, *shape, strong=False, fft=fft, skips=skips)
 
 
 def _feed_back(a: Any, rows: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from undertow.ir.nodes import Primitive, Type, Value, array_or_scalar
 from undertow.primitives.linalg import add_tangents
 
 Axes = tuple[int, ...]
+_MOST_PARTS = 2098  # one for each binary exponent
 _MATRIX = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])
 
 # The elementwise primitive with which each reduction combines two elements.
@@ -69,6 +71,70 @@ total: Primitive = _reduction(
 )
 largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp)
 smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp)
+
+
+def _exact_sum(terms: Any) -> Any:
+    try:
+        return np.float64(math.fsum(terms))
+    except (OverflowError, ValueError):
+        return np.float64(np.nan)
+
+
+def _exact_sum_by_loops(terms: Any) -> Any:
+    """A compensated sum will do, unless its own rounding errors could change the last bit."""
+    running, lost, doubt = 0.0, 0.0, 0.0
+    for i in range(len(terms)):
+        running, error = _sum_and_error(running, terms[i])
+        lost, error = _sum_and_error(lost, error)
+        doubt += abs(error)
+    result, rest = _sum_and_error(running, lost)
+    margin = 2 * doubt + abs(rest) * 2.0**-50 * (doubt > 0)
+    if (result + (rest + margin) == result) & (result + (rest - margin) == result):
+        return np.float64(result)
+    return _sum_in_parts(terms)
+
+
+def _sum_in_parts(terms: Any) -> Any:
+    """Shewchuk's method: the total is held as parts whose bits do not overlap, smallest first."""
+    parts, count, irregular = np.empty(min(len(terms), _MOST_PARTS) + 1), 0, 0.0
+    for i in range(len(terms)):
+        x, kept = terms[i], 0
+        if not np.isfinite(x):
+            irregular, x = irregular + x, 0.0
+        for k in range(count):
+            x, error = _sum_and_error(x, parts[k])
+            parts[kept] = error
+            kept += int(abs(error) > 0)
+        parts[kept], count = x, kept + 1
+    result, error = 0.0, 0.0
+    while count > 0 and error == 0:
+        count -= 1
+        result, error = _sum_and_error(result, parts[count])
+    # What looked like a tie is none if smaller parts lie on the same side.
+    if count > 0 and (error > 0) == (parts[count - 1] > 0):
+        beyond = result + (error + error)
+        if beyond - result == error + error:
+            result = beyond
+    if not np.isfinite(result):
+        return np.float64(np.nan)
+    return np.float64(result if irregular == 0 else irregular)
+
+
+def _sum_and_error(a: Any, b: Any) -> tuple[Any, Any]:
+    rounded = a + b
+    from_b = rounded - a
+    return rounded, (a - (rounded - from_b)) + (b - from_b)
+
+
+# The sum of a vector, rounded once. It is NaN where `math.fsum` raises.
+exact_sum = Primitive(
+    "exact_sum",
+    _exact_sum,
+    lambda terms: Type(terms.dtype),
+    jvp=lambda out, operands, tangents: total(tangents[0], axes=(0,)),
+    expand=_exact_sum_by_loops,
+    cases=[(_MATRIX[0],)],
+)
 
 
 def _cumsum_by_loops(rows: Any) -> Any:

@@ -59,7 +59,7 @@ def _along_last(
                 out.trace_of.builder.location,
             )
     factor = slope(*operands, out) if takes_result else slope(*operands)
-    return scale(tangents[-1], factor)
+    return scale(tangents[-1], factor.astype(out.dtype, copy=False))
 
 
 def _choose(condition: Any, a: Any, b: Any) -> Any:

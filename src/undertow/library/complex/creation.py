@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ from undertow.library.complex.tracers import (
     to_any_array,
     to_complex,
 )
+from undertow.library.edges import is_heeded, warn_unless
 from undertow.library.samples import Expression
 
 
@@ -78,9 +80,15 @@ def array(
     return z[(*[None] * (ndmin - z.ndim), ...)] if z.ndim < ndmin else z
 
 
+def _real_part(z: Any) -> Any:
+    if is_heeded(np.exceptions.ComplexWarning):
+        message = "Casting complex values to real discards the imaginary part"
+        warn_unless(False, warnings.warn, message, np.exceptions.ComplexWarning)
+    return z.real
+
+
 def _as_real(z: Any, dtype: Any, order: Any, ndmin: int) -> Any:
-    """NumPy discards the imaginary part."""
-    kept = z != 0 if np.dtype(dtype).kind == "b" else z.real
+    kept = z != 0 if np.dtype(dtype).kind == "b" else _real_part(z)
     return dispatch(np.array, kept, dtype, order=order, ndmin=ndmin)
 
 
@@ -221,7 +229,7 @@ def setitem(target: Any, key: Any, value: Any) -> Any:
     if not is_complex(target):  # NumPy discards the imaginary part of its own types
         if not isinstance(value, np.ndarray | np.generic) or target.dtype.kind != "f":
             raise TypeError(f"complex numbers are stored in an array of {target.dtype}")
-        return dispatch(operator.setitem, target_array(target), key, value.real)
+        return dispatch(operator.setitem, target_array(target), key, _real_part(value))
     target = target_array(target)
     for name in ("real", "imag"):
         getattr(target, name)[key] = component(value, name)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.library.creation import with_value, without_gradient
 from undertow.library.ufuncs import choose
 
 
@@ -79,8 +80,23 @@ def sign(z: Parts) -> Parts:
     return where(size == 0, _constant(z, 0), Parts(z.x / size, z.y / size))
 
 
+def _product(size: Any, unit: Any, rest: Any) -> Any:
+    """The size comes in two factors. A sine of zero beats an infinity, as it does in C."""
+    product = size * unit * rest
+    return with_value(product, choose(without_gradient(unit) == 0, unit, product))
+
+
+def _halved(x: Any) -> tuple[Any, Any]:
+    """Where `exp(x)` may overflow though a part of the result does not, half of `x`."""
+    is_large = abs(without_gradient(x)) > math.log(np.finfo(x.dtype).max) - 1
+    return is_large, choose(is_large, x / 2, x)
+
+
 def exp(z: Parts) -> Parts:
-    return scaled(Parts(np.cos(z.y), np.sin(z.y)), np.exp(z.x))
+    is_large, x = _halved(z.x)
+    size = np.exp(x)
+    rest = choose(is_large, size, 1)
+    return Parts(size * np.cos(z.y) * rest, _product(size, np.sin(z.y), rest))
 
 
 def expm1(z: Parts) -> Parts:
@@ -122,12 +138,22 @@ def _turned_back(z: Parts) -> Parts:
     return Parts(z.y, -z.x)
 
 
+def _hyperbolic(x: Any) -> tuple[Any, Any, Any]:
+    """The sine and cosine, and a factor that both lack."""
+    is_large, x = _halved(x)
+    cosine = np.cosh(x)
+    return np.sinh(x), cosine, choose(is_large, 2 * cosine, 1)
+
+
 def sinh(z: Parts) -> Parts:
-    return Parts(np.sinh(z.x) * np.cos(z.y), np.cosh(z.x) * np.sin(z.y))
+    sine, cosine, rest = _hyperbolic(z.x)
+    return Parts(sine * np.cos(z.y) * rest, _product(cosine, np.sin(z.y), rest))
 
 
 def cosh(z: Parts) -> Parts:
-    return Parts(np.cosh(z.x) * np.cos(z.y), np.sinh(z.x) * np.sin(z.y))
+    sine, cosine, rest = _hyperbolic(z.x)
+    side = np.copysign(z.x.dtype.type(1), without_gradient(z.x))
+    return Parts(cosine * np.cos(z.y) * rest, side * _product(side * sine, np.sin(z.y), rest))
 
 
 def tanh(z: Parts) -> Parts:
@@ -179,6 +205,12 @@ def isfinite(z: Parts) -> Any:
     return np.isfinite(z.x) & np.isfinite(z.y)
 
 
+# At an infinity or an overflow these can give a NaN where NumPy has a limit.
+HAVE_LIMITS = frozenset(
+    getattr(np, name)
+    for name in "sign sqrt power float_power exp exp2 expm1 sin cos tan sinh cosh tanh "
+    "arcsin arccos arctan arcsinh arccosh arctanh".split()
+)
 FORMULAS: dict[np.ufunc, Any] = {
     np.add: add, np.subtract: subtract, np.multiply: multiply, np.divide: divide,
     np.negative: negative, np.conjugate: conjugate, np.reciprocal: reciprocal,

@@ -105,14 +105,14 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     return np.linalg.norm(np.abs(z), ord, axis, keepdims)
 
 
-def _square(a: Any) -> Any:
+def square(a: Any) -> Any:
     z, error = to_complex(a), np.linalg.LinAlgError
     require(z.ndim >= 2, error, "the array must be at least two-dimensional")
     require(z.shape[-1] == z.shape[-2], error, "the last 2 dimensions of the array must be square")
     return z
 
 
-def _as_real_matrix(z: Any) -> Any:
+def as_real_matrix(z: Any) -> Any:
     """The matrix that does to real parts stacked on imaginary ones what `z` does to a vector."""
     rows = [np.concatenate(row, -1) for row in ((z.real, -z.imag), (z.imag, z.real))]
     return np.concatenate(rows, -2)
@@ -121,23 +121,23 @@ def _as_real_matrix(z: Any) -> Any:
 @COMPLEX.overlay(np.linalg.solve, cases=[Case(SQUARE, REALS[:3]), Case(SQUARE.real, MATRIX.T)])
 def solve(a: Any, b: Any) -> Any:
     a, b = (x if holds_complex(x) else to_inexact(x) for x in (a, b))
-    a, b = _square(a), to_complex(b)
+    a, b = square(a), to_complex(b)
     columns, n = b[:, None] if b.ndim == 1 else b, a.shape[-1]
-    x = np.linalg.solve(_as_real_matrix(a), np.concatenate([columns.real, columns.imag], -2))
+    x = np.linalg.solve(as_real_matrix(a), np.concatenate([columns.real, columns.imag], -2))
     solution = combined(x[..., :n, :], x[..., n:, :])
     return solution[..., 0] if b.ndim == 1 else solution
 
 
 @COMPLEX.overlay(np.linalg.inv, cases=[Case(SQUARE)])
 def inv(a: Any) -> Any:
-    a = _square(a)
+    a = square(a)
     return solve(a, dispatch(np.eye, a.shape[-1], dtype=a.real.dtype))
 
 
-def matrix_function(function: Any, a: Any) -> Any:
+def _matrix_function(function: Any, a: Any) -> Any:
     """A power series of a complex matrix, given the same for a real one."""
-    a = _square(a)
-    result, n = function(_as_real_matrix(a)), a.shape[-1]
+    a = square(a)
+    result, n = function(as_real_matrix(a)), a.shape[-1]
     return combined(result[..., :n, :n], result[..., n:, :n])
 
 
@@ -145,7 +145,7 @@ def matrix_function(function: Any, a: Any) -> Any:
 def eigh(a: Any, UPLO: str = "L") -> Any:
     triangle = UPLO.upper()
     require(triangle in ("L", "U"), ValueError, "UPLO argument must be 'L' or 'U'")
-    z = _square(a)
+    z = square(a)
     strict = np.tril(z, -1) if triangle == "L" else np.triu(z, 1)
     full = (strict + strict.mT.conj() + np.triu(np.tril(z.real))).copy()
     values, vectors = empty(z.shape[:-1], z.real.dtype), empty(z.pairs.shape, z.real.dtype)
@@ -171,8 +171,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @COMPLEX.overlay(np.linalg.matrix_power, cases=[Case(SQUARE, 3), Case(SQUARE, -2)])
 def matrix_power(a: Any, n: Any) -> Any:
     if is_certain(n == 1):  # NumPy makes no copy
-        return _square(a)
-    return matrix_function(lambda real: np.linalg.matrix_power(real, n), a)
+        return square(a)
+    return _matrix_function(lambda real: np.linalg.matrix_power(real, n), a)
 
 
 @with_hooks
@@ -191,7 +191,7 @@ def _eliminated_determinant(a: Any) -> Any:
 
 @COMPLEX.overlay(np.linalg.det, cases=[Case(SQUARE), Case(SQUARE[::-1]), Case(CUBE[:, :2, :2])])
 def det(a: Any) -> Any:
-    a = _square(a)
+    a = square(a)
     if a.pairs.ir.shape[-2] == 2:
         return a[..., 0, 0] * a[..., 1, 1] - a[..., 0, 1] * a[..., 1, 0]
     return _eliminated_determinant(a.copy()) if a.ndim == 2 else NotImplemented

@@ -19,7 +19,8 @@ from undertow.library.complex.tracers import (
     to_complex,
     unboxed,
 )
-from undertow.library.complex.ufuncs import as_python, require_regular
+from undertow.library.complex.ufuncs import as_python
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.numbers import to_float
 
 _CASES = [Case(NUMBER), Case(0.4)]
@@ -57,27 +58,28 @@ COMPLEX.overlay(np.ndarray.item)(
 )
 
 
-def _checked(ufunc: np.ufunc, x: Any) -> Any:
+def _checked(function: Any, ufunc: np.ufunc, x: Any) -> Any:
+    """At an infinity, Python may raise or return another limit than NumPy."""
     z = _scalar(x)
     result = ufunc(z)
     if result.dtype.kind == "c":
-        require_regular(result, z)
+        is_ordinary = is_finite(z, result) | ~(is_finite(z) | np.isinf(z))
+        result = unless_at_edge(is_ordinary, result, function, z)
     return as_python(result)
 
 
-for _name in "sqrt exp log10 sin cos tan sinh cosh tanh isnan isinf isfinite".split():
-    for_any_numbers(getattr(cmath, _name), cases=_CASES)(
-        functools.partial(_checked, getattr(np, _name))
-    )
-for _name in "sin cos tan sinh cosh tanh".split():
-    for_any_numbers(getattr(cmath, f"a{_name}"), cases=_CASES)(
-        functools.partial(_checked, getattr(np, f"arc{_name}"))
-    )
+for _name in (
+    "sqrt exp log10 sin cos tan sinh cosh tanh isnan isinf isfinite "
+    "asin acos atan asinh acosh atanh"
+).split():
+    _function, _ufunc = getattr(cmath, _name), getattr(np, _name)
+    for_any_numbers(_function, cases=_CASES)(functools.partial(_checked, _function, _ufunc))
 
 
 @for_any_numbers(cmath.log, cases=[*_CASES, Case(NUMBER, 2.5)])
 def log(z: Any, *base: Any) -> Any:
-    return _checked(np.log, z) / _checked(np.log, *base) if base else _checked(np.log, z)
+    logarithm, *of_base = (_checked(cmath.log, np.log, x) for x in (z, *base))
+    return logarithm / of_base[0] if base else logarithm
 
 
 @for_any_numbers(cmath.phase, cases=_CASES)

@@ -9,9 +9,14 @@ import scipy.linalg
 
 from undertow.capture.registry import Case
 from undertow.capture.tracers import dispatch, require
+from undertow.library.arrays import to_array
 from undertow.library.complex import linalg
 from undertow.library.complex.samples import MATRIX, SQUARE
-from undertow.library.complex.tracers import COMPLEX, to_complex
+from undertow.library.complex.tracers import COMPLEX, combined, to_complex
+from undertow.library.edges import is_heeded, unless_at_edge, warn_unless
+from undertow.library.linalg import euclidean_length
+from undertow.library.scipy.linalg.functions import exponentials, is_moderate
+from undertow.library.scipy.linalg.solvers import is_well_conditioned
 
 
 def _finite(x: Any, check_finite: bool) -> Any:
@@ -23,17 +28,44 @@ def _finite(x: Any, check_finite: bool) -> Any:
 
 @COMPLEX.overlay(scipy.linalg.solve, cases=[Case(SQUARE, MATRIX[0])])
 def solve(a: Any, b: Any, *, check_finite: bool = True) -> Any:
-    return linalg.solve(_finite(a, check_finite), _finite(b, check_finite))
+    x = linalg.solve(_finite(a, check_finite), _finite(b, check_finite))
+    _warn_of_condition(scipy.linalg.solve, a, b)
+    return x
+
+
+def _warn_of_condition(function: Any, a: Any, *rest: Any) -> None:
+    if is_heeded(scipy.linalg.LinAlgWarning):
+        is_quiet = is_well_conditioned(linalg.as_real_matrix(to_complex(a)))
+        warn_unless(is_quiet, function, a, *rest, check_finite=False)
 
 
 @COMPLEX.overlay(scipy.linalg.inv)
 def inv(a: Any, *, check_finite: bool = True) -> Any:
-    return linalg.inv(_finite(a, check_finite))
+    inverse = linalg.inv(_finite(a, check_finite))
+    _warn_of_condition(scipy.linalg.inv, a)
+    return inverse
+
+
+@COMPLEX.overlay(scipy.linalg.norm, cases=[Case(MATRIX[0]), Case(MATRIX)])
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    z = _finite(a, check_finite)
+    if z.ndim == 1 and ord in (None, 2) and axis is None and not keepdims:
+        return dispatch(float, euclidean_length(z.real, z.imag))
+    return linalg.norm(z, ord, axis, keepdims)
 
 
 @COMPLEX.overlay(scipy.linalg.expm, cases=[Case(SQUARE[:2, :2])])
 def expm(A: Any) -> Any:
-    return linalg.matrix_function(lambda real: dispatch(scipy.linalg.expm, real), A)
+    """Real and imaginary parts alternate, so that a triangular matrix is nearly one still."""
+    z = linalg.square(A)
+    n = z.shape[-1]
+    rows = [np.stack(row, -1) for row in ((z.real, -z.imag), (z.imag, z.real))]
+    real = to_array(np.stack(rows, -3)).reshape(*z.shape[:-2], 2 * n, 2 * n)
+    result = exponentials(real, 1)
+    result = combined(result[..., ::2, ::2], result[..., 1::2, ::2])
+    return unless_at_edge(is_moderate(real), result, scipy.linalg.expm, z)
 
 
 @COMPLEX.overlay(scipy.linalg.eigvalsh)

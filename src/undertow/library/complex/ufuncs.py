@@ -28,6 +28,8 @@ from undertow.library.complex.tracers import (
     to_complex,
     unboxed,
 )
+from undertow.library.creation import without_gradient
+from undertow.library.edges import unless_at_edge
 from undertow.library.operators import BINARY, COMPARISONS, UNARY
 from undertow.library.ufuncs import converted, integer_power
 from undertow.trees.packings import COMPLEX_KINDS
@@ -70,8 +72,17 @@ def compute(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> Any:
     loop = loop if loop.kind == "c" else np.result_type(*operands, np.complex64)
     with np.errstate(all="ignore"):  # of the cases that a formula discards
         formula = _power if ufunc is np.power else FORMULAS[ufunc]
-        result = formula(*(split(x, real_dtype(loop)) for x in operands))
-    return combined(*result, loop) if type(result) is Parts else result
+        given = [split(x, real_dtype(loop)) for x in operands]
+        result = formula(*given)
+    if type(result) is not Parts:
+        return result
+    if ufunc not in formulas.HAVE_LIMITS:
+        return combined(*result, loop)
+    first, *rest, last = (Parts(*map(without_gradient, z)) for z in (*given, result))
+    # The powers of zero that are NaN here are so in NumPy too.
+    excuses = [*map(formulas.isnan, (first, *rest)), *([formulas.is_zero(first)] if rest else [])]
+    is_ordinary = np.all(functools.reduce(np.logical_or, excuses, ~formulas.isnan(last)))
+    return unless_at_edge(is_ordinary, combined(*result, loop), ufunc, *operands, dtype=loop)
 
 
 def call_ufunc(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,18 @@ import scipy.sparse.linalg
 
 from undertow.capture.registry import overlay
 from undertow.capture.trace import current
-from undertow.capture.tracers import require
+from undertow.capture.tracers import dispatch, require
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import combined, to_any_array
 from undertow.library.containers.container import unsupported
 from undertow.library.containers.sparse import Sparse, is_sparse, to_sparse
 from undertow.library.containers.sparse_functions import takes_over
+from undertow.library.creation import without_gradient
+from undertow.library.edges import is_heeded, warn_unless
 from undertow.library.samples import OTHER, RISING, SHORT, SQUARE, Expression
 from undertow.primitives.sparse import solve_with_factors, sparse_solve
+
+_RANK_WARNING = scipy.sparse.linalg.MatrixRankWarning
 
 
 def _solve(matrix: Sparse, b: Any, transposed: bool = False) -> Any:
@@ -43,6 +48,12 @@ def _solve(matrix: Sparse, b: Any, transposed: bool = False) -> Any:
     return x[:, 0] if b.ndim == 1 else x
 
 
+def _is_regular(matrix: Sparse) -> Any:
+    """The factors that this finds are kept for the next solve."""
+    x = _solve(matrix, dispatch(np.zeros, matrix.shape[0], matrix.entries.real.dtype))
+    return ~np.all(np.isnan(without_gradient(x.real))) | (matrix.shape[0] == 0)
+
+
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     """The options choose among ways to the same solution."""
     if not is_sparse(A) or is_sparse(b) or isinstance(b, np.matrix):
@@ -50,6 +61,8 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
     matrix = to_sparse(A)
     matrix.expect_tidying()
     x = _solve(matrix, b)
+    if is_heeded(_RANK_WARNING):
+        warn_unless(_is_regular(matrix), warnings.warn, "Matrix is exactly singular", _RANK_WARNING)
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
@@ -60,6 +73,7 @@ class Factors:
         matrix = to_sparse(A)
         require(matrix.shape[0] == matrix.shape[1], ValueError, "can only factor square matrices")
         matrix.expect_tidying()
+        require(_is_regular(matrix), RuntimeError, "Factor is exactly singular")
         self._matrix, self.shape = matrix.copy(), matrix.shape
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:

@@ -23,6 +23,8 @@ from undertow.library.arrays import (
     to_operand,
     with_unknown_layout,
 )
+from undertow.library.creation import with_value, without_gradient
+from undertow.library.edges import unless_at_edge
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import moveaxis
 from undertow.library.ufuncs import choose, common_dtype
@@ -30,9 +32,22 @@ from undertow.library.ufuncs import choose, common_dtype
 
 def _parabola_slope(f: Sequence[Any], left: Any, right: Any, place: int) -> Any:
     """The slope at one of three points, whose spacings are `left` and `right`."""
-    first, second = (f[1] - f[0]) / left, (f[2] - f[1]) / right
-    lever = (-left, left, left + 2 * right)[place]
-    return first + (second - first) * (lever / (left + right))
+    both = left + right
+    first, middle, last = (
+        (-(both + left), both, -left),
+        (-right, right - left, left),
+        (right, -both, both + right),
+    )[place]
+    return (
+        first / (left * both) * f[0] + middle / (left * right) * f[1] + last / (right * both) * f[2]
+    )
+
+
+def _even_slope(f: Sequence[Any], step: Any, place: int) -> Any:
+    if place == 1:
+        return (f[2] - f[0]) / (2.0 * step)
+    first, middle, last = (-1.5, 2.0, -0.5) if place == 0 else (0.5, -2.0, 1.5)
+    return first / step * f[0] + middle / step * f[1] + last / step * f[2]
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
@@ -43,17 +58,25 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
         require(np.ndim(spacing) == 1, ValueError, "distances must be either scalars or 1d")
         require_same_length(spacing.shape[0], f.shape[-1], "the coordinates and the values")
         steps = np.diff(to_inexact(spacing))
-        triples = f[..., :-2], f[..., 1:-1], f[..., 2:]
-        out[..., 1:-1] = _parabola_slope(triples, steps[:-1], steps[1:], 1)
+        is_even = np.all((fixed := without_gradient(steps)) == fixed[0])
     else:
         steps = np.broadcast_to(to_inexact(spacing), 2)
-        out[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
+
+    def slope(points: Sequence[Any], pairs: Sequence[Any], place: int) -> Any:
+        values = [f[..., k] for k in points]
+        if not np.ndim(spacing):
+            return _even_slope(values, spacing, place)
+        general = _parabola_slope(values, steps[pairs[0]], steps[pairs[1]], place)
+        # Even coordinates can move apart, so their derivative is the general formula's.
+        return with_value(general, choose(is_even, _even_slope(values, steps[0], place), general))
+
+    out[..., 1:-1] = slope([np.s_[:-2], np.s_[1:-1], np.s_[2:]], [np.s_[:-1], np.s_[1:]], 1)
     if edge_order == 1:
         out[..., 0] = (f[..., 1] - f[..., 0]) / steps[0]
         out[..., -1] = (f[..., -1] - f[..., -2]) / steps[-1]
     else:
-        out[..., 0] = _parabola_slope([f[..., k] for k in (0, 1, 2)], steps[0], steps[1], 0)
-        out[..., -1] = _parabola_slope([f[..., k] for k in (-3, -2, -1)], steps[-2], steps[-1], 2)
+        out[..., 0] = slope([0, 1, 2], [0, 1], 0)
+        out[..., -1] = slope([-3, -2, -1], [-2, -1], 2)
     return out
 
 
@@ -120,20 +143,34 @@ def interp(
     require(xp.ndim == fp.ndim == 1, ValueError, "data points must be 1-D sequences")
     require_same_length(xp.shape[0], fp.shape[0], "the lengths of xp and fp")
     require(xp.shape[0] > 0, ValueError, "array of sample points is empty")
+    given = x, xp, fp, left, right, period
     if period is not None:
         require(period != 0, ValueError, "period must be a non-zero value")
         x, (xp, fp), left, right = x % abs(period), _one_period(xp, fp, abs(period)), None, None
     x = to_operand(x)
     high = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), xp.shape[0] - 1)
     low = np.maximum(high - 1, 0)
-    x0, x1, f0, f1 = xp[low], xp[high], fp[low], fp[high]
-    slope = choose(x1 == x0, 0.0, (f1 - f0) / (x1 - x0))
-    # Measured from the knot itself where there is one, so that the table's values are exact.
-    offset, start = choose(x >= x1, x - x1, x - x0), choose(x >= x1, f1, f0)
-    line = start + slope * offset
-    value = choose(np.isnan(line) & (x == x), choose(offset == 0, start, f0 + f1), line)
+    value = _on_segment(x, xp[low], xp[high], fp[low], fp[high], xp.shape[0] == 1)
     value = choose(x < xp[0], fp[0] if left is None else left, value)
-    return choose(x > xp[-1], fp[-1] if right is None else right, value)
+    value = choose(x > xp[-1], fp[-1] if right is None else right, value)
+    knots = without_gradient(xp)  # out of order, they leave the answer to NumPy's way of searching
+    return unless_at_edge(np.all(knots[:-1] <= knots[1:]), value, np.interp, *given)
+
+
+@np.errstate(all="ignore")
+def _on_segment(x: Any, x0: Any, x1: Any, f0: Any, f1: Any, is_alone: Any) -> Any:
+    """Measured from the knot itself where there is one, so that the table's values are exact.
+
+    With an infinity in the table, NumPy tries from the other end, and then for a level segment.
+    """
+    a, b, g, h, at = map(without_gradient, (x0, x1, f0, f1, x))
+    slope = choose(a == b, 0.0, (f1 - f0) / (x1 - x0))
+    is_spoilt = np.isnan(without_gradient(slope) * (at - a) + g)
+    from_right = (at >= b) | (is_spoilt & (at != a))
+    start = choose(from_right, f1, f0)
+    line = start + slope * (x - choose(from_right, x1, x0))
+    is_level = (at == a) | (at == b) | ((g == h) & ((at == at) | is_alone))
+    return choose(np.isnan(without_gradient(line)) & is_level, start, line)
 
 
 @overlay(np.ediff1d, cases=[Case(MATRIX), Case(VECTOR, to_end=0.4, to_begin=SHORT)])

@@ -12,7 +12,7 @@ import numpy as np
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import dispatch
 from undertow.ir.nodes import INT
-from undertow.library.arrays import to_array, to_inexact, to_operand
+from undertow.library.arrays import to_array, to_dtype, to_inexact, to_operand
 from undertow.library.samples import INDICES, VECTOR
 from undertow.library.ufuncs import choose
 from undertow.primitives import elementary
@@ -35,7 +35,7 @@ def i0(x: Any) -> Any:
     return to_array(dispatch(importlib.import_module("scipy.special").i0, to_inexact(x)))
 
 
-overlay(np.fix, cases=[Case(VECTOR)])(lambda x, out=None: np.trunc(x, out=out))
+overlay(np.fix, cases=[Case(VECTOR)])(lambda x, out=None: np.trunc(to_operand(x), out=out))
 
 
 @overlay(np.divmod, cases=[Case(VECTOR, 0.7)])
@@ -52,6 +52,9 @@ def modf(x: Any) -> Any:
 @overlay(np.ldexp, cases=[Case(VECTOR, -3), Case(0.7, INDICES)])
 def ldexp(x1: Any, x2: Any) -> Any:
     x, exponent = to_inexact(x1), to_array(x2)
+    if to_array(x1).dtype.kind != "f":  # the smallest float that holds it, which may be too small
+        example = 0 if x1.__class__ is int else to_array(x1).dtype.type(0)
+        x = to_array(x.astype(to_dtype(np.ldexp(example, np.int64(0)).dtype)))
     if exponent.dtype.kind == "f":
         raise TypeError("the exponent of ldexp must be an integer")
     # In three steps, as the whole power of two may overflow where the result does not.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,31 +9,40 @@ import numpy as np
 
 from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, require
+from undertow.capture.tracers import ArrayTracer, dispatch, is_array, is_scalar, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library import ranges
-from undertow.library.arrays import empty, require_same_length, to_array, to_inexact, to_operand
+from undertow.library.arrays import empty, require_same_length, to_array, to_operand
+from undertow.library.edges import is_finite
 from undertow.library.registering import without_values
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, VECTOR
-from undertow.library.ufuncs import choose
+from undertow.library.ufuncs import choose, common_dtype
+from undertow.primitives.linalg import is_certain
 
 
-def _edges(a: Any, bins: Any, limits: Any, dtype: Any) -> ArrayTracer:
+def _edges(a: Any, bins: Any, limits: Any, is_alone: bool) -> ArrayTracer:
+    """The edges of a histogram of one variable have the precision of its data."""
     if isinstance(bins, str):
         raise TypeError("the number of bins is estimated from the data")
     bins = to_operand(bins)
     if np.ndim(bins):
         edges = to_array(bins)
         require(edges.ndim == 1, ValueError, "`bins` must be 1d, when an array")
-        require(~np.any(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically")
+        require(np.all(edges[:-1] <= edges[1:]), ValueError, "`bins` must increase monotonically")
         return edges
     require(bins > 0, ValueError, "`bins` must be positive, when an integer")
-    low, high = (a.min(), a.max()) if limits is None else limits
-    require(
-        np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is invalid"
-    )
-    margin = choose(low == high, 0.5, 0).astype(dtype)
-    return to_array(ranges.linspace(low - margin, high + margin, bins + 1, dtype=dtype))
+    if limits is None and is_certain(a.size == 0):
+        limits = 0, 1
+    low, high = (a.min(), a.max()) if limits is None else map(to_operand, limits)
+    require(is_finite(low, high) & (low <= high), ValueError, "the range is invalid")
+    margin = choose(low == high, 0.5, 0.0)
+    margin = dispatch(float, margin) if is_traced(margin) else float(margin)  # it sets no dtype
+    low, high = low - margin, high + margin
+    if not is_alone:
+        return to_array(ranges.linspace(low, high, bins + 1))
+    edges = to_array(ranges.linspace(low, high, bins + 1, dtype=common_dtype(low, high, a)))
+    require(np.all(edges[:-1] < edges[1:]), ValueError, "Too many bins for data range.")
+    return edges
 
 
 def _totals(columns: Sequence[Any], edges: Sequence[Any], weights: Any, density: bool) -> Any:
@@ -49,14 +57,16 @@ def _totals(columns: Sequence[Any], edges: Sequence[Any], weights: Any, density:
     totals = totals[(slice(1, -1),) * len(edges)].copy()
     if not density:
         return totals
-    volumes = functools.reduce(np.multiply.outer, [np.diff(x).astype(float) for x in edges])
-    return totals / volumes / totals.sum()
+    densities = totals
+    for axis, bounds in enumerate(edges):
+        widths = np.diff(bounds).astype(float)
+        densities = densities / widths[(..., *[None] * (len(edges) - 1 - axis))]
+    return densities / totals.sum()
 
 
 @overlay(np.histogram_bin_edges, cases=[Case(VECTOR, 3)])
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
-    a = to_inexact(a)
-    return _edges(a, bins, range, a.dtype)
+    return _edges(to_array(to_array(a).ravel()), bins, range, True)
 
 
 @overlay(
@@ -82,10 +92,7 @@ def histogramdd(
     columns = list(np.atleast_2d(to_array(sample).T if is_array(see(sample)) else to_array(sample)))
     bins = [bins] * len(columns) if is_scalar(bins) else bins
     limits = [None] * len(columns) if range is None else range
-    edges = [
-        _edges(x, n, ends, to_inexact(x).dtype)
-        for x, n, ends in zip(columns, bins, limits, strict=True)
-    ]
+    edges = [_edges(x, n, ends, False) for x, n, ends in zip(columns, bins, limits, strict=True)]
     weights = None if weights is None else to_array(weights).astype(float)
     return _totals(columns, edges, weights, density).astype(float, copy=False), edges
 

@@ -64,8 +64,12 @@ def _mirrored(inside: Any, places: Any, repeats_edge: bool, is_odd: bool) -> Any
     if not is_odd:
         return values
     column = (..., *[None] * (inside.ndim - 1))
-    drift = (places // period)[column] * 2 * (inside[-1] - inside[0])
-    return choose((phase < n)[column], values, 2 * inside[-1] - values) + drift
+    is_before = places < 0
+    beyond = np.where(is_before, -places - 1, places - n)
+    reflections = (beyond // np.maximum(n - 1 + repeats_edge, 1) + 1)[column]
+    edge, far = (choose(is_before[column], inside[i], inside[j]) for i, j in ((0, -1), (-1, 0)))
+    drift = choose(reflections > 1, (reflections // 2 * 2) * (edge - far), 0)
+    return choose(reflections % 2 == 1, 2 * edge - values, values) + drift
 
 
 def _border(inside: Any, width: Any, is_after: bool, mode: str, setting: Any) -> Any:

@@ -15,6 +15,7 @@ from undertow.library.registering import always
 from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR, Unstaged
 from undertow.library.shortcuts import by_source, is_differentiated, parts_of, refuse_shortcut
 from undertow.library.ufuncs import choose
+from undertow.primitives.linalg import is_certain
 
 
 @with_hooks
@@ -29,7 +30,8 @@ def polyval(p: Any, x: Any) -> Any:
     if isinstance(x, np.poly1d):
         return NotImplemented
     coefficients, x = to_array(p), to_array(x)
-    start = empty(x.shape, np.result_type(coefficients.dtype, x.dtype))
+    is_empty = is_certain(coefficients.size == 0)
+    start = empty(x.shape, x.dtype if is_empty else np.result_type(coefficients.dtype, x.dtype))
     return _horner(coefficients, unwrapped(x), unwrapped(start))
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import ArrayTracer, require
-from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL
 from undertow.library.arrays import as_length, into, require_same_length, to_array
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.samples import CUBE, MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.library.shapes import moveaxis
 from undertow.primitives import correlation
@@ -72,8 +72,14 @@ def cross(
     require({len(u), len(v)} <= lengths, ValueError, "the vectors must be 3-dimensional")
     if len(u) == len(v) == 2:
         return to_array(u[0] * v[1] - u[1] * v[0])
-    (ux, uy, uz), (vx, vy, vz) = ((*w, w.dtype.type(0))[:3] for w in (u, v))
-    parts = [uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]
+
+    def component(i: int, j: int) -> Any:
+        """A pair's missing element is no zero, which would make a NaN of an infinity."""
+        if i < len(u) and j < len(v):
+            return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
+        return -(u[j] * v[i])
+
+    parts = [component(1, 2), component(2, 0), component(0, 1)]
     return moveaxis(np.stack(parts, -1), -1, axisc) if np.ndim(parts[0]) else to_array(parts)
 
 
@@ -98,20 +104,23 @@ def _longer_first(a: Any, b: Any) -> Any:
     return (a, b) if len(a) >= len(b) else (b, a)
 
 
-def _convolution(a: Any, b: Any, mode: str, starts_early: Any) -> Any:
-    """`starts_early` settles which end loses more when `same` drops an odd number of places."""
+def _sliding(function: Any, a: Any, v: Any, mode: str) -> Any:
+    a, v = _vectors(a, v)
+    b = v if function is np.convolve else v[::-1]
+    # Which end loses more when `same` drops an odd number of places.
+    starts_early = function is np.convolve or a.shape[0] >= v.shape[0]
     require(mode in ("full", "same", "valid"), ValueError, "mode must be full, same or valid")
     if a.dtype == BOOL:
         return NotImplemented
     signal, kernel = _longer_first(a, b)
     n, m = signal.shape[0], kernel.shape[0]
     if mode != "valid":
-        # The zeros stand for terms that NumPy leaves out, so they must not meet an infinity.
-        require(np.all(np.isfinite(kernel)), CheckFailed, "the shorter vector is not finite")
         after = m - 1 if mode == "full" else (m - starts_early) // 2
         signal = np.pad(signal, (m - 1 if mode == "full" else m - 1 - after, after))
     count = {"full": n + m - 1, "same": n, "valid": n - m + 1}[mode]
-    return correlation.correlate(signal, kernel[::-1], as_length(count), strong=False)
+    result = correlation.correlate(signal, kernel[::-1], as_length(count), strong=False)
+    # The zeros stand for terms that NumPy leaves out, so they must not meet an infinity.
+    return unless_at_edge(mode == "valid" or is_finite(kernel), result, function, a, v, mode)
 
 
 _SLIDING = [Case(VECTOR, SHORT), Case(VECTOR, SHORT[:2], "same"), Case(SHORT[:2], VECTOR, "same")]
@@ -119,11 +128,9 @@ _SLIDING = [Case(VECTOR, SHORT), Case(VECTOR, SHORT[:2], "same"), Case(SHORT[:2]
 
 @overlay(np.convolve, cases=[*_SLIDING, Case([1, 2], VECTOR, mode="valid")])
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    a, v = _vectors(a, v)
-    return _convolution(a, v, mode, True)
+    return _sliding(np.convolve, a, v, mode)
 
 
 @overlay(np.correlate, cases=[*_SLIDING, Case(SHORT, VECTOR, "full")])
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = _vectors(a, v)
-    return _convolution(a, v[::-1], mode, a.shape[0] >= v.shape[0])
+    return _sliding(np.correlate, a, v, mode)

@@ -13,6 +13,7 @@ from undertow.capture.tracers import ArrayTracer, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import INT
 from undertow.library.arrays import assign, to_array, to_axes, to_inexact, to_operand
+from undertow.library.edges import expect
 from undertow.library.indexing import arange
 from undertow.library.reductions import along_axis, as_rows, count_of, finished
 from undertow.library.registering import without_values
@@ -60,6 +61,7 @@ class _SortedRows:
         rows, self.shape = as_rows(a, axes)
         self.rows, self.order = rows, to_array(searching.argsort(rows))
         self.count = np.sum(rows == rows, 1) if skips_nan else rows.shape[1]
+        expect(self.count > 0, "All-NaN slice encountered")
         self.last = self.at(self.count - 1)
 
     def at(self, position: Any) -> Any:

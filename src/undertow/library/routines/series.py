@@ -43,11 +43,12 @@ def _divide_series(times_x: Any, c1: Any, c2: Any) -> Any:
         return rest[:1] * 0, rest
     if len(divisor) == 1:
         return rest / divisor[0], rest[:1] * 0
-    quotient = []
+    quotient, dtype = [], rest.dtype
+    rest, divisor = (x.astype(np.result_type(dtype, float)) for x in (rest, divisor))
     for multiple in reversed(_multiples(times_x, divisor, len(rest) - len(divisor) + 1)):
         quotient.append(rest[-1] / multiple[-1])
         rest = rest[:-1] - quotient[-1] * multiple[:-1]
-    return to_array(quotient[::-1]), call(polyutils.trimseq, rest)
+    return to_array(quotient[::-1]).astype(dtype), call(polyutils.trimseq, rest)
 
 
 for _divide, _times_x in (

@@ -21,7 +21,8 @@ from undertow.library.arrays import (
     unwrapped,
 )
 from undertow.library.creation import with_value
-from undertow.library.reductions import count_of
+from undertow.library.edges import expect
+from undertow.library.reductions import NO_FREEDOM, count_of
 from undertow.library.registering import without_values
 from undertow.library.samples import GAPPY, MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR
 from undertow.library.ufuncs import choose
@@ -43,6 +44,7 @@ def average(
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
         total = count_of(a, axes)
+        require(np.size(mean) > 0, ZeroDivisionError, "division by zero")
     else:
         weights = to_array(weights)
         if weights.ndim == a.ndim:
@@ -114,6 +116,7 @@ def cov(
         centred = (rows - average(rows, 1, weights, keepdims=True)).astype(rows.dtype)
         weighted = centred * weights
         freedom = weights.sum() - lost * np.sum(weights * reliability) / weights.sum()
+    expect(freedom > 0, NO_FREEDOM)
     return np.squeeze(centred @ weighted.T / np.maximum(freedom, 0).astype(weighted.dtype))
 
 
@@ -192,7 +195,9 @@ def _nan_extremum(
         return function(a, axis, out, keepdims, initial, where)
     result = function(to_array(choose(a != a, worst, a)), axis, None, keepdims, initial, where)
     if initial is None:
-        result = choose(np.all(a != a, axis, keepdims=keepdims), np.nan, result)
+        has_number = np.any(a == a, axis, keepdims=keepdims)
+        expect(has_number, "All-NaN slice encountered")
+        result = choose(has_number, result, np.nan)
     return into(out, result)
 
 

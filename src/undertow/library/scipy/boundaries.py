@@ -44,9 +44,9 @@ def extended(x: Any, margins: Sequence[tuple[Any, Any]], mode: str, fill: Any = 
     return out
 
 
-def correlated(signal: Any, kernel: Any, fft: bool = False) -> Any:
-    """At the places where the whole kernel fits."""
+def correlated(signal: Any, kernel: Any, fft: bool = False, skips: bool = False) -> Any:
+    """At the places where the whole kernel fits. It `skips` the weights that are zero."""
     signal, kernel = to_array(signal), to_array(kernel)
     require(kernel.size > 0, ValueError, "the kernel is empty")
     shape = [wrap_length(to_length(n - k + 1)) for n, k in zip(signal.shape, kernel.shape)]
-    return filters.slide(signal, kernel, shape, fft)
+    return filters.slide(signal, kernel, shape, fft, skips)

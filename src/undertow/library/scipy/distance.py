@@ -14,15 +14,18 @@ from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT, INT
 from undertow.library.arrays import empty, into, require_same_length, to_array
 from undertow.library.creation import without_gradient
+from undertow.library.edges import is_finite
+from undertow.library.linalg import euclidean_length
 from undertow.library.matrices import TALL, promoted
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR, Expression
+from undertow.library.ufuncs import choose
 from undertow.primitives.linalg import is_certain
 
 
 def _weights(w: Any, terms: Any) -> Any:
-    w = to_array(w)
+    w = to_array(to_array(w).astype(FLOAT, copy=False))
     require(
-        w.ndim == 1 and np.all(w >= 0), ValueError, "the weights must be a vector, none negative"
+        w.ndim == 1 and ~np.any(w < 0), ValueError, "the weights must be a vector, none negative"
     )
     require_same_length(w.shape[0], terms.shape[-1], "the lengths of the weights and the vectors")
     return w
@@ -37,7 +40,12 @@ def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
-    return (abs(u - v) if w is None else abs(u - v) * (_weights(w, u) > 0)).max(-1)
+    gaps = _gaps(u, v, w)
+    return np.where(np.isnan(without_gradient(gaps)), 0, gaps).max(-1)
+
+
+def _gaps(u: Any, v: Any, w: Any) -> Any:
+    return abs(u - v) if w is None else abs(u - v) * (_weights(w, u) > 0)
 
 
 def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
@@ -55,8 +63,10 @@ def _cosine(u: Any, v: Any, w: Any = None) -> Any:
     return found + without_gradient(np.clip(found, 0, 2) - found)
 
 
-def _correlation(u: Any, v: Any, w: Any = None) -> Any:
-    weight = u.shape[-1] if w is None else np.sum(w)
+def _correlation(u: Any, v: Any, w: Any = None, centered: bool = True) -> Any:
+    if not centered:
+        return _cosine(u, v, w)
+    weight = u.shape[-1] if w is None else _weights(w, u).sum()
     u, v = (x - np.expand_dims(_total(x, w) / weight, -1) for x in (u, v))
     return _cosine(u, v, w)
 
@@ -88,13 +98,47 @@ _METRICS: dict[str, Any] = {
 _NORM_IS_PYTHON_FLOAT = type(distance.euclidean([0.0], [1.0])) is float  # before SciPy 1.18
 
 
+def _canberra_of_vectors(u: Any, v: Any, w: Any = None) -> Any:
+    size = abs(u) + abs(v)
+    terms = abs(u - v) / np.where(size == 0, 1, size)
+    return np.nansum(terms if w is None else terms * _weights(w, terms))
+
+
+def _chebyshev_of_vectors(u: Any, v: Any, w: Any = None) -> Any:
+    """Python's `max` keeps a NaN only if that comes first."""
+    first = _gaps(u, v, w)[0]
+    return choose(np.isnan(without_gradient(first)), first, _chebyshev(u, v, w))
+
+
+def _minkowski_of_vectors(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    """By way of `scipy.linalg.norm`. Weights stay outside the power, as they may be zero."""
+    gaps = u - v
+    weights = None if w is None else _weights(w, gaps)
+    is_regular = is_finite(gaps) if w is None else is_finite(gaps, weights)
+    require(is_regular, ValueError, "array must not contain infs or NaNs")
+    if not is_certain(p == 2):
+        return _minkowski(u, v, p, w)
+    length = euclidean_length(gaps, weights=weights)
+    return dispatch(float, length) if _NORM_IS_PYTHON_FLOAT else length
+
+
+# SciPy has other code for one pair of vectors than for many, and it treats a NaN differently.
+_OF_VECTORS: dict[str, Any] = {
+    **_METRICS,
+    "canberra": _canberra_of_vectors,
+    "chebyshev": _chebyshev_of_vectors,
+    "euclidean": lambda u, v, w=None: _minkowski_of_vectors(u, v, 2, w),
+    "minkowski": _minkowski_of_vectors,
+    "seuclidean": lambda u, v, V: _minkowski_of_vectors(u, v, 2, 1 / to_array(V).astype(FLOAT)),
+}
+
+
 def _between_vectors(name: str, u: Any, v: Any, *args: Any, **options: Any) -> Any:
     u, v = promoted(u, v, at_least=FLOAT)
     require(u.ndim == v.ndim == 1, ValueError, "Input vector should be 1-D.")
-    result = _METRICS[name](u, v, *args, **options)
-    power = (args[0] if args else options.get("p", 2)) if name == "minkowski" else None
-    by_blas = name in ("euclidean", "seuclidean") or is_certain(power == 2)
-    return dispatch(float, result) if by_blas and _NORM_IS_PYTHON_FLOAT else result
+    if name in ("braycurtis", "canberra"):
+        v = v.astype(FLOAT, copy=False)
+    return _OF_VECTORS[name](u, v, *args, **options)
 
 
 for _name in _METRICS:

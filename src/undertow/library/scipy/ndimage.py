@@ -13,9 +13,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
+from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import dispatch, is_array, is_scalar, require
-from undertow.library.arrays import assign, permuted, require_same_length, to_array, to_axes
+from undertow.library.arrays import (
+    along,
+    assign,
+    permuted,
+    require_same_length,
+    to_array,
+    to_axes,
+    to_inexact,
+)
+from undertow.library.creation import with_value, without_gradient
+from undertow.library.edges import is_finite
 from undertow.library.matrices import TALL
 from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Fixed
 from undertow.library.scipy.boundaries import correlated, extended
@@ -84,6 +95,16 @@ def correlate(
     *,
     axes: Any = None,
 ) -> Any:
+    """SciPy leaves out a weight that is NaN or negligible, together with whatever lies under it."""
+    weights = to_inexact(weights)
+    counts = abs(without_gradient(weights)) > np.finfo(float).eps
+    kernel = with_value(weights, np.where(counts, weights, 0))
+    return _correlate(x, kernel, mode, cval, origin, axes, skips=True)
+
+
+def _correlate(
+    x: Any, weights: Any, mode: str, cval: Any, origin: Any, axes: Any, skips: bool = False
+) -> Any:
     kernel, shifts = to_array(to_array(weights).astype(x.dtype)), dict(_per_axis(x, axes, origin))
     require(kernel.ndim == len(shifts), RuntimeError, "the weights have the wrong number of axes")
     if list(shifts) != sorted(shifts):
@@ -95,7 +116,7 @@ def correlate(
     margins = [(count, n - 1 - count) for count, n in zip(before, kernel.shape)]
     for pair in margins:
         require(np.minimum(*pair) >= 0, ValueError, "invalid origin")
-    return correlated(extended(x, margins, mode, cval), kernel)
+    return correlated(extended(x, margins, mode, cval), kernel, skips=skips)
 
 
 @_filter(ndimage.convolve, Case(TALL, MATRIX, None, "wrap"), Case(TALL, MATRIX, origin=(-1, 1)))
@@ -117,21 +138,39 @@ def convolve(
 def correlate1d(
     x: Any, weights: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
-    return correlate(x, weights, mode, cval, origin, axes=axis)
+    return _correlate(x, weights, mode, cval, origin, axis)
 
 
 @_filter(ndimage.convolve1d, Case(TALL, VECTOR[:4], 0, np.float64, "nearest"))
 def convolve1d(
     x: Any, weights: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
-    return convolve(x, weights, mode, cval, origin, axes=axis)
+    kernel = np.flip(to_array(weights))
+    return correlate1d(x, kernel, axis, mode, cval, kernel.size % 2 - 1 - origin)
 
 
 @_filter(ndimage.uniform_filter1d, Case(TALL, 4, 0, origin=-1))
 def uniform_filter1d(
     x: Any, size: Any, axis: int = -1, mode: str = "reflect", cval: Any = 0.0, origin: Any = 0
 ) -> Any:
-    return correlate1d(x, dispatch(np.full, size, 1 / size), axis, mode, cval, origin)
+    means = correlate1d(x, dispatch(np.full, size, 1 / size), axis, mode, cval, origin)
+    return _as_running(to_array(means), x, size, axis, mode, cval, origin)
+
+
+@with_hooks
+def _as_running(means: Any, x: Any, size: Any, axis: int, mode: str, cval: Any, origin: Any) -> Any:
+    """SciPy keeps a running sum, which is NaN once it has subtracted anything but a number."""
+    if not is_finite(means):
+        means[...] = means + _lost(x, size, normalize_axis_index(axis, x.ndim), mode, cval, origin)
+    return means
+
+
+def _lost(x: Any, size: Any, axis: int, mode: str, cval: Any, origin: Any) -> Any:
+    before = size // 2 + origin
+    margins = [(before + 1, 0) if k == axis else (0, 0) for k in range(x.ndim)]
+    leaving = without_gradient(extended(x, margins, mode, cval))[along(axis, slice(x.shape[axis]))]
+    leaving[along(axis, 0)] = 0
+    return np.cumsum(leaving * 0, axis)
 
 
 @_filter(ndimage.uniform_filter, Case(CUBE, (1, 2, 3), mode=("wrap", "mirror", "constant")))

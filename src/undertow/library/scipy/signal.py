@@ -13,8 +13,11 @@ from scipy import signal
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import is_traced, require
+from undertow.errors import CheckFailed
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, to_array, to_axes
+from undertow.library.creation import without_gradient
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.matrices import TALL, for_each_matrix, promoted
 from undertow.library.samples import MATRIX, OTHER, SHORT, SQUARE, VECTOR, Expression
 from undertow.library.scipy.boundaries import correlated, extended
@@ -80,28 +83,56 @@ def _convolve(
     cases=[Case(SHORT, VECTOR), Case(TALL, MATRIX, "same"), Case(MATRIX, TALL, "valid", "direct")],
 )
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _by_method(signal.convolve, in1, in2, mode, method)
+
+
+def _by_method(function: Any, in1: Any, in2: Any, mode: str, method: str) -> Any:
     require(
         method in ("auto", "direct", "fft"), ValueError, "method must be 'auto', 'direct' or 'fft'"
     )
-    return _convolve(in1, in2, mode, fft=method != "direct")
+    a, b = to_array(in1), to_array(in2)
+    result = _convolve(
+        a, b if function is signal.convolve else np.flip(b), mode, method != "direct"
+    )
+    if result is NotImplemented:
+        return result
+    if method == "auto" and not any(map(is_traced, (*a.shape, *b.shape))):
+        method = signal.choose_conv_method(*(np.broadcast_to(0.0, x.shape) for x in (a, b)), mode)
+    if method != "direct":
+        is_ordinary = is_finite(a, b, result)  # a transform spreads a NaN everywhere
+    else:  # zeros pad the larger one, where SciPy may have no terms
+        is_ordinary = mode == "valid" or is_finite(b) & ((a.size >= b.size) | is_finite(a))
+    return unless_at_edge(is_ordinary, result, function, a, b, mode, method)
 
 
 @overlay(signal.correlate, cases=[Case(VECTOR, OTHER[:4], "same"), Case(MATRIX, TALL, "valid")])
 def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return convolve(in1, np.flip(to_array(in2)), mode, method)
+    return _by_method(signal.correlate, in1, in2, mode, method)
 
 
-@overlay(
-    signal.fftconvolve,
-    signal.oaconvolve,
-    cases=[
-        Case(TALL, MATRIX, "same"),
-        Case(np.sin(np.arange(230.0)), np.cos(np.arange(210.0))),
-        Case(TALL, SHORT[None, :2], axes=1),
-        Case(MATRIX, TALL[:2], "same", axes=-1),
-    ],
+def _by_transform(function: Any, in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    if (result := _along_axes(in1, in2, mode, axes)) is NotImplemented:
+        return result
+    require(result.size > 0, CheckFailed, "an input is empty")
+    is_ordinary = is_finite(to_array(in1), to_array(in2), result)
+    return unless_at_edge(is_ordinary, result, function, in1, in2, mode, axes)
+
+
+_TRANSFORM_CASES = [
+    Case(TALL, MATRIX, "same"),
+    Case(np.sin(np.arange(230.0)), np.cos(np.arange(210.0))),
+    Case(TALL, SHORT[None, :2], axes=1),
+    Case(MATRIX, TALL[:2], "same", axes=-1),
+]
+overlay(signal.fftconvolve, cases=_TRANSFORM_CASES)(
+    functools.partial(_by_transform, signal.fftconvolve)
 )
-def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+overlay(signal.oaconvolve, cases=_TRANSFORM_CASES[:1])(
+    functools.partial(_by_transform, signal.oaconvolve)
+)
+
+
+def _along_axes(in1: Any, in2: Any, mode: str, axes: Any) -> Any:
     a, b = promoted(in1, in2, at_least=FLOAT)
     chosen = to_axes(axes, a.ndim)
     others = [axis for axis in range(a.ndim) if axis not in chosen]
@@ -151,6 +182,7 @@ def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
     """Coefficients of one length, with `a[0] == 1`."""
     b, a = (to_array(np.atleast_1d(x)) for x in (b, a))
     require(a.ndim == b.ndim == 1, ValueError, "the coefficients must be one-dimensional")
+    require(b.size > 0, ValueError, "the numerator is empty")
     require(a[0] != 0, ValueError, "the first coefficient of the denominator must not be zero")
     length = np.maximum(a.shape[0], b.shape[0])
     top, bottom = (extended(x / a[0], [(0, length - x.shape[0])], "constant") for x in (b, a))
@@ -188,18 +220,23 @@ def _convolve_rows(rows: Any, kernel: Any) -> Any:
 def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     b, a, x, *given = promoted(b, a, x, *([] if zi is None else [zi]), at_least=FLOAT)
     top, bottom = _normalised(b, a)
-    x, *given = (np.moveaxis(array, axis, -1) for array in (x, *given))
+    rows, *state = (np.moveaxis(array, axis, -1) for array in (x, *given))
     if zi is None:
-        return np.moveaxis(_filter_rows(top, bottom[: a.size], x, None)[0], -1, axis)
-    return tuple(np.moveaxis(array, -1, axis) for array in _filter_rows(top, bottom, x, given[0]))
+        result: Any = np.moveaxis(_filter_rows(top, bottom[: a.size], rows, None)[0], -1, axis)
+    else:
+        result = tuple(np.moveaxis(y, -1, axis) for y in _filter_rows(top, bottom, rows, state[0]))
+    is_ordinary = is_finite(b, a, *given) & ~np.any(np.isinf(without_gradient(x)))
+    return unless_at_edge(is_ordinary, result, signal.lfilter, b, a, x, axis, *given)
 
 
 @overlay(signal.lfilter_zi, cases=[Case(OTHER[:4], _POLES)])
 def lfilter_zi(b: Any, a: Any) -> Any:
-    b, a = _normalised(*promoted(b, a, at_least=FLOAT))
+    given = promoted(b, a, at_least=FLOAT)
+    b, a = _normalised(*given)
     require(a.sum() != 0, ValueError, "the filter has a pole at 1, and so no steady state")
     settled = b - a * (b.sum() / a.sum())
-    return np.cumsum(settled[:0:-1])[::-1]
+    state = np.cumsum(settled[:0:-1])[::-1]
+    return unless_at_edge(is_finite(*given), state, signal.lfilter_zi, *given)
 
 
 def _sections(sos: Any) -> Any:
@@ -226,6 +263,7 @@ _WITH_ONES = "np.insert(s, 3, 1.0, axis=1)"
 )
 def sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     sos, finals = _sections(sos), []
+    require(np.shape(x)[axis] > 0, ValueError, "the signal is empty")
     require(zi is None or len(zi) == len(sos), ValueError, "zi must have a state for each section")
     for k in range(len(sos)):
         if zi is None:

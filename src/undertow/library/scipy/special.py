@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from undertow.capture.calls import untraced
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import current
 from undertow.capture.tracers import is_scalar, is_traced, require
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import into, to_array, to_operand
-from undertow.library.creation import without_gradient
+from undertow.library.creation import with_value, without_gradient
+from undertow.library.edges import plainly, setting
+from undertow.library.registering import always
 from undertow.library.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
 from undertow.primitives import elementary
 from undertow.primitives.special import DEFINED, POINTS, spherical_jn, spherical_yn, zeta
@@ -30,6 +36,38 @@ def _columns(primitive: Primitive) -> list[Case]:
     rows = [point if type(point) is tuple else (point,) for point in points]
     return [Case(*map(np.array, zip(*rows)))]
 
+
+def _reports_errors() -> bool:
+    """A failure to get memory is raised by default."""
+    return any(action != "ignore" for kind, action in special.geterr().items() if kind != "memory")
+
+
+def _reporting(target: Any, cases: Any) -> Callable[[Any], Any]:
+    """Registers an overlay. Only SciPy's own code can tell which errors `special.errstate` sees."""
+
+    def decorate(function: Any) -> Any:
+        def run(*args: Any, **options: Any) -> Any:
+            trace = current()
+            if not ((trace.is_concrete or trace.outside) and setting(_reports_errors)):
+                return function(*args, **options)
+            trace.cannot_stage("scipy.special is set to report errors")
+            plainly(target, *copy.deepcopy(untraced(args)), **copy.deepcopy(untraced(options)))
+            with special.errstate(all="ignore"):
+                return function(*args, **options)
+
+        overlay(target, cases=cases)(run)
+        return function
+
+    return decorate
+
+
+def _uses_settings(function: Any, *args: Any, **settings: Any) -> Any:
+    current().cannot_stage("it reads or changes how scipy.special reports errors")
+    return function(*args, **settings)
+
+
+for _function in (special.errstate, special.seterr, special.geterr):
+    always(_function)(functools.partial(_uses_settings, _function))
 
 _SHARED_WITH_MATH = {
     special.erf: elementary.erf,
@@ -47,7 +85,7 @@ _SHARED_WITH_NUMPY = {
 for _ufunc, _primitive in {**DEFINED, **_SHARED_WITH_MATH, **_SHARED_WITH_NUMPY}.items():
     if isinstance(_ufunc, np.ufunc):
         UFUNCS[_ufunc] = _primitive
-        overlay(_ufunc, cases=_columns(_primitive))(functools.partial(call_ufunc, _ufunc))
+        _reporting(_ufunc, _columns(_primitive))(functools.partial(call_ufunc, _ufunc))
 
 
 def _as_floats(x: Any) -> Any:
@@ -55,7 +93,7 @@ def _as_floats(x: Any) -> Any:
     return x if common_dtype(x).kind == "f" else x * 1.0
 
 
-@overlay(special.zeta, cases=_columns(zeta))
+@_reporting(special.zeta, _columns(zeta))
 def hurwitz_zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     if q is None:
         return NotImplemented
@@ -63,7 +101,7 @@ def hurwitz_zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     return into(out, apply_primitive(zeta, common_dtype(x, q), x, q))
 
 
-@overlay(special.polygamma, cases=[Case(1, _ROWS), Case(0, 0.4), Case(np.arange(3), 1.7)])
+@_reporting(special.polygamma, [Case(1, _ROWS), Case(0, 0.4), Case(np.arange(3), 1.7)])
 def polygamma(n: Any, x: Any) -> Any:
     n, x = to_operand(n), _as_floats(x)
     if is_scalar(n) and not is_traced(n) and n == 0:
@@ -81,14 +119,18 @@ def _spherical(primitive: Primitive, n: Any, z: Any, derivative: bool = False) -
 
     if not derivative:
         return of_order(n)
-    return (n * of_order(abs(n - 1)) - (n + 1) * of_order(n + 1)) / (2 * n + 1)
+    below = of_order(abs(n - 1))
+    slope = (n * below - (n + 1) * of_order(n + 1)) / (2 * n + 1)
+    # SciPy's recurrence has a pole at zero, and so would its derivatives.
+    is_apart = (n > 0) & (without_gradient(z) != 0)
+    return with_value(slope, choose(is_apart, below - (n + 1) * of_order(n) / z, slope))
 
 
 for _function, _primitive in (
     (special.spherical_jn, spherical_jn),
     (special.spherical_yn, spherical_yn),
 ):
-    overlay(_function, cases=[*_columns(_primitive), Case(2, 1.3, derivative=True)])(
+    _reporting(_function, [*_columns(_primitive), Case(2, 1.3, derivative=True)])(
         functools.partial(_spherical, _primitive)
     )
 
@@ -96,8 +138,8 @@ for _function, _primitive in (
 @overlay(special.multigammaln, cases=[Case(np.array([2.5, 4.0]), 3)])
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = _as_floats(a), operator.index(d)
-    require(np.all(a > (d - 1) / 2), ValueError, "condition a > 0.5 * (d-1) not met")
-    return sum(special.gammaln(a - k / 2) for k in range(d)) + d * (d - 1) / 4 * math.log(math.pi)
+    require(~np.any(a <= (d - 1) / 2), ValueError, "condition a > 0.5 * (d-1) not met")
+    return sum(special.gammaln(a - k / 2) for k in range(d)) + d * (d - 1) / 4 * np.log(np.pi)
 
 
 if hasattr(special, "softplus"):

@@ -11,8 +11,11 @@ from scipy import signal
 from undertow.capture.attributes import attribute
 from undertow.capture.calls import call, holds_tracer
 from undertow.capture.registry import Case
+from undertow.capture.tracers import require
+from undertow.errors import CheckFailed
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import holds_complex
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.registering import always
 from undertow.library.shortcuts import by_source, is_differentiated, parts_of, refuse_shortcut
 
@@ -46,6 +49,7 @@ def tf2ss(num: Any, den: Any) -> Any:
         return by_source(signal.tf2ss, num, den)
     num, den = ratio
     refuse_shortcut(den[0] == 0, "scipy.signal.tf2ss")
+    require(is_finite(den[0]), CheckFailed, "a denominator begins with an infinity or a NaN")
     order = len(den) - 1
     num, rest = np.pad(num, (order + 1 - len(num), 0)) / den[0], den[1:] / den[0]
     a = np.vstack([-rest, call(np.eye, order - 1, order)])
@@ -73,6 +77,10 @@ for _function, _overlay, _case in (
     always(_function, cases=[_case])(functools.partial(_overlay, _function))
 
 
+def _response(system: Any, w: Any) -> Any:
+    return signal.freqresp(system, w)[1]
+
+
 @always(signal.freqresp, cases=[Case(_SYSTEM, _STEPS)])
 def freqresp(system: Any, w: Any = None, n: Any = 10000) -> Any:
     """SciPy goes by way of zeros and poles, for which it trims the coefficients."""
@@ -83,7 +91,10 @@ def freqresp(system: Any, w: Any = None, n: Any = 10000) -> Any:
         if len(given) == 4 and _rank(given[1]) == 2 and call(np.shape, given[1])[1] == 1:
             given = call(signal.ss2tf, *given)
         if ratio := _ratio(given):
-            return call(signal.freqs, *ratio, w)
+            points, response = call(signal.freqs, *(x.astype(float) for x in ratio), w)
+            return points, unless_at_edge(
+                is_finite(*ratio, response), response, _response, ratio, w
+            )
     return by_source(signal.freqresp, system, w, n)
 
 

@@ -17,6 +17,7 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
     "exp": exponential.exp,
     "expm1": exponential.expm1,
     "tanh": exponential.tanh,
+    "tanh_slope": exponential.tanh_slope,
     "erf": exponential.erf,
     "log": logarithm.log,
     "log1p": logarithm.log1p,

@@ -44,27 +44,43 @@ def expm1(x: Real) -> Real:
     return (abs(x) < 2.0 ** -(digits + 1)).choose(x, half + half)
 
 
-def tanh(x: Real) -> Real:
-    """With |x| = k ln 2 / 2 + r, u = 2^-k and t = tanh r, the addition formula gives
+def _tanh_parts(x: Real) -> tuple[Real, Real, Real, Real]:
+    """With |x| = k ln 2 / 2 + r: u = 2^-k, t = tanh r in two parts, and 1 / ((1 + u) + (1 - u) t).
 
-        tanh |x| = ((1 - u) + (1 + u) t) / ((1 + u) + (1 - u) t).
-
-    That is near (1 - u)^2. Only the difference is divided, which shrinks the rounding errors.
+    LLVM computes these once where a function and its slope are wanted together.
     """
-    size = abs(x).at_most((x.format.fraction_bits + 5) * _LN2 / 2)
+    size = abs(x).at_most(x.format.bias * _LN2 / 2)  # where u becomes zero
     minus_k, exponent = nearest_integer(size, -2 / _LN2, x.format.bias)
     high, low = x.row(LN2)
     head, tail = multiply_add(minus_k, high / 2, size), minus_k * (low / 2)
     r = head + tail
     square = r * r
-    rest = multiply_add(r * square, polynomial(square, TANH), tail)  # t = head + rest
-
+    rest = multiply_add(r * square, polynomial(square, TANH), tail)
     u = exponent.power_of_two()
+    return u, head, rest, u.coerce(1.0) / multiply_add(1 - u, head + rest, u + 1)
+
+
+def tanh(x: Real) -> Real:
+    """The addition formula gives
+
+        tanh |x| = ((1 - u) + (1 + u) t) / ((1 + u) + (1 - u) t).
+
+    That is near (1 - u)^2. Only the difference is divided, which shrinks the rounding errors.
+    """
+    u, head, rest, inverse = _tanh_parts(x)
     below, above = 1 - u, u + 1
     guess = below * below
     slope = multiply_add(-guess, below, above)
-    excess = multiply_add(slope, rest, multiply_add(slope, head, below * (u * u)))
-    return (guess + excess / multiply_add(below, head + rest, above)).intrinsic("copysign", x)
+    tiny = u.at_least(2.0 ** -(x.format.fraction_bits + 5))  # subnormal products are slow
+    excess = multiply_add(slope, rest, multiply_add(slope, head, below * (tiny * tiny)))
+    return multiply_add(excess, inverse, guess).intrinsic("copysign", x)
+
+
+def tanh_slope(x: Real) -> Real:
+    """4 u (1 - t^2) / ((1 + u) + (1 - u) t)^2"""
+    u, head, rest, inverse = _tanh_parts(x)
+    t = head + rest
+    return (u * 4) * (multiply_add(-t, t, 1.0) * (inverse * inverse))
 
 
 def erf(x: Real) -> Real:

@@ -14,6 +14,7 @@ from undertow.capture.registry import overlay
 from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, require_same_length, to_array, to_axes, to_operand
+from undertow.library.edges import is_finite
 from undertow.library.samples import SHORT, Expression
 from undertow.library.scipy.interpolate.objects import (
     arranged,
@@ -85,6 +86,7 @@ def from_coefficients(
     t, c, k = floats(t), floats(c), operator.index(k)
     (axis,), count = to_axes(axis, c.ndim), t.shape[0] - k - 1
     require(t.ndim == 1 and k >= 0 and count > k, ValueError, "too few knots for this degree")
+    require(is_finite(t), ValueError, "Knots should not have nans or infs.")
     require(np.all(t[1:] >= t[:-1]) & (t[k] < t[count]), ValueError, "the knots must increase")
     require(c.shape[axis] >= count, ValueError, "Knots, coefficients and degree are inconsistent.")
     fill(self, t=kept(t), c=kept(np.moveaxis(c, axis, 0)), k=k, extrapolate=extrapolate, axis=axis)

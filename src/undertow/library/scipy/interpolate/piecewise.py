@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from typing import Any
@@ -57,12 +58,18 @@ def _horner(coefficients: Any, offset: Any) -> Any:
     return functools.reduce(lambda total, c: total * offset + c, coefficients)
 
 
+def _by_powers(coefficients: Any, offset: Any) -> Any:
+    """As SciPy does. Horner's rule would overflow elsewhere."""
+    powers = itertools.accumulate([offset] * (len(coefficients) - 1), operator.mul)
+    return sum((c * power for c, power in zip(coefficients[-2::-1], powers)), coefficients[-1])
+
+
 def _evaluate(c: Any, breaks: Any, points: Any, order: int, extrapolate: Any) -> Any:
     if extrapolate == "periodic":
         points = breaks[0] + (points - breaks[0]) % (breaks[-1] - breaks[0])
     index = interval_of(breaks, points, 0, breaks.shape[0] - 2)
     offset = spread(points - breaks[index], c.ndim - 2)
-    values = _horner(_differentiated(c[:, index], order), offset)
+    values = _by_powers(_differentiated(c[:, index], order), offset)
     if extrapolate and extrapolate != "periodic" and order < len(c) - 1:
         return values
     bounds = (-np.inf, np.inf) if extrapolate else (breaks[0], breaks[-1])

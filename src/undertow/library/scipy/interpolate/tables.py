@@ -56,6 +56,7 @@ def from_samples(
     (axis,) = to_axes(axis, y.ndim)
     require(x.ndim == 1, ValueError, "the x array must have exactly one dimension.")
     require_same_length(x.shape[0], y.shape[axis], "the lengths of x and y")
+    require(x.shape[0] > 0, ValueError, "x and y arrays must have at least 1 entry")
     if not assume_sorted:
         order = np.argsort(x, kind="stable")
         x, y = x[order], np.take(y, order, axis)
@@ -91,17 +92,12 @@ def _stepped(kind: str, x: Any, y: Any, points: Any) -> Any:
     return np.where(spread(is_missing, y.ndim - 1), np.nan, y[np.clip(index, 0, last)])
 
 
-def _linear(x: Any, y: Any, points: Any, side: str) -> Any:
-    index = interval_of(x, points, 0, x.shape[0] - 2, side)
+def _linear(x: Any, y: Any, points: Any) -> Any:
+    index = interval_of(x, points, 0, x.shape[0] - 2, "left")
     width = x[index + 1] - x[index]
     # Past a jump at the last point, the interval is empty.
     share = np.where((width == 0) & (points == x[index]), 1, (points - x[index]) / width)
-    values = y[index] + spread(share[()], y.ndim - 1) * (y[index + 1] - y[index])
-    if side == "left":
-        return values
-    # At a sample, np.interp pays no heed to a neighbour that is NaN.
-    is_spoilt = np.isnan(values) & ((share == 0) | (share == 1))
-    return np.where(is_spoilt, np.where(share == 0, y[index], y[index + 1]), values)
+    return y[index] + spread(share[()], y.ndim - 1) * (y[index + 1] - y[index])
 
 
 @method(
@@ -125,11 +121,11 @@ def look_up(self: Any, x: Any) -> Any:
         values = values.reshape((*np.shape(points), *table.shape[1:]))
     elif kind == "linear" and table.ndim == 1 and table.dtype == FLOAT and not extrapolates:
         # SciPy leaves this case to np.interp, which differs at a jump. No other case reads `y`.
-        values = _linear(breaks, table, points, "right")
+        values = np.interp(points, breaks, table)
     else:
         table = to_array(read(self, "_y")[0]).reshape(table.shape)
         if kind == "linear":
-            values = _linear(breaks, table, points, "left")
+            values = _linear(breaks, table, points)
         else:
             values = _stepped(kind, breaks, table, points)
     if not extrapolates:

@@ -12,14 +12,18 @@ from scipy import linalg as sla
 
 from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
 from undertow.library import linalg as numpy_linalg
 from undertow.library.arrays import require_same_length, to_array, to_operand
+from undertow.library.creation import without_gradient
+from undertow.library.edges import is_heeded, warn_unless
 from undertow.library.linalg import solved_by
 from undertow.library.matrices import LARGE, STACK, in_triangle, matrices, square, symmetric
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression
 from undertow.primitives import banded, factorisations, linalg
+from undertow.primitives.linalg import is_certain
 
 _PIVOTED = SQUARE[[2, 0, 1]]
 _BANDS = np.array([[0.3, -0.6, 0.4, 0.9, 0.2], [3.1, 2.7, 3.4, 2.9, 3.3], VECTOR / 2, VECTOR / 3])
@@ -136,10 +140,31 @@ def solve(
     transposed: bool = False,
 ) -> Any:
     a, b = square(np.atleast_2d(checked(a, check_finite))), np.atleast_1d(checked(b, check_finite))
+    x = _solve(a, b, lower, assume_a, transposed)
+    if is_heeded(sla.LinAlgWarning):
+        is_quiet = is_well_conditioned(_as_assumed(a, assume_a, lower))
+        warn_unless(is_quiet, sla.solve, a, b, lower, False, False, False, assume_a, transposed)
+    return x
+
+
+def _solve(a: Any, b: Any, lower: bool, assume_a: Any, transposed: bool) -> Any:
     if assume_a in ("pos", "positive definite"):
         return cho_solve((cholesky(a, lower, False, False), lower), b, check_finite=False)
     a = _as_assumed(a, assume_a, lower)
     return numpy_linalg.solve(a.mT if transposed else a, b)
+
+
+def is_well_conditioned(a: Any) -> Any:
+    """By a wide margin, since it is judged from one step of inverse iteration.
+
+    Python has SciPy at hand, which knows for sure.
+    """
+    if current().is_concrete:
+        return False
+    a = without_gradient(a)
+    probe = np.cos(np.square(dispatch(np.arange, a.shape[-1]) + 1.0)).astype(a.dtype)
+    growth = abs(numpy_linalg.solve(a, probe)).sum(-1) * abs(a).sum(-2).max(-1, initial=0)
+    return np.all(growth < np.finfo(a.dtype).eps ** -0.8)
 
 
 @overlay(sla.inv, cases=[Case(_PIVOTED)])
@@ -184,6 +209,10 @@ def _packed_factors(a: Any, check_finite: bool) -> tuple[Any, Any]:
 @overlay(sla.lu_factor, cases=[Case(_PIVOTED), Case(LARGE[np.arange(13) * 5 % 13])])
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     packed, order = _packed_factors(a, check_finite)
+    if is_heeded(sla.LinAlgWarning):
+        warn_unless(
+            np.all(np.diagonal(without_gradient(packed)) != 0), sla.lu_factor, a, False, False
+        )
     return packed, _swaps_for(order)
 
 
@@ -278,7 +307,9 @@ def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
     a = checked(a, check_finite)
+    by_blas = axis is None and not keepdims and a.dtype.kind == "f" and not is_certain(a.size == 0)
+    if by_blas and a.ndim == 1 and ord in (None, 2):
+        return dispatch(float, numpy_linalg.euclidean_length(a))
     result = numpy_linalg.norm(a, ord, axis, keepdims)
-    by_blas = (a.ndim == 1 and ord in (None, 2)) or (a.ndim == 2 and ord in (1, np.inf))
-    is_python_float = by_blas and axis is None and not keepdims and a.dtype.kind == "f"
-    return dispatch(float, to_operand(result)) if is_python_float else result
+    by_lapack = by_blas and a.ndim == 2 and ord in (1, np.inf)
+    return dispatch(float, to_operand(result)) if by_lapack else result
