@@ -165,6 +165,7 @@ PATCHES = [  # a function, a name that it reads, and another value for that name
     (lambda x: scipy.constants.g * x, "scipy.constants.g", 1.62),
     (lambda x: np.pi * x, "numpy.pi", 3.0),
     (lambda x: np.exp(x), "numpy.exp", np.sin),
+    (lambda x: np.sin(x) + np.cos(x), "numpy.cos", np.tanh),  # the slope of `sin` stays as it is
     (lambda x: math.erf(x), "math.erf", lambda x: x * x),
     (lambda x: x * scipy.special.factorial(3), "scipy.special.factorial", lambda n: n),
     (lambda x: x * ord("a"), "builtins.ord", lambda _: 2),

@@ -181,7 +181,7 @@ def test_the_standard_library_s_generator_is_replayed():
 
 @pytest.mark.parametrize("load, stiffness", [(1e9, 2e11), (1e-9, 1.0)])
 @pytest.mark.parametrize("is_switched", [False, True])
-def test_changed_state_is_refused_however_small_the_value(load, stiffness, is_switched):
+def test_a_rule_finds_the_state_that_its_call_had(load, stiffness, is_switched):
     loads = [load]
 
     def sag(stiffness):
@@ -197,8 +197,9 @@ def test_changed_state_is_refused_however_small_the_value(load, stiffness, is_sw
         loads[0] *= 3
         return first + sag(stiffness)
 
-    with pytest.raises(ut.UnsupportedError, match="another value"):
-        ut.grad(total, backend="eager")(stiffness)
+    slope = ut.grad(total, backend="eager")(stiffness)
+    assert_allclose(slope, -4 * load / stiffness**2, rtol=1e-6)
+    assert loads == [3 * load]
 
 
 def test_a_rule_may_round_a_residual_in_another_way():

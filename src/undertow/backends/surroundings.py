@@ -39,31 +39,13 @@ _NOT_RUN = {"__init__", "__post_init__", "__repr__", "__eq__", "__hash__", "__se
 KEYS = "the keys of a container"
 
 
-class Surroundings:
+class Readable:
     """What can be reached from a function, and from a private copy of its arguments."""
 
     def __init__(self, f: Any, arguments: Any) -> None:
         self.roots, self.names, count = (f, arguments), set(_ALWAYS), 0
-        self.copies = {id(x) for x in leaves_of(arguments) if type(x) is np.ndarray}
         while count < (count := len(self.names)):  # code that is found names more attributes
-            owners = self._walk()
-        self.places = self._places(owners)
-
-    def read(self) -> Places:
-        """While nothing has changed, the same objects are reached, and need no search."""
-        now = self._places([(x, self._parts(x)) for x in self._owners])
-        return now if now == self.places else self._places(self._walk())
-
-    def _places(self, owners: Owners) -> Places:
-        places: Places = {}
-        if not self.names.isdisjoint(("environ", "getenv")):
-            for name in filter(str.isidentifier, self.names):
-                places[id(os.environ), name] = "value", os.environ.get(name)
-        for owner, parts in owners:
-            places[id(owner), KEYS] = "keys", tuple(parts), len(parts)
-            for key, x in parts.items():
-                places[id(owner), key] = ("copy",) if id(x) in self.copies else _token(x)
-        return places
+            self.found = self._walk()
 
     def _walk(self) -> Owners:
         found = []
@@ -122,6 +104,29 @@ class Surroundings:
             if name in self.names
             or (type(x) is FunctionType and name not in _NOT_RUN if name[:2] == "__" else takes_all)
         }
+
+
+class Surroundings(Readable):
+    def __init__(self, f: Any, arguments: Any) -> None:
+        super().__init__(f, arguments)
+        self.copies = {id(x) for x in leaves_of(arguments) if type(x) is np.ndarray}
+        self.places = self._places(self.found)
+
+    def read(self) -> Places:
+        """While nothing has changed, the same objects are reached, and need no search."""
+        now = self._places([(x, self._parts(x)) for x in self._owners])
+        return now if now == self.places else self._places(self._walk())
+
+    def _places(self, owners: Owners) -> Places:
+        places: Places = {}
+        if not self.names.isdisjoint(("environ", "getenv")):
+            for name in filter(str.isidentifier, self.names):
+                places[id(os.environ), name] = "value", os.environ.get(name)
+        for owner, parts in owners:
+            places[id(owner), KEYS] = "keys", tuple(parts), len(parts)
+            for key, x in parts.items():
+                places[id(owner), key] = ("copy",) if id(x) in self.copies else _token(x)
+        return places
 
 
 @functools.lru_cache(maxsize=1024)

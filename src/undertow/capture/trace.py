@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from undertow.capture.patches import ignore_patches
 from undertow.errors import Location, UnsupportedError
 from undertow.errors import is_installed as is_installed
 from undertow.errors import is_ours as is_ours
@@ -291,6 +292,7 @@ def compiling_pieces(run_piece: Callable[..., Any] | None) -> Iterator[None]:
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Marks the outermost frame in which to look for the user's line."""
     trace = current()
+    ignore_patches()
     try:
         result = function(*args, **kwargs)
     except Exception:

@@ -17,7 +17,7 @@ from undertow.operators import products
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
 from undertow.rules.forms import describe
-from undertow.rules.runs import Alias, Box, Numbers, Run, Slot, zero_like
+from undertow.rules.runs import Alias, Box, Call, Numbers, Run, Slot, zero_like
 from undertow.rules.tangents import (
     of_inputs,
     of_outputs,
@@ -48,8 +48,11 @@ class Written(Box):
         code = _jvp_outputs.__code__.replace(co_name=f"{name} {id(self)}")
         self._jvp_outputs = FunctionType(code, globals())
 
+    def runs_again(self, run: Run, given: Sequence[Any] = ()) -> bool:
+        return not (self.vjp and (run.call.is_reversed or not self.jvp))
+
     def forward(self, run: Run, subject: Any, args: Any, kwargs: Any) -> Any:
-        if self.vjp and run.call.varying and (run.call.is_reversed or not self.jvp):
+        if run.call.varying and not self.runs_again(run):
             return self._linearise(run, subject, args, kwargs)
         return subject(*args, **kwargs)
 
@@ -60,10 +63,12 @@ class Written(Box):
                 f"the vjp rule for {self.name} returned {describe(run.pullback)} as its pullback",
                 "return a pair (value, pullback), where the pullback is a function",
             )
+        if run.call.varying and not self.runs_again(run):
+            run.state = run.states.of_pullback(run.pullback, run.inputs)
         return value
 
     def _pullback(self, run: Run) -> Any:
-        if run.pullback is None:
+        if run.pullback is None or self.runs_again(run) or not run.call.varying:
             require_same_value(run, run.again(functools.partial(self._linearise, run)))
         return run.pullback
 
@@ -229,10 +234,13 @@ class Borrowed(Box):
         original, function, backend = subject
         if original is not None:
             return original(*args, **kwargs)
-        call = run.call
-        if call.is_reversed and call.varying and not call.written and _keeps_a_tape(backend):
-            return self._linearise(run, self._slots(run, call.varying), subject, args, kwargs)
+        if run.call.varying and _is_taped(run.call, backend):
+            return self._linearise(run, self._slots(run, run.call.varying), subject, args, kwargs)
         return evaluate(function, args, kwargs, backend)
+
+    def runs_again(self, run: Run, given: Sequence[Any]) -> bool:
+        original, _, backend = run.call.subject.build(given)
+        return original is not None or not _is_taped(run.call, backend)
 
     def _slots(self, run: Run, leaves: Any) -> list[Slot]:
         """The arguments to differentiate. The others reach the tool as constants."""
@@ -296,7 +304,8 @@ class Borrowed(Box):
         return read_outputs(run, found)
 
 
-def _keeps_a_tape(backend: Any) -> bool:
+def _is_taped(call: Call, backend: Any) -> bool:
     """If not, it costs nothing to wait until it is known which derivatives are wanted."""
     found = first_order(backend)
-    return isinstance(found, str) or "reverse" in found.modes
+    keeps_a_tape = isinstance(found, str) or "reverse" in found.modes
+    return call.is_reversed and not call.written and keeps_a_tape

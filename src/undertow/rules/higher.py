@@ -65,7 +65,7 @@ class Higher:
             flat = _derived(self, run, _flat(run, subject, results.outputs), subject[2])
             return evaluate(flat, ([*_arguments(run), *seeds],), {}, subject[2])
 
-        with results.blaming(), flattening.running(None):
+        with results.deriving(run), flattening.running(None):
             if not _can_nest(run):
                 raise UnsupportedError(first_only(run.name), FIX)
             found = run.again(use)[0]

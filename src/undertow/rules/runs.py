@@ -24,13 +24,14 @@ from undertow.rules.forms import (
     describe,
     flatten,
 )
+from undertow.rules.state import SMALL, Noted, States
+from undertow.rules.state import is_same as is_same
 
 Slot = int | str  # an argument's position, or its keyword
 Numbers = dict[int, Any]  # tangents or cotangents, by leaf
 Use = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # (subject, args, kwargs)
 _FLOATS = (float, np.float64, np.float32)
 _ONE_LEAF = Node(tuple, (0,), (Leaf(0),), ())
-SMALL = 4096  # bytes
 
 
 class Box:
@@ -48,6 +49,10 @@ class Box:
 
     def forward(self, run: Run, subject: Any, args: Any, kwargs: Any) -> Any:
         return subject(*args, **kwargs)
+
+    def runs_again(self, run: Run, given: Sequence[Any]) -> bool:
+        """Whether its derivative starts from the arguments, and not from what the call keeps."""
+        return True
 
     def push(self, run: Run, tangents: Numbers) -> Numbers:
         raise NotImplementedError
@@ -135,13 +140,6 @@ def zero_like(x: Any) -> Any:
     return np.zeros(x.shape, x.dtype) if type(x) is np.ndarray else type(x)(0)
 
 
-def is_same(a: Any, b: Any) -> bool:
-    """Bit for bit, for two arrays of one type."""
-    if a.nbytes <= SMALL:
-        return bool(a.tobytes() == b.tobytes())
-    return bool((a.view(f"u{a.itemsize}") == b.view(f"u{a.itemsize}")).all())
-
-
 def is_close(a: Any, b: Any, tolerance: float, floor: float = 0.0) -> bool:
     """Relative to the largest number. `tolerance` is for float64, and its root for float32."""
     a, b = np.asarray(a), np.asarray(b)
@@ -181,6 +179,8 @@ class Run:
 
     def __init__(self, call: Call, given: Sequence[Any], copies: dict[Any, Any]) -> None:
         self.call, self.name = call, call.box.name
+        self.states: States = copies.get(States) or copies.setdefault(States, States())
+        self.state: Noted = []  # what its derivatives must find
         self.inputs = [self._copy(x, copies) if is_array(x) else x for x in given]
         self.objects = {id(x) for x in given if not (type(x) in NUMBER_TYPES or is_array(x))}
         self.generators = {k: duplicate(x) for k, x in enumerate(given) if is_generator(x)}
@@ -223,6 +223,8 @@ class Run:
             self._require_apart(k, given)
             leaves[k] = leaves[k].copy("K") if is_array(leaves[k]) else leaves[k]
         watched = self._floats_in_objects() if is_watchful and call.varying else None
+        if call.varying and call.box.is_differentiable and call.box.runs_again(self, given):
+            self.note_state(given)
         outputs = self._use(functools.partial(call.box.forward, self), leaves, given)
         if watched is not None:
             for path, _ in self._floats_in_objects() - watched:
@@ -231,6 +233,9 @@ class Run:
             self._take(outputs, leaves, given)
         except Mismatch as mismatch:
             self.refuse(f"in the result of {self.name}, {mismatch}", "return plain data")
+
+    def note_state(self, given: Sequence[Any]) -> None:
+        self.state = self.states.of_objects([*self.call.box.bodies, *given])
 
     def again(self, use: Use) -> tuple[Any, ...]:
         """Calls `use` on the arguments as they first were. Returns its result and those written."""

@@ -18,7 +18,7 @@ from undertow.capture.opaque import LESSON, Log, running
 from undertow.capture.tracers import NUMBER_TYPES
 from undertow.errors import CheckFailed, Location, RuleError, UnsupportedError
 from undertow.ir.nodes import Type
-from undertow.rules import higher, series
+from undertow.rules import higher, series, state
 from undertow.rules.forms import CONSTANTS, Node
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
 
@@ -53,6 +53,8 @@ def perform(call: Call, given: Sequence[Any], is_watchful: bool) -> tuple[int, R
         if ticket < len(log.runs) and log.runs[ticket] is not None:  # the run has gone another way
             log.runs = log.runs[:ticket]  # a new list, as a pullback may hold the old one
         log.runs[ticket : ticket + 1] = [run]
+    elif call.varying and not ((run := log.runs[ticket]).call.varying or run.state):
+        run.note_state(given)  # it was made for its value alone
     log.next_run += 1
     return ticket, log.runs[ticket]
 
@@ -163,9 +165,11 @@ class Results:
         return f"<the results of {self.name}>"
 
     @contextlib.contextmanager
-    def blaming(self) -> Iterator[None]:
+    def deriving(self, run: Run) -> Iterator[None]:
         """A derivative runs long after the user's line has, so a traceback would not show it."""
+        log, undoing = _log(), list[state.Undo]()
         try:
+            state.restore(run.state, (log, log.next_run), undoing)
             yield
         except UnsupportedError as error:
             error.location = error.location or self.location
@@ -173,6 +177,9 @@ class Results:
         except Exception as error:
             error.add_note(f"raised by the rule for {self.name}, at {self.location}")
             raise
+        finally:
+            for undo in undoing:
+                undo()
 
     def tangent(self, active: Sequence[bool]) -> Linear:
         return Linear(self, tuple(k for k, is_active in enumerate(active[1:]) if is_active), False)
@@ -210,7 +217,7 @@ class Linear:
         seeds = {k: x for k, x in zip(sources, operands[len(results.inputs) :]) if x.any()}
         found: Numbers = {}
         if seeds:
-            with results.blaming():
+            with results.deriving(run):
                 box = run.call.box
                 found = box.pull(run, seeds, inputs) if self.is_adjoint else box.push(run, seeds)
         values = [found[k] if k in found else zero_like(primals[k]) for k in targets]
@@ -237,7 +244,7 @@ class Jet:
         results, run, order = self.linear.results, _log().runs[ticket], self.order
         inputs = [results.inputs[k] for k in self.linear.active]
         seeds = operands[len(results.inputs) :]
-        with results.blaming():
+        with results.deriving(run):
             terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
         return _as_results(
             [x.get(j, zero_like(run.outputs[j])) for j in results.outputs for x in terms]

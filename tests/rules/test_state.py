@@ -1,0 +1,151 @@
+"""A rule that runs after its call finds the state that the call had."""
+
+import collections
+import logging
+import types
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import undertow as ut
+from tests.rules.boxes import opaque
+
+GAIN = 2.0
+
+
+class Spring:
+    shared = 2.0
+
+    def __init__(self):
+        self.k, self.array, self.table = 2.0, np.full(600, 2.0), {"k": [2.0]}
+        self.inner, self.history = types.SimpleNamespace(k=2.0), [1.0, 2.0]
+        self.recent = collections.deque([2.0], 1)
+        self.matrix = scipy.sparse.csr_array([[2.0]])
+
+
+STATES = {  # how a stiffness is read, and how it is made 5
+    "attribute": (lambda s: s.k, lambda s: setattr(s, "k", 5.0)),
+    "hidden by the object": (lambda s: s.shared, lambda s: setattr(s, "shared", 5.0)),
+    "class": (lambda s: s.shared, lambda s: setattr(Spring, "shared", 5.0)),
+    "global": (lambda s: GAIN, lambda s: globals().update(GAIN=5.0)),
+    "array": (lambda s: s.array[0], lambda s: s.array.fill(5.0)),
+    "another array": (lambda s: s.array[0], lambda s: setattr(s, "array", np.full(2, 5.0))),
+    "item": (lambda s: s.table["k"][0], lambda s: s.table["k"].insert(0, 5.0)),
+    "last item": (lambda s: s.history[-1], lambda s: s.history.append(5.0)),
+    "deque": (lambda s: s.recent[0], lambda s: s.recent.append(5.0)),
+    "object": (lambda s: s.inner.k, lambda s: setattr(s, "inner", types.SimpleNamespace(k=5.0))),
+    "sparse": (lambda s: s.matrix[0, 0], lambda s: s.matrix.data.fill(5.0)),
+}
+
+
+@pytest.fixture(autouse=True)
+def reset(monkeypatch):
+    monkeypatch.setattr(Spring, "shared", 2.0)
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+
+
+def ruled(kind, read):
+    spring = Spring()
+
+    def force(x):
+        return read(spring) * opaque(x)
+
+    if kind == "vjp":
+        ut.rules.vjp(force)(lambda x: (force(x), lambda c: (read(spring) * opaque(c),)))
+    elif kind == "jvp":
+        ut.rules.jvp(force)(lambda p, t: (force(*p), read(spring) * opaque(*t)))
+    return spring, ut.differentiate_with(force, "finite") if kind == "finite" else force
+
+
+@pytest.mark.parametrize("kind", ["vjp", "jvp", "finite"])
+@pytest.mark.parametrize("name", STATES)
+def test_a_change_between_two_calls(name, kind):
+    read, change = STATES[name]
+    spring, force = ruled(kind, read)
+
+    def f(x):
+        first = force(x)
+        change(spring)
+        return first + 10 * force(x)
+
+    assert_allclose(ut.grad(f, backend="eager")(0.0), 52)  # at 0, no value shows the change
+    assert read(spring) == 5
+
+
+@pytest.mark.parametrize("kind", ["vjp", "jvp"])
+@pytest.mark.parametrize("name", ["attribute", "array"])
+def test_a_change_before_the_pullback(name, kind):
+    read, change = STATES[name]
+    spring, force = ruled(kind, read)
+    _, pullback = ut.vjp(lambda x: force(x), 0.0, backend="eager")
+    assert pullback(1.0) == (2,)
+    change(spring)
+    assert pullback(1.0) == (2,)
+    assert read(spring) == 5
+
+
+@pytest.mark.parametrize("how", ["attribute", "buffer", "tape"])
+def test_a_later_call_overwrites_what_a_pullback_reads(way, how):
+    kept = types.SimpleNamespace(buffer=np.zeros(()), tape=[], calls=0, events=[])
+
+    def sine(x):
+        return np.sin(opaque(x))
+
+    @ut.rules.vjp(sine)
+    def _(x):
+        buffer = kept.buffer
+        kept.slope = buffer[...] = np.cos(opaque(x))
+        kept.tape.append(kept.slope)
+        kept.calls += 1
+        kept.events.append("call")
+
+        def pullback(c):
+            kept.calls += 1
+            kept.events.append("pullback")
+            popped = kept.tape.pop()
+            return (c * {"attribute": kept.slope, "buffer": buffer, "tape": popped}[how],)
+
+        return sine(x), pullback
+
+    slope = way(ut.grad, lambda x: sine(sine(sine(x))))(0.9)
+    assert_allclose(slope, np.prod(np.cos([0.9, np.sin(0.9), np.sin(np.sin(0.9))])))
+    assert (kept.calls, kept.tape) == (6, [])
+    assert kept.events == ["call"] * 3 + ["pullback"] * 3
+
+
+def test_pullbacks_may_add_up_something_of_their_own(way):
+    total = np.zeros(1)
+
+    def double(x):
+        return 2 * opaque(x)
+
+    def pullback(c):
+        total[0] += c
+        return (2 * c,)
+
+    ut.rules.vjp(double)(lambda x: (double(x), pullback))
+    assert way(ut.grad, lambda x: double(double(x)))(1.0) == 4
+    assert total[0] == 3
+
+
+@pytest.mark.parametrize("is_differentiated", [True, False])
+def test_a_rule_that_reads_a_large_model(is_differentiated):
+    model = types.SimpleNamespace(gain=np.ones(1), table=[[float(k)] for k in range(30_000)])
+    model.log = logging.getLogger("test_state")
+
+    def scaled(x):
+        return opaque(x) * model.gain[0]
+
+    ut.rules.vjp(scaled)(lambda x: (scaled(x), lambda c: (scaled(c),)))
+
+    def f(p):
+        model.gain[0] = p if is_differentiated else 3.0
+        return scaled(2.0 * p)
+
+    if is_differentiated:
+        with pytest.raises(ut.UnsupportedError, match="can reach a value"):
+            ut.grad(f)(3.0)
+    else:
+        assert ut.grad(f)(3.0) == 6
