@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.rules.boxes import opaque
+from tests.support import concretely
 
 GAIN = 2.0
 
@@ -128,6 +129,47 @@ def test_pullbacks_may_add_up_something_of_their_own(way):
     ut.rules.vjp(double)(lambda x: (double(x), pullback))
     assert way(ut.grad, lambda x: double(double(x)))(1.0) == 4
     assert total[0] == 3
+
+
+class Solver:
+    def __init__(self):
+        self._energy, self._field, self._history = 0.0, np.zeros(2), []
+
+    def solve(self, x):
+        self._energy, self._field[:] = float(opaque(x)) ** 2, opaque(x)
+        self._history.append(float(opaque(x)) ** 2)
+        return 2 * opaque(x)
+
+
+BY_PRODUCTS = {
+    "attribute": lambda s: s._energy,
+    "array": lambda s: s._field.sum(),
+    "list": lambda s: sum(s._history),
+}
+
+
+@pytest.mark.parametrize("name", BY_PRODUCTS)
+def test_what_a_box_stores_has_no_derivative(way, name):
+    solver, read = Solver(), BY_PRODUCTS[name]
+    ut.rules.vjp(Solver.solve)(lambda s, x: (s.solve(x), lambda c: (None, 2 * c)))
+    with pytest.raises(ut.UnsupportedError, match=r"black box|outside its result"):
+        way(ut.grad, lambda x: solver.solve(x) + read(solver))(1.5)
+
+
+@pytest.mark.parametrize("name", BY_PRODUCTS)
+def test_traced_code_may_look_at_what_a_box_stores(name):
+    solver, read = Solver(), BY_PRODUCTS[name]
+    ut.rules.vjp(Solver.solve)(lambda s, x: (s.solve(x), lambda c: (None, 2 * c)))
+
+    def f(x):
+        for _ in range(3):
+            x = solver.solve(x)
+            assert read(solver) > 0
+        solver._field[:] = 0
+        return x
+
+    assert ut.grad(concretely(f))(1.5) == 8
+    assert not solver._field.any()
 
 
 @pytest.mark.parametrize("is_differentiated", [True, False])

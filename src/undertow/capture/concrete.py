@@ -22,6 +22,7 @@ from undertow.capture.program import Program, Request
 from undertow.capture.readers import Readers
 from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
 from undertow.capture.tracers import (
+    DTYPES,
     ArrayTracer,
     ScalarTracer,
     Tracer,
@@ -88,6 +89,7 @@ class ConcreteTrace(Trace):
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
         self._apart_from_a_list: set[Value] = set()
+        self.arrays_of_boxes: dict[Value, Any] = {}  # by the copy that a reader was given
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
@@ -275,8 +277,23 @@ class ConcreteTrace(Trace):
         if type(array) is ArrayTracer:
             self._apart_from_a_list.add(memory.root(array.ir))
 
+    def taken(self, x: Any) -> Any:
+        """Such a number is no constant, and has no known derivative."""
+        found = self.left_by_boxes.get(id(owner_of(x) if type(x) is np.ndarray else x))
+        if found is None or (type(x) is np.ndarray and x.dtype not in DTYPES):
+            return x
+        tracer = found[1](x)
+        if type(x) is np.ndarray:
+            self.arrays_of_boxes[tracer.ir] = x
+        return tracer
+
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
+        if base in self.arrays_of_boxes:
+            self.refuse(
+                "this writes to an array in which a black box has stored differentiated values",
+                "assign plain numbers to it by index, or write to a copy",
+            )
         if base in self._apart_from_a_list:
             self.refuse(
                 "this writes to an array that a compiled loop may have put in a list",

@@ -16,6 +16,13 @@ from undertow.ir.nodes import Value
 from undertow.trees.reach import Walk
 
 
+def require_unread(outside: Outside, left_by_boxes: Collection[int]) -> None:
+    """A staged program would take what a black box has stored for a constant."""
+    inputs = (x for x, _ in outside.examples.values())
+    if any(id(owner_of(x)) in left_by_boxes for x in inputs):
+        raise CannotStage("a number is read here that a black box has stored")
+
+
 def require_unseen_by_boxes(
     outside: Outside, roots: Sequence[Any], written: Collection[Value]
 ) -> None:

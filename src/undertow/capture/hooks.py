@@ -32,9 +32,25 @@ Thunk = Callable[[], Any]
 _BOOL_KIND = frozenset([bool])
 
 
-read, call = calls.see, calls.call
-attribute, item = attributes.attribute, operations.item
+call = calls.call
 unary, binary, in_place = operations.unary, operations.binary, operations.in_place
+
+
+def _taken(x: Any) -> Any:
+    trace = state.trace
+    return trace.taken(x) if trace and trace.left_by_boxes else x
+
+
+def read(x: Any) -> Any:
+    return _taken(calls.see(x))
+
+
+def attribute(x: Any, name: str) -> Any:
+    return _taken(attributes.attribute(x, name))
+
+
+def item(x: Any, key: Any) -> Any:
+    return _taken(operations.item(x, key))
 
 
 def _staging() -> Trace | None:
@@ -91,7 +107,7 @@ def assign(holder: Any, value: Any) -> Any:
 
 
 def read_global(name: str) -> Any:
-    return attributes.read_global(sys._getframe(1).f_globals, name)
+    return _taken(attributes.read_global(sys._getframe(1).f_globals, name))
 
 
 def assign_global(name: str, value: Any) -> Any:
@@ -127,7 +143,12 @@ class _Target:
 
 
 class Items(_Target):
-    write = staticmethod(operations.set_item)
+    @staticmethod
+    def write(x: Any, key: Any, value: Any) -> None:
+        trace: Any = state.trace
+        if type(x) is ArrayTracer and trace and trace.left_by_boxes and trace.is_concrete:
+            x = trace.arrays_of_boxes.get(x.ir, x)
+        operations.set_item(x, key, value)
 
 
 class Attributes(_Target):

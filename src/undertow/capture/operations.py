@@ -285,6 +285,9 @@ def iterate(x: Any) -> Any:
         return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
     elif pointers.is_second_view(x):
         trace.will_read_array(x)
+    if trace.left_by_boxes and trace.is_concrete and type(x) in (list, tuple):
+        if not trace.left_by_boxes.keys().isdisjoint(map(id, x)):
+            return map(trace.taken, x)
     return trace.marks.items(x) if trace.has_marks else x
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from undertow.capture import float_errors
 from undertow.capture.control import PathEnds
 from undertow.capture.export import Exporter, Finish
-from undertow.capture.exposure import require_unseen_by_boxes
+from undertow.capture.exposure import require_unread, require_unseen_by_boxes
 from undertow.capture.guards import Fetch, Guard, Source
 from undertow.capture.journal import UNBOUND, NeedsIRList
 from undertow.capture.opaque import Signatures
@@ -189,6 +189,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             trace.differentiated.update(map(memory.root, variables))
             result = run_traced(request.run, function, args, kwargs)
             _require_unshared(trace)
+            require_unread(outside, trace.left_by_boxes)
             _require_fixed_patterns(trace)
             require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
             exporter = trace.new_exporter(outside)

@@ -116,6 +116,8 @@ class Trace(Sealed):
         self.result_types: dict[Any, Any] | None = None  # the same for black boxes
         self.call_unknown: Callable[..., Any] | None = None  # in a rule: compiled code's way in
         self.shown_to_boxes: list[Any] = []
+        # What black boxes have stored for themselves, by id, and what a reader of each gets.
+        self.left_by_boxes: dict[int, tuple[Any, Any]] = {}
         self.false_copies: list[tuple[Value, Value | None, CannotStage]] = []  # each with its base
         self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
@@ -160,6 +162,10 @@ class Trace(Sealed):
     def see_array(self, array: Any) -> Any:
         """What stands for a plain array."""
         return array
+
+    def taken(self, x: Any) -> Any:
+        """What the user's code gets for an object that a black box may have stored."""
+        return x
 
     def lift_array(self, array: Any) -> Value:
         from undertow.ir.memory import literal

@@ -16,12 +16,12 @@ from undertow.capture.calls import call
 from undertow.capture.trace import compiling_pieces, current
 from undertow.capture.tracers import lift, require
 from undertow.implicit.closures import constant, shaped_like, tied
-from undertow.implicit.results import without_derivative
 from undertow.ir.nodes import FLOAT, Value
 from undertow.library.arrays import to_array, to_operand
 from undertow.operators.matrices import jacobian
 from undertow.operators.nested import like
 from undertow.operators.products import jvp
+from undertow.operators.refusing import without_derivative
 
 WORST_CONDITION = 1e14
 # A solver may report failure only because it was asked for more digits than there are.

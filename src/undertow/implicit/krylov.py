@@ -30,7 +30,6 @@ from undertow.implicit.closures import (
 )
 from undertow.implicit.correction import Unsound, insist
 from undertow.implicit.others import register_refusals
-from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Evaluations,
     Settings,
@@ -41,6 +40,7 @@ from undertow.implicit.running import (
 )
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import to_array
+from undertow.operators.refusing import without_derivative
 
 
 @dataclass(eq=False)

@@ -17,8 +17,8 @@ from undertow.capture.foreign import unhooked
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_traced, lift
-from undertow.implicit.results import without_derivative
 from undertow.implicit.running import active_inputs, run_now
+from undertow.operators.refusing import without_derivative
 from undertow.trees.reach import Walk
 
 NAMES = """

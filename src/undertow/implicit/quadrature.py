@@ -46,7 +46,6 @@ from undertow.implicit.jumps import (
     rounding_at,
 )
 from undertow.implicit.others import register_refusals
-from undertow.implicit.results import without_derivative
 from undertow.implicit.running import (
     Settings,
     any_is_active,
@@ -61,6 +60,7 @@ from undertow.ir.nodes import FLOAT, Type, Value
 from undertow.library.arrays import to_array
 from undertow.operators.closures import may_be_active
 from undertow.operators.nested import like
+from undertow.operators.refusing import without_derivative
 from undertow.trees.reach import Walk
 
 _FAILED = (

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from undertow import trees
 from undertow.capture.text import Text
-from undertow.capture.trace import CannotStage, current, user_location
-from undertow.capture.tracers import lift, require
-from undertow.errors import CheckFailed, Location, SolveError
-from undertow.ir.nodes import Value
-from undertow.operators.nested import like
+from undertow.capture.trace import CannotStage, current
+from undertow.capture.tracers import require
+from undertow.errors import CheckFailed
+from undertow.operators.refusing import without_derivative
 
 ABSENT = np.iinfo(np.int64).min  # a counter that this method does not report
 COUNTERS = dict.fromkeys(("status", "nit", "nfev", "njev"), int)
@@ -56,43 +54,6 @@ class Sketch(dict[str, Any]):
         from scipy.optimize import OptimizeResult
 
         return OptimizeResult  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
-class _Refusing:
-    """A callee that gives back its first operand, and raises if a derivative passes through."""
-
-    cause: str
-    fix: str
-    location: Location | None
-    types: tuple[Any, ...]
-    given: int  # the number of operands, without any seeds
-    linear: tuple[int, ...] = ()  # for a derivative: the operands that it is taken by
-    is_adjoint: bool = False
-
-    def __call__(self, *operands: Any) -> Any:
-        if not self.linear:
-            return operands[0].copy()
-        if not self.is_adjoint or np.any(operands[self.given]):
-            raise SolveError(self.cause, self.fix, self.location)
-        zeros = [np.zeros_like(operands[k])[()] for k in self.linear]
-        return zeros if len(zeros) > 1 else zeros[0]
-
-    def tangent(self, active: tuple[bool, ...]) -> _Refusing:
-        linear = tuple(k for k, is_active in enumerate(active) if is_active)
-        return replace(self, linear=linear, given=len(active), is_adjoint=False)
-
-    @property
-    def adjoint(self) -> _Refusing:
-        return replace(self, types=self.linear, is_adjoint=True)
-
-
-def without_derivative(x: Any, sources: list[Value], cause: str, fix: str) -> Any:
-    """During concrete capture, `x`. It is an error only if its derivative turns out to be used."""
-    trace: Any = current()
-    operands = [lift(x), *sources]
-    callee = _Refusing(cause, fix, user_location(), (operands[0].type,), len(operands))
-    return like(x, trace.call(callee, operands)[0])
 
 
 def refuse_by_products(found: Any, sources: Sequence[Any]) -> None:

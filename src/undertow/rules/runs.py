@@ -24,7 +24,7 @@ from undertow.rules.forms import (
     describe,
     flatten,
 )
-from undertow.rules.state import SMALL, Noted, States
+from undertow.rules.state import SMALL, Noted, States, Watch
 from undertow.rules.state import is_same as is_same
 
 Slot = int | str  # an argument's position, or its keyword
@@ -187,6 +187,7 @@ class Run:
         self.origins: dict[int, int] = {}  # outputs that are inputs, changed in place
         self.views: list[tuple[int, int | None]] = []  # an output, and the input that it overlaps
         self.pullback: Any = None  # what the box keeps for the derivative
+        self.stored: list[Any] = []  # floats that it has left in attributes or globals
         self.error: Exception | None = None
 
     @staticmethod
@@ -225,7 +226,9 @@ class Run:
         watched = self._floats_in_objects() if is_watchful and call.varying else None
         if call.varying and call.box.is_differentiable and call.box.runs_again(self, given):
             self.note_state(given)
+        watch = self._watch(given) if is_watchful and call.box.is_differentiable else None
         outputs = self._use(functools.partial(call.box.forward, self), leaves, given)
+        self.stored = watch.stored() if watch else []
         if watched is not None:
             for path, _ in self._floats_in_objects() - watched:
                 self._undeclared(path)
@@ -233,6 +236,12 @@ class Run:
             self._take(outputs, leaves, given)
         except Mismatch as mismatch:
             self.refuse(f"in the result of {self.name}, {mismatch}", "return plain data")
+
+    def _watch(self, given: Sequence[Any]) -> Watch:
+        call = self.call
+        objects = [x for x in given if not (type(x) in NUMBER_TYPES or is_array(x))]
+        constants = [x for k, x in enumerate(self.inputs) if k not in call.varying]
+        return Watch(self.states, [*call.box.bodies, *objects], constants)
 
     def note_state(self, given: Sequence[Any]) -> None:
         self.state = self.states.of_objects([*self.call.box.bodies, *given])

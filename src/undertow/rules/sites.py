@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -67,6 +67,7 @@ class Signature:
     leaves: tuple[Any, ...]  # a length that follows a run-time length is that `Axis`
     origins: dict[int, int]
     views: list[tuple[int, int | None]]
+    stored: list[Any] = field(compare=False)  # what its first call left outside its results
 
     @staticmethod
     def of(run: Run, axes: Sequence[Axis]) -> Signature | None:
@@ -81,7 +82,7 @@ class Signature:
                 leaves.append((None if j in run.origins else x,))
             else:
                 return None
-        return Signature(run.form, tuple(leaves), run.origins, run.views)
+        return Signature(run.form, tuple(leaves), run.origins, run.views, run.stored)
 
     def fits(self, run: Run) -> bool:
         if (self.form, self.origins, self.views) != (run.form, run.origins, run.views):

@@ -19,9 +19,10 @@ import numpy as np
 from undertow import trees
 from undertow.backends.leaves import NUMBERS, is_foreign
 from undertow.backends.surroundings import Readable
+from undertow.buffers import owner_of
 from undertow.capture.journal import UNBOUND, Place
 from undertow.trees.packings import is_packed_type
-from undertow.trees.reach import is_users, mentions
+from undertow.trees.reach import Walk, is_users, mentions
 
 Undo = Callable[[], None]
 _VALUES = (*NUMBERS, NoneType, str, bytes, type(UNBOUND))
@@ -295,6 +296,27 @@ class States:
                 part = self._part(key, _Contents, array)
                 noted.append((part, part.refresh() if is_known else part.latest))
         return noted
+
+
+class Watch:
+    """Finds the floats that a call stores, other than in what it is given or returns."""
+
+    def __init__(self, states: States, objects: Sequence[Any], constants: Sequence[Any]) -> None:
+        self.objects, self.noted = objects, states.of_objects(objects)
+        self.before = [*self._floats(), *constants]
+
+    def _floats(self) -> Iterator[Any]:
+        walk = Walk(*self.objects, through_globals=True, with_values=True)
+        for x in walk.of_type(float, complex, np.inexact, np.ndarray, FunctionType):
+            yield from x.__code__.co_consts if type(x) is FunctionType else (x,)
+
+    def stored(self) -> list[Any]:
+        known = set(map(id, self.before))
+        found = [x for x in self._floats() if id(x) not in known]
+        for part, then in self.noted:
+            if isinstance(part, _Contents) and part.refresh() is not then:
+                found.append(part.array)
+        return [owner_of(x) for x in found if np.asarray(x).dtype.kind == "f"]
 
 
 def _leads_elsewhere(before: Any, now: tuple[_Part, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lif
 from undertow.errors import RuleError
 from undertow.ir import control
 from undertow.ir.nodes import INT, Type, Value, array_type, constant
+from undertow.operators.refusing import without_derivative
 from undertow.operators.series import order_of_jet
 from undertow.rules import higher, sites
 from undertow.rules.arguments import Arguments, is_operand
@@ -50,6 +52,17 @@ def _results(
     return dict(zip(types, builder.emit(control.call, operands, attributes, types=declared)))
 
 
+def _underived(name: str, sources: list[Value], x: Any) -> Any:
+    return without_derivative(
+        x,
+        sources,
+        f"{name} has stored this number outside its result, where its rule gives no derivative",
+        "return it, take its object as an argument named in `writes=`, or apply "
+        "undertow.stop_gradient to it",
+        RuleError,
+    )
+
+
 def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None = None) -> Any:
     """In a concrete trace. `original` makes the call as if there were no rule."""
     trace, call, given = arguments.trace, arguments.call, arguments.plain()
@@ -73,6 +86,11 @@ def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None 
         trace.refuse(error.cause, error.fix, RuleError)
     if run.error is not None:
         raise run.error
+    if call.varying:
+        take = functools.partial(
+            _underived, call.box.name, [lift(arguments.leaves[k]) for k in call.varying]
+        )
+        trace.left_by_boxes.update((id(x), (x, take)) for x in run.stored)
     outputs = [x.copy() if is_array(x) else x for x in run.outputs]
     if call.varying and call.box.is_differentiable and run.floats():
         types = {
@@ -144,6 +162,9 @@ def _emit(arguments: Arguments, key: Hashable, signature: Signature | None) -> A
         attributes["recall"] = _callee(arguments, (), {})
         trace.builder.emit(control.python, values, attributes, types=[Type(INT)])
         raise PathEnds
+
+    if is_tied:
+        trace.left_by_boxes.update((id(x), (x, None)) for x in signature.stored)
 
     def length(n: Any) -> Any:
         return n if type(n) is int else leaves[n[0]].ir.shape[n[1]]

@@ -1,0 +1,54 @@
+"""A value whose derivative is not known, and may turn out not to be needed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.trace import current, user_location
+from undertow.capture.tracers import lift
+from undertow.errors import Location, SolveError, UnsupportedError
+from undertow.ir.nodes import Value
+from undertow.operators.nested import like
+
+
+@dataclass(frozen=True)
+class _Refusing:
+    """A callee that gives back its first operand, and raises if a derivative passes through."""
+
+    kind: type[UnsupportedError]
+    cause: str
+    fix: str
+    location: Location | None
+    types: tuple[Any, ...]
+    given: int  # the number of operands, without any seeds
+    linear: tuple[int, ...] = ()  # for a derivative: the operands that it is taken by
+    is_adjoint: bool = False
+
+    def __call__(self, *operands: Any) -> Any:
+        if not self.linear:
+            return operands[0].copy()
+        if not self.is_adjoint or np.any(operands[self.given]):
+            raise self.kind(self.cause, self.fix, self.location)
+        zeros = [np.zeros_like(operands[k])[()] for k in self.linear]
+        return zeros if len(zeros) > 1 else zeros[0]
+
+    def tangent(self, active: tuple[bool, ...]) -> _Refusing:
+        linear = tuple(k for k, is_active in enumerate(active) if is_active)
+        return replace(self, linear=linear, given=len(active), is_adjoint=False)
+
+    @property
+    def adjoint(self) -> _Refusing:
+        return replace(self, types=self.linear, is_adjoint=True)
+
+
+def without_derivative(
+    x: Any, sources: list[Value], cause: str, fix: str, kind: type[UnsupportedError] = SolveError
+) -> Any:
+    """During concrete capture, `x`. It is an error only if its derivative turns out to be used."""
+    trace: Any = current()
+    operands = [lift(x), *sources]
+    callee = _Refusing(kind, cause, fix, user_location(), (operands[0].type,), len(operands))
+    return like(x, trace.call(callee, operands)[0])
