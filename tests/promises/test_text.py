@@ -6,6 +6,7 @@ import configparser
 import contextlib
 import csv
 import dataclasses
+import gzip
 import io
 import json
 import logging
@@ -18,10 +19,12 @@ import sqlite3
 import string
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -176,6 +179,49 @@ def by_workers(x):
         return sum(pool.map(lambda name: np.loadtxt(name), [printed(x)]))
 
 
+def by_a_descriptor(x):
+    descriptor = os.open("input.txt", os.O_WRONLY | os.O_CREAT)
+    os.write(descriptor, str(x).encode())
+    os.close(descriptor)
+    return np.loadtxt("input.txt")
+
+
+def by_a_temporary_file(x):
+    with tempfile.NamedTemporaryFile("w", dir=".", delete=False) as file:
+        file.write(str(x))
+    return np.loadtxt(file.name)
+
+
+def by_compression(x):
+    with gzip.open("input.gz", "wt") as file:
+        file.write(str(x))
+    return np.loadtxt("input.gz")
+
+
+def by_a_mapped_file(x):
+    np.asarray(np.memmap("input.bin", float, "w+", shape=1))[0] = x
+    return np.fromfile("input.bin")[0]
+
+
+def by_a_document(x):
+    element = ElementTree.Element("k")
+    element.text = str(x)
+    return float(ElementTree.fromstring(ElementTree.tostring(element)).text)
+
+
+LINES = []
+
+
+class Recorder:
+    def write(self, text):
+        LINES.append(text)
+
+
+def by_a_recorder(x):
+    print(x, file=Recorder())
+    return float(LINES[-2])
+
+
 def by_exec(x):
     exec("k = " + str(x), namespace := {})
     return namespace["k"]
@@ -189,6 +235,10 @@ def by_a_work_array(x):
 
 def by_a_key(x, remembered={"1.5": 2.25}):
     return remembered[str(x)]
+
+
+def by_comparison(x, remembered=("1.5", 2.25)):
+    return remembered[1] if str(x) == remembered[0] else x * x
 
 
 def long_parser(text):
@@ -239,6 +289,10 @@ RETURNS = {
     "stdout": lambda x: float(
         subprocess.run(DOUBLING, input=str(x).encode(), capture_output=True).stdout
     ),
+    "reversed": lambda x: float("".join(reversed(str(x)[::-1]))),
+    "codes": lambda x: float(bytes(list(str(x).encode()))),
+    "formatted in eval": lambda x: eval("float(str(x))"),
+    "beside a number": lambda x: np.array([x, str(x)], float)[1],
     "in a piece": lambda x: long_parser(str(x)),
     **{f.__name__: f for f in (file_in_memory, file_of_a_logger)},
     **{name: f for name, f in globals().copy().items() if name.startswith("by_")},

@@ -28,7 +28,8 @@ def module_of(function: Any) -> str:
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     if owner is not None and not isinstance(owner, ModuleType):
         return str((owner if isinstance(owner, type) else type(owner)).__module__)
-    return getattr(function, "__module__", None) or type(function).__module__
+    home = function.__globals__.get("__name__") if type(function) is FunctionType else None
+    return str(getattr(function, "__module__", None) or home or type(function).__module__)
 
 
 def name_of(function: Any) -> str:

@@ -156,6 +156,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (ruled := _ruled(trace, function, entry, args, kwargs)) is not NotImplemented:
         return ruled
     if entry is not None:
+        if (
+            trace.left_by_boxes
+            and function not in (id, setattr)
+            and not hasattr(function, "__objclass__")
+        ):
+            args = tuple(map(trace.with_items_taken, args))
         if entry.applies is Applies.ALWAYS or holds_tracer((*args, *kwargs.values())):
             return _call_overlay(trace, function, entry, args, kwargs)
         if entry.applies is Applies.WHEN_STAGING and not trace.is_concrete:

@@ -257,6 +257,8 @@ class ConcreteTrace(Trace):
         self._has_borrowed_twin |= not owner.flags.owndata
         self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
         self.readers.note_twin(owner, twin)
+        if isinstance(owner, np.memmap):
+            self.marks.note_mapped(owner)
         return twin
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:

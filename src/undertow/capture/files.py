@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import io
 import logging
 import os
@@ -43,13 +44,26 @@ def is_console(stream: Any) -> bool:
     return is_standard and status_of(getattr(stream, "name", None)) is None
 
 
+def streams_in(*objects: Any) -> list[Any]:
+    """With those that they wrap."""
+    found: dict[int, Any] = {}
+    while new := [x for x in _streams(objects) if id(x) not in found]:
+        found |= zip(map(id, new), new)
+        objects = tuple(gc.get_referents(*(x for x in new if not is_console(x))))
+    return list(found.values())
+
+
+def _streams(objects: Iterable[Any]) -> Iterator[Any]:
+    return Walk(*objects, skipped=(FunctionType,)).of_type(io.IOBase)
+
+
 def is_path(x: Any) -> bool:
     return issubclass(type(x), os.PathLike) or (type(x) in (str, bytes) and len(x) < LONGEST_PATH)
 
 
 def status_of(x: Any) -> os.stat_result | None:
     """Of the file that this stream or path stands for."""
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # it may be closed
         if issubclass(type(x), io.IOBase):
             return os.fstat(x.fileno())
         if is_path(x):
@@ -78,7 +92,10 @@ class Files:
         return bool(self._written) or self.left_at is not None
 
     def note_written(self, places: Iterable[Any]) -> None:
-        for status in filter(None, map(status_of, places)):
+        """They are streams, paths or descriptors."""
+        for status in filter(
+            None, (os.fstat(x) if type(x) is int else status_of(x) for x in places)
+        ):
             if stat.S_ISREG(status.st_mode):
                 self._written.add((status.st_dev, status.st_ino))
 

@@ -37,7 +37,7 @@ from undertow import trees
 from undertow.buffers import owner_of
 from undertow.capture import calls, pointers
 from undertow.capture.callables import is_pure, package_of
-from undertow.capture.files import Files, is_console, is_path, status_of, streams_shown
+from undertow.capture.files import Files, is_console, is_path, status_of, streams_in, streams_shown
 from undertow.capture.trace import Trace
 from undertow.capture.tracers import Tracer, is_traced
 from undertow.errors import is_installed, is_ours
@@ -86,6 +86,24 @@ class Marks:
         elif id(x) not in self.marked:
             self._weak.add(id(x))
         self.marked[id(x)] = x
+
+    def note_formatted(self, text: str, caller: FrameType) -> None:
+        """A tracer has made this text of itself, for code that has no hooks."""
+        self.add(text)
+        code = caller.f_code
+        if type(caller.f_globals) is not dict:  # a function without source
+            if code.co_name != "__repr__":
+                self.lose_track()
+        elif code.co_name == "<module>" and not {"float", "complex", "eval"}.isdisjoint(
+            code.co_names
+        ):
+            self.refuse()  # in `eval` or `exec`
+
+    def note_mapped(self, array: Any) -> None:
+        """A file's own memory is about to hold traced values."""
+        self.trace.has_marks = True
+        self.files.note_written([array.filename])
+        self.files.note_left()
 
     def lose_track(self) -> None:
         self._is_lost = True
@@ -150,8 +168,17 @@ class Marks:
 
     def _looked_up(self, key: Any, value: Any) -> None:
         """What was remembered under the text of a number is a function of that number."""
-        if key in self and any(map(_is_inexact, _contents(value))):
-            self.refuse()
+        if any(x in self for x in _contents(key)):
+            found = list(Walk(value, with_values=True, skipped=(FunctionType,)))
+            if any(map(_is_inexact, found)) and not any(map(calls.is_stand_in, found)):
+                self.refuse()
+
+    def compared(self, a: Any, b: Any) -> None:
+        """Text that is the same as older text may select a result that was remembered then."""
+        if type(a) in _TEXT and type(b) is type(a) and a == b:
+            older = [x for x in (a, b) if id(x) not in self.marked]
+            if len(older) == 1 and _may_be_made_from_a_number(older[0]):
+                self.refuse()
 
     def items(self, source: Any) -> Any:
         """What to iterate over in place of `source`."""
@@ -161,6 +188,8 @@ class Marks:
             isinstance(source, io.IOBase) and self.files.may_hold(source)
         ):
             return source
+        if isinstance(source, bytes):  # its items are small integers, which cannot be marked
+            self.lose_track()
         return self._each(source, id(source) in self._weak)
 
     def _each(self, source: Any, is_weak: bool) -> Iterator[Any]:
@@ -192,7 +221,7 @@ class Marks:
         name, given = getattr(function, "__name__", ""), args
         if name == "join" and len(args) == 2 and isinstance(args[0], _TEXT):
             args = args[0], list(args[1])
-            given = args[0], *args[1]
+            given = *given, *args[1]
         count = self.count
         result = function(*args, **kwargs)
         if self.count != count and type(result) in _TEXT:
@@ -201,6 +230,8 @@ class Marks:
             return result
         if function in (float, complex, int):
             self.refuse()
+        elif function is ord:
+            self.lose_track()
         elif function is next:
             self._take(result, self._is_new, id(args[0]) in self._weak)
         elif type(args[0]) is dict and name in ("get", "setdefault", "pop"):
@@ -260,11 +291,15 @@ class Marks:
             call()
             return
         self.trace.has_marks = True
-        before = _held_by(streams_shown(args, kwargs))
+        writers = _with_variables(streams_shown(args, kwargs))
+        before = _held_by(writers)
         call()
         streams = streams_shown(args, kwargs)  # a handler may have opened its file only now
         self._leave(print, streams)
         self._absorb(print, streams, before, None, is_weak=False)
+        for x in _held_by(writers, but=before).values():
+            if type(x) in _TEXT:
+                self.add(x)
 
     def entered(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """A library's function has run with hooks, on an object that may hold numbers from text."""
@@ -300,10 +335,11 @@ class Marks:
         self.note_changed(x for x in holders if not calls.is_stand_in(x))
 
     def _leave(self, function: Any, given: list[Any]) -> None:
-        streams = list(Walk(*given, skipped=(FunctionType,)).of_type(io.IOBase))
-        self.files.note_written([*streams, *filter(is_path, _contents(given))])
+        streams = streams_in(*given, getattr(function, "__closure__", None))
+        places = [*streams, *filter(is_path, _contents(given))]
+        self.files.note_written(given[:1] if function is os.write else places)
         if not (streams and all(is_console(x) or status_of(x) is None for x in streams)):
-            self.files.note_left()
+            self.files.note_left(is_unseen=package_of(function) not in pointers.TRUSTED)
             self.files.may_answer(function)
 
     def _absorb(
@@ -315,7 +351,10 @@ class Marks:
         stored = {} if before is None else _held_by(given, but=before)
         if not is_weak and any(id(x) in stored and _is_inexact(x) for x in inputs):
             self.refuse()
-        receivers = [x for x in inputs if not is_pure(function) and _may_keep_text(x)]
+        wrapped = (
+            [] if before is None else streams_in(*given, getattr(function, "__closure__", None))
+        )
+        receivers = [x for x in (*inputs, *wrapped) if not is_pure(function) and _may_keep_text(x)]
         for x in receivers:
             if x not in self and (stored or not is_users(type(x))):
                 self._older |= older
@@ -352,8 +391,16 @@ def _parts(x: Any) -> list[Any]:
 
 
 def _held_by(objects: list[Any], but: Container[int] = ()) -> Objects:
-    walk = Walk(*objects, with_values=True, skipped=(FunctionType, NoneType, int))
+    skipped = FunctionType, ModuleType, NoneType, int
+    walk = Walk(*objects, through_globals=True, with_values=True, skipped=skipped)
     return {id(x): x for x in walk if id(x) not in but}
+
+
+def _with_variables(streams: list[Any]) -> list[Any]:
+    """A stream of the user's own class may keep its text wherever its methods reach."""
+    own = [x for x in streams if trees.is_python_class(type(x)) and is_users(type(x))]
+    found = Walk(*map(type, own), *map(trees.attributes, own), through_globals=True)
+    return [*streams, *found.of_type(*_CONTAINERS, CellType)]
 
 
 def _is_data(x: Any) -> bool:

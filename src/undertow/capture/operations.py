@@ -124,6 +124,8 @@ def unary(name: str, x: Any) -> Any:
 def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
+        if trace and trace.has_marks and name in ("eq", "ne"):
+            trace.marks.compared(a, b)
         return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
         return calls.call(str.__mod__, a, b)
@@ -285,9 +287,7 @@ def iterate(x: Any) -> Any:
         return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
     elif pointers.is_second_view(x):
         trace.will_read_array(x)
-    if trace.left_by_boxes and trace.is_concrete and type(x) in (list, tuple):
-        if not trace.left_by_boxes.keys().isdisjoint(map(id, x)):
-            return map(trace.taken, x)
+    x = trace.with_items_taken(x) if trace.left_by_boxes else x
     return trace.marks.items(x) if trace.has_marks else x
 
 

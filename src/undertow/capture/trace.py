@@ -167,6 +167,13 @@ class Trace(Sealed):
         """What the user's code gets for an object that a black box may have stored."""
         return x
 
+    def with_items_taken(self, x: Any) -> Any:
+        """The same for code that reads the items of a list without a hook."""
+        holds_any = type(x) in (list, tuple) and not self.left_by_boxes.keys().isdisjoint(
+            map(id, x)
+        )
+        return type(x)(map(self.taken, x)) if holds_any and self.is_concrete else x
+
     def lift_array(self, array: Any) -> Value:
         from undertow.ir.memory import literal
 

@@ -157,10 +157,7 @@ class Tracer(Sealed):
     def _as_text(self, make: Callable[[Any], str]) -> str:
         text, trace = make(self.peek("formatting")), self.trace_of
         if trace.is_concrete and self.data() is None:
-            trace.marks.add(text)
-            caller = sys._getframe(2)
-            if type(caller.f_globals) is not dict and caller.f_code.co_name != "__repr__":
-                trace.marks.lose_track()  # in a function without source
+            trace.marks.note_formatted(text, sys._getframe(2))
         return text
 
     def __format__(self, specification: str) -> str:

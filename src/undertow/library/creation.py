@@ -182,6 +182,8 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         current().will_read(items)
+        if current().has_marks and items in current().marks:
+            current().marks.refuse()
         return np.array(items, dtype)
     if not holds_tracer(items) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)
