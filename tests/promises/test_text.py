@@ -366,6 +366,8 @@ SHOWS = {
     "file": printed,
     "checkpoint": lambda x: np.savetxt("input.txt", np.array([x])),
     "json": lambda x: written(json.dumps({"k": str(x)})),
+    "table": lambda x: pd.DataFrame({"text": [str(x)], "time": [0.5]}).to_csv("input.txt"),
+    "bar of floats": lambda x: list(tqdm([0.1, 0.2], postfix={"value": str(x)})),
     "named after it": lambda x: written("done", f"{x:.1f}.txt"),
     "logger": lambda x: logged(x, logging.FileHandler("input.txt")).close(),
     "dataclass": lambda x: print(repr(Point(x))),
@@ -390,6 +392,15 @@ def test_showing_a_number_leaves_other_text_alone(name):
         return unrelated() * x[1] + x[0]
 
     assert_allclose(ut.grad(concretely(f))(X), [1, 9])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_file_that_is_dropped_is_closed_at_once():
+    def f(x):
+        open("input.txt", "w").write(str(x))
+        return x * os.path.getsize("input.txt")
+
+    assert ut.grad(f)(1.5) == 3
 
 
 def test_a_compiled_program_does_not_read_its_own_log():

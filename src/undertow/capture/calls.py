@@ -437,7 +437,7 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
             return foreign.call_compiled(trace, function, args, kwargs)
     result = enter(trace, function, args, kwargs)
     if trace.has_marks and not is_ours(function.__code__.co_filename):
-        trace.marks.entered(function, args, kwargs, result)
+        trace.handovers.entered(function, args, kwargs, result)
     return result
 
 

@@ -15,6 +15,7 @@ from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import pointers, subclasses
 from undertow.capture.composites import Composite, compose
 from undertow.capture.foreign import Hooked
+from undertow.capture.handovers import Handovers
 from undertow.capture.input_memory import InputMemory
 from undertow.capture.marks import Marks
 from undertow.capture.outside import array_input
@@ -86,6 +87,7 @@ class ConcreteTrace(Trace):
         self.originals: dict[Value, Any] = {}
         self.input_memory = InputMemory()
         self.readers, self.marks = Readers(self), Marks(self)
+        self.handovers = Handovers(self.marks)
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
         self._apart_from_a_list: set[Value] = set()
@@ -332,7 +334,7 @@ class ConcreteTrace(Trace):
 
     def holds_tracers(self, *holders: Any) -> None:
         if self.has_marks and not self.stopped:
-            self.marks.note_changed(holders)
+            self.handovers.note_changed(holders)
         self._holders.update((id(holder), holder) for holder in holders)
 
     def cannot_stage(self, cause: str) -> None:
@@ -404,7 +406,7 @@ def record(request: Request) -> Recorded:
                 error.add_note(_RECURSION_NOTE)
                 raise
             trace.require_inputs_unchanged()
-            trace.marks.require_no_answers()
+            trace.handovers.require_no_answers()
             program = Program.of(trace, request, structure, variables, result, [])
     finally:
         trace.holds_tracers(*(real for _, _, real in copies))

@@ -97,7 +97,7 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
         trace.readers.before_call(function, args)
         if trace.readers.needs_hooks(function, args, kwargs):
             return False
-        if trace.has_marks and trace.marks.needs_hooks(args, kwargs):
+        if trace.has_marks and trace.handovers.needs_hooks(args, kwargs):
             return False
     if known_signature(trace, function) is not None:
         return True
@@ -182,7 +182,7 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
             trace.readers.before_call(function, plain_args)
         call = functools.partial(function, *plain_args, **plain_kwargs)
         call = functools.partial(opaque.call_for_real, name, call)
-        result = trace.marks.call(function, plain_args, plain_kwargs, call)
+        result = trace.handovers.call(function, plain_args, plain_kwargs, call)
         trace.readers.note_call(function, (*plain_args, *plain_kwargs.values()), result)
     if any(map(trees.has_changed, copies, before)):
         trace.refuse(
@@ -229,7 +229,7 @@ def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     call = functools.partial(function, *plain_args, **plain_kwargs)
     with tracing(None):
         if trace.is_concrete:
-            return trace.marks.call(function.__wrapped__, plain_args, plain_kwargs, call)
+            return trace.handovers.call(function.__wrapped__, plain_args, plain_kwargs, call)
         return call()
 
 

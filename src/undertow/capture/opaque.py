@@ -327,7 +327,7 @@ def display(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> N
 
     if trace.is_concrete:
         call = functools.partial(function, *untraced(args), **kwargs)
-        trace.marks.show(args, kwargs, functools.partial(call_for_real, name, call))
+        trace.handovers.show(args, kwargs, functools.partial(call_for_real, name, call))
     elif trace.signatures is None:
         trace.cannot_stage(f"it calls {name}")
     else:

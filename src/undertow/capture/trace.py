@@ -20,6 +20,7 @@ from undertow.ir.nodes import Primitive, Value
 from undertow.trees.reach import Sealed
 
 if TYPE_CHECKING:
+    from undertow.capture.handovers import Handovers
     from undertow.capture.journal import Journal
     from undertow.capture.marks import Marks
     from undertow.capture.nested import Excerpt
@@ -91,8 +92,9 @@ class Trace(Sealed):
     """Staging: tracers have types and no values. Derivative rules run on one of these too."""
 
     is_concrete = False
-    readers: Readers  # these two belong to a concrete trace
+    readers: Readers  # these three belong to a concrete trace
     marks: Marks
+    handovers: Handovers
     has_marks = False
     trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
     engine = "eager"  # for functions that the program calls and that are compiled separately
