@@ -14,6 +14,7 @@ from undertow.library.samples import (
     SQUARE,
     VECTOR,
     Expression,
+    Unstaged,
 )
 
 PAIR = SHORT[:2]
@@ -32,6 +33,7 @@ CASES = {
     "logspace": [Case(0.3, 1.1, 4, base=2.5)],
     "mgrid": [Expression("target[a:b:4j]", a=0.3, b=1.1)],
     "ogrid": [Expression("target[a:b:4j]", a=0.3, b=1.1)],
+    "poly": [Case(SHORT)],
     "poly1d": [Expression("(target(c) * target(c).deriv() + 1)(x)", c=SHORT, x=VECTOR)],
     "polyadd": [Case(VECTOR, SHORT)],
     "polyder": [Case(VECTOR, 2)],
@@ -43,6 +45,7 @@ CASES = {
     "real_if_close": [Case(VECTOR)],
     "require": [Case(MATRIX.T, float, ["C", "W"])],
     "rollaxis": [Case(CUBE, 2)],
+    "roots": [Unstaged(np.poly([0.4, -1.3, 2.1]))],
     "row_stack": [Case([MATRIX, SHORT])],
     "setdiff1d": [Expression("target(a, a[1:3])", a=VECTOR)],
     "setxor1d": [Case(VECTOR, SHORT)],

@@ -37,8 +37,6 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
 
 - `partition` and `argpartition` may sort fully, which is one of the orders that NumPy allows.
   Compiled sorts are stable.
-- `trim_zeros`, `poly1d` and the arithmetic of `numpy.polynomial` drop zeros at an array's end.
-  A zero that is being differentiated would lose its derivative, so trimming one is refused.
 - Of equal elements, `unique` and a running maximum or minimum differentiate the first, and `max`
   and `min` share the derivative equally.
 - As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
@@ -71,29 +69,9 @@ does between one BLAS and another.
 ## Special cases in NumPy's and SciPy's source
 
 Much of NumPy and SciPy is captured from its Python source, as are the distributions of
-`scipy.stats`. That source has shortcuts such as `if a == 0`, which give the right value and drop
-the derivative by `a`. So a call is refused when that source finds a differentiated real number
-equal to -1, 0, 1 or 2, or within a tolerance below 1e-13 of zero. Compiled code checks this on
-every run. Start a little away from the value. An array counts as differentiated as a whole, so the
-constant zero in `[0, k]` is refused too.
-
-- **Right all the same:** `skewnorm`, `genextreme` and `genpareto` at shape 0, `yeojohnson` at 0 and
-  2, and `lsim` with an input of zeros. So are leading zeros of `num`, if `(num, den)` is given as
-  coefficients to `tf2ss`, `lsim`, `step`, `impulse`, `dlsim`, `dstep` or `dimpulse`, or with `w` to
-  `freqresp` or `bode`.
-- **Refused, for example:** `kappa4`, `boxcox_llf` and `pmean` at 0, a distribution's `moment` at
-  `loc=0`, `BarycentricInterpolator` at a node, leading zeros of a numerator in `lti` or `to_tf`,
-  `roots` with a zero at either end, and `poly` of complex roots that are all real.
-
-These shortcuts are not detected, and give the derivative of the path that was taken:
-
-- At the edge of a domain, where the derivative is one-sided: a density at the end of its support,
-  `ppf` and `isf` at 0 and 1, and `lsim` by a first time of 0.
-- Where a complex result is made real: `real_if_close`, and `poly` of conjugate pairs. The real
-  part's derivative is right, and the imaginary part's is lost.
-- Any other form of test: of two arrays, of complex numbers, of truth, or with `allclose`. So
-  `FloaterHormannInterpolator` has a slope of zero exactly at a node, and `polydiv` drops leading
-  zeros of its remainder together with their derivatives.
+`scipy.stats`. Its shortcuts, such as `if a == 0` or the trimming of a polynomial's zeros, are
+[special points](conventions.md#special-points) like your own, and get the derivative of the general
+case. At an end of a distribution's support, `cdf` and the like have the derivative from inside.
 """
 
 

@@ -165,14 +165,15 @@ def test_draws_follow_numpy_on_unusual_parameters():
     assert ut.value_and_grad(noisy, backend="eager")(centre)[0] == noisy(centre)
 
 
-def test_repeated_eigenvalues_of_a_hermitian_matrix_are_refused():
+def test_repeated_eigenvalues_of_a_hermitian_matrix():
     def root(a):
         values, vectors = np.linalg.eigh(a)
         return ((vectors * np.sqrt(values)) @ vectors.conj().T)[1, 0].real
 
     unitary = np.linalg.qr(RANDOM.normal(size=(3, 3)) + 1j * RANDOM.normal(size=(3, 3)))[0]
-    with pytest.raises(ut.UnsupportedError, match="repeated"):
-        gradient(root, unitary * [1, 2, 2] @ unitary.conj().T)
+    a, change = unitary * [1, 2, 2] @ unitary.conj().T, unitary + unitary.conj().T
+    slope = (root(a + 1e-6 * change) - root(a - 1e-6 * change)) / 2e-6
+    assert_allclose(np.vdot(gradient(root, a), change).real, slope, rtol=1e-6)
 
 
 def test_eigenvalues_that_only_rounding_splits_count_as_repeated():
@@ -189,12 +190,13 @@ def test_defective_eigenvalues_are_refused():
         gradient(squares, np.array([[1.0, 1.0], [0.0, 1.0]]))
 
 
-def test_curvature_where_every_singular_value_is_repeated_is_refused():
+def test_curvature_where_every_singular_value_is_repeated():
     def stretch(a):
         return np.sum((np.linalg.svdvals(a) - 1) ** 2)
 
-    with pytest.raises(ut.UnsupportedError, match="repeated"):
-        ut.hvp(stretch, (np.eye(3),), (np.ones((3, 3)),), backend="eager")
+    change = np.arange(9.0).reshape(3, 3)
+    (product,) = ut.hvp(stretch, (np.eye(3),), (change,), backend="eager")
+    assert_allclose(product, change + change.T, atol=1e-6)
 
 
 def test_a_cutoff_that_drops_nothing_allows_repeated_singular_values():

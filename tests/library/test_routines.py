@@ -88,9 +88,9 @@ def test_sinc_has_its_curvature_at_zero():
     "function",
     [lambda c: np.poly1d(c)(2.0), lambda c: np.polynomial.polynomial.polymul(c, [1, 2]).sum()],
 )
-def test_trimming_a_differentiated_zero_is_refused(function):
-    with pytest.raises(ut.UnsupportedError, match="would drop its derivative"):
-        ut.grad(function)(np.array([0.0, 1.0, 0.0]))
+def test_a_zero_that_is_trimmed_keeps_its_derivative(function):
+    linear = [function(unit) for unit in np.eye(3)]
+    np.testing.assert_allclose(ut.grad(function)(np.array([0.0, 1.0, 0.0])), linear)
 
 
 def test_vectorize_takes_its_dtype_from_the_first_result_as_numpy_does():

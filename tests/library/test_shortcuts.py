@@ -1,4 +1,4 @@
-"""Special cases in NumPy's and SciPy's source: right or refused, and ordinary calls left alone."""
+"""Special cases in NumPy's and SciPy's source: the derivative is that of the general case."""
 
 import numpy as np
 import pytest
@@ -34,12 +34,11 @@ RIGHT = {
     "genpareto": lambda a: stats.genpareto.logpdf(X, a),
     "data at zero": lambda a: stats.fisk.pdf(TIMES, 3.0, scale=1 + a),
     "made real": lambda a: np.real_if_close((a + X) * (1 + 0j)),
-}
-REFUSED = {
     "equality": lambda a: stats.boxcox_llf(a, X),
     "tolerance": lambda a: signal.normalize([a, 1.0], [1, 1.0])[0].sum(),
-    "poly": lambda a: np.poly(X + 1j * a).imag.sum(),
-    "roots": lambda a: np.roots([1, -3, 2, a]).sum(),
+    "poly": lambda a: np.poly(X + 1j * a).imag @ np.arange(4.0),
+    "roots": lambda a: np.sum(np.roots([1, -3, 2, a]).real ** 3),
+    "trimmed": lambda a: np.polyval(np.trim_zeros(np.array([a, 1.0, 2.0]), "f"), 3.0),
 }
 
 
@@ -51,22 +50,14 @@ def test_the_slope_at_zero(name):
     assert_allclose(slope, (f(1e-5) - f(-1e-5)) / 2e-5, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_a_shortcut_is_refused(name):
-    with pytest.raises(ut.UnsupportedError, match=r"(?s)test_shortcuts\.py.*special\s+case"):
-        ut.grad(concretely(REFUSED[name]), backend="eager")(0.0)
-
-
 def line(offset, slope):
     return polynomial.polyline(offset, slope).sum()
 
 
-def test_compiled_code_checks_every_run(backend):
+def test_compiled_code_looks_on_every_run(backend):
     for f in (line, in_pieces(line)) if backend != "native" else (line,):
         gradient = ut.grad(f, argnums=1, backend=backend)
-        assert gradient(1.0, 3.0) == 1
-        with pytest.raises(ut.UnsupportedError, match=r"special\s+case"):
-            gradient(1.0, 0.0)
+        assert gradient(1.0, 3.0) == gradient(1.0, 0.0) == 1
 
 
 def test_a_constant_may_take_the_shortcut():

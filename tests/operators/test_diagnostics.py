@@ -60,7 +60,7 @@ def test_debug_names_the_line_where_a_zero_beat_an_infinity():
         return np.cbrt(x) ** 3
 
     with pytest.warns(RuntimeWarning, match="the zero won") as caught:
-        assert ut.grad(f, debug=True)(0.0) == 0.0
+        assert ut.grad(f, debug=True)(0.0) == pytest.approx(1)
     assert caught[0].lineno == f.__code__.co_firstlineno + 1
 
 

@@ -53,7 +53,3 @@ def test_discarded_values_leave_no_trace(f, way):
 def test_a_value_that_is_kept_keeps_its_infinity_or_nan(way):
     gradient = way(ut.grad, lambda x: np.sqrt(x).sum())(np.array([-1.0, 0.0, 4.0]))
     assert_allclose(gradient, [np.nan, np.inf, 0.25])
-
-
-def test_the_price_of_the_convention(way):
-    assert way(ut.grad, lambda x: np.cbrt(x) ** 3)(0.0) == 0.0

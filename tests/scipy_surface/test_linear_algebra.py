@@ -34,14 +34,14 @@ def test_repeated_eigenvalues_spare_what_does_not_depend_on_their_vectors(backen
     check(f, REPEATED, backend=backend)
 
 
-def test_vectors_of_a_repeated_eigenvalue_are_refused(backend):
+def test_vectors_of_a_repeated_eigenvalue(backend):
     def root(a):
         values, vectors = np.linalg.eigh(a)
         return ((vectors * np.sqrt(values)) @ vectors.T)[0, 1]
 
+    check(root, REPEATED, backend=backend)
     with pytest.raises(ut.UnsupportedError, match="repeated"):
-        ut.grad(root, backend=backend)(REPEATED)
-    assert np.isnan(ut.jvp(root, (REPEATED,), (numbers(3, 3),), backend=backend)[1])
+        ut.grad(lambda a: np.sum(np.linalg.eigh(a)[1] ** 4), backend=backend)(REPEATED)
     check(lambda a: linalg.sqrtm(a)[0, 1], REPEATED, backend=backend)
 
 
@@ -84,11 +84,10 @@ def test_single_precision_stays_single(backend):
     assert_allclose(gradient, finite_gradient(f, (a,)), rtol=1e-3)
 
 
-def test_vectors_of_the_identity_are_refused_although_their_cotangent_is_zero(backend):
+def test_vectors_of_the_identity_count_although_their_cotangent_is_zero(backend):
     def logarithm(a):
         values, vectors = np.linalg.eigh(a)
         return ((vectors * np.log(values)) @ vectors.T)[1, 0]
 
-    with pytest.raises(ut.UnsupportedError, match="repeated"):
-        ut.grad(logarithm, backend=backend)(np.eye(2))
+    check(logarithm, np.eye(2), backend=backend)
     check(lambda a: np.sum(np.exp(np.linalg.eigh(a)[0])), np.eye(2), backend=backend)

@@ -107,6 +107,8 @@ PROGRAMS = {
         + a.min(1) * np.cumsum(a[1]) * a.sum(0)
         + 1e-12 * a[0].astype(np.float32)
     ),
+    "multiplied_power": lambda a: a**3,
+    "variable derivative": lambda a: ut.grad(lambda b: np.sum(np.sin(b) * b.T))(a),
     "recurrence": lambda a: np.cumprod(a, axis=1),
     "matmul": lambda a: a @ a.T @ a @ a @ a,
     "solve_triangular": lambda a: sla.solve_triangular(a, a.T),
@@ -114,9 +116,9 @@ PROGRAMS = {
     "cholesky": lambda a: np.linalg.cholesky(a @ a.T),
     "log_determinant": lambda a: np.linalg.slogdet(a)[1],
     "determinant cofactors": lambda a: np.linalg.det(a),
-    "eigenvalues eigenvectors undefined": lambda a: np.multiply(*np.linalg.eigh(a + a.T)),
+    "eigenvalues eigenvectors doubtful": lambda a: np.multiply(*np.linalg.eigh(a + a.T)),
     "general_eigenvalues general_eigenvectors": lambda a: np.multiply(*np.linalg.eig(a)).real,
-    "left_singular_vectors singular_values right_singular_vectors complement": lambda a: (
+    "left_singular_vectors singular_values right_singular_vectors complement undefined": lambda a: (
         np.concatenate([x.ravel() for x in np.linalg.svd(a[:, :3])])
     ),
     "orthogonal_factor triangular_factor": lambda a: np.multiply(*np.linalg.qr(a)),

@@ -96,12 +96,13 @@ def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
     trace = state.trace
     if trace and trace.outside:
         _overwrite(trace, trace.outside.slots.entry(namespace, namespace, name), value)
-    elif value is UNBOUND:
+        return
+    if trace:
+        trace.holds_tracers(Place(namespace, name))
+    if value is UNBOUND:
         del namespace[name]
     else:
         namespace[name] = value
-        if trace:
-            trace.holds_tracers(Place(namespace, name))
 
 
 def pin_bases(cls: Any) -> None:

@@ -315,6 +315,7 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
             result = function(*untraced(args), **untraced(kwargs))
         if type(result) is str and trace.marks.are_shown_by(args, kwargs):
             trace.marks.add(result)
+        _record_decision(trace, function, entry, args, kwargs, result)
         return result
     overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
@@ -361,6 +362,17 @@ def _has_no_numbers(values: Args, result: Any) -> bool:
     is_from_nothing = not holds_tracer([x for x in values if type(x) is not ArrayTracer])
     is_undefined = isinstance(result, np.ndarray | float) and bool(np.isnan(result).all())
     return is_from_nothing or is_undefined
+
+
+def _record_decision(
+    trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords, result: Any
+) -> None:
+    """The overlay's operations show whether a truth value or an index came from a tie."""
+    answer = result[0] if type(result) is tuple and result else result
+    if trace.modes and np.dtype(getattr(answer, "dtype", type(answer))).kind in "biu":
+        given = (*args, *kwargs.values())
+        with contextlib.suppress(Exception):  # for a form that only the original covers
+            REGISTRY.choose(function, entry, given)(*args, **kwargs)
 
 
 def _is_apart(result: Any, array: Value) -> bool:

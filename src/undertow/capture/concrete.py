@@ -17,7 +17,9 @@ from undertow.capture.composites import Composite, compose
 from undertow.capture.foreign import Hooked
 from undertow.capture.handovers import Handovers
 from undertow.capture.input_memory import InputMemory
+from undertow.capture.journal import Place
 from undertow.capture.marks import Marks
+from undertow.capture.opaque import running
 from undertow.capture.outside import array_input
 from undertow.capture.program import Program, Request
 from undertow.capture.readers import Readers
@@ -34,7 +36,7 @@ from undertow.capture.tracers import (
 from undertow.capture.untracing import Untracer
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
-from undertow.ir.nodes import Effect, Op, Type, Value, array_type
+from undertow.ir.nodes import Effect, Op, Type, Value, array_type, constant
 from undertow.trees.packings import ComplexArray
 from undertow.trees.reach import Walk
 
@@ -124,6 +126,8 @@ class ConcreteTrace(Trace):
         self.builder.data[param] = data
         self.inputs.append(data)
         self.snapshots.append(data.copy())
+        if param.is_array:
+            self.will_change(data, self.snapshots[-1])
 
     def peek(self, tracer: Tracer) -> Any:
         if isinstance(tracer, Composite):
@@ -305,6 +309,8 @@ class ConcreteTrace(Trace):
             )
         for excerpt in self.excerpts:
             excerpt.before_write(base)
+        if self.excerpts:
+            self.will_change(self.builder.data[base])
         if base.op is None and self.input_memory.note_write(self.builder.data[target]):
             self.refuse(
                 "this writes to a differentiated array that was also read as a constant, under "
@@ -318,6 +324,18 @@ class ConcreteTrace(Trace):
 
     def hide(self, value: Value) -> None:
         self.builder.active.add(value)
+
+    def forget_literals(self) -> None:
+        """So that what is recorded next takes no copy of a plain array from what came before."""
+        self._literals.clear()
+
+    def reveal(self, x: Tracer, numbers: Any = None) -> None:
+        """Makes a result a constant again, once no derivative is being taken. It may be changed."""
+        self.builder.active.discard(memory.root(x.ir))
+        if numbers is not None and not x.ir.is_array:
+            x.ir = constant(numbers, x.dtype)
+        elif numbers is not None and not np.array_equal(self.builder.data[x.ir], numbers, True):
+            self.builder.data[x.ir][...] = numbers
 
     def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
         own, *rest = (self._lifted.get(x, self.builder.data[x]) for x in (written, *others))
@@ -336,6 +354,12 @@ class ConcreteTrace(Trace):
         if self.has_marks and not self.stopped:
             self.handovers.note_changed(holders)
         self._holders.update((id(holder), holder) for holder in holders)
+        for holder in holders:
+            self.will_change(holder.owner if type(holder) is Place else holder)
+
+    def will_change(self, x: Any, contents: Any = None) -> None:
+        if running.log is not None and not is_traced(x):
+            running.log.undo.save(x, contents)
 
     def cannot_stage(self, cause: str) -> None:
         pass

@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.control import PathEnds, PathRaises
-from undertow.capture.opaque import next_ticket
+from undertow.capture.opaque import next_ticket, running
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.trace import CannotStage, current
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
-from undertow.ir import arithmetic, control, memory
+from undertow.ir import arithmetic, control, doubts, memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
+from undertow.ir.offsets import displaced
 from undertow.ir.transformer import Results, Transformer
 
 
@@ -36,9 +37,23 @@ class Outline:
     calls_python: Function | None  # the same, with the opaque calls that were left out
 
 
-def new_variable(x: Any) -> Any:
+def movable(x: Value) -> Value:
+    """A copy of an operator's variable, which is elsewhere when the run is at a neighbour.
+
+    Each goes its own way, or a function that remembers its last call would still find a tie.
+    """
+    trace, log = current(), running.log
+    salt = next(log.salts if trace.is_concrete and log else trace.salts)
+    moved = trace.apply(doubts.variable, x, salt=salt, is_outermost=not trace.modes)
+    if trace.is_concrete and log and log.offset:
+        data = trace.builder.data  # type: ignore[attr-defined]
+        data[moved] = displaced(data[moved], log.offset, salt)
+    return moved
+
+
+def new_variable(x: Any, source: Value | None = None) -> Any:
     """A copy that is no other value, so that a derivative by it sees only its own uses."""
-    trace, source = current(), lift(x)
+    trace, source = current(), source or lift(x)
     block = trace.builder.blocks[-1]
     op = _copying(source, block)
     trace.builder.record(op)

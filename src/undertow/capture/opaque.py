@@ -7,8 +7,10 @@ effect happens once.
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -21,6 +23,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture import files, lending
 from undertow.capture.callables import module_of
+from undertow.capture.rehearsal import Transcript, quietly
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
@@ -34,6 +37,7 @@ from undertow.capture.tracers import (
     lift,
     wrap,
 )
+from undertow.capture.undo import UndoLog
 from undertow.errors import CheckFailed
 from undertow.ir import control
 from undertow.ir.nodes import Type, Value, array_type
@@ -106,15 +110,54 @@ class Log:
         self.kept_bytes = 0
         self.streams: dict[int, Any] = {}  # on which a staged program has shown floats
 
+        self.tallies: collections.Counter[Any] = collections.Counter()  # of doubts, by site
+        self.offset: Any = None  # from the point at which the calls were made, in a rehearsal
+        self.undo, self.transcript = UndoLog(), Transcript()
+        self.salts = itertools.count()  # as a trace's, but alike in a run and its rehearsals
+
+    def rehearsal(self, offset: Any) -> Log:
+        """For a run at a neighbour. Of the logged calls, only black boxes are made anew."""
+        log = Log(self.objects)
+        log.entries, log.handles = list(self.entries), dict(self.handles)
+        log.offset, log.undo, log.transcript = offset, UndoLog(True), self.transcript.copy()
+        return log
+
+    @contextmanager
+    def section(self) -> Iterator[Log]:
+        """A stretch of the run that can be rehearsed by itself, with its own doubts."""
+        fresh = vars(Log())
+        own = {name: fresh[name] for name in ("tallies", "undo", "transcript", "salts")}
+        outer, section = {name: vars(self)[name] for name in own}, copy.copy(self)
+        vars(section).update(own, entries=self.entries[self.cursor :])
+        vars(self).update(own)
+        try:
+            yield section
+        finally:
+            vars(self).update(outer)
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.undo.undo()
+
     def is_next(self, site: Site) -> bool:
-        return self.cursor < len(self.entries) and self.entries[self.cursor].site == site
+        entries, cursor = self.entries, self.cursor
+        if self.offset is not None:  # another path may have left calls out
+            later = (k for k in range(cursor, len(entries)) if entries[k].site == site)
+            if (k := next(later, cursor)) > cursor:
+                entries.insert(cursor, entries.pop(k))
+        return cursor < len(entries) and entries[cursor].site == site
 
     def record(self, site: Site, call: Call) -> None:
         """Makes a call for a staged program, which hands over copies of its data."""
         loan, result, error = lending.Loan(call, self.objects), None, None
         try:
             with tracing(None):
-                result = call()
+                result = call() if self.offset is None else quietly(call, self.undo)
+        except CannotStage as stop:
+            raise stop.refusal from None
         except Exception as raised:
             error = raised
         self.entries.insert(self.cursor, Entry(site, result, error, loan.end()))
@@ -201,7 +244,11 @@ def call_for_real(name: str, function: Call) -> Any:
     if log is None:
         return function()
     site = site_of(name)
-    make = functools.partial(log.repeat, function) if log.is_next(site) else function
+    if log.is_next(site):
+        make = functools.partial(log.repeat, function)
+    else:
+        method = log.transcript.perform if log.offset is None else log.transcript.repeat
+        make = functools.partial(method, site, function, log.undo)
     result, references = _references(make)
     # A staged program gets a copy, so it would miss writes to an array that others hold too.
     signature = signature_of(result) if all(n <= _UNSHARED for n in references) else None

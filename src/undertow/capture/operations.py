@@ -82,6 +82,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
             trace.holds_tracers(x)
         else:
             trace.will_read(value)
+            trace.will_change(x)
         if trace.has_marks and isinstance(x, np.ndarray | bytearray):
             trace.marks.note_stored(x, value)
         _implicitly(trace, getattr(operator, name), x, *args)
@@ -218,6 +219,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         if _must_trace_write(trace, a, b):
             return dispatch(function, writable(trace, a), b)
         trace.will_read(b)
+        trace.will_change(a)
         return function(a, b)
     if isinstance(a, list) and name == "add":
         calls.call(list.extend, a, b)

@@ -34,7 +34,7 @@ class Request:
     def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self.operator is None:
             return call(function, *args, **kwargs)
-        return self.operator.inside(function, tuple(args), kwargs)
+        return self.operator.outermost(function, tuple(args), kwargs)
 
     def positions(self) -> list[int]:
         count = len(self.args)

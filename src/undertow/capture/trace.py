@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import threading
@@ -132,6 +133,7 @@ class Trace(Sealed):
         self.apart: list[tuple[Value, Value, CannotStage]] = []  # arrays that must not overlap
         self.shown_to_opaque_code: list[Any] = []
         self.follows_pointers = False  # whether one of the opaque calls may
+        self.salts = itertools.count(1000)  # for the directions in which inner variables move
         self.is_finished = False
         self._home = _place()
         self.stopped: CannotStage | None = None
@@ -220,7 +222,10 @@ class Trace(Sealed):
             raise CannotStage(f"{what} is in code that cannot be compiled", "see undertow.explain")
 
     def holds_tracers(self, *holders: Any) -> None:
-        """Told of objects into which tracers may have been stored."""
+        """Told of objects into which tracers may be stored, before they are changed."""
+
+    def will_change(self, x: Any) -> None:
+        """Told of any other plain object or array before it is changed."""
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Told what compiled code returned for these arguments."""
@@ -253,7 +258,7 @@ class Trace(Sealed):
         raise CannotStage(f"this cannot be compiled: {cause}")
 
 
-class _State(threading.local):
+class _State(threading.local, Sealed):
     trace: Trace | None = None
     run_piece: Callable[..., Any] | None = None
 

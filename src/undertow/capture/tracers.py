@@ -141,8 +141,16 @@ class Tracer(Sealed):
     def __complex__(self) -> complex:
         return complex(self.require_data("conversion to a complex number"))
 
+    def _decided(self, dtype: DType, purpose: str) -> Any:
+        """The data, for a conversion that a concrete trace has to know of, as it may be a tie."""
+        data = self.peek(purpose)
+        if self.dtype.kind == "f" and state.trace is self.trace_of and self.trace_of.is_concrete:
+            with np.errstate(invalid="ignore"):
+                lift(self, dtype)
+        return data
+
     def __int__(self) -> int:
-        return int(self.peek("conversion to a plain int"))
+        return int(self._decided(INT, "conversion to a plain int"))
 
     def __index__(self) -> int:
         if self.dtype.kind == "f":
@@ -152,7 +160,7 @@ class Tracer(Sealed):
         return operator.index(self.peek("this use of an integer"))
 
     def __bool__(self) -> bool:
-        return bool(self.peek("this test"))
+        return bool(self._decided(BOOL, "this test"))
 
     def _as_text(self, make: Callable[[Any], str]) -> str:
         text, trace = make(self.peek("formatting")), self.trace_of
@@ -384,6 +392,14 @@ def require(condition: Any, error: type[Exception], reason: str, deferred: bool 
         trace.builder.check(lift(condition, BOOL), reason, deferred)
     elif not condition:
         raise error(reason)
+
+
+def leave_to_python(condition: Any, reason: str) -> bool:
+    """The condition of a rare path that is not compiled. Python runs the calls that take it."""
+    if not is_traced(condition):
+        return bool(condition)
+    require(condition == False, RuntimeError, reason)  # noqa: E712
+    return False
 
 
 def view_of(array: ArrayTracer, window: memory.Window, writeable: bool = True) -> ArrayTracer:

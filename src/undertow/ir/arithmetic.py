@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from undertow.ir.doubts import choice, kink
 from undertow.ir.nodes import (
     BOOL,
     FALSE,
@@ -26,6 +27,7 @@ from undertow.ir.nodes import (
     Value,
     array_type,
     constant,
+    is_constant,
 )
 
 if TYPE_CHECKING:
@@ -209,6 +211,20 @@ def _cheap(function: Any, partials: Any = None, **fields: Any) -> Primitive:
     return elementwise(function, partials, cheap=True, **fields)
 
 
+def is_tie(a: Any, b: Any) -> Any:
+    """Two infinities are none, as no small step parts them."""
+    return a == b if is_constant(a) or is_constant(b) else a - b == 0
+
+
+def _is_cast_at_a_step(x: Any, dtype: DType) -> Any:
+    return None if dtype.kind == "f" else x == 0 if dtype == BOOL else x == np.rint(x)
+
+
+def _comparison(function: np.ufunc, simplify: Any, is_order: bool) -> Primitive:
+    special = [choice(is_tie, compares=is_order)]
+    return _cheap(function, returns=BOOL, simplify=simplify, special=special, cases=_PAIRS)
+
+
 _PAIRS = [(0.5, -2.0), (3.0, 1.5)]
 
 add = _cheap(
@@ -239,6 +255,7 @@ maximum = _cheap(
     lambda a, b: (~(a < b), a < b),
     simplify=_simplify_extremum(larger=True),
     bounds=_corners(max),
+    special=[kink(is_tie, compares=True)],
     cases=_PAIRS,
 )
 minimum = _cheap(
@@ -246,6 +263,7 @@ minimum = _cheap(
     lambda a, b: (~(a > b), a > b),
     simplify=_simplify_extremum(larger=False),
     bounds=_corners(min),
+    special=[kink(is_tie, compares=True)],
     cases=_PAIRS,
 )
 
@@ -264,18 +282,17 @@ cast = _cheap(
     lambda x, dtype: 1,
     name="cast",
     simplify=lambda builder, x, dtype: x if x.dtype == dtype else None,
+    special=[choice(_is_cast_at_a_step)],
 )
 copy = _cheap(
     lambda x: x.copy(), lambda x: 1, name="copy", simplify=lambda builder, x: x, cases=[1.0]
 )
 stop_gradient = _cheap(lambda x: x.copy(), name="stop_gradient")
 
-less = _cheap(np.less, returns=BOOL, simplify=_simplify_order(operator.lt), cases=_PAIRS)
-less_equal = _cheap(
-    np.less_equal, returns=BOOL, simplify=_simplify_order(operator.le), cases=_PAIRS
-)
-equal = _cheap(np.equal, returns=BOOL, simplify=_simplify_equality(True), cases=_PAIRS)
-not_equal = _cheap(np.not_equal, returns=BOOL, simplify=_simplify_equality(False), cases=_PAIRS)
+less = _comparison(np.less, _simplify_order(operator.lt), is_order=True)
+less_equal = _comparison(np.less_equal, _simplify_order(operator.le), is_order=True)
+equal = _comparison(np.equal, _simplify_equality(True), is_order=False)
+not_equal = _comparison(np.not_equal, _simplify_equality(False), is_order=False)
 logical_and = _cheap(np.logical_and, simplify=_simplify_logical(TRUE), cases=[(True, False)])
 logical_or = _cheap(np.logical_or, simplify=_simplify_logical(FALSE), cases=[(True, False)])
 logical_not = _cheap(np.logical_not, simplify=_simplify_not, cases=[True])

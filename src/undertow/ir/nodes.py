@@ -140,6 +140,30 @@ class Effect(enum.Enum):
     REGION = enum.auto()  # whatever its blocks do
 
 
+class Doubt(enum.Enum):
+    """What a run tallies, to find out whether it was at a special point."""
+
+    KINK = enum.auto()  # a float function is where two of its pieces meet
+    POLE = enum.auto()  # a slope is infinite, which matters only if it meets a zero
+    CHOICE = enum.auto()  # a truth value or an index was decided by a tie
+    TOLERANCE = enum.auto()  # a number was within a tiny distance of another
+    ROTATION = enum.auto()  # the vectors of a repeated eigenvalue are used
+    SEARCH = enum.auto()  # comparisons alone have closed in on a number, as in a bisection
+    # The rest are evidence about a neighbour.
+    OUTSIDE = enum.auto()  # it is outside the function's domain
+    VALUE = enum.auto()  # a checksum of what is differentiated
+    SLOPE = enum.auto()  # the same, where that is made from an inner derivative
+
+
+@dataclass(frozen=True)
+class SpecialPoint:
+    """Where a primitive's rule may not give the derivative of the function around it."""
+
+    kind: Doubt
+    where: Callable[..., Any]  # NumPy code, like `partials`, for a mask
+    compares: bool = False  # its two operands, of which one may be a tolerance
+
+
 @dataclass(eq=False)
 class Primitive:
     """Everything about one kind of operation.
@@ -162,6 +186,7 @@ class Primitive:
     simplify: Callable[..., Value | None] | None = None  # (builder, *operands) -> replacement
     bounds: Callable[..., Bounds | None] | None = None  # (*operand bounds) -> bounds
     expand: Callable[..., Any] | None = None  # the same result from simpler operations
+    special: Sequence[SpecialPoint] = ()
     cases: Sequence[Any] = ()  # operands on which the test suite checks all of the above
 
     def __post_init__(self) -> None:

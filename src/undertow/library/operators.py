@@ -31,7 +31,6 @@ from undertow.ir.arithmetic import OVERFLOW_TESTS, UFUNCS, logical_and, select
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS
 from undertow.library import ufuncs
 from undertow.library.arrays import destination, fitted, to_operand
-from undertow.library.shortcuts import compared
 
 BINARY: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
@@ -192,8 +191,7 @@ def _register(name: str, hook: Any, on_tracers: Any) -> None:
         is_numeric = all(not attributes.has_python_methods(cls) for cls in map(type, operands))
         has_array = any(type(x) is np.ndarray for x in operands)
         if is_numeric and (any(map(is_traced, operands)) or (has_array and holds_tracer(operands))):
-            result = on_tracers(*operands)
-            return compared(name, result, *operands) if name in COMPARISONS else result
+            return on_tracers(*operands)
         return hook(*operands)
 
     overlay(getattr(operator, f"__{name}__"))(overlaid)

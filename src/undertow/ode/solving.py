@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.trace import user_location
+from undertow.capture.tracers import leave_to_python
 from undertow.ode import continuous, discrete
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
@@ -16,7 +17,7 @@ from undertow.ode.marching import INTERRUPTED
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure, finished
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.routines import compiled, leave_to_python, modes, without_derivative
+from undertow.operators.routines import compiled, modes, without_derivative
 
 # The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
 MOST_STIFF_STATES = 32

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from undertow.ir import doubts
 from undertow.ir.nodes import Function, Problem, Type
 from undertow.ir.transformer import Transformer
 from undertow.operators.executable import Executable
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
+from undertow.transforms.simplify import simplify
 
 
 class Callee:
@@ -49,8 +51,12 @@ class Callee:
         return results[0] if len(results) == 1 else results
 
     @functools.cached_property
+    def has_doubts(self) -> bool:
+        return self.executable.problem.function.has(doubts.doubt)
+
+    @functools.cached_property
     def function(self) -> Function:
-        function = self.executable.lower(self.derivative, optimistic=False)
+        function = simplify(self.executable.derived(self.derivative))
         return Transformer().run(
             function, function.results[len(function.results) - len(self.types) :]
         )

@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import Location
-from undertow.ir.nodes import Function, Problem, constant
+from undertow.ir.nodes import Doubt, Function, Problem, constant
 from undertow.ir.transformer import Transformer
 from undertow.ir.verifier import verify
-from undertow.operators.executable import Executable
+from undertow.operators.executable import Executable, Role
 from undertow.transforms import derivatives
 from undertow.transforms.debugging import Watch
 from undertow.transforms.derivatives import Derivative
+from undertow.transforms.doubts.tallying import Site, tallied
 from undertow.transforms.rules import conformed
 
 
 class WatchedExecutable(Executable):
     """Runs the derivative as the rules made it, with no optimisation in between."""
 
-    def __init__(self, problem: Problem, engine: str, contiguous: Sequence[bool]) -> None:
-        super().__init__(problem, "eager", contiguous)
+    def __init__(
+        self, problem: Problem, engine: str, contiguous: Sequence[bool], role: Role
+    ) -> None:
+        super().__init__(problem, "eager", contiguous, role)
         self.origins: list[Location | None] = []
         self.rescues: dict[Location | None, None] = {}
 
@@ -33,23 +36,24 @@ class WatchedExecutable(Executable):
         elif not self.origins:
             self.origins.append(location)
 
-    def lower(self, derivative: Derivative, optimistic: bool = True) -> Function:
+    def _ignored(self, derivative: Derivative) -> set[Doubt]:
+        return set()
+
+    def lower(self, derivative: Derivative) -> tuple[Function, list[Site]]:
         has_unit_seed = derivative is derivatives.gradient
-        problem = (derivatives.pullback if has_unit_seed else derivative)(self.problem)
-        function, count = problem.function, len(self.problem.function.params)
+        function = self.derived(derivatives.pullback if has_unit_seed else derivative)
+        function, sites = tallied(function, [Doubt.OUTSIDE])
+        count = len(self.problem.function.params)
         verify(function)
-        others, results, _ = problem.split()
-        watched = Watch(function, function.params[count:], self.observe).run(
-            function, others + results
-        )
+        watched = Watch(function, function.params[count:], self.observe).run(function)
         if not has_unit_seed:
-            return watched
+            return watched, sites
         pass_ = Transformer()
         pass_.add_params(watched.params[:count])
         for seed in watched.params[count:]:
             pass_.values[seed] = conformed(pass_.builder, constant(1, seed.dtype), seed.type)
         pass_.visit_ops(watched)
-        return pass_.finish(pass_.yields(watched))
+        return pass_.finish(pass_.yields(watched)), sites
 
     def report(self, results: Sequence[Any]) -> None:
         origins, rescues = self.origins, self.rescues

@@ -8,13 +8,14 @@ import importlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from undertow.capture import calls
 from undertow.capture.attributes import attribute
 from undertow.capture.trace import NOT_COMPILED, SelfTracing, current, state
 from undertow.operators.buffers import fill
 from undertow.operators.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
+from undertow.operators.settling.reruns import is_outermost, settled_inside
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
@@ -31,6 +32,7 @@ class Operator:
     """
 
     backend: Any
+    differentiates: ClassVar[bool] = True
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         raise NotImplementedError
@@ -66,6 +68,19 @@ class Operator:
             found = dispatcher(f, self.options())
             both = found.shortcut(f, args, kwargs) or found.run(self.derivative(), f, args, kwargs)
             return self.present(*both)
+        return self._settled(self._perhaps_compiled, f, args, kwargs)
+
+    def outermost(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        """What a capture that was started for this operator runs."""
+        return self._settled(self.inside, f, args, kwargs)
+
+    def _settled(self, apply: Callable[..., Any], *call: Any) -> Any:
+        if self.differentiates and is_outermost():
+            return settled_inside(functools.partial(apply, *call))
+        return apply(*call)
+
+    def _perhaps_compiled(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        trace = current()
         if trace.is_concrete and state.run_piece:
             what = f"the derivative of {getattr(f, '__name__', 'a function')}"
             key, piece = (self, identity(f)), functools.partial(_inside, self)

@@ -123,6 +123,8 @@ def value_and_grad(
 
 @dataclass(frozen=True)
 class Jit(Operator):
+    differentiates = False
+
     def options(self) -> Options:
         return Options((), False, False, self.backend)
 

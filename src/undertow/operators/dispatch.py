@@ -29,8 +29,10 @@ from undertow.ir.nodes import Problem
 from undertow.operators import lessons
 from undertow.operators.debug import WatchedExecutable
 from undertow.operators.engines import require_native
-from undertow.operators.executable import Executable, Groups
+from undertow.operators.executable import Executable, Groups, Role, Settle
 from undertow.operators.pieces import Pieces
+from undertow.operators.settling.reruns import Retrace, moved
+from undertow.operators.settling.runs import settled
 from undertow.operators.shortcut import Shortcut, make_shortcut, no_shortcut
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.operators.variants import NOT_FOUND, Found, Variants
@@ -78,6 +80,7 @@ class Outcome:
     executable: Executable
     inputs: Sequence[Any]
     log: Log | None = None
+    settle: Settle | None = settled
 
     def last(self, outputs: Sequence[Any], count: int) -> Iterator[Any]:
         """The derivatives among a run's outputs."""
@@ -131,7 +134,7 @@ class Dispatcher:
                 log = log or Log()
                 log.objects = objects
             try:
-                outputs = executable.run(derivative, inputs, seeds, log)
+                outputs = executable.run(derivative, inputs, seeds, log, settled)
             except CheckFailed as failure:
                 lessons.require_same_state(staged, (f, args, kwargs), given, log)
                 if log and lessons.learn(failure, log, self.result_types):
@@ -231,7 +234,8 @@ class Dispatcher:
             return self.variants.add(staged, None, request)
         if refusal := _derivative_lost_in_python(staged.program.problem):
             return self.variants.add(Unstageable(staged.fetch, refusal), None, request)
-        executable = self.new_executable(staged.program.problem, self.engine, staged.contiguous)
+        problem = staged.program.problem
+        executable = self.new_executable(problem, self.engine, staged.contiguous, Role.WHOLE)
         return self.variants.add(staged, executable.within(self.options.memory_limit), request)
 
     def _fall_back(
@@ -273,6 +277,15 @@ class Dispatcher:
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
+        outcome = self._traced(request, log)
+        outcome.settle = Retrace(functools.partial(self._retraced, request), log).settled
+        return outcome
+
+    def _retraced(self, request: Request, log: Log) -> tuple[Executable, Sequence[Any]]:
+        outcome = self._traced(moved(request), log)
+        return outcome.executable, outcome.inputs
+
+    def _traced(self, request: Request, log: Log) -> Outcome:
         try:
             with logging(log), compiling_pieces(None if self.options.debug else self.pieces.run):
                 recorded = record(request)
@@ -289,7 +302,7 @@ class Dispatcher:
     def _executable_for(self, problem: Problem, contiguous: list[bool]) -> Executable:
         """Calls mostly take the same path, and then need not be differentiated again."""
         if self.options.debug or len(problem.function.ops) > LONGEST_KEPT_TRACE:
-            return self.new_executable(problem, "eager", contiguous)
+            return self.new_executable(problem, "eager", contiguous, Role.TRACE)
         key = (
             fingerprint(problem.function),
             problem.objective_count,
@@ -297,7 +310,7 @@ class Dispatcher:
             *contiguous,
         )
         known = [pair for pair in self.traces if pair[0] == key]
-        pair = known[0] if known else (key, Executable(problem, "eager", contiguous))
+        pair = known[0] if known else (key, Executable(problem, "eager", contiguous, Role.TRACE))
         self.traces = [pair, *(other for other in self.traces if other is not pair)][:MOST_TRACES]
         return pair[1]
 
@@ -325,7 +338,7 @@ def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Se
     if log is not None:  # what a pullback adds to it belongs to that run alone
         log.entries = list(log.entries)
     try:
-        return executable.run(derivative, inputs, seeds, log)
+        return executable.run(derivative, inputs, seeds, log, outcome.settle)
     except CheckFailed as failure:
         raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 

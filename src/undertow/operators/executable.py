@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow.buffers import flat_span, overlap, placement
-from undertow.capture.opaque import Log, logging
+from undertow.capture.opaque import Log, logging, running
 from undertow.errors import CheckFailed, UnsupportedError
+from undertow.ir import doubts
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
-from undertow.ir.nodes import Function, Problem
+from undertow.ir.nodes import Doubt, Function, Problem
 from undertow.operators.engines import compile_function
+from undertow.operators.nearby import Nearby, Runnable
+from undertow.transforms import derivatives
 from undertow.transforms.assignments import check_assignments
 from undertow.transforms.derivatives import Derivative, within_memory
+from undertow.transforms.doubts.marking import with_doubts
+from undertow.transforms.doubts.tallying import OUTSIDE, Site, tallied, without_checksums
 from undertow.transforms.float_errors import assume_finite
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
@@ -26,12 +35,47 @@ from undertow.transforms.staged_rules import calls_python
 Groups = tuple[tuple[Member, ...], ...]
 
 
+class Role(enum.Enum):
+    WHOLE = enum.auto()  # a staged call
+    TRACE = enum.auto()  # the one path that Python took
+    PART = enum.auto()  # what another program calls. It has its doubts already, and passes them up.
+
+
+class Doubted(NamedTuple):
+    """A run that met special points. `inputs` are as on entry, then the seeds."""
+
+    executable: Executable
+    derivative: Derivative
+    inputs: Sequence[Any]
+    arguments: Sequence[Any]  # the arrays themselves, which the run may have written to
+    outputs: Sequence[Any]
+    tallies: Counter[Site]
+    log: Log | None
+
+
+class Build(NamedTuple):
+    """One derivative, compiled. Its last outputs are the counters of `sites`."""
+
+    function: Runnable
+    sites: list[Site]
+
+    def split(self, outputs: Sequence[Any]) -> tuple[Sequence[Any], Counter[Site]]:
+        """The other outputs, and the counters that are not zero."""
+        end = len(outputs) - len(self.sites)
+        return outputs[:end], Counter({x: n for x, n in zip(self.sites, outputs[end:]) if n})
+
+
+Settle = Callable[[Doubted], Sequence[Any]]  # gives the outputs
+
+
 class Executable:
     """`engine` is "native" or "eager". `contiguous` says which inputs are in C order."""
 
     is_observed = False  # whether the user's function goes on to compute with the results
 
-    def __init__(self, problem: Problem, engine: str, contiguous: Sequence[bool]) -> None:
+    def __init__(
+        self, problem: Problem, engine: str, contiguous: Sequence[bool], role: Role = Role.PART
+    ) -> None:
         self.engine, self.contiguous = engine, list(contiguous)
         params, aliasing = problem.function.params, Aliasing(problem.function)
         self.problem = problem = check_assignments(problem, aliasing)
@@ -42,8 +86,10 @@ class Executable:
             for i, j in itertools.combinations(arrays, 2)
             if i in self.written or j in self.written
         ]
-        self.calls_python = calls_python(problem.function)
-        self._compiled: dict[Derivative, Callable[..., Sequence[Any]]] = {}
+        self.role, self.calls_python = role, calls_python(problem.function)
+        self._compiled: dict[Derivative, Build] = {}
+        self._careful: set[Derivative] = set()  # those that have met a NaN
+        self._nearby: dict[tuple[Derivative, bool], Nearby] = {}
         self.shortcuts: dict[Derivative, Any] = {}
         self._shared: dict[Groups, Executable] = {}
         self._captured = problem  # before any pass, which takes the inputs not to overlap
@@ -56,25 +102,69 @@ class Executable:
         self._memory_limit = memory_limit
         return self
 
-    def lower(self, derivative: Derivative, optimistic: bool = True) -> Function:
-        """The function that the engine gets: the other results, then the derivatives."""
-        problem = derivative(self.problem)
-        others, derivatives, _ = problem.split()
-        function = problem.function  # a derivative is always a new function
-        function.results = others + derivatives
-        return simplify(assume_no_nan(assume_finite(function)) if optimistic else function)
+    @functools.cached_property
+    def _marked(self) -> Problem:
+        if self.role is Role.PART:
+            return self.problem
+        return with_doubts(self.problem, is_trace=self.role is Role.TRACE)
 
-    @np.errstate(all="ignore")
-    def _compile(self, derivative: Derivative, optimistic: bool) -> Callable[..., Sequence[Any]]:
-        function = self.lower(derivative, optimistic)
+    def _problem_for(self, derivative: Derivative) -> Problem:
+        return self.problem if derivative is derivatives.value else self._marked
+
+    def _ignored(self, derivative: Derivative) -> set[Doubt]:
+        """A pole matters only beside a zero, and a whole program shows that by a NaN."""
+        is_needed = self.role is not Role.WHOLE or derivative in self._careful
+        return set() if is_needed else {Doubt.POLE}
+
+    def derived(self, derivative: Derivative) -> Function:
+        """With its doubts. The results are the other results, then the derivatives."""
+        problem = self._problem_for(derivative)
+        problem = derivative(replace(problem, function=without_checksums(problem.function)))
+        others, own, _ = problem.split()
+        problem.function.results = others + own  # a derivative is always a new function
+        return problem.function
+
+    def lower(self, derivative: Derivative) -> tuple[Function, list[Site]]:
+        """The function that the engine gets, and what its counters count."""
+        evidence = set() if self.role is Role.PART else {Doubt.OUTSIDE}
+        function, sites = tallied(self.derived(derivative), self._ignored(derivative) | evidence)
+        if derivative not in self._careful:
+            function = assume_no_nan(assume_finite(function))
+        return simplify(function), sites
+
+    def _compile(self, function: Function) -> Runnable:
         contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
-        self.shortcuts.pop(derivative, None)
-        compiled = compile_function(self.engine, function, contiguous, self.is_observed)
-        self._compiled[derivative] = compiled
-        return compiled
+        return compile_function(self.engine, function, contiguous, self.is_observed)
 
-    def compiled(self, derivative: Derivative) -> Callable[..., Sequence[Any]]:
-        return self._compiled.get(derivative) or self._compile(derivative, optimistic=True)
+    def compiled(self, derivative: Derivative) -> Runnable:
+        """For a caller that has no use for doubts."""
+        function, sites = self.build(derivative)
+        return (lambda *inputs: function(*inputs)[: -len(sites)]) if sites else function
+
+    def build(self, derivative: Derivative) -> Build:
+        if (build := self._compiled.get(derivative)) is None:
+            with np.errstate(all="ignore"):
+                function, sites = self.lower(derivative)
+                build = self._compiled[derivative] = Build(self._compile(function), sites)
+        return build
+
+    def nearby(self, derivative: Derivative, moves_variables: bool = True) -> Nearby:
+        """A rerun has moved its own variables already."""
+        key = derivative, moves_variables
+        if key not in self._nearby:
+            self._nearby[key] = Nearby(
+                self._problem_for(derivative),
+                derivative,
+                self.engine,
+                self._compile,
+                self._ignored(derivative),
+                moves_variables and derivative is not derivatives.value,
+            )
+        return self._nearby[key]
+
+    @functools.cached_property
+    def _has_inner_variables(self) -> bool:
+        return self.problem.function.has(doubts.variable)
 
     def run(
         self,
@@ -82,24 +172,44 @@ class Executable:
         inputs: Sequence[Any],
         seeds: Sequence[Any] = (),
         log: Log | None = None,
+        settle: Settle | None = None,
     ) -> Sequence[Any]:
-        """Raises CheckFailed with the inputs as they were."""
-        compiled = self.compiled(derivative)
-        backups = [(inputs[k], inputs[k].copy()) for k in self.written]
-        if not all([array.flags.writeable for array, _ in backups]):
-            raise CheckFailed("an argument is read-only")
+        """Raises CheckFailed with the inputs as they were. Doubts go to `settle`, or a log."""
+        outer = log or running.log
+        if outer and outer.offset and self.role is Role.PART and self._has_inner_variables:
+            return self.nearby(derivative, False).run(inputs, outer.offset, outer)[0]
+        build, entry = self.build(derivative), [*inputs, *seeds]
+        for k in self.written:
+            if not inputs[k].flags.writeable:
+                raise CheckFailed("an argument is read-only")
+            entry[k] = inputs[k].copy()
         try:
             if log is None:
-                return compiled(*inputs, *seeds)
-            with logging(log):
-                return compiled(*inputs, *seeds)
+                outputs = build.function(*inputs, *seeds)
+            else:
+                log.tallies = Counter()
+                with logging(log):
+                    outputs = build.function(*inputs, *seeds)
+            if not build.sites and not (log and log.tallies):
+                return outputs
+            outputs, tallies = build.split(outputs)
+            if settle is None and outer:
+                outer.tallies.update(tallies)
+            tallies.update(log.tallies if log else ())
+            tallies.pop(OUTSIDE, None)
+            if settle is None or not tallies:
+                return outputs
+            return settle(Doubted(self, derivative, entry, inputs, outputs, tallies, log))
         except CheckFailed as failure:
-            for array, backup in backups:
-                array[...] = backup
+            for k in self.written:
+                inputs[k][...] = entry[k]
             if failure.reason != MET_A_NAN:
                 raise
-        self._compile(derivative, optimistic=False)
-        return self.run(derivative, inputs, seeds, log)
+        self._careful.add(derivative)
+        for known in (self._compiled, self.shortcuts):
+            known.pop(derivative, None)
+        self._nearby = {}
+        return self.run(derivative, inputs, seeds, log, settle)
 
     def report(self, derivatives: Sequence[Any]) -> None:
         """Told the derivatives of each run, once the call's effects are complete."""
@@ -123,7 +233,7 @@ class Executable:
         )
         if groups not in self._shared:
             problem, flat = share_memory(self._captured, groups), [True] * len(groups)
-            shared = type(self)(problem, self.engine, self.contiguous + flat)
+            shared = type(self)(problem, self.engine, self.contiguous + flat, self.role)
             self._shared[groups] = shared.within(self._memory_limit)
         return self._shared[groups], [*inputs, *spans], groups
 

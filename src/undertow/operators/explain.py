@@ -78,7 +78,7 @@ def _failed(what: str, failure: BaseException) -> Part:
 
 
 def _calls_into_python(executable: Executable) -> Iterator[Part]:
-    function = executable.lower(derivatives.gradient)
+    function, _ = executable.lower(derivatives.gradient)
     contiguous = executable.contiguous
     _, lowering = importlib.import_module("undertow.native.engine").lower(function, contiguous)
     for op in lowering.interface.callbacks:
@@ -110,7 +110,7 @@ def explain(
     except Exception as error:
         hide_own_frames(error)
         raise
-    first = time.perf_counter()
+    first, outcome.settle = time.perf_counter(), None
     replay(outcome, derivatives.gradient, ())
     seconds = max((first - start) - (time.perf_counter() - first), 0.0)
     saved = int(replay(outcome, saved_bytes, ())[0])
@@ -145,5 +145,5 @@ def explain(
     report = Report(name, not parts[0].reason, parts, seconds, saved)
     if ir:
         report.ir["Captured IR"] = show(executable.problem.function, lines=True)
-        report.ir["Gradient IR"] = show(executable.lower(derivatives.gradient), lines=True)
+        report.ir["Gradient IR"] = show(executable.lower(derivatives.gradient)[0], lines=True)
     return report

@@ -122,6 +122,7 @@ def _opened(tree: Any, axes: Any) -> Any:
 
 @dataclass(frozen=True)
 class Map(Operator):
+    differentiates = False
     in_axes: Any
     out_axes: Any
 

@@ -17,7 +17,7 @@ from undertow.capture.trace import current
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
-from undertow.operators.nested import Captured, capture, like, run_function
+from undertow.operators.nested import Captured, as_derivative, capture, like, run_function
 from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
 from undertow.operators.sparse.colouring import Pattern
 from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
@@ -72,7 +72,7 @@ def _finished(block: Any, output: Any, input: Any) -> Any:
     shape = (*np.shape(output), *np.shape(input))
     dtype = np.result_type(lift(output).dtype, lift(input).dtype)
     array = call(np.array, call(np.reshape, block, shape), dtype, order="C")
-    return like(dtype.type(0), lift(array if shape else array[()]))
+    return like(dtype.type(0), as_derivative(lift(array if shape else array[()]), np.ndim(input)))
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,8 +15,9 @@ from undertow.capture.lists import with_stacked_lists
 from undertow.capture.program import Request
 from undertow.capture.trace import current, differentiating
 from undertow.capture.tracers import is_array, kinds_of, lift, require, wrap
+from undertow.ir import doubts
 from undertow.ir.fingerprint import fingerprint
-from undertow.ir.nodes import Function, Problem, Value
+from undertow.ir.nodes import Doubt, Function, Problem, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import to_array, to_operand
 from undertow.operators.callee import Callee
@@ -24,6 +25,8 @@ from undertow.operators.dispatch import LONGEST_KEPT_TRACE
 from undertow.operators.variables import Variables
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
+from undertow.transforms.doubts.marking import with_doubts
+from undertow.transforms.doubts.tallying import without_checksums
 from undertow.trees import Structure
 from undertow.trees.structure import MOVES_AN_INTEGER, Entries
 
@@ -93,6 +96,10 @@ class Captured:
             trace.refuse("a pullback needs a list of run-time length", "pass an array instead")
         self.operands = [trace.builder.duplicate(x) for x in self.operands]
 
+    def moved_anew(self) -> Captured:
+        """For a derivative that is settled apart from the call."""
+        return replace(self, operands=with_moved(self.operands, self.variable_positions))
+
     def result_from(self, values: Sequence[Value]) -> Any:
         """The call's result, taken from a derivative's values if it can be, to save a run."""
         if not self.is_replaceable:
@@ -104,10 +111,28 @@ class Captured:
         return (value, self.result[1]) if self.has_aux else value
 
     def of_arguments(self, values: Sequence[Value]) -> Any:
-        return self.arguments.build(map(like, self.variables, values))
+        marked = (as_derivative(x, x.ndim) for x in values)
+        return self.arguments.build(map(like, self.variables, marked))
 
     def of_outputs(self, values: Sequence[Value]) -> Any:
-        return self.outputs.build(map(like, self.objectives, values))
+        return self.outputs.build(map(like, self.objectives, map(as_derivative, values)))
+
+
+def with_moved(operands: Sequence[Value], positions: Sequence[int]) -> list[Value]:
+    """The operands of a derivative, of which those at `positions` are its variables."""
+    moved = {k: nested.movable(operands[k]) for k in positions}
+    return [moved.get(k, x) for k, x in enumerate(operands)]
+
+
+def as_derivative(value: Value, axes: int | None = None) -> Value:
+    """Marks what a special point may change. The last `axes` axes are the slopes of one number."""
+    trace = current()
+    marked = trace.apply(doubts.derivative, value, axes=axes)
+    if trace.is_concrete and not trace.modes:  # `settled_inside` needs to know how it was made
+        trace.hide(marked)
+    elif trace.is_concrete and trace.known(marked) is not None:
+        trace.emit(doubts.doubt, [marked], **doubts.attributes(None, doubts.HANDED_TO_PYTHON))
+    return marked
 
 
 def like(leaf: Any, value: Value) -> Any:
@@ -193,12 +218,16 @@ def capture(request: Request) -> Captured:
             function.params[position],
             copies.entries[variable.ir],
         )
-    problem = Problem(function, len(objectives), len(variables))
+    problem = Problem(without_checksums(function), len(objectives), len(variables))
     is_alone = outputs.leaf is not None and excerpt.is_only_name(objectives[0])
     copies.hand_back(outline, excerpt, result)
+    if copies.reads_originals:  # which do not move
+        results = run_function(problem.function, operands)
+    for x in results[: len(objectives)]:
+        trace.emit(doubts.doubt, [x], **doubts.attributes(Doubt.VALUE))
     return Captured(
         result,
-        problem,
+        with_doubts(problem, trace.is_concrete),
         operands,
         arguments,
         variables,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,13 +21,14 @@ from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, ki
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing
-from undertow.ir.nodes import Function, Op
+from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign, with_unknown_layout
 from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
 from undertow.operators.variants import NOT_FOUND, Variants
 from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, most_trips
+from undertow.transforms.doubts.marking import function_with_doubts
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
 LEAST_WORK = 8  # operations, below which tracing a piece is quicker than calling it
@@ -135,7 +136,8 @@ def _effect_in(function: Function) -> Op | None:
 
 
 class _Piece:
-    def __init__(self, staged: Staged, engine: str) -> None:
+    def __init__(self, staged: Staged, engine: str, traced: Collection[Value]) -> None:
+        self.traced = traced  # the parameters that may be differentiated
         self.function = function = staged.program.problem.function
         self.executable = Executable(staged.program.problem, engine, staged.contiguous)
         aliasing = Aliasing(function)
@@ -153,6 +155,9 @@ class _Piece:
     def callee(self) -> Callee:
         """It writes to copies of its arguments, which it returns last."""
         function, pass_ = self.function, Transformer()
+        results = [*function.results, *(function.params[k] for k in self.executable.written)]
+        variables = [x for x in function.params if x in self.traced and x.is_inexact]
+        function = function_with_doubts(function, results, variables)
         written = [function.params[k] for k in self.executable.written]
         pass_.add_params(function.params)
         pass_.bind(written, [pass_.builder.duplicate(pass_[param]) for param in written])
@@ -182,8 +187,10 @@ class Pieces:
     def _stage(
         self, key: Hashable, what: str, request: Request, variants: Variants[Any]
     ) -> tuple[Any, Any]:
+        traces = []
+
         def new_trace(variability: Any) -> StagingTrace:
-            trace = StagingTrace(variability, engine=self.engine)
+            traces.append(trace := StagingTrace(variability, engine=self.engine))
             trace.outside, trace.new_exporter = _TracedOutside(trace), _TracedExporter
             return trace
 
@@ -191,7 +198,8 @@ class Pieces:
         if isinstance(staged, Staged) and (op := _effect_in(staged.program.problem.function)):
             failure = CannotStage(f"it calls {op.attributes['name']}", location=op.location)
             staged = Unstageable(staged.fetch, failure)
-        piece = _Piece(staged, self.engine) if isinstance(staged, Staged) else None
+        traced = traces[-1].differentiated if request.modes else ()
+        piece = _Piece(staged, self.engine, traced) if isinstance(staged, Staged) else None
         if isinstance(staged, Unstageable):
             self.attempts[key] = Attempt(user_location(), what, staged.failure)
         return staged, piece
@@ -278,6 +286,7 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
     for k, final in zip(written, finals):
         is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
         if is_passive and not trace.shares_with_input(inputs[k]):
+            trace.will_change(inputs[k])
             inputs[k][...] = found[final]
         else:
             assign(inputs[k], wrap(final))

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from undertow.capture.attributes import attribute
+from undertow.capture.opaque import running
 from undertow.capture.program import Request
 from undertow.capture.trace import SelfTracing, current, state, user_location
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
+from undertow.ir import memory
 from undertow.operators.derived import Args, Keywords, Operator, foreign
 from undertow.operators.dispatch import BACKENDS, Options, Outcome, dispatcher, replay
-from undertow.operators.nested import Captured, capture, read_tangent, run_function, visible
+from undertow.operators.nested import (
+    Captured,
+    as_derivative,
+    capture,
+    read_tangent,
+    run_function,
+    visible,
+    with_moved,
+)
+from undertow.operators.settling.reruns import is_outermost, settled_inside
 from undertow.operators.tracebacks import hide_own_frames
 from undertow.transforms import derivatives
 from undertow.transforms.derivatives import Derivative
@@ -137,22 +149,31 @@ class Pullback(SelfTracing):
             )
         if trace.outside:
             trace.outside.pin(executable)
-        function = executable.lower(derivatives.pullback, optimistic=False)
+        function = executable.derived(derivatives.pullback)
         operands = [trace.builder.duplicate(lift(x)) for x in attribute(self, "inputs")]
         examples = [
             t.type(0) if shape is None else np.zeros(shape, t) for t, shape in self.read.types
         ]
         operands += read_tangent(program.result, examples, cotangent, "cotangent")
-        values = run_function(function, operands)[-program.problem.variable_count :]
-        return program.arguments.build(map(wrap, values))
+        roots = dict.fromkeys(map(memory.root, executable.problem.split()[2]))
+        positions = [executable.problem.function.params.index(x) for x in roots]
+
+        def pulled() -> Any:
+            given = with_moved(operands, positions)
+            values = run_function(function, given)[-program.problem.variable_count :]
+            return program.arguments.build(wrap(as_derivative(x, x.ndim)) for x in values)
+
+        return settled_inside(pulled) if is_outermost() else pulled()
 
 
 class InnerPullback(SelfTracing):
     """Of a `vjp` that was taken during the running capture."""
 
-    def __init__(self, captured: Captured) -> None:
-        self.captured, self.trace = captured, current()
-        captured.keep()
+    def __init__(self, request: Request) -> None:
+        self.request, self.trace, self.log = request, current(), None
+        with running.log.section() if running.log and is_outermost() else nullcontext() as self.log:
+            self.captured = capture(request)
+        self.captured.keep()
 
     def __call__(self, cotangent: Any) -> Any:
         captured = self.captured
@@ -165,8 +186,15 @@ class InnerPullback(SelfTracing):
         if not all(x.in_scope for x in captured.operands):
             self.trace.cannot_stage("a pullback leaves the loop or branch that made it")
         seeds = read_tangent(captured.outputs, captured.objectives, cotangent, "cotangent")
-        values = captured.apply(derivatives.pullback, seeds)
-        return captured.of_arguments(values[len(seeds) :])
+
+        def pulled(captured: Captured) -> Any:
+            return captured.of_arguments(captured.apply(derivatives.pullback, seeds)[len(seeds) :])
+
+        if not is_outermost():
+            return pulled(captured)
+        return settled_inside(
+            lambda: pulled(captured.moved_anew()), lambda: pulled(capture(self.request)), self.log
+        )
 
 
 def vjp(
@@ -182,8 +210,8 @@ def vjp(
     options = Options(None, has_aux, False, backend, debug, None, ("reverse",))
     pullback: Function
     if state.trace is not None:
-        captured = capture(Request(f, primals, {}, None, has_aux, False, options.modes))
-        result, pullback = captured.result, InnerPullback(captured)
+        pullback = InnerPullback(Request(f, primals, {}, None, has_aux, False, options.modes))
+        result = pullback.captured.result
     else:
         try:
             found = dispatcher(f, options)

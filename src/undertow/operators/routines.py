@@ -16,7 +16,7 @@ from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tracing, user_location
-from undertow.capture.tracers import is_traced, lift, require
+from undertow.capture.tracers import is_traced, lift
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.nodes import Op, Type
@@ -34,14 +34,6 @@ Linear = Callable[..., Any]
 def modes() -> tuple[str, ...]:
     """The derivatives that will be taken of the running code."""
     return state.trace.modes if state.trace else ()
-
-
-def leave_to_python(condition: Any, reason: str) -> bool:
-    """The condition of a rare path that is not compiled. Python runs the calls that take it."""
-    if not is_traced(condition):
-        return bool(condition)
-    require(condition == False, RuntimeError, reason)  # noqa: E712
-    return False
 
 
 @functools.lru_cache(maxsize=MOST_FUNCTIONS)

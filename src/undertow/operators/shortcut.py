@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from undertow.capture.staged import Staged
 from undertow.errors import CheckFailed
 from undertow.operators.executable import Executable
+from undertow.operators.settling.runs import settled_outputs
 from undertow.transforms.derivatives import Derivative, pushforward
 from undertow.trees import Structure
 
@@ -77,6 +79,7 @@ def make_shortcut(
     """The last outputs are tangents: the result's for a pushforward, and else the arguments'."""
     if executable.calls_python or not all(executable.contiguous[k] for k in executable.written):
         return no_shortcut
+    build = executable.build(derivative)
     guard, count = staged.guard, staged.program.problem.variable_count
     constant, names = guard.constant, [f"x{k}" for k in range(len(guard.inputs))]
     lines = [f"{name} = {expression}" for name, expression in zip(names, guard.inputs)]
@@ -92,7 +95,18 @@ def make_shortcut(
     for k in executable.written:
         lines += [f"if not x{k}.flags.writeable: return None", f"backup{k} = x{k}.copy()"]
     lines += [
-        f"try: outputs = {constant(executable.compiled(derivative))}({', '.join(names)})",
+        "try:",
+        f"    outputs = {constant(build.function)}({', '.join(names)})",
+    ]
+    if counters := len(build.sites):
+        entry = [f"backup{k}" if k in executable.written else x for k, x in enumerate(names)]
+        settle = constant(functools.partial(settled_outputs, executable, derivative, build))
+        doubts = " or ".join(f"outputs[{k}]" for k in range(-counters, 0))
+        lines.append(
+            f"    outputs = {settle}([{', '.join(entry)}], [{', '.join(names)}], outputs) "
+            f"if {doubts} else outputs[:{-counters}]"
+        )
+    lines += [
         f"except {constant(CheckFailed)}:",
         *(f"    x{k}[...] = backup{k}" for k in executable.written),
         "    return None",

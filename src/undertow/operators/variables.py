@@ -32,16 +32,20 @@ class Variables:
         self.originals: dict[int, Any] = {}  # by the id of the copy
         self.entries: dict[Value, Value] = {}  # each variable as it was on entry
         self.arrays: dict[Value, tuple[Any, Any]] = {}  # the copy and the original
+        self.unmoved: dict[Value, Any] = {}  # the contents of plain originals
         self.holders: list[tuple[Any, dict[Any, Any], Any]] = []
+        self.reads_originals = False  # whether the call in place has come to, for the copies
         self.is_second_hand = opened is not tree
         self.tree = trees.map_floats(self._variable, opened, self._note)
 
     def _variable(self, x: Any) -> Any:
-        entry = self.trace.builder.duplicate(lift(x))
-        variable = nested.new_variable(x)
+        entry = nested.movable(lift(x))
+        variable = nested.new_variable(x, entry)
         self.entries[variable.ir], self.originals[id(variable)] = entry, x
         if is_array(x):
             self.arrays[variable.ir] = variable, x
+            if type(x) is np.ndarray and self.trace.is_concrete:
+                self.unmoved[variable.ir] = x.copy()
         return variable
 
     def _note(self, real: Any, copy: Any) -> None:
@@ -89,7 +93,7 @@ class Variables:
     def _require_one_name(self, outline: nested.Outline) -> None:
         for value, (_, real) in self.arrays.items():
             if type(real) is np.ndarray and self.trace.is_concrete:  # plain code may write to it
-                entry = self.trace.builder.data[self.entries[value]]
+                entry = self.unmoved[value]
                 if not np.array_equal(real, entry, equal_nan=True):
                     self.trace.refuse(*OVERLAP_IN_INNER_CALL)
         if outline.written:
@@ -127,6 +131,7 @@ class Variables:
             if value not in outline.written and is_traced(real) and real.is_contiguous
         }
         substitute(Block(ops=excerpt.ops), unwritten)
+        self.reads_originals = bool(unwritten)
         for view, base in excerpt.sources_of(chosen):
             if base in self.arrays:  # it stays a copy, so it may be neither changed nor returned
                 self.trace.stand_in_arrays.append(base)

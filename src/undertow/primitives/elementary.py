@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.arithmetic import elementwise, scale
+from undertow.ir.doubts import choice, kink, pole
 from undertow.ir.nodes import BOOL, Bounds, Primitive
 
 _ANY = [-1.3, 0.0, 2.5]
@@ -18,10 +19,23 @@ _WITHIN_ONE = [-0.6, 0.0, 0.3]
 _PAIRS = [(0.7, -2.0), (-3.4, 1.5), (5.0, 1.3)]
 _INTEGERS = [(6, 3), (-7, 2)]
 
-divide = elementwise(np.divide, lambda a, b, out: (1 / b, -out * (1 / b)), cases=_PAIRS)
+POLE_AT_ZERO = [pole(lambda x, *_: x == 0)]
+POLES_AT_ONE = [pole(lambda x: abs(x) == 1)]
+_POLE_AT_ORIGIN = [pole(lambda a, b: (a == 0) & (b == 0))]
+_KINK_AT_ZERO = [kink(lambda x: x == 0)]
+_KINKS_AT_INTEGERS = [kink(lambda x: x == np.rint(x))]
+_KINKS_AT_MULTIPLES = [kink(lambda a, b: a == b * np.rint(a / b))]
+
+divide = elementwise(
+    np.divide,
+    lambda a, b, out: (1 / b, -out * (1 / b)),
+    special=[pole(lambda a, b: b == 0)],
+    cases=_PAIRS,
+)
 power = elementwise(
     np.power,
     lambda x, p, out: (scale(p, x ** (p - 1)), scale(out, np.log(x))),
+    special=POLE_AT_ZERO,
     cases=[(0.7, -2.0), (2.0, 0.5)],
 )
 # `x ** exponent`, given as a product too. That carries the derivatives, and an engine may take it
@@ -32,21 +46,25 @@ multiplied_power = elementwise(
     name="multiplied_power",
     cheap=True,
 )
-elementwise(np.absolute, lambda x: np.sign(x), cheap=True, cases=[-1.3, 2.5])
-elementwise(np.sqrt, lambda x, out: 0.5 / out, cases=_POSITIVE)
-elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), cases=[-8.0, 0.3])
+elementwise(np.absolute, lambda x: np.sign(x), cheap=True, special=_KINK_AT_ZERO, cases=[-1.3, 2.5])
+elementwise(np.sqrt, lambda x, out: 0.5 / out, special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), special=POLE_AT_ZERO, cases=[-8.0, 0.3])
 elementwise(np.exp, lambda x, out: out, cases=_ANY)
 elementwise(np.exp2, lambda x, out: out * math.log(2), cases=_ANY)
 elementwise(np.expm1, lambda x: np.exp(x), cases=[*_ANY, -30.0])
-elementwise(np.log, lambda x: 1 / x, cases=_POSITIVE)
-elementwise(np.log2, lambda x: 1 / (x * math.log(2)), cases=_POSITIVE)
-elementwise(np.log10, lambda x: 1 / (x * math.log(10)), cases=_POSITIVE)
-elementwise(np.log1p, lambda x: 1 / (1 + x), cases=[-0.5, 0.0, 9.0])
+elementwise(np.log, lambda x: 1 / x, special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(np.log2, lambda x: 1 / (x * math.log(2)), special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(np.log10, lambda x: 1 / (x * math.log(10)), special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(np.log1p, lambda x: 1 / (1 + x), special=POLES_AT_ONE, cases=[-0.5, 0.0, 9.0])
 elementwise(np.sin, lambda x: np.cos(x), cases=_ANY)
 elementwise(np.cos, lambda x: -np.sin(x), cases=_ANY)
 elementwise(np.tan, lambda x, out: 1 + out * out, cases=_ANY)
-elementwise(np.arcsin, lambda x: 1 / np.sqrt((1 - x) * (1 + x)), cases=_WITHIN_ONE)
-elementwise(np.arccos, lambda x: -1 / np.sqrt((1 - x) * (1 + x)), cases=_WITHIN_ONE)
+elementwise(
+    np.arcsin, lambda x: 1 / np.sqrt((1 - x) * (1 + x)), special=POLES_AT_ONE, cases=_WITHIN_ONE
+)
+elementwise(
+    np.arccos, lambda x: -1 / np.sqrt((1 - x) * (1 + x)), special=POLES_AT_ONE, cases=_WITHIN_ONE
+)
 elementwise(np.arctan, lambda x: 1 / (1 + x * x), cases=_ANY)
 elementwise(np.sinh, lambda x: np.cosh(x), cases=_ANY)
 elementwise(np.cosh, lambda x: np.sinh(x), cases=_ANY)
@@ -59,18 +77,38 @@ tanh_slope: Primitive = elementwise(
     cases=[*_ANY, 30.0],
 )
 elementwise(np.arcsinh, lambda x: 1 / np.hypot(x, 1), cases=_ANY)
-elementwise(np.arccosh, lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)), cases=[1.2, 7.0])
-elementwise(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)), cases=_WITHIN_ONE)
-elementwise(np.hypot, lambda a, b, out: (scale(a, 1 / out), scale(b, 1 / out)), cases=_PAIRS)
 elementwise(
-    np.arctan2,
-    lambda y, x: (x / (r := np.hypot(x, y)) / r, -y / r / r),
+    np.arccosh,
+    lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)),
+    special=POLES_AT_ONE,
+    cases=[1.2, 7.0],
+)
+elementwise(np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)), special=POLES_AT_ONE, cases=_WITHIN_ONE)
+elementwise(
+    np.hypot,
+    lambda a, b, out: (scale(a, 1 / out), scale(b, 1 / out)),
+    special=_POLE_AT_ORIGIN,
     cases=_PAIRS,
 )
 elementwise(
-    np.copysign, lambda a, b, out: (np.sign(a) * np.sign(out), None), cheap=True, cases=_PAIRS
+    np.arctan2,
+    lambda y, x: (x / (r := np.hypot(x, y)) / r, -y / r / r),
+    special=_POLE_AT_ORIGIN,
+    cases=_PAIRS,
 )
-elementwise(np.fmod, lambda a, b, out: (1, np.rint((out - a) / b)), cases=_PAIRS + _INTEGERS)
+elementwise(
+    np.copysign,
+    lambda a, b, out: (np.sign(a) * np.sign(out), None),
+    cheap=True,
+    special=[kink(lambda a, b: (a == 0) | (b == 0))],
+    cases=_PAIRS,
+)
+elementwise(
+    np.fmod,
+    lambda a, b, out: (1, np.rint((out - a) / b)),
+    special=_KINKS_AT_MULTIPLES,
+    cases=_PAIRS + _INTEGERS,
+)
 elementwise(np.nextafter, lambda a, b: (1, None), cases=_PAIRS)
 elementwise(np.spacing, cases=[-1.3, 2.5])
 binary_exponent = elementwise(
@@ -114,14 +152,29 @@ elementwise(
     np.remainder,
     lambda a, b: (1, -(a // b)),
     bounds=_remainder_bounds,
+    special=_KINKS_AT_MULTIPLES,
     cases=_PAIRS + _INTEGERS[1:],
 )
-floor_divide = elementwise(np.floor_divide, bounds=_quotient_bounds, cases=_PAIRS + _INTEGERS)
+floor_divide = elementwise(
+    np.floor_divide, bounds=_quotient_bounds, special=_KINKS_AT_MULTIPLES, cases=_PAIRS + _INTEGERS
+)
 
-for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint):
-    elementwise(_step, cheap=True, cases=[-1.3, 0.4, 2.7])
-for _test in (np.isnan, np.isinf, np.isfinite, np.signbit):
-    elementwise(_test, returns=BOOL, cheap=True, cases=[-1.3, np.inf, np.nan])
+for _step, _steps in (
+    (np.sign, _KINK_AT_ZERO),
+    *((_rounding, _KINKS_AT_INTEGERS) for _rounding in (np.floor, np.ceil, np.trunc)),
+    (np.rint, [kink(lambda x: abs(x - np.rint(x)) == 0.5)]),
+):
+    elementwise(_step, cheap=True, special=_steps, cases=[-1.3, 0.4, 2.7])
+# A test for NaN or infinity is how a program mends 0 / 0 and the like afterwards.
+for _test, _holds in (
+    (np.isnan, lambda x: np.isnan(x)),
+    (np.isinf, lambda x: np.isinf(x)),
+    (np.isfinite, lambda x: ~np.isfinite(x)),
+    (np.signbit, lambda x: x == 0),
+):
+    elementwise(
+        _test, returns=BOOL, cheap=True, special=[choice(_holds)], cases=[-1.3, np.inf, np.nan]
+    )
 for _bitwise in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
     elementwise(_bitwise, cheap=True, cases=_INTEGERS)
 for _shift in (np.left_shift, np.right_shift):
@@ -138,12 +191,15 @@ def special(name: str, partials: Callable[..., Any], **fields: Any) -> Primitive
     return elementwise(evaluate, partials, name=name, **fields)
 
 
+_POLES = [pole(lambda x: (x <= 0) & (x == np.rint(x)))]
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 erf = special("erf", lambda x: _ERF_SLOPE * np.exp(-x * x), cases=_ANY)
 erfc = special("erfc", lambda x: -_ERF_SLOPE * np.exp(-x * x), cases=_ANY)
-gamma = special("gamma", lambda x, out: out * digamma(x), cases=[-1.5, *_POSITIVE])
-gammaln = special("gammaln", lambda x: digamma(x), cases=[-1.5, *_POSITIVE])
-digamma: Primitive = special("digamma", lambda x: polygamma(x, order=1), cases=[-1.5, *_POSITIVE])
+gamma = special("gamma", lambda x, out: out * digamma(x), special=_POLES, cases=[-1.5, *_POSITIVE])
+gammaln = special("gammaln", lambda x: digamma(x), special=_POLES, cases=[-1.5, *_POSITIVE])
+digamma: Primitive = special(
+    "digamma", lambda x: polygamma(x, order=1), special=_POLES, cases=[-1.5, *_POSITIVE]
+)
 
 
 def _polygamma(x: Any, order: int) -> Any:

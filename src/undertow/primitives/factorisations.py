@@ -5,11 +5,9 @@ each factor passes through a primitive of its own, which takes the matrix beside
 changes nothing, and has the rule. A factor that is not used therefore costs nothing, and
 cannot spoil the derivative of another.
 
-The vectors of a repeated value have no derivative, and reverse mode refuses any cotangent that
-reaches them. One that is exactly zero passes, as a zero beats an infinity, provided some other
-value is simple. That convention has a price, in forward mode too: `V @ diag(log(w)) @ V.T` loses
-terms where 1 is a repeated eigenvalue. `scipy.linalg.logm` does not. No rule here can tell: at
-diag(1, 1, 2), element (0, 1) of that product sends back the same cotangents as a constant does.
+The vectors of a repeated value have no derivative, though a function of them may. The rules take
+such vectors not to turn among themselves, which is right while the value stays repeated, and raise
+a doubt for the case that it does not.
 """
 
 from __future__ import annotations
@@ -23,7 +21,8 @@ from numpy.linalg import LinAlgError
 
 from undertow.ir.arithmetic import scale
 from undertow.ir.control import check
-from undertow.ir.nodes import Primitive, Type, Value, array_type, as_dim
+from undertow.ir.doubts import doubtful
+from undertow.ir.nodes import Doubt, Primitive, Type, Value, array_type, as_dim
 from undertow.primitives.linalg import (
     call_fortran,
     in_double,
@@ -36,11 +35,8 @@ from undertow.primitives.linalg import (
 )
 
 _BLOCK = 64  # columns of workspace for LAPACK's blocked algorithms
+_NEAR = 1e-6  # a relative gap, below which dividing by it costs too many digits
 
-REPEATED = (
-    "the eigenvectors or singular vectors of a repeated value have no derivative; use the values "
-    "alone, a matrix function such as scipy.linalg.sqrtm or polar, or a slightly perturbed matrix"
-)
 DEFECTIVE = (
     "a repeated eigenvalue that lacks a full set of eigenvectors has no derivative; use a function "
     "of the matrix itself, such as its trace or determinant, or a slightly perturbed matrix"
@@ -100,13 +96,13 @@ def _are_close(values: Any) -> Any:
     return abs(values - values[:, None]) <= _resolution(values)
 
 
-def over_gaps(coupling: Any, values: Any, tangent: Any) -> Any:
-    """Element (i, j) over `values[j] - values[i]`, with zeros on the diagonal."""
+def over_gaps(coupling: Any, values: Any) -> Any:
+    """Element (i, j) over `values[j] - values[i]`, with zeros where those are equal."""
     gaps, close = values - values[:, None], _are_close(values)
-    repeated = close & ~np.eye(len(values), dtype=bool)
-    quotient = scale(coupling, np.where(close, 0, 1 / np.where(close, 1, gaps)))
-    none_is_simple = np.any(repeated) & np.all(np.any(repeated, axis=0))
-    return quotient + undefined(tangent, repeated, none_is_simple, reason=REPEATED)
+    inverse = np.where(close, 0, 1 / np.where(close, 1, gaps))
+    inverse = doubtful(inverse, close & ~np.eye(len(values), dtype=bool), kind=Doubt.ROTATION)
+    is_near = ~close & (abs(gaps) <= _NEAR * abs(values))
+    return scale(coupling, doubtful(inverse, is_near, kind=Doubt.TOLERANCE))
 
 
 def _require_finite(a: Any) -> None:
@@ -161,7 +157,7 @@ def _eigenvalues_rule(da: Any, a: Any, *factors: Any) -> Any:
 
 def _eigenvectors_rule(da: Any, a: Any, *factors: Any) -> Any:
     w, v = _eigenvalues(a, *factors), _eigenvectors(a, *factors)
-    return _times(v, over_gaps(_times(v.T, _times(da, v)), w, da))
+    return _times(v, over_gaps(_times(v.T, _times(da, v)), w))
 
 
 _eigenvalues = factor("eigenvalues", 0, _eigenvalues_rule)
@@ -199,7 +195,7 @@ def _general_values_rule(da: Any, a: Any, *factors: Any) -> Any:
 
 def _general_vectors_rule(da: Any, a: Any, *factors: Any) -> Any:
     w, v = _general_values(a, *factors), _general_vectors(a, *factors)
-    dv = _times(v, over_gaps(_in_eigenbasis(da, v), w, da))
+    dv = _times(v, over_gaps(_in_eigenbasis(da, v), w))
     stretch = scale(dv, v).sum(0)  # the vectors keep their unit length
     return dv - scale(*np.broadcast_arrays(stretch, v))
 
@@ -258,13 +254,13 @@ def _singular_vectors_tangent(da: Any, u: Any, s: Any, v: Any) -> Any:
     coupling = _times(u.T, moved)
     sums, vanishes = s + s[:, None], s <= _resolution(s)
     turning = scale(coupling - coupling.T, np.where(sums > 0, 0.5 / np.where(sums > 0, sums, 1), 0))
-    within = _times(u, over_gaps(0.5 * (coupling + coupling.T), s, da) + turning)
+    within = _times(u, over_gaps(0.5 * (coupling + coupling.T), s) + turning)
     is_tall = u.shape[0] > u.shape[1]
     if is_certain(u.shape[0] == u.shape[1]):
         return within
     inverse = np.where(vanishes | np.logical_not(is_tall), 0, 1 / np.where(vanishes, 1, s))
-    across = scale(*np.broadcast_arrays(moved - _times(u, coupling), inverse))
-    return within + across + undefined(da, vanishes & is_tall, False, reason=REPEATED)
+    inverse = doubtful(inverse, vanishes & is_tall, kind=Doubt.ROTATION)
+    return within + scale(*np.broadcast_arrays(moved - _times(u, coupling), inverse))
 
 
 def _left_vectors_rule(da: Any, a: Any, *factors: Any) -> Any:

@@ -47,7 +47,7 @@ def _vectors_jvp(out: Any, operands: Any, tangents: Any, triangle: str) -> Any:
     x, y = _parts(out)
     values = hermitian_values(operands[0], out)
     coupling = _product((x.T, -y.T), _product(_parts(tangents[0]), (x, y)))
-    real, imaginary = (over_gaps(part, values, tangents[0]) for part in coupling)
+    real, imaginary = (over_gaps(part, values) for part in coupling)
     dx, dy = _product((x, y), (real, imaginary))
     # LAPACK keeps one row real, so each vector also turns.
     row = 0 if triangle == "L" else -1

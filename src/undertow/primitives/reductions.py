@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow.ir import arithmetic
 from undertow.ir.arithmetic import scale
+from undertow.ir.doubts import kink
 from undertow.ir.nodes import Primitive, Type, Value, array_or_scalar
 from undertow.primitives.linalg import add_tangents
 
@@ -63,14 +64,19 @@ def _extremum_jvp(out: Any, operands: Any, tangents: Any, axes: Axes) -> Any:
     return scale(picked, np.where(count > 0, 1 / count, np.nan))
 
 
+def _has_ties(array: Any, axes: Axes, out: Any) -> Any:
+    count = total((array == _spread(out, array, axes)).astype(array.dtype), axes=axes)
+    return (count > 1) & np.isfinite(out)
+
+
 total: Primitive = _reduction(
     "sum",
     arithmetic.add,
     jvp=lambda out, operands, tangents, axes: total(tangents[0], axes=axes),
     transpose=lambda cotangent, index, operands, axes: _spread(cotangent, operands[0], axes),
 )
-largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp)
-smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp)
+largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp, special=[kink(_has_ties)])
+smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp, special=[kink(_has_ties)])
 
 
 def _exact_sum(terms: Any) -> Any:

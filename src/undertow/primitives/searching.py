@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from undertow.ir.arithmetic import is_tie
+from undertow.ir.doubts import choice
 from undertow.ir.nodes import INT, Primitive, array_type
 
 _ROWS = np.array([[0.5, -1.2, 2.0, 2.0, 0.1], [1.5, np.nan, -0.7, 3.0, np.nan]])
@@ -16,12 +18,39 @@ def _precedes(a: Any, b: Any) -> Any:
     return (a < b) | ((b != b) & (a == a))
 
 
+def _equal_the_chosen(rows: Any, out: Any) -> Any:
+    chosen = np.take_along_axis(rows, out[:, None], 1)
+    return is_tie(rows, chosen) & (np.arange(rows.shape[1]) != out[:, None])
+
+
+def _equal_the_next(rows: Any, out: Any, kind: str | None = None) -> Any:
+    ordered = np.take_along_axis(rows, out, 1)
+    return is_tie(ordered[:, 1:], ordered[:, :-1])
+
+
+def _has_equals(rows: Any, *kth: Any, kind: str | None = None) -> Any:
+    return _equal_the_next(rows, argsort(rows))
+
+
+_TIES_IN_ORDER = [choice(_equal_the_next)]
+
+
+def _equal_a_leader(rows: Any, largest: bool, out: Any) -> Any:
+    return is_tie(rows[:, 1:], np.take_along_axis(rows, out, 1)[:, :-1])
+
+
+def _equal_a_knot(ordered: Any, wanted: Any, right: bool, out: Any) -> Any:
+    ends = np.full(1, np.nan, ordered.dtype)
+    return is_tie(wanted, np.concatenate([ends, ordered, ends])[out + (not right)])
+
+
 def _argextremum(name: str) -> Primitive:
     return Primitive(
         name,
         lambda rows: getattr(rows, name)(1),
         lambda rows: array_type(INT, rows.shape[:1]),
         expand=lambda rows: _first_extremum(rows, name == "argmax"),
+        special=[choice(_equal_the_chosen)],
         cases=[(_ROWS,)],
     )
 
@@ -70,6 +99,7 @@ argsort = Primitive(
     lambda rows: np.argsort(rows, 1, kind="stable"),
     lambda rows: array_type(INT, rows.shape),
     expand=_merge_sort,
+    special=_TIES_IN_ORDER,
     cases=[(_ROWS,)],
 )
 
@@ -83,7 +113,10 @@ def _by_numpy(rows: Any, *kth: Any, kind: str | None = None) -> Any:
 
 # The order in which NumPy leaves ties, or the two sides of a partition, is that of its algorithm.
 numpy_order = Primitive(
-    "numpy_order", _by_numpy, lambda rows, *kth, kind=None: array_type(INT, rows.shape)
+    "numpy_order",
+    _by_numpy,
+    lambda rows, *kth, kind=None: array_type(INT, rows.shape),
+    special=[choice(_has_equals)],
 )
 
 
@@ -96,7 +129,11 @@ def _stable_unless_tied(rows: Any, kind: str | None) -> Any:
 
 
 unstable_argsort = Primitive(
-    "unstable_argsort", _by_numpy, numpy_order.infer, expand=_stable_unless_tied
+    "unstable_argsort",
+    _by_numpy,
+    numpy_order.infer,
+    expand=_stable_unless_tied,
+    special=_TIES_IN_ORDER,
 )
 
 
@@ -138,6 +175,7 @@ searchsorted = Primitive(
     lambda ordered, wanted, right: np.searchsorted(ordered, wanted, "right" if right else "left"),
     lambda ordered, wanted, right: array_type(INT, wanted.shape),
     expand=_bisect,
+    special=[choice(_equal_a_knot)],
     cases=[(np.array([0.1, 0.5, 0.5, 2.0]), _ROWS[0], {"right": side}) for side in (False, True)],
 )
 
@@ -165,5 +203,6 @@ leaders = Primitive(
     _leaders,
     lambda rows, largest: array_type(INT, rows.shape),
     expand=_leaders_by_loops,
+    special=[choice(_equal_a_leader)],
     cases=[(_ROWS, {"largest": largest}) for largest in (False, True)],
 )

@@ -17,7 +17,8 @@ from scipy import special
 
 from undertow.errors import MissingRuleError
 from undertow.ir.arithmetic import elementwise, scale
-from undertow.ir.nodes import Primitive
+from undertow.ir.doubts import pole
+from undertow.ir.nodes import Primitive, is_constant
 from undertow.primitives.elementary import digamma, gamma, gammaln
 
 DEFINED: dict[Any, Primitive] = {}
@@ -34,8 +35,17 @@ _TWO_SHAPES = [(1, 3, 0.2), (4, 2, 0.7)]
 _ROOT_PI, _ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
 
 
+def _is_at_an_edge(*operands: Any) -> Any:
+    """These functions have their poles, and the ends of their domains, at -1, 0, 1 and 2."""
+    edges = [(x == np.rint(x)) & (abs(x) <= 2) for x in operands if not is_constant(x)]
+    return functools.reduce(operator.or_, edges)
+
+
+_AT_AN_EDGE = [pole(_is_at_an_edge)]
+
+
 def _define(function: Any, partials: Any, cases: Any, **fields: Any) -> Primitive:
-    DEFINED[function] = elementwise(function, partials, **fields)
+    DEFINED[function] = elementwise(function, partials, special=_AT_AN_EDGE, **fields)
     POINTS[DEFINED[function]] = cases
     return DEFINED[function]
 

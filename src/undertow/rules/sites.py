@@ -43,6 +43,10 @@ def perform(call: Call, given: Sequence[Any], is_watchful: bool) -> tuple[int, R
     log = _log()
     ticket = log.next_run
     if not is_logged(call, given):
+        if log.offset is not None:
+            log.undo.save_all(
+                call.box.bodies, call.subject.build(given), given, through_globals=True
+            )
         run = Run(call, given, log.copies)
         try:
             run.start(given, is_watchful)

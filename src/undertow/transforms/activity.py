@@ -29,7 +29,7 @@ class Activity:
         later: dict[Value, list[Value]] = defaultdict(list)
         earlier: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
-            for source, target in _dependences(op):
+            for source, target in dependences(op):
                 if source.is_inexact and target.is_inexact:
                     later[self._node(source)].append(self._node(target))
                     earlier[self._node(target)].append(self._node(source))
@@ -61,7 +61,7 @@ def lost_in_python(function: Function, variables: Collection[Value]) -> Op | Non
     return next((op for op in risky if any(x in activity for x in op.operands)), None)
 
 
-def _dependences(op: Op) -> Iterable[tuple[Value, Value]]:
+def dependences(op: Op) -> Iterable[tuple[Value, Value]]:
     primitive = op.primitive
     for sources, names in control.handovers(op):
         yield from ((source, name) for source in sources for name in names)

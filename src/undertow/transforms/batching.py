@@ -215,6 +215,8 @@ class Batch(Transformer):
     def on_dim(self, op: Op) -> Results:
         return self.copy(op, self.operands(op))
 
+    on_doubt = on_variable = on_derivative = on_dim
+
     def on_check(self, op: Op) -> Results:
         return self.copy(op, [self.builder.apply(smallest, self[op.operands[0]], axes=(0,))])
 

@@ -21,7 +21,7 @@ class Dependence:
         self._node = self.aliasing.node
         edges: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
-            for source, target in _influences(op):
+            for source, target in influences(op):
                 edges[self._node(source)].append(self._node(target))
         self._reached = reached(map(self._node, sources), edges)
 
@@ -39,7 +39,7 @@ def _controls(region: Op) -> list[Value]:
     return [region.operands[0]]
 
 
-def _influences(op: Op) -> Iterator[tuple[Value, Value]]:
+def influences(op: Op) -> Iterator[tuple[Value, Value]]:
     if op.blocks:
         for sources, names in control.handovers(op):
             yield from ((source, name) for source in sources for name in names)

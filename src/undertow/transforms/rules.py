@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 import undertow.library  # noqa: F401  (rules are written in NumPy)
+from undertow.capture.calls import call
 from undertow.capture.trace import Trace
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, lift
 from undertow.ir import arithmetic
@@ -31,17 +32,24 @@ def traced(value: Value | None) -> Any:
 
 
 @cache
-def _wants_result(partials: Callable[..., Any]) -> bool:
-    return "out" in inspect.signature(partials).parameters
+def _wants_result(rule: Callable[..., Any]) -> bool:
+    return "out" in inspect.signature(rule).parameters
+
+
+def applied(
+    rule: Callable[..., Any], op: Op, operands: Sequence[Value], result: Value | None
+) -> Any:
+    """For a rule that takes the operands, the attributes and perhaps `out`."""
+    extra = {"out": traced(result)} if _wants_result(rule) else {}
+    run = rule if op.primitive.elementwise else partial(call, rule)  # which may make arrays
+    with np.errstate(all="ignore"):
+        return run(*map(traced, operands), **op.attributes, **extra)
 
 
 def partials(op: Op, operands: Sequence[Value], result: Value | None) -> tuple[Any, ...]:
     """One factor for each operand of an elementwise operation."""
-    rule = op.primitive.partials
-    assert rule is not None
-    extra = {"out": traced(result)} if _wants_result(rule) else {}
-    with np.errstate(all="ignore"):
-        factors = rule(*map(traced, operands), **op.attributes, **extra)
+    assert op.primitive.partials is not None
+    factors = applied(op.primitive.partials, op, operands, result)
     return factors if type(factors) is tuple else (factors,)
 
 

@@ -85,6 +85,9 @@ def structural_maps(
 
 
 class _InlineCallees(Transformer):
+    def on_doubt(self, op: Op) -> Results:
+        return ()
+
     def on_call(self, op: Op) -> Results:
         function = getattr(op.attributes["callee"], "function", None)
         if not isinstance(function, Function):

@@ -38,7 +38,7 @@ def _inner_loop(outer: Op, aliasing: Aliasing) -> Op | None:
         return None
     for op in before:
         is_scalar = op.primitive.cheap and not any(x.is_reference for x in op.results)
-        if not (is_scalar or op.primitive is control.check) or any(
+        if not (is_scalar or op.primitive.effect is Effect.CHECK) or any(
             map(aliasing.is_written, op.operands)
         ):
             return None

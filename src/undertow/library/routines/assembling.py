@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import is_scalar, require
+from undertow.capture.tracers import is_scalar, leave_to_python, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL, INT
 from undertow.library import creation
@@ -137,11 +137,15 @@ def unstack(x: Any, /, *, axis: int = 0) -> Any:
 
 @overlay(np.trim_zeros, cases=[Case(VECTOR)])
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:
-    """A coefficient that is zero still has a derivative, which trimming would drop."""
     vector = to_array(filt)
     if vector.ndim != 1 or vector.dtype.kind != "f":
         return NotImplemented
     ends = [vector[:1] if side == "f" else vector[-1:] for side in trim.lower()]
-    for end in ends:
-        require(np.all(end != 0), CheckFailed, "trimming a zero would drop its derivative")
-    return filt[:]
+    if not any(leave_to_python(np.any(end == 0), "there are zeros to trim") for end in ends):
+        return filt[:]
+    kept = np.flatnonzero(np.not_equal(vector, 0))
+    if not len(kept):
+        return filt[:0]
+    return filt[
+        kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else None
+    ]

@@ -11,9 +11,7 @@ from undertow.capture.registry import Case, overlay
 from undertow.capture.tracers import require
 from undertow.library.arrays import as_length, empty, to_array, unwrapped
 from undertow.library.indexing import arange
-from undertow.library.registering import always
-from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR, Unstaged
-from undertow.library.shortcuts import by_source, is_differentiated, parts_of, refuse_shortcut
+from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
 from undertow.primitives.linalg import is_certain
 
@@ -45,24 +43,6 @@ def polymul(a1: Any, a2: Any) -> Any:
 def _without_leading_zeros(coefficients: Any) -> Any:
     known = coefficients.data()
     return np.trim_zeros(coefficients, "f") if known is None else to_array(np.poly1d(known).coeffs)
-
-
-@always(np.roots, cases=[Unstaged(np.poly([0.4, -1.3, 2.1]))])
-def roots(p: Any) -> Any:
-    """NumPy strips the zeros at both ends."""
-    if any(map(is_differentiated, parts := parts_of(p))):
-        is_zero = (parts[0] == 0) & (parts[1] == 0)
-        refuse_shortcut(np.any(is_zero[:1] | is_zero[-1:]), "numpy.roots")
-    return by_source(np.roots, p)
-
-
-@always(np.poly, cases=[Case(SHORT)])
-def poly(seq_of_zeros: Any) -> Any:
-    """NumPy gives real coefficients for complex roots whose imaginary parts are all zero."""
-    zeros = call(np.atleast_1d, seq_of_zeros)
-    if zeros.ndim == 1 and zeros.dtype.kind == "c" and is_differentiated(zeros.imag):
-        refuse_shortcut(np.all(zeros.imag == 0), "numpy.poly, in the imaginary parts,")
-    return by_source(np.poly, seq_of_zeros)
 
 
 @overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True)])

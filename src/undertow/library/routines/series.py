@@ -10,17 +10,19 @@ from numpy.polynomial import hermite, hermite_e, laguerre, legendre, polyutils
 
 from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import require
-from undertow.errors import CheckFailed
+from undertow.capture.tracers import leave_to_python, require
 from undertow.library.arrays import to_array, to_operand
 from undertow.library.samples import SHORT, VECTOR
+from undertow.library.sources import by_source
 
 
 @overlay(polyutils.trimseq, cases=[Case(VECTOR)])
 def trimseq(seq: Any) -> Any:
+    """Compiled code keeps to the usual case, in which the length stays the same."""
     vector = to_array(seq)
-    is_whole = (vector.shape[0] == 1) | np.all(vector[-1:] != 0)
-    require(is_whole, CheckFailed, "trimming a zero coefficient would drop its derivative")
+    ends_in_zero = (vector.shape[0] > 1) & np.any(vector[-1:] == 0)
+    if leave_to_python(ends_in_zero, "there are zeros to trim"):
+        return by_source(polyutils.trimseq, seq)
     return seq
 
 

@@ -176,7 +176,7 @@ def logsumexp(
         peak = _finite_peak(a, axis)
         shifted = a - peak
         # Summing the ones apart from the rest keeps terms that are far below the largest.
-        ones = (shifted == 0).astype(a.dtype)
+        ones = (without_gradient(shifted) == 0).astype(a.dtype)
         rest = (np.exp(shifted) - ones).sum(axis, keepdims=True)
         excess = rest + (ones.sum(axis, keepdims=True) - 1)
         logarithm, total = np.log1p(excess), excess + 1

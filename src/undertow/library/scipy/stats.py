@@ -8,14 +8,26 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from undertow.capture.attributes import attribute
+from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
+from undertow.ir import doubts
+from undertow.ir.nodes import Doubt
 from undertow.library.arrays import to_array, to_operand
-from undertow.library.shortcuts import by_source
+from undertow.library.sources import by_source
 from undertow.library.ufuncs import choose, common_dtype
 
 _X = np.array([0.3, 0.9, 0.1, 0.6])
 _SHAPES = np.array([0.0, 0.4, -0.3, 1.0])
 _PARETO, _EXTREME = type(stats.genpareto), type(stats.genextreme)
+
+
+@overlay(stats.rv_continuous._open_support_mask, cases=[Case(stats.uniform, _X - 0.2)])
+def open_support_mask(self: Any, x: Any, *shapes: Any) -> Any:
+    """At an end of the support, the derivative is the one from inside."""
+    low, high = call(attribute(self, "_get_support"), *shapes)
+    doubts.doubt(np.less(x, low) | np.greater(x, high), **doubts.attributes(Doubt.OUTSIDE))
+    return np.less(low, x) & np.less(x, high)
 
 
 def _log1p_over(x: Any, c: Any) -> Any:

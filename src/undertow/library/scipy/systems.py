@@ -11,13 +11,14 @@ from scipy import signal
 from undertow.capture.attributes import attribute
 from undertow.capture.calls import call, holds_tracer
 from undertow.capture.registry import Case
-from undertow.capture.tracers import require
+from undertow.capture.trace import current
+from undertow.capture.tracers import is_traced, leave_to_python, require
 from undertow.errors import CheckFailed
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import holds_complex
 from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.registering import always
-from undertow.library.shortcuts import by_source, is_differentiated, parts_of, refuse_shortcut
+from undertow.library.sources import by_source
 
 # Compiling a simulation is slow, so these cases are constants. test_shortcuts.py has the slopes.
 _SYSTEM, _STEPS = ([2, 1], [3, 1, 2]), [0, 1, 2]
@@ -25,6 +26,13 @@ _SYSTEM, _STEPS = ([2, 1], [3, 1, 2]), [0, 1, 2]
 
 def _rank(x: Any) -> Any:
     return call(np.ndim, x)
+
+
+def _is_differentiated(x: Any) -> bool:
+    if not (holds_tracer(x) and current().modes):
+        return False
+    parts = (call(part, call(np.atleast_1d, x)) for part in (np.real, np.imag))
+    return any(is_traced(part) and current().may_be_active(part.value) for part in parts)
 
 
 def _ratio(system: Any) -> tuple[Any, Any] | None:
@@ -45,10 +53,10 @@ def _ratio(system: Any) -> tuple[Any, Any] | None:
 def tf2ss(num: Any, den: Any) -> Any:
     """SciPy trims the numerator's leading zeros, only to put them back."""
     ratio = _ratio((num, den))
-    if ratio is None or ((known := ratio[1].data()) is not None and known[0] == 0):
+    leading = ratio and (ratio[1] if (known := ratio[1].data()) is None else known)[0]
+    if ratio is None or leave_to_python(leading == 0, "the denominator starts with a zero"):
         return by_source(signal.tf2ss, num, den)
     num, den = ratio
-    refuse_shortcut(den[0] == 0, "scipy.signal.tf2ss")
     require(is_finite(den[0]), CheckFailed, "a denominator begins with an infinity or a NaN")
     order = len(den) - 1
     num, rest = np.pad(num, (order + 1 - len(num), 0)) / den[0], den[1:] / den[0]
@@ -102,8 +110,7 @@ def freqresp(system: Any, w: Any = None, n: Any = 10000) -> Any:
 def lsim(system: Any, U: Any, T: Any, *args: Any, **kwargs: Any) -> Any:
     """SciPy ignores inputs that are all zero. So add one that is not, and connect it to nothing."""
     system = tf2ss(*ratio) if (ratio := _ratio(system)) else system
-    parts = parts_of(U) if holds_tracer(U) else []
-    if any(map(is_differentiated, parts)) and _rank(U) and not isinstance(system, signal.dlti):
+    if _is_differentiated(U) and _rank(U) and not isinstance(system, signal.dlti):
         model = system if isinstance(system, signal.lti) else call(signal.lti, *system)
         model = call(attribute(model, "to_ss"))
         a, b, c, d = (attribute(model, name) for name in "ABCD")

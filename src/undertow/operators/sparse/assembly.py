@@ -17,7 +17,7 @@ from undertow.capture.tracers import lift, require, wrap
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Value
-from undertow.operators.nested import Captured, like, run_function
+from undertow.operators.nested import Captured, as_derivative, like, run_function
 from undertow.operators.sparse.colouring import Passes, Pattern, plan
 from undertow.operators.sparse.detection import Prober, detect
 from undertow.transforms.jacobians import by_colour, flattened, in_many_directions, linear_map
@@ -195,7 +195,7 @@ def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_comp
     pattern = _mirrored(pattern) if mode == "symmetric" else pattern
     entries = _entries(captured, pattern, plan(pattern, _mode_for(captured, mode)), bool(given))
     packing = SparsePattern(cls, "csr", shape, pattern.rows, pattern.columns)
-    return packing.build([like(entries, lift(entries))])
+    return packing.build([like(entries, as_derivative(lift(entries)))])
 
 
 def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:

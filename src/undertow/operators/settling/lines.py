@@ -1,0 +1,173 @@
+"""A line through a special point, and what the function's values along it say."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from undertow.ir.offsets import Offset
+from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
+
+Tallies = Counter[Site]
+# Where a line is sampled, in steps. No two mirror each other, so their rounding errors differ.
+BOTH_SIDES = (1, -0.73, 0.41, -1.31, 1.57, -0.47, 1.87, -1.69, 0.67, -1.07, 1.21, -1.93)
+ONE_SIDE = (1, 0.41, 1.57, 0.67, 2.2, 0.27, 1.87, 1.23, 0.83, 2.5)
+LONGEST_RELATIVE_STEP = 2.0
+
+
+class Sample(NamedTuple):
+    """One run at a neighbour."""
+
+    outputs: Sequence[Any]
+    tallies: Tallies
+    slope: Callable[[], float]  # of its checksums, by the rules, as both steps grow
+
+
+class Neighbours(Protocol):
+    """The runs of one call at nearby points. Each gives None where the function raises."""
+
+    steps: Steps
+    may_cancel: bool  # whether it divides, so that rounding errors can grow near the point
+
+    def sample(self, offset: Offset) -> Sample | None: ...
+
+    def checksum(self) -> float:
+        """That of the values at the point itself."""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Lengths and tolerances for one precision. The figures are those of float64."""
+
+    epsilon: float
+
+    @functools.cached_property
+    def near(self) -> Offset:
+        """Enough to leave a kink: 1e-10 of a number, and 5e-32 from zero."""
+        return Offset(self.epsilon**0.63, self.epsilon**2)
+
+    @functools.cached_property
+    def reach(self) -> Offset:
+        """Enough to end a tie of the second order, such as cos(x) == 1: 2e-7."""
+        return Offset(self.epsilon**0.43, self.epsilon**0.43)
+
+    @functools.cached_property
+    def first(self) -> float:
+        """Where extrapolation starts: 3e-5."""
+        return float(self.epsilon**0.29)
+
+    @functools.cached_property
+    def goal(self) -> float:
+        """The relative error at which it stops: 1.5e-8."""
+        return float(self.epsilon**0.5)
+
+    @functools.cached_property
+    def acceptable(self) -> float:
+        """The largest that it may end with: 1e-5."""
+        return float(self.epsilon**0.32)
+
+    def of(self, length: float) -> Offset:
+        return Offset(min(max(length, self.near.relative), LONGEST_RELATIVE_STEP), length)
+
+
+def is_inside(neighbours: Neighbours, sample: Sample | None) -> bool:
+    """Whether the function is defined there, as far as it is at the point."""
+    if sample is None or not sample.tallies[OUTSIDE]:
+        return sample is not None
+    centre = neighbours.sample(Offset(0, 0))
+    return centre is not None and sample.tallies[OUTSIDE] <= centre.tallies[OUTSIDE]
+
+
+@dataclass
+class Line:
+    """`allowed` is how many doubts each site still raises once the point has been left."""
+
+    neighbours: Neighbours
+    direction: Offset
+    sides: tuple[int, ...]
+    allowed: dict[Site, int]
+
+    @property
+    def places(self) -> Sequence[float]:
+        return BOTH_SIDES if len(self.sides) == 2 else [self.sides[0] * t for t in ONE_SIDE]
+
+    def at(self, step: Offset, place: float) -> Sample | None:
+        """None unless it is in the domain, and clear of the special point."""
+        sample = self.neighbours.sample(self.direction.along(step).times(place))
+        if sample is None or not is_inside(self.neighbours, sample):
+            return None
+        is_clear = all(sample.tallies[site] <= count for site, count in self.allowed.items())
+        return sample if is_clear else None
+
+    def samples(self, step: Offset) -> Iterator[tuple[float, Sample]]:
+        for place in self.places:
+            # A tie can also come about by chance, as where an iteration ends on the exact answer.
+            tries = ((t, self.at(step, t)) for t in (place, 1.09 * place))
+            if (found := next(((t, x) for t, x in tries if x is not None), None)) is None:
+                return
+            yield found
+
+    def sums(self, step: Offset, site: Site, count: int) -> list[tuple[float, float]]:
+        return [(t, x.tallies[site]) for _, (t, x) in zip(range(count), self.samples(step))]
+
+    def _rounding(self, *sums: float) -> float:
+        return 1e3 * self.neighbours.steps.epsilon * max(map(abs, sums))
+
+    def jump(self, step: Offset) -> float:
+        """How far the values are from that at the point, if their slope cannot explain it."""
+        centre, sums = self.neighbours.checksum(), self.sums(step, VALUE, 4)
+        gaps = [0.0]
+        for side in self.sides:
+            own = [x for t, x in sums if t * side > 0]
+            gap = min(abs(x - centre) for x in own)
+            gaps += [gap] if gap > 8 * np.ptp(own) + self._rounding(centre) else []
+        return max(gaps)
+
+    def has_ledge(self, step: Offset) -> bool:
+        """Whether the two sides are offset, as they are where a narrow arm is meant as written."""
+        return len(self.sides) == 2 and any(self._is_offset(step, x) for x in (VALUE, SLOPE))
+
+    def _is_offset(self, step: Offset, site: Site) -> bool:
+        """Polynomials of rising degree plus a step function must all find the same step."""
+        heights = []
+        for count, slack in ((3, np.inf), (4, 0.3), (5, 0.05), (6, 0.05)):
+            if len(sums := self.sums(step, site, count)) < count:
+                return False
+            places, values = np.transpose(sums)
+            terms = np.column_stack([np.vander(places, count - 1), np.sign(places)])
+            heights.append(np.linalg.solve(terms, values - values[0])[-1])
+            change = abs(heights[-1] - heights[max(count - 4, 0)])
+            if abs(heights[-1]) <= self._rounding(*values) or change > slack * abs(heights[-1]):
+                return False
+        return True
+
+    def is_rough(self, length: float, read: Callable[[Sample], Any]) -> bool:
+        """Whether what is read there is mostly rounding error."""
+        step, steps = self.neighbours.steps.of(length), self.neighbours.steps
+        samples = [self.at(step, self.places[0] * (1 + k * 1e-3)) for k in range(4)]
+        numbers = np.array([read(x) for x in samples if x is not None])
+        if len(numbers) < len(samples):
+            return False
+        return bool(np.abs(np.diff(numbers, 3, axis=0)).max() > steps.goal * np.abs(numbers).max())
+
+    def above_rounding(self, length: float, read: Callable[[Sample], Any]) -> float | None:
+        """A longer step, if what is read at this one stays the same only because digits are lost.
+
+        That shows as a stretch of noise on the way up.
+        """
+        steps, start = self.neighbours.steps, None
+        for k in range(5 if self.neighbours.may_cancel else 0):
+            step = steps.of(length * 100**k)
+            step = step._replace(relative=min(step.relative, 0.1))  # only zero has no known scale
+            if (sample := self.at(step, self.places[0])) is None:
+                return None
+            start = read(sample) if start is None else start
+            if np.abs(read(sample) - start).max() > 100 * steps.goal * np.abs(start).max():
+                is_noise = any(self.is_rough(length * 100**j, read) for j in (k, k - 1))
+                return length * 100**k if is_noise else None
+        return None

@@ -1,0 +1,235 @@
+"""Decides what the doubts of one run come to: nothing, another derivative, or a refusal."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow.errors import UnsupportedError
+from undertow.ir.nodes import Doubt
+from undertow.ir.offsets import Offset
+from undertow.operators.settling.limits import Limit, first_length
+from undertow.operators.settling.lines import BOTH_SIDES, Line, Sample, Tallies, is_inside
+from undertow.operators.settling.neighbours import CENTRE, Compiled
+from undertow.transforms.doubts.outputs import Slopes
+from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
+from undertow.transforms.doubts.tolerances import TINY
+
+FORWARDS = Offset(1, 1)
+SCATTERED = [Offset(1, 1, 0, k / 7, 0.5) for k in range(1, 7)]
+# At the edge of a domain only some directions lead inside.
+DIRECTIONS = (FORWARDS, Offset(-1, 1), Offset(-1, 1, flips=-1), Offset(1, 1, flips=-1), *SCATTERED)
+BEYOND_TOLERANCES = Offset(1e-2, 1e-2, TINY)
+_EXACT = Doubt.KINK, Doubt.POLE, Doubt.CHOICE, Doubt.ROTATION
+_MOVE_AWAY = "start a little away from this point"
+
+
+class Surrounded(Exception):
+    """The function is not defined at any neighbour that was tried."""
+
+
+def corrections(neighbours: Compiled, tallies: Tallies, outputs: Sequence[Any]) -> dict[int, Any]:
+    """The outputs that are to change, by position."""
+    with np.errstate(all="ignore"):
+        if search := _site(tallies, Doubt.SEARCH):
+            _require_explained(neighbours, search)
+        allowed, zero = _ending(neighbours, tallies)
+        if allowed:
+            return _Verdict(neighbours, allowed, zero, outputs).corrections()
+        neighbours.note_lasting()
+        if rotation := _site(tallies, Doubt.ROTATION):
+            _require_invariant(neighbours, rotation)
+        return {}
+
+
+def _site(sites: Any, *kinds: Doubt) -> Site | None:
+    return next((site for site in sites if site.kind in kinds), None)
+
+
+def _ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], float]:
+    """The sites whose doubts end beside the point, with what remains, and what counts as zero."""
+    steps = neighbours.steps
+    exact = [site for site in tallies if site.kind in _EXACT]
+    loose = [site for site in tallies if site.kind is Doubt.TOLERANCE]
+    if (exact or loose) and not neighbours.expects_lasting:  # a sample that is needed anyway
+        is_kink = all(site.kind is Doubt.KINK for site in tallies)
+        first = neighbours.sample(steps.near if is_kink else steps.of(steps.first))
+        if first and not any(first.tallies[site] for site in (*exact, *loose, OUTSIDE)):
+            return dict.fromkeys(exact + loose, 0), 0.0
+    allowed = _fewer(neighbours, tallies, exact, steps.reach, min)
+    if allowed is None:
+        allowed = {site: tallies[site] for site in exact}
+    # An arm stands for a point only if both ways lead out of it.
+    for offset in (BEYOND_TOLERANCES, steps.of(steps.first)):
+        if (left := _fewer(neighbours, tallies, loose, offset, max)) is not None:
+            relative = left and neighbours.counts(offset._replace(zero=0.0))
+            is_needed = left and not (relative and all(relative[x] <= left[x] for x in left))
+            return allowed | left, offset.zero if is_needed else 0.0
+    return allowed, 0.0
+
+
+def _fewer(
+    neighbours: Compiled, tallies: Tallies, sites: list[Site], offset: Offset, pick: Any
+) -> Any:
+    """None if the function raises on both sides."""
+    found: list[Tallies] = []
+    for side in (1, -1) if sites else ():
+        if (counts := neighbours.counts(offset.times(side))) is not None:
+            if all(counts[site] >= tallies[site] for site in sites) and (pick is max or not found):
+                return Tallies()
+            found.append(counts)
+    if sites and not found:
+        return None
+    fewer = [site for site in sites if pick(x[site] for x in found) < tallies[site]]
+    return {site: max(x[site] for x in found) for site in fewer}
+
+
+class _Verdict:
+    def __init__(
+        self, neighbours: Compiled, allowed: dict[Site, int], zero: float, outputs: Sequence[Any]
+    ) -> None:
+        self.allowed, self.zero, self.outputs = allowed, zero, outputs
+        is_steered = _site(allowed, Doubt.CHOICE, Doubt.TOLERANCE) is not None
+        self.path, self.neighbours = neighbours, neighbours.steered() if is_steered else neighbours
+        self.is_kink = all(site.kind is Doubt.KINK for site in allowed)
+        self.first_length = functools.cache(self._first_length)
+        self.lines: list[Line] = []
+
+    def corrections(self) -> dict[int, Any]:
+        try:
+            self.lines = [self.line(DIRECTIONS)]
+        except Surrounded:
+            if self.neighbours is self.path:
+                raise
+            self.neighbours = self.path  # it checks its arguments, and the path does not
+            self.lines = [self.line(DIRECTIONS)]
+        return {k: x for slopes in self.path.slopes for k, x in self.corrected(slopes)}
+
+    def line(self, directions: Sequence[Offset]) -> Line:
+        neighbours, steps, has_returned = self.neighbours, self.neighbours.steps, False
+        for step in (steps.near,) if self.is_kink else (steps.of(steps.first), steps.near):
+            for direction in (x._replace(zero=self.zero) for x in directions):
+                samples = [
+                    neighbours.sample(direction.along(step).times(t)) for t in BOTH_SIDES[:2]
+                ]
+                sides = [s for s, x in zip((1, -1), samples) if is_inside(neighbours, x)]
+                if sides:
+                    return Line(neighbours, direction, tuple(sides), self.allowed)
+                has_returned |= any(samples)
+                if not (has_returned or _site(self.allowed, Doubt.POLE)):
+                    break
+        pole, centre = _site(self.allowed, Doubt.POLE), has_returned and neighbours.sample(CENTRE)
+        if not (pole and centre) or centre.tallies[OUTSIDE]:
+            raise Surrounded
+        _refuse(
+            pole,
+            "this point is on the edge of the function's domain, and no way inside was found",
+            _MOVE_AWAY,
+        )
+
+    def _first_length(self, index: int) -> float | None:
+        line = self.lines[index]
+        length = first_length(line)
+        is_loose = length and _site(self.allowed, Doubt.TOLERANCE)
+        return (
+            None
+            if length and is_loose and line.has_ledge(line.neighbours.steps.of(length))
+            else length
+        )
+
+    def limit(self, index: int, slopes: Slopes) -> Limit:
+        def read(sample: Sample) -> Any:
+            return slopes.matrix(sample.outputs, self.outputs)
+
+        limit = Limit(self.lines[index], read, slopes.matrix(self.outputs, self.outputs))
+        if self.is_kink:
+            limit.try_near()
+        if limit.is_open.any() and (length := self.first_length(index)):
+            limit.search(length)
+        else:  # the function jumps
+            limit.is_singular |= limit.is_open
+        return limit
+
+    def corrected(self, slopes: Slopes) -> Iterator[tuple[int, Any]]:
+        limit = self.limit(0, slopes)
+        if rotation := _site(self.allowed, Doubt.ROTATION):
+            if (limit.is_singular & ~limit.is_only_noise).any():
+                _refuse_rotation(rotation)
+        if limit.is_unclear.any():
+            _refuse(
+                _site(self.allowed, Doubt.CHOICE, Doubt.TOLERANCE) or next(iter(self.allowed)),
+                "this is a special case, whose own derivative need not be the function's, and "
+                "those beside it lead to no clear limit. They may lose too many digits",
+                f"give the special case enough terms of its series, or {_MOVE_AWAY}",
+            )
+        found = limit.result()
+        if slopes.is_elementwise and _site(self.allowed, Doubt.KINK) and _differs(found, limit):
+            found = self.confirmed(slopes, limit, found)
+        return slopes.parts(found, self.outputs) if _differs(found, limit) else iter(())
+
+    def confirmed(self, slopes: Slopes, limit: Limit, found: Any) -> Any:
+        """Where three numbers tie, two neighbours can agree on one slope by chance."""
+        if len(self.lines[0].sides) == 1:
+            return found
+        if len(self.lines) == 1:
+            self.lines.append(self.line([*SCATTERED, self.lines[0].direction]))
+        other = self.limit(1, slopes).result()
+        agrees = abs(other - found) <= 10 * limit.steps.acceptable * limit.best.size[:, None]
+        return np.where(agrees, found, limit.convention)
+
+
+def _differs(found: Any, limit: Limit) -> bool:
+    return not np.array_equal(found, limit.convention, equal_nan=True)
+
+
+def _refuse(site: Site, cause: str, fix: str) -> NoReturn:
+    raise UnsupportedError(cause, fix, site.location)
+
+
+def _refuse_rotation(site: Site) -> NoReturn:
+    _refuse(
+        site,
+        "the eigenvectors or singular vectors of a repeated value have no derivative, and neither "
+        "has what is made of them here",
+        "use a function that is the same for any choice of them, or a slightly perturbed matrix",
+    )
+
+
+def _require_invariant(neighbours: Compiled, site: Site) -> None:
+    """A value stays repeated, so its vectors are arbitrary. The result must not be."""
+    sample, centre = neighbours.sample(neighbours.steps.reach), neighbours.checksum()
+    if sample is not None and abs(sample.tallies[VALUE] - centre) > 1e-3 * abs(centre):
+        further = neighbours.sample(neighbours.steps.reach.times(100))
+        changes = [abs(x.tallies[VALUE] - centre) for x in (sample, further) if x is not None]
+        if changes[0] > max(changes[-1] / 10, neighbours.steps.acceptable):
+            _refuse_rotation(site)
+
+
+def _require_explained(neighbours: Compiled, site: Site) -> None:
+    """Refuses if differences of the value agree with each other, and not with the derivative."""
+    steps, steered = neighbours.steps, neighbours.steered()
+
+    def sample(length: float) -> Sample | None:
+        found: Sample | None = steered.sample(FORWARDS.times(length))
+        return found if is_inside(steered, found) else None
+
+    # The point itself may be special in other ways too.
+    middle, centre = next(((h, x) for h in (0.023, -0.023, 0) if (x := sample(h))), (0, None))
+    slope = centre.slope() if centre else np.nan
+    for length in (1e-2, steps.first):
+        samples = [sample(middle + length * t) for t in (1, -1, 0.5, -0.5)]
+        sums = [x.tallies[VALUE] + x.tallies[SLOPE] for x in samples if x]
+        if len(sums) < len(samples):
+            continue
+        wide, narrow = (sums[0] - sums[1]) / (2 * length), (sums[2] - sums[3]) / length
+        rounding = 1e3 * steps.epsilon * abs(sums[0]) / length + steps.acceptable * abs(slope)
+        if abs(narrow - slope) > 10 * abs(narrow - wide) + rounding:
+            _refuse(
+                site,
+                "this comparison closes in on a number, as a bisection does. That number moves "
+                "with what you are differentiating, but no arithmetic says how",
+                "use scipy.optimize.brentq or minimize_scalar, or end with a Newton step",
+            )

@@ -1,0 +1,1 @@
+"""Finds the special points that a run meets, where the rules may not give the derivative."""

@@ -1,0 +1,126 @@
+"""Recognises hand-written solvers, whose result depends on more than the path shows.
+
+An iteration that starts at its answer makes too few trips to learn the derivative. A bisection
+learns none at all: only its comparisons see the variables.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.ir.aliasing import reached, written_by
+from undertow.ir.nodes import Block, Op, Value
+from undertow.transforms.activity import Activity, dependences
+from undertow.transforms.dependence import influences
+
+NEAR = 1e-3
+LEAST_STEPS = 10  # of a search that Python has unrolled
+Edges = dict[Value, list[Value]]
+
+
+def _loops(varied: Activity, ops: Collection[Op]) -> list[Op]:
+    """Those that hold one of the operations."""
+    return list(dict.fromkeys(loop for op in ops for loop in varied.aliasing.loops[op]))
+
+
+def _edges(
+    varied: Activity, ops: Iterable[Op], pairs: Callable[[Op], Iterable[tuple[Value, Value]]]
+) -> tuple[Edges, Edges]:
+    """Forwards and backwards."""
+    node, later, earlier = varied.aliasing.node, Edges(), Edges()
+    for source, target in (pair for op in ops for pair in pairs(op)):
+        later.setdefault(node(source), []).append(node(target))
+        earlier.setdefault(node(target), []).append(node(source))
+    return later, earlier
+
+
+def _state(varied: Activity, body: Block) -> set[Value]:
+    """The floats that pass from one trip to the next."""
+    written = (x for op in body.walk() for x in written_by(op))
+    return {varied.aliasing.node(x) for x in (*body.params, *written) if x.is_inexact}
+
+
+def _deciding(condition: Value) -> Iterator[Op]:
+    """The operations on floats from which a truth value is made."""
+    pending, seen = [condition], set[Value]()
+    while pending:
+        if (value := pending.pop()) in seen or value.op is None:
+            continue
+        seen.add(value)
+        if value.op.blocks:
+            pending += (x for x, target in influences(value.op) if target is value)
+        elif any(x.is_inexact for x in value.op.operands):
+            yield value.op
+        else:
+            pending += value.op.operands
+
+
+def convergence_tests(varied: Activity, ops: Collection[Op]) -> dict[Op, Value | None]:
+    """Tests of a loop's own state that end it, each with the loop's index. None before the loop."""
+    found: dict[Op, Value | None] = {}
+    for loop in _loops(varied, ops):
+        (body,), loops = loop.blocks, varied.aliasing.loops
+        if tests := [op for op in _deciding(body.results[0]) if op in ops and loop in loops[op]]:
+            moving = reached(_state(varied, body), _edges(varied, body.walk(), dependences)[0])
+            tests = [op for op in tests if moving & {*map(varied.aliasing.node, op.operands)}]
+            found |= dict.fromkeys(_deciding(loop.operands[1]) if tests else ())
+            found |= dict.fromkeys(tests, body.params[0])
+    return found
+
+
+def searches(varied: Activity, comparisons: Collection[Op]) -> set[Op]:
+    """Comparisons that steer a recurrence of their own operands, which no variable enters."""
+    found, node = set[Op](), varied.aliasing.node
+    tests = [op for op in comparisons if not op.result.is_inexact]
+    for loop in _loops(varied, tests):
+        (body,) = loop.blocks
+        later, earlier = _edges(varied, body.walk(), _between_floats)
+        for following, param in zip(body.results[1:], body.params[1:]):
+            later.setdefault(node(following), []).append(node(param))
+            earlier.setdefault(node(param), []).append(node(following))
+        state, made = _state(varied, body), {x for op in body.walk() for x in op.results}
+        outer = {node(x) for x in body.uses() if x in varied and x not in made} - state
+        fed = reached(outer, later)
+        blind = {x for x in state - fed if x in reached(later.get(x, ()), later)}
+        if not blind:
+            continue
+        steered, exits = _edges(varied, body.walk(), influences)[0], {*_deciding(body.results[0])}
+        for op in tests:
+            if loop in varied.aliasing.loops[op] and op not in exits:
+                sources = reached(map(node, op.operands), earlier)
+                results = [x for x, name in zip(body.results[1:], body.params[1:]) if name in blind]
+                chosen = reached([op.result], steered)
+                is_steered = chosen & (blind | {*map(node, results)})
+                if sources & blind and sources & fed and is_steered:
+                    found.add(op)
+    return found
+
+
+def _between_floats(op: Op) -> Iterator[tuple[Value, Value]]:
+    return (pair for pair in dependences(op) if pair[0].is_inexact and pair[1].is_inexact)
+
+
+def is_near_tie(a: Any, b: Any) -> Any:
+    return abs(a - b) <= NEAR * (1 + abs(b))
+
+
+def unrolled_searches(comparisons: Sequence[Op]) -> dict[Op, list[Op]]:
+    """For each line that a trace compares at many times: its last run, and its first and last."""
+    runs: dict[Any, list[Op]] = defaultdict(list)
+    for op in comparisons:
+        if op.location and not (op.result.is_inexact or op.result.is_array):
+            runs[op.location].append(op)
+    return {ops[-1]: [*ops[:3], *ops[3:][-4:]] for ops in runs.values() if len(ops) >= LEAST_STEPS}
+
+
+def has_closed_in(sides: Sequence[Sequence[Any]]) -> Any:
+    """Whether the two sides of the later comparisons are far nearer than those of the first."""
+    gaps = [abs(a - b) for a, b in sides]
+    widest = functools.reduce(np.maximum, gaps[:3])
+    return functools.reduce(operator.and_, [gap < 10 * NEAR * widest for gap in gaps[3:]])

@@ -1,0 +1,161 @@
+"""Puts a `doubt` beside each operation that can meet a special point on the way to a result."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.trace import tracing
+from undertow.capture.tracers import is_traced, lift
+from undertow.ir import arithmetic, control, memory
+from undertow.ir.aliasing import Aliasing, reached
+from undertow.ir.doubts import attributes, doubt
+from undertow.ir.nodes import Doubt, Function, Op, Problem, SpecialPoint, Value
+from undertow.ir.transformer import Results, Transformer
+from undertow.primitives.reductions import largest, smallest
+from undertow.transforms import rules
+from undertow.transforms.activity import Activity
+from undertow.transforms.dependence import influences
+from undertow.transforms.doubts import iterations
+from undertow.transforms.doubts.tolerances import compares_a_magnitude, zone_of
+
+MOST_NUMBERS = 8  # tallies of one kind for one line
+_EQUALITIES = arithmetic.equal, arithmetic.not_equal
+
+
+def function_with_doubts(
+    function: Function, objectives: Sequence[Value], variables: Sequence[Value]
+) -> Function:
+    count = len(function.results)
+    whole = replace(function, results=[*function.results, *objectives, *variables])
+    problem = Problem(whole, len(objectives), len(variables))
+    if (marked := with_doubts(problem)) is problem:
+        return function
+    del marked.function.results[count:]
+    return marked.function
+
+
+def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
+    """In a trace, any truth value or index may have steered Python, used or not."""
+    function, (_, objectives, variables) = problem.function, problem.split()
+    if not variables:
+        return problem
+    varied = Activity(function, variables)
+    ops = [
+        op
+        for op in function.walk()
+        if (op.primitive.special or (is_trace and _is_doubting(op)))
+        and any(x in varied for x in op.operands)
+    ]
+    if ops:
+        node, aliasing = varied.aliasing.node, varied.aliasing
+        steering = None if is_trace else _influencing(function, aliasing, objectives, False)
+        feeding = _influencing(function, aliasing, objectives, True)
+
+        def matters(op: Op) -> bool:
+            """A function that is continuous at its special points steers nothing anew there."""
+            has_slope = (op.primitive.partials or op.primitive.jvp) and op.result.is_inexact
+            needed = feeding if has_slope else steering
+            return needed is None or any(node(x) in needed for x in op.results)
+
+        ops = [op for op in ops if matters(op) and not _finds_an_extremum(op)]
+    if not ops:
+        return problem
+    pass_ = _Marking(varied, ops, is_trace)
+    with tracing(rules.rule_trace(pass_.builder)), np.errstate(all="ignore"):
+        return replace(problem, function=pass_.run(function))
+
+
+def _is_doubting(op: Op) -> bool:
+    """Whether it calls a compiled piece that may raise doubts."""
+    return bool(op.results and getattr(op.attributes.get("callee"), "has_doubts", False))
+
+
+def _finds_an_extremum(op: Op) -> bool:
+    """`x == max(x)` always holds somewhere. If it does twice, `max` raises the doubt."""
+
+    def source(x: Value) -> Value:
+        while x.op and x.op.primitive in (memory.view, memory.reshape, memory.full):
+            x = x.op.operands[0]
+        return x
+
+    sides = [*map(source, op.operands)] if op.primitive in _EQUALITIES else []
+    return any(
+        a.op and a.op.primitive in (largest, smallest) and source(a.op.operands[0]) is b
+        for a, b in zip(sides, sides[::-1])
+    )
+
+
+def _influencing(
+    function: Function, aliasing: Aliasing, targets: Iterable[Value], only_floats: bool
+) -> set[Value]:
+    """What is declared constant, and the body of a function with a rule, influence nothing."""
+    earlier: dict[Value, list[Value]] = defaultdict(list)
+    for op in function.walk():
+        if op.primitive is control.attach and not (rule := op.attributes["rule"]).order:
+            op = replace(op, operands=tuple(rule.split(op.operands)[1]))
+        pairs = influences(op) if op.primitive is not arithmetic.stop_gradient else ()
+        for source, target in pairs:
+            if target.is_inexact or not only_floats:
+                earlier[aliasing.node(target)].append(aliasing.node(source))
+    return reached(map(aliasing.node, targets), earlier)
+
+
+class _Marking(Transformer):
+    def __init__(self, varied: Activity, ops: list[Op], is_trace: bool) -> None:
+        super().__init__()
+        self.varied, self.ops = varied, set(ops)
+        comparisons = [op for op in ops if any(x.compares for x in op.primitive.special)]
+        self.convergence = iterations.convergence_tests(varied, self.ops)
+        self.searches = iterations.searches(varied, comparisons)
+        signs = [op for op in comparisons if is_trace and not compares_a_magnitude(op)]
+        self.unrolled = iterations.unrolled_searches(signs)
+        self.counts: Counter[Any] = Counter()
+
+    def default(self, op: Op) -> Results:
+        if op not in self.ops:
+            return super().default(op)
+        operands = self.operands(op)
+        results = self.copy(op, operands)
+        if _is_doubting(op):  # it has to run again, even if only Python read its results
+            self.builder.emit(doubt, results[:1], attributes(None))
+        for point in op.primitive.special:
+            self.mark(op, point, operands, results[0])
+        if op in self.searches:
+            self.note(Doubt.SEARCH, iterations.is_near_tie(*map(rules.traced, operands)))
+        if op in self.unrolled:
+            sides = [[*map(rules.traced, self.operands(x))] for x in self.unrolled[op]]
+            self.note(Doubt.SEARCH, iterations.has_closed_in(sides))
+        return results
+
+    def mark(self, op: Op, point: SpecialPoint, operands: list[Value], result: Value) -> None:
+        numbers, is_first = [*map(rules.traced, operands)], None
+        if op in self.convergence:
+            index = self.convergence[op]
+            is_first = index is None or rules.traced(self[index]) == 0
+        if zone := point.compares and zone_of(op, self.__getitem__, self.varied.aliasing):
+            if is_first is None:
+                self.note(Doubt.TOLERANCE, zone.holds())
+            else:  # a later test that passes is the iteration's ordinary end
+                self.note(Doubt.TOLERANCE, zone.is_warm_start() & is_first)
+            if zone.is_certain:
+                return
+        if op.primitive.elementwise and len(operands) == 2 and operands[0] is operands[1]:
+            if op.primitive in _EQUALITIES:
+                self.note(point.kind, np.isnan(numbers[0]))
+            if point.where is arithmetic.is_tie:
+                return
+        mask = rules.applied(point.where, op, operands, result)
+        self.note(point.kind, mask)
+        if is_first is not None and op.primitive in _EQUALITIES:
+            self.note(point.kind, mask & is_first)
+
+    def note(self, kind: Doubt, mask: Any) -> None:
+        if is_traced(mask):
+            line = kind, self.builder.location
+            number, self.counts[line] = self.counts[line] % MOST_NUMBERS, self.counts[line] + 1
+            self.builder.emit(doubt, [lift(mask)], attributes(kind, number))

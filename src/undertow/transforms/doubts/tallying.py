@@ -1,0 +1,199 @@
+"""Turns doubts into counters that a run returns, and writes the function of a neighbour."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.capture.trace import tracing
+from undertow.capture.tracers import lift
+from undertow.errors import Location
+from undertow.ir import arithmetic, control, doubts, memory
+from undertow.ir.aliasing import Aliasing
+from undertow.ir.nodes import FLOAT, FOREVER, INT, Doubt, Function, Op, Value, array_type, constant
+from undertow.ir.offsets import Offset, displaced, scattered
+from undertow.ir.transformer import Results, Transformer
+from undertow.library.indexing import arange
+from undertow.primitives.reductions import total
+from undertow.transforms import rules
+from undertow.transforms.dependence import Dependence
+
+MARKERS = doubts.doubt, doubts.doubtful, doubts.variable, doubts.derivative
+ENDLESS = "a loop does not end at a neighbouring point"
+
+
+class Site(NamedTuple):
+    """What one counter counts."""
+
+    kind: Doubt
+    location: Location | None = None
+    ordinal: int = 0
+
+
+OUTSIDE, VALUE, SLOPE = Site(Doubt.OUTSIDE), Site(Doubt.VALUE), Site(Doubt.SLOPE)
+
+
+def without_checksums(function: Function) -> Function:
+    """Only a neighbour needs them, and they keep alive what they sum."""
+    if not any(op.attributes.get("kind") is Doubt.VALUE for op in function.walk()):
+        return function
+    return _WithoutChecksums().run(function)
+
+
+class _WithoutChecksums(Transformer):
+    def on_doubt(self, op: Op) -> Results:
+        return () if op.attributes["kind"] is Doubt.VALUE else self.default(op)
+
+
+def with_checksums(function: Function, values: Sequence[Value]) -> Function:
+    pass_ = Transformer()
+    pass_.add_params(function.params)
+    pass_.visit_ops(function)
+    for x in values:
+        pass_.builder.emit(doubts.doubt, [pass_[x]], doubts.attributes(Doubt.VALUE))
+    return pass_.finish(pass_.yields(function))
+
+
+def tallied(function: Function, ignored: Collection[Doubt]) -> tuple[Function, list[Site]]:
+    """Its last results are now the counters of these sites."""
+    if not function.has(*MARKERS):
+        return function, []
+    pass_ = _Tallying(ignored)
+    pass_.add_params(function.params)
+    pass_.visit_ops(function)
+    return pass_.finish([*pass_.yields(function), *pass_.totals()]), list(pass_.counters)
+
+
+def at_a_neighbour(
+    function: Function, variables: Sequence[Value], ignored: Collection[Doubt], most_trips: int
+) -> tuple[Function, list[Site]]:
+    """Takes an `Offset` last, writes to no argument, and returns the counters last.
+
+    Before those come the final contents of the arrays that `function` writes to.
+    """
+    aliasing = Aliasing(function)
+    marked = [op.result for op in function.walk() if op.primitive is doubts.derivative]
+    pass_ = _Neighbour(ignored, Dependence(function, marked) if marked else (), most_trips)
+    builder, roots = pass_.builder, set(map(memory.root, variables))
+    pass_.add_params(function.params)
+    offset = builder.param(array_type(FLOAT, [len(Offset._fields)]))
+    pass_.offset = [builder.apply(memory.load, offset, constant(k)) for k in range(offset.shape[0])]  # type: ignore[arg-type]
+    written = [x for x in function.params if x.is_array and aliasing.is_written(x)]
+    for op in function.ops:
+        if op.primitive is memory.dim and op.operands[0].op is None:
+            pass_.bind(op.results, pass_.visit(op))
+    for param in function.params:
+        if param.is_array and (param in written or param in roots):
+            pass_.values[param] = builder.duplicate(pass_[param])
+    with tracing(rules.rule_trace(builder)):
+        for salt, x in enumerate(variables):
+            pass_.move(x, salt)
+        pass_.visit_ops(function)
+    results = [*pass_.yields(function), *pass_.each(written), *pass_.totals()]
+    return pass_.finish(results), list(pass_.counters)
+
+
+class _Tallying(Transformer):
+    def __init__(self, ignored: Collection[Doubt]) -> None:
+        super().__init__()
+        self.ignored, self.counters = ignored, dict[Site, Value]()
+
+    def add(self, site: Site, terms: Value) -> None:
+        builder, dtype = self.builder, FLOAT if terms.is_inexact else INT
+        if site not in self.counters:
+            with builder.inside(builder.function):
+                self.counters[site] = builder.full(constant(0, dtype), ())
+        if terms.is_array and not terms.ndim:
+            terms = builder.apply(memory.load, terms)
+        terms = builder.apply(arithmetic.cast, terms, dtype=dtype)
+        if terms.is_array:
+            terms = builder.apply(total, terms, axes=tuple(range(terms.ndim)))
+        builder.emit(memory.accumulate, [self.counters[site], terms])
+
+    def totals(self) -> list[Value]:
+        return [self.builder.apply(memory.load, x) for x in self.counters.values()]
+
+    def on_doubt(self, op: Op) -> Results:
+        kind = op.attributes["kind"]
+        if kind is None:  # it only keeps a call alive
+            return self.default(op)
+        if kind not in self.ignored and kind is not Doubt.VALUE:
+            site = Site(kind, op.location, op.attributes.get("ordinal", 0))
+            self.add(OUTSIDE if kind is Doubt.OUTSIDE else site, self[op.operands[-1]])
+        return ()
+
+    def on_doubtful(self, op: Op) -> Results:
+        self.on_doubt(op)
+        return self.on_derivative(op)
+
+    def on_derivative(self, op: Op) -> Results:
+        return [self.builder.duplicate(self[op.operands[0]])]
+
+    def on_variable(self, op: Op) -> Results:
+        return self.on_derivative(op)
+
+
+class _Neighbour(_Tallying):
+    offset: list[Value]
+
+    def __init__(self, ignored: Collection[Doubt], derived: Any, most_trips: int) -> None:
+        super().__init__(ignored)
+        self.derived, self.most_trips = derived, constant(most_trips)
+
+    def moved(self, x: Value, salt: Any) -> Value:
+        builder = self.builder
+        number = builder.apply(memory.load, x) if x.is_array and not x.ndim else x
+        offset = [rules.traced(x) for x in self.offset]
+        if number.constant is not None:  # a tracer, so that the same code serves
+            number = builder.apply(memory.load, builder.full(number, ()))
+        return rules.conformed(
+            builder, lift(displaced(rules.traced(number), offset, salt, arange)), x.type
+        )
+
+    def move(self, variable: Value, salt: int) -> None:
+        """One of the function's own, which is a parameter or a view of one."""
+        if variable.op is None:
+            self.values[variable] = self.moved(self[variable], salt)
+            return
+        (view,) = self.visit(variable.op)
+        assert view is not None
+        moved = self.moved(view, salt)
+        numbers = moved if moved.ndim else self.builder.apply(memory.load, moved)
+        self.builder.emit(memory.store, [view, numbers])
+
+    def on_variable(self, op: Op) -> Results:
+        salt = op.attributes["salt"]
+        # An inner one may be computed again in a reverse loop, and must then move as it did.
+        for depth, block in enumerate(self.builder.blocks if op.attributes["is_outermost"] else ()):
+            salt += rules.traced(block.params[0]) * 7**depth if depth and block.params else 0
+        return [self.moved(self[op.operands[0]], salt)]
+
+    def on_doubt(self, op: Op) -> Results:
+        if op.attributes["kind"] is not Doubt.VALUE:
+            return super().on_doubt(op)
+        if Doubt.VALUE not in self.ignored:
+            x = self[op.operands[0]]
+            numbers = rules.traced(x)
+            is_finite = np.isfinite(numbers)
+            terms = np.where(is_finite, numbers, 0).astype(FLOAT)
+            if x.ndim:
+                terms = terms * (0.5 + scattered(numbers.shape, 0.1, arange))
+            self.add(SLOPE if op.operands[0] in self.derived else VALUE, lift(terms))
+            if op.operands[0] not in self.derived:
+                self.add(OUTSIDE, lift(~is_finite))
+        return ()
+
+    def on_loop(self, op: Op) -> Results:
+        """An iteration may have no solution on the other side of a point."""
+        if op.operands[0] is not FOREVER:
+            return super().on_loop(op)
+        operands = self.most_trips, *op.operands[1:]
+        capped = Op(control.loop, operands, op.attributes, op.blocks, op.location, op.results)
+        results = super().on_loop(capped)
+        assert results[0] is not None
+        self.builder.check(
+            self.builder.apply(arithmetic.less, results[0], self.most_trips), ENDLESS
+        )
+        return results
