@@ -1,4 +1,4 @@
-"""Programs at their special points: proof that the twins are right and the check finds faults."""
+"""A seeded run at special points, and proof that the twins are right and faults are found."""
 
 import random
 from dataclasses import replace
@@ -41,6 +41,13 @@ def fault_of(program):
     except WrongAnswer as error:
         return error.what
     return None
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_smooth_programs_at_special_points(seed):
+    program = write_program(random.Random(seed))
+    print(program)  # shown if it fails
+    assert check(program).calls == len(program.calls)
 
 
 def test_a_program_is_the_same_for_a_seed():
