@@ -369,7 +369,8 @@ def _record_decision(
 ) -> None:
     """The overlay's operations show whether a truth value or an index came from a tie."""
     answer = result[0] if type(result) is tuple and result else result
-    if trace.modes and np.dtype(getattr(answer, "dtype", type(answer))).kind in "biu":
+    is_number = type(answer) is np.ndarray or type(answer) in NUMBER_TYPES
+    if trace.modes and is_number and np.asarray(answer).dtype.kind in "biu":
         given = (*args, *kwargs.values())
         with contextlib.suppress(Exception):  # for a form that only the original covers
             REGISTRY.choose(function, entry, given)(*args, **kwargs)

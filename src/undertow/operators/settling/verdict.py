@@ -28,7 +28,7 @@ _MOVE_AWAY = "start a little away from this point"
 
 
 class Surrounded(Exception):
-    """The function is not defined at any neighbour that was tried."""
+    """The function raises at every neighbour that was tried."""
 
 
 def corrections(neighbours: Compiled, tallies: Tallies, outputs: Sequence[Any]) -> dict[int, Any]:
@@ -100,15 +100,18 @@ class _Verdict:
 
     def corrections(self) -> dict[int, Any]:
         try:
-            self.lines = [self.line(DIRECTIONS)]
+            line = self.line(DIRECTIONS)
         except Surrounded:
             if self.neighbours is self.path:
                 raise
             self.neighbours = self.path  # it checks its arguments, and the path does not
-            self.lines = [self.line(DIRECTIONS)]
+            line = self.line(DIRECTIONS)
+        if line is None:
+            return {}
+        self.lines = [line]
         return {k: x for slopes in self.path.slopes for k, x in self.corrected(slopes)}
 
-    def line(self, directions: Sequence[Offset]) -> Line:
+    def line(self, directions: Sequence[Offset]) -> Line | None:
         neighbours, steps, has_returned = self.neighbours, self.neighbours.steps, False
         for step in (steps.near,) if self.is_kink else (steps.of(steps.first), steps.near):
             for direction in (x._replace(zero=self.zero) for x in directions):
@@ -121,9 +124,11 @@ class _Verdict:
                 has_returned |= any(samples)
                 if not (has_returned or _site(self.allowed, Doubt.POLE)):
                     break
-        pole, centre = _site(self.allowed, Doubt.POLE), has_returned and neighbours.sample(CENTRE)
-        if not (pole and centre) or centre.tallies[OUTSIDE]:
+        if not has_returned:
             raise Surrounded
+        pole, centre = _site(self.allowed, Doubt.POLE), neighbours.sample(CENTRE)
+        if not (pole and centre) or centre.tallies[OUTSIDE]:
+            return None  # it is finite only here, and has no derivative to find
         _refuse(
             pole,
             "this point is on the edge of the function's domain, and no way inside was found",
@@ -175,7 +180,7 @@ class _Verdict:
         if len(self.lines[0].sides) == 1:
             return found
         if len(self.lines) == 1:
-            self.lines.append(self.line([*SCATTERED, self.lines[0].direction]))
+            self.lines.append(self.line([*SCATTERED, self.lines[0].direction]) or self.lines[0])
         other = self.limit(1, slopes).result()
         agrees = abs(other - found) <= 10 * limit.steps.acceptable * limit.best.size[:, None]
         return np.where(agrees, found, limit.convention)
