@@ -183,6 +183,13 @@ def test_a_change_to_a_library_is_seen(f, name, value):
     assert gradient(0.7) == before != found
 
 
+def test_a_change_to_a_table_of_constants_is_seen():
+    gradient = ut.grad(lambda x: x * scipy.constants.value("standard atmosphere"), backend="eager")
+    assert gradient(1.0) == 101325
+    with mock.patch.dict(scipy.constants.physical_constants, {"standard atmosphere": (9.0, "", 0)}):
+        assert gradient(1.0) == 9
+
+
 def imports_a_module(x):
     import settings_of_a_test
 

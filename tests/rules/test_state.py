@@ -1,6 +1,7 @@
 """A rule that runs after its call finds the state that the call had."""
 
 import collections
+import ctypes
 import logging
 import types
 
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.rules.boxes import opaque
-from tests.support import concretely
+from tests.support import concretely, in_pieces
 
 GAIN = 2.0
 
@@ -170,6 +171,41 @@ def test_traced_code_may_look_at_what_a_box_stores(name):
 
     assert ut.grad(concretely(f))(1.5) == 8
     assert not solver._field.any()
+
+
+@pytest.mark.parametrize("kind", ["vjp", "jvp"])
+@pytest.mark.parametrize("hide", [opaque, lambda x: x], ids=["called back", "compiled"])
+@pytest.mark.parametrize("wrap", [lambda f: f, in_pieces], ids=["whole", "in pieces"])
+def test_what_a_compiled_rule_stores_has_no_derivative(wrap, hide, kind):
+    kept = types.SimpleNamespace(square=0.0)
+
+    def double(x):
+        kept.square = hide(x) ** 2
+        return 2 * x
+
+    if kind == "vjp":
+        ut.rules.vjp(double)(lambda x: (double(x), lambda c: (2 * c,)))
+    else:
+        ut.rules.jvp(double)(lambda p, t: (double(*p), 2 * t[0]))
+    assert ut.grad(wrap(lambda x: double(x)), backend="eager")(3.0) == 2
+    with pytest.raises(ut.UnsupportedError, match=r"black box|outside its result"):
+        ut.grad(wrap(lambda x: double(x) + kept.square), backend="eager")(1.5)
+
+
+def test_a_box_with_the_address_of_a_filled_array_is_refused(way):
+    work = np.zeros(1)
+    address = work.ctypes.data
+
+    def scaled(x):
+        return x * ctypes.c_double.from_address(address).value
+
+    def f(x):
+        work[0] = x
+        return scaled(x)
+
+    ut.rules.vjp(scaled)(lambda x: (scaled(x), lambda c: (scaled(c),)))
+    with pytest.raises(ut.UnsupportedError, match=r"can reach a value|a black box may read"):
+        way(ut.grad, f)(3.0)
 
 
 @pytest.mark.parametrize("is_differentiated", [True, False])

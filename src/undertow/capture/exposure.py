@@ -6,9 +6,11 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from undertow import trees
 from undertow.buffers import owner_of
+from undertow.capture import pointers
 from undertow.capture.outside import Outside
 from undertow.capture.trace import CannotStage
 from undertow.ir import memory
@@ -33,13 +35,19 @@ def require_unseen_by_boxes(
     ids = {id(x) for x in seen}
     ids |= {id(owner_of(x)) for x in seen if type(x) is np.ndarray}
     changed = [real for copy, before, real, _ in outside.copies if trees.has_changed(copy, before)]
+    spans = []
     for value, (x, _) in outside.examples.items():
         if value.is_array and memory.root(value) in written:
             changed.append(owner_of(x))
+            spans.append(byte_bounds(x))
     for key, slot in outside.slots.known.items():
         if slot.is_assigned:
             changed.append(slot.owner)
             if key in walk.variables or isinstance(slot.owner, type):
                 ids.add(id(slot.owner))
-    if any(id(x) in ids for x in changed):
+    behind = pointers.memory_behind(
+        Walk(*roots, through_globals=True, with_values=True) if spans else ()
+    )
+    is_shared = any(a < high and low < b for a, b in behind for low, high in spans)
+    if is_shared or any(id(x) in ids for x in changed):
         raise CannotStage("something is changed here that a black box may read")

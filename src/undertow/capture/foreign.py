@@ -18,7 +18,7 @@ from types import (
     ModuleType,
     NoneType,
 )
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -33,7 +33,10 @@ from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing, user_location
 from undertow.capture.tracers import DTYPES, Tracer, is_traced, lift, wrap
 from undertow.errors import MissingRuleError
-from undertow.trees.reach import Walk
+from undertow.trees.reach import Walk, mentions
+
+if TYPE_CHECKING:
+    from undertow.capture.outside import Outside
 
 # These only move references about, so tracers may pass through them.
 _STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
@@ -275,9 +278,23 @@ def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
     return copies[-1]
 
 
+def _pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
+    """A call that is made once for all runs may read a number of its module, or a table."""
+    source = inspect.unwrap(function)
+    for name in sorted(mentions(source.__code__).variables) if type(source) is FunctionType else ():
+        value = source.__globals__.get(name)
+        if isinstance(value, int | float | dict):
+            outside.slots.pin(source.__globals__, source.__globals__, name)
+        for key in args if type(value) is dict else ():
+            if type(key) is str and key in value:
+                outside.slots.pin(value, value, key)
+
+
 def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     arrays = list(Walk(args, kwargs).of_type(np.ndarray))
     known: dict[int, Any] = {}
+    if trace.outside and type(function) is FunctionType:
+        _pin_constants(trace.outside, function, args)
     if any(isinstance(x, Hooked) for x in (*args, *kwargs.values())):
         raise CannotStage(f"{name_of(function)} calls back into Python")
     try:

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import mmap
 import sys
+from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -24,6 +25,7 @@ _C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _C_PACKAGES = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
 _BUFFERS = (memoryview, bytearray, array.array, mmap.mmap)
 _VIEWS = (np.ndarray, np.flatiter, _C_DATA, *_BUFFERS)
+_LOWEST_ADDRESS = 1 << 16
 TRUSTED = STABLE_PACKAGES | sys.stdlib_module_names | {"undertow"}
 
 
@@ -59,6 +61,15 @@ def bounds_of(x: Any) -> Bounds | None:
         if hasattr(cls, "__dlpack__"):
             return byte_bounds(np.from_dlpack(x.detach() if hasattr(cls, "detach") else x))
     return None
+
+
+def memory_behind(objects: Iterable[Any]) -> Iterator[Bounds]:
+    """Of those that are second views, or integers that may be addresses."""
+    for x in objects:
+        if type(x) is int and x >= _LOWEST_ADDRESS:
+            yield x, x + 1
+        elif is_second_view(x) and (bounds := bounds_of(x)) and bounds is not ANYWHERE:
+            yield bounds
 
 
 def leads_to_c(x: Any) -> bool:

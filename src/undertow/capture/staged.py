@@ -195,6 +195,8 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
+            for check in trace.last_checks:
+                check(program.problem)
     except PathEnds:
         try:
             require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)

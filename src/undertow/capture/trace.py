@@ -17,7 +17,7 @@ from undertow.errors import is_installed as is_installed
 from undertow.errors import is_ours as is_ours
 from undertow.ir import memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Primitive, Value
+from undertow.ir.nodes import Primitive, Problem, Value
 from undertow.trees.reach import Sealed
 
 if TYPE_CHECKING:
@@ -118,6 +118,8 @@ class Trace(Sealed):
         self.signatures: dict[Any, Any] | None = None
         self.result_types: dict[Any, Any] | None = None  # the same for black boxes
         self.call_unknown: Callable[..., Any] | None = None  # in a rule: compiled code's way in
+        self.last_checks: list[Callable[[Problem], None]] = []  # of the whole staged program
+        self.seen_by_rules: list[Value] = []  # their copies of their arguments
         self.shown_to_boxes: list[Any] = []
         # What black boxes have stored for themselves, by id, and what a reader of each gets.
         self.left_by_boxes: dict[int, tuple[Any, Any]] = {}

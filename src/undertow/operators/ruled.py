@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,15 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import calls, nested
-from undertow.capture.trace import current, differentiating
+from undertow.capture.trace import CannotStage, current, differentiating
 from undertow.capture.tracers import is_array, lift, require, wrap
 from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
-from undertow.ir.nodes import Block, Value
+from undertow.ir.nodes import Block, Op, Problem, Value
 from undertow.library.creation import without_gradient
 from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
 from undertow.operators.series import order_of_jet, scattered
+from undertow.transforms.activity import Activity, dependences
 from undertow.transforms.dependence import Dependence
 from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure
@@ -122,6 +124,9 @@ def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any])
     whole = nested.Excerpt()
     value, outline, at_zero = stage(name, rule, primals, structure, leaves, kwargs)
     own = {lift(x) for x in leaves}
+    if not trace.seen_by_rules:
+        trace.last_checks.append(functools.partial(_require_no_by_products, trace.seen_by_rules))
+    trace.seen_by_rules += own
     outputs: list[Any] = []
     Structure.of(value, outputs)
     results = [*map(lift, outputs), *outline.operands]
@@ -136,6 +141,20 @@ def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any])
     free = nested.free_values(Block([], ops, results))
     unaccounted = [x for x in free if x.is_inexact and (x in used or x in results) and x not in own]
     return _Side(value, outline, unaccounted, at_zero)
+
+
+def _require_no_by_products(primals: list[Value], problem: Problem) -> None:
+    """What a rule stores outside its result has no derivative, so nothing may depend on it."""
+
+    def edges(op: Op) -> Iterable[tuple[Value, Value]]:
+        if op.primitive is control.python:
+            return itertools.product(op.operands, op.results)
+        return () if op.primitive is control.attach else dependences(op)
+
+    others, objectives, _ = problem.split()
+    activity = Activity(problem.function, primals, edges=edges)
+    if any(x in activity for x in objectives or others):
+        raise CannotStage("a number is used that a rule has stored outside its result")
 
 
 def _constant(x: Any) -> Any:

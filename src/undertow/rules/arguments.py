@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, operations
+from undertow.capture import calls, operations, pointers
 from undertow.capture.opaque import is_library_function
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace
@@ -79,7 +79,11 @@ class Arguments:
         """Whether a traced value can reach the box by another way than its arguments."""
         walk = Walk(*self.objects(), through_globals=True)
         seen = map(calls.see, walk.of_type(Tracer, np.ndarray))
-        return any(is_traced(x) and x.trace_of is self.trace for x in seen)
+        if any(is_traced(x) and x.trace_of is self.trace for x in seen):
+            return True
+        shares = self.trace.readers.shares
+        walk = Walk(*self.objects(), through_globals=True, with_values=True)
+        return bool(shares(pointers.ANYWHERE)) and any(map(shares, pointers.memory_behind(walk)))
 
     def plain(self) -> list[Any]:
         """In a concrete trace."""

@@ -163,7 +163,7 @@ def _emit(arguments: Arguments, key: Hashable, signature: Signature | None) -> A
         trace.builder.emit(control.python, values, attributes, types=[Type(INT)])
         raise PathEnds
 
-    if is_tied:
+    if box.is_differentiable:
         trace.left_by_boxes.update((id(x), (x, None)) for x in signature.stored)
 
     def length(n: Any) -> Any:

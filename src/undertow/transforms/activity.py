@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from undertow.ir import control, memory
 from undertow.ir.aliasing import Aliasing, flows, reached
@@ -23,13 +23,14 @@ class Activity:
         function: Function,
         variables: Collection[Value],
         objectives: Iterable[Value] | None = None,
+        edges: Callable[[Op], Iterable[tuple[Value, Value]]] | None = None,
     ) -> None:
         self.aliasing = Aliasing(function)
         self._node = self.aliasing.node
         later: dict[Value, list[Value]] = defaultdict(list)
         earlier: dict[Value, list[Value]] = defaultdict(list)
         for op in function.walk():
-            for source, target in dependences(op):
+            for source, target in (edges or dependences)(op):
                 if source.is_inexact and target.is_inexact:
                     later[self._node(source)].append(self._node(target))
                     earlier[self._node(target)].append(self._node(source))
