@@ -289,14 +289,17 @@ def variants(example, works):
         yield "no rows", _changed(base, data, _no_rows)
 
 
-def rounded_differently(arguments, generator):
-    """The same arguments but for the last bits, to measure how much rounding can matter."""
+def rounded_differently(example, arguments):
+    """The same arguments but for their last bits: in all of them, and in one at a time."""
+    generator, paths = np.random.default_rng(0), [*floats_in(arguments), *_data(example)]
 
     def change(x):
+        x = x * 1.0
         noise = 4 * np.finfo(x.dtype).eps * generator.uniform(-1, 1, x.shape)
         return np.where(np.isfinite(x), x * (1 + noise), x).astype(x.dtype)
 
-    return _changed(arguments, floats_in(arguments), change)
+    for chosen in [paths] * 6 + [[path] for path in paths]:
+        yield _changed(arguments, chosen, change)
 
 
 def without_markers(x):

@@ -59,12 +59,14 @@ to Python, so `backend="native"` refuses it.
 | --- | --- |
 | Convolutions | A kernel that is not finite, or any such input to one that uses the FFT |
 | `lfilter` and the filters built on it | A coefficient that is not finite, or an infinite sample |
+| `pad` with odd reflection | An infinity |
 | `interp` | Knots that are out of order or NaN |
 | `det` of 2 or 3 rows, `expm` | Entries beyond 1e100, or 1e35 |
 | Complex functions | An infinity at which the formula would give NaN |
 
 Where a sum of products overflows, the order of its terms decides between an infinity and NaN, as it
-does between one BLAS and another.
+does between one BLAS and another. So does the order of elimination decide how far a NaN in a matrix
+spreads through a solution.
 
 ## Special cases in NumPy's and SciPy's source
 

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from scipy import linalg, sparse, special
+from scipy import linalg, signal, sparse, special
 
 import undertow as ut
 from tests.library import docstring_examples as examples
@@ -28,7 +28,10 @@ ENTRIES = {
     and not label(target).startswith(("numpy.random.", "scipy.optimize.", "scipy.integrate."))
     and not re.fullmatch(r"scipy\.sparse\.linalg\.(?!sp|factorized)\w+", label(target))
 }
-IN_BLAS = {f"numpy.{name}" for name in "dot ndarray.dot inner matmul linalg.qr".split()}
+# Whether a sum that overflows is NaN or infinite depends on how its terms are ordered and fused.
+IN_BLAS = (np.dot, np.ndarray.dot, np.inner, np.matmul, np.linalg.qr, signal.correlate)
+# What elimination leaves finite beside a pivot of NaN differs from one LAPACK to the next.
+ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet)
 
 # Functions with an example in a form that is not supported, whatever its numbers are.
 UNSUPPORTED_FORMS = {
@@ -41,6 +44,7 @@ UNSUPPORTED_FORMS = {
     "bytes or layout": """numpy.array numpy.ndarray numpy.ndarray.ravel numpy.ndarray.setflags
         numpy.ndarray.view numpy.ravel""",
     "an option": """numpy.arange numpy.histogram_bin_edges numpy.ndarray.astype numpy.unique
+        numpy.isneginf numpy.isposinf numpy.trim_zeros
         scipy.linalg.eigh scipy.linalg.lu scipy.linalg.qr scipy.ndimage.convolve
         scipy.signal.filtfilt scipy.sparse.linalg.spsolve scipy.stats.yeojohnson""",
     "a fit": "scipy.interpolate.UnivariateSpline.__call__",
@@ -106,6 +110,8 @@ def settled(example, result, arguments):
         return np.zeros_like(result), arguments
     if function is linalg.logm:  # it is complex where rounding errors happen to be large
         return np.real_if_close(result, 1e-5), arguments
+    if function is linalg.eigh and type(result) is tuple and not np.any(args[0]):
+        return result[0], arguments  # every vector is an eigenvector
     if options.get("overwrite_input"):
         return result, ()
     if function.__name__ in ("partition", "argpartition"):  # the order on either side
@@ -132,30 +138,42 @@ def form(result):
     return [(path, x.shape, x.dtype) for path, x in parts(result)]
 
 
-def disagreement(example, arguments, ours, theirs):
+def neighbours(example, arguments):
+    return (outcome(plainly, example, x) for x in examples.rounded_differently(example, arguments))
+
+
+def disagreement(example, arguments, ours, theirs, sums_differ):
+    if isinstance(theirs, np.linalg.LinAlgError) and not isinstance(ours, Exception):
+        if not all(isinstance(x, Exception) for x in neighbours(example, arguments)):
+            return None  # rounding decides whether the matrix is singular
     if isinstance(theirs, Exception) or isinstance(ours, Exception):
         return None if type(ours) is type(theirs) else f"{ours!r} for {theirs!r}"
     if form(ours) != form(theirs):
         return f"{form(ours)} for {form(theirs)}"
+    if example.function in ELIMINATING and has_nan(ours[0]) and has_nan(theirs[0]):
+        return None
     for (path, x), (_, y) in zip(parts(ours), parts(theirs)):
         is_inexact = y.dtype.kind in "fc"
         if not np.array_equal(x, y, equal_nan=is_inexact):
-            if not (is_inexact and is_close(example, arguments, path, x, y)):
+            if not (is_inexact and is_close(example, arguments, path, x, y, sums_differ)):
                 return f"{path} is {x!r} for {y!r}"
     return None
 
 
-def has_same_infinities(example, ours, theirs):
-    """Whether an overflowing sum is NaN or infinite depends on how the processor's BLAS adds."""
+def has_nan(result):
+    return any(np.isnan(x).any() for _, x in parts(result))
+
+
+def has_same_infinities(example, ours, theirs, sums_differ):
     is_real = ours.dtype.kind == "f"
-    if label(example.function) in IN_BLAS or not (is_real or is_elementwise(example)):
+    if not is_elementwise(example) and (sums_differ or not is_real):
         return not np.isfinite(ours).any()
     if is_real:
         return np.array_equal(ours, theirs, equal_nan=True)
-    has_nan = np.isnan(theirs) & ~np.isinf(theirs)
+    is_nan = np.isnan(theirs) & ~np.isinf(theirs)
     pairs = ((ours.real, theirs.real), (ours.imag, theirs.imag))
-    return np.isnan(ours[has_nan]).all() and all(
-        np.allclose(x[~has_nan], y[~has_nan], 1e-5, 0, equal_nan=True) for x, y in pairs
+    return np.isnan(ours[is_nan]).all() and all(
+        np.allclose(x[~is_nan], y[~is_nan], 1e-5, 0, equal_nan=True) for x, y in pairs
     )
 
 
@@ -166,21 +184,20 @@ def is_elementwise(example):
     return getattr(function, "__module__", None) in ("math", "cmath")
 
 
-def is_close(example, arguments, path, ours, theirs):
+def is_close(example, arguments, path, ours, theirs, sums_differ):
     """To rounding error, and to as much as the real function magnifies it."""
     finite = np.isfinite(theirs)
-    if not has_same_infinities(example, ours[~finite], theirs[~finite]):
+    if not has_same_infinities(example, ours[~finite], theirs[~finite], sums_differ):
         return False
     size = np.abs(theirs[finite]).astype(float)
     size = size if is_elementwise(example) else size.max(initial=0)
     dtypes = [theirs.dtype, *(x.dtype for _, x in parts(arguments) if x.dtype.kind in "fc")]
     is_single = any(np.finfo(dtype).bits < 64 for dtype in dtypes)
     allowed = (2e-5 if is_single else 1e-11) * size + np.finfo(theirs.dtype).tiny
-    error, generator = np.abs(ours[finite] - theirs[finite]), np.random.default_rng(0)
-    for _ in range(4):
-        if (error <= allowed).all():
-            break
-        nearby = outcome(plainly, example, examples.rounded_differently(arguments, generator))
+    error = np.abs(ours[finite] - theirs[finite])
+    if (error <= allowed).all():
+        return True
+    for nearby in neighbours(example, arguments):
         other = dict(parts(nearby)).get(path, theirs)
         if other.shape == theirs.shape:
             spread = np.nan_to_num(np.abs(other[finite] - theirs[finite]), posinf=0)
@@ -203,7 +220,8 @@ def replay(example, way):
     dispatch._dispatcher.cache_clear()  # or it would tire of staging one function anew
     for name, arguments in examples.variants(example, works):
         theirs, ours = (outcome(x, example, arguments) for x in (plainly, way))
-        yield name, ours, disagreement(example, arguments, ours, theirs)
+        sums_differ = example.function in IN_BLAS or (way is compiled and name == "times 1e+170")
+        yield name, ours, disagreement(example, arguments, ours, theirs, sums_differ)
 
 
 def faults(target, ways, most=None):

@@ -49,6 +49,8 @@ def _slide_by_loops(
         size if is_constant(size := math.prod(lengths)) else math.inf
         for lengths in (kernel.shape, shape)
     )
+    if 0 in [n for n in shape if is_constant(n)]:
+        return np.zeros(shape, signal.dtype)
     if fft and min(terms, sums) > _MOST_DIRECT:
         return NotImplemented
     if sums < terms:  # the longer loops go inside

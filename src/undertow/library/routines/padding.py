@@ -18,6 +18,8 @@ from undertow.library.arrays import (
     unwrapped,
     with_unknown_layout,
 )
+from undertow.library.creation import without_gradient
+from undertow.library.edges import unless_at_edge
 from undertow.library.indexing import arange
 from undertow.library.samples import MATRIX, SHORT, VECTOR
 from undertow.library.ufuncs import choose
@@ -127,4 +129,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
                     require(array.shape[axis] > 0, ValueError, "cannot extend an empty axis")
                     value = _border(lines[centre[axis]], width, bool(is_after), mode, value)
                 side[...] = value
-    return with_unknown_layout(out, array)
+    out = with_unknown_layout(out, array)
+    if options.get("reflect_type") != "odd" or array.dtype.kind != "f":
+        return out
+    is_ordinary = ~np.any(np.isinf(without_gradient(array)))  # NumPy reflects its own reflections
+    return unless_at_edge(is_ordinary, out, np.pad, array, widths, mode, **options)

@@ -70,9 +70,11 @@ def _respond(function: Any, system: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _respond_in_steps(function: Any, system: Any, *args: Any, **kwargs: Any) -> Any:
-    if type(system) in (tuple, list) and len(system) == 3 and (ratio := _ratio(system[:2])):
-        return by_source(function, (*tf2ss(*ratio), system[2]), *args, **kwargs)[:2]  # no states
-    return by_source(function, system, *args, **kwargs)
+    if type(system) not in (tuple, list) or len(system) != 3:
+        return by_source(function, system, *args, **kwargs)
+    ratio = _ratio(system[:2])
+    system = (*tf2ss(*ratio), system[2]) if ratio else system
+    return by_source(function, system, *args, **kwargs)[:2]  # no states
 
 
 for _function, _overlay, _case in (
