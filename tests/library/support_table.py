@@ -60,6 +60,7 @@ to Python, so `backend="native"` refuses it.
 | Convolutions | A kernel that is not finite, or any such input to one that uses the FFT |
 | `lfilter` and the filters built on it | A coefficient that is not finite, or an infinite sample |
 | `pad` with odd reflection | An infinity |
+| `histogram` with given edges | A weight that is not finite |
 | `interp` | Knots that are out of order or NaN |
 | `det` of 2 or 3 rows, `expm` | Entries beyond 1e100, or 1e35 |
 | Complex functions | An infinity at which the formula would give NaN |

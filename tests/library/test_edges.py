@@ -119,6 +119,22 @@ def test_outputs_that_an_infinite_weight_misses_keep_their_derivatives():
     assert_array_equal([value, *gradient], [5, 5, 0, 0])
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: signal.convolve2d(x, np.ones((3, 3))),
+        lambda x: signal.correlate2d(x, np.ones((3, 3))),
+        lambda x: np.histogram([[0.1, 0.4], [0.6, 0.9]], [0, 0.3, 0.5, 0.7, 1], weights=x)[0],
+        lambda x: np.gradient(x.ravel(), np.arange(4.0), edge_order=2),
+        lambda x: ndimage.uniform_filter1d(x.ravel(), 2, origin=-1),
+    ],
+)
+def test_a_nan_spreads_as_in_a_plain_call(f):
+    x = np.array([[1, np.nan], [2, 4]])
+    assert_allclose(ut.jvp(f, (x,), (np.ones((2, 2)),), backend="eager")[0], f(x))
+
+
 def test_a_determinant_whose_terms_overflow():
     a = np.diag([1e-200, 1e200, 1e200])
     assert_allclose(ut.jit(lambda a: np.linalg.det(a))(a), 1e200)

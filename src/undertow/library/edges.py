@@ -58,6 +58,8 @@ def _revalued(ours: Any, theirs: Any) -> Any:
     if isinstance(theirs, tuple):
         return tuple(map(_revalued, ours, theirs))
     own = np.asarray(untraced(ours))
+    if own.dtype.kind not in "fc":
+        return ours
     both = np.isfinite(own) & np.isfinite(theirs)
     margin = np.finfo(own.dtype).eps ** 0.5 * np.max(np.abs(theirs), initial=0, where=both)
     # Another finite number comes from another formula, whose derivative is not known.

@@ -13,7 +13,7 @@ from undertow.capture.tracers import ArrayTracer, dispatch, is_array, is_scalar,
 from undertow.ir.nodes import INT
 from undertow.library import ranges
 from undertow.library.arrays import empty, require_same_length, to_array, to_operand
-from undertow.library.edges import is_finite
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.registering import without_values
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, VECTOR
 from undertow.library.ufuncs import choose, common_dtype
@@ -81,8 +81,13 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     edges = histogram_bin_edges(a, bins, range)
-    weights = None if weights is None else to_array(weights).ravel()
-    return _totals([to_array(a).ravel()], [edges], weights, density), edges
+    samples, weights = to_array(a).ravel(), None if weights is None else to_array(weights).ravel()
+    result = _totals([samples], [edges], weights, density), edges
+    if weights is None or weights.dtype.kind != "f" or not np.ndim(to_operand(bins)):
+        return result
+    # Between given edges NumPy takes differences of a running sum, which a NaN spoils for good.
+    given = samples, edges, None, density, weights
+    return unless_at_edge(is_finite(weights), result, np.histogram, *given)
 
 
 @overlay(np.histogramdd, cases=[Case(MATRIX.T, (2, 3), weights=SHORT)])

@@ -149,10 +149,22 @@ def _along_axes(in1: Any, in2: Any, mode: str, axes: Any) -> Any:
     return np.moveaxis(rows[..., 0, :], -1, chosen[0])
 
 
-def _images(in1: Any, in2: Any) -> tuple[Any, Any]:
-    a, b = to_array(in1), to_array(in2)
+def _of_images(
+    function: Any,
+    in1: Any,
+    in2: Any,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: Any = 0,
+) -> Any:
+    a, b, is_flipped = to_array(in1), to_array(in2), function is signal.correlate2d
     require(a.ndim == b.ndim == 2, ValueError, "the inputs must both be 2-D arrays")
-    return a, b
+    kernel = np.flip(b) if is_flipped else b
+    result = _convolve(a, kernel, mode, False, boundary, fillvalue, is_late=is_flipped)
+    if result is NotImplemented or not is_certain(a.size < b.size):
+        return result
+    # SciPy pads the first, even if it is the smaller.
+    return unless_at_edge(is_finite(a, b), result, function, a, b, mode, boundary, fillvalue)
 
 
 _IMAGE_CASES = [
@@ -163,19 +175,8 @@ _IMAGE_CASES = [
 ]
 
 
-@overlay(signal.convolve2d, cases=_IMAGE_CASES)
-def convolve2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
-) -> Any:
-    return _convolve(*_images(in1, in2), mode, False, boundary, fillvalue)
-
-
-@overlay(signal.correlate2d, cases=_IMAGE_CASES)
-def correlate2d(
-    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
-) -> Any:
-    a, b = _images(in1, in2)
-    return _convolve(a, np.flip(b), mode, False, boundary, fillvalue, is_late=True)
+for _function in (signal.convolve2d, signal.correlate2d):
+    overlay(_function, cases=_IMAGE_CASES)(functools.partial(_of_images, _function))
 
 
 def _normalised(b: Any, a: Any) -> tuple[Any, Any]:
