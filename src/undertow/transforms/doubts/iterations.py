@@ -61,16 +61,25 @@ def _deciding(condition: Value) -> Iterator[Op]:
             pending += value.op.operands
 
 
-def convergence_tests(varied: Activity, ops: Collection[Op]) -> dict[Op, Value | None]:
-    """Tests of a loop's own state that end it, each with the loop's index. None before the loop."""
-    found: dict[Op, Value | None] = {}
+def tests_of_state(varied: Activity, ops: Collection[Op]) -> set[Op]:
+    """Those that look at what earlier trips of a loop have made."""
+    found = set[Op]()
     for loop in _loops(varied, ops):
+        (body,) = loop.blocks
+        moving = reached(_state(varied, body), _edges(varied, body.walk(), dependences)[0])
+        inside = (op for op in body.walk() if op in ops)
+        found.update(op for op in inside if moving & {*map(varied.aliasing.node, op.operands)})
+    return found
+
+
+def convergence_tests(varied: Activity, tests: Collection[Op]) -> dict[Op, Value | None]:
+    """The tests of state that end a loop, each with the loop's index. None before the loop."""
+    found: dict[Op, Value | None] = {}
+    for loop in _loops(varied, tests):
         (body,), loops = loop.blocks, varied.aliasing.loops
-        if tests := [op for op in _deciding(body.results[0]) if op in ops and loop in loops[op]]:
-            moving = reached(_state(varied, body), _edges(varied, body.walk(), dependences)[0])
-            tests = [op for op in tests if moving & {*map(varied.aliasing.node, op.operands)}]
-            found |= dict.fromkeys(_deciding(loop.operands[1]) if tests else ())
-            found |= dict.fromkeys(tests, body.params[0])
+        if own := [op for op in _deciding(body.results[0]) if op in tests and loop in loops[op]]:
+            found |= dict.fromkeys(_deciding(loop.operands[1]))
+            found |= dict.fromkeys(own, body.params[0])
     return found
 
 

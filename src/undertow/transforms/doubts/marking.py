@@ -110,7 +110,9 @@ class _Marking(Transformer):
         super().__init__()
         self.varied, self.ops = varied, set(ops)
         comparisons = [op for op in ops if any(x.compares for x in op.primitive.special)]
-        self.convergence = iterations.convergence_tests(varied, self.ops)
+        tests = {*comparisons, *(op for op in ops if op.primitive in _EQUALITIES)}
+        self.of_state = iterations.tests_of_state(varied, tests)
+        self.convergence = iterations.convergence_tests(varied, self.of_state)
         self.searches = iterations.searches(varied, comparisons)
         signs = [op for op in comparisons if is_trace and not compares_a_magnitude(op)]
         self.unrolled = iterations.unrolled_searches(signs)
@@ -138,10 +140,12 @@ class _Marking(Transformer):
             index = self.convergence[op]
             is_first = index is None or rules.traced(self[index]) == 0
         if zone := point.compares and zone_of(op, self.__getitem__, self.varied.aliasing):
-            if is_first is None:
-                self.note(Doubt.TOLERANCE, zone.holds())
-            else:  # a later test that passes is the iteration's ordinary end
+            if is_first is not None:  # a later test that passes is the iteration's ordinary end
                 self.note(Doubt.TOLERANCE, zone.is_warm_start() & is_first)
+            else:  # a loop may steer its state to just within a tolerance, as a step size's error
+                self.note(
+                    Doubt.TOLERANCE, zone.holds_deeply() if op in self.of_state else zone.holds()
+                )
             if zone.is_certain:
                 return
         if op.primitive.elementwise and len(operands) == 2 and operands[0] is operands[1]:
@@ -150,9 +154,10 @@ class _Marking(Transformer):
             if point.where is arithmetic.is_tie:
                 return
         mask = rules.applied(point.where, op, operands, result)
-        self.note(point.kind, mask)
-        if is_first is not None and op.primitive in _EQUALITIES:
+        if is_first is not None:
             self.note(point.kind, mask & is_first)
+        if is_first is None or not point.compares:
+            self.note(point.kind, mask)
 
     def note(self, kind: Doubt, mask: Any) -> None:
         if is_traced(mask):

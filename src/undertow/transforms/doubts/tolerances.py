@@ -30,11 +30,18 @@ class Zone:
     width: Any
     is_certain: bool  # that the comparison is a tolerance, whatever the inputs
 
-    def holds(self, width: Any = None) -> Any:
-        return abs(self.number - self.centre) <= (self.width if width is None else width)
+    def _holds(self, width: Any) -> Any:
+        is_about_zero = type(self.centre) is int
+        return abs(self.number if is_about_zero else self.number - self.centre) <= width
+
+    def holds(self) -> Any:
+        return self._holds(self.width)
+
+    def holds_deeply(self) -> Any:
+        return self._holds(TINY * self.width)
 
     def is_warm_start(self) -> Any:
-        return self.holds(np.minimum(LEAST_CONTRACTION * self.width, WARMEST))
+        return self._holds(np.minimum(LEAST_CONTRACTION * self.width, WARMEST))
 
 
 def _is_tiny(x: Value) -> bool:
