@@ -36,7 +36,7 @@ class _Watcher:
 
     found: tuple[Any] | None = None
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> None:
+    def outermost(self, f: Any, args: Args, kwargs: Keywords) -> None:
         self.found = (Copier(_blank)(visible(call(f, *args, **kwargs)), False),)
 
 
