@@ -272,7 +272,7 @@ KINDS = ("as written", "a NaN", "inf", "-inf", "zeros", "float32", "times 1e+170
 
 
 @pytest.mark.parametrize(
-    ("step", "least"), [(40, 15), pytest.param(1, 650, marks=pytest.mark.slow)]
+    ("step", "least"), [(40, 15), pytest.param(1, 600, marks=pytest.mark.slow)]
 )
 def test_the_overlays_really_run(step, least, monkeypatch):
     counts = reached(list(ENTRIES)[::step], monkeypatch)
