@@ -8,6 +8,7 @@ import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
 from numpy.typing import NDArray
+from scipy.optimize import rosen, rosen_der, rosen_hess, rosen_hess_prod
 
 import undertow as ut
 from undertow.optimize import curve_fit, least_squares, minimize
@@ -264,3 +265,37 @@ def test_complex_residuals():
     assert_allclose([*fit.x, fit.cost], [2, len(TIMES) / 2])
     with pytest.raises(TypeError, match="model returns complex"):
         curve_fit(lambda t, a: a * wave, TIMES, DATA, backend="eager")
+
+
+def test_minimize_uses_the_derivatives_that_it_is_given():
+    both = lambda x: (rosen(x), rosen_der(x))
+    for given in [
+        (rosen, [2, 0.5], (), "BFGS", rosen_der),
+        (both, [2, 0.5], (), "L-BFGS-B", True),
+        (rosen, [2, 0.5], (), "Newton-CG", rosen_der),
+        (rosen, [2, 0.5], (), "trust-exact", rosen_der, rosen_hess),
+        (both, [2, 0.5], (), "trust-ncg", True, None, rosen_hess_prod),
+    ]:
+        found, wanted = minimize(*given), scipy.optimize.minimize(*given)
+        assert found.nit == wanted.nit and np.array_equal(found.x, wanted.x)
+    assert_allclose(minimize(rosenbrock, [2, 0.5], jac="2-point", tol=1e-12).x, 1, rtol=1e-10)
+    bowl = lambda p: (p["a"] - 1) ** 2 + (p["b"] - 3) ** 2
+    slope = lambda p: {"b": 2 * (p["b"] - 3), "a": 2 * (p["a"] - 1)}
+    assert minimize(bowl, {"a": 0, "b": 0}, jac=slope).x == pytest.approx({"a": 1, "b": 3})
+
+
+@pytest.mark.parametrize("scheme", [None, "3-point"])
+def test_fits_take_a_jacobian_or_the_name_of_a_scheme(scheme):
+    t, calls = np.arange(4.0), []
+
+    def columns(t, *p):
+        calls.append(p)
+        return np.column_stack([t, t**0])
+
+    jac = scheme or (lambda p: columns(t))
+    assert_allclose(least_squares(lambda p: p[0] * t + p[1] - 2 * t - 1, [0, 0], jac).x, [2, 1])
+    assert bool(calls) == (scheme is None)
+    calls.clear()
+    best, _ = curve_fit(lambda t, a, b: a * t + b, t, 2 * t + t**2, jac=scheme or columns)
+    assert_allclose(best, np.polyfit(t, 2 * t + t**2, 1))
+    assert bool(calls) == (scheme is None)

@@ -20,8 +20,10 @@ _UNBOUNDED = -np.inf, np.inf
 def least_squares(
     fun: Callable[..., Any],
     x0: Any,
-    *,
+    jac: Any = None,
     bounds: Any = _UNBOUNDED,
+    method: str = "trf",
+    *,
     args: tuple[Any, ...] = (),
     kwargs: Mapping[str, Any] | None = None,
     callback: Callable[..., Any] | None = None,
@@ -33,10 +35,11 @@ def least_squares(
     """`scipy.optimize.least_squares`, given the exact Jacobian. `options` are passed on to it.
 
     `x0` and the residuals are any structures of numbers. `bounds` takes SciPy's forms, or a dict
-    of `(min, max)` pairs named like the parameters. `sparse` is as for `undertow.jacobian`.
+    of `(min, max)` pairs named like the parameters. `sparse` is as for `undertow.jacobian`. A
+    function `jac` is used as in SciPy. A scheme such as "2-point" gets the exact Jacobian.
     """
-    parameters = Parameters(x0)
-    flat = parameters.on_vectors(fun, *args, **(kwargs or {}))
+    parameters, kwargs = Parameters(x0), kwargs or {}
+    flat = parameters.on_vectors(fun, *args, **kwargs)
 
     @functools.wraps(fun, assigned=(), updated=())
     def residuals(vector: Any) -> Any:
@@ -46,6 +49,7 @@ def least_squares(
         is_real_array = hasattr(found, "reshape") and "complex" not in str(found.dtype)
         return found.reshape(-1) if is_real_array else ut.ravel(found)[0]
 
+    exact = ut.jacobian(residuals, sparse=sparse, backend=backend)
     compiled, notify = ut.jit(residuals), listener(callback, parameters)
     with progress_bar(progress, options.get("max_nfev")) as advance:
 
@@ -57,8 +61,9 @@ def least_squares(
         result = scipy.optimize.least_squares(
             reported,
             parameters.start,
-            ut.jacobian(residuals, sparse=sparse, backend=backend),
+            parameters.on_vectors(jac, *args, **kwargs) if callable(jac) else exact,
             parameters.limits(bounds) if isinstance(bounds, Mapping) else bounds,
+            method,
             callback=callback and (lambda intermediate_result: notify(intermediate_result)),
             **options,
         )
@@ -73,8 +78,11 @@ def curve_fit(
     p0: Any = None,
     sigma: Any = None,
     absolute_sigma: bool = False,
-    *,
+    check_finite: bool | None = None,
     bounds: Any = _UNBOUNDED,
+    method: str | None = None,
+    jac: Any = None,
+    *,
     sparse: Any = False,
     progress: bool = False,
     backend: Any = "auto",
@@ -83,14 +91,16 @@ def curve_fit(
     """`scipy.optimize.curve_fit`, given the exact Jacobian. `options` are passed on to it.
 
     If `p0` is a list, a tuple or an array, the model is `f(xdata, *p)`. For a dict, a named tuple
-    or an object it is `f(xdata, p)`. The covariance is in the order of `undertow.ravel(p0)`.
+    or an object it is `f(xdata, p)`. The covariance is in the order of `undertow.ravel(p0)`. A
+    function `jac` is called like the model.
     """
     start = np.ones(_parameter_count(f)) if p0 is None else [p0] if np.isscalar(p0) else p0
     parameters, is_spread = Parameters(start), type(start) in (list, tuple, np.ndarray)
     unravel, count = parameters.unravel, len(start) if is_spread else 0
     if sigma is not None and np.size(sigma) == 1:  # SciPy takes one number only without `jac`
         sigma = np.full(np.size(ydata), np.ravel(sigma)[0])
-    options.pop("col_deriv", None)  # it describes the Jacobian, which is ours
+    if not callable(jac):
+        options.pop("col_deriv", None)  # it describes the Jacobian, which is ours
 
     @functools.wraps(f, assigned=(), updated=())
     def model(vector: Any, x: Any) -> Any:
@@ -101,6 +111,9 @@ def curve_fit(
     compiled, derivative = ut.jit(model), ut.jacobian(model, sparse=sparse, backend=backend)
 
     def jacobian(x: Any, *numbers: float) -> Any:
+        if callable(jac):
+            p = unravel(np.array(numbers))
+            return jac(x, *p) if is_spread else jac(x, p)
         found = derivative(np.array(numbers), x)
         found = found if isinstance(found, np.ndarray) else found.toarray()  # for the covariance
         rows = np.shape(x)[-1] if options.get("nan_policy") == "omit" else np.size(ydata)
@@ -127,6 +140,8 @@ def curve_fit(
             None if p0 is None else parameters.start,
             sigma,
             absolute_sigma,
+            check_finite,
+            method=method,
             bounds=parameters.limits(bounds) if isinstance(bounds, Mapping) else bounds,
             jac=jacobian,
             **options,

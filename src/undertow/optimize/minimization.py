@@ -26,12 +26,15 @@ def minimize(
     x0: Any,
     args: Any = (),
     method: Any = None,
-    *,
+    jac: Any = None,
+    hess: Any = None,
+    hessp: Any = None,
     bounds: Any = None,
     constraints: Any = (),
     tol: float | None = None,
     callback: Callable[..., Any] | None = None,
     options: Mapping[str, Any] | None = None,
+    *,
     progress: bool = False,
     backend: Any = "auto",
 ) -> Any:
@@ -41,6 +44,9 @@ def minimize(
     structure, and the result's `x` has it. `bounds` takes SciPy's forms, or a dict of
     `(min, max)` pairs named like the parameters. `method="adam"` has the options `learning_rate`
     (a number, or a function of the step), `beta1`, `beta2`, `eps`, `maxiter` and `gtol`.
+
+    A `jac`, `hess` or `hessp` of your own is used as in SciPy. A scheme of differences, such as
+    "2-point", gets the exact derivative.
     """
     parameters, options = Parameters(x0), dict(options or {})
     args = args if isinstance(args, tuple) else (args,)
@@ -51,7 +57,7 @@ def minimize(
         if constraints:
             raise ValueError("method='adam' takes no constraints: use bounds, or method='SLSQP'")
         options = {"maxiter": MAXITER, **({} if tol is None else {"gtol": tol}), **options}
-    objective = _Objective(fun, args, parameters, backend)
+    objective = _Objective(fun, args, parameters, backend, jac)
 
     with progress_bar(progress, options.get("maxiter")) as advance:
         notify = listener(callback, parameters, name)
@@ -75,7 +81,7 @@ def minimize(
                 tol=tol,
                 callback=report if progress or callback else None,
                 options=options,
-                **objective.arguments_for(name),
+                **objective.arguments_for(name, hess, hessp),
             )
     gradient = "grad" if name == "trust-constr" else "jac"
     if result.get(gradient) is not None:
@@ -86,15 +92,25 @@ def minimize(
 
 class _Objective:
     def __init__(
-        self, fun: Callable[..., Any], args: tuple[Any, ...], parameters: Parameters, backend: Any
+        self, fun: Callable[..., Any], args: Any, parameters: Parameters, backend: Any, jac: Any
     ) -> None:
+        gives_both = bool(jac) and not (callable(jac) or isinstance(jac, str))
+
         @functools.wraps(fun, assigned=(), updated=())
         def number(x: Any, *args: Any) -> Any:
-            found = fun(x, *args)  # SciPy accepts an array of one element
+            found = fun(x, *args)[0] if gives_both else fun(x, *args)
+            # SciPy accepts an array of one element.
             return found.sum() if getattr(found, "shape", ()) in ((1,), (1, 1)) else found
 
+        def with_jac(x: Any, *args: Any) -> Any:
+            value, gradient = fun(x, *args) if gives_both else (number(x, *args), jac(x, *args))
+            return value, parameters.in_order(gradient)
+
         self.fun, self.args, self.parameters, self.backend = number, args, parameters, backend
-        self.differentiated = ut.value_and_grad(number, backend=backend)
+        self.has_jac = gives_both or callable(jac)
+        self.differentiated = (
+            with_jac if self.has_jac else ut.value_and_grad(number, backend=backend)
+        )
 
     def value(self, vector: Any) -> Any:
         return ut.jit(self.fun)(self.parameters.unravel(vector), *self.args)
@@ -110,10 +126,24 @@ class _Objective:
         product = ut.hvp(bound, (primal,), (tangent,), backend=self.backend)
         return flattened(product[0]).astype(float, copy=False)
 
-    def arguments_for(self, method: Any) -> dict[str, Any]:
-        if method in _WITHOUT_GRADIENT:
-            return {"fun": self.value}
+    def arguments_for(self, method: Any, hess: Any, hessp: Any) -> dict[str, Any]:
         arguments: dict[str, Any] = {"fun": self.value_and_gradient, "jac": True}
+        if method in _WITHOUT_GRADIENT:
+            arguments = {"fun": self.value}
+        parameters, args = self.parameters, self.args
+        if hess is not None and not isinstance(hess, str):  # a function, or an update strategy
+            return arguments | {
+                "hess": parameters.on_vectors(hess, *args) if callable(hess) else hess
+            }
+        if hessp is not None:
+
+            def product(vector: Any, direction: Any) -> Any:
+                given = parameters.unravel(vector), parameters.tangent(direction.astype(float))
+                return parameters.in_order(hessp(*given, *args))
+
+            return arguments | {"hessp": product}
+        if self.has_jac and method in ("newton-cg", "trust-constr"):  # which estimate it from that
+            return arguments | {"hess": hess}
         if method in _WITH_HESSIAN_PRODUCTS:
             arguments["hessp"] = self.hessian_product
         elif method in _WITH_HESSIAN:

@@ -73,6 +73,10 @@ def flattened(tree: Any) -> Any:
     return tree.ravel() if type(tree) is np.ndarray and tree.dtype == float else ut.ravel(tree)[0]
 
 
+def _as_vector(tree: Any) -> Any:
+    return ut.ravel(tree)[0]
+
+
 class Parameters:
     """`start` is the start value as a vector, and `unravel` gives a vector its structure."""
 
@@ -91,6 +95,12 @@ class Parameters:
 
     def tangent(self, vector: Any) -> Any:
         return ut.ravel(ut.zero_tangent(self.example))[1](vector)
+
+    def in_order(self, tangent: Any) -> Any:
+        """A user's gradient as a vector. It may be one already, or have its keys in any order."""
+        if isinstance(tangent, np.ndarray) or np.isscalar(tangent) or _is_numbers(tangent):
+            return np.asarray(tangent, float).ravel()
+        return ut.jvp(_as_vector, (self.example,), (_with_floats(tangent),))[1]
 
     def on_vectors(self, f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """`f` as a function of the vector alone."""
