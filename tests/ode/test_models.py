@@ -79,7 +79,7 @@ def test_a_right_hand_side_that_remembers_is_refused():
 
     def rhs(t, y, rate):
         calls.append(t)
-        return -rate * y * (1 + (len(calls) > 20))
+        return -rate * y * (1 + (len(calls) > 5))
 
     with pytest.raises(SolveError, match="remembers its calls"):
         ut.grad(concretely(lambda k: solve_ivp(rhs, (0, 1), [1], args=(k,)).y[0, -1]))(1.0)

@@ -102,7 +102,7 @@ def _assign(place: Place, value: Any, variables: Variables) -> None:
     place.set(value)
 
 
-def _promote_or_pass_on(request: NeedsIRList) -> None:
+def promote_or_pass_on(request: NeedsIRList) -> None:
     """An IR list has to exist before the outermost region that uses it."""
     if current().journal.is_shared_with_earlier_code(request.items):
         raise request
@@ -142,7 +142,7 @@ def stage_branch(
             second = first and _run_arm(otherwise, variables, ended)
             break
         except NeedsIRList as request:
-            _promote_or_pass_on(request)
+            promote_or_pass_on(request)
     if first is None or second is None:
         if ended:
             arms = [*ended, Block(is_open=False)][:: 1 if first is None else -1]
@@ -288,7 +288,7 @@ def stage_loop(
             if is_short:
                 break
             try:
-                _promote_or_pass_on(request)
+                promote_or_pass_on(request)
             except CannotStage as error:
                 failure = error
                 break

@@ -112,6 +112,7 @@ class Log:
 
         self.tallies: collections.Counter[Any] = collections.Counter()  # of doubts, by site
         self.offset: Any = None  # from the point at which the calls were made, in a rehearsal
+        self.is_silent = False
         self.undo, self.transcript = UndoLog(), Transcript()
         self.salts = itertools.count()  # as a trace's, but alike in a run and its rehearsals
 
@@ -142,6 +143,17 @@ class Log:
         finally:
             self.undo.undo()
 
+    @contextmanager
+    def silenced(self) -> Iterator[None]:
+        """For code that a plain call would not run. It prints nothing, and is then undone."""
+        outer = self.is_silent, self.undo
+        self.is_silent, self.undo = True, UndoLog(is_complete=True)
+        try:
+            with self.undone():
+                yield
+        finally:
+            self.is_silent, self.undo = outer
+
     def is_next(self, site: Site) -> bool:
         entries, cursor = self.entries, self.cursor
         if self.offset is not None:  # another path may have left calls out
@@ -155,7 +167,8 @@ class Log:
         loan, result, error = lending.Loan(call, self.objects), None, None
         try:
             with tracing(None):
-                result = call() if self.offset is None else quietly(call, self.undo)
+                is_real = self.offset is None and not self.is_silent
+                result = call() if is_real else quietly(call, self.undo)
         except CannotStage as stop:
             raise stop.refusal from None
         except Exception as raised:
@@ -243,6 +256,8 @@ def call_for_real(name: str, function: Call) -> Any:
     log = running.log
     if log is None:
         return function()
+    if log.is_silent:
+        return quietly(function, log.undo)
     site = site_of(name)
     if log.is_next(site):
         make = functools.partial(log.repeat, function)

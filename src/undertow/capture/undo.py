@@ -91,7 +91,7 @@ def _restorer(x: Any) -> Restore | None:
         return functools.partial(_restore_items, list(x))
     if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
         return functools.partial(lambda old, generator: generator.setstate(old), x.getstate())
-    if cls.__module__.startswith("numpy.random") and hasattr(x, "state"):
+    if cls.__module__.startswith("numpy.random") and hasattr(x, "random_raw"):
         return functools.partial(lambda old, bits: setattr(bits, "state", old), x.state)
     if issubclass(cls, tuple | Sealed):
         return None

@@ -5,7 +5,6 @@ Each is a term of value zero, to be added to SciPy's result. Only its derivative
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -17,14 +16,15 @@ from scipy.integrate import quad
 
 from undertow.errors import CheckFailed, Location, SolveError, UnsupportedError
 from undertow.implicit.closures import plain_operands
-from undertow.implicit.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey
+from undertow.implicit.integrands import Active, Integrand
+from undertow.implicit.jumps import NODES, Survey
+from undertow.implicit.pieces import TOLERANCE, Pieces, range_of
 from undertow.implicit.running import Filler, Settings
 from undertow.operators.callee import Callee
-from undertow.transforms import derivatives
 
-TOLERANCE = 1.49e-8  # quad's own
-NUDGE = 1e-6  # relative, to see whether a jump moves
 LEAST_LIMIT = 200  # subintervals: a derivative is rougher than its function
+FEW = 12  # up to this many numbers, an integral for each is quicker than one mesh for all
+Span = tuple[float, float]
 _ALGEBRAIC = "alg", "alg-loga", "alg-logb", "alg-log"
 
 
@@ -38,7 +38,7 @@ class Integrator:
     """Integrates each component of a vector to the tolerance. They share their evaluations.
 
     `survey()` is of the function that it is a derivative of, and `is_plain` says that quad took
-    that in one piece.
+    that in one piece. If `spans` are given, only they are integrated over.
     """
 
     def __init__(
@@ -48,16 +48,17 @@ class Integrator:
         survey: Callable[[], Survey],
         is_plain: bool,
         location: Location | None,
+        spans: Sequence[Span] | None = None,
     ) -> None:
-        self.integrand, self.location = integrand, location
+        self.integrand, self.location, self.spans = integrand, location, spans
         self.evaluations: dict[float, Any] = {}
         self.options = {**options, "limit": max(options.get("limit", 0), LEAST_LIMIT)}
         self.survey, self.is_plain = survey, is_plain
 
-    def fill(self, result: Any, key: Any) -> None:
-        """With the integral of `integrand(x)[key]`."""
+    def add_to(self, result: Any, key: Any) -> None:
+        """Adds the integral of `integrand(x)[key]`."""
         for index in np.ndindex(result.shape):
-            result[index] = self._integral(key, index)
+            result[index] += self._integral(key, index)
 
     def _integral(self, key: Any, index: tuple[int, ...]) -> float:
         integrand, evaluations = self.integrand, self.evaluations
@@ -70,9 +71,14 @@ class Integrator:
             return value  # type: ignore[no-any-return]
 
         options, epsabs = self.options, self.options.get("epsabs", TOLERANCE)
-        pieces, results = [(sample, options)], [quad(sample, **options, full_output=1)]
-        if (len(seen) > NODES or not self.is_plain) and (cuts := self.survey().cuts(seen)):
-            pieces = _divided(sample, options, cuts)
+        spans = self.spans
+        if spans is None:
+            pieces, results = [(sample, options)], [quad(sample, **options, full_output=1)]
+            if (len(seen) > NODES or not self.is_plain) and (cuts := self.survey().cuts(seen)):
+                low, high = range_of(options)
+                spans = [*itertools.pairwise([low, *(x for x in cuts if low < x < high), high])]
+        if spans is not None:
+            pieces = _divided(sample, options, spans)
             results = [quad(f, **own, full_output=1) for f, own in pieces]
         # An absolute tolerance that suits the value may hide a small derivative altogether.
         largest = max([0.0, *map(abs, seen.values())])
@@ -93,11 +99,10 @@ class Integrator:
         return float(total)
 
 
-def _divided(f: Any, options: Settings, cuts: list[float]) -> list[tuple[Any, Settings]]:
-    """Integrals that add up to this one. Unlike `points`, they suit any limits and weight."""
+def _divided(f: Any, options: Settings, spans: Sequence[Span]) -> list[tuple[Any, Settings]]:
+    """The parts of this integral. Unlike `points`, they suit any limits and weight."""
     a, b, weight = options["a"], options["b"], options.get("weight") or ""
     low, high = min(a, b), max(a, b)
-    ends = [low, *(x for x in cuts if low < x < high), high]
 
     def piece(start: float, end: float) -> tuple[Any, Settings]:
         own = {**options, "a": start, "b": end} if a < b else {**options, "a": end, "b": start}
@@ -117,7 +122,7 @@ def _divided(f: Any, options: Settings, cuts: list[float]) -> list[tuple[Any, Se
 
         return lambda x: f(x) * factor(0, x - low) * factor(1, high - x), own
 
-    return list(itertools.starmap(piece, itertools.pairwise(ends)))
+    return list(itertools.starmap(piece, spans))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -155,94 +160,81 @@ class _Term:
 class UnderTheSign(_Term):
     """The operands are quad's options, then those of the integrand without its variable."""
 
-    integrand: Callee  # what `inner` is a derivative of
-    may_jump: bool
+    integrand: Integrand  # what `inner` is a derivative of
     moving: tuple[bool, ...]  # for the limits and then the points, which have terms of their own
     fill: Filler
     option_count: int
-    position: int  # of the variable, among the integrand's parameters
     location: Location | None
-    varied: frozenset[int] = frozenset()  # the integrand's operands that any derivative is by
+    varied: tuple[int, ...] = ()  # the integrand's operands that any derivative is by
+    order: int = 0  # how many of the derivatives are by one of those
+    steps: tuple[Active | None, ...] = ()  # each tangent's active operands, or None for an adjoint
 
-    def tangent(self, active: tuple[bool, ...]) -> UnderTheSign:
+    @property
+    def adjoint(self) -> UnderTheSign:
+        return replace(super().adjoint, steps=(*self.steps, None))
+
+    def tangent(self, active: Active) -> UnderTheSign:
         if any(active[: self.option_count]):
             raise refusal_of_weight(self.location)
-        own = active[self.option_count :]
-        derived = self._derived(active, (*own[: self.position], False, *own[self.position :]))
-        return replace(derived, varied=self.varied | {k for k in range(self.position) if own[k]})
+        own, position = active[self.option_count :], self.integrand.position
+        return replace(
+            self._derived(active, (*own[:position], False, *own[position:])),
+            varied=tuple(k for k in range(position) if own[k] or k in self.varied),
+            order=self.order + any(own[:position]),
+            steps=(*self.steps, own),
+        )
 
     def __call__(self, *operands: Any) -> Any:
         results = self._zeros(operands)
-        if self.seeded:
-            given = plain_operands(operands)
-            (options, is_plain), own = self.fill(iter(given)), given[self.option_count :]
-            before, after = own[: self.position], own[self.position :]
-            survey = _once(lambda: self._survey(before, options))
-            if self.may_jump or not is_plain:
-                survey()
-            executable, derivative = self.inner.executable, self.inner.derivative
-
-            def slopes(x: float) -> Any:
-                try:
-                    return executable.compiled(derivative)(*before, x, *after)
-                except CheckFailed:  # `run` is slower, but knows what to do about a NaN
-                    return executable.run(derivative, [*before, x, *after])
-
-            integrator = Integrator(slopes, options, survey, is_plain, self.location)
+        if not self.order:
+            return self._returned(results)
+        given, integrand = plain_operands(operands), self.integrand
+        (options, is_plain), own = self.fill(iter(given)), given[self.option_count :]
+        before, after = own[: integrand.position], own[integrand.position :]
+        pieces = Pieces(
+            integrand, before, options, self.varied, self.order, self.moving, self.location
+        )
+        if integrand.switches or integrand.calls_out or pieces.edges or not is_plain:
+            pieces.survey()
+        is_divided = len(pieces.breaks.lows) or pieces.edges
+        spans, sign = None, 1.0 if options["a"] < options["b"] else -1.0
+        if options.get("weight") is None and (is_divided or pieces.count > FEW):
+            mesh = pieces.mesh()
+            spans = mesh.left_over
+            self._add(results, integrand.rule, own, mesh.table() * [1, sign])
+        elif is_divided:
+            spans = [*itertools.pairwise(pieces.ends().tolist())]
+        if spans is None or spans:
+            slopes = self._slopes(before, after)
+            integrator = Integrator(slopes, options, pieces.survey, is_plain, self.location, spans)
             for k, result in enumerate(results, -len(results)):
-                integrator.fill(result, k)
+                integrator.add_to(result, k)
+        if len(pieces.kinks):
+            self._add(results, integrand.kinks, own, pieces.kinks * [1, 1, sign])
         return self._returned(results)
 
-    def _survey(self, operands: list[Any], options: Settings) -> Survey:
-        """Refuses the jumps and singularities that move."""
-        run = self.integrand.executable.compiled(derivatives.value)
-        samples: dict[float, float] = {}
-        bound = functools.partial(run, *operands)
+    def _slopes(self, before: list[Any], after: list[Any]) -> Callable[[float], Any]:
+        executable, derivative = self.inner.executable, self.inner.derivative
 
-        def f(x: float, given: Sequence[Any] = operands) -> Any:
+        def slopes(x: float) -> Any:
             try:
-                return run(*given, x)[0]
-            except CheckFailed:  # outside its domain, where quad did not go
-                return math.nan
+                return executable.compiled(derivative)(*before, x, *after)
+            except CheckFailed:  # `run` is slower, but knows what to do about a NaN
+                return executable.run(derivative, [*before, x, *after])
 
-        def moves(near: float, far: float) -> bool:
-            for size in (NUDGE, -NUDGE):
-                moved = [
-                    _nudged(x, size, k) if k in self.varied else x for k, x in enumerate(operands)
-                ]
-                if any(abs(f(x, moved) - f(x)) > abs(f(far) - f(near)) / 2 for x in (near, far)):
-                    return True
-            return False
+        return slopes
 
-        quad(lambda x: samples.setdefault(x, bound(x)[0]), **options, full_output=1)
-        points = [] if options.get("points") is None else list(options["points"])
-        survey = Survey(f, samples, list(itertools.compress(points, self.moving[2:])))
-        limits = itertools.compress((options["a"], options["b"]), self.moving)
-        for (cause, fix), places in (
-            (MOVING_SINGULARITY, survey.singularities([*limits, *points])),
-            (MOVING_JUMP, survey.jumps),
-        ):
-            for near, far in places:
-                if moves(near, far):
-                    raise SolveError(cause.format(near), fix, self.location)
-        return survey
-
-
-def _once(make: Callable[[], Survey]) -> Callable[[], Survey]:
-    """`functools.cache` takes as long to set up as a small integral does."""
-    made: list[Survey] = []
-
-    def get() -> Survey:
-        made[:] = made or [make()]
-        return made[0]
-
-    return get
-
-
-def _nudged(x: Any, size: float, seed: int) -> Any:
-    factors = np.random.default_rng(seed).uniform(1, 2, np.shape(x))
-    moved = x + size * factors * np.where(x == 0, 1, x)
-    return np.asarray(moved, x.dtype) if isinstance(x, np.ndarray) else float(moved)
+    def _add(self, results: list[Any], callee: Callee, own: list[Any], table: Any) -> None:
+        """This derivative of a sum over the table's rows."""
+        k = self.integrand.position
+        for step in self.steps:
+            if step is None:
+                callee = callee.adjoint
+            else:
+                callee = callee.tangent((*step[:k], False, False, *step[k:]))
+        found = callee(*own[:k], len(table), table, *own[k:])
+        for result, part in zip(results, found if len(results) > 1 else [found]):
+            result += part
 
 
 def refusal_of_weight(location: Location | None) -> UnsupportedError:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from undertow.implicit.closures import constant
-from undertow.ir.nodes import BOOL, Function
+from undertow.implicit.switches import Breaks
 
 BISECTIONS = 40
 NODES = 21  # in quad's rule
@@ -27,26 +27,65 @@ MOVING_SINGULARITY = (
     "derivative has no integral",
     "change the variable so that the singularity stays put, as with u = x - place",
 )
-_STEPPED = frozenset(
-    "floor ceil trunc rint sign floor_divide remainder fmod arctan2 copysign call attach".split()
+MOVING_KINK = (
+    "quad's integrand has a kink near x = {:.6g} that moves, and its share of this higher "
+    "derivative cannot be found",
+    "pass the place of each kink in `points`, computed from the same values",
 )
+FIRST_NODE = 0.002  # how much of the range quad leaves unseen at each end
+_RUNGS = 4.0 ** -np.arange(-1, 17)
 
 
-def may_jump(function: Function) -> bool:
-    """Whether a test or a rounding of a float can reach the result.
+def beside_limits(f: Callable[[float], float], low: float, high: float) -> dict[float, float]:
+    """Samples that close in on a limit, if there is an edge between that and quad's first node."""
+    found: dict[float, float] = {}
+    unseen = FIRST_NODE * (high - low if math.isfinite(high - low) else 2)
+    for limit, step in ((low, unseen), (high, -unseen)):
+        least = max(1e-10 * unseen, 1e-11 * abs(limit))
+        if not least < unseen:  # or the limit is infinite
+            continue
+        near = f(limit + math.copysign(least, step))
+        first, second, third = f(limit + step), f(limit + 2 * step), f(limit + 3 * step)
+        bend, noise = first - 2 * second + third, NEGLIGIBLE * abs(first)
+        if not abs(near - 2 * first + second - bend) <= abs(bend) / 2 + noise:
+            found |= _edge(f, (limit + step * _RUNGS[unseen * _RUNGS > least]).tolist())
+    return found
 
-    Other jumps, as at a pole or a branch cut, are looked for if they make quad subdivide.
-    """
-    for op in function.walk():
-        takes_floats = any(x.is_inexact for x in op.operands)
-        takes_tests = any(x.dtype == BOOL for x in op.operands)
-        gives_numbers = any(x.dtype != BOOL for x in op.results)
-        gives_integers = any(x.dtype.kind in "iu" for x in op.results)
-        if op.blocks or op.primitive.name in _STEPPED:
-            return True
-        if (takes_tests and gives_numbers) or (takes_floats and gives_integers):
-            return True
-    return False
+
+def _edge(f: Callable[[float], float], x: list[float]) -> dict[float, float]:
+    """Towards a limit, a smooth function changes ever less, and a singular one steadily."""
+    y = [f(each) for each in x]
+    y = y[: next((k for k, value in enumerate(y) if not math.isfinite(value)), len(y))]
+    rises = np.abs(np.diff(y))
+    peaks = np.flatnonzero(rises[1:-1] > 1.5 * rises[:-2]) + 1
+    if not len(peaks) or not rises[k := peaks[np.argmax(rises[peaks])]] > NEGLIGIBLE * abs(y[0]):
+        return {}
+    k += int(np.argmax(rises[k:]))
+    if rises[-1] > rises[k] / 100:
+        return {}
+    # A formula that loses its digits near the limit ends in steps, with noise before them.
+    (low, high), (below, above) = _bisected(f, x[k], x[k + 1], y[k], y[k + 1], rises[k] / 1e4)
+    if abs(above - below) > rises[k] / 1e4 and rises[k - 1] > rises[k] / 100:
+        return {}
+    return dict(zip(x[: k + 5], y)) | {low: below, high: above}
+
+
+def _bisected(
+    f: Callable[[float], float], low: float, high: float, below: float, above: float, small: float
+) -> tuple[tuple[float, float], tuple[float, float]]:
+    """Follows the larger change until it is small. Returns the two places, and the values."""
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        if abs(above - below) < small or middle in (low, high):
+            break
+        value = f(middle)
+        if math.isnan(value):  # on the jump itself, as in abs(x) / x
+            break
+        if abs(value - below) > abs(above - value):
+            high, above = middle, value
+        else:
+            low, below = middle, value
+    return (low, high), (below, above)
 
 
 class Survey:
@@ -81,17 +120,7 @@ class Survey:
 
     def _bisect(self, low: float, high: float, below: float, above: float) -> None:
         gap, small = high - low, abs(above - below) / 100
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            if abs(above - below) < small or not low < middle < high:
-                break
-            value = self.f(middle)
-            if math.isnan(value):  # on the jump itself, as in abs(x) / x
-                break
-            if abs(value - below) > abs(above - value):
-                high, above = middle, value
-            else:
-                low, below = middle, value
+        (low, high), (below, above) = _bisected(self.f, low, high, below, above, small)
         if abs(above - below) >= small:
             self.jumps.append((low, high))
         elif high - low < gap / 1000:
@@ -116,8 +145,18 @@ class Survey:
         is_coarse = np.bincount(own.searchsorted(x), minlength=1).max() > NODES // 2
         if not is_coarse and not self.ladders:
             return []
-        between = (x[:-1] + x[1:])[NODES - 1 :: NODES] / 2
+        return self.divisions()
+
+    def divisions(self) -> list[float]:
+        """About those that quad made, and more around each steep edge."""
+        between = (self.x[:-1] + self.x[1:])[NODES - 1 :: NODES] / 2
         return sorted({*between.tolist(), *self.ladders})
+
+    def jumps_apart_from(self, breaks: Breaks) -> Iterator[tuple[float, float]]:
+        for low, high in self.jumps:
+            k = breaks.highs.searchsorted(low)
+            if k == len(breaks.lows) or breaks.lows[k] > high:
+                yield low, high
 
     def singularities(self, places: Iterable[float]) -> Iterator[tuple[float, float]]:
         """Two points beside each of these places towards which `f` grows without a bound."""

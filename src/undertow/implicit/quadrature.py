@@ -9,17 +9,17 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.integrate as integrate
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call, see, untraced
+from undertow.capture.calls import call, see, untraced, with_hooks
 from undertow.capture.registry import Case
-from undertow.capture.trace import current, tracing, user_location
+from undertow.capture.trace import current, user_location
 from undertow.capture.tracers import is_traced, lift, require, wrap
-from undertow.errors import UnsupportedError
+from undertow.errors import CheckFailed, UnsupportedError
 from undertow.implicit.closures import (
     WithArguments,
     bind_arguments,
@@ -29,20 +29,17 @@ from undertow.implicit.closures import (
     shaped_like,
     tied,
 )
+from undertow.implicit.effects import silently
 from undertow.implicit.integrals import (
     AtAnEdge,
-    Integrator,
     UnderTheSign,
     is_sound,
     refusal_of_weight,
 )
+from undertow.implicit.integrands import Integrand
 from undertow.implicit.jumps import (
-    MOVING_JUMP,
-    MOVING_SINGULARITY,
     NODES,
-    Survey,
     from_inside,
-    may_jump,
     rounding_at,
 )
 from undertow.implicit.others import register_refusals
@@ -54,23 +51,22 @@ from undertow.implicit.running import (
     solver_overlay,
     stage_solver,
 )
-from undertow.implicit.sampling import Samples, undone
-from undertow.ir import control
+from undertow.implicit.sampling import FAILED, Samples
+from undertow.implicit.switches import is_switch
+from undertow.ir import arithmetic, control
 from undertow.ir.nodes import FLOAT, Type, Value
 from undertow.library.arrays import to_array
+from undertow.library.sources import by_source
 from undertow.operators.closures import may_be_active
 from undertow.operators.nested import like
 from undertow.operators.refusing import without_derivative
 from undertow.trees.reach import Walk
 
-_FAILED = (
-    "quad did not converge, so its result has no derivative",
-    "raise `limit`, pass the difficult places as `points`, or loosen the tolerance",
-)
 _COINCIDE = (
     "two of quad's `points` coincide, so the jump there cannot be shared between them",
     "list each place once, or integrate the terms that jump there one by one",
 )
+ROUGH = 0.05  # on a table quad runs out of intervals, with an error estimate of up to this much
 _Integrand = Callable[[Any], Any]
 _Jump = Callable[[_Integrand, Any], Any]
 
@@ -81,7 +77,14 @@ def _run(f: Any, full_output: Any = 0, **settings: Any) -> dict[str, Any]:
         warnings.warn(result[3], integrate.IntegrationWarning, stacklevel=2)
     value, error, *rest = result
     success, is_plain = is_sound(result, abs(value)), rest[0]["neval"] <= NODES
-    return {"value": value, "error": error, "success": success, "is_plain": is_plain, "rest": rest}
+    return {
+        "value": value,
+        "error": error,
+        "success": success,
+        "is_close": error <= ROUGH * abs(value),
+        "is_plain": is_plain,
+        "rest": rest,
+    }
 
 
 @solver_overlay(integrate.quad, cases=[Case(lambda x, k: np.sin(k * x), 0.5, 2.0, args=(1.5,))])
@@ -150,14 +153,19 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     trace = current()
     if settings.pop("full_output", 0):
         trace.cannot_stage("quad is asked for its full output")
-    fields = {"value": float, "error": float, "success": bool, "is_plain": bool}
+    fields = {"value": float, "error": float, "success": bool, "is_close": bool, "is_plain": bool}
     found = stage_solver(_run, function, settings, 0.0, fields)
     total = found["value"]
     if not trace.modes:
         return total, found["error"]
-    require(found["success"], RuntimeError, _FAILED[0])
     require(_are_distinct(_points(settings)), RuntimeError, _COINCIDE[0])
     model = close(lambda x: wrap(lift(shaped_like(function(x), 0.0), FLOAT)), 0.0)
+    integrand = Integrand(model.function, model.callee, model.engine)
+    has_converged = found["success"] | (found["is_close"] if integrand.switches else False)
+    require(has_converged, RuntimeError, FAILED[0], deferred=True)
+    if any(map(is_switch, model.function.walk())):
+        witness = _witnessed(model.__call__, settings["a"], settings["b"])
+        total += wrap(lift(arithmetic.select(found["error"] < 0, witness, 0.0)), frozenset([float]))
 
     def term(callee: Any, operands: list[Value]) -> Any:
         (value,) = trace.builder.emit(
@@ -166,16 +174,14 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
         return wrap(value, frozenset([float]))
 
     options: list[Value] = []
-    is_rough = may_jump(model.function)
+    is_rough = bool(integrand.switches) or integrand.calls_out
     fill = filler((settings, found["is_plain"]), None, options)
     under = UnderTheSign(
         inner=model.callee,
-        integrand=model.callee,
-        may_jump=is_rough,
+        integrand=integrand,
         moving=tuple(map(may_be_active, [settings["a"], settings["b"], *_points(settings)])),
         fill=fill,
         option_count=len(options),
-        position=len(model.operands),
         location=user_location(),
     )
     options = constants(options) if settings.get("weight") is None else options
@@ -187,6 +193,26 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
             edge = AtAnEdge(inner=swept.callee, position=len(swept.operands))
             total += term(edge, [*swept.operands, lift(place)])
     return total, found["error"]
+
+
+@with_hooks
+def _witnessed(f: _Integrand, a: Any, b: Any) -> Any:
+    """The integrand at three places, in the program around it.
+
+    That shows the program a tie that holds all along the range, and an outer integral the switches.
+    """
+    total = np.float64(0.0)
+    for k in range(3):
+        total += f(_inside(constant(a), constant(b), 0.127 + 0.371 * k))
+    return total
+
+
+def _inside(a: Any, b: Any, fraction: Any) -> Any:
+    a, b = (wrap(lift(shaped_like(x, 0.0), FLOAT)) for x in (a, b))
+    select, span = arithmetic.select, 4.0
+    start = select(np.isfinite(a), a, select(np.isfinite(b), b, 0.0) + np.copysign(span, a))
+    end = select(np.isfinite(b), b, select(np.isfinite(a), a, 0.0) + np.copysign(span, b))
+    return start + fraction * (end - start)
 
 
 def _swept(f: _Integrand, limit: Any) -> Any:
@@ -205,11 +231,13 @@ def _now(function: WithArguments, settings: Settings) -> Any:
     moving = [settings.get(name) for name in ("a", "b", "points", "wvar")]
     if samples.inputs or any_is_active(moving):
         try:
-            if not found["success"]:
-                raise UnsupportedError(*_FAILED)
+            if not (found["success"] or found["is_close"]):
+                raise UnsupportedError(*FAILED)
             if settings.get("weight") is not None and any_is_active(moving):
                 raise refusal_of_weight(None)
-            value = like(value, lift(tied(value, _first_order(samples, settings))))
+            value = like(
+                value, lift(tied(value, _first_order(samples, settings, found["success"])))
+            )
         except UnsupportedError as error:
             limits = [lift(x) for x in Walk(moving) if is_traced(x)]
             sources = [x for x in (*samples.inputs, *limits) if trace.known(x) is None]
@@ -217,7 +245,7 @@ def _now(function: WithArguments, settings: Settings) -> Any:
     return value, found["error"], *rest
 
 
-def _first_order(samples: Samples, settings: Settings) -> Any:
+def _first_order(samples: Samples, settings: Settings, has_converged: bool) -> Any:
     """A linear function with the integral's first derivatives."""
     trace: Any = current()
     if len(trace.modes) > 1:
@@ -227,29 +255,48 @@ def _first_order(samples: Samples, settings: Settings) -> Any:
         )
     if not _are_distinct(_points(settings)):
         raise UnsupportedError(*_COINCIDE)
-    options, nodes = untraced(settings), dict(samples.values)
-    survey = Survey(samples.probe, nodes, untraced(_points(settings)))
     moving = [float(untraced(x)) for x, _ in _edges(settings, True) if any_is_active(x)]
-    for near, _ in survey.singularities(moving if len(nodes) > NODES else ()):
-        raise UnsupportedError(MOVING_SINGULARITY[0].format(near), MOVING_SINGULARITY[1])
-    for low, _ in survey.jumps:
-        raise UnsupportedError(MOVING_JUMP[0].format(low), MOVING_JUMP[1])
-    integrator = Integrator(samples.gradient, options, lambda: survey, len(nodes) <= NODES, None)
-    for x in (*nodes, *(x for x in survey.ladders if survey.x[0] < x < survey.x[-1])):
-        integrator.evaluations[x] = samples.gradient(x)
+    slopes = samples.slopes(untraced(settings), moving, has_converged)
     total: Any = 0.0
-    for source in samples.sources:  # further nodes may add to them
-        slope = np.zeros(source.type.shape)
-        with tracing(None):
-            integrator.fill(slope, source)
+    for source, slope in slopes.items():
         total += np.sum(slope * wrap(source))
     for place, jump in _edges(settings, is_rough=True):
         if any_is_active(place) and np.isfinite(start := float(untraced(place))):
-            with undone():
-                total += place * untraced(
-                    jump(lambda x: shaped_like(samples.function(x), 0.0), start)
-                )
+            total += place * untraced(
+                jump(lambda x: shaped_like(silently(samples.function, x), 0.0), start)
+            )
     return total
+
+
+def _unknown_error() -> NoReturn:
+    raise CheckFailed("nquad's error estimate is used")
+
+
+@solver_overlay(integrate.nquad, cases=[Case(lambda x, y, k: k * x * y, [(0, 1), (0, 2)], (1.5,))])
+def _nquad(target: Any, settings: Settings) -> Any:
+    """SciPy's own keeps the largest error estimate so far, which is an effect."""
+    trace = current()
+    if trace.is_concrete or settings.get("full_output"):
+        return by_source(target, **settings)
+    ranges, options = list(see(settings["ranges"])), see(settings.get("opts"))
+    options = (
+        [options or {}] * len(ranges) if options is None or isinstance(options, dict) else options
+    )
+
+    def integral(depth: int, *outer: Any) -> Any:
+        if depth < 0:
+            return call(settings["func"], *outer)
+        limits, own = (
+            call(x, *outer) if callable(x) else see(x) for x in (ranges[depth], options[depth])
+        )
+        low, high = limits
+        inner = functools.partial(integral, depth - 1)
+        return call(integrate.quad, inner, low, high, args=outer, **own)[0]
+
+    args = see(settings.get("args"))
+    value = integral(len(ranges) - 1, *(() if args is None else args))
+    (error,) = trace.builder.emit(control.call, [], {"callee": _unknown_error}, types=[Type(FLOAT)])
+    return value, wrap(error, frozenset([float]))
 
 
 register_refusals(integrate)

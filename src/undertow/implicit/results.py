@@ -18,6 +18,10 @@ from undertow.operators.refusing import without_derivative
 ABSENT = np.iinfo(np.int64).min  # a counter that this method does not report
 COUNTERS = dict.fromkeys(("status", "nit", "nfev", "njev"), int)
 _BY_PRODUCTS = "jac hess hess_inv grad fjac r qtf cov_x final_simplex direc allvecs".split()
+KEPT = (
+    "a value that a callback kept from one of the solver's own calls has no derivative",
+    "call the function once more at the solution, or apply undertow.stop_gradient to the value",
+)
 
 
 def _needs_python() -> NoReturn:
@@ -26,6 +30,12 @@ def _needs_python() -> NoReturn:
 
 class Sketch(dict[str, Any]):
     """Stands for a result while staging. Whatever needs more than its numbers is left to Python."""
+
+    kind: type = dict
+
+    def passing_for(self, kind: type) -> Sketch:
+        object.__setattr__(self, "kind", kind)
+        return self
 
     def __getitem__(self, name: str) -> Any:
         if name in ("message", "flag"):  # so that a path which raises can mention it
@@ -51,9 +61,7 @@ class Sketch(dict[str, Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        from scipy.optimize import OptimizeResult
-
-        return OptimizeResult  # type: ignore[no-any-return]
+        return self.kind
 
 
 def refuse_by_products(found: Any, sources: Sequence[Any]) -> None:

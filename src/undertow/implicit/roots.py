@@ -66,7 +66,7 @@ def _in_bracket(target: Any, settings: Settings) -> Any:
 
     example = np.float64(0) if target is optimize.toms748 else 0.0
     fields = _report if is_reported else lambda x: {"root": type(x)}
-    solved = solve(solver, function, settings, lambda: example, fields)
+    solved = solve(solver, function, settings, lambda: example, fields, kind=optimize.RootResults)
     found = _attach(target, solved, settings, ("root", "converged") if is_reported else ("root",))
     return (found["root"], found) if is_full else found["root"]
 
@@ -78,7 +78,14 @@ def _in_bracket(target: Any, settings: Settings) -> Any:
 def _root_scalar(target: Any, settings: Settings) -> Any:
     method = str(settings.get("method") or ("newton" if settings.get("bracket") is None else ""))
     example = np.float64(0) if method.lower() in ("newton", "secant", "halley", "toms748") else 0.0
-    solved = solve(target, bind_arguments(settings, "f"), settings, lambda: example, _report)
+    solved = solve(
+        target,
+        bind_arguments(settings, "f"),
+        settings,
+        lambda: example,
+        _report,
+        kind=optimize.RootResults,
+    )
     return _attach(target, solved, settings, ("root", "converged"))
 
 
@@ -92,7 +99,14 @@ def _run_newton(f: Any, **settings: Any) -> Any:
 @solver_overlay(optimize.newton, cases=[Case(_cubic, 1, args=(3.0,))])
 def _newton(target: Any, settings: Settings) -> Any:
     function, is_full = bind_arguments(settings, "func", True), settings.pop("full_output", False)
-    solved = solve(_run_newton, function, settings, lambda: example_of(settings["x0"]), _report)
+    solved = solve(
+        _run_newton,
+        function,
+        settings,
+        lambda: example_of(settings["x0"]),
+        _report,
+        kind=optimize.RootResults,
+    )
     found = _attach(target, solved, settings, ("root", "converged"), is_elementwise=True)
     root = found["root"]
     if not is_full:
@@ -168,6 +182,7 @@ def _fsolve(target: Any, settings: Settings) -> Any:
         settings,
         lambda: example_of(settings["x0"], is_flat=True),
         lambda x: {"x": x, "success": bool} | ({"fvec": x, **COUNTERS} if is_full else {}),
+        kind=dict,
     )
     found = _attach(target, solved, settings, ("x", "success"))
     if not is_full:

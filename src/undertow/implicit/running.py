@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy.optimize import OptimizeResult
 from scipy.sparse.linalg import LinearOperator
 
 from undertow import trees
@@ -35,9 +36,10 @@ from undertow.implicit.closures import (
     constants,
     plain_operands,
 )
-from undertow.implicit.results import ABSENT, Sketch
+from undertow.implicit.results import ABSENT, KEPT, Sketch
 from undertow.ir import control
 from undertow.ir.nodes import FLOAT, Block, Type, Value
+from undertow.operators.refusing import refuse_afterwards, without_derivative
 from undertow.trees.reach import Walk
 
 Settings = dict[str, Any]
@@ -87,19 +89,23 @@ def solve(
     example: Callable[[], Any],
     fields: Callable[[Any], dict[str, Any]],
     extra_orders: int = 0,
+    kind: type = OptimizeResult,
 ) -> Solved:
     """`example()` is like the unknown, and `fields(example)` is as for `stage_solver`.
 
-    The model is differentiated once more than the solution for each of `extra_orders`.
+    A staged result passes for a `kind`. The model is differentiated once more than the solution
+    for each of `extra_orders`.
     """
     trace = current()
     modes = trace.modes and ("either",) * (1 + extra_orders) + trace.modes[1:]
     if trace.is_concrete:
         evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")))
+        if callable(settings.get("callback")):
+            settings = {**settings, "callback": evaluations.watching(settings["callback"])}
         found = run_now(solver, evaluations, settings)
         return Solved(found, evaluations.model_near(found["x" if "x" in found else "root"]))
     x = example()
-    found = stage_solver(solver, function, settings, x, fields(x))
+    found = stage_solver(solver, function, settings, x, fields(x)).passing_for(kind)
     with differentiating(modes):
         return Solved(found, close(lambda x: function.value(function(x)), x) if modes else None)
 
@@ -198,6 +204,12 @@ def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
         return solver(function, **settings)
 
 
+def outside_capture(function: Any, *args: Any) -> Any:
+    """For a method of what `run_now` returned."""
+    with tracing(None):
+        return function(*args)
+
+
 def _plain(x: Any) -> Any:
     trace, x = current(), calls.see(x)
     if is_traced(x):
@@ -229,6 +241,7 @@ class Evaluations:
     def __init__(self, function: WithArguments, modes: tuple[str, ...], is_active: bool) -> None:
         self.function, self.modes, self.is_active = function, modes, is_active
         self.records: list[tuple[Any, Callable[[], Closed]]] = []
+        self.sources: list[Value] = []  # what the function reads that has a derivative
 
     def __call__(self, x: Any) -> Any:
         if self.is_active and not np.iscomplexobj(x):
@@ -237,8 +250,23 @@ class Evaluations:
             return result
         excerpt = nested.Excerpt()
         result = self.function(x)
-        self.is_active = self.is_active or any_is_active(result) or bool(active_inputs(excerpt))
+        self.sources = active_inputs(excerpt)
+        self.is_active = self.is_active or any_is_active(result) or bool(self.sources)
         return result
+
+    def watching(self, callback: Any) -> Any:
+        """The solver's `callback`. What that keeps of its arguments has no derivative either."""
+
+        def refused(x: Any) -> Any:
+            return without_derivative(x, self.sources, *KEPT) if self.sources else x
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = trees.map_floats(refused, (args, kwargs))
+            return calls.call(callback, *args, **kwargs)
+
+        with contextlib.suppress(ValueError):
+            watched.__signature__ = inspect.signature(callback)  # type: ignore[attr-defined]
+        return watched
 
     def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:
         variable = nested.new_variable(x if trees.is_float(x) else x * 1.0)
@@ -246,6 +274,9 @@ class Evaluations:
             result = self.function(variable)
             value = lift(self.function.value(result))
         excerpt.end()
+        # The function may keep its argument, or what it makes of it.
+        self.sources = self.sources or [y for y in active_inputs(excerpt) if y is not variable.ir]
+        refuse_afterwards(variable.ir, self.sources, *KEPT)
         if is_array(x) and not np.array_equal(after := calls.untraced(variable), x, equal_nan=True):
             x[...] = after  # the solver sees what the function writes, as in a plain call
         return result, lambda: Closed(excerpt.outline([value], [variable.ir]))

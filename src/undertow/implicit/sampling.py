@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-from collections.abc import Hashable, Iterator
+import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,31 @@ from undertow.capture import nested
 from undertow.capture.calls import untraced
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift
+from undertow.errors import UnsupportedError
 from undertow.implicit.closures import WithArguments, shaped_like
-from undertow.implicit.running import active_inputs, any_is_active
+from undertow.implicit.effects import silenced
+from undertow.implicit.integrals import Integrator
+from undertow.implicit.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey, beside_limits
+from undertow.implicit.meshes import Mesh, generic, in_own_units
+from undertow.implicit.pieces import ends_of, points_of, range_of
+from undertow.implicit.running import Settings, active_inputs, any_is_active
+from undertow.implicit.switches import NO_BREAKS, Breaks, find_breaks
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
 from undertow.ir.transformer import Transformer
 from undertow.operators.callee import Callee
+
+FAILED = (
+    "quad did not converge, so its result has no derivative",
+    "raise `limit`, pass the difficult places as `points`, or loosen the tolerance",
+)
+_REMEMBERS = (
+    "quad's integrand gives another result when it is called again at the same place, and its "
+    "derivative needs more calls than the value did",
+    "draw random numbers before the call of quad, and keep no state between the integrand's calls",
+)
+# Each call takes milliseconds, so a table's knots and slopes are found to fewer digits.
+BISECTIONS, TOLERANCE = 20, 1e-6
 
 
 class Samples:
@@ -34,6 +53,7 @@ class Samples:
         self.inputs: dict[Value, None] = {}  # all that have derivatives, and that any call read
         self.sources: list[Value] = []  # those that some gradient is not zero for
         self._adjoints: dict[Hashable, Callee] = {}
+        self._gradients: dict[float, dict[Value, Any]] = {}
 
     def __call__(self, x: float) -> Any:
         with self.trace.builder.unshared(), nested.recording() as excerpt:
@@ -49,9 +69,16 @@ class Samples:
 
     def again(self, x: float) -> float:
         """A call that SciPy did not make."""
-        with undone():
+        with tracing(self.trace), silenced(), np.errstate(all="ignore"):
             self(x)
         return self.values[x]
+
+    def _require_repeatable(self, nodes: dict[float, float]) -> None:
+        """Further calls are of use only if they are of the function that SciPy saw."""
+        size = max(map(abs, nodes.values()), default=0)
+        for x in [*nodes][:: max(len(nodes) // 2, 1)]:
+            if abs(self.again(x) - nodes[x]) > 1e-6 * size:
+                raise UnsupportedError(*_REMEMBERS)
 
     def probe(self, x: float) -> float:
         """The same, where the integrand may not be defined."""
@@ -60,9 +87,104 @@ class Samples:
         except (ArithmeticError, ValueError):
             return np.nan
 
+    def slopes(self, options: Settings, moving: list[float], has_converged: bool) -> Any:
+        """The integral's gradient by each source. `moving` are the limits and points that do."""
+        nodes, (low, high) = dict(self.values), range_of(options)
+        self._require_repeatable(nodes)
+        edges = beside_limits(self.probe, low, high)
+        survey = Survey(self.probe, nodes | edges, points_of(options))
+        for near, _ in survey.singularities(moving if len(nodes) > NODES else ()):
+            raise UnsupportedError(MOVING_SINGULARITY[0].format(near), MOVING_SINGULARITY[1])
+        for near, _ in survey.jumps:
+            raise UnsupportedError(MOVING_JUMP[0].format(near), MOVING_JUMP[1])
+        for x in (*nodes, *edges, *(x for x in survey.ladders if low < x < high)):
+            self.gradient(x)
+        breaks, spans = self._breaks(low, high), None
+        if not has_converged and not len(breaks.lows):
+            raise UnsupportedError(*FAILED)
+        slopes: dict[Value, Any] = collections.defaultdict(float)
+        if len(breaks.lows) or edges:
+            ends = ends_of(options, [*edges, *survey.divisions()], breaks)
+            spans = [*itertools.pairwise(ends.tolist())]
+            if options.get("weight") is None:
+                mesh, sign = self._mesh(ends), 1 if options["a"] < options["b"] else -1
+                slopes, spans = self._summed(mesh.table() * [1, sign]), mesh.left_over
+        is_plain = len(nodes) <= NODES
+        integrator = Integrator(self.gradient, options, lambda: survey, is_plain, None, spans)
+        for source in self.sources if spans is None or spans else ():  # further nodes may add some
+            slopes[source] = np.full(source.type.shape, slopes[source], float)
+            with tracing(None):
+                integrator.add_to(slopes[source], source)
+        return slopes
+
+    def _patterns(self, places: Any) -> Any:
+        """Python's decisions leave no record, but a table shows in the entries that are read."""
+        gradients = map(self.gradient, places.tolist())
+        return np.array(
+            [
+                hash(frozenset((k, np.flatnonzero(x).tobytes()) for k, x in g.items()))
+                for g in gradients
+            ]
+        )
+
+    def _narrow(self, lows: Any, highs: Any) -> tuple[Any, Any]:
+        starts = self._patterns(lows)
+        for _ in range(BISECTIONS):
+            middles = (lows + highs) / 2
+            is_same = self._patterns(middles) == starts
+            lows, highs = np.where(is_same, middles, lows), np.where(is_same, highs, middles)
+        return lows, highs
+
+    def _breaks(self, low: float, high: float) -> Breaks:
+        places = np.sort([x for x in self.values if low < x < high and x != 0])
+        places = places[np.isfinite([self.values[x] for x in places.tolist()])]
+        if len(places) < 2 or not self.sources:
+            return NO_BREAKS
+        most = 100 + 4 * sum(source.type.size or 0 for source in self.inputs)
+        if (breaks := find_breaks(self._patterns, self._narrow, places, most)) is None:
+            raise UnsupportedError(
+                "quad's integrand reads other numbers at hundreds of places, and does not compile",
+                "integrate over shorter ranges. undertow.explain says what stopped it",
+            )
+        return breaks
+
+    def _summed(self, table: Any) -> dict[Value, Any]:
+        totals: dict[Value, Any] = collections.defaultdict(float)
+        for x, weight in table.tolist():
+            for source, slope in self.gradient(x).items():
+                totals[source] = totals[source] + weight * slope
+        return totals
+
+    def _mesh(self, ends: Any) -> Mesh:
+        mesh = Mesh(ends)
+        table = mesh.table()
+        table[:, 1] *= generic((len(table),), 0) - 0.9
+        if rough := self._summed(table):
+            data: Any = self.trace.builder.data  # type: ignore[attr-defined]
+            tangents = in_own_units([data[x] for x in rough], [*map(np.asarray, rough.values())])
+            direction = dict(zip(rough, tangents))
+
+            def along(places: Any) -> Any:
+                gradients = map(self.gradient, places.tolist())
+                return np.array(
+                    [
+                        sum(np.sum(g[k] * v) for k, v in direction.items() if k in g)
+                        for g in gradients
+                    ],
+                    float,
+                )
+
+            mesh.refine(along, TOLERANCE, most=200 + 4 * len(ends))
+        return mesh
+
     def gradient(self, x: float) -> dict[Value, Any]:
+        if x not in self._gradients:
+            self._gradients[x] = self._gradient(x)
+        return self._gradients[x]
+
+    def _gradient(self, x: float) -> dict[Value, Any]:
         trace: Any = self.trace
-        found: dict[Value, Any] = collections.defaultdict(_Zero)
+        found: dict[Value, Any] = _Gradient()
         with tracing(trace):
             if x not in self.records:
                 self.again(x)
@@ -76,7 +198,8 @@ class Samples:
         if (key := (fingerprint(function), active)) not in self._adjoints:
             self._adjoints[key] = Callee.of(function, "eager").tangent(active).adjoint
         data = [trace.builder.data[operand] for operand in outline.operands]
-        slopes = self._adjoints[key](*data, *(c.constant for c in general.constants), 1.0)
+        with tracing(None):
+            slopes = self._adjoints[key](*data, *(c.constant for c in general.constants), 1.0)
         for source, slope in zip(sources, slopes if len(sources) > 1 else [slopes]):
             if np.any(slope):
                 found[source] = slope
@@ -98,19 +221,13 @@ class _WithoutConstants(Transformer):
         return self.builder.param(value.type)
 
 
+class _Gradient(dict[Value, Any]):
+    def __missing__(self, source: Value) -> float:
+        return _Zero()
+
+
 class _Zero(float):
     """Zero, as a number or as an array of any shape."""
 
     def __getitem__(self, index: Any) -> float:
         return 0.0
-
-
-@contextlib.contextmanager
-def undone() -> Iterator[None]:
-    """For a call that SciPy did not make: takes back its writes to variables and containers."""
-    journal = current().journal
-    journal.open(())
-    try:
-        yield
-    finally:
-        journal.close()

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import UnsupportedError
+from undertow.implicit.effects import without_derivatives
 from undertow.ode import arguments, tableaus
 from undertow.ode.arguments import GivenJacobian, RightHandSide
+from undertow.ode.callbacks import Silent, call_for_real, have_effects, wrapped
 from undertow.ode.events import read_events
 from undertow.ode.exploring import Plan
 from undertow.ode.problems import Problem, as_real
@@ -62,9 +64,7 @@ def solve_ivp(
     A failed solve has `success=False`. Inside a derivative, using its solution raises `SolveError`.
     """
     _check_options(method, adjoint, checkpoint_every, hints)
-    if args is not None and not np.iterable(args):
-        raise TypeError("`args` must be a tuple: write `args=(x,)` for one argument x.")
-    args = () if args is None else tuple(args)
+    args = read_args(args)
     y0 = arguments.read_start(y0)
     is_complex = np.iscomplexobj(y0)
     first_step = None if first_step is None else arguments.read_step("first_step", first_step)
@@ -72,28 +72,54 @@ def solve_ivp(
         raise ValueError("method='RK4' takes steps of a fixed size: pass it as `max_step`.")
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
         rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
-    fun = fun if _is_ours(vjp) else differentiate_with(fun, vjp)
-    field = RightHandSide(fun, args, bool(vectorized), is_complex)
-    problem = Problem(
-        field,
-        None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
-        *arguments.read_span(t_span),
-        as_real(y0) if is_complex else y0,
-        _STAND_INS.get(method, method),
-        arguments.read_control(rtol, atol, np.inf if max_step is None else max_step, max_steps, y0),
-        first_step,
-    )
-    if may_write(problem):
-        problem = problem._replace(y0=field.after_call(problem.start, problem.y0))
-    plan = Plan(
-        None if t_eval is None else arguments.read_times(t_eval, problem),
-        () if events is None else read_events(events, args, is_complex),
-        None if tcrit is None else arguments.read_stops(tcrit, problem),
-        bool(dense_output),
-        checkpoint_every,
-        method == "LSODA",
-    )
-    return solve(problem, plan, adjoint)
+
+    def solved(fun: Any, jac: Any, events: Any) -> OdeResult:
+        field = RightHandSide(fun, args, bool(vectorized), is_complex)
+        problem = Problem(
+            field,
+            None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
+            *arguments.read_span(t_span),
+            as_real(y0) if is_complex else y0,
+            _STAND_INS.get(method, method),
+            arguments.read_control(
+                rtol, atol, np.inf if max_step is None else max_step, max_steps, y0
+            ),
+            first_step,
+        )
+        if may_write(problem):
+            problem = problem._replace(y0=field.after_call(problem.start, problem.y0))
+        plan = Plan(
+            None if t_eval is None else arguments.read_times(t_eval, problem),
+            () if events is None else read_events(events, args, is_complex),
+            None if tcrit is None else arguments.read_stops(tcrit, problem),
+            bool(dense_output),
+            checkpoint_every,
+            method == "LSODA",
+        )
+        return solve(problem, plan, adjoint)
+
+    def plain(*callbacks: Any) -> tuple[Any, None]:
+        return without_derivatives(solved, *callbacks).y, None
+
+    if not _is_ours(vjp):
+        return solved(differentiate_with(fun, vjp), jac, events)
+    callbacks = fun, jac, events
+    if not (modes() and have_effects(callbacks, args, *example(t_span, y0), vectorized)):
+        return solved(*callbacks)
+    result = solved(*wrapped(callbacks, Silent))
+    call_for_real(plain, callbacks, [result.y] if result.success else [])
+    return result
+
+
+def read_args(args: Any) -> tuple[Any, ...]:
+    if args is not None and not np.iterable(args):
+        raise TypeError("`args` must be a tuple: write `args=(x,)` for one argument x.")
+    return () if args is None else tuple(args)
+
+
+def example(t_span: Any, y0: Any) -> tuple[Any, Any]:
+    """What the callbacks are given."""
+    return arguments.read_span(t_span)[0], arguments.read_start(y0)
 
 
 def _is_ours(backend: Any) -> bool:

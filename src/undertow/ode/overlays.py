@@ -13,16 +13,17 @@ from scipy import integrate
 from undertow.capture.calls import call, untraced
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import current, tracing
+from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
+from undertow.implicit import reports
 from undertow.library.samples import Expression
 from undertow.ode import ivp
+from undertow.ode.callbacks import Silent, call_for_real, have_effects, wrapped
+from undertow.ode.steppers import CLASSES
+from undertow.operators.routines import compiled
 
-_BY_CLASS = {getattr(integrate, name): name for name in ivp.METHODS if hasattr(integrate, name)}
-_OPTIONS = """
-args atol dense_output events first_step jac jac_sparsity lband max_step min_step rtol uband
-vectorized
-""".split()
-_ODEINT_TOLERANCE = 1.49012e-8
+_OPTIONS = "atol first_step jac jac_sparsity lband max_step min_step rtol uband".split()
+_ODEINT_TOLERANCE, _ODEINT_STEPS = 1.49012e-8, 500
 
 
 def _replaces(original: Any, case: Expression) -> Callable[[Any], Any]:
@@ -57,13 +58,16 @@ def solve_ivp(
     y0: Any,
     method: Any = "RK45",
     t_eval: Any = None,
-    *rest: Any,
+    dense_output: Any = False,
+    events: Any = None,
+    vectorized: Any = False,
+    args: Any = None,
     **options: Any,
 ) -> Any:
-    if isinstance(method, type) and method not in _BY_CLASS:
+    if isinstance(method, type) and method not in CLASSES:
         raise UnsupportedError(
             f"the solver {method.__name__} is not one of SciPy's own, so it has no derivative",
-            f"use one of the methods {', '.join(_BY_CLASS.values())}",
+            f"use one of the methods {', '.join(CLASSES.values())}",
         )
     if t_eval is not None and np.ndim(t_eval) == 1:
         times = np.asarray(t_eval)
@@ -73,7 +77,24 @@ def solve_ivp(
     if len(known) < len(options):  # as SciPy does, even for the options that only ours has
         names = ", ".join([f"`{name}`" for name in options if name not in known])
         warnings.warn(f"The following arguments have no effect: {names}.", stacklevel=2)
-    return ivp.solve_ivp(fun, t_span, y0, _BY_CLASS.get(method, method), t_eval, *rest, **known)
+    callbacks, method = (fun, known.pop("jac", None), events), CLASSES.get(method, method)
+    known |= {"t_span": t_span, "y0": y0, "method": method, "t_eval": t_eval}
+    known |= {"dense_output": dense_output, "vectorized": vectorized}
+
+    def ours(fun: Any, jac: Any, events: Any) -> Any:
+        return ivp.solve_ivp(fun, jac=jac, events=events, args=args, **known)
+
+    def theirs(*callbacks: Any) -> tuple[Any, Any]:
+        found = reports.run_solve_ivp(known, extra, *callbacks)
+        return found.y, found
+
+    extra = ivp.read_args(args)
+    if not have_effects(callbacks, extra, *ivp.example(t_span, y0), vectorized):
+        return ours(*callbacks)
+    result = ours(*wrapped(callbacks, Silent))
+    real = call_for_real(theirs, callbacks, [result.y] if result.success else [])
+    result.update(nfev=real.nfev, njev=real.njev, nlu=real.nlu)
+    return result
 
 
 @_replaces(integrate.odeint, _example("target(f, [k], [0, 0.5, 1], tfirst=True, ...)"))
@@ -110,22 +131,72 @@ def odeint(
         )
     if np.iscomplexobj(np.asarray(y0)):
         raise TypeError("odeint needs a real `y0`: use solve_ivp for a complex one.")
+    if np.ndim(y0) > 1:
+        raise ValueError("Initial condition y0 must be one-dimensional.")
+    if not isinstance(args, tuple):
+        raise TypeError("odeint's extra arguments must be in a tuple.")
+    start, callbacks = np.atleast_1d(y0).astype(float), (func, Dfun)
+    settings = {"y0": start, "t": times, "tfirst": tfirst, "tcrit": tcrit, "rtol": rtol}
+    settings |= {"atol": atol, "col_deriv": col_deriv, "ml": ml, "mu": mu, "h0": h0, "hmax": hmax}
+    settings |= {"hmin": hmin, "mxstep": mxstep, "mxordn": mxordn, "mxords": mxords}
+    has_effects = have_effects(callbacks, args, *(times[0], start)[:: 1 if tfirst else -1])
+    slope = functools.partial(_slope, func, tfirst)
     result = ivp.solve_ivp(
-        func if tfirst else functools.partial(_time_last, func),
+        Silent(slope) if has_effects else slope,
         (times[0], times[-1]),
-        np.atleast_1d(y0),
+        start,
         "LSODA",
         times,
+        dense_output=bool(full_output),
         args=args,
         rtol=_ODEINT_TOLERANCE if rtol is None else rtol,
         atol=_ODEINT_TOLERANCE if atol is None else atol,
         max_step=hmax or np.inf,
         tcrit=tcrit,
     )
+
+    def theirs(*callbacks: Any) -> tuple[Any, None]:
+        found = reports.run_odeint(settings, args, *callbacks)
+        return found["states"].T if found["success"] else None, None
+
+    if has_effects:
+        call_for_real(theirs, callbacks, [result.y] if result.success else [])
+    if _may_fail(result, times, mxstep, hmin):
+        succeeds = compiled(reports.odeint_succeeds, func, settings, args, func, Dfun)
+        if leave_to_python(not succeeds, "SciPy's odeint fails"):
+            return reports.failed_odeint(settings, args, func, Dfun, full_output)
     states = result.y.T
     states[0] = y0  # even if `func` writes to it
-    return (states, {"message": "Integration successful."}) if full_output else states
+    if not (full_output or printmessg):
+        return states
+    message = reports.NOTHING_DONE if times[0] == times[-1] else reports.SUCCESS
+    if printmessg:
+        warnings.warn(message, integrate.ODEintWarning, stacklevel=2)
+    if not full_output:
+        return states
+    details = compiled(reports.odeint_details, func, settings, args, func, Dfun)
+    return states, {name: details[name] for name in reports.DETAILS} | {"message": message}
 
 
-def _time_last(func: Any, t: Any, y: Any, *args: Any) -> Any:
-    return func(y, t, *args)
+def _may_fail(result: Any, times: Any, mxstep: Any, hmin: Any) -> Any:
+    """Whether SciPy has to be asked. It gives up after `mxstep` steps between two output times.
+
+    The margin is wider for a program that reads the message, or that sets a limit of its own.
+    """
+    if not result.success or hmin > 0:
+        return True
+    limit = mxstep or _ODEINT_STEPS
+    if result.sol is None:
+        steps = result.nfev / 6 / max(len(times) - 1, 1)
+        return 4 * steps + 40 > limit if mxstep else steps > limit
+    reached = np.searchsorted(np.abs(result.sol.ts - times[0]), np.abs(times - times[0]))
+    return 4 * np.max(reached[1:] - reached[:-1], initial=0) + 40 > limit
+
+
+def _slope(func: Any, tfirst: Any, t: Any, y: Any, *args: Any) -> Any:
+    slope = np.asarray(func(t, y, *args) if tfirst else func(y, t, *args))
+    if slope.ndim > 1:
+        raise RuntimeError(f"odeint's `func` must return a vector, not {slope.ndim} dimensions.")
+    if slope.size != len(y):
+        raise RuntimeError(f"odeint's `func` returned {slope.size} numbers, but `y0` has {len(y)}.")
+    return slope

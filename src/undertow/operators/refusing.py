@@ -10,6 +10,7 @@ import numpy as np
 from undertow.capture.trace import current, user_location
 from undertow.capture.tracers import lift
 from undertow.errors import Location, SolveError, UnsupportedError
+from undertow.ir import control
 from undertow.ir.nodes import Value
 from undertow.operators.nested import like
 
@@ -47,8 +48,20 @@ class _Refusing:
 def without_derivative(
     x: Any, sources: list[Value], cause: str, fix: str, kind: type[UnsupportedError] = SolveError
 ) -> Any:
-    """During concrete capture, `x`. It is an error only if its derivative turns out to be used."""
+    """`x`. It is an error only if its derivative turns out to be used."""
     trace: Any = current()
     operands = [lift(x), *sources]
     callee = _Refusing(kind, cause, fix, user_location(), (operands[0].type,), len(operands))
-    return like(x, trace.call(callee, operands)[0])
+    if trace.is_concrete:
+        return like(x, trace.call(callee, operands)[0])
+    return like(
+        x, *trace.builder.emit(control.call, operands, {"callee": callee}, types=callee.types)
+    )
+
+
+def refuse_afterwards(variable: Value, sources: list[Value], cause: str, fix: str) -> None:
+    """The same for a copy that a concrete trace has recorded, of values that came before it."""
+    op: Any = variable.op
+    op.primitive, op.operands = control.call, (op.operands[0], *sources)
+    callee = _Refusing(SolveError, cause, fix, op.location, (variable.type,), len(op.operands))
+    op.attributes = {"callee": callee}

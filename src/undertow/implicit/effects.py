@@ -1,0 +1,228 @@
+"""Calls of a solver's callback that a plain call would not make, and that may leave no trace."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from undertow.capture import nested
+from undertow.capture.calls import call, see, untraced, with_hooks
+from undertow.capture.control import PathRaises, promote_or_pass_on
+from undertow.capture.journal import NeedsIRList, Region
+from undertow.capture.opaque import Log, logging, running
+from undertow.capture.operations import set_item
+from undertow.capture.trace import NOT_COMPILED, CannotStage, current, differentiating, state
+from undertow.capture.tracers import (
+    NUMBER_TYPES,
+    ArrayTracer,
+    ScalarTracer,
+    is_array,
+    is_traced,
+    lift,
+    wrap,
+)
+from undertow.implicit.results import KEPT
+from undertow.ir import control, memory
+from undertow.ir.aliasing import written_by
+from undertow.ir.nodes import Block, Op, Value
+from undertow.library.arrays import assign, to_array
+from undertow.operators.dispatch import identity
+from undertow.operators.nested import run_function
+from undertow.operators.products import jvp
+from undertow.operators.refusing import without_derivative
+
+Callback = Callable[..., Any]
+_HAS_EFFECTS = "a solver's function has effects, which have to be those of SciPy's own calls"
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """During concrete capture. Whatever the block writes to older objects is taken back."""
+    trace, log = current(), running.log or Log()
+    with logging(log), log.silenced(), nested.recording() as excerpt:
+        try:
+            yield
+        finally:
+            made = set(Block(ops=excerpt.ops).values())
+            for base, before in list(excerpt.snapshots.items()):
+                if base not in made:
+                    trace.builder.emit(memory.store, [base, before])
+
+
+def silently(function: Callback, *args: Any) -> Any:
+    """The numbers that it returns. Its only effect is what it writes to these arguments."""
+    if state.trace is None:  # only a capture can hold effects back
+        captured = functools.partial(_captured, function, args)
+        return jvp(captured, (0.0,), (0.0,), backend="eager")[0]
+    return (_traced if state.trace.is_concrete else _staged)(function, [*map(see, args)])
+
+
+@with_hooks
+def _captured(function: Callback, args: Any, _: Any) -> Any:
+    return silently(function, *args) * 1.0
+
+
+def _numbers(result: Any) -> Any:
+    """In memory of their own, as the function may return a work array."""
+    result = see(result)
+    if type(result) in NUMBER_TYPES or type(result) is ScalarTracer:
+        return result
+    return to_array(call(result.toarray) if hasattr(result, "toarray") else result).copy()
+
+
+def _traced(function: Callback, args: list[Any]) -> Any:
+    with silenced():
+        result = _numbers(call(function, *args))
+        after = [see(x).copy() if is_array(x) else None for x in args]
+    for x, contents in zip(args, after):
+        if contents is not None and not np.array_equal(untraced(see(x)), untraced(contents), True):
+            set_item(x, ..., contents)
+    return result
+
+
+def kept_from_a_solver(x: Any, sources: Sequence[Any]) -> Any:
+    """A number that a solver tried on its way. It is an error to use its derivative."""
+    if np.iscomplexobj(x):
+        return kept_from_a_solver(x.real, sources) + 1j * kept_from_a_solver(x.imag, sources)
+    parts = (part for y in sources for part in ((y.real, y.imag) if np.iscomplexobj(y) else (y,)))
+    return without_derivative(x, [lift(y) for y in parts if is_traced(y)], *KEPT)
+
+
+def observed(function: Callback, sources: Sequence[Any], *args: Any) -> Any:
+    """A real call, on arrays whose derivatives are not known."""
+    given = [kept_from_a_solver(x, sources) if is_array(x) else x for x in args]
+    result = call(function, *given)
+    for x, after in zip(args, given):
+        if type(x) is np.ndarray and not np.array_equal(x, untraced(after), True):
+            x[...] = untraced(after)  # SciPy sees what the function writes
+    return result
+
+
+def without_derivatives(function: Callback, *args: Any) -> Any:
+    with differentiating(()):
+        return call(function, *args)
+
+
+def _apart(run: Callable[[Region], Any]) -> Any:
+    """Stages code in a block that is thrown away, and undoes its changes to Python objects."""
+    trace = current()
+    while True:
+        region = trace.journal.open(())
+        try:
+            with trace.builder.nested():
+                return run(region)
+        except NeedsIRList as error:
+            request = error
+        finally:
+            trace.journal.close()
+        if request.additions:
+            raise CannotStage(_HAS_EFFECTS)
+        promote_or_pass_on(request)  # a list that it indexes at run time
+
+
+def _staged(function: Callback, args: list[Any]) -> Any:
+    def run(region: Region) -> Any:
+        given = [nested.new_variable(x) for x in args]
+        excerpt = nested.Excerpt(is_detached=True)
+        result, seeds = _numbers(call(function, *given)), [x.ir for x in given]
+        changed = excerpt.written()
+        written = [k for k, x in enumerate(seeds) if x in changed]
+        parts = [result.real, result.imag] if np.iscomplexobj(result) else [result]
+        return excerpt.outline([*map(lift, parts), *(seeds[k] for k in written)], seeds), written
+
+    if any(map(np.iscomplexobj, args)):
+        raise CannotStage(_HAS_EFFECTS)
+    outline, written = _apart(run)
+    function_ = outline.function
+    for block in (function_, *(x for op in function_.walk() for x in op.blocks)):
+        block.ops[:] = [op for op in block.ops if not _is_display(op)]
+    if any(map(_is_opaque, function_.walk())):
+        raise CannotStage(_HAS_EFFECTS)
+    results = [*map(wrap, run_function(function_, [*outline.operands, *map(lift, args)]))]
+    for k in reversed(written):
+        assign(args[k], results.pop())
+    return results[0] if len(results) == 1 else results[0] + 1j * results[1]
+
+
+def _is_opaque(op: Op) -> bool:
+    """A black box is a function of its arguments, and is left to its rule."""
+    return op.primitive is control.python and "recall" not in op.attributes
+
+
+def _is_display(op: Op) -> bool:
+    return _is_opaque(op) and op.attributes["only_displays"] and op.attributes["name"] != "a report"
+
+
+def require_no_lasting_effects(function: Callback, *args: Any) -> None:
+    """Stops staging unless any number of calls leave what the last one alone would.
+
+    That holds of a work array or an attribute that each call overwrites, and not of a counter.
+    """
+
+    def once() -> nested.Excerpt:
+        with current().builder.unshared():
+            given = [x.copy() if is_array(x) else x for x in examples]
+            excerpt = nested.Excerpt()
+            call(function, *given)
+            excerpt.end()
+            arguments.update(lift(x) for x in given if type(x) is ArrayTracer)
+        return excerpt
+
+    def run(region: Region) -> bool:
+        first, before = once(), region.changes()
+        block = Block(ops=first.ops)
+        if any(_is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()):
+            return True
+        if any(_adds_to(block, x) for x in _changed(block, first) - arguments):
+            return True
+        if not before:
+            return False
+        second, after = once(), region.changes()
+        pairs = [(before.get(key, (None, None))[1], x) for key, (_, x) in after.items()]
+        if any(type(b) in (*NUMBER_TYPES, str) and (is_traced(a) or a != b) for a, b in pairs):
+            return True
+        results = [lift(b) for a, b in pairs if b is not a and is_traced(b)]
+        is_read = not set(block.values()).isdisjoint(Block([], second.ops, results).uses())
+        return is_read and any(a is not b for a, b in pairs)
+
+    examples = [x if np.iscomplexobj(x) else nested.new_variable(x) for x in map(see, args)]
+    arguments: set[Value] = set()
+    with contextlib.suppress(PathRaises):  # the solver will meet the same
+        if _apart(run):
+            raise CannotStage(_HAS_EFFECTS)
+
+
+def _changed(block: Block, excerpt: nested.Excerpt) -> set[Value]:
+    """The outer arrays and lists that it writes to."""
+    targets = {x for op in block.walk() for x in written_by(op) if x.type.is_list}
+    return excerpt.written() | targets.intersection(nested.free_values(block))
+
+
+def _adds_to(block: Block, target: Value) -> bool:
+    """Whether the first thing that it does with this memory is anything but a store."""
+    for op in block.walk():
+        uses = [x.is_reference and memory.root(x) is target for x in op.operands]
+        if any(uses) and op.primitive not in (memory.view, memory.dim, memory.reshape):
+            return op.primitive is not memory.store or any(uses[1:])
+    return True
+
+
+def has_lasting_effects(function: Callback, *args: Any) -> bool:
+    """Staging goes on only if it has none. What cannot be staged is taken to have some."""
+    trace = current()
+    if not trace.is_concrete:
+        require_no_lasting_effects(function, *args)
+        return False
+    key = require_no_lasting_effects, identity(function)
+    run = functools.partial(state.run_piece or (lambda *_, **__: NOT_COMPILED), trace, key)
+    found = run("the solver's function", _checked, (function, *args), {}, at_once=True)
+    return found is NOT_COMPILED
+
+
+def _checked(function: Callback, *args: Any) -> float:
+    require_no_lasting_effects(function, *args)
+    return 0.0
