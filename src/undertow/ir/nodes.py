@@ -144,6 +144,7 @@ class Doubt(enum.Enum):
     """What a run tallies, to find out whether it was at a special point."""
 
     KINK = enum.auto()  # a float function is where two of its pieces meet
+    RANK = enum.auto()  # the same, where any number of pieces can meet, as in `max`
     POLE = enum.auto()  # a slope is infinite, which matters only if it meets a zero
     CHOICE = enum.auto()  # a truth value or an index was decided by a tie
     TOLERANCE = enum.auto()  # a number was within a tiny distance of another

@@ -52,6 +52,7 @@ class Estimate:
     gap: Any  # between the two sides of a kink, and else zero
     changes: Any = None  # from the first sample to each of the next three
     count: int = 0  # of samples
+    length: float = 0.0  # of the step
 
     @property
     def spread(self) -> Any:
@@ -71,6 +72,7 @@ def _estimate(line: Line, step: Offset, read: Read, floor: Any, wanted: Any) -> 
     steps, is_near = line.neighbours.steps, step == line.neighbours.steps.near
     places: list[float] = []
     values: list[Any] = []
+    goal = steps.goal_at(step[1])
     gaps: list[Any] = []
     fits, moves, found = [], [], None
     for place, sample in line.samples(step):
@@ -84,9 +86,15 @@ def _estimate(line: Line, step: Offset, read: Read, floor: Any, wanted: Any) -> 
         changes = np.array([x - values[0] for x in values[1:4]])
         error = np.maximum(moves[-1], moves[-min(2, len(moves))])
         estimate = Estimate(
-            fits[-1].copy(), error.copy(), floor.copy(), np.zeros(len(floor)), changes, len(fits)
+            fits[-1].copy(),
+            error.copy(),
+            floor.copy(),
+            np.zeros(len(floor)),
+            changes,
+            len(fits),
+            step[1],
         )
-        is_open = wanted & ~(estimate.doubt <= steps.goal * floor)
+        is_open = wanted & ~(estimate.doubt <= goal * floor)
         if len(fits) < 4 and is_open.any():
             continue
         is_promising = is_open
@@ -95,7 +103,7 @@ def _estimate(line: Line, step: Offset, read: Read, floor: Any, wanted: Any) -> 
             is_promising = _largest(moves[-1]) < (0.3 if len(fits) == 4 else 1.5) * earlier
         if is_open.any() and len(line.sides) == 2:
             is_promising |= _by_sides(estimate, places, values, gaps, is_open)
-            is_open &= ~(estimate.doubt <= steps.goal * floor)
+            is_open &= ~(estimate.doubt <= goal * floor)
             # Rounding errors can look like a kink, but seldom five times.
             if len(fits) > 4 or is_near or not line.neighbours.may_cancel:
                 is_open &= estimate.gap == 0
@@ -154,9 +162,9 @@ def first_length(line: Line) -> float | None:
         return length
 
     def checksum(sample: Sample) -> Any:
-        return np.float64(sample.tallies[VALUE])
+        return np.full((1, 1), sample.tallies[VALUE], float)
 
-    if line.neighbours.may_cancel and line.is_rough(length, checksum):
+    if line.neighbours.may_cancel and line.is_rough(length, checksum).any():
         return length
     for shorter in (length * 1e-3, length * 1e-6, length * 1e-9):  # the function may be narrow
         samples = [line.at(steps.of(shorter), t) for t in line.places[:2]]
@@ -195,7 +203,8 @@ class Limit:
             self.is_finite = np.isfinite(first.spread)
             self.is_open &= self.is_finite
             self._accept(first, True)
-        self._walk([length * factor for factor in LONGER[1:]], first, is_rising=True)
+        is_lost = first and not (self.is_open & self._is_known).any()  # so no small step will do
+        self._walk([length * x for x in LONGER[2 if is_lost else 1 :]], first, is_rising=True)
         if first:  # rounding was the trouble, and has been left behind
             self.is_open &= ~(self.is_found & (self.best.doubt < first.doubt))
         self._walk([length * factor for factor in SHORTER], first, is_rising=False)
@@ -211,9 +220,10 @@ class Limit:
             if (found := self._at(length)) is None:
                 continue
             if previous:
-                pair = (previous, found) if is_rising else (found, previous)
-                self.is_singular |= self.is_open & _is_singular(*pair)
-                self.is_open &= ~self.is_singular
+                shorter, longer = (previous, found) if is_rising else (found, previous)
+                if (rows := self.is_open & _is_singular(shorter, longer)).any():
+                    self.is_singular |= rows & ~self.line.is_rough(shorter.length, self.read)
+                    self.is_open &= ~self.is_singular
             if first and not is_rising:  # a limit of zero is judged by what led to it
                 found.size = np.maximum(found.size, first.size * (first.spread > found.spread))
             best, was_known, previous = self.best, self._is_known, found
@@ -246,7 +256,7 @@ class Limit:
         is_final = is_kink & (is_sure | self._is_between(found))
         rows = self.is_open & rows & (found.doubt < best.doubt) | is_final
         best.take(found, rows)
-        self.is_open &= ~is_final & ~(best.doubt <= self.steps.goal * best.size)
+        self.is_open &= ~is_final & ~(best.doubt <= self.steps.goal_at(found.length) * best.size)
 
     def _is_between(self, found: Estimate) -> Any:
         """Whether the convention is as good as any other slope at this kink."""

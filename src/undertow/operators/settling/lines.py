@@ -71,6 +71,10 @@ class Steps:
         """The largest that it may end with: 1e-5."""
         return float(self.epsilon**0.32)
 
+    def goal_at(self, length: float) -> float:
+        """A long step is taken only where digits are lost, and then the last one is dear."""
+        return self.goal * (10 if length > 100 * self.first else 1)
+
     def of(self, length: float) -> Offset:
         return Offset(min(max(length, self.near.relative), LONGEST_RELATIVE_STEP), length)
 
@@ -146,14 +150,15 @@ class Line:
                 return False
         return True
 
-    def is_rough(self, length: float, read: Callable[[Sample], Any]) -> bool:
-        """Whether what is read there is mostly rounding error."""
+    def is_rough(self, length: float, read: Callable[[Sample], Any]) -> Any:
+        """For each row of what is read there, whether much of it is rounding error."""
         step, steps = self.neighbours.steps.of(length), self.neighbours.steps
         samples = [self.at(step, self.places[0] * (1 + k * 1e-3)) for k in range(4)]
         numbers = np.array([read(x) for x in samples if x is not None])
         if len(numbers) < len(samples):
-            return False
-        return bool(np.abs(np.diff(numbers, 3, axis=0)).max() > steps.goal * np.abs(numbers).max())
+            return np.False_
+        noise = np.abs(np.diff(numbers, 3, axis=0)).max(axis=(0, 2), initial=0)
+        return noise > 100 * steps.goal * np.abs(numbers).max(axis=(0, 2), initial=0)
 
     def above_rounding(self, length: float, read: Callable[[Sample], Any]) -> float | None:
         """A longer step, if what is read at this one stays the same only because digits are lost.
@@ -168,6 +173,6 @@ class Line:
                 return None
             start = read(sample) if start is None else start
             if np.abs(read(sample) - start).max() > 100 * steps.goal * np.abs(start).max():
-                is_noise = any(self.is_rough(length * 100**j, read) for j in (k, k - 1))
+                is_noise = any(self.is_rough(length * 100**j, read).any() for j in (k, k - 1))
                 return length * 100**k if is_noise else None
         return None

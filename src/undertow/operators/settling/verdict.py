@@ -23,7 +23,8 @@ SCATTERED = [Offset(1, 1, 0, k / 7, 0.5) for k in range(1, 7)]
 # At the edge of a domain only some directions lead inside.
 DIRECTIONS = (FORWARDS, Offset(-1, 1), Offset(-1, 1, flips=-1), Offset(1, 1, flips=-1), *SCATTERED)
 BEYOND_TOLERANCES = Offset(1e-2, 1e-2, TINY)
-_EXACT = Doubt.KINK, Doubt.POLE, Doubt.CHOICE, Doubt.ROTATION
+_KINKS = Doubt.KINK, Doubt.RANK
+_EXACT = *_KINKS, Doubt.POLE, Doubt.CHOICE, Doubt.ROTATION
 _MOVE_AWAY = "start a little away from this point"
 
 
@@ -55,7 +56,7 @@ def _ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], fl
     exact = [site for site in tallies if site.kind in _EXACT]
     loose = [site for site in tallies if site.kind is Doubt.TOLERANCE]
     if (exact or loose) and not neighbours.expects_lasting:  # a sample that is needed anyway
-        is_kink = all(site.kind is Doubt.KINK for site in tallies)
+        is_kink = all(site.kind in _KINKS for site in tallies)
         first = neighbours.sample(steps.near if is_kink else steps.of(steps.first))
         if first and not any(first.tallies[site] for site in (*exact, *loose, OUTSIDE)):
             return dict.fromkeys(exact + loose, 0), 0.0
@@ -94,7 +95,7 @@ class _Verdict:
         self.allowed, self.zero, self.outputs = allowed, zero, outputs
         is_steered = _site(allowed, Doubt.CHOICE, Doubt.TOLERANCE) is not None
         self.path, self.neighbours = neighbours, neighbours.steered() if is_steered else neighbours
-        self.is_kink = all(site.kind is Doubt.KINK for site in allowed)
+        self.is_kink = all(site.kind in _KINKS for site in allowed)
         self.first_length = functools.cache(self._first_length)
         self.lines: list[Line] = []
 
@@ -171,7 +172,7 @@ class _Verdict:
                 f"give the special case enough terms of its series, or {_MOVE_AWAY}",
             )
         found = limit.result()
-        if slopes.is_elementwise and _site(self.allowed, Doubt.KINK) and _differs(found, limit):
+        if slopes.is_elementwise and _site(self.allowed, Doubt.RANK) and _differs(found, limit):
             found = self.confirmed(slopes, limit, found)
         return slopes.parts(found, self.outputs) if _differs(found, limit) else iter(())
 
@@ -181,9 +182,11 @@ class _Verdict:
             return found
         if len(self.lines) == 1:
             self.lines.append(self.line([*SCATTERED, self.lines[0].direction]) or self.lines[0])
-        other = self.limit(1, slopes).result()
-        agrees = abs(other - found) <= 10 * limit.steps.acceptable * limit.best.size[:, None]
-        return np.where(agrees, found, limit.convention)
+        other = self.limit(1, slopes)
+        differs = (
+            abs(other.result() - found) > 10 * limit.steps.acceptable * limit.best.size[:, None]
+        )
+        return np.where(differs & other.is_found[:, None], limit.convention, found)
 
 
 def _differs(found: Any, limit: Limit) -> bool:

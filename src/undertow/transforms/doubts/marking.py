@@ -153,11 +153,13 @@ class _Marking(Transformer):
                 self.note(point.kind, np.isnan(numbers[0]))
             if point.where is arithmetic.is_tie:
                 return
-        mask = rules.applied(point.where, op, operands, result)
+        mask, kind = rules.applied(point.where, op, operands, result), point.kind
+        if kind is Doubt.KINK and all(x in self.varied for x in op.operands):
+            kind = Doubt.RANK if point.compares or not op.primitive.elementwise else kind
         if is_first is not None:
-            self.note(point.kind, mask & is_first)
+            self.note(kind, mask & is_first)
         if is_first is None or not point.compares:
-            self.note(point.kind, mask)
+            self.note(kind, mask)
 
     def note(self, kind: Doubt, mask: Any) -> None:
         if is_traced(mask):
