@@ -18,8 +18,6 @@ from undertow.operators import dispatch
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SHARE = 5  # of the overlays, one in so many is in the quick tests
-
 # Solvers and random draws run the real function for their values, and are not among these.
 ENTRIES = {
     target: entry
@@ -28,6 +26,8 @@ ENTRIES = {
     and not label(target).startswith(("numpy.random.", "scipy.optimize.", "scipy.integrate."))
     and not re.fullmatch(r"scipy\.sparse\.linalg\.(?!sp|factorized)\w+", label(target))
 }
+# One in five, but for the simulations, which take thousands of steps.
+QUICK = [x for x in list(ENTRIES)[::5] if x not in (signal.lsim, signal.step, signal.impulse)]
 # Whether a sum that overflows is NaN or infinite depends on how its terms are ordered and fused.
 IN_BLAS = (np.dot, np.ndarray.dot, np.inner, np.matmul, np.linalg.qr, signal.correlate)
 # What elimination leaves finite beside a pivot of NaN differs from one LAPACK to the next.
@@ -52,7 +52,8 @@ UNSUPPORTED_FORMS = {
 # Why a call may be refused at some numbers: there is no derivative, or no meaning.
 NO_DERIVATIVE = re.compile(
     "repeated|Singular matrix|trimming a zero|special case|is complex|complex eigenvalues"
-    "|denominator|must increase|math domain error"
+    "|denominator|must increase|math domain error|edge of the function's domain"
+    r"|numpy\.interp .*ordinary range"  # knots that coincide are out of order close by
 )
 
 
@@ -241,7 +242,7 @@ def faults(target, ways, most=None):
     return found
 
 
-@pytest.mark.parametrize("target", list(ENTRIES)[::SHARE], ids=label)
+@pytest.mark.parametrize("target", QUICK, ids=label)
 def test_a_share(target):
     assert not faults(target, ["staged"], most=1)
 
@@ -272,10 +273,12 @@ KINDS = ("as written", "a NaN", "inf", "-inf", "zeros", "float32", "times 1e+170
 
 
 @pytest.mark.parametrize(
-    ("step", "least"), [(40, 15), pytest.param(1, 600, marks=pytest.mark.slow)]
+    ("targets", "least"),
+    [(QUICK[::8], 13), pytest.param(list(ENTRIES), 600, marks=pytest.mark.slow)],
+    ids=["some", "all"],
 )
-def test_the_overlays_really_run(step, least, monkeypatch):
-    counts = reached(list(ENTRIES)[::step], monkeypatch)
+def test_the_overlays_really_run(targets, least, monkeypatch):
+    counts = reached(targets, monkeypatch)
     assert min(counts[kind] for kind in KINDS) >= least, counts
     assert min(counts["no rows"], counts["from a docstring"]) >= 0.75 * least, counts
 

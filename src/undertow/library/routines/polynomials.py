@@ -42,7 +42,10 @@ def polymul(a1: Any, a2: Any) -> Any:
 
 def _without_leading_zeros(coefficients: Any) -> Any:
     known = coefficients.data()
-    return np.trim_zeros(coefficients, "f") if known is None else to_array(np.poly1d(known).coeffs)
+    if known is not None:
+        return to_array(np.poly1d(known).coeffs)
+    trimmed = np.trim_zeros(coefficients, "f")
+    return coefficients[-1:] if is_certain(trimmed.size == 0) else trimmed
 
 
 @overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True)])
