@@ -83,6 +83,7 @@ SOLVERS = {  # each of a function of (t, y), and the derivative by k where that 
     "odeint": (lambda f: odeint(f, [1.0], [0, 1], tfirst=True)[-1, 0], -np.exp(-0.7)),
     "quad": (lambda f: quad(lambda t: f(t, 1.0), 0, f(0, -1.0))[0], -1.4),
     "brentq": (lambda f: optimize.brentq(lambda x: f(0, x) + 1, 0, 9), -1 / 0.49),
+    "at once": (lambda f: optimize.newton(lambda x: f(0, x) + 0.7, 1.0), -1 / 0.7),
     "minimize": (lambda f: optimize.minimize_scalar(lambda x: x * x + f(0, x)).x, 0.5),
 }
 COUNTED = 0

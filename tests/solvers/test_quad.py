@@ -154,9 +154,15 @@ def test_a_jump_on_a_node_on_a_limit_or_on_two_points(wrap):
         slope(lambda c: quad(lambda x: 1.0 * (x > c), 0, 1, points=[c, c]), 0.3)
 
 
-def test_a_fixed_point_does_not_excuse_a_moving_jump():
-    with pytest.raises(ut.UnsupportedError, match="integrand jumps"):
-        ut.grad(lambda c: quad(lambda x: 1.0 * (x > c), 0, 1, points=[0.3])[0])(0.3)
+@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+def test_a_fixed_point_does_not_excuse_a_moving_jump(wrap):
+    def slope(f):
+        return ut.grad(wrap(lambda c: quad(f, 0, 1, c, points=[0.3])[0]), backend="eager")(0.3)
+
+    for moving in (lambda x, c: 1.0 * (x > c), lambda x, c: np.log(abs(x - c))):
+        with pytest.raises(ut.UnsupportedError, match=r"near x = 0\.3"):
+            slope(moving)
+    assert slope(lambda x, c: max(c * (x > 0.3), 0.1)) == pytest.approx(0.7)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from numpy.polynomial import legendre
 
 ORDER = 12
 MOST_ROUNDS = 70
-ACCEPTABLE = 1e-6  # the estimated error of a piece whose refinement has to stop
+CELLS = 256  # in a piece
+ACCEPTABLE = 1e-6  # the estimated error with which refinement may have to stop
 _NODES, _WEIGHTS = legendre.leggauss(ORDER)
 # From the values at the nodes to the last two Legendre coefficients, which bound the rule's error.
 _TAIL = np.linalg.inv(legendre.legvander(_NODES, ORDER - 1))[-2:].T
@@ -34,7 +35,7 @@ class Mesh:
         self.pieces = np.arange(len(ends) - 1)
         self.lows = np.where(self.tails, 0.0, ends[:-1])
         self.highs = np.where(self.tails, 1.0, ends[1:])
-        self.left_over: list[tuple[float, float]] = []  # pieces that need extrapolation
+        self.left_over: list[tuple[float, float]] = []  # stretches that need extrapolation
 
     def _rule(self, chosen: Any) -> tuple[Any, Any]:
         """A row of nodes for each of these intervals, and the factors on the standard weights."""
@@ -42,10 +43,9 @@ class Mesh:
         half = (highs - lows) / 2
         x, factors = lows + half + half * _NODES, half * np.ones(ORDER)
         if (is_tail := self.tails[pieces] != 0).any():
-            t, origins = x[is_tail], self.origins[pieces[is_tail], None]
-            unit = np.maximum(abs(origins), 1)
-            x[is_tail] = origins + self.tails[pieces[is_tail], None] * unit * (1 - t) / t
-            factors[is_tail] *= unit / t**2
+            t, own = x[is_tail], pieces[is_tail, None]
+            x[is_tail] = self._mapped(t, own)
+            factors[is_tail] *= np.maximum(abs(self.origins[own]), 1) / t**2
         return x, factors
 
     def table(self) -> Any:
@@ -55,7 +55,10 @@ class Mesh:
 
     def refine(self, f: Callable[[Any], Any], tolerance: float, most: int) -> None:
         """Until the error is small beside the integral of |f|, or there are `most` intervals."""
+        if not len(self.lows):
+            return
         errors = sizes = np.zeros(0)
+        tolerance /= min(len(self.tails), 100)  # a variable may matter in one piece only
         for round_ in range(MOST_ROUNDS + 1):
             x, factors = self._rule(slice(len(errors), None))
             with np.errstate(all="ignore"):
@@ -72,11 +75,31 @@ class Mesh:
                 break
             self._halve(is_split)
             errors, sizes = errors[~is_split], sizes[~is_split]
-        totals = np.bincount(self.pieces, errors, len(self.tails))
-        is_left = ~(totals <= max(ACCEPTABLE / len(totals), tolerance) * size)
-        self.left_over += zip(self.ends[:-1][is_left].tolist(), self.ends[1:][is_left].tolist())
-        kept = ~is_left[self.pieces]
+        share = size / len(errors)
+        is_stuck = ~is_finite | (errors > tolerance * share) & (~has_room | (round_ == MOST_ROUNDS))
+        if not errors[~is_stuck].sum() <= ACCEPTABLE * size:
+            is_stuck |= errors > ACCEPTABLE * share
+        self._give_up(is_stuck)
+
+    def _give_up(self, is_stuck: Any) -> None:
+        """On the cell around each of these intervals, which leaves extrapolation some room."""
+        is_tail = self.tails[self.pieces] != 0
+        starts = np.where(is_tail, 0, self.ends[:-1][self.pieces])
+        widths = np.where(is_tail, 1, np.diff(self.ends)[self.pieces])
+        cells = self.pieces * CELLS + ((self.lows + self.highs) / 2 - starts) // (widths / CELLS)
+        is_dropped = np.isin(cells, cells[is_stuck])
+        for cell in np.unique(cells[is_stuck]):
+            own, piece = cells == cell, int(cell // CELLS)
+            span = np.array([self.lows[own].min(), self.highs[own].max()])
+            with np.errstate(divide="ignore"):
+                low, high = np.sort(self._mapped(span, piece) if self.tails[piece] else span)
+            self.left_over.append((float(low), float(high)))
+        kept = ~is_dropped
         self.lows, self.highs, self.pieces = self.lows[kept], self.highs[kept], self.pieces[kept]
+
+    def _mapped(self, t: Any, pieces: Any) -> Any:
+        origins = self.origins[pieces]
+        return origins + self.tails[pieces] * np.maximum(abs(origins), 1) * (1 - t) / t
 
     def _halve(self, chosen: Any) -> None:
         """The new intervals come last."""

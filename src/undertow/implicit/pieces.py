@@ -174,7 +174,7 @@ class Pieces:
 
     def _find_breaks(self, nodes: Any) -> None:
         integrand, operands, low, high = self.integrand, self.operands, self.low, self.high
-        if not len(nodes) or low == high:
+        if math.isclose(low, high, rel_tol=1e-10):
             return
         if math.isinf(high - low):
             origin = low if math.isfinite(low) else high if math.isfinite(high) else 0.0
@@ -183,22 +183,29 @@ class Pieces:
             scan = low + (high - low) * _SCAN
         inner = [x + side * 16 * beside(x, high - low) for x, side in ((low, 1), (high, -1))]
         places = np.unique(np.concatenate([nodes, scan, inner]))
+        places = places[(low < places) & (places < high)]
+        if math.isinf(high - low):
+            places = self._until_it_fades(places)
         size = max([integrand.table_size, *map(np.size, operands)])
         breaks = find_breaks(
             functools.partial(integrand.signatures, operands),
             functools.partial(integrand.narrow, operands),
-            places[(low < places) & (places < high)],
+            places,
             most=4000 + 16 * size,
         )
-        if breaks is None:
-            raise SolveError(
-                "quad's integrand changes from one formula to another at thousands of places",
-                "integrate over shorter ranges, and add the results",
-                self.location,
-            )
-        self.breaks = breaks
-        if len(breaks.lows) and not integrand.steering.isdisjoint(self.varied):
+        self.breaks = breaks or NO_BREAKS  # without them, samples and refinement do the work
+        if len(self.breaks.lows) and not integrand.steering.isdisjoint(self.varied):
             self._check_breaks(places)
+
+    def _until_it_fades(self, places: Any) -> Any:
+        """A rounding goes on switching for ever, long after it has ceased to matter."""
+        kept = np.zeros(len(places), bool)
+        for order in range(self.order + 1):
+            sizes = np.nan_to_num(abs(self._values(order, self._direction, places)), posinf=0)
+            kept |= sizes > 1e-16 * sizes.max()
+        first, last = np.flatnonzero(kept)[[0, -1]] if kept.any() else (0, len(places))
+        start = max(first - 1, 0) if math.isinf(self.low) else 0
+        return places[start : last + 2 if math.isinf(self.high) else None]
 
     def _check_breaks(self, places: Any) -> None:
         """A break that moves adds a term to the derivative after the first one that jumps there."""
@@ -267,7 +274,7 @@ class Pieces:
         values = [operands[k] for k in self.varied]
         direction = in_own_units(values, slopes if len(values) > 1 else [slopes])
         direction = [*map(_like, values, direction)]
-        most = 500 + 40 * (len(mesh.pieces) + self.count * self.integrand.calls_out)
+        most = 500 + 40 * (len(mesh.pieces) + self.count)
         for order in range(1, self.order + 1):
             f = functools.partial(self._values, order, direction)
             mesh.refine(f, mesh_tolerance(self.options), most)

@@ -54,7 +54,7 @@ from undertow.implicit.running import (
 from undertow.implicit.sampling import FAILED, Samples
 from undertow.implicit.switches import is_switch
 from undertow.ir import arithmetic, control
-from undertow.ir.nodes import FLOAT, Type, Value
+from undertow.ir.nodes import FLOAT, Doubt, Op, Type, Value
 from undertow.library.arrays import to_array
 from undertow.library.sources import by_source
 from undertow.operators.closures import may_be_active
@@ -163,9 +163,10 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     integrand = Integrand(model.function, model.callee, model.engine)
     has_converged = found["success"] | (found["is_close"] if integrand.switches else False)
     require(has_converged, RuntimeError, FAILED[0], deferred=True)
-    if any(map(is_switch, model.function.walk())):
+    if any(map(_may_be_special, model.function.walk())):
         witness = _witnessed(model.__call__, settings["a"], settings["b"])
-        total += wrap(lift(arithmetic.select(found["error"] < 0, witness, 0.0)), frozenset([float]))
+        nothing = arithmetic.scale(1.0 * (found["error"] < 0), witness)  # which no pass can remove
+        total += wrap(lift(nothing), frozenset([float]))
 
     def term(callee: Any, operands: list[Value]) -> Any:
         (value,) = trace.builder.emit(
@@ -193,6 +194,12 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
             edge = AtAnEdge(inner=swept.callee, position=len(swept.operands))
             total += term(edge, [*swept.operands, lift(place)])
     return total, found["error"]
+
+
+def _may_be_special(op: Op) -> bool:
+    """Nearly every integrand divides, and none does so by zero all along its range."""
+    has_pole = any(point.kind is Doubt.POLE for point in op.primitive.special)
+    return is_switch(op) or (has_pole and op.primitive is not arithmetic.UFUNCS[np.divide])
 
 
 @with_hooks
@@ -257,7 +264,7 @@ def _first_order(samples: Samples, settings: Settings, has_converged: bool) -> A
         raise UnsupportedError(*_COINCIDE)
     moving = [float(untraced(x)) for x, _ in _edges(settings, True) if any_is_active(x)]
     slopes = samples.slopes(untraced(settings), moving, has_converged)
-    total: Any = 0.0
+    total = samples.witness()
     for source, slope in slopes.items():
         total += np.sum(slope * wrap(source))
     for place, jump in _edges(settings, is_rough=True):

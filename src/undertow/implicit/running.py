@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,10 +36,12 @@ from undertow.implicit.closures import (
     constants,
     plain_operands,
 )
+from undertow.implicit.effects import silenced
 from undertow.implicit.results import ABSENT, KEPT, Sketch
-from undertow.ir import control
-from undertow.ir.nodes import FLOAT, Block, Type, Value
+from undertow.ir import control, doubts
+from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
 from undertow.operators.refusing import refuse_afterwards, without_derivative
+from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees.reach import Walk
 
 Settings = dict[str, Any]
@@ -197,9 +199,19 @@ def active_inputs(excerpt: nested.Excerpt) -> list[Value]:
     return [x for x in nested.free_values(Block(ops=excerpt.ops)) if current().known(x) is None]
 
 
+def doubting(outline: nested.Outline) -> nested.Outline:
+    """During concrete capture. Its calls tell the trace of the special points that they meet."""
+    function, count = outline.function, len(outline.operands)
+    varied = [x for x, y in zip(function.params, outline.operands) if current().known(y) is None]
+    variables = [x for x in (*varied, *function.params[count:]) if x.is_inexact]
+    return replace(outline, function=function_with_doubts(function, function.results, variables))
+
+
 def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
     """During concrete capture. The callbacks run as they would in a plain call."""
     function, settings = _plain(function), _plain(settings)
+    # What it finds is a constant of this trace, so a run at a neighbour has to solve again.
+    current().emit(doubts.doubt, [TRUE], **doubts.attributes(None, doubts.HANDED_TO_PYTHON))
     with tracing(None):
         return solver(function, **settings)
 
@@ -270,7 +282,11 @@ class Evaluations:
 
     def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:
         variable = nested.new_variable(x if trees.is_float(x) else x * 1.0)
-        with nested.recording() as excerpt, differentiating(self.modes):
+        with (
+            current().builder.unshared(),
+            nested.recording() as excerpt,
+            differentiating(self.modes),
+        ):
             result = self.function(variable)
             value = lift(self.function.value(result))
         excerpt.end()
@@ -279,7 +295,7 @@ class Evaluations:
         refuse_afterwards(variable.ir, self.sources, *KEPT)
         if is_array(x) and not np.array_equal(after := calls.untraced(variable), x, equal_nan=True):
             x[...] = after  # the solver sees what the function writes, as in a plain call
-        return result, lambda: Closed(excerpt.outline([value], [variable.ir]))
+        return result, lambda: Closed(doubting(excerpt.outline([value], [variable.ir])))
 
     def model_near(self, x: Any) -> Closed | None:
         """The path that Python took at the nearest point, which is within the tolerance."""
@@ -288,7 +304,8 @@ class Evaluations:
         if np.iscomplexobj(x):
             refuse_complex()
         if not self.records:  # the very first guess was right
-            self(x)
+            with silenced():
+                self(x)
         return _Paths(self.records, x)
 
 

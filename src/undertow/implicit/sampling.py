@@ -11,17 +11,18 @@ import numpy as np
 
 from undertow.capture import nested
 from undertow.capture.calls import untraced
-from undertow.capture.trace import current, tracing
-from undertow.capture.tracers import lift
+from undertow.capture.trace import compiling_pieces, current, tracing
+from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
-from undertow.implicit.closures import WithArguments, shaped_like
+from undertow.implicit.closures import WithArguments, constant, shaped_like
 from undertow.implicit.effects import silenced
 from undertow.implicit.integrals import Integrator
 from undertow.implicit.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey, beside_limits
 from undertow.implicit.meshes import Mesh, generic, in_own_units
 from undertow.implicit.pieces import ends_of, points_of, range_of
 from undertow.implicit.running import Settings, active_inputs, any_is_active
-from undertow.implicit.switches import NO_BREAKS, Breaks, find_breaks
+from undertow.implicit.switches import NO_BREAKS, Breaks, beside, find_breaks
+from undertow.ir import arithmetic
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
 from undertow.ir.transformer import Transformer
@@ -97,6 +98,9 @@ class Samples:
             raise UnsupportedError(MOVING_SINGULARITY[0].format(near), MOVING_SINGULARITY[1])
         for near, _ in survey.jumps:
             raise UnsupportedError(MOVING_JUMP[0].format(near), MOVING_JUMP[1])
+        for point in points_of(options):
+            if low < point < high and point not in moving:
+                self._require_fixed(point, survey)
         for x in (*nodes, *edges, *(x for x in survey.ladders if low < x < high)):
             self.gradient(x)
         breaks, spans = self._breaks(low, high), None
@@ -116,6 +120,41 @@ class Samples:
             with tracing(None):
                 integrator.add_to(slopes[source], source)
         return slopes
+
+    def _require_fixed(self, point: float, survey: Survey) -> None:
+        """A constant among the `points` may be where a differentiated value puts a jump."""
+        for near, far in survey.singularities([point]):
+            sizes = [_largest(self.gradient(x)) / (abs(self.values[x]) or 1) for x in (near, far)]
+            if sizes[0] > 5 * sizes[1]:
+                raise UnsupportedError(MOVING_SINGULARITY[0].format(near), MOVING_SINGULARITY[1])
+        gap = 100 * beside(point, 1.0)
+        (below, left), (above, right) = self._decisions(point - gap), self._decisions(point + gap)
+        if abs(above - below) > 1e-6 * np.median(np.abs(survey.y)):
+            for key in left.keys() & right.keys():
+                *given, is_same = map(_are_close, left[key], right[key])
+                if all(given) and not is_same:
+                    raise UnsupportedError(MOVING_JUMP[0].format(point), MOVING_JUMP[1])
+
+    def _decisions(self, x: float) -> tuple[float, dict[Any, list[Any]]]:
+        """The value, and the numbers in and out of each operation on variables that can jump."""
+        trace: Any = self.trace
+        with compiling_pieces(None), nested.recording() as excerpt:
+            value = self.probe(x)
+        counts, found = collections.Counter[Any](), {}
+        for op in excerpt.ops:
+            deciding = op.operands[1:] if op.primitive.name == "divide" else op.operands
+            if op.primitive.special and any(
+                y.is_inexact and trace.known(y) is None for y in deciding
+            ):
+                counts[key := (op.location, op.primitive)] += 1
+                found[key, counts[key]] = [untraced(wrap(y)) for y in (*op.operands, op.result)]
+        return value, found
+
+    def witness(self) -> Any:
+        """Zero, made from three samples, so that the trace doubts a tie that they share."""
+        values = [record[1] for record in self.records.values() if record][:NODES]
+        zero = constant(nested.new_variable(0.0))
+        return sum((arithmetic.scale(zero, wrap(x)) for x in values[2::7]), 0.0)
 
     def _patterns(self, places: Any) -> Any:
         """Python's decisions leave no record, but a table shows in the entries that are read."""
@@ -205,6 +244,14 @@ class Samples:
                 found[source] = slope
                 self.sources += [] if source in self.sources else [source]
         return found
+
+
+def _largest(gradient: dict[Value, Any]) -> Any:
+    return max([0.0, *(np.max(np.abs(x)) for x in gradient.values())])
+
+
+def _are_close(a: Any, b: Any) -> bool:
+    return np.shape(a) == np.shape(b) and np.allclose(1.0 * a, 1.0 * b, 1e-6, 1e-6)
 
 
 class _WithoutConstants(Transformer):

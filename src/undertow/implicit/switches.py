@@ -16,7 +16,7 @@ from undertow.capture.calls import call
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import is_traced, lift
 from undertow.ir import control, memory
-from undertow.ir.nodes import FLOAT, INT, ZERO, Doubt, Function, Op
+from undertow.ir.nodes import FLOAT, INT, TRUE, ZERO, Doubt, Function, Op
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
@@ -41,14 +41,17 @@ def switches_of(function: Function) -> set[Op]:
         return set()
     varying = Dependence(function, function.params[-1:])
     ops = [op for op in ops if any(x in varying for x in op.operands)]
-    floats = Activity(function, function.params[-1:])
-    tests, loops = convergence_tests(floats, set(ops)), floats.aliasing.loops
-    indices = set(tests.values())
-    return {
-        op
-        for op in ops
-        if op not in tests and indices.isdisjoint(x.blocks[0].params[0] for x in loops[op])
-    }
+    iterations = [op for op in function.walk() if _is_an_iteration(op, function, ops)]
+    return set(ops).difference(*(loop.blocks[0].walk() for loop in iterations))
+
+
+def _is_an_iteration(loop: Op, function: Function, tests: list[Op]) -> bool:
+    """Whether it ends on a test of the floats that it carries, unlike a search in a table."""
+    if loop.primitive is not control.loop or (body := loop.blocks[0]).results[0] is TRUE:
+        return False
+    state = Activity(function, [x for x in body.params if x.is_inexact])
+    own = [op for op, index in convergence_tests(state, tests).items() if index is body.params[0]]
+    return any(x in state for op in own for x in op.operands)
 
 
 def signature_of(function: Function, switches: set[Op]) -> Function:
