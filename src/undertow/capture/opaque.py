@@ -115,19 +115,22 @@ class Log:
         self.is_silent = False
         self.undo, self.transcript = UndoLog(), Transcript()
         self.salts = itertools.count()  # as a trace's, but alike in a run and its rehearsals
+        self.patterns: list[Any] = []  # of sparse derivatives, as the path at the point has them
+        self.strays: set[int] = set()  # the entries outside those, in a rehearsal
 
     def rehearsal(self, offset: Any) -> Log:
         """For a run at a neighbour. Of the logged calls, only black boxes are made anew."""
         log = Log(self.objects)
         log.entries, log.handles = list(self.entries), dict(self.handles)
         log.offset, log.undo, log.transcript = offset, UndoLog(True), self.transcript.copy()
+        log.patterns = list(self.patterns)
         return log
 
     @contextmanager
     def section(self) -> Iterator[Log]:
         """A stretch of the run that can be rehearsed by itself, with its own doubts."""
         fresh = vars(Log())
-        own = {name: fresh[name] for name in ("tallies", "undo", "transcript", "salts")}
+        own = {name: fresh[name] for name in ("tallies", "undo", "transcript", "salts", "patterns")}
         outer, section = {name: vars(self)[name] for name in own}, copy.copy(self)
         vars(section).update(own, entries=self.entries[self.cursor :])
         vars(self).update(own)

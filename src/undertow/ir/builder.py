@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import Location
-from undertow.ir import arithmetic, control, memory
+from undertow.ir import arithmetic, control, doubts, memory
 from undertow.ir.nodes import (
     INT,
     INT_BOUNDS,
@@ -196,4 +196,6 @@ def _ignores_memory(primitive: Primitive, operands: tuple[Value, ...]) -> bool:
     """Whether the result depends on the operands alone, wherever the operation stands."""
     if primitive.elementwise:
         return not any([operand.type.is_array for operand in operands])
+    if primitive is doubts.doubt:  # each one counts
+        return False
     return primitive.effect is Effect.CHECK or primitive in (memory.view, memory.dim)

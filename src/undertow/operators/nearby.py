@@ -128,6 +128,11 @@ class Nearby:
         log.tallies.update(dict(zip(sites, outputs[end:])))
         return outputs[:end], log.tallies
 
+    def counts(self, inputs: Sequence[Any], offset: Offset) -> Counter[Site]:
+        """For a program that calls nothing, and so needs no log."""
+        compiled, sites = self.counting
+        return Counter(dict(zip(sites, compiled(*inputs, np.array(offset, float)))))
+
     @functools.cached_property
     def _slope_of_checksums(self) -> Runnable:
         function = self._summed.function

@@ -7,8 +7,6 @@ judged by itself.
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.offsets import Offset
-from undertow.operators.settling.lines import Line, Sample
+from undertow.operators.settling.lines import Line, Sample, at_zero
 from undertow.transforms.doubts.tallying import VALUE
 
 Read = Callable[[Sample], Any]  # a matrix of float64
@@ -29,17 +27,6 @@ FLAT = 1e-7  # a relative change that may be only what rounding has left
 
 def _largest(matrix: Any) -> Any:
     return np.abs(matrix).max(axis=1, initial=0)
-
-
-@functools.cache
-def _weights(places: tuple[float, ...]) -> list[float]:
-    return [math.prod(s / (s - t) for s in places if s != t) for t in places]
-
-
-def _at_zero(places: Sequence[float], values: Sequence[Any]) -> Any:
-    """The value of the polynomial through them."""
-    weights = _weights(tuple(places))
-    return values[0] + sum(w * (x - values[0]) for w, x in zip(weights[1:], values[1:]))
 
 
 @dataclass
@@ -78,7 +65,7 @@ def _estimate(line: Line, step: Offset, read: Read, floor: Any, wanted: Any) -> 
     for place, sample in line.samples(step):
         places.append(place)
         values.append(read(sample))
-        fits.append(_at_zero(places, values))
+        fits.append(at_zero(places, values))
         floor = np.maximum(floor, _largest(values[-1]))
         moves += [abs(fits[-1] - fits[-2])] if len(fits) > 1 else []
         if len(fits) < (2 if is_near else 4):
@@ -125,8 +112,8 @@ def _by_sides(
     limits, errors = [], []
     for side in (1, -1):
         own, numbers = zip(*((t, x) for t, x in zip(places, values) if t * side > 0))
-        limits.append(_at_zero(own, numbers))
-        errors.append(abs(limits[-1] - _at_zero(own[:-1], numbers[:-1])))
+        limits.append(at_zero(own, numbers))
+        errors.append(abs(limits[-1] - at_zero(own[:-1], numbers[:-1])))
     gaps.append(abs(limits[0] - limits[1]))
     mean, gap, error = (limits[0] + limits[1]) / 2, _largest(gaps[-1]), np.maximum(*errors)
     is_kink, agree = rows & (gap > 30 * _largest(error)), rows & (gap < 0.3 * found.doubt)
@@ -148,7 +135,7 @@ def _leads_to_the_value(line: Line, step: Offset, count: int) -> bool:
     """A long step may find a polynomial that is another piece of the function."""
     places, sums = zip(*line.sums(step, VALUE, count))
     centre, slack = line.neighbours.checksum(), line.neighbours.steps.goal
-    return bool(abs(_at_zero(places, sums) - centre) <= ROUGH * np.ptp(sums) + slack * abs(centre))
+    return bool(abs(at_zero(places, sums) - centre) <= ROUGH * np.ptp(sums) + slack * abs(centre))
 
 
 def first_length(line: Line) -> float | None:
@@ -158,7 +145,8 @@ def first_length(line: Line) -> float | None:
     length = next((h for h in lengths if len(line.sums(steps.of(h), VALUE, 4)) == 4), None)
     if length is None:  # other doubts come and go all around, and the search will find that too
         return steps.first
-    if not (jump := line.jump(steps.of(length))):
+    jump = line.jump(steps.of(length))
+    if not (gap := jump or line.miss(steps.of(length))):
         return length
 
     def checksum(sample: Sample) -> Any:
@@ -168,9 +156,9 @@ def first_length(line: Line) -> float | None:
         return length
     for shorter in (length * 1e-3, length * 1e-6, length * 1e-9):  # the function may be narrow
         samples = [line.at(steps.of(shorter), t) for t in line.places[:2]]
-        if all(x and abs(checksum(x) - line.neighbours.checksum()) < jump / 8 for x in samples):
+        if all(x and abs(checksum(x) - line.neighbours.checksum()) < gap / 8 for x in samples):
             return shorter
-    return line.above_rounding(length, checksum)
+    return line.above_rounding(length, checksum, jump / 8) if jump else length
 
 
 class Limit:
@@ -252,6 +240,10 @@ class Limit:
     def _accept(self, found: Estimate, rows: Any) -> None:
         best = self.best
         is_kink = self.is_open & rows & (found.gap > 0)
+        if is_kink.any() and self.line.neighbours.may_cancel:
+            is_noise = is_kink & self.line.is_rough(found.length, self.read)
+            found.error[is_noise], found.gap[is_noise] = found.gap[is_noise, None], 0
+            is_kink &= ~is_noise
         is_sure = (found.gap > 1e-3 * found.size) | (abs(found.gap - best.gap) < 0.1 * found.gap)
         is_final = is_kink & (is_sure | self._is_between(found))
         rows = self.is_open & rows & (found.doubt < best.doubt) | is_final

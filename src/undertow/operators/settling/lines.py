@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +27,7 @@ class Sample(NamedTuple):
     outputs: Sequence[Any]
     tallies: Tallies
     slope: Callable[[], float]  # of its checksums, by the rules, as both steps grow
+    strays: Set[int]  # entries of a sparse derivative that the point's own pattern lacks
 
 
 class Neighbours(Protocol):
@@ -77,6 +79,20 @@ class Steps:
 
     def of(self, length: float) -> Offset:
         return Offset(min(max(length, self.near.relative), LONGEST_RELATIVE_STEP), length)
+
+
+steps_for = functools.cache(Steps)
+
+
+@functools.cache
+def _weights(places: tuple[float, ...]) -> list[float]:
+    return [math.prod(s / (s - t) for s in places if s != t) for t in places]
+
+
+def at_zero(places: Sequence[float], values: Sequence[Any]) -> Any:
+    """The value of the polynomial through them."""
+    weights = _weights(tuple(places))
+    return values[0] + sum(w * (x - values[0]) for w, x in zip(weights[1:], values[1:]))
 
 
 def is_inside(neighbours: Neighbours, sample: Sample | None) -> bool:
@@ -132,6 +148,13 @@ class Line:
             gaps += [gap] if gap > 8 * np.ptp(own) + self._rounding(centre) else []
         return max(gaps)
 
+    def miss(self, step: Offset) -> float:
+        """How far the values, if they follow a polynomial, lead from that at the point."""
+        centre, (places, sums) = self.neighbours.checksum(), zip(*self.sums(step, VALUE, 4))
+        fits = [at_zero(places[:n], sums[:n]) for n in (2, 3, 4)]
+        slack = 100 * np.ptp(fits) + self.neighbours.steps.acceptable * abs(centre)
+        return gap if (gap := abs(fits[-1] - centre)) > slack + self._rounding(*sums) else 0.0
+
     def has_ledge(self, step: Offset) -> bool:
         """Whether the two sides are offset, as they are where a narrow arm is meant as written."""
         return len(self.sides) == 2 and any(self._is_offset(step, x) for x in (VALUE, SLOPE))
@@ -160,10 +183,12 @@ class Line:
         noise = np.abs(np.diff(numbers, 3, axis=0)).max(axis=(0, 2), initial=0)
         return noise > 100 * steps.goal * np.abs(numbers).max(axis=(0, 2), initial=0)
 
-    def above_rounding(self, length: float, read: Callable[[Sample], Any]) -> float | None:
+    def above_rounding(
+        self, length: float, read: Callable[[Sample], Any], least: float = 0.0
+    ) -> float | None:
         """A longer step, if what is read at this one stays the same only because digits are lost.
 
-        That shows as a stretch of noise on the way up.
+        That shows as a stretch of noise on the way up, at the first change of more than `least`.
         """
         steps, start = self.neighbours.steps, None
         for k in range(5 if self.neighbours.may_cancel else 0):
@@ -172,7 +197,8 @@ class Line:
             if (sample := self.at(step, self.places[0])) is None:
                 return None
             start = read(sample) if start is None else start
-            if np.abs(read(sample) - start).max() > 100 * steps.goal * np.abs(start).max():
-                is_noise = any(self.is_rough(length * 100**j, read).any() for j in (k, k - 1))
+            if np.abs(read(sample) - start).max() > least + 100 * steps.goal * np.abs(start).max():
+                around = (k, k - 1, k + 0.5)
+                is_noise = any(self.is_rough(length * 100**j, read).any() for j in around)
                 return length * 100**k if is_noise else None
         return None

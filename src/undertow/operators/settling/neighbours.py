@@ -13,7 +13,7 @@ from undertow.errors import CheckFailed
 from undertow.ir.offsets import Offset
 from undertow.operators.executable import Executable
 from undertow.operators.nearby import Nearby
-from undertow.operators.settling.lines import Sample, Steps, Tallies
+from undertow.operators.settling.lines import Sample, Tallies, steps_for
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.doubts.tallying import VALUE
 
@@ -28,7 +28,7 @@ def sample_of(
             return program.checksum_slope(inputs, offset, log)
 
     outputs, tallies = program.run(inputs, offset, log, only_counts)
-    return Sample(outputs, tallies.copy(), slope)
+    return Sample(outputs, tallies.copy(), slope, log.strays)
 
 
 class Compiled:
@@ -47,7 +47,7 @@ class Compiled:
     ) -> None:
         self.program = program = executable.nearby(derivative)
         self.inputs, self.log, self.rerun = inputs, log, rerun
-        self.steps, self.slopes = Steps(program.epsilon), program.slopes
+        self.steps, self.slopes = steps_for(program.epsilon), program.slopes
         self.may_cancel = program.may_cancel
         self.expects_lasting = program.has_lasting_doubts
         self.known_checksum: float | None = None
@@ -73,6 +73,11 @@ class Compiled:
     def counts(self, offset: Offset) -> Tallies | None:
         """The doubts there. Where they tend to last, it pays to compile a program that counts."""
         is_quick = self.expects_lasting and not self.program.has_constants_from_python
+        if is_quick and self.log is None and not self.program.has_calls:
+            try:
+                return self.program.counts(self.inputs, offset)
+            except CheckFailed:
+                return None
         sample = self._run(offset, only_counts=True) if is_quick else self.sample(offset)
         return sample and sample.tallies
 

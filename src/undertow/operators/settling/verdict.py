@@ -110,11 +110,26 @@ class _Verdict:
         if line is None:
             return {}
         self.lines = [line]
+        if self.neighbours is not self.path and self.lacks_entries(line):
+            _refuse(
+                next(iter(self.allowed)),
+                "this is a special case, on whose path the sparse derivative lacks entries",
+                f"pass the pattern as sparse=, ask for a dense derivative, or {_MOVE_AWAY}",
+            )
         return {k: x for slopes in self.path.slopes for k, x in self.corrected(slopes)}
+
+    def lacks_entries(self, line: Line) -> bool:
+        """An entry that only one side has belongs to a kink."""
+        steps = self.path.steps
+        first, second = (line.at(steps.of(steps.first), t) for t in line.places[:2])
+        return bool(first and second and first.strays & second.strays and self.first_length(0))
 
     def line(self, directions: Sequence[Offset]) -> Line | None:
         neighbours, steps, has_returned = self.neighbours, self.neighbours.steps, False
-        for step in (steps.near,) if self.is_kink else (steps.of(steps.first), steps.near):
+        lengths = [] if self.is_kink else [steps.of(steps.first)]
+        if neighbours is self.path or not _site(self.allowed, Doubt.TOLERANCE):
+            lengths.append(steps.near)  # which a check of the arguments would let through
+        for step in lengths:
             for direction in (x._replace(zero=self.zero) for x in directions):
                 samples = [
                     neighbours.sample(direction.along(step).times(t)) for t in BOTH_SIDES[:2]

@@ -12,6 +12,7 @@ import numpy as np
 
 from undertow import eager
 from undertow.capture.calls import call, with_hooks
+from undertow.capture.opaque import running
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift, require, wrap
 from undertow.errors import CheckFailed
@@ -93,7 +94,8 @@ def _table(
     """
     extras = [_constant(x) for x in (passes.colours, weights) if x is not None]
     extra = len(extras) - 1
-    count, is_scaled = passes.count + extra, scale is not None
+    # A trace needs one pass even for no entries, in which to raise its doubts.
+    count, is_scaled = max(passes.count + extra, int(current().is_concrete)), scale is not None
     extras += [lift(scale)] if is_scaled else []
     lanes_first = size >= LARGE or count < VECTOR
 
@@ -175,8 +177,20 @@ def _mode_for(captured: Captured, mode: str) -> str:
 
 
 def _mirrored(pattern: Pattern) -> Pattern:
-    both = pattern.rows, pattern.columns
-    return Pattern.sorted(pattern.shape, np.concatenate(both), np.concatenate(both[::-1]))
+    return pattern.joined(pattern.transposed)
+
+
+def _at_the_point(pattern: Pattern) -> Pattern:
+    """A trace finds the pattern of one path, but a neighbour must give the point's own entries."""
+    trace, log = current(), running.log
+    if not (trace.is_concrete and log) or trace.modes:
+        return pattern
+    if log.offset is None:
+        log.patterns.append(pattern)
+    elif log.patterns and (own := log.patterns.pop(0)).shape == pattern.shape:
+        log.strays.update(np.setdiff1d(pattern.flat, own.flat).tolist())
+        return own
+    return pattern
 
 
 def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_compile: bool) -> Any:
@@ -188,12 +202,16 @@ def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_comp
         raise TypeError("a sparse Hessian needs a function that returns one real number")
     if given is not None and given.shape != shape:
         raise ValueError(f"the pattern has shape {given.shape}, but the derivative has {shape}")
-    pattern = given or _detected(captured, shape, may_compile) if captured.objectives else None
     cls = importlib.import_module("scipy.sparse").csr_array
-    if pattern is None:
+    if not captured.objectives:
         return cls(shape)
+    pattern = given or _detected(captured, shape, may_compile)
     pattern = _mirrored(pattern) if mode == "symmetric" else pattern
-    entries = _entries(captured, pattern, plan(pattern, _mode_for(captured, mode)), bool(given))
+    found, pattern = pattern, _at_the_point(pattern)
+    whole = found if found is pattern else found.joined(pattern)
+    entries = _entries(captured, whole, plan(whole, _mode_for(captured, mode)), bool(given))
+    if whole is not pattern:
+        entries = entries[wrap(_constant(np.searchsorted(whole.flat, pattern.flat)))]
     packing = SparsePattern(cls, "csr", shape, pattern.rows, pattern.columns)
     return packing.build([like(entries, as_derivative(lift(entries)))])
 
@@ -221,7 +239,7 @@ def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:
         return None
     entries = _entries(captured, pattern, sides, False)
     matrix = current().builder.full(lift(0, entries.dtype), [shape[0] * shape[1]])
-    places = _constant(pattern.rows * shape[1] + pattern.columns)
+    places = _constant(pattern.flat)
     current().will_write(matrix)
     current().emit(memory.store, [matrix, lift(entries), places])
     return wrap(matrix).reshape(shape)

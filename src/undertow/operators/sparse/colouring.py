@@ -70,6 +70,14 @@ class Pattern:
     def starts(self) -> Any:
         return np.concatenate([[0], np.cumsum(self.degrees)])
 
+    @property
+    def flat(self) -> Any:
+        return self.rows * self.shape[1] + self.columns
+
+    def joined(self, other: Pattern) -> Pattern:
+        places = np.r_[self.rows, other.rows], np.r_[self.columns, other.columns]
+        return Pattern.sorted(self.shape, *places)
+
     def only(self, kept: Any) -> Pattern:
         return self if kept.all() else Pattern(self.shape, self.rows[kept], self.columns[kept])
 
