@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 # Solvers and random draws run the real function for their values, and are not among these.
 ENTRIES = {
     target: entry
-    for target, entry in all_entries().items()
+    for target, entry in sorted(all_entries().items(), key=lambda item: label(item[0]))
     if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
     and not label(target).startswith(("numpy.random.", "scipy.optimize.", "scipy.integrate."))
     and not re.fullmatch(r"scipy\.sparse\.linalg\.(?!sp|factorized)\w+", label(target))
@@ -51,7 +51,7 @@ UNSUPPORTED_FORMS = {
 }
 # Why a call may be refused at some numbers: there is no derivative, or no meaning.
 NO_DERIVATIVE = re.compile(
-    "repeated|Singular matrix|trimming a zero|special case|is complex|complex eigenvalues"
+    "repeated|Singular matrix|special case|is complex|complex eigenvalues"
     "|denominator|must increase|math domain error|edge of the function's domain"
     r"|numpy\.interp .*ordinary range"  # knots that coincide are out of order close by
 )

@@ -336,3 +336,11 @@ def test_a_pattern_from_one_path_is_not_trusted():
         jacobian(exprel)
     assert_close(jacobian(exprel, np.eye(2)), np.eye(2) / 2)
     assert not jacobian(lambda x: np.array([v if v > 0 else 0.0 for v in x])).any()
+
+
+def test_one_result_that_jumps_leaves_the_others_their_derivatives(way):
+    def f(x):
+        return np.concatenate([np.where(x == 0, 0, x + 1), softplus(x), np.where(x == 0, 0, x)])
+
+    assert_close(way(ut.jacobian, f)(np.zeros(1)), [0, 0.5, 1])
+    assert_close(way(ut.jvp, f, (np.zeros(1),), (np.ones(1),))[1], [0, 0.5, 1])

@@ -154,6 +154,7 @@ class Doubt(enum.Enum):
     OUTSIDE = enum.auto()  # it is outside the function's domain
     VALUE = enum.auto()  # a checksum of what is differentiated
     SLOPE = enum.auto()  # the same, where that is made from an inner derivative
+    TERMS = enum.auto()  # those of the checksum, which tell one result from another
 
 
 @dataclass(frozen=True)

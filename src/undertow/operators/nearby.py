@@ -122,10 +122,12 @@ class Nearby:
     ) -> tuple[Sequence[Any], Counter[Site]]:
         """`log` may be that of a run which is under way, and of which this is a part."""
         compiled, sites = self.counting if only_counts else self._whole
-        with contextlib.nullcontext() if running.log is log else logging(log):
+        is_part = running.log is log
+        with contextlib.nullcontext() if is_part else logging(log):
             outputs = compiled(*inputs, np.array(offset, float))
         end = len(outputs) - len(sites)
-        log.tallies.update(dict(zip(sites, outputs[end:])))
+        counters = zip(sites, outputs[end:])
+        log.tallies.update({x: n for x, n in counters if not (is_part and x.kind is Doubt.TERMS)})
         return outputs[:end], log.tallies
 
     def counts(self, inputs: Sequence[Any], offset: Offset) -> Counter[Site]:

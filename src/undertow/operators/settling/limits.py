@@ -182,6 +182,10 @@ class Limit:
             self.best.take(found, rows)
             self.is_open &= ~rows & np.isfinite(found.spread)
 
+    def give_up(self, rows: Any) -> None:
+        self.is_singular |= rows
+        self.is_open &= ~self.is_singular
+
     def search(self, length: float) -> None:
         first = self._at(length)
         if first and (first.spread <= FLAT * first.size).all():
@@ -210,8 +214,7 @@ class Limit:
             if previous:
                 shorter, longer = (previous, found) if is_rising else (found, previous)
                 if (rows := self.is_open & _is_singular(shorter, longer)).any():
-                    self.is_singular |= rows & ~self.line.is_rough(shorter.length, self.read)
-                    self.is_open &= ~self.is_singular
+                    self.give_up(rows & ~self.line.is_rough(shorter.length, self.read))
             if first and not is_rising:  # a limit of zero is judged by what led to it
                 found.size = np.maximum(found.size, first.size * (first.spread > found.spread))
             best, was_known, previous = self.best, self._is_known, found

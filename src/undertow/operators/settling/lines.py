@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from undertow.ir.nodes import Doubt
 from undertow.ir.offsets import Offset
 from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
 
@@ -28,6 +30,10 @@ class Sample(NamedTuple):
     tallies: Tallies
     slope: Callable[[], float]  # of its checksums, by the rules, as both steps grow
     strays: Set[int]  # entries of a sparse derivative that the point's own pattern lacks
+
+    def terms(self) -> Any:
+        parts = [np.ravel(x) for site, x in self.tallies.items() if site.kind is Doubt.TERMS]
+        return np.concatenate([[], *parts])
 
 
 class Neighbours(Protocol):
@@ -140,13 +146,23 @@ class Line:
 
     def jump(self, step: Offset) -> float:
         """How far the values are from that at the point, if their slope cannot explain it."""
-        centre, sums = self.neighbours.checksum(), self.sums(step, VALUE, 4)
-        gaps = [0.0]
+        return float(self._jumps(self.neighbours.checksum(), self.sums(step, VALUE, 4)))
+
+    def _jumps(self, centre: Any, samples: Sequence[tuple[float, Any]]) -> Any:
+        gaps: Any = 0.0
         for side in self.sides:
-            own = [x for t, x in sums if t * side > 0]
-            gap = min(abs(x - centre) for x in own)
-            gaps += [gap] if gap > 8 * np.ptp(own) + self._rounding(centre) else []
-        return max(gaps)
+            own = np.array([x for t, x in samples if t * side > 0])
+            gap, rounding = abs(own - centre).min(axis=0), self._rounding(1) * abs(centre)
+            gaps = np.maximum(gaps, np.where(gap > 8 * np.ptp(own, axis=0) + rounding, gap, 0))
+        return gaps
+
+    def jumping_terms(self, step: Offset) -> Any:
+        """For each number in the result, whether it jumps. None if they cannot be told apart."""
+        samples = [(t, x.terms()) for t, x in itertools.islice(self.samples(step), 4)]
+        centre = self.neighbours.sample(Offset(0, 0))
+        if not centre or [x.shape for _, x in samples] != [centre.terms().shape] * 4:
+            return None
+        return self._jumps(centre.terms(), samples) > 0
 
     def miss(self, step: Offset) -> float:
         """How far the values, if they follow a polynomial, lead from that at the point."""

@@ -13,7 +13,7 @@ from undertow.errors import CheckFailed
 from undertow.ir.offsets import Offset
 from undertow.operators.executable import Executable
 from undertow.operators.nearby import Nearby
-from undertow.operators.settling.lines import Sample, Tallies, steps_for
+from undertow.operators.settling.lines import Neighbours, Sample, Tallies, steps_for
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.doubts.tallying import VALUE
 
@@ -115,6 +115,26 @@ class _Rerun:
                     if site.location is not None:
                         sample.tallies[site] = replayed.tallies[site] if replayed else 0
         return self._samples[offset]
+
+    def checksum(self) -> float:
+        centre = self.sample(CENTRE)
+        return centre.tallies[VALUE] if centre else np.nan
+
+
+class Continuous:
+    """Neighbours whose checksums leave out the results that jump."""
+
+    def __init__(self, whole: Neighbours, jumps: Any) -> None:
+        self.whole, self.jumps = whole, jumps
+        self.steps, self.may_cancel = whole.steps, whole.may_cancel
+
+    def sample(self, offset: Offset) -> Sample | None:
+        sample = self.whole.sample(offset)
+        if sample is None or (terms := sample.terms()).shape != self.jumps.shape:
+            return None
+        tallies = sample.tallies.copy()
+        tallies[VALUE] = terms[~self.jumps].sum()
+        return sample._replace(tallies=tallies)
 
     def checksum(self) -> float:
         centre = self.sample(CENTRE)

@@ -13,7 +13,7 @@ from undertow.ir.nodes import Doubt
 from undertow.ir.offsets import Offset
 from undertow.operators.settling.limits import Limit, first_length
 from undertow.operators.settling.lines import BOTH_SIDES, Line, Sample, Tallies, is_inside
-from undertow.operators.settling.neighbours import CENTRE, Compiled
+from undertow.operators.settling.neighbours import CENTRE, Compiled, Continuous
 from undertow.transforms.doubts.outputs import Slopes
 from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
 from undertow.transforms.doubts.tolerances import TINY
@@ -98,6 +98,7 @@ class _Verdict:
         self.is_kink = all(site.kind in _KINKS for site in allowed)
         self.first_length = functools.cache(self._first_length)
         self.lines: list[Line] = []
+        self.jumps: dict[Slopes, Any] = {}  # for each row, if only some do
 
     def corrections(self) -> dict[int, Any]:
         try:
@@ -116,7 +117,20 @@ class _Verdict:
                 "this is a special case, on whose path the sparse derivative lacks entries",
                 f"pass the pattern as sparse=, ask for a dense derivative, or {_MOVE_AWAY}",
             )
+        if not self.is_kink:
+            self.set_jumps_aside(line)
         return {k: x for slopes in self.path.slopes for k, x in self.corrected(slopes)}
+
+    def set_jumps_aside(self, line: Line) -> None:
+        """A result that jumps has no derivative, but the others may."""
+        rows, steps = [x.rows(self.outputs) for x in self.path.slopes], self.path.steps
+        if sum(rows) < 2 or self.first_length(0):
+            return
+        jumps = line.jumping_terms(steps.of(steps.first))
+        if jumps is not None and len(jumps) == sum(rows) and 0 < jumps.sum() < len(jumps):
+            self.jumps = dict(zip(self.path.slopes, np.split(jumps, np.cumsum(rows))))
+            self.neighbours = line.neighbours = Continuous(self.neighbours, jumps)
+            self.first_length.cache_clear()
 
     def lacks_entries(self, line: Line) -> bool:
         """An entry that only one side has belongs to a kink."""
@@ -168,10 +182,12 @@ class _Verdict:
         limit = Limit(self.lines[index], read, slopes.matrix(self.outputs, self.outputs))
         if self.is_kink:
             limit.try_near()
+        if slopes in self.jumps:
+            limit.give_up(self.jumps[slopes])
         if limit.is_open.any() and (length := self.first_length(index)):
             limit.search(length)
         else:  # the function jumps
-            limit.is_singular |= limit.is_open
+            limit.give_up(limit.is_open)
         return limit
 
     def corrected(self, slopes: Slopes) -> Iterator[tuple[int, Any]]:

@@ -189,7 +189,7 @@ def _at_the_point(pattern: Pattern) -> Pattern:
         log.patterns.append(pattern)
     elif log.patterns and (own := log.patterns.pop(0)).shape == pattern.shape:
         log.strays.update(np.setdiff1d(pattern.flat, own.flat).tolist())
-        return own
+        pattern = own
     return pattern
 
 

@@ -26,14 +26,14 @@ class Slopes:
     def is_elementwise(self) -> bool:
         return len(self.positions) == 1 and not self.axes[0]
 
-    def _rows(self, outputs: Sequence[Any]) -> int:
+    def rows(self, outputs: Sequence[Any]) -> int:
         shapes = (np.shape(outputs[k]) for k in self.positions)
         counts = {math.prod(shape[: len(shape) - n]) for shape, n in zip(shapes, self.axes)}
         return counts.pop() if len(counts) == 1 else 1
 
     def matrix(self, outputs: Sequence[Any], like: Sequence[Any]) -> Any:
         """NaN for an output that has not the shape of its like."""
-        rows, blocks = self._rows(like), []
+        rows, blocks = self.rows(like), []
         for k in self.positions:
             fits = np.shape(outputs[k]) == np.shape(like[k])
             block = np.asarray(outputs[k] if fits else np.full(np.shape(like[k]), np.nan), float)

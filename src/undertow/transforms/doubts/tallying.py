@@ -91,8 +91,9 @@ def at_a_neighbour(
         for salt, x in enumerate(variables):
             pass_.move(x, salt)
         pass_.visit_ops(function)
-    results = [*pass_.yields(function), *pass_.each(written), *pass_.totals()]
-    return pass_.finish(results), list(pass_.counters)
+    results = [*pass_.yields(function), *pass_.each(written), *pass_.totals(), *pass_.summed]
+    sites = [*pass_.counters, *(Site(Doubt.TERMS, None, k) for k in range(len(pass_.summed)))]
+    return pass_.finish(results), sites
 
 
 class _Tallying(Transformer):
@@ -141,6 +142,7 @@ class _Neighbour(_Tallying):
     def __init__(self, ignored: Collection[Doubt], derived: Any, most_trips: int) -> None:
         super().__init__(ignored)
         self.derived, self.most_trips = derived, constant(most_trips)
+        self.summed: list[Value] = []
 
     def moved(self, x: Value, salt: Any) -> Value:
         builder = self.builder
@@ -183,6 +185,7 @@ class _Neighbour(_Tallying):
             self.add(SLOPE if op.operands[0] in self.derived else VALUE, lift(terms))
             if op.operands[0] not in self.derived:
                 self.add(OUTSIDE, lift(~is_finite))
+                self.summed += [lift(terms)] if len(self.builder.blocks) == 1 else []
         return ()
 
     def on_loop(self, op: Op) -> Results:
