@@ -138,7 +138,7 @@ def test_the_other_adaptive_rules_run_but_have_no_derivative(name, integral):
     assert ut.grad(lambda a: a * integral(np.square), backend="eager")(1.0) == pytest.approx(1 / 3)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, concretely])
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(concretely, marks=pytest.mark.slow)])
 def test_a_jump_on_a_node_on_a_limit_or_on_two_points(wrap):
     def slope(integral, c):
         return ut.grad(wrap(lambda c: integral(c)[0]), backend="eager")(c)

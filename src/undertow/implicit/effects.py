@@ -28,7 +28,7 @@ from undertow.capture.tracers import (
 from undertow.implicit.results import KEPT
 from undertow.ir import control, memory
 from undertow.ir.aliasing import written_by
-from undertow.ir.nodes import Block, Op, Value
+from undertow.ir.nodes import BOOL, Block, Effect, Op, Value
 from undertow.library.arrays import assign, to_array
 from undertow.operators.dispatch import identity
 from undertow.operators.nested import run_function
@@ -51,6 +51,25 @@ def silenced() -> Iterator[None]:
             for base, before in list(excerpt.snapshots.items()):
                 if base not in made:
                     trace.builder.emit(memory.store, [base, before])
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """The same, where only plain numbers are kept. Probes look for ties, so none may be doubted."""
+    excerpt = nested.Excerpt()
+    try:
+        with current().builder.unshared(), silenced(), np.errstate(all="ignore"):
+            yield
+    finally:
+        kept, needed = list[Op](), set[Value]()
+        for op in reversed(excerpt.ops):
+            is_test = op.primitive.elementwise and op.result.dtype == BOOL
+            is_number = not any(x.is_reference for x in op.results)
+            is_pure = op.primitive.effect is Effect.PURE and (is_test or is_number)
+            if not is_pure or not needed.isdisjoint(op.results):
+                kept.append(op)
+                needed.update(op.operands)
+        excerpt.block.ops[excerpt.start :] = kept[::-1]
 
 
 def silently(function: Callback, *args: Any) -> Any:

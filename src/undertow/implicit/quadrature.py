@@ -29,7 +29,7 @@ from undertow.implicit.closures import (
     shaped_like,
     tied,
 )
-from undertow.implicit.effects import silently
+from undertow.implicit.effects import probing, silently
 from undertow.implicit.integrals import (
     AtAnEdge,
     UnderTheSign,
@@ -269,9 +269,11 @@ def _first_order(samples: Samples, settings: Settings, has_converged: bool) -> A
         total += np.sum(slope * wrap(source))
     for place, jump in _edges(settings, is_rough=True):
         if any_is_active(place) and np.isfinite(start := float(untraced(place))):
-            total += place * untraced(
-                jump(lambda x: shaped_like(silently(samples.function, x), 0.0), start)
-            )
+            with probing():
+                rise = untraced(
+                    jump(lambda x: shaped_like(silently(samples.function, x), 0.0), start)
+                )
+            total += place * rise
     return total
 
 

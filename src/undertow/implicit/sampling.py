@@ -15,13 +15,13 @@ from undertow.capture.trace import compiling_pieces, current, tracing
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.implicit.closures import WithArguments, constant, shaped_like
-from undertow.implicit.effects import silenced
+from undertow.implicit.effects import probing
 from undertow.implicit.integrals import Integrator
 from undertow.implicit.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey, beside_limits
 from undertow.implicit.meshes import Mesh, generic, in_own_units
 from undertow.implicit.pieces import ends_of, points_of, range_of
 from undertow.implicit.running import Settings, active_inputs, any_is_active
-from undertow.implicit.switches import NO_BREAKS, Breaks, beside, find_breaks
+from undertow.implicit.switches import NO_BREAKS, Breaks, beside, find_breaks, is_switch
 from undertow.ir import arithmetic
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
@@ -54,6 +54,7 @@ class Samples:
         self.inputs: dict[Value, None] = {}  # all that have derivatives, and that any call read
         self.sources: list[Value] = []  # those that some gradient is not zero for
         self._adjoints: dict[Hashable, Callee] = {}
+        self._real: list[Value] = []  # a few of the values that SciPy asked for
         self._gradients: dict[float, dict[Value, Any]] = {}
 
     def __call__(self, x: float) -> Any:
@@ -61,6 +62,10 @@ class Samples:
             result = self.function(x)
             value = lift(shaped_like(result, 0.0), FLOAT) if any_is_active(result) else None
         excerpt.end()
+        # quad closes in on a kink, and at one line that would look like the program's own search.
+        for op in excerpt.ops if self.records else ():
+            if is_switch(op) and not op.result.is_inexact:
+                op.location = None
         self.inputs.update(dict.fromkeys(active_inputs(excerpt)))
         if value is not None and value not in Block(ops=excerpt.ops).values():
             self.inputs[value] = None
@@ -70,7 +75,7 @@ class Samples:
 
     def again(self, x: float) -> float:
         """A call that SciPy did not make."""
-        with tracing(self.trace), silenced(), np.errstate(all="ignore"):
+        with tracing(self.trace), probing():
             self(x)
         return self.values[x]
 
@@ -91,6 +96,7 @@ class Samples:
     def slopes(self, options: Settings, moving: list[float], has_converged: bool) -> Any:
         """The integral's gradient by each source. `moving` are the limits and points that do."""
         nodes, (low, high) = dict(self.values), range_of(options)
+        self._real = [record[1] for record in self.records.values() if record][2:NODES:7]
         self._require_repeatable(nodes)
         edges = beside_limits(self.probe, low, high)
         survey = Survey(self.probe, nodes | edges, points_of(options))
@@ -138,8 +144,9 @@ class Samples:
     def _decisions(self, x: float) -> tuple[float, dict[Any, list[Any]]]:
         """The value, and the numbers in and out of each operation on variables that can jump."""
         trace: Any = self.trace
-        with compiling_pieces(None), nested.recording() as excerpt:
-            value = self.probe(x)
+        with compiling_pieces(None), probing(), nested.recording() as excerpt:
+            value = np.asarray(untraced(self.function(x))).item()
+            excerpt.end()
         counts, found = collections.Counter[Any](), {}
         for op in excerpt.ops:
             deciding = op.operands[1:] if op.primitive.name == "divide" else op.operands
@@ -152,9 +159,8 @@ class Samples:
 
     def witness(self) -> Any:
         """Zero, made from three samples, so that the trace doubts a tie that they share."""
-        values = [record[1] for record in self.records.values() if record][:NODES]
         zero = constant(nested.new_variable(0.0))
-        return sum((arithmetic.scale(zero, wrap(x)) for x in values[2::7]), 0.0)
+        return sum((arithmetic.scale(zero, wrap(x)) for x in self._real), 0.0)
 
     def _patterns(self, places: Any) -> Any:
         """Python's decisions leave no record, but a table shows in the entries that are read."""
