@@ -34,7 +34,6 @@ from undertow.implicit.running import (
 )
 from undertow.implicit.switches import is_switch
 from undertow.ir import control
-from undertow.library.arrays import to_array
 from undertow.operators.callee import Callee
 from undertow.operators.refusing import without_derivative
 
@@ -77,7 +76,7 @@ def _solve_bvp(target: Any, settings: Settings) -> Any:
 
     def real(x: Any, *rest: Any) -> Any:
         result = observed(lambda *given: call(fun, x, *given), first, *rest)
-        last[:] = x.copy(), *(z.copy() for z in rest), np.array(untraced(to_array(result)))
+        last[:] = x.copy(), *(z.copy() for z in rest), np.array(untraced(_array(result)))
         return result
 
     result = run_now(target, real, settings)
@@ -97,7 +96,7 @@ def _solve_bvp(target: Any, settings: Settings) -> Any:
 
 
 def _array(x: Any) -> Any:
-    return None if x is None else to_array(x)
+    return None if x is None else call(np.asarray, x)
 
 
 def _refused(result: Any, sources: list[Any], failure: Unsound) -> dict[str, Any]:
@@ -119,17 +118,17 @@ class _Equations:
     def slope(self, x: Any, y: Any, p: Any, starts: bool = True) -> Any:
         """If it `starts` at the left end, the singular term is replaced by its limit there."""
         given = (x, y) if p is None else (x, y, p)
-        slope = to_array(silently(self.fun, *(z * 1.0 for z in given)))
+        slope = _array(silently(self.fun, *(z * 1.0 for z in given)))
         if self.singular is None:
             return slope
-        matrix, k = to_array(self.singular), int(starts)
+        matrix, k = _array(self.singular), int(starts)
         limit = call(np.linalg.pinv, np.eye(len(y)) - matrix) @ slope[:, :k]
         rest = slope[:, k:] + matrix @ y[:, k:] / (x[k:] - self.x[0])
         return call(np.concatenate, [limit, rest], axis=1)
 
     def ends(self, left: Any, right: Any, p: Any) -> Any:
         given = (left, right) if p is None else (left, right, p)
-        return to_array(silently(self.bc, *(z * 1.0 for z in given)))
+        return _array(silently(self.bc, *(z * 1.0 for z in given)))
 
     def residual(self, x: Any, y: Any, p: Any) -> Any:
         """Simpson's rule on each interval in turn, and then the boundary conditions."""

@@ -15,12 +15,12 @@ from undertow.capture.control import PathRaises, promote_or_pass_on
 from undertow.capture.journal import NeedsIRList, Region
 from undertow.capture.opaque import Log, logging, running
 from undertow.capture.operations import set_item
+from undertow.capture.sequences import promote
 from undertow.capture.trace import NOT_COMPILED, CannotStage, current, differentiating, state
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
     ScalarTracer,
-    is_array,
     is_traced,
     lift,
     wrap,
@@ -29,7 +29,7 @@ from undertow.implicit.results import KEPT
 from undertow.ir import control, memory
 from undertow.ir.aliasing import written_by
 from undertow.ir.nodes import BOOL, Block, Effect, Op, Value
-from undertow.library.arrays import assign, to_array
+from undertow.library.arrays import assign
 from undertow.operators.dispatch import identity
 from undertow.operators.nested import run_function
 from undertow.operators.products import jvp
@@ -90,13 +90,13 @@ def _numbers(result: Any) -> Any:
     result = see(result)
     if type(result) in NUMBER_TYPES or type(result) is ScalarTracer:
         return result
-    return to_array(call(result.toarray) if hasattr(result, "toarray") else result).copy()
+    return call(np.array, call(result.toarray) if hasattr(result, "toarray") else result)
 
 
 def _traced(function: Callback, args: list[Any]) -> Any:
     with silenced():
         result = _numbers(call(function, *args))
-        after = [see(x).copy() if is_array(x) else None for x in args]
+        after = [see(x).copy() if isinstance(x, np.ndarray) else None for x in args]
     for x, contents in zip(args, after):
         if contents is not None and not np.array_equal(untraced(see(x)), untraced(contents), True):
             set_item(x, ..., contents)
@@ -113,7 +113,7 @@ def kept_from_a_solver(x: Any, sources: Sequence[Any]) -> Any:
 
 def observed(function: Callback, sources: Sequence[Any], *args: Any) -> Any:
     """A real call, on arrays whose derivatives are not known."""
-    given = [kept_from_a_solver(x, sources) if is_array(x) else x for x in args]
+    given = [kept_from_a_solver(x, sources) if isinstance(x, np.ndarray) else x for x in args]
     result = call(function, *given)
     for x, after in zip(args, given):
         if type(x) is np.ndarray and not np.array_equal(x, untraced(after), True):
@@ -126,27 +126,35 @@ def without_derivatives(function: Callback, *args: Any) -> Any:
         return call(function, *args)
 
 
-def _apart(run: Callable[[Region], Any]) -> Any:
-    """Stages code in a block that is thrown away, and undoes its changes to Python objects."""
-    trace = current()
+def _apart(run: Callable[[Region, list[NeedsIRList]], Any]) -> Any:
+    """Stages code in a block that is thrown away, and undoes its changes to Python objects.
+
+    `run` is told of the lists to which a branch or a loop in it has been found to append.
+    """
+    trace, growing = current(), list[NeedsIRList]()
     while True:
         region = trace.journal.open(())
         try:
             with trace.builder.nested():
-                return run(region)
+                return run(region, growing)
         except NeedsIRList as error:
             request = error
         finally:
             trace.journal.close()
-        if request.additions:
+        if not request.additions:
+            promote_or_pass_on(request)  # a list that it indexes at run time
+        elif any(request.items is x.items for x in growing):
             raise CannotStage(_HAS_EFFECTS)
-        promote_or_pass_on(request)  # a list that it indexes at run time
+        else:
+            growing.append(request)
 
 
 def _staged(function: Callback, args: list[Any]) -> Any:
-    def run(region: Region) -> Any:
+    def run(region: Region, growing: list[NeedsIRList]) -> Any:
         given = [nested.new_variable(x) for x in args]
         excerpt = nested.Excerpt(is_detached=True)
+        for request in growing:  # to a copy, which is thrown away
+            promote(NeedsIRList(request.items, request.additions))
         result, seeds = _numbers(call(function, *given)), [x.ir for x in given]
         changed = excerpt.written()
         written = [k for k, x in enumerate(seeds) if x in changed]
@@ -184,14 +192,16 @@ def require_no_lasting_effects(function: Callback, *args: Any) -> None:
 
     def once() -> nested.Excerpt:
         with current().builder.unshared():
-            given = [x.copy() if is_array(x) else x for x in examples]
+            given = [x.copy() if isinstance(x, np.ndarray) else x for x in examples]
             excerpt = nested.Excerpt()
             call(function, *given)
             excerpt.end()
             arguments.update(lift(x) for x in given if type(x) is ArrayTracer)
         return excerpt
 
-    def run(region: Region) -> bool:
+    def run(region: Region, growing: list[NeedsIRList]) -> bool:
+        if growing:
+            return True
         first, before = once(), region.changes()
         block = Block(ops=first.ops)
         if any(_is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()):
