@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy import polynomial
+from scipy.integrate import OdeSolver
 
 from undertow.capture.registry import Case
 from undertow.library.samples import (
@@ -129,3 +130,18 @@ CONVERSIONS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 fl
 TYPE_QUESTIONS = "iscomplexobj isrealobj isscalar iterable result_type".split()
 for name in CONVERSIONS + TYPE_QUESTIONS:
     FROM_SOURCE[f"numpy.{name}"] = getattr(np, name), [Case(2.3), Case(RISING)]
+
+
+class Euler(OdeSolver):
+    def _step_impl(self):
+        self.t, self.y = self.t + 0.5, self.y + 0.5 * self.fun(self.t, self.y)
+        return True, None
+
+
+def stepped(step, k):
+    solver = Euler(lambda t, y: -k * y, 0, np.array([k]), 1, False)
+    step(solver)
+    return solver.y
+
+
+FROM_SOURCE["OdeSolver.step"] = OdeSolver.step, [Expression("f(target, k)", f=stepped, k=0.7)]

@@ -34,6 +34,7 @@ from undertow.implicit.running import (
 )
 from undertow.implicit.switches import is_switch
 from undertow.ir import control
+from undertow.library.samples import UnstagedExpression
 from undertow.operators.callee import Callee
 from undertow.operators.refusing import without_derivative
 
@@ -65,7 +66,12 @@ _REMEMBERS = (
 )
 
 
-@solver_overlay(integrate.solve_bvp)
+_PARABOLA = UnstagedExpression(
+    "target(lambda x, y: k * x[None], lambda a, b: a - k, [0, 1], [[0, 0]]).y", k=0.7
+)
+
+
+@solver_overlay(integrate.solve_bvp, cases=[_PARABOLA])
 def _solve_bvp(target: Any, settings: Settings) -> Any:
     current().cannot_stage("solve_bvp chooses its mesh as it runs")
     fun, bc, excerpt = settings.pop("fun"), settings["bc"], nested.Excerpt()

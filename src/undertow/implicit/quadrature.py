@@ -56,6 +56,7 @@ from undertow.implicit.switches import is_switch
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import FLOAT, Doubt, Op, Type, Value
 from undertow.library.arrays import to_array
+from undertow.library.samples import Expression
 from undertow.library.sources import by_source
 from undertow.operators.closures import may_be_active
 from undertow.operators.nested import like
@@ -277,11 +278,14 @@ def _first_order(samples: Samples, settings: Settings, has_converged: bool) -> A
     return total
 
 
+_DOUBLE = Expression("target(f, [(0, 1), (0, k)], (k,))[0]", f=lambda x, y, k: k * x * y, k=1.5)
+
+
 def _unknown_error() -> NoReturn:
     raise CheckFailed("nquad's error estimate is used")
 
 
-@solver_overlay(integrate.nquad, cases=[Case(lambda x, y, k: k * x * y, [(0, 1), (0, 2)], (1.5,))])
+@solver_overlay(integrate.nquad, cases=[_DOUBLE])
 def _nquad(target: Any, settings: Settings) -> Any:
     """SciPy's own keeps the largest error estimate so far, which is an effect."""
     trace = current()

@@ -35,3 +35,7 @@ class Expression(Case):
     def __init__(self, source: str, /, **named: Any) -> None:
         super().__init__(**named)
         self.source = source
+
+
+class UnstagedExpression(Expression, Unstaged):
+    """One that Python has to run."""

@@ -20,6 +20,7 @@ from undertow.errors import UnsupportedError
 from undertow.implicit.closures import tied
 from undertow.implicit.effects import kept_from_a_solver
 from undertow.implicit.running import outside_capture, run_now
+from undertow.library.samples import UnstagedExpression
 from undertow.library.sources import by_source
 from undertow.ode import ivp
 from undertow.ode.callbacks import Observed, Silent, require_repeatable
@@ -149,6 +150,7 @@ def _step_of_a_subclass(self: Any) -> Any:
     return by_source(integrate.OdeSolver.step, self)
 
 
+_STARTED = UnstagedExpression("2 * target(lambda t, y: -k * y, 0, [k], 1).y", k=0.7)
 for _kind, _name in CLASSES.items():
     _stand_in = type(_name, (_Stepper, _kind), {"_kind": _kind, "__module__": __name__})
-    overlay(_kind, applies=Applies.ALWAYS)(functools.partial(_start, _stand_in))
+    overlay(_kind, applies=Applies.ALWAYS, cases=[_STARTED])(functools.partial(_start, _stand_in))
