@@ -117,9 +117,10 @@ def test_a_jump_that_moves_must_be_declared(wrap, place):
             ut.grad(wrap(f))(place)
 
 
-def test_a_kink_or_a_jump_that_stays_put_needs_nothing():
+@pytest.mark.parametrize("kink", [0.6, pytest.param(0.5, id="on a node", marks=pytest.mark.slow)])
+def test_a_kink_or_a_jump_that_stays_put_needs_nothing(kink):
     kinked = lambda p: quad(lambda x: p[0] * (x - p[1] if x > p[1] else 0), 0, 2)[0]
-    agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, 0.5], second_order=[])
+    agrees(kinked, lambda p: p[0] * (2 - p[1]) ** 2 / 2, [1.5, kink], second_order=[])
     fixed = lambda k, place: quad(lambda x: k if x < place else 0.0, 0, k)[0]
     assert ut.grad(fixed, backend="native")(2.0, 0.3) == pytest.approx(0.3)
 
