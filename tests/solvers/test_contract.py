@@ -164,6 +164,25 @@ def test_what_a_callback_keeps_has_no_derivative(name):
         ut.grad(f)(0.7, True)
 
 
+@slow
+@pytest.mark.parametrize("times, start", [(None, 1.0), ([0.2, 0.5], 1.0), (None, 1 + 0j)])
+def test_what_a_right_hand_side_overwrites_is_left_by_its_last_call(times, start):
+    def f(k):
+        kept = {"flux": 0 * start}
+
+        def slope(t, y):
+            kept["flux"] = k * y[0]
+            return [-kept["flux"]]
+
+        found = solve_ivp(slope, (0, 1), [start], t_eval=times, rtol=1e-8)
+        return kept["flux"].real, found.y
+
+    backend = "auto" if isinstance(start, complex) else "native"
+    (value, states), slope = ut.value_and_grad(f, has_aux=True, backend=backend)(0.7)
+    assert value == pytest.approx(f(0.7)[0], rel=1e-12) and states == pytest.approx(f(0.7)[1])
+    assert slope == pytest.approx(0.3 * np.exp(-0.7), rel=1e-4)
+
+
 def beam(load, length=1.0):
     """y'' = load(x), held at both ends."""
     equation = lambda x, y: np.vstack([y[1], load(x)])

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,6 @@ from undertow.capture.sequences import promote
 from undertow.capture.trace import NOT_COMPILED, CannotStage, current, differentiating, state
 from undertow.capture.tracers import (
     NUMBER_TYPES,
-    ArrayTracer,
     ScalarTracer,
     is_traced,
     lift,
@@ -29,7 +30,6 @@ from undertow.implicit.results import KEPT
 from undertow.ir import control, memory
 from undertow.ir.aliasing import written_by
 from undertow.ir.nodes import BOOL, Block, Effect, Op, Value
-from undertow.library.arrays import assign
 from undertow.operators.dispatch import identity
 from undertow.operators.nested import run_function
 from undertow.operators.products import jvp
@@ -149,30 +149,39 @@ def _apart(run: Callable[[Region, list[NeedsIRList]], Any]) -> Any:
             growing.append(request)
 
 
+def _parts(x: Any) -> list[Any]:
+    return [x.real, x.imag] if np.iscomplexobj(x) else [x]
+
+
+def _whole(parts: Sequence[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
+
+
 def _staged(function: Callback, args: list[Any]) -> Any:
     def run(region: Region, growing: list[NeedsIRList]) -> Any:
-        given = [nested.new_variable(x) for x in args]
+        seeds = [[*map(nested.new_variable, _parts(x))] for x in args]
         excerpt = nested.Excerpt(is_detached=True)
         for request in growing:  # to a copy, which is thrown away
             promote(NeedsIRList(request.items, request.additions))
-        result, seeds = _numbers(call(function, *given)), [x.ir for x in given]
-        changed = excerpt.written()
-        written = [k for k, x in enumerate(seeds) if x in changed]
-        parts = [result.real, result.imag] if np.iscomplexobj(result) else [result]
-        return excerpt.outline([*map(lift, parts), *(seeds[k] for k in written)], seeds), written
+        given = [*map(_whole, seeds)]
+        result, changed = _numbers(call(function, *given)), excerpt.written()
+        written = [k for k, x in enumerate(given) if np.iscomplexobj(x) or x.ir in changed]
+        outputs = [[*map(lift, _parts(x))] for x in (result, *(given[k] for k in written))]
+        outline = excerpt.outline([*chain(*outputs)], [x.ir for x in chain(*seeds)])
+        return outline, written, [*map(len, outputs)]
 
-    if any(map(np.iscomplexobj, args)):
-        raise CannotStage(_HAS_EFFECTS)
-    outline, written = _apart(run)
+    outline, written, counts = _apart(run)
     function_ = outline.function
     for block in (function_, *(x for op in function_.walk() for x in op.blocks)):
         block.ops[:] = [op for op in block.ops if not _is_display(op)]
     if any(map(_is_opaque, function_.walk())):
         raise CannotStage(_HAS_EFFECTS)
-    results = [*map(wrap, run_function(function_, [*outline.operands, *map(lift, args)]))]
-    for k in reversed(written):
-        assign(args[k], results.pop())
-    return results[0] if len(results) == 1 else results[0] + 1j * results[1]
+    operands = [*outline.operands, *(lift(part) for x in args for part in _parts(x))]
+    found = map(wrap, run_function(function_, operands))
+    result, *contents = (_whole([*islice(found, count)]) for count in counts)
+    for k, after in zip(written, contents):
+        set_item(args[k], ..., after)
+    return result
 
 
 def _is_opaque(op: Op) -> bool:
@@ -184,10 +193,10 @@ def _is_display(op: Op) -> bool:
     return _is_opaque(op) and op.attributes["only_displays"] and op.attributes["name"] != "a report"
 
 
-def require_no_lasting_effects(function: Callback, *args: Any) -> None:
-    """Stops staging unless any number of calls leave what the last one alone would.
+def _overwrites(function: Callback, *args: Any) -> bool:
+    """Whether it changes anything. Staging stops if the changes add up, as a counter's do.
 
-    That holds of a work array or an attribute that each call overwrites, and not of a counter.
+    A work array or an attribute that each call overwrites is left as the last call alone leaves it.
     """
 
     def once() -> nested.Excerpt:
@@ -196,33 +205,40 @@ def require_no_lasting_effects(function: Callback, *args: Any) -> None:
             excerpt = nested.Excerpt()
             call(function, *given)
             excerpt.end()
-            arguments.update(lift(x) for x in given if type(x) is ArrayTracer)
+            arrays = (part for x in given if isinstance(x, np.ndarray) for part in _parts(x))
+            arguments.update(memory.root(lift(x)) for x in arrays)
         return excerpt
 
     def run(region: Region, growing: list[NeedsIRList]) -> bool:
         if growing:
-            return True
+            raise CannotStage(_HAS_EFFECTS)
         first, before = once(), region.changes()
         block = Block(ops=first.ops)
-        if any(_is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()):
-            return True
-        if any(_adds_to(block, x) for x in _changed(block, first) - arguments):
-            return True
-        if not before:
-            return False
-        second, after = once(), region.changes()
-        pairs = [(before.get(key, (None, None))[1], x) for key, (_, x) in after.items()]
-        if any(type(b) in (*NUMBER_TYPES, str) and (is_traced(a) or a != b) for a, b in pairs):
-            return True
-        results = [lift(b) for a, b in pairs if b is not a and is_traced(b)]
-        is_read = not set(block.values()).isdisjoint(Block([], second.ops, results).uses())
-        return is_read and any(a is not b for a, b in pairs)
+        memories = _changed(block, first) - arguments
+        is_heard = any(
+            _is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()
+        )
+        if is_heard or any(_adds_to(block, x) for x in memories):
+            raise CannotStage(_HAS_EFFECTS)
+        if before and _builds_on(block, before, once(), region.changes()):
+            raise CannotStage(_HAS_EFFECTS)
+        return bool(before or memories)
 
-    examples = [x if np.iscomplexobj(x) else nested.new_variable(x) for x in map(see, args)]
+    examples = [_whole([*map(nested.new_variable, _parts(see(x)))]) for x in args]
     arguments: set[Value] = set()
     with contextlib.suppress(PathRaises):  # the solver will meet the same
-        if _apart(run):
-            raise CannotStage(_HAS_EFFECTS)
+        return bool(_apart(run))
+    return False
+
+
+def _builds_on(first: Block, before: Any, second: nested.Excerpt, after: Any) -> bool:
+    """Whether a second call changes Python objects in a way that depends on the first."""
+    pairs = [(before.get(key, (None, None))[1], x) for key, (_, x) in after.items()]
+    if any(type(b) in (*NUMBER_TYPES, str) and (is_traced(a) or a != b) for a, b in pairs):
+        return True
+    results = [lift(part) for a, b in pairs if b is not a and is_traced(b) for part in _parts(b)]
+    is_read = not set(first.values()).isdisjoint(Block([], second.ops, results).uses())
+    return is_read and any(a is not b for a, b in pairs)
 
 
 def _changed(block: Block, excerpt: nested.Excerpt) -> set[Value]:
@@ -240,18 +256,23 @@ def _adds_to(block: Block, target: Value) -> bool:
     return True
 
 
-def has_lasting_effects(function: Callback, *args: Any) -> bool:
-    """Staging goes on only if it has none. What cannot be staged is taken to have some."""
+class Effects(enum.Enum):
+    NONE = enum.auto()
+    OVERWRITES = enum.auto()
+    LASTING = enum.auto()  # or unknown, as it cannot be staged. Only concrete capture says this.
+
+
+def effects_of(function: Callback, *args: Any) -> Effects:
     trace = current()
     if not trace.is_concrete:
-        require_no_lasting_effects(function, *args)
-        return False
-    key = require_no_lasting_effects, identity(function)
-    run = functools.partial(state.run_piece or (lambda *_, **__: NOT_COMPILED), trace, key)
-    found = run("the solver's function", _checked, (function, *args), {}, at_once=True)
-    return found is NOT_COMPILED
-
-
-def _checked(function: Callback, *args: Any) -> float:
-    require_no_lasting_effects(function, *args)
-    return 0.0
+        found = _overwrites(function, *args)
+    elif state.run_piece:
+        key, given = (_overwrites, identity(function)), (function, *args)
+        found = state.run_piece(
+            trace, key, "the solver's function", _overwrites, given, {}, at_once=True
+        )
+    else:
+        found = NOT_COMPILED
+    if found is NOT_COMPILED:
+        return Effects.LASTING
+    return Effects.OVERWRITES if found else Effects.NONE

@@ -15,7 +15,7 @@ import numpy as np
 from undertow.capture.calls import untraced
 from undertow.capture.trace import user_location
 from undertow.errors import SolveError
-from undertow.implicit.effects import has_lasting_effects, observed, silently
+from undertow.implicit.effects import Effects, effects_of, observed, silently
 
 Callbacks = tuple[Any, ...]  # each takes a time and a state, in either order, and then `args`
 
@@ -54,21 +54,20 @@ def wrapped(callbacks: Any, wrap: Callable[[Any], Any]) -> Any:
     return wrap(callbacks) if callable(callbacks) else callbacks
 
 
-def _call_each(
+def call_each(
     fun: Any, others: Any, args: Any, is_vectorized: Any, first: Any, second: Any
 ) -> None:
     fun(first, second[:, None] if is_vectorized else second, *args)
     wrapped(others, lambda function: function(first, second, *args))
 
 
-def have_effects(
+def effects(
     callbacks: Callbacks, args: Any, first: Any, second: Any, is_vectorized: Any = False
-) -> bool:
-    """True only during concrete capture: staging stops at effects."""
+) -> Effects:
     if type(callbacks[0]) is Silent:
-        return False
-    each = functools.partial(_call_each, callbacks[0], callbacks[1:], args, is_vectorized)
-    return has_lasting_effects(each, first, second)
+        return Effects.NONE
+    each = functools.partial(call_each, callbacks[0], callbacks[1:], args, is_vectorized)
+    return effects_of(each, first, second)
 
 
 def call_for_real(plain: Callable[..., Any], callbacks: Callbacks, sources: list[Any]) -> Any:

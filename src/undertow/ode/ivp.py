@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import UnsupportedError
-from undertow.implicit.effects import without_derivatives
+from undertow.implicit.effects import Effects, without_derivatives
 from undertow.ode import arguments, tableaus
 from undertow.ode.arguments import GivenJacobian, RightHandSide
-from undertow.ode.callbacks import Silent, call_for_real, have_effects, wrapped
+from undertow.ode.callbacks import Silent, call_each, call_for_real, effects, wrapped
 from undertow.ode.events import read_events
 from undertow.ode.exploring import Plan
 from undertow.ode.problems import Problem, as_real
@@ -73,7 +73,7 @@ def solve_ivp(
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
         rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
 
-    def solved(fun: Any, jac: Any, events: Any) -> OdeResult:
+    def solved(fun: Any, jac: Any, events: Any, t_eval: Any = t_eval) -> OdeResult:
         field = RightHandSide(fun, args, bool(vectorized), is_complex)
         problem = Problem(
             field,
@@ -104,10 +104,22 @@ def solve_ivp(
     if not _is_ours(vjp):
         return solved(differentiate_with(fun, vjp), jac, events)
     callbacks = fun, jac, events
-    if not (modes() and have_effects(callbacks, args, *example(t_span, y0), vectorized)):
+    found = effects(callbacks, args, *example(t_span, y0), vectorized) if modes() else Effects.NONE
+    if found is Effects.NONE:
         return solved(*callbacks)
-    result = solved(*wrapped(callbacks, Silent))
-    call_for_real(plain, callbacks, [result.y] if result.success else [])
+    silent = wrapped(callbacks, Silent)
+    if found is Effects.LASTING:
+        result = solved(*silent)
+        call_for_real(plain, callbacks, [result.y] if result.success else [])
+        return result
+    # What each call overwrites is left by one more, at the end of the solve.
+    adds_the_end = t_eval is not None and np.ndim(t_eval) == 1 and events is None
+    times = np.append(t_eval, t_span[1]) if adds_the_end else t_eval
+    result = solved(silent[0], silent[1], silent[2], times)
+    if result.success and len(result.t):
+        call_each(fun, events, args, vectorized, result.t[-1], result.y[:, -1].copy())
+    if result.success and adds_the_end:
+        result.t, result.y = result.t[:-1], result.y[:, :-1]
     return result
 
 

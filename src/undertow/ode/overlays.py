@@ -16,9 +16,10 @@ from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
 from undertow.implicit import reports
+from undertow.implicit.effects import Effects
 from undertow.library.samples import Expression
 from undertow.ode import ivp
-from undertow.ode.callbacks import Silent, call_for_real, have_effects, wrapped
+from undertow.ode.callbacks import Silent, call_for_real, effects, wrapped
 from undertow.ode.steppers import CLASSES
 from undertow.operators.routines import compiled
 
@@ -89,7 +90,7 @@ def solve_ivp(
         return found.y, found
 
     extra = ivp.read_args(args)
-    if not have_effects(callbacks, extra, *ivp.example(t_span, y0), vectorized):
+    if effects(callbacks, extra, *ivp.example(t_span, y0), vectorized) is not Effects.LASTING:
         return ours(*callbacks)
     result = ours(*wrapped(callbacks, Silent))
     real = call_for_real(theirs, callbacks, [result.y] if result.success else [])
@@ -139,7 +140,8 @@ def odeint(
     settings = {"y0": start, "t": times, "tfirst": tfirst, "tcrit": tcrit, "rtol": rtol}
     settings |= {"atol": atol, "col_deriv": col_deriv, "ml": ml, "mu": mu, "h0": h0, "hmax": hmax}
     settings |= {"hmin": hmin, "mxstep": mxstep, "mxordn": mxordn, "mxords": mxords}
-    has_effects = have_effects(callbacks, args, *(times[0], start)[:: 1 if tfirst else -1])
+    example = (times[0], start) if tfirst else (start, times[0])
+    has_effects = effects(callbacks, args, *example) is Effects.LASTING
     slope = functools.partial(_slope, func, tfirst)
     result = ivp.solve_ivp(
         Silent(slope) if has_effects else slope,
