@@ -39,7 +39,7 @@ from benchmarks.higher.models import Array  # noqa: E402
 
 TOOLS = ("undertow", "jax", "torch-jet", "folx", "asdex", "scipy", "diffrax", "torchdiffeq")
 OWN_HESSIAN = "undertow/hessian-trace"  # a yardstick for the Laplacian, which cannot win a case
-ADJOINTS = ("discrete", "gauss", "interpolating", "quadrature", "backsolve")
+ADJOINTS = ("auto", "discrete", "gauss", "interpolating", "quadrature", "backsolve")
 
 
 @dataclass(frozen=True)

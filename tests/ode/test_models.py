@@ -245,17 +245,6 @@ def test_a_later_write_to_the_state_is_refused_if_it_matters():
         slope(3.0)
 
 
-def test_only_a_jump_that_moves_is_warned_of():
-    def level(switch, height):
-        fun = lambda t, y: (height if t < switch else 0.0) - y
-        return solve_ivp(fun, (0, 2), [0.0], rtol=1e-6).y[0, -1]
-
-    by_height = ut.grad(level, 1, backend="eager")(1.0, 3.0)
-    assert by_height == pytest.approx(np.exp(-1) - np.exp(-2), rel=1e-3)
-    with pytest.warns(RuntimeWarning, match="`fun` jumps at t = 1,"):
-        ut.grad(level, backend="eager")(1.0, 3.0)
-
-
 def test_options_that_scipy_ignores_are_ignored():
     def end(rate):
         options = {"args": (rate,), "mxstep": 5, "max_steps": 1, **TIGHT}

@@ -215,7 +215,7 @@ class Backsolve(Interpolating):
 
 
 class Gauss(Sweep):
-    """Adds to μ after each step, by Gauss-Legendre quadrature on that step's dense output."""
+    """Adds to μ after each step, by Gauss-Kronrod quadrature on that step's dense output."""
 
     def __init__(self, model: Parametrised, found: Found, t: Any, y: Any) -> None:
         Sweep.__init__(self, model, found, t, y)
@@ -228,38 +228,33 @@ class Gauss(Sweep):
         self.march(stop, self.add_step)
 
     def add_step(self, step: Step) -> None:
-        """λ may be smoother than f, so no panel covers more than two of the forward steps."""
-        t, knots, method = step.start, self.path.times, self.model.problem.method
-        k = self.path.locate(self.origin + t) - 1
-        while t != step.end:
-            edge = knots[k] - self.origin if k > 0 else step.end
-            edge = edge if self.direction * (edge - step.end) > 0 else step.end
-            quadrature.add_gauss(
-                self.total, lambda s: self.integrand(s, step.at(s)), t, edge, method
-            )
-            t, k = edge, k - 2
+        self.integrate(step.at, step.start, step.end, lambda t: np.float64(np.inf))
+
+    def integrate(self, adjoint: Any, start: Any, stop: Any, reach: Callable[[Any], Any]) -> None:
+        """λ may be smoother than f, and a panel of many steps could miss a narrow peak."""
+        status, reached = quadrature.add_adaptively(
+            self.total,
+            lambda t: self.integrand(t, adjoint(t)),
+            start,
+            stop,
+            lambda t: np.minimum(_distance(self.path, self.origin + t, -8), reach(t)),
+            self.control,
+        )
+        raise_if_failed(status, self.clock(reached), "The adjoint's quadrature")
 
     def parameters_gradient(self) -> Any:
         return self.total
 
 
 class Quadrature(Gauss):
-    """Stores λ from one jump to the next, and then finds μ by adaptive quadrature."""
+    """Stores λ from one jump to the next, and then integrates over all of that."""
 
     def advance(self, stop: Any) -> None:
         start = self.solver.t
         knots = Knots(start, self.solver.y, True, True)
         self.march(stop, knots.visit)
         adjoint = knots.trajectory()
-
-        def reach(t: Any) -> Any:
-            """A panel of many steps could miss a narrow peak altogether."""
-            return np.minimum(_distance(self.path, self.origin + t, -8), _distance(adjoint, t, 4))
-
-        status, reached = quadrature.add_adaptively(
-            self.total, lambda t: self.integrand(t, adjoint.at(t)), start, stop, reach, self.control
-        )
-        raise_if_failed(status, self.clock(reached), "The adjoint's quadrature")
+        self.integrate(adjoint.at, start, stop, lambda t: _distance(adjoint, t, 4))
 
 
 def _distance(path: Trajectory, t: Any, steps: int) -> Any:

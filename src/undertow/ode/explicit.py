@@ -9,6 +9,7 @@ import numpy as np
 from undertow.ode.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Control, Field, Solver
 from undertow.ode.steps import Step
 from undertow.ode.tableaus import Tableau
+from undertow.operators.linear import is_staging
 
 
 def explicit_step(
@@ -24,6 +25,31 @@ def explicit_step(
         stages[i] = field(start + nodes[i] * h, state)
     y_end = y + h * _combined(tableau, weights[tableau.last], stages)
     return Step(start, end, y, y_end, tableau.basis, stages)
+
+
+def unjudged_step(
+    tableau: Tableau, field: Field, start: Any, end: Any, y: Any, is_dense: Any
+) -> Step:
+    """Without the stages that only an error estimate needs, or the dense output if not asked."""
+    h, stages = end - start, np.zeros((len(tableau.nodes), len(y)))
+    nodes, weights, y_end = tableau.nodes, tableau.weights, y.copy()
+    for i in range(len(nodes) if is_dense else tableau.last + 1):
+        state = y + h * _mean_slope(weights, stages, i)
+        if i == tableau.last:
+            y_end[:] = state
+        if is_dense or i < tableau.last:
+            stages[i] = field(start + nodes[i] * h, state)
+    return Step(start, end, y, y_end, tableau.basis, stages)
+
+
+def _mean_slope(weights: Any, stages: Any, i: Any) -> Any:
+    """A loop is quicker compiled, and one product is quicker traced."""
+    if not is_staging():
+        return weights[i, :i] @ stages[:i]
+    mean = np.zeros(stages.shape[1])
+    for j in range(i):
+        mean += weights[i, j] * stages[j]
+    return mean
 
 
 def _combined(tableau: Tableau, weights: Any, stages: Any) -> Any:
@@ -45,7 +71,7 @@ class Explicit(Solver):
         self, tableau: Tableau, field: Field, control: Control, t: Any, y: Any, size: Any
     ) -> None:
         Solver.__init__(self, field, control, t, y, size)
-        self.tableau = tableau
+        self.tableau, self.basis = tableau, tableau.basis
 
     def attempt(self, end: Any) -> Step:
         step = explicit_step(

@@ -12,10 +12,11 @@ from undertow.ode.explicit import is_near_instability
 from undertow.ode.marching import FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
 from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
-from undertow.ode.switches import Switches, may_switch
 from undertow.ode.writes import may_write, require_unchanged
+from undertow.operators.apart import apart
 from undertow.operators.closures import staged_once
 from undertow.operators.differentiate import constant_copy
+from undertow.operators.routines import modes
 
 
 class Plan(NamedTuple):
@@ -27,8 +28,6 @@ class Plan(NamedTuple):
     keeps_dense_output: bool
     checkpoint_every: int | None
     gives_up_if_stiff: bool  # for RK45 only
-    is_probed: bool = False  # whether to measure how well the steps suit the derivatives
-    has_derivative: bool = False
 
 
 class Found(NamedTuple):
@@ -41,8 +40,6 @@ class Found(NamedTuple):
     checkpoints: Any  # their times and their states
     last_state: Any  # at the end of the last step
     next_step: Any
-    probe_error: Any  # above 1 if some step was too long for the derivatives
-    moving_jump: Any  # the time of one in the field, or infinity
     counts: tuple[Any, Any, Any]  # evaluations, Jacobians and factorisations
 
 
@@ -59,7 +56,7 @@ def with_moving_ends(times: Any, problem: Problem) -> Any:
     """The steps' times are constants, but the first and the last move with the time span."""
     times = times.copy()
     times[0] = problem.start
-    times[-1] = problem.end if times[-1] == problem.end else times[-1]
+    times[-1] = problem.end if constant_copy(times[-1] - problem.end) == 0 else times[-1]
     return times
 
 
@@ -80,29 +77,33 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
     for event in plan.events:
         if staged_once(event.value, t, y) is None:
             return problem
-    return problem._replace(field=staged_once(problem.field, t, y) or problem.field)
+    field = staged_once(problem.field, t, y)
+    return problem if field is None else problem._replace(field=field)
 
 
 def explore(problem: Problem, plan: Plan) -> Found:
-    given, is_watched, problem = problem, may_write(problem), prepared(problem, plan)
-    probe = problem.probe() if plan.is_probed else None
-    solver, direction, end = problem.solver(probe), problem.direction, constant_copy(problem.end)
+    is_watched, staged = may_write(problem), prepared(problem, plan)
+    if staged is problem or is_watched or not modes():
+        return _explored(problem if is_watched else None, staged, plan)
+    found: Found = apart(_explored, None, staged, plan)
+    return found
+
+
+def _explored(watched: Problem | None, problem: Problem, plan: Plan) -> Found:
+    solver, direction, end = problem.solver(), problem.direction, constant_copy(problem.end)
     t, y, t_eval = solver.t, solver.y, constant_copy(plan.t_eval)
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
     samples = None if t_eval is None else Samples(t_eval, len(y), direction)
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
     watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
     reached, last = t, y
-    switches = Switches(problem, probe) if plan.has_derivative and may_switch(problem) else None
 
     def visit(step: Step) -> bool:
         nonlocal reached, last
-        if is_watched:
-            require_unchanged(given, step.end, step.y_end)
+        if watched is not None:
+            require_unchanged(watched, step.end, step.y_end)
         is_over, reached = watch_step(watches, step)
         knots.visit(step)
-        if switches:
-            switches.visit(step, reached, is_over)
         if samples is not None:
             samples.visit(step, reached)
         if checkpoints:
@@ -132,7 +133,5 @@ def explore(problem: Problem, plan: Plan) -> Found:
         checkpoints.arrays() if checkpoints else None,
         solver.y,
         np.minimum(solver.size, np.abs(reached - t)),
-        probe.worst if probe else 0.0,
-        switches.found if switches else np.inf,
         (solver.evaluations, solver.jacobians, solver.factorisations),
     )

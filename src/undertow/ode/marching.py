@@ -12,6 +12,7 @@ from undertow.ode.steps import Step
 Field = Callable[[Any, Any], Any]  # (t, y) -> dy/dt
 
 FINISHED, INTERRUPTED, TOO_SMALL, TOO_MANY, NOT_FINITE = 0, 1, -1, -2, -3
+SLIDING, UNSETTLED, UNSEEN_SWITCH = -4, -5, -6  # why there is no derivative
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 10.0
 EPSILON = float(np.finfo(float).eps)
 _TINY = float(np.finfo(float).tiny)
@@ -47,6 +48,8 @@ def _rms(x: Any) -> Any:
 
 class Solver:
     """Holds the time and state reached. A subclass says how to attempt one step."""
+
+    basis: Any  # of its steps' dense output
 
     def __init__(self, field: Field, control: Control, t: Any, y: Any, size: Any) -> None:
         self.field, self.control, self.t, self.y = field, control, t, y

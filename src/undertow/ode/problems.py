@@ -9,8 +9,6 @@ import numpy as np
 from undertow.ode import radau, tableaus
 from undertow.ode.explicit import Explicit
 from undertow.ode.marching import Control, Field, Solver
-from undertow.ode.probing import Probe, ProbedExplicit, ProbedRadau
-from undertow.operators.closures import may_be_active
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
 
@@ -27,7 +25,8 @@ class Problem(NamedTuple):
 
     @property
     def direction(self) -> Any:
-        return np.float64(-1.0 if self.end < self.start else 1.0)
+        start, end = constant_copy((self.start, self.end))
+        return constant_copy(np.float64(-1.0 if end < start else 1.0))
 
     @property
     def degree(self) -> int:
@@ -37,11 +36,7 @@ class Problem(NamedTuple):
     def exact_jacobian(self, t: Any, y: Any) -> Any:
         return constant_copy(jacobian(self.field, 1)(t, y))
 
-    def probe(self) -> Probe:
-        moves = may_be_active(self.y0) or may_be_active(self.start)
-        return Probe(self.field, self.control, self.y0, moves)
-
-    def solver(self, probe: Probe | None = None) -> Solver:
+    def solver(self) -> Solver:
         """At the start. Nothing that it computes has a derivative."""
 
         def field(t: Any, y: Any) -> Any:
@@ -55,11 +50,11 @@ class Problem(NamedTuple):
         rest = field, self.control, start, y0, size
         solver: Solver
         if self.method == "Radau":
-            solver = ProbedRadau(probe, matrix, *rest) if probe else radau.Radau(matrix, *rest)
+            solver = radau.Radau(matrix, *rest)
             order = radau.ERROR_ORDER
         else:
             tableau = tableaus.named(self.method)
-            solver = ProbedExplicit(probe, tableau, *rest) if probe else Explicit(tableau, *rest)
+            solver = Explicit(tableau, *rest)
             order = tableau.order
         if size is None:
             solver.choose_first_step(end, order)

@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ode.marching import FINISHED, NOT_FINITE, TOO_SMALL, Control, smallest_step
+from undertow.ode.marching import EPSILON, FINISHED, NOT_FINITE, TOO_SMALL, Control, smallest_step
 
 Integrand = Callable[[Any], Any]
+OF_ATOL = 1e-7  # each integral is judged by its own size, unless they are all mere rounding
 
 
 def _gauss(count: int) -> tuple[Any, Any]:
     """Nodes and weights on [0, 1]."""
     nodes, weights = np.polynomial.legendre.leggauss(count)
     return (nodes + 1) / 2, weights / 2
-
-
-_SIXTH_ORDER, _TWELFTH_ORDER = _gauss(3), _gauss(6)
 
 
 def _mirrored(half: list[float], sign: int = 1) -> Any:
@@ -55,13 +53,6 @@ _EXCESS = KRONROD_WEIGHTS.copy()
 _EXCESS[1::2] -= _gauss(7)[1]
 
 
-def add_gauss(total: Any, integrand: Integrand, start: Any, end: Any, method: str) -> None:
-    """By a rule whose order is beyond the method's."""
-    nodes, weights = _TWELFTH_ORDER if method == "DOP853" else _SIXTH_ORDER
-    for i in range(len(nodes)):
-        total += (end - start) * weights[i] * integrand(start + nodes[i] * (end - start))
-
-
 def add_adaptively(
     total: Any,
     integrand: Integrand,
@@ -79,12 +70,15 @@ def add_adaptively(
     while t != end and status == FINISHED:
         size = np.minimum(size, reach(t))
         edge = end if np.abs(end - t) <= size * (1 + 1e-9) else t + np.copysign(size, end - t)
-        part, errors = np.zeros(len(total)), np.zeros(len(total))
+        part, errors, sizes = np.zeros(len(total)), np.zeros(len(total)), np.zeros(len(total))
         for i in range(len(nodes)):
             value = (edge - t) * integrand(t + nodes[i] * (edge - t))
             part += weights[i] * value
             errors += excess[i] * value
-        error, size = control.norm(errors / control.scale(total, part)), np.abs(edge - t)
+            sizes += weights[i] * np.abs(value)
+        rounding = 100 * EPSILON * np.max(sizes, initial=0.0)
+        allowed = control.rtol * (np.abs(total) + sizes) + rounding + OF_ATOL * control.atol
+        error, size = np.max(np.abs(errors) / allowed, initial=0.0), np.abs(edge - t)
         if error < 1:
             total += part
             t, size = edge, 4 * size

@@ -21,8 +21,9 @@ from undertow.ode.marching import (
     Field,
     Solver,
 )
-from undertow.ode.steps import Step, width
+from undertow.ode.steps import Step, Trajectory, width
 from undertow.operators.differentiate import constant_copy
+from undertow.operators.linear import constant_slopes
 
 Jacobian = Callable[[Any, Any], Any]  # (t, y) -> the matrix of the field's derivatives by y
 ERROR_ORDER = 4
@@ -74,7 +75,7 @@ class Radau(Solver):
         Solver.__init__(self, field, control, t, y, size)
         n, rtol = len(y), np.min(control.rtol)
         self.tolerance = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol)))
-        self.jacobian, self.matrix = jacobian, np.zeros((n, n))
+        self.jacobian, self.matrix, self.basis = jacobian, np.zeros((n, n)), _BASIS
         self.needs_matrix, self.is_matrix_current = True, False
         self.real = np.zeros((n, n)), np.zeros(n, np.int32)
         self.pair = np.zeros((2 * n, 2 * n)), np.zeros(2 * n, np.int32)
@@ -194,6 +195,21 @@ class Radau(Solver):
         return _BLOCKS[0, 0] * _solve(self.real, errors)
 
 
+def _newton_factors(jacobian: Jacobian, t: Any, h: Any, y: Any, stages: Any) -> Any:
+    """Of the whole system for the stages, with the exact Jacobian at each."""
+    n, nodes, weights = len(y), _NODES, _WEIGHTS
+    system = np.eye(3 * n)
+    for j in range(3):
+        matrix = h * jacobian(t + nodes[j] * h, y + h * stages[j])
+        for i in range(3):
+            system[i * n : (i + 1) * n, j * n : (j + 1) * n] -= weights[i, j] * matrix
+    return _factor(system)
+
+
+def _correction(factors: Any, field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
+    return _solve(factors, _WEIGHTS @ _slopes_at_nodes(field, t, h, y, stages) - stages)
+
+
 def implicit_step(
     field: Field, jacobian: Jacobian, start: Any, end: Any, y: Any, slopes: Any, order: int
 ) -> Step:
@@ -201,16 +217,35 @@ def implicit_step(
 
     Each Newton iteration from the solution, with the exact Jacobian, makes one more order right.
     """
-    h, n, nodes, weights = end - start, len(y), _NODES, _WEIGHTS
-    stages, system = _POWERS @ slopes, np.eye(3 * n)
-    t, length, origin = constant_copy((start, h, y))
-    for j in range(3):
-        matrix = length * jacobian(t + nodes[j] * length, origin + length * stages[j])
-        for i in range(3):
-            system[i * n : (i + 1) * n, j * n : (j + 1) * n] -= weights[i, j] * matrix
-    factors = _factor(system)
+    h, stages = end - start, _POWERS @ slopes
+    factors = _newton_factors(jacobian, *constant_copy((start, h, y)), stages)
     for _ in range(order):
-        residual = weights @ _slopes_at_nodes(field, start, h, y, stages) - stages
-        change = _solve(factors, residual)
+        change = _correction(factors, field, start, h, y, stages)
         stages = stages + (change - constant_copy(change))
+    return _step(start, end, y, stages)
+
+
+def solved_step(
+    field: Field, control: Control, start: Any, end: Any, y: Any, guide: Trajectory, order: int
+) -> Step:
+    """The same for a step that no solve has taken. `guide` is a solution that passes close by."""
+
+    def jacobian(t: Any, y: Any) -> Any:
+        matrix = constant_slopes(lambda y: field(t, y), y)
+        return np.where(np.isfinite(matrix), matrix, 0.0)  # as at the root of zero
+
+    n, nodes = len(y), _NODES
+    t, h, origin = constant_copy((start, end - start, y))
+    stages, base = np.zeros((3, n)), guide.at(t)
+    for i in range(3):
+        stages[i] = (guide.at(t + nodes[i] * h) - base) / width(0.0, h)
+    factors, count, is_close = (np.zeros((3 * n, 3 * n)), np.zeros(3 * n, np.int32)), 0, False
+    while count < 2 * MOST_ITERATIONS and not is_close:
+        factors = _newton_factors(jacobian, t, h, origin, stages)
+        change = constant_copy(_correction(factors, field, t, h, origin, stages))
+        stages, count = stages + change, count + 1
+        sizes = np.abs(origin) + np.abs(h * stages) + control.atol
+        is_close = not np.any(np.abs(h * change) > np.sqrt(np.min(control.rtol)) / 30 * sizes)
+    for _ in range(order + 1):
+        stages = stages + _correction(factors, field, start, end - start, y, stages)
     return _step(start, end, y, stages)

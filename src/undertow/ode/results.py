@@ -13,11 +13,12 @@ from undertow.capture.text import OneOf
 from undertow.capture.trace import user_location
 from undertow.capture.tracers import is_traced
 from undertow.errors import Location, SolveError, UnsupportedError
-from undertow.ode.marching import NOT_FINITE, TOO_MANY, TOO_SMALL
+from undertow.ode.marching import NOT_FINITE, SLIDING, TOO_MANY, TOO_SMALL, UNSEEN_SWITCH, UNSETTLED
 from undertow.ode.problems import as_complex
 from undertow.operators.routines import tell
 
 BACKSOLVE = "The backward solve of the state"
+DERIVATIVE = "The solve for the derivative"
 _SUCCESSES = (  # by status
     "The solver successfully reached the end of the integration interval.",
     "A termination event occurred.",
@@ -35,6 +36,19 @@ _FAILURES = {
     NOT_FINITE: (
         "the state or the right-hand side is NaN or infinite",
         "look for an overflow, or for a function used outside its domain",
+    ),
+    SLIDING: (
+        "the solution slides along a switch in `fun`, to which both sides push it back",
+        "end the solve there with a terminal event, or smooth the switch, as with np.tanh",
+    ),
+    UNSETTLED: (
+        "the derivative is not finite, or still changes when the steps are made much shorter",
+        "use method='Radau' if the problem is stiff, and a shorter time span if it is chaotic. "
+        "adjoint='discrete' differentiates the solver's own steps",
+    ),
+    UNSEEN_SWITCH: (
+        "`fun` has a switch or a kink there, and one can only be located if `fun` compiles",
+        "see undertow.explain for why it does not, or end the solve there with a terminal event",
     ),
 }
 

@@ -3,50 +3,39 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from typing import Any
 
 import numpy as np
 
 from undertow.capture.trace import user_location
 from undertow.capture.tracers import leave_to_python
-from undertow.ode import continuous, discrete
+from undertow.ode import continuous, discrete, refining
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
-from undertow.ode.marching import INTERRUPTED
+from undertow.ode.marching import FINISHED, INTERRUPTED, UNSETTLED
+from undertow.ode.planning import plan_derivative
 from undertow.ode.problems import Problem, as_complex
-from undertow.ode.results import OdeResult, OdeSolution, Unfinished, failure, finished
+from undertow.ode.results import DERIVATIVE, OdeResult, OdeSolution, Unfinished, failure, finished
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import compiled, modes, without_derivative
 
-# The discrete adjoint tapes a matrix of 9 n² numbers for each Radau step.
+# Differentiating Radau's steps tapes a matrix of 9 n² numbers for each.
 MOST_STIFF_STATES = 32
 _STIFF = "the ODE is stiff, so it needs solve_ivp with method='Radau'"
-_STEPS_TOO_LONG = "the ODE solver's steps are too long for the derivatives"
-_INACCURATE = (
-    "The ODE solver's steps suit the solution but are too long for its derivatives, so the "
-    "discrete adjoint may be far off. Pass max_step, or use method='Radau' if the problem is "
-    "stiff. For a first derivative, adjoint='auto' avoids this."
-)
-_JUMPS = (
-    "`fun` jumps at t = {:.6g}, a time that may depend on what is differentiated, and the "
-    "derivative leaves out the effect of moving it. End the solve there, with t_span or a terminal "
-    "event, and start another."
-)
+_SWITCHES = "the ODE's right-hand side has a switch, which only adjoint='auto' follows"
+_SWITCHED = 2  # a status, from an adjoint that has no terms for switches
 
 
-def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
+def solve(problem: Problem, plan: Plan, adjoint: str, may_switch: bool = False) -> OdeResult:
     """`plan` has what the user asked for. `problem.field` is their right-hand side."""
-    chosen, fun = _choose(adjoint, problem, plan), problem.field.fun  # type: ignore[attr-defined]
-    every = plan.checkpoint_every if chosen not in (None, "discrete") else None
+    fun = problem.field.fun  # type: ignore[attr-defined]
+    chosen = "auto" if may_switch else _choose(adjoint, problem, plan)
+    every = plan.checkpoint_every if chosen not in (None, "auto", "discrete") else None
     is_dense = (chosen in ("gauss", "interpolating", "quadrature") and every is None) or (
-        chosen == "discrete" and problem.method == "Radau"
+        chosen in ("auto", "discrete") and problem.method == "Radau"
     )
     needed = plan._replace(
-        keeps_dense_output=plan.keeps_dense_output or is_dense,
-        checkpoint_every=every,
-        is_probed=_relies_on_the_steps(chosen) and problem.method != "RK4",
-        has_derivative=chosen is not None,
+        keeps_dense_output=plan.keeps_dense_output or is_dense, checkpoint_every=every
     )
     found = compiled(explore, fun, problem, needed)
     found = constant_copy(found) if chosen else found
@@ -58,15 +47,13 @@ def solve(problem: Problem, plan: Plan, adjoint: str) -> OdeResult:
     has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
     if has_failed and chosen:
         return Unfinished(failure(found.status, found.reached, user_location()), **_counts(found))
-    if needed.is_probed and leave_to_python(found.probe_error > 1, _STEPS_TOO_LONG):
-        if adjoint != "discrete" and len(modes()) == 1:
-            return solve(problem, plan, "quadrature")
-        warnings.warn(_INACCURATE, RuntimeWarning, stacklevel=1)
-    if leave_to_python(np.isfinite(found.moving_jump), "the ODE's right-hand side jumps"):
-        warnings.warn(_JUMPS.format(float(found.moving_jump)), RuntimeWarning, stacklevel=1)
     outputs = Outputs(found.times, found.states, found.occurrences, found.path)
     if chosen:
-        outputs = compiled(_differentiable, fun, problem, plan, found, chosen)
+        outputs, status, t = compiled(_differentiable, fun, problem, plan, found, chosen)
+        if leave_to_python(status == _SWITCHED, _SWITCHES):
+            return solve(problem, plan, adjoint, may_switch=True)
+        if leave_to_python(status < 0, "the ODE's solution has no derivative"):
+            raise failure(status, constant_copy(t), user_location(), DERIVATIVE)
     else:
         sources = problem.start, problem.end, problem.y0, plan.t_eval
         point = constant_copy((problem.start, problem.y0))
@@ -82,28 +69,35 @@ def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
         return adjoint
     is_large = problem.method == "Radau" and operator.index(len(problem.y0)) > MOST_STIFF_STATES
     saves_memory = is_large or plan.checkpoint_every is not None
-    return "gauss" if saves_memory and modes() == ("reverse",) else "discrete"
+    return "gauss" if saves_memory and modes() == ("reverse",) else "auto"
 
 
-def _relies_on_the_steps(adjoint: str | None) -> bool:
-    """The other adjoints control all their errors themselves."""
-    return adjoint == "discrete" or (adjoint == "gauss" and modes() != ("forward",))
-
-
-def _differentiable(problem: Problem, plan: Plan, found: Found, adjoint: str) -> Outputs:
-    with np.errstate(all="ignore"):  # the solve itself has met whatever errors there are
-        problem, found = prepared(problem, plan), constant_copy(found)
+def _differentiable(
+    problem: Problem, plan: Plan, found: Found, adjoint: str
+) -> tuple[Outputs, Any, Any]:
+    """Also a status, and the time that it is about."""
+    found, status, t = constant_copy(found), FINISHED, constant_copy(found.reached)
     times = plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
-    if adjoint == "discrete":
-        outputs = discrete.retrace(problem, found, times, plan.events, plan.keeps_dense_output)
+    if adjoint != "discrete":
+        task, status, t = plan_derivative(problem, plan, found, adjoint == "auto")
+        status = _SWITCHED if adjoint != "auto" and status == INTERRUPTED else status
+        status = FINISHED if status == INTERRUPTED else status
+    if adjoint == "auto":
+        outputs, is_reached = refining.attach(task, plan, found, times)
+        status = status if is_reached or status < 0 else UNSETTLED
     else:
-        outputs = continuous.attach(problem, found, times, plan.events, adjoint)
+        with np.errstate(all="ignore"):  # the solve itself has met whatever errors there are
+            problem = prepared(problem, plan)
+        if adjoint == "discrete":
+            outputs = discrete.retrace(problem, found, times, plan.events, plan.keeps_dense_output)
+        else:
+            outputs = continuous.attach(problem, found, times, plan.events, adjoint)
     if times is None:  # the last output is at the terminal event, and moves with it
         for event, hits in zip(plan.events, outputs.occurrences):
             if _is_the_end(found, event, hits):
                 outputs.times[-1], outputs.states[-1] = hits.times[-1], hits.states[-1]
-    return outputs if plan.keeps_dense_output else outputs._replace(path=None)
+    return outputs if plan.keeps_dense_output else outputs._replace(path=None), status, t
 
 
 def _is_the_end(found: Found, event: Event, hits: Occurrences) -> Any:

@@ -11,7 +11,7 @@ from undertow.operators.differentiate import constant_copy
 
 def width(start: Any, end: Any) -> Any:
     """The length of a step, as a divisor. An empty time span is one step of length zero."""
-    return end - start + (end == start)
+    return end - start + (constant_copy(end - start) == 0)
 
 
 def powers(theta: Any, count: int) -> Any:
@@ -34,6 +34,16 @@ class Step(NamedTuple):
         return self.y + (t - self.start) * (mix @ self.stages)
 
 
+def locate(times: Any, t: Any) -> Any:
+    """The number of the first step that reaches `t`."""
+    direction, low, high = times[-1] - times[0], 0, len(times) - 2
+    while low < high:
+        middle = (low + high) // 2
+        is_short = np.sign(direction) * (t - times[middle + 1]) > 0
+        low, high = (middle + 1, high) if is_short else (low, middle)
+    return low
+
+
 class Trajectory(NamedTuple):
     """The dense output of a whole solve. Beyond its ends it extrapolates."""
 
@@ -42,14 +52,7 @@ class Trajectory(NamedTuple):
     slopes: Any  # `basis @ stages` of each step
 
     def locate(self, t: Any) -> Any:
-        """The number of the first step that reaches `t`."""
-        times = self.times
-        direction, low, high = times[-1] - times[0], 0, len(times) - 2
-        while low < high:
-            middle = (low + high) // 2
-            is_short = np.sign(direction) * (t - times[middle + 1]) > 0
-            low, high = (middle + 1, high) if is_short else (low, middle)
-        return low
+        return locate(self.times, t)
 
     def at(self, t: Any) -> Any:
         k = self.locate(t)

@@ -1,93 +1,171 @@
-"""Finds a jump in the right-hand side whose position moves. No adjoint has a term for that."""
+"""The right-hand side in the forms that a derivative needs, with or without its switches held."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undertow.capture import nested
 from undertow.capture.calls import call
-from undertow.capture.control import PathRaises
-from undertow.capture.journal import NeedsIRList
-from undertow.capture.trace import CannotStage, SelfTracing, state
-from undertow.ir.nodes import Block
-from undertow.ode.problems import Problem
-from undertow.ode.steps import Step, width
-from undertow.ode.tangents import direction
-from undertow.operators.closures import close_over, staged_once
+from undertow.capture.trace import SelfTracing, compiling_pieces, current
+from undertow.capture.tracers import lift, wrap
+from undertow.ir import control
+from undertow.ir.arithmetic import UFUNCS
+from undertow.ir.nodes import FLOAT, Doubt, Function, Op, Value
+from undertow.ir.offsets import scattered
+from undertow.ode import freezing
+from undertow.ode.marching import Field
+from undertow.ode.pieces import RULES, TESTS, may_switch
 from undertow.operators.differentiate import constant_copy
-
-NUDGE = 1e-7
-_TESTS = frozenset("less less_equal sign signbit copysign floor ceil trunc rint remainder".split())
-
-
-class _MaySwitch(SelfTracing):
-    def __call__(self, problem: Problem) -> bool:
-        """Whether the field compiles, and compares or rounds floats. It emits no code."""
-        if state.trace is None or state.trace.is_concrete:
-            return False
-        t, y = map(nested.new_variable, (problem.start, problem.y0))
-        try:
-            with nested.detached("a right-hand side") as excerpt:
-                call(problem.field, t, y)
-                ops = Block(ops=excerpt.ops).walk()
-                tests = any(op.primitive.name in _TESTS and op.operands[0].is_inexact for op in ops)
-        except (CannotStage, NeedsIRList, PathRaises):
-            return False
-        return tests and staged_once(problem.field, t, y) is not None
+from undertow.operators.nested import run_function
+from undertow.transforms.doubts.tolerances import TINY
 
 
-may_switch = _MaySwitch()
+def generic(x: Any, salt: float) -> Any:
+    """Numbers from 0.1 to 1, in the shape of `x`, with no pattern that a problem could share."""
+    return 0.1 + 0.9 * scattered(np.shape(x), 0.7548776662466927 * salt, _arange)
 
 
-class Switches:
-    """Looks into each step whose slopes spread far more quickly than those of the step before."""
+def _arange(count: Any) -> Any:
+    return call(np.arange, count)
 
-    def __init__(self, problem: Problem, probe: Any) -> None:
-        self.start, self.end, y0 = constant_copy((problem.start, problem.end, problem.y0))
-        self.field, parameters = close_over(problem.field, (self.start, y0), ())
-        self.parameters, self.control, self.probe = (
-            constant_copy(parameters),
-            problem.control,
-            probe,
-        )
-        self.moves = probe.tangent != 0 if probe else np.ones(len(y0), bool)
-        self.rate, self.found = np.float64(0.0), np.float64(np.inf)  # the time of such a jump
 
-    def visit(self, step: Step, reached: Any, is_over: Any) -> None:
-        scale = self.control.scale(step.y, step.y_end)
-        spread = self.control.norm((step.stages - step.stages[0]) / scale)
-        rate = spread / np.abs(width(step.start, step.end))
-        if rate > 4 * self.rate and self.found == np.inf:
-            self.search(step, reached, reached if is_over else self.end, scale)
-        self.rate = rate
-        if self.probe:
-            self.moves = self.probe.tangent != 0
+class _Form(SelfTracing):
+    """A staged function of the time, the state and perhaps a mode."""
 
-    def search(self, step: Step, reached: Any, end: Any, scale: Any) -> None:
-        """Bisects towards the larger change, which dies out unless there is a jump."""
-        norm, times = self.control.norm, np.array([step.start, reached])
-        slopes, k = np.zeros((2, len(step.y))), 0
-        first = rise = np.float64(0.0)
-        is_open = True
-        while is_open:  # one loop, so that the field is compiled once
-            is_nudged, side = k >= 40, k % 2  # the last four calls move all that has a derivative
-            t = times[side] if k < 2 or is_nudged else (times[0] + times[1]) / 2
-            y, size = step.at(t), NUDGE * is_nudged * (1 if k < 42 else -1)
-            parameters = self.parameters + size * direction(self.parameters, 0)
-            y = y + size * self.moves * direction(y, 1)
-            slope = constant_copy(self.field(parameters, t, y)) / scale
-            if not is_nudged:
-                if k >= 2:
-                    side = int(norm(slope - slopes[0]) > norm(slope - slopes[1]))
-                times[side], slopes[side] = t, slope
-                rise = norm(slopes[1] - slopes[0])
-                first = rise if k == 1 else first
-            elif norm(slope - slopes[side]) > rise / 2:
-                # One at either end of the solve is accounted for by that end's own derivative.
-                margin = min(np.abs(t - self.start), np.abs(end - t))
-                self.found = t if margin > NUDGE * np.abs(reached - self.start) else self.found
-            is_sizeable = rise > first / 4 and rise > 1e-4 * norm(slopes[0])
-            is_open = bool(k == 0 or (k < 43 and is_sizeable))
-            k += 1
+    def __init__(self, function: Function, operands: Sequence[Value]) -> None:
+        self.function, self.operands = function, operands
+
+    @classmethod
+    def of(cls, function: Function, operands: Sequence[Value]) -> Any:
+        """As a partial, which a loop can carry without looking inside it."""
+        return functools.partial(cls(function, operands))
+
+    def __call__(self, *args: Any) -> Any:
+        return self.at(self.operands, args)
+
+    def at(self, operands: Sequence[Value], args: Sequence[Any]) -> Any:
+        return wrap(*run_function(self.function, [*operands, *[lift(x, FLOAT) for x in args]]))
+
+
+class _Nudged(_Form):
+    """Takes first how far to move the parameters: by a share of each, or if it is 0 by a number."""
+
+    def __call__(self, *args: Any) -> Any:
+        (share, number), trace, operands = args[0], current(), list(self.operands)
+        for k, value in enumerate(operands):
+            if trace.may_be_active(value):
+                x = constant_copy(wrap(value))
+                move = generic(x, k + 1) * np.where(x == 0, number, share * x)[()]
+                operands[k] = lift(x + move, value.dtype)
+        return constant_copy(self.at(operands, args[1:]))
+
+
+class Switches(NamedTuple):
+    """See `freezing`. The last two have no derivative, and take a nudge first."""
+
+    slope: Any  # (t, y, mode)
+    margins: Any
+    nearby_mode: Any  # (nudge, t, y)
+    nearby_margins: Any
+    has_poles: bool  # so that a piece may be undefined beyond its edge
+
+
+class Model(NamedTuple):
+    field: Field
+    switches: Switches | None = None
+    is_opaque: bool = False  # it calls code that may raise, and may be slow in forward mode
+    has_effects: bool = False
+    has_special_points: bool = True
+    has_roots: bool = True  # or other poles than a division's, at which steps lose their order
+
+    def in_mode(self, mode: Any) -> Field:
+        return lambda t, y: self.slope(t, y, mode)
+
+    def slope(self, t: Any, y: Any, mode: Any) -> Any:
+        switches = self.switches
+        if switches is None:
+            return self.field(t, y)
+        slope = switches.slope(t, y, mode)
+        if switches.has_poles and _is_finite(y) and not _is_finite(slope):
+            slope = self.field(t, y)
+        return slope
+
+
+def _is_finite(x: Any) -> Any:
+    return np.all(np.isfinite(constant_copy(x)))
+
+
+class _ModelOf(SelfTracing):
+    def __call__(self, field: Field, t: Any, y: Any) -> Model:
+        trace = current()
+        if trace.is_concrete:
+            return Model(field, None, True, True)
+        t, y = nested.new_variable(constant_copy(t)), nested.new_variable(constant_copy(y))
+        with nested.detached("a right-hand side") as excerpt, np.errstate(all="ignore"):
+            outline = excerpt.outline([lift(call(field, t, y))], [t.ir, y.ir])
+        operands, function = outline.operands, freezing.unchecked(outline.function)
+        if any(x.type.is_list for x in operands):
+            trace.cannot_stage("a right-hand side reads a list of run-time length")
+        active = [x for x, given in zip(function.params, operands) if trace.may_be_active(given)]
+        primitives, switches = {op.primitive for op in function.walk()}, None
+        poles = {x for x in primitives if any(point.kind is Doubt.POLE for point in x.special)}
+        if found := freezing.find_switches(function, active):
+            margins = freezing.margins(function, found)
+            switches = Switches(
+                _Form.of(freezing.frozen(function, found), operands),
+                _Form.of(margins, operands),
+                _Nudged.of(freezing.choosing(function, found), operands),
+                _Nudged.of(margins, operands),
+                bool(poles),
+            )
+        is_opaque = function.has(control.call, control.python)
+        has_roots = is_opaque or bool(poles - {UFUNCS[np.divide]})
+        is_special = any(x.special for x in primitives)
+        whole = _Form.of(function, operands)
+        return Model(whole, switches, is_opaque, bool(outline.written), is_special, has_roots)
+
+
+model_of = _ModelOf()
+
+
+class _Outcomes(SelfTracing):
+    """Of the switches that one call meets, in a right-hand side that Python runs.
+
+    Only those are seen that depend on the state or on a parameter. The others cannot move.
+    """
+
+    def __call__(self, field: Field, t: Any, y: Any) -> list[bytes]:
+        trace, found = current(), list[bytes]()
+
+        class Noting:
+            def held(self, choice: Any) -> Any:
+                found.append((np.asarray(choice, float) + 0.0).tobytes())
+                return choice
+
+            def keep(self, margin: Any, has_edge: bool = True) -> None:
+                pass
+
+        with nested.recording() as excerpt, compiling_pieces(None):
+            call(field, t, nested.new_variable(constant_copy(y)))
+        ops = [op for op in excerpt.ops if may_switch(op) and op.primitive not in TESTS]
+        endings = {x for op in ops if _ends_an_iteration(op) for x in (op.result, *op.operands)}
+        for op in ops:
+            if op.result not in endings and any(map(trace.may_be_active, op.operands)):
+                with np.errstate(all="ignore"):
+                    RULES[op.primitive](
+                        Noting(), *map(trace.specialise, op.operands), **op.attributes
+                    )
+        return found
+
+
+def _ends_an_iteration(op: Op) -> bool:
+    is_tiny = any(x.constant is not None and 0 < x.constant <= TINY for x in op.operands)
+    is_of_size = any(x.made_by(UFUNCS[np.absolute]) for x in op.operands)
+    return is_tiny and is_of_size
+
+
+outcomes = _Outcomes()

@@ -43,6 +43,7 @@ class Callee:
 
     def __call__(self, *inputs: Any) -> Any:
         dense = [np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs]
+        dense = [bool(x) if type(x) is np.bool_ else x for x in dense]  # which is no integer
         outputs = self.executable.run(self.derivative, dense)
         outputs = outputs[len(outputs) - len(self.types) :]
         results = [

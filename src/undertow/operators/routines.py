@@ -19,7 +19,7 @@ from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tr
 from undertow.capture.tracers import is_traced, lift
 from undertow.errors import UnsupportedError
 from undertow.ir import control
-from undertow.ir.nodes import Op, Type
+from undertow.ir.nodes import Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
 from undertow.operators.nested import convert_closure, like
@@ -58,6 +58,13 @@ def compiled(routine: Callable[..., Any], function: Any, *args: Any) -> Any:
         if result is not NOT_COMPILED:
             return result
     return call(routine, *args)
+
+
+def length_up_to(vector: Any, most: int) -> int | None:
+    """None if it is longer, or its length depends on the data."""
+    trace, length = current(), as_value(lift(vector).shape[0])
+    found = trace.preview(length)
+    return None if found is None or found > most else int(trace.specialise(length))
 
 
 def with_derivative(

@@ -48,7 +48,7 @@ def _reduction(name: str, combine: Primitive, **rules: Any) -> Primitive:
     return primitive
 
 
-def _spread(reduced: Any, array: Any, axes: Axes) -> Any:
+def spread(reduced: Any, array: Any, axes: Axes) -> Any:
     """The result of a reduction, repeated along the axes that it removed."""
     if len(axes) == array.ndim:
         return np.full(array.shape, reduced)
@@ -58,14 +58,14 @@ def _spread(reduced: Any, array: Any, axes: Axes) -> Any:
 def _extremum_jvp(out: Any, operands: Any, tangents: Any, axes: Axes) -> Any:
     """Elements that tie share the derivative equally. A NaN result has a NaN derivative."""
     (array,), (tangent,) = operands, tangents
-    chosen = array == _spread(out, array, axes)
+    chosen = array == spread(out, array, axes)
     count = total(chosen.astype(array.dtype), axes=axes)
     picked = total(np.where(chosen | np.isnan(array), tangent, 0), axes=axes)
     return scale(picked, np.where(count > 0, 1 / count, np.nan))
 
 
 def _has_ties(array: Any, axes: Axes, out: Any) -> Any:
-    count = total((array == _spread(out, array, axes)).astype(array.dtype), axes=axes)
+    count = total((array == spread(out, array, axes)).astype(array.dtype), axes=axes)
     return (count > 1) & np.isfinite(out)
 
 
@@ -73,7 +73,7 @@ total: Primitive = _reduction(
     "sum",
     arithmetic.add,
     jvp=lambda out, operands, tangents, axes: total(tangents[0], axes=axes),
-    transpose=lambda cotangent, index, operands, axes: _spread(cotangent, operands[0], axes),
+    transpose=lambda cotangent, index, operands, axes: spread(cotangent, operands[0], axes),
 )
 largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp, special=[kink(_has_ties)])
 smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp, special=[kink(_has_ties)])

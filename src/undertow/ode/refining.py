@@ -1,0 +1,254 @@
+"""The default adjoint: the solve's own values, with derivatives from steps that suit those.
+
+- With few parameters, all the first or second derivatives are found together in forward mode.
+- With many, a first derivative is a rule, which controls the error of the very product asked for.
+- Otherwise the steps are chosen by derivatives in generic directions, and then differentiated.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from undertow.ode.converging import LEAST_GAIN, Demand, Limit, converged, sizes_along
+from undertow.ode.events import Event, Occurrences
+from undertow.ode.exploring import Found, Outputs, Plan, with_moving_ends
+from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
+from undertow.ode.results import DERIVATIVE, raise_if_failed
+from undertow.ode.retracing import Task, occurrences_on
+from undertow.ode.switches import generic
+from undertow.operators.apart import apart
+from undertow.operators.closures import close_over
+from undertow.operators.differentiate import constant_copy
+from undertow.operators.linear import (
+    cotangent,
+    highest_derivative,
+    is_staging,
+    slopes,
+    tangent,
+    value_and_tangent,
+)
+from undertow.operators.routines import length_up_to, with_derivative
+
+FEW = 8  # parameters
+MOST_STEPS, MOST_TAPED = 2**18, 2**21  # the second counts each component of the state
+
+
+class Request(NamedTuple):
+    """Its table has a row for each output and each occurrence. With events, times are a column."""
+
+    task: Task
+    times: Any
+    moves_ends: bool  # whether the first and the last time are those of the time span
+    events: tuple[Event, ...]
+    occurrences: tuple[Occurrences, ...]
+
+    def table(self, parts: Any, jitter: Any) -> Any:
+        task = self.task
+        times = with_moving_ends(self.times, task.problem) if self.moves_ends else self.times
+        if not self.events:
+            return task.states(times, parts, jitter)
+        path = task.path(parts, jitter)
+        blocks = [_with_times(path.sample(times), times)]
+        for event, found in zip(self.events, self.occurrences):
+            blocks.append(occurrences_on(path, event, found, task.order))
+        return np.concatenate(blocks)
+
+
+def _with_times(states: Any, times: Any) -> Any:
+    return np.concatenate([states, times[:, None]], axis=1)
+
+
+def _only_derivative(x: Any) -> Any:
+    return x - constant_copy(x)
+
+
+class Refinement:
+    """A request as a function of the vector of all that it has derivatives by."""
+
+    def __init__(self, request: Request, scales: Any, shape: tuple[Any, Any]) -> None:
+        task, control = request.task, request.task.problem.control
+        self.request, self.scales, self.shape = request, scales, shape
+        table, examples = functools.partial(Request.table, request), (np.float64(1), np.float64(0))
+        self.table, self.parameters = close_over(table, examples, ())
+        self.count = length_up_to(self.parameters, FEW)
+        self.point = constant_copy(self.parameters)
+        self.point = self.point if self.count is None else self.point.reshape(self.count)
+        is_usable = np.isfinite(self.point) & (self.point != 0)
+        self.units = np.where(is_usable, np.maximum(np.abs(self.point), 1e-15), 1.0)
+        self.is_few = self.count is not None and not task.model.is_opaque
+        most = MOST_STEPS if self.is_few else min(MOST_STEPS, MOST_TAPED // (len(scales) + 1))
+        most = max(most // len(task.course.times), 16) if not task.model.is_opaque else 64
+        rtol = np.maximum(np.min(control.rtol), 1000 * EPSILON)
+        gain = 500.0 if task.course.guide is None else 20.0  # Radau's dense output has order 4
+        self.demand = Demand(rtol, LEAST_GAIN if task.model.has_roots else gain, gain, most)
+
+    def at(self, parts: Any, jitter: Any) -> Any:
+        return lambda x: self.table(x, parts, jitter)
+
+    def by_lanes(self, derive: Any, units: Any) -> Limit:
+        """Of a table with a last axis, along which the directions have these units."""
+        gauge = np.broadcast_to(self.scales[:, None] / units, (*self.shape, len(units)))
+        sizes = functools.partial(sizes_along, scales=self.scales)
+        return converged(lambda parts, jitter, _: derive(parts, jitter), sizes, gauge, self.demand)
+
+    def first(self) -> Limit:
+        return self.by_lanes(lambda *steps: slopes(self.at(*steps), self.point), self.units)
+
+    def second(self) -> Limit:
+        """The first derivatives, and then the second ones."""
+        count = len(self.point)
+
+        def derive(parts: Any, jitter: Any) -> Any:
+            table, basis = np.zeros((*self.shape, count + 1, count)), np.eye(count)
+            for k in range(count):
+                table[:, :, 0], table[:, :, k + 1] = value_and_tangent(
+                    lambda x: slopes(self.at(parts, jitter), x), self.point, basis[k]
+                )
+            return table.reshape(*self.shape, (count + 1) * count)
+
+        return self.by_lanes(derive, np.outer(np.append(1.0, self.units), self.units).ravel())
+
+    def polynomial(self, order: int) -> tuple[Any, Any]:
+        """Zeros that have the table's derivatives, and whether those converged."""
+        change = np.where(np.isfinite(self.point), _only_derivative(self.parameters), 0.0)
+        found = apart(Refinement.first if order == 1 else Refinement.second, self)
+        terms = change if order == 1 else np.outer(np.append(1.0, change / 2), change).ravel()
+        return np.sum(found.value * terms, axis=-1), found.is_reached
+
+    def along(self, derive: Any, direction: Any) -> Limit:
+        size = np.max(np.abs(direction) / self.units, initial=1e-300)
+        found = self.by_lanes(lambda *steps: derive(*steps)[..., None], np.array([1 / size]))
+        return found._replace(value=found.value[..., 0])
+
+    def pushed(self, direction: Any) -> Limit:
+        return self.along(lambda *steps: tangent(self.at(*steps), self.point, direction), direction)
+
+    def pulled(self, derive: Any, weights: Any) -> Limit:
+        gauge = np.sum(np.abs(weights) * self.scales) / self.units
+        signs = np.where(generic(weights, 3) < 0.55, -1.0, 1.0)
+
+        def pull(parts: Any, jitter: Any, is_mixed: Any) -> Any:
+            return derive(self.at(parts, jitter), np.where(is_mixed, signs, 1.0) * weights)
+
+        return converged(pull, np.abs, gauge, self.demand, is_sum=True)
+
+    def gradient(self, weights: Any) -> Limit:
+        return self.pulled(lambda table, weights: cotangent(table, self.point, weights), weights)
+
+    def checked(self, found: Limit) -> Any:
+        status = FINISHED if found.is_reached else UNSETTLED
+        raise_if_failed(status, self.request.task.course.times[-1], DERIVATIVE)
+        return found.value
+
+    def ruled(self, value: Any) -> Any:
+        return with_derivative(
+            "solve_ivp",
+            value,
+            (self.parameters,),
+            lambda direction: self.checked(self.pushed(direction)),
+            lambda weights: (self.checked(self.gradient(weights)),),
+        )
+
+    def trial(self, order: int) -> tuple[Any, Any]:
+        """Into how many parts to divide the steps, and whether the derivatives converged."""
+        direction = generic(self.point, 1) * self.units
+        if self.is_few:
+            trials = [self.first() if order == 1 else self.second()]
+        else:
+            weights = generic(np.zeros(self.shape), 2) / self.scales
+            trials = [self.gradient(weights)]
+
+            def curvature(table: Any, weights: Any) -> Any:
+                return tangent(lambda x: cotangent(table, x, weights), self.point, direction)
+
+            trials.append(self.pulled(curvature, weights) if order > 1 else self.pushed(direction))
+        if order > 2 and is_staging():
+
+            def highest(*steps: Any) -> Any:
+                return highest_derivative(self.at(*steps), self.point, direction, order)
+
+            trials.append(self.along(highest, direction))
+        parts, is_reached = np.float64(1.0), True
+        for found in tuple(trials):
+            parts, is_reached = np.maximum(parts, found.parts), is_reached and found.is_reached
+        return parts, is_reached
+
+
+class Attached(NamedTuple):
+    """A dense output with the values of one path and the derivatives of another."""
+
+    values: Any
+    derivatives: Any
+
+    def sample(self, times: Any) -> Any:
+        states = self.values.sample(constant_copy(times))
+        return states + _only_derivative(self.derivatives.sample(times))
+
+
+def _spread_over(times: Any) -> Any:
+    """Times at which to judge a dense output: one inside each step, and its end."""
+    inside = times[:-1] + 0.37 * (times[1:] - times[:-1])
+    return np.stack([inside, times[1:]], axis=1).ravel()
+
+
+def _scales(task: Task, found: Found, has_events: bool) -> Any:
+    """How large each column of a table is."""
+    control, y0 = task.problem.control, constant_copy(task.problem.y0)
+    sizes = np.maximum(np.max(np.abs(found.states), axis=0, initial=0.0), np.abs(y0))
+    sizes = sizes + control.atol
+    largest = np.max(sizes, initial=0.0)
+    sizes = np.where(sizes > 0, sizes, largest if largest > 0 else 1.0)
+    span = np.abs(task.course.times[-1] - task.course.times[0])
+    return np.append(sizes, span if span > 0 else 1.0) if has_events else sizes
+
+
+def _with_doubts(task: Task, y: Any) -> Any:
+    """A zero that shows the program one call of the right-hand side, to look for special points.
+
+    Those that matter, such as a parameter of zero or a state at rest, last all the time.
+    """
+    times = task.course.times
+    slope = task.model.field(times[0] + 0.618 * (times[-1] - times[0]), y)
+    return np.sum(np.where(times[0] == np.inf, slope, 0.0))
+
+
+def attach(task: Task, plan: Plan, found: Found, t_eval: Any) -> tuple[Outputs, Any]:
+    """The outputs of the solve with their derivatives, and whether those converged."""
+    events, order, is_dense = plan.events, task.order, plan.keeps_dense_output
+    times = found.times if t_eval is None else t_eval
+    request = Request(task, times, t_eval is None, events, found.occurrences)
+    table, scales = found.states, _scales(task, found, bool(events))
+    if events:
+        rows = [_with_times(hits.states, hits.times) for hits in found.occurrences]
+        table = np.concatenate([_with_times(table, found.times), *rows])
+    judged, shape = request, table.shape
+    if is_dense:
+        judged = request._replace(times=_spread_over(task.course.times), moves_ends=False)
+        shape = len(table) - len(times) + len(judged.times), len(scales)
+    refinement, is_reached, path = Refinement(judged, scales, shape), True, None
+    if refinement.count == 0:
+        parts = np.float64(1.0)
+    elif refinement.is_few and order <= 2 and not is_dense:
+        change, is_reached = refinement.polynomial(order)
+        table = table + change
+    elif order == 1 and not is_dense:
+        table = refinement.ruled(table)
+    else:
+        parts, is_reached = apart(Refinement.trial, refinement, order)
+        table = table + _only_derivative(request.table(parts, np.float64(0.0)))
+    if task.model.has_special_points and len(times):
+        table = table + _with_doubts(task, table[len(times) - 1, : len(task.problem.y0)])
+    if is_dense:
+        path = Attached(found.path, task.path(parts, np.float64(0.0)))
+    times = with_moving_ends(times, task.problem) if t_eval is None else times
+    if not events:
+        return Outputs(times, table, (), path), is_reached
+    occurrences: tuple[Occurrences, ...] = ()
+    start = len(times)
+    for hits in found.occurrences:
+        rows, start = table[start : start + len(hits.times)], start + len(hits.times)
+        occurrences += (Occurrences(rows[:, -1].copy(), rows[:, :-1].copy()),)
+    return Outputs(times, table[: len(times), :-1].copy(), occurrences, path), is_reached

@@ -1,0 +1,104 @@
+"""Keeps a long computation that has no derivative out of the way of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture import nested
+from undertow.capture.calls import call
+from undertow.capture.trace import current, tracing
+from undertow.capture.tracers import is_traced, lift, wrap
+from undertow.ir import control
+from undertow.ir.nodes import INT, LENGTH_BOUNDS, Function, Type, Value, as_value
+from undertow.operators.callee import Callee
+from undertow.operators.differentiate import constant_copy
+from undertow.operators.nested import like, run_function
+
+
+def apart(routine: Callable[..., Any], *args: Any) -> Any:
+    """`routine(*args)` as a constant. It has no effects, and returns numbers in nested tuples.
+
+    A trace does not record its work. An inner operator, which would copy it with each of its
+    passes, sees one call of a function that is compiled by itself.
+    """
+    trace, leaves = current(), list[Any]()
+    if trace.is_concrete:
+        with tracing(None):
+            return routine(*args)
+    if not trace.excerpts:
+        return constant_copy(call(routine, *args))
+    with nested.detached("a solver") as excerpt:
+        result = call(routine, *args)
+        _map_traced(leaves.append, result)
+        values = [*map(lift, leaves)]
+        outline = excerpt.outline([*map(trace.builder.duplicate, values)])
+    if outline.function.has(control.python, control.call):  # which only the program can make
+        found = run_function(outline.function, outline.operands)
+    else:
+        found = _called(outline.function, outline.operands, [x.type for x in values])
+    results = map(like, leaves, found)
+    return constant_copy(_map_traced(lambda _: next(results), result))
+
+
+def _map_traced(function: Callable[[Any], Any], x: Any) -> Any:
+    if isinstance(x, tuple):
+        return trees.rebuild(x, {k: _map_traced(function, part) for k, part in enumerate(x)})
+    return function(x) if is_traced(x) else x
+
+
+def _called(function: Function, given: Sequence[Value], types: Sequence[Type]) -> list[Value]:
+    """The caller provides the results' memory, so lengths that it cannot know take a first call."""
+    builder, running = (
+        current().builder,
+        _Running(Callee.of(function, current().engine), len(given)),
+    )
+    operands = [lift(constant_copy(wrap(x))) if x.is_inexact else x for x in given]
+    lengths = {n: n for type in types for n in type.shape if isinstance(n, Value)}
+    places = {n: (k, axis) for k, type in enumerate(types) for axis, n in enumerate(type.shape)}
+    if unknown := [n for n in lengths if not n.in_scope]:
+        measuring = {"callee": _Measuring(running, tuple(places[n] for n in unknown))}
+        found = builder.emit(control.call, operands, measuring, types=[Type(INT)] * len(unknown))
+        for old, new in zip(unknown, found):
+            lengths[old], new.bounds = new, LENGTH_BOUNDS
+    types = [replace(x, shape=tuple(lengths.get(n, n) for n in x.shape)) for x in types]
+    operands += map(as_value, lengths.values())
+    return list(builder.emit(control.call, operands, {"callee": running}, types=types))
+
+
+class _Running:
+    """Remembers its latest call, which each copy of the caller's code repeats."""
+
+    def __init__(self, callee: Callee, count: int) -> None:
+        self.callee, self.count = callee, count  # its operands are followed by some lengths
+        self.latest: tuple[Any, Any] = None, None
+
+    def results(self, operands: Sequence[Any]) -> Any:
+        key = [(np.shape(x), x.tobytes()) for x in operands[: self.count]]
+        known, found = self.latest
+        if key != known:
+            found = self.callee(*operands[: self.count])
+            found = found if len(self.callee.types) > 1 else [found]
+            self.latest = key, found
+        return found
+
+    def __call__(self, *operands: Any) -> Any:
+        return _one_or_all([x.copy() for x in self.results(operands)])
+
+
+@dataclass(eq=False)
+class _Measuring:
+    running: _Running
+    places: tuple[tuple[int, int], ...]  # a result, and an axis of it
+
+    def __call__(self, *operands: Any) -> Any:
+        found = self.running.results(operands)
+        return _one_or_all([np.int64(found[k].shape[axis]) for k, axis in self.places])
+
+
+def _one_or_all(results: list[Any]) -> Any:
+    return results if len(results) > 1 else results[0]

@@ -1,0 +1,85 @@
+"""Derivatives for a routine of undertow's own, of a function of one vector that has no effects.
+
+They are the derivatives of the path that is taken. No doubt is raised, and a run at a neighbour
+moves nothing here, since the routine's own point is not one that a user chose.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from undertow.capture import nested
+from undertow.capture.calls import call
+from undertow.capture.trace import differentiating, state
+from undertow.capture.tracers import lift, wrap
+from undertow.ir.nodes import Problem, Value
+from undertow.operators.differentiate import constant_copy
+from undertow.operators.matrices import jacobian
+from undertow.operators.nested import run_function
+from undertow.operators.products import jvp, vjp
+from undertow.transforms import derivatives
+from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
+
+Function = Callable[[Any], Any]
+
+
+def is_staging() -> bool:
+    return state.trace is not None and not state.trace.is_concrete
+
+
+def _outlined(function: Function, x: Any, *modes: str) -> tuple[Problem, list[Value]]:
+    """The problem, and its operands."""
+    assert state.trace is not None
+    variable = nested.new_variable(x)
+    with nested.detached("a function that is differentiated") as excerpt:
+        with differentiating((*state.trace.modes, *modes)):
+            outline = excerpt.outline([lift(call(function, variable))], [variable.ir])
+    outline.function.results.append(outline.function.params[-1])
+    return Problem(outline.function, 1, 1), [*outline.operands, lift(x)]
+
+
+def tangent(function: Function, x: Any, direction: Any) -> Any:
+    if not is_staging():
+        return jvp(function, (x,), (direction,))[1]
+    problem, operands = _outlined(function, x, "forward")
+    return wrap(*run_function(linear_map(problem, True)[0], [*operands, lift(direction)]))
+
+
+def cotangent(function: Function, x: Any, weights: Any) -> Any:
+    if not is_staging():
+        return vjp(function, x)[1](weights)[0]
+    problem, operands = _outlined(function, x, "reverse")
+    return wrap(*run_function(linear_map(problem, False)[0], [*operands, lift(weights)]))
+
+
+def value_and_tangent(function: Function, x: Any, direction: Any) -> tuple[Any, Any]:
+    """Needs staging."""
+    problem, operands = _outlined(function, x, "forward")
+    linear = derivatives.pushforward(problem).function
+    value, found, _ = run_function(linear, [*operands, lift(direction)])
+    return wrap(value), wrap(found)
+
+
+def slopes(function: Function, x: Any) -> Any:
+    """By each entry of `x`, along a new last axis."""
+    if not is_staging():
+        return jacobian(function)(x)
+    (problem, operands), length = _outlined(function, x, "forward"), lift(x).shape[0]
+    count = length if isinstance(length, int) else None
+    operands += [length] if isinstance(length, Value) else []
+    table = in_many_directions(*linear_map(problem, True), unit_vectors, (), False, count)
+    return wrap(*run_function(table, operands))
+
+
+def constant_slopes(function: Function, x: Any) -> Any:
+    return constant_copy(slopes(function, constant_copy(x)))
+
+
+def highest_derivative(function: Function, x: Any, direction: Any, order: int) -> Any:
+    """Along a straight line. Needs staging."""
+    problem, operands = _outlined(function, x, *["forward"] * order)
+    series = derivatives.jet(order)(problem)
+    series.function.results = series.split()[1][-1:]
+    path = [lift(direction), *[lift(0 * direction)] * (order - 1)]
+    return wrap(*run_function(series.function, [*operands, *path]))
