@@ -22,6 +22,7 @@ LONGER = (1, 30, 300, 1500, 6000, 2e4)  # in first steps
 SHORTER = (1e-2, 1e-4, 1e-7, 1e-11, 1e-20)
 FAR = (1e5, 1e6, 1e8)
 ROUGH = 1e-2  # a relative error that still tells where a limit is
+SHARP = 1e-3  # a relative gap between two sides that is surely a kink
 FLAT = 1e-7  # a relative change that may be only what rounding has left
 
 
@@ -83,7 +84,13 @@ def _estimate(line: Line, step: Offset, read: Read, floor: Any, wanted: Any) -> 
         )
         is_open = wanted & ~(estimate.doubt <= goal * floor)
         if len(fits) < 4 and is_open.any():
-            continue
+            gap = _largest(changes[0])
+            # Without a division, nothing but a kink changes a slope that much in so short a step.
+            is_sharp = len(fits) == len(line.sides) and (gap > SHARP * floor)[is_open].all()
+            if not is_sharp or line.neighbours.may_cancel:
+                continue
+            estimate.take(Estimate(sum(values) / 2, 0 * error, floor, gap), is_open)
+            return estimate
         is_promising = is_open
         if is_open.any():
             earlier = np.maximum(*map(_largest, moves[-3:-1]))
@@ -247,7 +254,7 @@ class Limit:
             is_noise = is_kink & self.line.is_rough(found.length, self.read)
             found.error[is_noise], found.gap[is_noise] = found.gap[is_noise, None], 0
             is_kink &= ~is_noise
-        is_sure = (found.gap > 1e-3 * found.size) | (abs(found.gap - best.gap) < 0.1 * found.gap)
+        is_sure = (found.gap > SHARP * found.size) | (abs(found.gap - best.gap) < 0.1 * found.gap)
         is_final = is_kink & (is_sure | self._is_between(found))
         rows = self.is_open & rows & (found.doubt < best.doubt) | is_final
         best.take(found, rows)
