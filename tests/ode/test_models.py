@@ -230,7 +230,8 @@ def test_a_boundary_value_that_is_written_to_the_state_stays_there(wrap):
     def total(edge):
         return integrate.solve_ivp(heat, (0, 1), [0.0, 0.0], args=(edge,)).y[:, -1].sum()
 
-    assert_allclose(ut.value_and_grad(wrap(total), backend="eager")(1.0), total(1.0), rtol=1e-9)
+    found = ut.value_and_grad(wrap(total), backend="eager")(1.0)
+    assert_allclose(found, [total(1.0), 2 - 1 / np.e], rtol=1e-9)
 
 
 def test_a_later_write_to_the_state_is_refused_if_it_matters():

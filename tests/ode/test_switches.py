@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate
+from scipy import integrate, optimize
 
 import undertow as ut
 from tests.support import concretely, finite_gradient, in_pieces
@@ -34,13 +34,17 @@ def exact_relay(p):
     return 1 + p[1] * (4 - 1 / p[0]) + np.exp(0.9 * p[2] - 4)
 
 
-def test_jumps_that_move_and_a_sliding_mode():
+def test_jumps_that_move():
     gradient = ut.grad(relay)
     # In the second, both switches are at one time.
     for p in np.array([[0.8, 0.2, 1.7], [0.5, 0.2, 2.0], [0.8, 0.0, 1.7]]):
         assert_allclose(gradient(p)[::2], ut.grad(exact_relay)(p)[::2], rtol=1e-6, atol=1e-12)
+
+
+@slow
+def test_a_sliding_mode_is_refused_with_its_time():
     with pytest.raises(SolveError, match=r"t = 1\.25.*slides"):
-        gradient(np.array([0.8, -0.2, 1.7]))
+        ut.grad(relay)(np.array([0.8, -0.2, 1.7]))
 
 
 @slow
@@ -72,8 +76,31 @@ def test_a_caller_that_does_not_compile():
 
 
 def test_a_switch_in_a_right_hand_side_that_does_not_compile_is_refused():
-    with pytest.raises(SolveError, match="can only be located if `fun` compiles"):
+    with pytest.raises(SolveError, match="has a switch or a kink"):
         ut.grad(concretely(relay))(np.array([0.8, 0.2, 1.7]))
+
+
+@slow
+def test_a_jump_inside_another_backend_is_refused():
+    def level(switch):
+        rhs = lambda t, y, switch: 1.0 * (t < switch.real) - y
+        return solve_ivp(rhs, (0, 2), [0.0], args=(switch,), vjp="complex").y[0, -1]
+
+    assert ut.grad(level)(3.0) == 0
+    with pytest.raises(SolveError, match=r"t = (0\.99999|1).*switch"):
+        ut.grad(level)(1.0)
+
+
+@slow
+def test_a_jump_beside_another_solver():
+    def level(switch):
+        def rhs(t, y):
+            root = optimize.brentq(lambda x: x**3 + x - 2 * switch, -5, 5)
+            return root * (t < switch) - y
+
+        return solve_ivp(rhs, (0, 2), [0.0]).y[0, -1]
+
+    assert_allclose(ut.grad(level)(1.0), 1.5 / np.e - 0.5 / np.e**2, rtol=1e-5)
 
 
 def _by_edges(t, p):

@@ -65,13 +65,16 @@ def converged(
         found = derive(np.float64(1.0) if run == _MIXED else parts, jitter, run == _MIXED)
         change = np.abs(found - best)
         if run == _FINER:
-            best, gap, allowed = found, change, demand.allowed(demand.gain(gap, change))
+            # A gap that shrinks by far more than the method's order allows is two equal errors.
+            expected = np.where(gap < sizes(found), gap / (5 * demand.most_gain), 0.0)
+            allowed = demand.allowed(demand.gain(gap, change))
+            best, gap = found, np.maximum(change, expected)
         elif run == _MIXED:  # unless the coarsest steps are far off, and so no measure of anything
             terms = np.where(gap <= 0.01 * np.abs(found), np.abs(found), 0.0)
         else:
             is_noise = is_noise | (gap <= NOISE_MARGIN * change)
         is_open = ~(gap <= allowed * np.maximum(sizes(best), terms) + VANISHING * gauge)
-        is_small = gap <= SMALL * gauge
+        is_small = gap <= SMALL * gauge * np.max(np.abs(best) / gauge, initial=1.0)
         is_reached = bool(parts > 1 and not np.any(is_open & ~(is_small & is_noise)))
         if is_reached:
             is_running = False

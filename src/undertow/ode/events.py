@@ -103,14 +103,18 @@ def with_derivatives(
     for k in range(len(times)):
         t = found.times[k]
         rate = constant_copy(jvp(lambda s, k=k: event.value(s, near(k, s)), (t,), (1.0,))[1])
-        if not np.abs(rate) > 0:
-            raise SolveError(
-                f"The event at t = {t:.9g} has no derivative: its function has no slope there.",
-                "write an event function that passes through zero, and does not jump or touch it",
-                user_location(),
-            )
+        require_slope(rate, t)
         for _ in range(order):
             value = event.value(t, near(k, t))
             t = t - (value - constant_copy(value)) / rate
         times[k], states[k] = t, near(k, t)
     return Occurrences(times, states)
+
+
+def require_slope(rate: Any, t: Any) -> None:
+    if not np.abs(rate) > 0:
+        raise SolveError(
+            f"The event at t = {t:.9g} has no derivative: its function has no slope there.",
+            "write an event function that passes through zero, and does not jump or touch it",
+            user_location(),
+        )

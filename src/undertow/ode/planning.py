@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.trace import user_location
-from undertow.ode import discrete
+from undertow.ode import discrete, unseen
 from undertow.ode.courses import Course, stride_of, thinned
+from undertow.ode.events import Event, Occurrences, require_slope
 from undertow.ode.exploring import Found, Plan
-from undertow.ode.marching import FINISHED, INTERRUPTED, UNSEEN_SWITCH
+from undertow.ode.marching import FINISHED, INTERRUPTED
 from undertow.ode.problems import Problem
 from undertow.ode.results import DERIVATIVE, failure
 from undertow.ode.retracing import Task
 from undertow.ode.scouting import scout
-from undertow.ode.switches import model_of, outcomes
+from undertow.ode.switches import model_of
 from undertow.operators.apart import apart
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.linear import is_staging
+from undertow.operators.linear import cotangent, is_staging
 from undertow.operators.routines import modes
-
-LOOKS = 64  # for a switch in a right-hand side that Python runs, at the least
 
 
 def plan_derivative(
@@ -32,33 +31,27 @@ def plan_derivative(
     problem, status, reached = problem._replace(field=model.field), FINISHED, found.reached
     if model.has_effects and is_retraced:  # which a derivative's calls leave out
         discrete.require_repeatable(problem, found)
-    if not is_staging():
-        _refuse_switches(problem, found)
+    for event, hits in zip(plan.events, found.occurrences):
+        _require_slopes(event, hits)
+    if model.is_opaque:
+        status, reached = unseen.search(problem, model, reached, len(found.path.times))
+        if status < 0 and not is_staging():  # before any of the slow work
+            raise failure(status, reached, user_location(), DERIVATIVE)
     stride = 1 if model.is_opaque else stride_of(problem)
     stride = stride if model.switches is None or problem.method == "RK4" else 4 * stride
     times = constant_copy(thinned(found.path.times, found.reached, plan.stops, stride))
     course = Course(times, found.path if is_stiff else None)
     if model.switches is not None:
         finals = tuple([event for event in plan.events if event.limit])
-        course, status, reached, count = apart(scout, problem, model, times, finals)
-        status = INTERRUPTED if status == FINISHED and count > 0 else status
+        course, own, t, count = apart(scout, problem, model, times, finals)
+        if status == FINISHED:
+            status, reached = INTERRUPTED if own == FINISHED and count > 0 else own, t
     return Task(problem, model, course, len(modes())), status, reached
 
 
-def _refuse_switches(problem: Problem, found: Found) -> None:
-    """Takes the steps again, to look for a comparison or a rounding whose outcome changes."""
-    plain = problem._replace(field=lambda t, y: constant_copy(problem.field(t, y)))
-    solver, knots = plain.solver(), found.path.times
-    count, first = max(LOOKS // len(knots), 3), None
-
-    def visit(step: Any) -> bool:
-        nonlocal first
-        for share in (np.arange(count) + 0.5) / count:
-            t = step.start + share * (step.end - step.start)
-            seen = outcomes(problem.field, t, step.at(t))
-            first = seen if first is None else first
-            if seen != first:
-                raise failure(UNSEEN_SWITCH, t, user_location(), DERIVATIVE)
-        return False
-
-    solver.march(found.reached, visit)
+def _require_slopes(event: Event, hits: Occurrences) -> None:
+    """By the time and the state alone: the right-hand side may itself switch at the event."""
+    for k in range(len(hits.times)):
+        point = np.append(hits.times[k], hits.states[k])
+        slopes = cotangent(lambda z: event.value(z[0], z[1:]), point, np.float64(1.0))
+        require_slope(np.sum(np.abs(constant_copy(slopes))), hits.times[k])

@@ -218,23 +218,29 @@ def implicit_step(
     Each Newton iteration from the solution, with the exact Jacobian, makes one more order right.
     """
     h, stages = end - start, _POWERS @ slopes
-    factors = _newton_factors(jacobian, *constant_copy((start, h, y)), stages)
+    t, length, origin = constant_copy((start, h, y))
+    factors = _newton_factors(jacobian, t, length, origin, stages)
     for _ in range(order):
         change = _correction(factors, field, start, h, y, stages)
         stages = stages + (change - constant_copy(change))
     return _step(start, end, y, stages)
 
 
-def solved_step(
-    field: Field, control: Control, start: Any, end: Any, y: Any, guide: Trajectory, order: int
-) -> Step:
-    """The same for a step that no solve has taken. `guide` is a solution that passes close by."""
+def jacobian_of(field: Field) -> Jacobian:
+    """For a field with no effects."""
 
     def jacobian(t: Any, y: Any) -> Any:
         matrix = constant_slopes(lambda y: field(t, y), y)
         return np.where(np.isfinite(matrix), matrix, 0.0)  # as at the root of zero
 
-    n, nodes = len(y), _NODES
+    return jacobian
+
+
+def solved_step(
+    field: Field, control: Control, start: Any, end: Any, y: Any, guide: Trajectory, order: int
+) -> Step:
+    """The same for a step that no solve has taken. `guide` is a solution that passes close by."""
+    n, nodes, jacobian = len(y), _NODES, jacobian_of(field)
     t, h, origin = constant_copy((start, end - start, y))
     stages, base = np.zeros((3, n)), guide.at(t)
     for i in range(3):
@@ -246,6 +252,7 @@ def solved_step(
         stages, count = stages + change, count + 1
         sizes = np.abs(origin) + np.abs(h * stages) + control.atol
         is_close = not np.any(np.abs(h * change) > np.sqrt(np.min(control.rtol)) / 30 * sizes)
+    stages = constant_copy(stages)  # in memory of its own, so that the loop above stays constant
     for _ in range(order + 1):
         stages = stages + _correction(factors, field, start, end - start, y, stages)
     return _step(start, end, y, stages)

@@ -174,7 +174,8 @@ class Refinement:
         parts, is_reached = np.float64(1.0), True
         for found in tuple(trials):
             parts, is_reached = np.maximum(parts, found.parts), is_reached and found.is_reached
-        return parts, is_reached
+        # A generic product hides its smaller terms. They are safe with one more halving.
+        return parts if self.is_few or order == 1 else 2 * parts, is_reached
 
 
 class Attached(NamedTuple):

@@ -47,8 +47,9 @@ _FAILURES = {
         "adjoint='discrete' differentiates the solver's own steps",
     ),
     UNSEEN_SWITCH: (
-        "`fun` has a switch or a kink there, and one can only be located if `fun` compiles",
-        "see undertow.explain for why it does not, or end the solve there with a terminal event",
+        "`fun` has a switch or a kink there, and one can only be located if `fun` compiles, with "
+        "no black box around it",
+        "see undertow.explain, or end the solve there with t_span or a terminal event",
     ),
 }
 

@@ -13,11 +13,11 @@ from undertow.ode.courses import Course, Legs
 from undertow.ode.events import Event
 from undertow.ode.marching import EPSILON, FINISHED, INTERRUPTED, SLIDING, TOO_MANY, Solver
 from undertow.ode.problems import Problem
+from undertow.ode.radau import jacobian_of
 from undertow.ode.steps import Step, Trajectory, powers, width
-from undertow.ode.switches import Model, generic
+from undertow.ode.switches import STILL, Model, generic
 from undertow.operators.differentiate import constant_copy
 
-_STILL = 0.0, 0.0  # no nudge
 HOP = 1e-9  # of a step: how far past a switch the next mode is chosen
 BRIEF, MOST_BRIEF = 1e-4, 40  # so many modes in a row that last this share of a step are chatter
 
@@ -26,9 +26,10 @@ class Watcher:
     """Follows the margins of a mode along the steps."""
 
     def __init__(self, model: Model, atol: Any, mode: Any, t: Any, y: Any) -> None:
-        self.switches: Any = model.switches
+        assert model.switches is not None
+        self.switches = model.switches
         self.atol, self.mode, self.t = atol, mode, t
-        self.last = np.maximum(self.switches.nearby_margins(_STILL, t, y, mode), 0)
+        self.last = np.maximum(self.switches.nearby_margins(STILL, t, y, mode), 0)
         self.gap = np.float64(np.inf)  # to the next look
         self.scales = self.last.copy()  # the margins where the mode was first seen to be over
 
@@ -38,7 +39,7 @@ class Watcher:
         blur = generic(y, 0) * (1e-14 * np.abs(y) + self.atol)
         for k in range(3):
             state = y + (k - 3 * (k == 2)) * blur
-            here = self.switches.nearby_margins(_STILL, t, state, self.mode)
+            here = self.switches.nearby_margins(STILL, t, state, self.mode)
             found = np.maximum(found, np.where(np.isnan(here), np.inf, here))
             if not np.any(found < 0):
                 break
@@ -165,7 +166,7 @@ class Crossing:
         found, gap = np.zeros((3, len(mode))), 1e-4 * self.h
         for k in range(3):
             t = self.t + (k - 1) * gap
-            found[k] = self.switches.nearby_margins(_STILL, t, self.step.at(t), mode)
+            found[k] = self.switches.nearby_margins(STILL, t, self.step.at(t), mode)
         return (found[2] - found[0]) / (2 * gap), found[1]
 
     def point(self, place: Any) -> tuple[Any, Any, Any]:
@@ -231,7 +232,8 @@ def scout(problem: Problem, model: Model, marks: Any, finals: tuple[Event, ...])
     while status == INTERRUPTED:
         book.enter(mode)
         method = "Radau" if is_stiff else "DOP853"
-        solver = Problem(model.in_mode(mode), None, t, end, y, method, control, size).solver()
+        field = model.in_mode(mode)
+        solver = Problem(field, jacobian_of(field), t, end, y, method, control, size).solver()
         watcher = Watcher(model, blur, mode, t, y)
         last, k = _follow(solver, watcher, book, marks, k)
         status, reached = solver.status, solver.t

@@ -23,6 +23,8 @@ from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import run_function
 from undertow.transforms.doubts.tolerances import TINY
 
+STILL = 0.0, 0.0  # no nudge
+
 
 def generic(x: Any, salt: float) -> Any:
     """Numbers from 0.1 to 1, in the shape of `x`, with no pattern that a problem could share."""
@@ -48,7 +50,7 @@ class _Form(SelfTracing):
         return self.at(self.operands, args)
 
     def at(self, operands: Sequence[Value], args: Sequence[Any]) -> Any:
-        return wrap(*run_function(self.function, [*operands, *[lift(x, FLOAT) for x in args]]))
+        return wrap(run_function(self.function, [*operands, *[lift(x, FLOAT) for x in args]])[0])
 
 
 class _Nudged(_Form):
@@ -132,13 +134,18 @@ class _ModelOf(SelfTracing):
 model_of = _ModelOf()
 
 
+class Outcomes(NamedTuple):
+    choices: tuple[bytes, ...]
+    has_black_box: bool
+
+
 class _Outcomes(SelfTracing):
     """Of the switches that one call meets, in a right-hand side that Python runs.
 
     Only those are seen that depend on the state or on a parameter. The others cannot move.
     """
 
-    def __call__(self, field: Field, t: Any, y: Any) -> list[bytes]:
+    def __call__(self, field: Field, t: Any, y: Any) -> Outcomes:
         trace, found = current(), list[bytes]()
 
         class Noting:
@@ -159,7 +166,7 @@ class _Outcomes(SelfTracing):
                     RULES[op.primitive](
                         Noting(), *map(trace.specialise, op.operands), **op.attributes
                     )
-        return found
+        return Outcomes(tuple(found), any(op.primitive is control.call for op in excerpt.ops))
 
 
 def _ends_an_iteration(op: Op) -> bool:

@@ -43,14 +43,14 @@ def tangent(function: Function, x: Any, direction: Any) -> Any:
     if not is_staging():
         return jvp(function, (x,), (direction,))[1]
     problem, operands = _outlined(function, x, "forward")
-    return wrap(*run_function(linear_map(problem, True)[0], [*operands, lift(direction)]))
+    return wrap(run_function(linear_map(problem, True)[0], [*operands, lift(direction)])[0])
 
 
 def cotangent(function: Function, x: Any, weights: Any) -> Any:
     if not is_staging():
         return vjp(function, x)[1](weights)[0]
     problem, operands = _outlined(function, x, "reverse")
-    return wrap(*run_function(linear_map(problem, False)[0], [*operands, lift(weights)]))
+    return wrap(run_function(linear_map(problem, False)[0], [*operands, lift(weights)])[0])
 
 
 def value_and_tangent(function: Function, x: Any, direction: Any) -> tuple[Any, Any]:
@@ -69,7 +69,7 @@ def slopes(function: Function, x: Any) -> Any:
     count = length if isinstance(length, int) else None
     operands += [length] if isinstance(length, Value) else []
     table = in_many_directions(*linear_map(problem, True), unit_vectors, (), False, count)
-    return wrap(*run_function(table, operands))
+    return wrap(run_function(table, operands)[0])
 
 
 def constant_slopes(function: Function, x: Any) -> Any:
@@ -82,4 +82,4 @@ def highest_derivative(function: Function, x: Any, direction: Any, order: int) -
     series = derivatives.jet(order)(problem)
     series.function.results = series.split()[1][-1:]
     path = [lift(direction), *[lift(0 * direction)] * (order - 1)]
-    return wrap(*run_function(series.function, [*operands, *path]))
+    return wrap(run_function(series.function, [*operands, *path])[0])
