@@ -344,3 +344,27 @@ def test_one_result_that_jumps_leaves_the_others_their_derivatives(way):
 
     assert_close(way(ut.jacobian, f)(np.zeros(1)), [0, 0.5, 1])
     assert_close(way(ut.jvp, f, (np.zeros(1),), (np.ones(1),))[1], [0, 0.5, 1])
+
+
+def test_a_tie_on_the_floor_of_a_relu_is_not_overlooked(way):
+    def f(x):
+        return np.max(np.maximum(np.array([x, -1.0]), 0)) - np.max(
+            np.maximum(np.array([-x, -1]), 0)
+        )
+
+    assert_close(way(ut.grad, f)(0.0), 1)
+
+
+@pytest.mark.parametrize("pool", [np.maximum, lambda a, b: np.where(a >= b, a, b)])
+def test_a_crowd_of_ties_that_come_and_go_keeps_its_conventions(pool):
+    def loss(w, x):
+        h = np.where(x @ w > 0, x @ w, 0)
+        return np.sum(pool(h[:, ::2], h[:, 1::2]))
+
+    rng, gradient = np.random.default_rng(0), ut.grad(loss)
+    for _ in range(20):
+        w, x = (rng.integers(-64, 64, (n, m)).astype(np.float32) for n, m in ((8, 200), (300, 8)))
+        h = np.maximum(x @ w, 0)
+        is_first = h[:, ::2] >= h[:, 1::2]
+        chosen = np.stack([is_first, ~is_first], -1).reshape(h.shape) & (h > 0)
+        assert_array_equal(gradient(w, x), x.T @ chosen)

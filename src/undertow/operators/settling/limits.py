@@ -7,8 +7,9 @@ judged by itself.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -189,6 +190,15 @@ class Limit:
             self.best.take(found, rows)
             self.is_open &= ~rows & np.isfinite(found.spread)
 
+    def take_nearest(self, rows: Any) -> None:
+        """Among very many kinks no polynomial fits, and these rows count as one kink more."""
+        line = replace(self.line, allowed={})
+        samples = itertools.islice(line.samples(self.steps.near), 2 if rows.any() else 0)
+        if len(values := [self.read(x) for _, x in samples]) == 2:
+            gap = _largest(values[0] - values[1]) + self.steps.goal * self.floor
+            self.best.take(Estimate(sum(values) / 2, 0 * values[0], self.floor, gap), rows)
+        self.is_open &= ~rows
+
     def give_up(self, rows: Any) -> None:
         self.is_singular |= rows
         self.is_open &= ~self.is_singular
@@ -282,10 +292,13 @@ class Limit:
 
     def _is_borne_out(self) -> Any:
         """Among very many kinks no polynomial fits. Then the nearest samples have the last word."""
-        line = self.line
+        line = replace(self.line, allowed={}) if any(self.line.allowed.values()) else self.line
         samples = [line.at(self.steps.reach, side) for side in line.sides]
-        gaps = [_largest(self.read(x) - self.convention) for x in samples if x]
-        return np.min(gaps, axis=0, initial=np.inf) <= 0.1 * ROUGH * self.floor
+        values = [self.read(x) for x in samples if x]
+        gaps = [_largest(x - self.convention) for x in values]
+        scatter = _largest(values[0] - values[-1]) if values else 0
+        slack = 0.1 * ROUGH * self.floor + np.where(scatter < self.floor / 3, scatter, 0)
+        return np.min(gaps, axis=0, initial=np.inf) <= slack
 
     @property
     def is_only_noise(self) -> Any:

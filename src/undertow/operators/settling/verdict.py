@@ -96,6 +96,8 @@ class _Verdict:
         is_steered = _site(allowed, Doubt.CHOICE, Doubt.TOLERANCE) is not None
         self.path, self.neighbours = neighbours, neighbours.steered() if is_steered else neighbours
         self.is_kink = all(site.kind in _KINKS for site in allowed)
+        # Among ties that last, a step cannot tell by their number whether it has left the point.
+        self.is_crowded = self.is_kink and any(allowed.values())
         self.first_length = functools.cache(self._first_length)
         self.lines: list[Line] = []
         self.jumps: dict[Slopes, Any] = {}  # for each row, if only some do
@@ -150,7 +152,8 @@ class _Verdict:
                 ]
                 sides = [s for s, x in zip((1, -1), samples) if is_inside(neighbours, x)]
                 if sides:
-                    return Line(neighbours, direction, tuple(sides), self.allowed)
+                    allowed = {} if self.is_crowded else self.allowed
+                    return Line(neighbours, direction, tuple(sides), allowed)
                 has_returned |= any(samples)
                 if not (has_returned or _site(self.allowed, Doubt.POLE)):
                     break
@@ -182,6 +185,8 @@ class _Verdict:
         limit = Limit(self.lines[index], read, slopes.matrix(self.outputs, self.outputs))
         if self.is_kink:
             limit.try_near()
+        if self.is_crowded:
+            limit.take_nearest(limit.is_open)
         if slopes in self.jumps:
             limit.give_up(self.jumps[slopes])
         if limit.is_open.any() and (length := self.first_length(index)):
@@ -195,7 +200,11 @@ class _Verdict:
         if rotation := _site(self.allowed, Doubt.ROTATION):
             if (limit.is_singular & ~limit.is_only_noise).any():
                 _refuse_rotation(rotation)
-        if limit.is_unclear.any():
+        if self.is_kink:
+            limit.take_nearest(limit.is_unclear)
+        elif limit.is_unclear.any():
+            if rotation:
+                _refuse_rotation(rotation)
             _refuse(
                 _site(self.allowed, Doubt.CHOICE, Doubt.TOLERANCE) or next(iter(self.allowed)),
                 "this is a special case, whose own derivative need not be the function's, and "

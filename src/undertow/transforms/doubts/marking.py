@@ -16,6 +16,7 @@ from undertow.ir.aliasing import Aliasing, reached
 from undertow.ir.doubts import attributes, doubt
 from undertow.ir.nodes import Doubt, Function, Op, Problem, SpecialPoint, Value
 from undertow.ir.transformer import Results, Transformer
+from undertow.primitives.elementary import revalued
 from undertow.primitives.reductions import largest, smallest
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
@@ -25,6 +26,7 @@ from undertow.transforms.doubts.tolerances import compares_a_magnitude, zone_of
 
 MOST_NUMBERS = 8  # tallies of one kind for one line
 _EQUALITIES = arithmetic.equal, arithmetic.not_equal
+_SELECTIONS = memory.view, memory.reshape, memory.load, arithmetic.copy, largest
 
 
 def function_with_doubts(
@@ -98,6 +100,8 @@ def _influencing(
     for op in function.walk():
         if op.primitive is control.attach and not (rule := op.attributes["rule"]).order:
             op = replace(op, operands=tuple(rule.split(op.operands)[1]))
+        if op.primitive is revalued and only_floats:
+            op = replace(op, operands=op.operands[:1])
         pairs = influences(op) if op.primitive is not arithmetic.stop_gradient else ()
         for source, target in pairs:
             if target.is_inexact or not only_floats:
@@ -117,6 +121,7 @@ class _Marking(Transformer):
         signs = [op for op in comparisons if is_trace and not compares_a_magnitude(op)]
         self.unrolled = iterations.unrolled_searches(signs)
         self.counts: Counter[Any] = Counter()
+        self.floors: dict[Value, Any] = {}
 
     def default(self, op: Op) -> Results:
         if op not in self.ops:
@@ -125,6 +130,10 @@ class _Marking(Transformer):
         results = self.copy(op, operands)
         if _is_doubting(op):  # it has to run again, even if only Python read its results
             self.builder.emit(doubt, results[:1], attributes(None))
+        if op.primitive is arithmetic.maximum:
+            constants = {x.constant for x in op.operands} - {None}
+            floors = constants or {*map(self.floor_of, op.operands)}
+            self.floors[op.result] = floors.pop() if len(floors) == 1 else None
         for point in op.primitive.special:
             self.mark(op, point, operands, results[0])
         if op in self.searches:
@@ -156,10 +165,22 @@ class _Marking(Transformer):
         mask, kind = rules.applied(point.where, op, operands, result), point.kind
         if kind is Doubt.KINK and all(x in self.varied for x in op.operands):
             kind = Doubt.RANK if point.compares or not op.primitive.elementwise else kind
+            mask = self.above_the_floor(op, result, mask)
         if is_first is not None:
             self.note(kind, mask & is_first)
         if is_first is None or not point.compares:
             self.note(kind, mask)
+
+    def above_the_floor(self, op: Op, result: Value, ties: Any) -> Any:
+        """What a ReLU has raised to its floor stays there, unless the ReLU raised a doubt."""
+        floor = self.floor_of(op.result) if op.primitive in (arithmetic.maximum, largest) else None
+        return ties if floor is None else ties & (rules.traced(result) != floor)
+
+    def floor_of(self, x: Value) -> Any:
+        """The constant below which every way to `x` has been cut off, or None."""
+        while x.op and x.op.primitive in _SELECTIONS and not self.varied.aliasing.is_written(x):
+            x = x.op.operands[0]
+        return None if self.varied.aliasing.is_written(x) else self.floors.get(x)
 
     def note(self, kind: Doubt, mask: Any) -> None:
         if is_traced(mask):
