@@ -368,3 +368,19 @@ def test_a_crowd_of_ties_that_come_and_go_keeps_its_conventions(pool):
         is_first = h[:, ::2] >= h[:, 1::2]
         chosen = np.stack([is_first, ~is_first], -1).reshape(h.shape) & (h > 0)
         assert_array_equal(gradient(w, x), x.T @ chosen)
+
+
+@pytest.mark.parametrize("tolerance", [1e-5, 1e-4])
+def test_a_cache_that_is_asked_in_a_loop(way, tolerance):
+    last, value = np.zeros(2), np.zeros(2)
+
+    def f(x):
+        total = 0.0
+        for _ in range(3):
+            if not np.allclose(x, last, tolerance):
+                last[:], value[:] = x, np.sin(x)
+            total += value.sum()
+        return total
+
+    f(x := np.array([0.4, 0.9]))
+    assert_close(way(ut.grad, f)(x), 3 * np.cos(x))

@@ -152,6 +152,7 @@ class Doubt(enum.Enum):
     SEARCH = enum.auto()  # comparisons alone have closed in on a number, as in a bisection
     # The rest are evidence about a neighbour.
     OUTSIDE = enum.auto()  # it is outside the function's domain
+    MARGIN = enum.auto()  # it is within a tolerance, though too near the edge to raise a doubt
     VALUE = enum.auto()  # a checksum of what is differentiated
     SLOPE = enum.auto()  # the same, where that is made from an inner derivative
     TERMS = enum.auto()  # those of the checksum, which tell one result from another

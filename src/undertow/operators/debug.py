@@ -16,7 +16,7 @@ from undertow.operators.executable import Executable, Role
 from undertow.transforms import derivatives
 from undertow.transforms.debugging import Watch
 from undertow.transforms.derivatives import Derivative
-from undertow.transforms.doubts.tallying import Site, tallied
+from undertow.transforms.doubts.tallying import EVIDENCE, Site, tallied
 from undertow.transforms.rules import conformed
 
 
@@ -42,7 +42,7 @@ class WatchedExecutable(Executable):
     def lower(self, derivative: Derivative) -> tuple[Function, list[Site]]:
         has_unit_seed = derivative is derivatives.gradient
         function = self.derived(derivatives.pullback if has_unit_seed else derivative)
-        function, sites = tallied(function, [Doubt.OUTSIDE])
+        function, sites = tallied(function, EVIDENCE)
         count = len(self.problem.function.params)
         verify(function)
         watched = Watch(function, function.params[count:], self.observe).run(function)

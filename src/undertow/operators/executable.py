@@ -25,7 +25,7 @@ from undertow.transforms import derivatives
 from undertow.transforms.assignments import check_assignments
 from undertow.transforms.derivatives import Derivative, within_memory
 from undertow.transforms.doubts.marking import with_doubts
-from undertow.transforms.doubts.tallying import OUTSIDE, Site, tallied, without_checksums
+from undertow.transforms.doubts.tallying import EVIDENCE, Site, raised, tallied, without_checksums
 from undertow.transforms.float_errors import assume_finite
 from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
@@ -126,7 +126,7 @@ class Executable:
 
     def lower(self, derivative: Derivative) -> tuple[Function, list[Site]]:
         """The function that the engine gets, and what its counters count."""
-        evidence = set() if self.role is Role.PART else {Doubt.OUTSIDE}
+        evidence = frozenset() if self.role is Role.PART else EVIDENCE
         function, sites = tallied(self.derived(derivative), self._ignored(derivative) | evidence)
         if derivative not in self._careful:
             function = assume_no_nan(assume_finite(function))
@@ -196,7 +196,7 @@ class Executable:
             if settle is None and outer:
                 outer.tallies.update(tallies)
             tallies.update(log.tallies if log else ())
-            tallies.pop(OUTSIDE, None)
+            tallies = raised(tallies)
             if settle is None or not tallies:
                 return outputs
             return settle(Doubted(self, derivative, entry, inputs, outputs, tallies, log))

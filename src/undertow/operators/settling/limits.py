@@ -267,8 +267,12 @@ class Limit:
         is_sure = (found.gap > SHARP * found.size) | (abs(found.gap - best.gap) < 0.1 * found.gap)
         is_final = is_kink & (is_sure | self._is_between(found))
         rows = self.is_open & rows & (found.doubt < best.doubt) | is_final
+        # Where digits are lost, one length can look better than it is. Two that agree do not.
+        is_confirmed = _largest(found.value - best.value) <= self.steps.acceptable * found.size
+        is_confirmed &= np.isfinite(best.doubt)
+        goal = np.where(is_confirmed, self.steps.goal_at(found.length), self.steps.goal)
         best.take(found, rows)
-        self.is_open &= ~is_final & ~(best.doubt <= self.steps.goal_at(found.length) * best.size)
+        self.is_open &= ~is_final & ~(best.doubt <= goal * best.size)
 
     def _is_between(self, found: Estimate) -> Any:
         """Whether the convention is as good as any other slope at this kink."""

@@ -30,7 +30,7 @@ from undertow.operators.settling.lines import Sample
 from undertow.operators.settling.neighbours import sample_of
 from undertow.operators.settling.runs import settled
 from undertow.transforms import derivatives
-from undertow.transforms.doubts.tallying import OUTSIDE, VALUE
+from undertow.transforms.doubts.tallying import VALUE, raised
 
 FAR = 1e-3  # a step beyond which a neighbour is only a help, and need not be supported
 Trace = tuple[Executable, Sequence[Any]]  # with its inputs
@@ -149,7 +149,7 @@ def settled_inside(
     with outer.section() as log:
         result, excerpt = recorded(derive)
     corrected: Iterator[Any] = itertools.repeat(None)
-    if outer.offset is None and log.tallies.keys() - {OUTSIDE}:
+    if outer.offset is None and raised(log.tallies):
         executable, inputs = outlined(result, excerpt)
         settle = Retrace(record, since or log).settled
         try:

@@ -58,8 +58,9 @@ def _ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], fl
     if (exact or loose) and not neighbours.expects_lasting:  # a sample that is needed anyway
         is_kink = all(site.kind in _KINKS for site in tallies)
         first = neighbours.sample(steps.near if is_kink else steps.of(steps.first))
-        if first and not any(first.tallies[site] for site in (*exact, *loose, OUTSIDE)):
-            return dict.fromkeys(exact + loose, 0), 0.0
+        margins = [site for site in first.tallies if site.kind is Doubt.MARGIN] if first else []
+        if first and not any(first.tallies[site] for site in (*exact, *loose, *margins, OUTSIDE)):
+            return dict.fromkeys(exact + loose + (margins if loose else []), 0), 0.0
     allowed = _fewer(neighbours, tallies, exact, steps.reach, min)
     if allowed is None:
         allowed = {site: tallies[site] for site in exact}
@@ -68,8 +69,21 @@ def _ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], fl
         if (left := _fewer(neighbours, tallies, loose, offset, max)) is not None:
             relative = left and neighbours.counts(offset._replace(zero=0.0))
             is_needed = left and not (relative and all(relative[x] <= left[x] for x in left))
-            return allowed | left, offset.zero if is_needed else 0.0
+            allowed |= _beyond(neighbours, allowed, left, offset) if left else {}
+            return allowed, offset.zero if is_needed else 0.0
     return allowed, 0.0
+
+
+def _beyond(
+    neighbours: Compiled, exact: dict[Site, int], loose: dict[Site, int], offset: Offset
+) -> dict[Site, int]:
+    """What is allowed outside the tolerances, where other ties may last than inside."""
+    found = [x for side in (1, -1) if (x := neighbours.counts(offset.times(side))) is not None]
+    lines = {site.location for site in loose}
+    margins = [site for site in found[0] if site.kind is Doubt.MARGIN and site.location in lines]
+    return loose | {
+        site: max(exact.get(site, 0), *(x[site] for x in found)) for site in (*exact, *margins)
+    }
 
 
 def _fewer(

@@ -151,10 +151,11 @@ class _Marking(Transformer):
         if zone := point.compares and zone_of(op, self.__getitem__, self.varied.aliasing):
             if is_first is not None:  # a later test that passes is the iteration's ordinary end
                 self.note(Doubt.TOLERANCE, zone.is_warm_start() & is_first)
-            else:  # a loop may steer its state to just within a tolerance, as a step size's error
-                self.note(
-                    Doubt.TOLERANCE, zone.holds_deeply() if op in self.of_state else zone.holds()
-                )
+            elif op in self.of_state:  # which a loop may steer to just within, as a step's error
+                self.note(Doubt.TOLERANCE, zone.holds_deeply())
+                self.note(Doubt.MARGIN, zone.holds())
+            else:
+                self.note(Doubt.TOLERANCE, zone.holds())
             if zone.is_certain:
                 return
         if op.primitive.elementwise and len(operands) == 2 and operands[0] is operands[1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -33,6 +34,11 @@ class Site(NamedTuple):
 
 
 OUTSIDE, VALUE, SLOPE = Site(Doubt.OUTSIDE), Site(Doubt.VALUE), Site(Doubt.SLOPE)
+EVIDENCE = frozenset([Doubt.OUTSIDE, Doubt.MARGIN])  # what a part counts only for a neighbour
+
+
+def raised(tallies: Counter[Site]) -> Counter[Site]:
+    return Counter({site: n for site, n in tallies.items() if site.kind not in EVIDENCE})
 
 
 def without_checksums(function: Function) -> Function:
