@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, linalg, optimize, signal, special, stats
 
 import undertow as ut
-from tests.support import concretely
+from tests.support import concretely, in_pieces
+from undertow.operators import pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -384,3 +385,19 @@ def test_a_cache_that_is_asked_in_a_loop(way, tolerance):
 
     f(x := np.array([0.4, 0.9]))
     assert_close(way(ut.grad, f)(x), 3 * np.cos(x))
+
+
+def test_a_compiled_piece_that_lacks_the_other_path(monkeypatch):
+    monkeypatch.setattr(pieces, "COMPILE_COST", 0)
+    seen = []
+
+    def remembered(z):
+        for last, value in seen:
+            if np.abs(z - last).max() < 1e-10:
+                return value
+        seen.append((z.copy(), np.sin(z)))
+        return seen[-1][1]
+
+    gradient = ut.grad(in_pieces(lambda x: remembered(2 * x).sum()))
+    for _ in range(3):
+        assert_close(gradient(np.array([0.0, 0.5])), 2 * np.cos([0, 1]))

@@ -61,9 +61,11 @@ class Compiled:
         return None
 
     def sample(self, offset: Offset) -> Sample | None:
-        if self.rerun and self.program.has_constants_from_python:
-            return self._steered.sample(offset)
-        return self._replayed(offset)
+        if not self.rerun:
+            return self._replayed(offset)
+        # A compiled piece of a trace stops at a path that it lacks, where Python would go on.
+        replayed = None if self.program.has_constants_from_python else self._replayed(offset)
+        return replayed or self._steered.sample(offset)
 
     def _replayed(self, offset: Offset) -> Sample | None:
         if offset not in self._samples:
@@ -73,12 +75,14 @@ class Compiled:
     def counts(self, offset: Offset) -> Tallies | None:
         """The doubts there. Where they tend to last, it pays to compile a program that counts."""
         is_quick = self.expects_lasting and not self.program.has_constants_from_python
-        if is_quick and self.log is None and not self.program.has_calls:
+        if is_quick and not (self.log or self.rerun) and not self.program.has_calls:
             try:
                 return self.program.counts(self.inputs, offset)
             except CheckFailed:
                 return None
         sample = self._run(offset, only_counts=True) if is_quick else self.sample(offset)
+        if sample is None and self.rerun:
+            sample = self.sample(offset)
         return sample and sample.tallies
 
     def note_lasting(self) -> None:
