@@ -19,7 +19,7 @@ import undertow as ut
 from benchmarks.higher import contenders, models
 from undertow.ode import solve_ivp
 
-ADJOINTS = ("discrete", "gauss", "quadrature", "interpolating", "backsolve", "forward")
+ADJOINTS = ("auto", "discrete", "gauss", "quadrature", "interpolating", "backsolve", "forward")
 BACKENDS = ("auto", "jax", "torch", "autograd")
 TOLERANCE = 1e-6
 

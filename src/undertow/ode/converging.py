@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-CLOSE, LEAST_GAIN = 1e-5, 8.0
+FIRST_CLOSE, CLOSE, LEAST_GAIN = 1e-5, 1e-3, 8.0
 JITTER = 1e-11
 NOISE_MARGIN = 1000
 VANISHING, SMALL = 1e-40, 1e-9  # of the gauge
@@ -27,13 +27,12 @@ class Demand(NamedTuple):
     most_gain: float
     most_parts: Any
 
-    def allowed(self, gain: Any) -> Any:
-        """Between two results. Only a close agreement shows that the finer one is much better."""
-        return np.maximum(3 * self.rtol, np.minimum(gain * self.rtol, CLOSE))
-
-    def gain(self, earlier_gap: Any, gap: Any) -> Any:
+    def allowed(self, earlier_gap: Any, gap: Any) -> Any:
+        """Between two results. A loose agreement does not show that the finer one is far better."""
         seen = np.clip(4 * earlier_gap / (gap + 1e-300), LEAST_GAIN, self.most_gain)
-        return np.where(earlier_gap < np.inf, seen, self.first_gain)
+        first = np.minimum(self.first_gain * self.rtol, FIRST_CLOSE)
+        allowed = np.where(earlier_gap < np.inf, np.minimum(seen * self.rtol, CLOSE), first)
+        return np.maximum(3 * self.rtol, allowed)
 
 
 class Limit(NamedTuple):
@@ -67,7 +66,7 @@ def converged(
         if run == _FINER:
             # A gap that shrinks by far more than the method's order allows is two equal errors.
             expected = np.where(gap < sizes(found), gap / (5 * demand.most_gain), 0.0)
-            allowed = demand.allowed(demand.gain(gap, change))
+            allowed = demand.allowed(gap, change)
             best, gap = found, np.maximum(change, expected)
         elif run == _MIXED:  # unless the coarsest steps are far off, and so no measure of anything
             terms = np.where(gap <= 0.01 * np.abs(found), np.abs(found), 0.0)

@@ -33,7 +33,11 @@ from undertow.operators.linear import (
 from undertow.operators.routines import length_up_to, with_derivative
 
 FEW = 8  # parameters
-MOST_STEPS, MOST_TAPED = 2**18, 2**21  # the second counts each component of the state
+FEW_FOR_HESSIANS = 32  # parameters and states. It is the only way to judge every entry.
+MOST_STEPS, MOST_TAPED = (
+    2**18,
+    2**21,
+)  # the second counts each component of a first derivative's state
 
 
 class Request(NamedTuple):
@@ -73,13 +77,15 @@ class Refinement:
         self.request, self.scales, self.shape = request, scales, shape
         table, examples = functools.partial(Request.table, request), (np.float64(1), np.float64(0))
         self.table, self.parameters = close_over(table, examples, ())
-        self.count = length_up_to(self.parameters, FEW)
+        is_small = task.order > 1 and length_up_to(scales, FEW_FOR_HESSIANS) is not None
+        self.count = length_up_to(self.parameters, FEW_FOR_HESSIANS if is_small else FEW)
         self.point = constant_copy(self.parameters)
         self.point = self.point if self.count is None else self.point.reshape(self.count)
         is_usable = np.isfinite(self.point) & (self.point != 0)
         self.units = np.where(is_usable, np.maximum(np.abs(self.point), 1e-15), 1.0)
         self.is_few = self.count is not None and not task.model.is_opaque
-        most = MOST_STEPS if self.is_few else min(MOST_STEPS, MOST_TAPED // (len(scales) + 1))
+        taped = (len(scales) + 1) * 8 ** (min(task.order, 2) - 1)
+        most = MOST_STEPS if self.is_few else min(MOST_STEPS, MOST_TAPED // taped)
         most = max(most // len(task.course.times), 16) if not task.model.is_opaque else 64
         rtol = np.maximum(np.min(control.rtol), 1000 * EPSILON)
         gain = 500.0 if task.course.guide is None else 20.0  # Radau's dense output has order 4
@@ -175,7 +181,8 @@ class Refinement:
         for found in tuple(trials):
             parts, is_reached = np.maximum(parts, found.parts), is_reached and found.is_reached
         # A generic product hides its smaller terms. They are safe with one more halving.
-        return parts if self.is_few or order == 1 else 2 * parts, is_reached
+        parts = parts if self.is_few or order == 1 else 2 * parts
+        return parts if is_reached else np.float64(1.0), is_reached
 
 
 class Attached(NamedTuple):
