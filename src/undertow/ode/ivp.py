@@ -153,5 +153,5 @@ def _check_options(method: str, adjoint: str, every: int | None, hints: dict[str
     if len(modes()) > 1 and adjoint not in ("auto", "discrete"):
         raise UnsupportedError(
             f"adjoint={adjoint!r} gives only first derivatives, and a higher one is being taken",
-            "use adjoint='discrete'",
+            "use adjoint='auto', or adjoint='discrete'",
         )
