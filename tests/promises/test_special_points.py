@@ -401,3 +401,11 @@ def test_a_compiled_piece_that_lacks_the_other_path(monkeypatch):
     gradient = ut.grad(in_pieces(lambda x: remembered(2 * x).sum()))
     for _ in range(3):
         assert_close(gradient(np.array([0.0, 0.5])), 2 * np.cos([0, 1]))
+
+
+def test_a_lasting_tie_does_not_hide_a_tolerance(way):
+    def f(x):
+        arm = 1.0 if abs(x[0]) < 1e-10 else np.expm1(x[0]) / x[0]
+        return arm + np.sum(np.abs(x[:, None] - x))
+
+    assert_close(way(ut.grad, f)(np.array([0.0, 1.0])), [-1.5, 2])

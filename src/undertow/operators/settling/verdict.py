@@ -94,7 +94,7 @@ def _fewer(
     for side in (1, -1) if sites else ():
         if (counts := neighbours.counts(offset.times(side))) is not None:
             if all(counts[site] >= tallies[site] for site in sites) and (pick is max or not found):
-                return Tallies()
+                return {}
             found.append(counts)
     if sites and not found:
         return None
