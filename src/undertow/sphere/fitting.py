@@ -109,7 +109,7 @@ def _resampled_fit(
 
 
 def _terms(parameters: Parameters, settings: Settings, poles: Poles) -> tuple[float, ...]:
-    settings = replace(settings, adjoint="auto", vjp="auto")
+    settings = replace(settings, adjoint="discrete", vjp="auto")
     problem = Problem.of(settings, poles, np.ones(len(poles.age), dtype=bool))
     data = misfit(directions_at(parameters, settings, poles.age), problem.targets, problem.weights)
     measure = ut.jit(penalty_term, backend="eager")  # one call would not repay compiling

@@ -33,7 +33,7 @@ class CrossValidation(NamedTuple):
 
 
 def directions_at(parameters: Parameters, settings: Settings, ages: Array) -> Array:
-    equation = replace(Equation.of(settings), adjoint="auto", vjp="auto")
+    equation = replace(Equation.of(settings), adjoint="discrete", vjp="auto")
     return normalised(
         ut.jit(solve)(parameters, equation, Times.of(equation.scaled(ages), 1), np)[0]
     )

@@ -51,7 +51,7 @@ class Settings:
     stall: float = 1e-5
     method: str = "Tsit5"
     tolerance: float = 1e-6
-    adjoint: str = "auto"
+    adjoint: str = "discrete"  # a descent wants the gradient of the loss as it is computed
     vjp: Any = "auto"
     seed: int = 0
 
