@@ -235,7 +235,7 @@ class Limit:
             if first and not is_rising:  # a limit of zero is judged by what led to it
                 found.size = np.maximum(found.size, first.size * (first.spread > found.spread))
             best, was_known, previous = self.best, self._is_known, found
-            is_consistent = _largest(found.value - best.value) <= 30 * best.doubt
+            is_consistent = _largest(found.value - best.value) <= 300 * best.doubt
             is_telling = (found.spread > FLAT * found.size) | np.isinf(best.doubt)
             is_worse = was_known & (found.doubt > 3 * best.doubt)
             self._accept(found, np.where(was_known, is_consistent, is_telling))
