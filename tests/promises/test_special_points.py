@@ -409,3 +409,12 @@ def test_a_lasting_tie_does_not_hide_a_tolerance(way):
         return arm + np.sum(np.abs(x[:, None] - x))
 
     assert_close(way(ut.grad, f)(np.array([0.0, 1.0])), [-1.5, 2])
+
+
+def test_a_limit_of_zero_replaces_an_infinity():
+    def f(x):
+        return np.cbrt(3 * (x[0] - x[1])) ** 3
+
+    x, series = np.full(2, -0.625), [np.array([0.91, -0.54]), np.zeros(2), np.zeros(2)]
+    assert_allclose(ut.jet(f, (x,), (series,), backend="eager")[1], [4.35, 0, 0], atol=1e-7)
+    assert ut.grad(lambda z: 1e-20 * np.sqrt(z), backend="eager")(0.0) == np.inf

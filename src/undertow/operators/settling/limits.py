@@ -175,13 +175,14 @@ class Limit:
     def __init__(self, line: Line, read: Read, convention: Any) -> None:
         self.line, self.read, self.convention = line, read, convention
         self.steps, rows = line.neighbours.steps, len(convention)
-        sizes = _largest(np.where(np.isfinite(convention), convention, 0))
+        self.finite_part = np.where(np.isfinite(convention), convention, 0)
+        sizes = _largest(self.finite_part)
         self.floor = np.maximum(sizes, 1e-3 * sizes.max(initial=0))
         unknown = np.full(convention.shape, np.inf)
         self.best = Estimate(convention.copy(), unknown, self.floor.copy(), np.zeros(rows))
         self.is_open, self.is_finite = np.ones(rows, bool), np.ones(rows, bool)
         self.is_singular = np.zeros(rows, bool)
-        self.closest = np.full(rows, np.inf)  # that any samples came to the convention
+        self.closest = np.full(rows, np.inf)  # that any samples came to `finite_part`
 
     def try_near(self) -> None:
         """For kinks, which a tiny step leaves with no loss of digits."""
@@ -253,7 +254,9 @@ class Limit:
         found = _estimate(self.line, step, self.read, self.floor, self.is_open)
         if found is None:
             return None
-        self.closest = np.fmin(self.closest, _largest(found.value - self.convention) + found.spread)
+        self.closest = np.fmin(
+            self.closest, _largest(found.value - self.finite_part) + found.spread
+        )
         is_far = length > 1e-2 and not _leads_to_the_value(self.line, step, found.count)
         return None if is_far or self.line.jump(step) else found
 
@@ -315,4 +318,6 @@ class Limit:
         rows = self.is_found & ~((best.gap > 0) & self._is_between(best))
         rounding = 100 * self.steps.epsilon * best.size[:, None]
         agrees = abs(best.value - self.convention) <= 3 * best.error + rounding
-        return np.where(rows[:, None] & ~agrees, best.value, self.convention)
+        is_noise = self.is_only_noise & ~self.is_found & ~self.is_singular
+        kept = np.where(is_noise[:, None], self.finite_part, self.convention)
+        return np.where(rows[:, None] & ~agrees, best.value, kept)
