@@ -418,3 +418,10 @@ def test_a_limit_of_zero_replaces_an_infinity():
     x, series = np.full(2, -0.625), [np.array([0.91, -0.54]), np.zeros(2), np.zeros(2)]
     assert_allclose(ut.jet(f, (x,), (series,), backend="eager")[1], [4.35, 0, 0], atol=1e-7)
     assert ut.grad(lambda z: 1e-20 * np.sqrt(z), backend="eager")(0.0) == np.inf
+
+
+def test_a_step_that_rounding_swallows_leaves_no_tie(way):
+    def f(t):
+        return np.sum(np.abs(1 + t * np.array([0.0, 1, 2]) - 1) ** 2)
+
+    assert_close(way(ut.hessian, f)(0.0), 10)

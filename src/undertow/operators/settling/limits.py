@@ -194,7 +194,7 @@ class Limit:
     def take_nearest(self, rows: Any) -> None:
         """Among very many kinks no polynomial fits, and these rows count as one kink more."""
         line = replace(self.line, allowed={})
-        samples = itertools.islice(line.samples(self.steps.near), 2 if rows.any() else 0)
+        samples = itertools.islice(line.samples(self.steps.reach), 2 if rows.any() else 0)
         if len(values := [self.read(x) for _, x in samples]) == 2:
             gap = _largest(values[0] - values[1]) + self.steps.goal * self.floor
             self.best.take(Estimate(sum(values) / 2, 0 * values[0], self.floor, gap), rows)

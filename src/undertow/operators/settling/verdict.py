@@ -110,7 +110,7 @@ class _Verdict:
         is_steered = _site(allowed, Doubt.CHOICE, Doubt.TOLERANCE) is not None
         self.path, self.neighbours = neighbours, neighbours.steered() if is_steered else neighbours
         self.is_kink = all(site.kind in _KINKS for site in allowed)
-        # Among ties that last, a step cannot tell by their number whether it has left the point.
+        # Among ties that last, their number comes and goes with any longer step.
         self.is_crowded = self.is_kink and any(allowed.values())
         self.first_length = functools.cache(self._first_length)
         self.lines: list[Line] = []
@@ -166,8 +166,7 @@ class _Verdict:
                 ]
                 sides = [s for s, x in zip((1, -1), samples) if is_inside(neighbours, x)]
                 if sides:
-                    allowed = {} if self.is_crowded else self.allowed
-                    return Line(neighbours, direction, tuple(sides), allowed)
+                    return Line(neighbours, direction, tuple(sides), self.allowed)
                 has_returned |= any(samples)
                 if not (has_returned or _site(self.allowed, Doubt.POLE)):
                     break
