@@ -425,3 +425,16 @@ def test_a_step_that_rounding_swallows_leaves_no_tie(way):
         return np.sum(np.abs(1 + t * np.array([0.0, 1, 2]) - 1) ** 2)
 
     assert_close(way(ut.hessian, f)(0.0), 10)
+
+
+def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatch):
+    monkeypatch.setattr(pieces, "COMPILE_COST", 0)
+
+    def parts(z):
+        z = z * np.array([1.0, 1, 0, 0])
+        return np.maximum(0, z) + np.minimum(0, z)
+
+    f = in_pieces(lambda x: np.sum(np.exp(parts(x))))
+    gradient = ut.jit(lambda x: ut.grad(f)(x), backend="eager")
+    for _ in range(2):
+        assert_close(gradient(np.array([0.5, 0, 1, 1])), [np.exp(0.5), 1, 0, 0])

@@ -37,6 +37,11 @@ def corrections(neighbours: Compiled, tallies: Tallies, outputs: Sequence[Any]) 
     with np.errstate(all="ignore"):
         if search := _site(tallies, Doubt.SEARCH):
             _require_explained(neighbours, search)
+        # A replay may pass through a compiled piece more often than the call did.
+        if neighbours.rerun and neighbours.program.has_calls:
+            centre = neighbours.sample(CENTRE)
+            counts = centre.tallies if centre else tallies
+            tallies = Tallies({site: max(n, counts[site]) for site, n in tallies.items()})
         allowed, zero = _ending(neighbours, tallies)
         if allowed:
             return _Verdict(neighbours, allowed, zero, outputs).corrections()
