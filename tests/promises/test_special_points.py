@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, linalg, optimize, signal, special, stats
 
 import undertow as ut
-from tests.support import concretely, in_pieces
+from tests.support import concretely, finite_gradient, in_pieces
 from undertow.operators import pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -434,7 +434,14 @@ def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatc
         z = z * np.array([1.0, 1, 0, 0])
         return np.maximum(0, z) + np.minimum(0, z)
 
-    f = in_pieces(lambda x: np.sum(np.exp(parts(x))))
-    gradient = ut.jit(lambda x: ut.grad(f)(x), backend="eager")
-    for _ in range(2):
-        assert_close(gradient(np.array([0.5, 0, 1, 1])), [np.exp(0.5), 1, 0, 0])
+    def kernel(z):
+        r = np.abs(z[:, None] - z)
+        return np.sum((1 + r) * np.exp(-r))
+
+    def f(x):
+        y = np.sum(np.exp(parts(1.3 * x)))
+        return y + kernel(x)
+
+    unstageable, x = in_pieces(f), np.array([0.5, 0, 1, 2])
+    gradient = ut.jit(lambda x: ut.grad(unstageable)(x), backend="eager")
+    assert_close(gradient(x), finite_gradient(f, [x]))
