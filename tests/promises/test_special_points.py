@@ -347,6 +347,65 @@ def test_one_result_that_jumps_leaves_the_others_their_derivatives(way):
     assert_close(way(ut.jvp, f, (np.zeros(1),), (np.ones(1),))[1], [0, 0.5, 1])
 
 
+def test_so_do_results_that_are_arrays_of_their_own(way):
+    def f(x):
+        return np.where(x == 0, 0, x + 1), softplus(x[0]), abs(x[1]), np.where(x == 0, 0, x)
+
+    expected = np.zeros((2, 2)), [0.5, 0], [0, 0], np.eye(2)
+    for got, wanted in zip(way(ut.jacobian, f)(np.zeros(2)), expected, strict=True):
+        assert_allclose(got, wanted, atol=1e-7)
+
+
+def test_a_jump_leaves_the_others_their_second_derivatives(way):
+    def f(x):
+        return np.concatenate([np.where(x == 0, 0, x + 1), np.where(x == 0, 0, x * x)])
+
+    assert_close(way(ut.hessian, f)(np.zeros(2))[2:], [2, 0, 0, 0, 0, 0, 0, 2])
+
+
+def test_halves_that_round_different_ways(way):
+    def f(x):
+        return (x - np.rint(x)) ** 2 - (x + 1 - np.rint(x + 1)) ** 2 + 3 * x
+
+    assert_close(way(ut.grad, f)(0.5), 3)
+
+
+@pytest.mark.parametrize("backend", ["auto", "eager"])
+def test_a_check_of_the_arguments_does_not_hide_a_special_case(backend):
+    def f(angle, axis, weights):
+        if abs(axis @ axis - 1) > 1e-12:
+            raise ValueError("the axis must have length 1")
+        assert np.sum(weights) == 1
+        if angle == 0:
+            return weights[0]
+        return weights[0] * np.cos(angle) + axis[2] * np.sin(angle)
+
+    by_angle, by_axis, by_weights = ut.grad(f, (0, 1, 2), backend=backend)(
+        0.0, np.array([0.6, 0, 0.8]), np.array([0.25, 0.75])
+    )
+    assert_close([by_angle, *by_axis, *by_weights], [0.8, 0, 0, 0, 1, 0])
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).bits == 64, reason="there is no wider float")
+def test_a_limit_that_rounding_blurs_is_found_in_extended_precision(way):
+    def f(z):
+        safe = np.where(z == 0, 1.0, z)
+        return np.where(z == 0, 0.5, (1 - np.cos(safe)) / safe**2) + 50 * np.maximum(z, 0) ** 3
+
+    assert_close(way(ut.hessian, f)(0.0), -1 / 12)
+
+
+def test_an_inner_variable_moves_alike_in_a_trace_and_in_its_rerun():
+    def mean_slope(x):
+        a, b = 0.7 * x[0], 0.7 * x[1]
+        return np.cos(b) if abs(a - b) < 1e-6 else (np.sin(a) - np.sin(b)) / (a - b)
+
+    f = concretely(mean_slope)
+    second = ut.grad(lambda x: ut.grad(f)(x)[0], backend="eager")
+    for x in np.geomspace(0.05, 0.5, 12):
+        assert_close(second(np.full(4, x)), np.cos(0.7 * x) * -0.49 / 6 * np.r_[2, 1, 0, 0], 1e-5)
+
+
 def test_a_tie_on_the_floor_of_a_relu_is_not_overlooked(way):
     def f(x):
         return np.max(np.maximum(np.array([x, -1.0]), 0)) - np.max(

@@ -152,7 +152,12 @@ class ConcreteTrace(Trace):
         return self.builder.data.get(value, value.constant)
 
     def plain(self, value: Value) -> Any:
-        return value.constant if value.is_inexact else self.builder.data.get(value, value.constant)
+        if value.is_inexact or value not in self.builder.data:
+            return value.constant
+        data, log = self.builder.data[value], running.log
+        if log and log.offset and value.op and value.dtype == bool:
+            return log.tests.outcome(value.op.location, data)
+        return data
 
     def lift_array(self, array: Any) -> Value:
         self.will_read(array)

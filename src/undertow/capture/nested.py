@@ -37,13 +37,14 @@ class Outline:
     calls_python: Function | None  # the same, with the opaque calls that were left out
 
 
-def movable(x: Value) -> Value:
+def movable(x: Value, salt: int | None = None) -> Value:
     """A copy of an operator's variable, which is elsewhere when the run is at a neighbour.
 
     Each goes its own way, or a function that remembers its last call would still find a tie.
     """
     trace, log = current(), running.log
-    salt = next(log.salts if trace.is_concrete and log else trace.salts)
+    if salt is None:
+        salt = next(log.salts if trace.is_concrete and log else trace.salts)
     moved = trace.apply(doubts.variable, x, salt=salt, is_outermost=not trace.modes)
     if trace.is_concrete and log and log.offset:
         data = trace.builder.data  # type: ignore[attr-defined]

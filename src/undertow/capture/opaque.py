@@ -23,7 +23,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture import files, lending
 from undertow.capture.callables import module_of
-from undertow.capture.rehearsal import Transcript, quietly
+from undertow.capture.rehearsal import Tests, Transcript, quietly
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.text import Text
 from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
@@ -114,9 +114,10 @@ class Log:
         self.offset: Any = None  # from the point at which the calls were made, in a rehearsal
         self.is_silent = False
         self.undo, self.transcript = UndoLog(), Transcript()
-        self.salts = itertools.count()  # as a trace's, but alike in a run and its rehearsals
+        self.salts = itertools.count(500)  # as a trace's, but alike in a run and its rehearsals
         self.patterns: list[Any] = []  # of sparse derivatives, as the path at the point has them
         self.strays: set[int] = set()  # the entries outside those, in a rehearsal
+        self.tests = Tests()
 
     def rehearsal(self, offset: Any) -> Log:
         """For a run at a neighbour. Of the logged calls, only black boxes are made anew."""

@@ -19,6 +19,7 @@ from undertow.capture.callables import is_pure, module_of, package_of
 from undertow.capture.files import reaches_outside
 from undertow.capture.trace import CannotStage
 from undertow.capture.undo import UndoLog
+from undertow.errors import Location
 
 Call = functools.partial[Any]
 _OUTPUT = frozenset(
@@ -110,3 +111,20 @@ def quietly(call: Call, undo: UndoLog) -> Any:
     if not (_is_file(call) or package_of(call.func) == "undertow"):
         undo.save_all(getattr(call.func, "__self__", None), call.args, call.keywords)
     return call()
+
+
+Outcomes = dict[Location | None, list[Any]]  # of tests of traced values, in order
+
+
+class Tests:
+    """Those of one rehearsal. The ones that are `fixed` do not depend on its numbers."""
+
+    def __init__(self, fixed: Outcomes | None = None) -> None:
+        self.fixed, self.outcomes = fixed or {}, Outcomes()
+        self.last: Location | None = None
+
+    def outcome(self, location: Location | None, computed: Any) -> Any:
+        earlier, self.last = self.outcomes.setdefault(location, []), location
+        fixed = self.fixed.get(location, [])[len(earlier) : len(earlier) + 1]
+        earlier.append(computed.copy())
+        return fixed[0].copy() if fixed and fixed[0].shape == computed.shape else computed

@@ -26,32 +26,33 @@ _INFIX = {
 def compile_function(
     function: Function, contiguous: Sequence[bool] = (), is_observed: bool = False
 ) -> Callable[..., Sequence[Any]]:
-    writer = _Writer(function)
-    lines = [f"def run({writer.names(function.params)}):"]
-    for param in function.params:
-        if not param.is_array:
-            lines.append(
-                f" {writer.name(param)} = {writer.constant(param.dtype.type)}({writer.name(param)})"
-            )
-    lines += [*writer.block(function), f" return [{writer.names(function.results)}]"]
-    exec(compile("\n".join(lines), "<undertow eager>", "exec"), writer.namespace)
-    body = writer.namespace["run"]
-
-    def run(*inputs: Any) -> Sequence[Any]:
-        try:
-            with np.errstate(all="ignore"):
-                return body(*inputs)  # type: ignore[no-any-return]
-        except (np.linalg.LinAlgError, Warning) as error:
-            raise CheckFailed(str(error)) from None
-
-    return run
+    return Writer(function).compiled()
 
 
-class _Writer:
+class Writer:
     def __init__(self, function: Function) -> None:
         self.aliasing = Aliasing(function)
         self.variables: dict[Any, str] = {}
         self.namespace: dict[str, Any] = {"np": np, "CheckFailed": CheckFailed}
+
+    def compiled(self) -> Callable[..., Sequence[Any]]:
+        function = self.aliasing.function
+        lines = [f"def run({self.names(function.params)}):"]
+        for x in function.params:
+            if not x.is_array:
+                lines.append(f" {self.name(x)} = {self.constant(x.dtype.type)}({self.name(x)})")
+        lines += [*self.block(function), f" return [{self.names(function.results)}]"]
+        exec(compile("\n".join(lines), "<undertow eager>", "exec"), self.namespace)
+        body = self.namespace["run"]
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            try:
+                with np.errstate(all="ignore"):
+                    return body(*inputs)  # type: ignore[no-any-return]
+            except (np.linalg.LinAlgError, Warning) as error:
+                raise CheckFailed(str(error)) from None
+
+        return run
 
     def constant(self, value: Any) -> str:
         self.namespace[name := f"c{id(value)}"] = value
@@ -129,8 +130,7 @@ class _Writer:
         if primitive.name in _INFIX and op.operands[0].dtype != bool:
             text = f" {_INFIX[primitive.name]} ".join(operands)
         else:
-            attributes = [f"{key}={self.constant(value)}" for key, value in op.attributes.items()]
-            text = f"{self.constant(primitive.evaluate)}({', '.join(operands + attributes)})"
+            text = self.call(op, operands)
         # New memory is in C order in the IR, which only a write through a reshape could notice.
         is_matrix = len(op.results) == 1 and op.result.is_array and op.result.ndim > 1
         if (
@@ -141,6 +141,10 @@ class _Writer:
         ):
             return f"np.ascontiguousarray({text})"
         return text
+
+    def call(self, op: Op, operands: list[str]) -> str:
+        attributes = [f"{key}={self.constant(value)}" for key, value in op.attributes.items()]
+        return f"{self.constant(op.primitive.evaluate)}({', '.join(operands + attributes)})"
 
     def is_returned(self, site: Value) -> bool:
         return any(site in self.aliasing.sites(x) for x in self.aliasing.function.results)

@@ -53,5 +53,5 @@ doubtful = _marker("doubtful")
 variable = _marker("variable")
 
 # What an inner operator returns. Its last `axes` axes are the slopes of one number, and with None
-# each element is a slope by itself.
+# each element is a slope by itself. `of` tells one of the function's results from another.
 derivative = _marker("derivative")

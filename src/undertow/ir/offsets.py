@@ -17,6 +17,7 @@ class Offset(NamedTuple):
     zero: float = 0.0  # the largest size that counts as zero
     phase: float = 0.0  # picks the factors
     flips: float = 0.0  # the share of the numbers that move the other way. -1 is the negative ones.
+    is_extended: bool = False  # whether to compute there in extended precision
 
     def along(self, step: Offset) -> Offset:
         """For a direction, whose own steps are 1 or -1."""
@@ -36,7 +37,7 @@ def scattered(shape: Sequence[Any], phase: Any, arange: Any) -> Any:
 
 def displaced(x: Any, offset: Sequence[Any], salt: Any, arange: Any = np.arange) -> Any:
     """A number or an array at a neighbour. With an `arange` that is traced, it may be too."""
-    relative, absolute, zero, phase, flips = offset
+    relative, absolute, zero, phase, flips, _ = offset
     chance = scattered(x.shape, phase + salt * 0.7548776662466927, arange)
     is_flipped = (64 * chance - np.floor(64 * chance) < flips) | (x * flips > 0) & (flips < 0)
     factor = np.where(is_flipped, -1, 1) * (0.5 + chance)

@@ -68,11 +68,12 @@ def dense_blocks(captured: Captured, mode: str, may_compile: bool) -> Blocks:
     return [[table[span] for table in tables] for span in spans]
 
 
-def _finished(block: Any, output: Any, input: Any) -> Any:
+def _finished(block: Any, output: Any, input: Any, of: int) -> Any:
     shape = (*np.shape(output), *np.shape(input))
     dtype = np.result_type(lift(output).dtype, lift(input).dtype)
     array = call(np.array, call(np.reshape, block, shape), dtype, order="C")
-    return like(dtype.type(0), as_derivative(lift(array if shape else array[()]), np.ndim(input)))
+    marked = as_derivative(lift(array if shape else array[()]), np.ndim(input), of)
+    return like(dtype.type(0), marked)
 
 
 @dataclass
@@ -107,7 +108,7 @@ def map_entries(structure: Structure, visit: Callable[[_Entry], Any], leaves: It
 def _assembled(captured: Captured, blocks: Blocks) -> Any:
     def entry(output: _Entry, input: _Entry) -> Any:
         parts = [
-            _finished(blocks[i][j], captured.objectives[i], captured.variables[j])
+            _finished(blocks[i][j], captured.objectives[i], captured.variables[j], output.leaves[0])
             for i in output.leaves
             for j in input.leaves
         ]

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.opaque import Log, logging, running
+from undertow.eager import extended
 from undertow.ir import control, doubts
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.arithmetic import add
-from undertow.ir.nodes import Doubt, Function, Problem
+from undertow.ir.nodes import Doubt, Function, Op, Problem, Value
 from undertow.ir.offsets import Offset
-from undertow.ir.transformer import Transformer
+from undertow.ir.transformer import Results, Transformer
 from undertow.transforms import derivatives
+from undertow.transforms.budget import work_of
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.doubts.outputs import Slopes, slopes_among
 from undertow.transforms.doubts.tallying import (
@@ -30,7 +32,16 @@ from undertow.transforms.doubts.tallying import (
 from undertow.transforms.simplify import simplify
 
 MOST_TRIPS = {"native": 2**24, "eager": 2**18}  # of a `while` loop
+MOST_EXTENDED_WORK = 10**6  # operations, which take NumPy about a second
 Runnable = Callable[..., Sequence[Any]]
+
+
+class _InlinedPieces(Transformer):
+    def on_call(self, op: Op) -> Results:
+        callee = op.attributes["callee"]
+        if not hasattr(callee, "has_doubts"):
+            return self.default(op)
+        return _InlinedPieces(self.builder).inline(callee.function, self.operands(op))
 
 
 class Nearby:
@@ -100,6 +111,23 @@ class Nearby:
         is_forward = self.derivative is derivatives.pushforward
         return slopes_among(function, outputs, own, not is_forward)
 
+    @functools.cached_property
+    def _inlined(self) -> tuple[Function, list[Value]]:
+        """With its variables."""
+        (function, variables, _), pass_ = self._derived, _InlinedPieces()
+        return pass_.run(function), pass_.each(variables)
+
+    @functools.cached_property
+    def gains_by_extending(self) -> bool:
+        """Whether it is worth running in extended precision, which only NumPy does."""
+        is_wider = self.may_cancel and self.epsilon > extended.EPSILON
+        return is_wider and work_of(self._inlined[0]) <= MOST_EXTENDED_WORK
+
+    @functools.cached_property
+    def _extended(self) -> tuple[Runnable, list[Site]]:
+        function, sites = at_a_neighbour(*self._inlined, self.ignored, MOST_TRIPS["eager"])
+        return extended.compile_extended(simplify(function)), sites
+
     def _compiled(self, only_counts: bool) -> tuple[Runnable, list[Site]]:
         function, variables, _ = self._derived
         ignored = {*self.ignored, *([Doubt.VALUE] if only_counts else [])}
@@ -121,8 +149,11 @@ class Nearby:
         self, inputs: Sequence[Any], offset: Offset, log: Log, only_counts: bool = False
     ) -> tuple[Sequence[Any], Counter[Site]]:
         """`log` may be that of a run which is under way, and of which this is a part."""
-        compiled, sites = self.counting if only_counts else self._whole
         is_part = running.log is log
+        if offset.is_extended and not is_part:
+            compiled, sites = self._extended
+        else:
+            compiled, sites = self.counting if only_counts else self._whole
         with contextlib.nullcontext() if is_part else logging(log):
             outputs = compiled(*inputs, np.array(offset, float))
         end = len(outputs) - len(sites)

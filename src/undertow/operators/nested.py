@@ -124,10 +124,10 @@ def with_moved(operands: Sequence[Value], positions: Sequence[int]) -> list[Valu
     return [moved.get(k, x) for k, x in enumerate(operands)]
 
 
-def as_derivative(value: Value, axes: int | None = None) -> Value:
-    """Marks what a special point may change. The last `axes` axes are the slopes of one number."""
+def as_derivative(value: Value, axes: int | None = None, of: int = 0) -> Value:
+    """Marks what a special point may change."""
     trace = current()
-    marked = trace.apply(doubts.derivative, value, axes=axes)
+    marked = trace.apply(doubts.derivative, value, axes=axes, of=of)
     if trace.is_concrete and not trace.modes:  # `settled_inside` needs to know how it was made
         trace.hide(marked)
     elif trace.is_concrete and trace.known(marked) is not None:

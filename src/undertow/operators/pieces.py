@@ -27,7 +27,7 @@ from undertow.library.arrays import assign, with_unknown_layout
 from undertow.operators.callee import Callee
 from undertow.operators.executable import Executable
 from undertow.operators.variants import NOT_FOUND, Variants
-from undertow.transforms.budget import UNKNOWN_INNER_TRIPS, most_trips
+from undertow.transforms.budget import work_of
 from undertow.transforms.doubts.marking import function_with_doubts
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
@@ -107,15 +107,6 @@ class _TracedExporter(Exporter):
         return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)
 
 
-def _work(function: Function) -> int:
-    """About how many operations run."""
-    total = 0
-    for op in function.ops:
-        trips = most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1
-        total += 1 + trips * sum(map(_work, op.blocks))
-    return total
-
-
 class _SharingCallee(Callee):
     """A trace copies each result that is not in C order, and a copy would miss later writes."""
 
@@ -143,7 +134,7 @@ class _Piece:
         aliasing = Aliasing(function)
         returned = {site for x in function.results for site in aliasing.sites(x)}
         self.returned_inputs = [k for k, param in enumerate(function.params) if param in returned]
-        self.work = _work(function)
+        self.work = work_of(function)
         # Tracing it costs `work` each time. It is compiled once that has added up to as much.
         self.debt = COMPILE_COST * sum(1 for _ in function.walk())
 

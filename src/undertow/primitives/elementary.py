@@ -162,7 +162,7 @@ floor_divide = elementwise(
 for _step, _steps in (
     (np.sign, _KINK_AT_ZERO),
     *((_rounding, _KINKS_AT_INTEGERS) for _rounding in (np.floor, np.ceil, np.trunc)),
-    (np.rint, []),  # it treats x and -x alike, so its steps cannot cancel
+    (np.rint, [kink(lambda x: abs(x - np.rint(x)) == 0.5)]),
 ):
     elementwise(_step, cheap=True, special=_steps, cases=[-1.3, 0.4, 2.7])
 # A test for NaN or infinity is how a program mends 0 / 0 and the like afterwards.

@@ -100,8 +100,17 @@ def _matmul_by_loops(a: Any, b: Any, strong: bool) -> Any:
     lengths = (*a.shape[-2:], b.shape[-1])
     known = [n for n in lengths if is_constant(n)]
     small = len(known) == 3 and known[0] * known[1] * known[2] <= SMALL_PRODUCT
-    if not (strong or small or 1 in known or a.dtype.kind != "f"):
+    if small or 1 in known or a.dtype.kind != "f":
+        return _summed_products(a, b, strong)
+    if not strong:
         return NotImplemented
+    product = matmul(a, b, strong=False)
+    if np.isnan(product).any():
+        product[...] = _summed_products(a, b, strong)
+    return product
+
+
+def _summed_products(a: Any, b: Any, strong: bool) -> Any:
     left, right = a[..., :, :, None], b[..., None, :, :]
     terms = scale(*np.broadcast_arrays(left, right)) if strong else left * right
     return terms.sum(-2, dtype=a.dtype)

@@ -140,3 +140,12 @@ def _refuse(op: Op, limit: int, why: str) -> None:
         "raise memory_limit",
         op.location,
     )
+
+
+def work_of(function: Function) -> int:
+    """About how many operations run."""
+    total = 0
+    for op in function.ops:
+        trips = most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1
+        total += 1 + trips * sum(map(work_of, op.blocks))
+    return total

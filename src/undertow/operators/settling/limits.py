@@ -22,6 +22,7 @@ Read = Callable[[Sample], Any]  # a matrix of float64
 LONGER = (1, 30, 300, 1500, 6000, 2e4)  # in first steps
 SHORTER = (1e-2, 1e-4, 1e-7, 1e-11, 1e-20)
 FAR = (1e5, 1e6, 1e8)
+BETWEEN = (5, 0.25, 2, 0.6)  # times the best so far
 ROUGH = 1e-2  # a relative error that still tells where a limit is
 SHARP = 1e-3  # a relative gap between two sides that is surely a kink
 FLAT = 1e-7  # a relative change that may be only what rounding has left
@@ -142,7 +143,7 @@ def _is_singular(shorter: Estimate, longer: Estimate) -> Any:
 def _leads_to_the_value(line: Line, step: Offset, count: int) -> bool:
     """A long step may find a polynomial that is another piece of the function."""
     places, sums = zip(*line.sums(step, VALUE, count))
-    centre, slack = line.neighbours.checksum(), line.neighbours.steps.goal
+    centre, slack = line.neighbours.checksum, line.neighbours.steps.goal
     return bool(abs(at_zero(places, sums) - centre) <= ROUGH * np.ptp(sums) + slack * abs(centre))
 
 
@@ -164,7 +165,7 @@ def first_length(line: Line) -> float | None:
         return length
     for shorter in (length * 1e-3, length * 1e-6, length * 1e-9):  # the function may be narrow
         samples = [line.at(steps.of(shorter), t) for t in line.places[:2]]
-        if all(x and abs(checksum(x) - line.neighbours.checksum()) < gap / 8 for x in samples):
+        if all(x and abs(checksum(x) - line.neighbours.checksum) < gap / 8 for x in samples):
             return shorter
     return line.above_rounding(length, checksum, jump / 8) if jump else length
 
@@ -182,6 +183,7 @@ class Limit:
         self.best = Estimate(convention.copy(), unknown, self.floor.copy(), np.zeros(rows))
         self.is_open, self.is_finite = np.ones(rows, bool), np.ones(rows, bool)
         self.is_singular = np.zeros(rows, bool)
+        self.best_length = np.zeros(rows)
         self.closest = np.full(rows, np.inf)  # that any samples came to `finite_part`
 
     def try_near(self) -> None:
@@ -220,6 +222,30 @@ class Limit:
         self._walk([length * factor for factor in SHORTER], first, is_rising=False)
         self.is_open &= ~self._is_known
         self._walk([length * factor for factor in FAR], None, is_rising=True)
+        self._refine()
+
+    def sharpen(self, length: float) -> None:
+        """Searches again in extended precision.
+
+        Only a limit counts: constants keep their rounding errors, which can look like a pole.
+        """
+        direction = self.line.direction._replace(is_extended=True)
+        other = Limit(replace(self.line, direction=direction), self.read, self.convention)
+        other.is_open = self.is_blurred
+        other.search(length)
+        is_better = other.is_found & (other.best.gap == 0) & (other.best.doubt < self.best.doubt)
+        self.best.take(other.best, is_better)
+
+    def _refine(self) -> None:
+        """The lengths that would do can all lie between two that were tried."""
+        best = self.best
+        for factor in BETWEEN:
+            is_rough = (best.gap == 0) & (best.doubt > 100 * self.steps.goal * best.size)
+            self.is_open = self._is_known & is_rough & ~self.is_singular
+            if not self.is_open.any():
+                return
+            if found := self._at(float(self.best_length[self.is_open][0]) * factor):
+                self._accept(found, _largest(found.value - best.value) <= 30 * best.doubt)
 
     def _walk(self, lengths: Sequence[float], first: Estimate | None, is_rising: bool) -> None:
         """Until the estimates get worse."""
@@ -275,6 +301,7 @@ class Limit:
         is_confirmed &= np.isfinite(best.doubt)
         goal = np.where(is_confirmed, self.steps.goal_at(found.length), self.steps.goal)
         best.take(found, rows)
+        self.best_length[rows] = found.length
         self.is_open &= ~is_final & ~(best.doubt <= goal * best.size)
 
     def _is_between(self, found: Estimate) -> Any:
@@ -297,6 +324,15 @@ class Limit:
         is_unclear = ~(self.is_found | self.is_singular | is_moot | allows | self.is_only_noise)
         return is_unclear & ~self._is_borne_out() if is_unclear.any() else is_unclear
 
+    @property
+    def is_blurred(self) -> Any:
+        """Rows for which more digits at the neighbours could make a difference."""
+        best = self.best
+        size = np.maximum(_largest(best.value), self.floor)  # far samples may be much larger
+        is_rough = (best.gap == 0) & (best.doubt > 20 * self.steps.goal * size)
+        differs = _largest(best.value - self.convention) > 3 * best.doubt
+        return self.is_unclear | self.is_found & is_rough & differs
+
     def _is_borne_out(self) -> Any:
         """Among very many kinks no polynomial fits. Then the nearest samples have the last word."""
         line = replace(self.line, allowed={}) if any(self.line.allowed.values()) else self.line
@@ -309,7 +345,7 @@ class Limit:
 
     @property
     def is_only_noise(self) -> Any:
-        noise = self.steps.goal * max(abs(self.line.neighbours.checksum()), 1)
+        noise = self.steps.goal * max(abs(self.line.neighbours.checksum), 1)
         return self.closest <= noise if not self.is_found.all() else ~self.is_found
 
     def result(self) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from undertow.ir.offsets import Offset
 from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
 
 Tallies = Counter[Site]
+CENTRE = Offset(0, 0)
 # Where a line is sampled, in steps. No two mirror each other, so their rounding errors differ.
 BOTH_SIDES = (1, -0.73, 0.41, -1.31, 1.57, -0.47, 1.87, -1.69, 0.67, -1.07, 1.21, -1.93)
 ONE_SIDE = (1, 0.41, 1.57, 0.67, 2.2, 0.27, 1.87, 1.23, 0.83, 2.5)
@@ -36,16 +38,28 @@ class Sample(NamedTuple):
         return np.concatenate([[], *parts])
 
 
-class Neighbours(Protocol):
-    """The runs of one call at nearby points. Each gives None where the function raises."""
+class Neighbours(abc.ABC):
+    """The runs of one call at nearby points."""
 
     steps: Steps
     may_cancel: bool  # whether it divides, so that rounding errors can grow near the point
 
-    def sample(self, offset: Offset) -> Sample | None: ...
+    @abc.abstractmethod
+    def sample(self, offset: Offset) -> Sample | None:
+        """None where the function raises."""
 
+    @functools.cached_property
     def checksum(self) -> float:
         """That of the values at the point itself."""
+        centre = self.sample(CENTRE)
+        return centre.tallies[VALUE] if centre else np.nan
+
+    def is_inside(self, sample: Sample | None) -> bool:
+        """Whether the function is defined there, as far as it is at the point."""
+        if sample is None or not sample.tallies[OUTSIDE]:
+            return sample is not None
+        centre = self.sample(CENTRE)
+        return centre is not None and sample.tallies[OUTSIDE] <= centre.tallies[OUTSIDE]
 
 
 @dataclass(frozen=True)
@@ -101,14 +115,6 @@ def at_zero(places: Sequence[float], values: Sequence[Any]) -> Any:
     return values[0] + sum(w * (x - values[0]) for w, x in zip(weights[1:], values[1:]))
 
 
-def is_inside(neighbours: Neighbours, sample: Sample | None) -> bool:
-    """Whether the function is defined there, as far as it is at the point."""
-    if sample is None or not sample.tallies[OUTSIDE]:
-        return sample is not None
-    centre = neighbours.sample(Offset(0, 0))
-    return centre is not None and sample.tallies[OUTSIDE] <= centre.tallies[OUTSIDE]
-
-
 @dataclass
 class Line:
     """`allowed` is how many doubts each site still raises once the point has been left."""
@@ -125,7 +131,7 @@ class Line:
     def at(self, step: Offset, place: float) -> Sample | None:
         """None unless it is in the domain, and clear of the special point."""
         sample = self.neighbours.sample(self.direction.along(step).times(place))
-        if sample is None or not is_inside(self.neighbours, sample):
+        if sample is None or not self.neighbours.is_inside(sample):
             return None
         is_clear = all(sample.tallies[site] <= count for site, count in self.allowed.items())
         return sample if is_clear else None
@@ -146,7 +152,7 @@ class Line:
 
     def jump(self, step: Offset) -> float:
         """How far the values are from that at the point, if their slope cannot explain it."""
-        return float(self._jumps(self.neighbours.checksum(), self.sums(step, VALUE, 4)))
+        return float(self._jumps(self.neighbours.checksum, self.sums(step, VALUE, 4)))
 
     def _jumps(self, centre: Any, samples: Sequence[tuple[float, Any]]) -> Any:
         gaps: Any = 0.0
@@ -159,14 +165,14 @@ class Line:
     def jumping_terms(self, step: Offset) -> Any:
         """For each number in the result, whether it jumps. None if they cannot be told apart."""
         samples = [(t, x.terms()) for t, x in itertools.islice(self.samples(step), 4)]
-        centre = self.neighbours.sample(Offset(0, 0))
+        centre = self.neighbours.sample(CENTRE)
         if not centre or [x.shape for _, x in samples] != [centre.terms().shape] * 4:
             return None
         return self._jumps(centre.terms(), samples) > 0
 
     def miss(self, step: Offset) -> float:
         """How far the values, if they follow a polynomial, lead from that at the point."""
-        centre, (places, sums) = self.neighbours.checksum(), zip(*self.sums(step, VALUE, 4))
+        centre, (places, sums) = self.neighbours.checksum, zip(*self.sums(step, VALUE, 4))
         fits = [at_zero(places[:n], sums[:n]) for n in (2, 3, 4)]
         slack = 100 * np.ptp(fits) + self.neighbours.steps.acceptable * abs(centre)
         return gap if (gap := abs(fits[-1] - centre)) > slack + self._rounding(*sums) else 0.0

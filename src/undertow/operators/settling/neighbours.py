@@ -6,18 +6,17 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from undertow.capture.opaque import Log
 from undertow.errors import CheckFailed
 from undertow.ir.offsets import Offset
 from undertow.operators.executable import Executable
 from undertow.operators.nearby import Nearby
-from undertow.operators.settling.lines import Neighbours, Sample, Tallies, steps_for
+from undertow.operators.settling.lines import CENTRE, Neighbours, Sample, Tallies, steps_for
 from undertow.transforms.derivatives import Derivative
 from undertow.transforms.doubts.tallying import VALUE
 
-CENTRE = Offset(0, 0)
+# Its second argument says whether to pass over a test that leads to an exception.
+RunInPython = Callable[[Offset, bool], Sample | None]
 
 
 def sample_of(
@@ -31,7 +30,7 @@ def sample_of(
     return Sample(outputs, tallies.copy(), slope, log.strays)
 
 
-class Compiled:
+class Compiled(Neighbours):
     """`inputs` are as they were on entry, with the seeds. `log` has the calls made at the point.
 
     A trace holds one path only. For the others it needs `rerun`, which lets Python take them.
@@ -43,16 +42,16 @@ class Compiled:
         derivative: Derivative,
         inputs: Sequence[Any],
         log: Log | None,
-        rerun: Callable[[Offset], Sample | None] | None = None,
+        rerun: RunInPython | None = None,
     ) -> None:
         self.program = program = executable.nearby(derivative)
         self.inputs, self.log, self.rerun = inputs, log, rerun
         self.steps, self.slopes = steps_for(program.epsilon), program.slopes
         self.may_cancel = program.may_cancel
         self.expects_lasting = program.has_lasting_doubts
-        self.known_checksum: float | None = None
         self._samples: dict[Offset, Sample | None] = {}
-        self._steered = self if rerun is None else _Rerun(self)
+        self._counts: dict[Offset, Tallies | None] = {}
+        self.steered: Neighbours = self if rerun is None else Rerun(self)  # on their own paths
 
     def _run(self, offset: Offset, only_counts: bool) -> Sample | None:
         log = self.log.rehearsal(offset) if self.log else Log().rehearsal(offset)
@@ -65,7 +64,7 @@ class Compiled:
             return self._replayed(offset)
         # A compiled piece of a trace stops at a path that it lacks, where Python would go on.
         replayed = None if self.program.has_constants_from_python else self._replayed(offset)
-        return replayed or self._steered.sample(offset)
+        return replayed or self.steered.sample(offset)
 
     def _replayed(self, offset: Offset) -> Sample | None:
         if offset not in self._samples:
@@ -73,7 +72,13 @@ class Compiled:
         return self._samples[offset]
 
     def counts(self, offset: Offset) -> Tallies | None:
-        """The doubts there. Where they tend to last, it pays to compile a program that counts."""
+        """The doubts there."""
+        if offset not in self._counts:
+            self._counts[offset] = self._count(offset)
+        return self._counts[offset]
+
+    def _count(self, offset: Offset) -> Tallies | None:
+        """Where doubts tend to last, it pays to compile a program that only counts."""
         is_quick = self.expects_lasting and not self.program.has_constants_from_python
         if is_quick and not (self.log or self.rerun) and not self.program.has_calls:
             try:
@@ -88,31 +93,22 @@ class Compiled:
     def note_lasting(self) -> None:
         self.program.has_lasting_doubts = True
 
-    def checksum(self) -> float:
-        if self.known_checksum is None:
-            centre = self.sample(CENTRE)
-            self.known_checksum = centre.tallies[VALUE] if centre else np.nan
-        return self.known_checksum
 
-    def steered(self) -> Any:
-        """Neighbours that take their own paths."""
-        return self._steered
-
-
-class _Rerun:
+class Rerun(Neighbours):
     """Whether a sample has left the point is told by the trace, which has the point's own tests."""
 
-    def __init__(self, trace: Compiled) -> None:
+    def __init__(self, trace: Compiled, skips_checks: bool = False) -> None:
         self.trace, self.steps, self.may_cancel = trace, trace.steps, True
+        self.skips_checks = skips_checks
         self._samples: dict[Offset, Sample | None] = {}
 
     def sample(self, offset: Offset) -> Sample | None:
         trace = self.trace
         assert trace.rerun is not None
         if not self._samples:  # it raises unless the call can be repeated
-            self._samples[CENTRE] = trace.rerun(CENTRE)
+            self._samples[CENTRE] = trace.rerun(CENTRE, False)
         if offset not in self._samples:
-            sample = self._samples[offset] = trace.rerun(offset)
+            sample = self._samples[offset] = trace.rerun(offset, self.skips_checks)
             if sample and not trace.program.has_constants_from_python:
                 replayed = trace._replayed(offset)
                 for site in {*sample.tallies, *(replayed.tallies if replayed else ())}:
@@ -120,12 +116,8 @@ class _Rerun:
                         sample.tallies[site] = replayed.tallies[site] if replayed else 0
         return self._samples[offset]
 
-    def checksum(self) -> float:
-        centre = self.sample(CENTRE)
-        return centre.tallies[VALUE] if centre else np.nan
 
-
-class Continuous:
+class Continuous(Neighbours):
     """Neighbours whose checksums leave out the results that jump."""
 
     def __init__(self, whole: Neighbours, jumps: Any) -> None:
@@ -139,7 +131,3 @@ class Continuous:
         tallies = sample.tallies.copy()
         tallies[VALUE] = terms[~self.jumps].sum()
         return sample._replace(tallies=tallies)
-
-    def checksum(self) -> float:
-        centre = self.sample(CENTRE)
-        return centre.tallies[VALUE] if centre else np.nan

@@ -19,6 +19,7 @@ from undertow.capture import calls, nested
 from undertow.capture.float_errors import trapped
 from undertow.capture.opaque import Log, logging, running
 from undertow.capture.program import Request
+from undertow.capture.rehearsal import Outcomes, Tests
 from undertow.capture.trace import CannotStage, current, tracing
 from undertow.capture.tracers import is_traced, lift
 from undertow.errors import CheckFailed, UnsupportedError
@@ -48,12 +49,26 @@ class Retrace:
     record: Callable[[Log], Trace]
     log: Log
     errors: Any = field(default_factory=_traps)  # NumPy's, as they were for that call
+    outcomes: Outcomes = field(default_factory=dict)  # of the tests at the point
+    checks: Outcomes = field(default_factory=dict)  # those of them that can lead to an exception
 
     def settled(self, run: Doubted) -> Sequence[Any]:
         return settled(run, functools.partial(self._sample, run))
 
-    def _sample(self, run: Doubted, offset: Offset) -> Sample | None:
-        log, sample = self.log.rehearsal(offset), None
+    def _sample(self, run: Doubted, offset: Offset, skips_checks: bool) -> Sample | None:
+        """A check is the last test before an exception. Skipped, it goes as at the point."""
+        while True:
+            log = self.log.rehearsal(offset)
+            tests = log.tests = Tests(self.checks if skips_checks else {})
+            sample = self._rehearsed(run, log)
+            if not any(offset[:2]):
+                self.outcomes = tests.outcomes
+            if sample or not skips_checks or tests.last in self.checks:
+                return sample
+            self.checks[tests.last] = self.outcomes.get(tests.last, [])
+
+    def _rehearsed(self, run: Doubted, log: Log) -> Sample | None:
+        offset, sample = log.offset, None
         with self.log.undo.rewound(), log.undone(), np.errstate(**self.errors):
             try:
                 executable, inputs = self.record(log)
@@ -95,9 +110,9 @@ def moved(request: Request) -> Request:
     positions = request.positions()
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        trace, given = current(), list(args)
+        trace, given, salts = current(), list(args), itertools.count()  # as a replay moves them
         chosen = trees.map_floats(
-            lambda x: nested.new_variable(x, nested.movable(lift(x))),
+            lambda x: nested.new_variable(x, nested.movable(lift(x), next(salts))),
             tuple(args[i] for i in positions),
         )
         for i, x in zip(positions, chosen):

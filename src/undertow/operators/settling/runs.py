@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from undertow.errors import CheckFailed
-from undertow.ir.offsets import Offset
 from undertow.operators.executable import Build, Doubted, Executable, Role
-from undertow.operators.settling.lines import Sample
-from undertow.operators.settling.neighbours import Compiled
+from undertow.operators.settling.neighbours import Compiled, RunInPython
 from undertow.operators.settling.verdict import Surrounded, corrections
 from undertow.transforms.derivatives import Derivative
 
 
-def settled(run: Doubted, rerun: Callable[[Offset], Sample | None] | None = None) -> Sequence[Any]:
+def settled(run: Doubted, rerun: RunInPython | None = None) -> Sequence[Any]:
     """The outputs with their derivatives put right. So are arguments that were given one."""
     executable, count = run.executable, len(run.outputs)
     neighbours = Compiled(executable, run.derivative, run.inputs, run.log, rerun)
     others, _, _ = executable.problem.split()
     if neighbours.program.sums_one_number:  # which saves a run
         value = float(run.outputs[len(others)])
-        neighbours.known_checksum = value if np.isfinite(value) else 0.0
+        neighbours.checksum = value if np.isfinite(value) else 0.0
     given = [*run.arguments, *run.inputs[len(run.arguments) :]]
     outputs = [*run.outputs, *(given[k] for k in neighbours.program.written)]
     try:

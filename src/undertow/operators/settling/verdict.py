@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -12,19 +13,16 @@ from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Doubt
 from undertow.ir.offsets import Offset
 from undertow.operators.settling.limits import Limit, first_length
-from undertow.operators.settling.lines import BOTH_SIDES, Line, Sample, Tallies, is_inside
-from undertow.operators.settling.neighbours import CENTRE, Compiled, Continuous
+from undertow.operators.settling.lines import BOTH_SIDES, CENTRE, Line, Sample, Tallies
+from undertow.operators.settling.neighbours import Compiled, Continuous, Rerun
+from undertow.operators.settling.ties import KINKS, ending
 from undertow.transforms.doubts.outputs import Slopes
 from undertow.transforms.doubts.tallying import OUTSIDE, SLOPE, VALUE, Site
-from undertow.transforms.doubts.tolerances import TINY
 
 FORWARDS = Offset(1, 1)
 SCATTERED = [Offset(1, 1, 0, k / 7, 0.5) for k in range(1, 7)]
 # At the edge of a domain only some directions lead inside.
 DIRECTIONS = (FORWARDS, Offset(-1, 1), Offset(-1, 1, flips=-1), Offset(1, 1, flips=-1), *SCATTERED)
-BEYOND_TOLERANCES = Offset(1e-2, 1e-2, TINY)
-_KINKS = Doubt.KINK, Doubt.RANK
-_EXACT = *_KINKS, Doubt.POLE, Doubt.CHOICE, Doubt.ROTATION
 _MOVE_AWAY = "start a little away from this point"
 
 
@@ -42,7 +40,7 @@ def corrections(neighbours: Compiled, tallies: Tallies, outputs: Sequence[Any]) 
             centre = neighbours.sample(CENTRE)
             counts = centre.tallies if centre else tallies
             tallies = Tallies({site: max(n, counts[site]) for site, n in tallies.items()})
-        allowed, zero = _ending(neighbours, tallies)
+        allowed, zero = ending(neighbours, tallies)
         if allowed:
             return _Verdict(neighbours, allowed, zero, outputs).corrections()
         neighbours.note_lasting()
@@ -55,66 +53,14 @@ def _site(sites: Any, *kinds: Doubt) -> Site | None:
     return next((site for site in sites if site.kind in kinds), None)
 
 
-def _ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], float]:
-    """The sites whose doubts end beside the point, with what remains, and what counts as zero."""
-    steps = neighbours.steps
-    exact = [site for site in tallies if site.kind in _EXACT]
-    loose = [site for site in tallies if site.kind is Doubt.TOLERANCE]
-    if (exact or loose) and not neighbours.expects_lasting:  # a sample that is needed anyway
-        is_kink = all(site.kind in _KINKS for site in tallies)
-        first = neighbours.sample(steps.near if is_kink else steps.of(steps.first))
-        margins = [site for site in first.tallies if site.kind is Doubt.MARGIN] if first else []
-        if first and not any(first.tallies[site] for site in (*exact, *loose, *margins, OUTSIDE)):
-            return dict.fromkeys(exact + loose + (margins if loose else []), 0), 0.0
-    allowed = _fewer(neighbours, tallies, exact, steps.reach, min)
-    if allowed is None:
-        allowed = {site: tallies[site] for site in exact}
-    # An arm stands for a point only if both ways lead out of it.
-    for offset in (BEYOND_TOLERANCES, steps.of(steps.first)):
-        if (left := _fewer(neighbours, tallies, loose, offset, max)) is not None:
-            relative = left and neighbours.counts(offset._replace(zero=0.0))
-            is_needed = left and not (relative and all(relative[x] <= left[x] for x in left))
-            allowed |= _beyond(neighbours, allowed, left, offset) if left else {}
-            return allowed, offset.zero if is_needed else 0.0
-    return allowed, 0.0
-
-
-def _beyond(
-    neighbours: Compiled, exact: dict[Site, int], loose: dict[Site, int], offset: Offset
-) -> dict[Site, int]:
-    """What is allowed outside the tolerances, where other ties may last than inside."""
-    found = [x for side in (1, -1) if (x := neighbours.counts(offset.times(side))) is not None]
-    lines = {site.location for site in loose}
-    margins = [site for site in found[0] if site.kind is Doubt.MARGIN and site.location in lines]
-    return loose | {
-        site: max(exact.get(site, 0), *(x[site] for x in found)) for site in (*exact, *margins)
-    }
-
-
-def _fewer(
-    neighbours: Compiled, tallies: Tallies, sites: list[Site], offset: Offset, pick: Any
-) -> Any:
-    """None if the function raises on both sides."""
-    found: list[Tallies] = []
-    for side in (1, -1) if sites else ():
-        if (counts := neighbours.counts(offset.times(side))) is not None:
-            if all(counts[site] >= tallies[site] for site in sites) and (pick is max or not found):
-                return {}
-            found.append(counts)
-    if sites and not found:
-        return None
-    fewer = [site for site in sites if pick(x[site] for x in found) < tallies[site]]
-    return {site: max(x[site] for x in found) for site in fewer}
-
-
 class _Verdict:
     def __init__(
         self, neighbours: Compiled, allowed: dict[Site, int], zero: float, outputs: Sequence[Any]
     ) -> None:
         self.allowed, self.zero, self.outputs = allowed, zero, outputs
         is_steered = _site(allowed, Doubt.CHOICE, Doubt.TOLERANCE) is not None
-        self.path, self.neighbours = neighbours, neighbours.steered() if is_steered else neighbours
-        self.is_kink = all(site.kind in _KINKS for site in allowed)
+        self.path, self.neighbours = neighbours, neighbours.steered if is_steered else neighbours
+        self.is_kink = all(site.kind in KINKS for site in allowed)
         # Among ties that last, their number comes and goes with any longer step.
         self.is_crowded = self.is_kink and any(allowed.values())
         self.first_length = functools.cache(self._first_length)
@@ -122,13 +68,7 @@ class _Verdict:
         self.jumps: dict[Slopes, Any] = {}  # for each row, if only some do
 
     def corrections(self) -> dict[int, Any]:
-        try:
-            line = self.line(DIRECTIONS)
-        except Surrounded:
-            if self.neighbours is self.path:
-                raise
-            self.neighbours = self.path  # it checks its arguments, and the path does not
-            line = self.line(DIRECTIONS)
+        line = self.first_line()
         if line is None:
             return {}
         self.lines = [line]
@@ -142,14 +82,25 @@ class _Verdict:
             self.set_jumps_aside(line)
         return {k: x for slopes in self.path.slopes for k, x in self.corrected(slopes)}
 
+    def first_line(self) -> Line | None:
+        """A function that checks its arguments may raise at every neighbour. Its path does not."""
+        if self.neighbours is not self.path:
+            for neighbours in (self.neighbours, Rerun(self.path, skips_checks=True)):
+                self.neighbours = neighbours
+                with contextlib.suppress(Surrounded):
+                    return self.line(DIRECTIONS)
+            self.neighbours = self.path
+        return self.line(DIRECTIONS)
+
     def set_jumps_aside(self, line: Line) -> None:
         """A result that jumps has no derivative, but the others may."""
         rows, steps = [x.rows(self.outputs) for x in self.path.slopes], self.path.steps
         if sum(rows) < 2 or self.first_length(0):
             return
         jumps = line.jumping_terms(steps.of(steps.first))
-        if jumps is not None and len(jumps) == sum(rows) and 0 < jumps.sum() < len(jumps):
-            self.jumps = dict(zip(self.path.slopes, np.split(jumps, np.cumsum(rows))))
+        if jumps is not None and 0 < jumps.sum() < len(jumps):
+            if len(jumps) == sum(rows):  # or else each row is judged by its own neighbours
+                self.jumps = dict(zip(self.path.slopes, np.split(jumps, np.cumsum(rows))))
             self.neighbours = line.neighbours = Continuous(self.neighbours, jumps)
             self.first_length.cache_clear()
 
@@ -169,7 +120,7 @@ class _Verdict:
                 samples = [
                     neighbours.sample(direction.along(step).times(t)) for t in BOTH_SIDES[:2]
                 ]
-                sides = [s for s, x in zip((1, -1), samples) if is_inside(neighbours, x)]
+                sides = [s for s, x in zip((1, -1), samples) if neighbours.is_inside(x)]
                 if sides:
                     return Line(neighbours, direction, tuple(sides), self.allowed)
                 has_returned |= any(samples)
@@ -209,6 +160,8 @@ class _Verdict:
             limit.give_up(self.jumps[slopes])
         if limit.is_open.any() and (length := self.first_length(index)):
             limit.search(length)
+            if not self.is_kink and limit.is_blurred.any() and self.path.program.gains_by_extending:
+                limit.sharpen(length)
         else:  # the function jumps
             limit.give_up(limit.is_open)
         return limit
@@ -266,7 +219,7 @@ def _refuse_rotation(site: Site) -> NoReturn:
 
 def _require_invariant(neighbours: Compiled, site: Site) -> None:
     """A value stays repeated, so its vectors are arbitrary. The result must not be."""
-    sample, centre = neighbours.sample(neighbours.steps.reach), neighbours.checksum()
+    sample, centre = neighbours.sample(neighbours.steps.reach), neighbours.checksum
     if sample is not None and abs(sample.tallies[VALUE] - centre) > 1e-3 * abs(centre):
         further = neighbours.sample(neighbours.steps.reach.times(100))
         changes = [abs(x.tallies[VALUE] - centre) for x in (sample, further) if x is not None]
@@ -276,11 +229,11 @@ def _require_invariant(neighbours: Compiled, site: Site) -> None:
 
 def _require_explained(neighbours: Compiled, site: Site) -> None:
     """Refuses if differences of the value agree with each other, and not with the derivative."""
-    steps, steered = neighbours.steps, neighbours.steered()
+    steps, steered = neighbours.steps, neighbours.steered
 
     def sample(length: float) -> Sample | None:
         found: Sample | None = steered.sample(FORWARDS.times(length))
-        return found if is_inside(steered, found) else None
+        return found if steered.is_inside(found) else None
 
     # The point itself may be special in other ways too.
     middle, centre = next(((h, x) for h in (0.023, -0.023, 0) if (x := sample(h))), (0, None))

@@ -56,7 +56,7 @@ def slopes_among(
     marks: dict[Any, list[Value]] = defaultdict(list)
     for op in function.walk():
         if op.primitive is doubts.derivative:
-            marks[op.location, op.attributes["axes"]].append(op.result)
+            marks[(op.location, op.attributes["of"]), op.attributes["axes"]].append(op.result)
     reached = {key: Dependence(function, values) for key, values in marks.items()}
     groups: dict[Any, dict[int, int]] = defaultdict(dict)
     for k, x in enumerate(outputs):
@@ -64,6 +64,6 @@ def slopes_among(
             groups["own" if is_gradient else k][k] = x.ndim if is_gradient else 0
         elif sources := [key for key, values in reached.items() if x in values]:
             counts = [axes for _, axes in sources if axes is not None]
-            key = frozenset(location for location, _ in sources) if counts else k
+            key = frozenset(source for source, _ in sources) if counts else k
             groups[key][k] = min(max(counts, default=0), x.ndim)
     return [Slopes(tuple(group), tuple(group.values())) for group in groups.values()]
