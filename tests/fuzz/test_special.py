@@ -43,7 +43,13 @@ def fault_of(program):
     return None
 
 
-@pytest.mark.parametrize("seed", range(60))
+# Each of these stacks rounding errors, a warm start or a kink of the next derivative on another.
+BLURRED = 2039, 10167, 10982, 30151, 30796, 40004, 40277, 50651, 50797
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(60), *(pytest.param(x, marks=pytest.mark.slow) for x in BLURRED)]
+)
 def test_smooth_programs_at_special_points(seed):
     program = write_program(random.Random(seed))
     print(program)  # shown if it fails

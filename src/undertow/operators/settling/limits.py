@@ -183,7 +183,7 @@ class Limit:
         self.best = Estimate(convention.copy(), unknown, self.floor.copy(), np.zeros(rows))
         self.is_open, self.is_finite = np.ones(rows, bool), np.ones(rows, bool)
         self.is_singular = np.zeros(rows, bool)
-        self.best_length = np.zeros(rows)
+        self.best_length, self.is_extended = np.zeros(rows), line.direction.is_extended
         self.closest = np.full(rows, np.inf)  # that any samples came to `finite_part`
 
     def try_near(self) -> None:
@@ -222,26 +222,37 @@ class Limit:
         self._walk([length * factor for factor in SHORTER], first, is_rising=False)
         self.is_open &= ~self._is_known
         self._walk([length * factor for factor in FAR], None, is_rising=True)
-        self._refine()
+        self._refine(True)
 
-    def sharpen(self, length: float) -> None:
-        """Searches again in extended precision.
+    def sharpen(self, line: Line, rows: Any) -> None:
+        """Searches again, on another line or in another precision.
 
         Only a limit counts: constants keep their rounding errors, which can look like a pole.
         """
-        direction = self.line.direction._replace(is_extended=True)
-        other = Limit(replace(self.line, direction=direction), self.read, self.convention)
-        other.is_open = self.is_blurred
-        other.search(length)
-        is_better = other.is_found & (other.best.gap == 0) & (other.best.doubt < self.best.doubt)
-        self.best.take(other.best, is_better)
+        other, best = Limit(line, self.read, self.convention), self.best
+        other.is_open = rows.copy()
+        if line.direction.is_extended == self.is_extended and self._is_known[rows].all():
+            if found := other._at(float(self.best_length[rows][0])):
+                other._accept(found, True)
+                other._refine(rows)
+        elif length := first_length(line):
+            other.search(length)
+        self.is_extended = line.direction.is_extended
+        is_better = other.is_found & (other.best.gap == 0) & (other.best.doubt < best.doubt)
+        if len(line.sides) < len(self.line.sides):  # it cannot see a kink
+            is_better &= self._is_known & (
+                _largest(other.best.value - best.value) < 30 * best.doubt
+            )
+        best.take(other.best, is_better)
+        is_better = other.best.doubt <= best.doubt
+        self.best_length[is_better] = other.best_length[is_better]
 
-    def _refine(self) -> None:
+    def _refine(self, rows: Any) -> None:
         """The lengths that would do can all lie between two that were tried."""
         best = self.best
         for factor in BETWEEN:
             is_rough = (best.gap == 0) & (best.doubt > 100 * self.steps.goal * best.size)
-            self.is_open = self._is_known & is_rough & ~self.is_singular
+            self.is_open = rows & self._is_known & is_rough & ~self.is_singular
             if not self.is_open.any():
                 return
             if found := self._at(float(self.best_length[self.is_open][0]) * factor):
@@ -324,12 +335,11 @@ class Limit:
         is_unclear = ~(self.is_found | self.is_singular | is_moot | allows | self.is_only_noise)
         return is_unclear & ~self._is_borne_out() if is_unclear.any() else is_unclear
 
-    @property
-    def is_blurred(self) -> Any:
-        """Rows for which more digits at the neighbours could make a difference."""
+    def is_blurred(self, times_the_goal: float) -> Any:
+        """Rows for which better samples could make a difference."""
         best = self.best
         size = np.maximum(_largest(best.value), self.floor)  # far samples may be much larger
-        is_rough = (best.gap == 0) & (best.doubt > 20 * self.steps.goal * size)
+        is_rough = (best.gap == 0) & (best.doubt > times_the_goal * self.steps.goal * size)
         differs = _largest(best.value - self.convention) > 3 * best.doubt
         return self.is_unclear | self.is_found & is_rough & differs
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -160,11 +161,30 @@ class _Verdict:
             limit.give_up(self.jumps[slopes])
         if limit.is_open.any() and (length := self.first_length(index)):
             limit.search(length)
-            if not self.is_kink and limit.is_blurred.any() and self.path.program.gains_by_extending:
-                limit.sharpen(length)
+            if not self.is_kink:
+                self.sharpen(limit)
         else:  # the function jumps
             limit.give_up(limit.is_open)
         return limit
+
+    def sharpen(self, limit: Limit) -> None:
+        """More digits help where terms cancel, and so may another direction.
+
+        At a kink of the next derivative, one side by itself allows a higher degree.
+        """
+        if not (rows := limit.is_blurred(20)).any():
+            return
+        is_extended = self.path.program.gains_by_extending
+        line = replace(limit.line, direction=limit.line.direction._replace(is_extended=is_extended))
+        if is_extended:
+            limit.sharpen(line, rows)
+        others = [line.direction._replace(phase=x.phase, flips=x.flips) for x in SCATTERED[:2]]
+        for other in (
+            *(replace(line, sides=(side,)) for side in line.sides if len(line.sides) == 2),
+            *(replace(line, direction=direction) for direction in others),
+        ):
+            if (rows := limit.is_blurred(100)).any():
+                limit.sharpen(other, rows)
 
     def corrected(self, slopes: Slopes) -> Iterator[tuple[int, Any]]:
         limit = self.limit(0, slopes)
