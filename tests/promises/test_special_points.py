@@ -395,6 +395,18 @@ def test_a_limit_that_rounding_blurs_is_found_in_extended_precision(way):
     assert_close(way(ut.hessian, f)(0.0), -1 / 12)
 
 
+def test_rounding_errors_that_agree_by_chance_are_no_jump(backend):
+    def f(x, at):
+        z = (x - at) / 4
+        safe = np.where(z == 0, 1.0, z)
+        return np.where(z == 0, 0.5, (1 - np.cos(safe)) / safe**2) + softplus(z)
+
+    alone, mapped = ut.grad(f, backend=backend), ut.vmap(ut.grad(f), backend=backend)
+    for at in np.linspace(0.1, 1, 150):
+        assert_close(alone(at, at), 1 / 8)
+        assert_close(mapped(np.array([2.0, at]), np.array([1.0, at]))[1], 1 / 8)
+
+
 def test_an_inner_variable_moves_alike_in_a_trace_and_in_its_rerun():
     def mean_slope(x):
         a, b = 0.7 * x[0], 0.7 * x[1]

@@ -163,6 +163,8 @@ def first_length(line: Line) -> float | None:
 
     if line.neighbours.may_cancel and line.is_rough(length, checksum).any():
         return length
+    if line.is_only_rounding(gap, steps.of(length), lambda sample: sample.tallies[VALUE]):
+        return length
     for shorter in (length * 1e-3, length * 1e-6, length * 1e-9):  # the function may be narrow
         samples = [line.at(steps.of(shorter), t) for t in line.places[:2]]
         if all(x and abs(checksum(x) - line.neighbours.checksum) < gap / 8 for x in samples):

@@ -168,7 +168,19 @@ class Line:
         centre = self.neighbours.sample(CENTRE)
         if not centre or [x.shape for _, x in samples] != [centre.terms().shape] * 4:
             return None
-        return self._jumps(centre.terms(), samples) > 0
+        gaps = self._jumps(centre.terms(), samples)
+        return (gaps > 0) & ~self.is_only_rounding(gaps, step, Sample.terms)
+
+    def is_only_rounding(self, gaps: Any, step: Offset, read: Callable[[Sample], Any]) -> Any:
+        """A true jump is as high from further off, where each side's samples are more exact."""
+        if not self.neighbours.may_cancel:
+            return np.False_
+        centre, longer = self.neighbours.sample(CENTRE), self.neighbours.steps.of(30 * step[1])
+        samples = [(t, read(x)) for t, x in itertools.islice(self.samples(longer), 6)]
+        if not centre or [np.shape(x) for _, x in samples] != [np.shape(gaps)] * 6:
+            return np.False_
+        own = (zip(*((t, x) for t, x in samples if t * side > 0)) for side in self.sides)
+        return np.max([abs(at_zero(*x) - read(centre)) for x in own], axis=0) < gaps / 4
 
     def miss(self, step: Offset) -> float:
         """How far the values, if they follow a polynomial, lead from that at the point."""
