@@ -33,9 +33,9 @@ def assert_order(combination, tableau, order, theta=1.0):
         assert_allclose(combination @ product, theta**size / density, atol=1e-11)
 
 
-@pytest.mark.parametrize("name", tableaus.NAMES)
+@pytest.mark.parametrize("name", tableaus.BY_NAME)
 def test_order_conditions(name):
-    tableau = tableaus.named(name)
+    tableau = tableaus.BY_NAME[name]
     assert_allclose(tableau.weights.sum(axis=1), tableau.nodes, atol=1e-14)
     assert_order(tableau.weights[tableau.last], tableau, tableau.order)
     if tableau.error is not None:

@@ -36,7 +36,7 @@ def retrace(
             slopes = found.path.slopes[k]
             step = implicit_step(field, problem.exact_jacobian, start, end, y, slopes, order)
         else:
-            tableau = tableaus.named(problem.method)
+            tableau = tableaus.BY_NAME[problem.method]
             step = explicit_step(tableau, field, start, end, y, slope, k > 0)
             slope = step.stages[tableau.last].copy()
         if knots.states is not None:
@@ -80,6 +80,6 @@ def require_repeatable(problem: Problem, found: Found) -> None:
             guide = found.path
             y = solved_step(field, problem.control, grid[k], grid[k + 1], y, guide, 0).y_end
         else:
-            tableau = tableaus.named(problem.method)
+            tableau = tableaus.BY_NAME[problem.method]
             y = unjudged_step(tableau, field, grid[k], grid[k + 1], y, False).y_end
     _require_same(y, found.last_state, problem)

@@ -23,7 +23,7 @@ from undertow.rules.switch import differentiate_with
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
 _STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must
-METHODS = (*tableaus.NAMES, "Radau", *_STAND_INS)
+METHODS = (*tableaus.BY_NAME, "Radau", *_STAND_INS)
 _CAN_CHECKPOINT = ("auto", "gauss", "interpolating", "quadrature", "backsolve")
 _HINTS = ("jac_sparsity", "lband", "uband", "min_step")  # SciPy's, which change no result
 

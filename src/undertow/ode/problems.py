@@ -31,7 +31,7 @@ class Problem(NamedTuple):
     @property
     def degree(self) -> int:
         """Of the dense output."""
-        return 3 if self.method == "Radau" else len(tableaus.named(self.method).basis)
+        return 3 if self.method == "Radau" else len(tableaus.BY_NAME[self.method].basis)
 
     def exact_jacobian(self, t: Any, y: Any) -> Any:
         return constant_copy(jacobian(self.field, 1)(t, y))
@@ -53,7 +53,7 @@ class Problem(NamedTuple):
             solver = radau.Radau(matrix, *rest)
             order = radau.ERROR_ORDER
         else:
-            tableau = tableaus.named(self.method)
+            tableau = tableaus.BY_NAME[self.method]
             solver = Explicit(tableau, *rest)
             order = tableau.order
         if size is None:

@@ -53,7 +53,7 @@ class Task(NamedTuple):
     def step(self, mode: Any, start: Any, end: Any, y: Any, is_dense: Any) -> Step:
         field, guide = self.model.in_mode(mode), self.course.guide
         if guide is None:
-            return unjudged_step(tableaus.named("DOP853"), field, start, end, y, is_dense)
+            return unjudged_step(tableaus.BY_NAME["DOP853"], field, start, end, y, is_dense)
         return solved_step(field, self.problem.control, start, end, y, guide, self.order)
 
     def march(self, parts: Any, jitter: Any, is_wanted: Any, visit: Any) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polymul
+from scipy.integrate import DOP853
 
 
 class Tableau(NamedTuple):
@@ -127,11 +127,8 @@ TSIT5 = _tableau(
 )
 
 
-@functools.cache
 def _dop853() -> Tableau:
     """Dormand and Prince's method of order 8, from SciPy. Three stages serve the dense output."""
-    from scipy.integrate import DOP853
-
     last, count = DOP853.n_stages, DOP853.D.shape[1]
     weights = np.zeros((count, count))
     weights[:last, :last], weights[last, :last] = DOP853.A, DOP853.B
@@ -144,9 +141,4 @@ def _dop853() -> Tableau:
     return Tableau(8, last, np.r_[DOP853.C, 1, DOP853.C_EXTRA], weights, basis, *errors)
 
 
-_BY_NAME = {"RK45": RK45, "Tsit5": TSIT5, "RK23": RK23, "RK4": RK4}
-NAMES = (*_BY_NAME, "DOP853")
-
-
-def named(method: str) -> Tableau:
-    return _dop853() if method == "DOP853" else _BY_NAME[method]
+BY_NAME = {"RK45": RK45, "Tsit5": TSIT5, "RK23": RK23, "RK4": RK4, "DOP853": _dop853()}
