@@ -6,21 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ode.backward import SWEEPS
-from undertow.ode.events import Event, Occurrences, with_derivatives
-from undertow.ode.exploring import Found, Outputs, with_moving_ends
+from undertow.ode.backward import SWEEPS, Gauss, Sweep
+from undertow.ode.converging import LEAST_GAIN, OF_LARGEST, Demand, converged, other_signs, units_of
+from undertow.ode.events import Occurrences, with_derivatives
+from undertow.ode.exploring import Found, Outputs, Plan, explored, with_moving_ends
+from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
+from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.problems import Parametrised, Problem
 from undertow.ode.sensitivities import sensitivities
 from undertow.operators.closures import close_over, may_be_active
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import modes, with_derivative
 
+LEAN = "lean"  # the default adjoint, where it has to save memory
+TIGHTENING = 5  # the power of the steps' length to which the tolerances are taken to belong
+TIGHTEST = 1e-11  # with room for tighter tolerances still, to compare with
+
 
 class Flow:
     """The solution as a function of the times, the initial state and time, and the parameters."""
 
-    def __init__(self, problem: Problem, found: Found, adjoint: str) -> None:
-        self.problem, self.found, self.adjoint = problem, found, adjoint
+    def __init__(self, problem: Problem, plan: Plan, found: Found, adjoint: str) -> None:
+        self.problem, self.plan, self.found, self.adjoint = problem, plan, found, adjoint
         self.is_start_active = may_be_active(problem.y0) or may_be_active(problem.start)
         start, y0 = constant_copy((problem.start, problem.y0))
         function, self.parameters = close_over(
@@ -34,7 +41,7 @@ class Flow:
         if not modes():
             return states
         if not np.all(times == np.clip(times, *self.model.bounds)):
-            raise ValueError(f"adjoint={self.adjoint!r} cannot extrapolate the dense output.")
+            raise ValueError("An adjoint equation cannot extrapolate the dense output.")
         return self.states(times, states)
 
     def states(self, times: Any, states: Any) -> Any:
@@ -78,11 +85,48 @@ class Flow:
             tangents = sensitivities(model, basis[:, :n], basis[:, n:], times)
             gradient = np.sum(tangents * cotangents[:, None], axis=(0, 2)) @ basis
             return gradient[:n], gradient[n:]
-        scale = _usual_size(cotangents, states, np.max(model.magnitudes))
-        last = states[-1] if len(times) else model.problem.y0
-        sweep = SWEEPS[self.adjoint](model, self.found, model.latest(times), last)
-        by_y0, by_parameters = sweep.run(times, states, cotangents / scale)
-        return scale * by_y0, scale * by_parameters
+        if self.adjoint == LEAN:
+            return self.converged_gradients(times, states, cotangents)
+        return _swept(SWEEPS[self.adjoint], model, self.found, times, states, cotangents)
+
+    def converged_gradients(self, times: Any, states: Any, cotangents: Any) -> tuple[Any, Any]:
+        """Both solves are made at ever tighter tolerances, until two gradients agree."""
+        model, n, own = self.model, states.shape[1], self.model.problem.control
+        method = "Radau" if model.problem.method == "Radau" else "DOP853"
+        every, flips = self.plan.checkpoint_every, other_signs(cotangents)
+        plan = Plan(np.zeros(0), (), self.plan.stops, every is None, every, False)
+
+        def derive(parts: Any, jitter: Any, is_mixed: Any) -> Any:
+            share = (1 + jitter) / parts**TIGHTENING
+            rtol = np.maximum(share * own.rtol, 100 * EPSILON)
+            control = own._replace(rtol=rtol, atol=share * own.atol)
+            problem = model.problem._replace(method=method, control=control, first_step=None)
+            found = explored(None, problem, plan)
+            raise_if_failed(found.status, found.reached, DERIVATIVE)
+            finer = Parametrised(model.function, model.parameters, problem, problem.end, states)
+            weights = np.where(is_mixed, flips, 1.0) * cotangents
+            by_y0, by_parameters = _swept(Gauss, finer, found, times, states, weights)
+            return np.concatenate([by_y0 * self.is_start_active, by_parameters])
+
+        scales = units_of(model.magnitudes + own.atol)
+        gauge = np.sum(np.abs(cotangents) * scales) / np.append(scales, units_of(model.parameters))
+        least = np.where(np.arange(len(gauge)) < n, OF_LARGEST * gauge, 0.0)
+        rtol = np.maximum(np.min(own.rtol), TIGHTEST)
+        most = np.maximum((rtol / (100 * EPSILON)) ** (1 / TIGHTENING), 2.0)
+        demand = Demand(rtol, LEAST_GAIN, 2.0**TIGHTENING, most)
+        found = converged(derive, lambda x: np.abs(x) + least, gauge, demand, is_sum=True)
+        raise_if_failed(FINISHED if found.is_reached else UNSETTLED, model.problem.end, DERIVATIVE)
+        return found.value[:n], found.value[n:]
+
+
+def _swept(
+    kind: type[Sweep], model: Parametrised, found: Found, times: Any, states: Any, cotangents: Any
+) -> tuple[Any, Any]:
+    scale = _usual_size(cotangents, states, np.max(model.magnitudes))
+    last = states[-1] if len(times) else model.problem.y0
+    sweep = kind(model, found, model.latest(times), last)
+    by_y0, by_parameters = sweep.run(times, states, cotangents / scale)
+    return scale * by_y0, scale * by_parameters
 
 
 def _usual_size(cotangents: Any, states: Any, magnitude: Any) -> Any:
@@ -92,10 +136,8 @@ def _usual_size(cotangents: Any, states: Any, magnitude: Any) -> Any:
     return np.clip(effect / magnitude, 1e-20 * largest, largest) if effect > 0 else largest
 
 
-def attach(
-    problem: Problem, found: Found, t_eval: Any, events: tuple[Event, ...], adjoint: str
-) -> Outputs:
-    flow = Flow(problem, found, adjoint)
+def attach(problem: Problem, plan: Plan, found: Found, t_eval: Any, adjoint: str) -> Outputs:
+    flow, events = Flow(problem, plan, found, adjoint), plan.events
     times = with_moving_ends(found.times, problem) if t_eval is None else t_eval
     if not events:
         return Outputs(times, flow.states(times, found.states), (), flow)

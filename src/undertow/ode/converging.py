@@ -54,7 +54,7 @@ def converged(
     when the same steps are shifted by far too little to change their error.
 
     A sum over the outputs may cancel, as at the end of a fit. It is judged by the size of its
-    terms, which shows when `is_mixed` gives them random signs.
+    terms, which shows when `is_mixed` gives them other signs.
     """
     best, gap, terms = np.full(gauge.shape, np.inf), np.zeros(gauge.shape), np.zeros(gauge.shape)
     is_noise, parts, run = np.zeros(gauge.shape, bool), np.float64(1.0), _FINER
@@ -86,6 +86,20 @@ def converged(
         else:  # one that tends to zero may never agree with itself
             is_reached, is_running = not np.any(is_open & ~(gap <= demand.rtol * gauge)), False
     return Limit(best.reshape(gauge.shape), parts, is_reached)
+
+
+def units_of(x: Any) -> Any:
+    return np.where(np.isfinite(x) & (x != 0), np.maximum(np.abs(x), 1e-15), 1.0)
+
+
+def other_signs(weights: Any) -> Any:
+    """Flips for a table of weights by time and component, so that a sum which cancels does not.
+
+    Neighbouring outputs have like derivatives, so their weights end up with one sign.
+    """
+    rows, columns = weights.shape
+    phases = (np.arange(rows)[:, None] + 0.5) / rows * 0.55 + 0.618 * (np.arange(columns) + 1)
+    return np.where((phases % 1 < 0.5) == (weights < 0), -1.0, 1.0)
 
 
 def sizes_along(table: Any, scales: Any) -> Any:

@@ -35,8 +35,11 @@ def stride_of(problem: Problem) -> Any:
     return int(loose * (tight / loose) ** tightness + 0.501)
 
 
-def thinned(knots: Any, end: Any, stops: Any, stride: Any) -> Any:
-    """Every few of a solve's times, with its `stops`, and with more wherever they are far apart."""
+def thinned(knots: Any, end: Any, stops: Any, stride: Any, max_step: Any) -> Any:
+    """Every few of a solve's times, with its `stops`, and with more wherever they are far apart.
+
+    Their stages lie about as close as those of `max_step`, which may be set to catch a pulse.
+    """
     times, last, skipped, passed = [knots[0]], len(knots) - 1, 0, 0
     span = np.abs(end - knots[0])
     for k in range(1, len(knots)):
@@ -45,7 +48,7 @@ def thinned(knots: Any, end: Any, stops: Any, stride: Any) -> Any:
         if stops is not None:
             while passed < len(stops) and stops[passed] == t:
                 is_stop, passed = True, passed + 1
-        if k == last or is_stop or skipped >= stride:
+        if k == last or is_stop or skipped >= stride or np.abs(t - start) > 3.5 * max_step:
             parts = int(LEAST_STEPS * np.abs(t - start) / span) + 1 if span > 0 else 1
             for j in range(1, parts):
                 times.append(start + (t - start) * j / parts)

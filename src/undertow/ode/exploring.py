@@ -84,12 +84,12 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
 def explore(problem: Problem, plan: Plan) -> Found:
     is_watched, staged = may_write(problem), prepared(problem, plan)
     if staged is problem or is_watched or not modes():
-        return _explored(problem if is_watched else None, staged, plan)
-    found: Found = apart(_explored, None, staged, plan)
+        return explored(problem if is_watched else None, staged, plan)
+    found: Found = apart(explored, None, staged, plan)
     return found
 
 
-def _explored(watched: Problem | None, problem: Problem, plan: Plan) -> Found:
+def explored(watched: Problem | None, problem: Problem, plan: Plan) -> Found:
     solver, direction, end = problem.solver(), problem.direction, constant_copy(problem.end)
     t, y, t_eval = solver.t, solver.y, constant_copy(plan.t_eval)
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)

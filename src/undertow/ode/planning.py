@@ -39,7 +39,8 @@ def plan_derivative(
             raise failure(status, reached, user_location(), DERIVATIVE)
     stride = 1 if model.is_opaque else stride_of(problem)
     stride = stride if model.switches is None or problem.method == "RK4" else 4 * stride
-    times = constant_copy(thinned(found.path.times, found.reached, plan.stops, stride))
+    times = thinned(found.path.times, found.reached, plan.stops, stride, problem.control.max_step)
+    times = constant_copy(times)
     course = Course(times, found.path if is_stiff else None)
     if model.switches is not None:
         finals = tuple([event for event in plan.events if event.limit])

@@ -1,7 +1,7 @@
 """The default adjoint: the solve's own values, with derivatives from steps that suit those.
 
 - With few parameters, all the first or second derivatives are found together in forward mode.
-- With many, a first derivative is a rule, which controls the error of the very product asked for.
+- With many, each is a rule, which controls the error of the very product that is asked for.
 - Otherwise the steps are chosen by derivatives in generic directions, and then differentiated.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.converging import LEAST_GAIN, Demand, Limit, converged, sizes_along
+from undertow.ode.converging import LEAST_GAIN, Demand, Limit, converged, other_signs, sizes_along, units_of
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, with_moving_ends
 from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
@@ -30,14 +30,13 @@ from undertow.operators.linear import (
     tangent,
     value_and_tangent,
 )
-from undertow.operators.routines import length_up_to, with_derivative
+from undertow.operators.routines import length_up_to, modes, with_derivative
+from undertow.operators.ruled import stage_ruled
 
+NAME = "solve_ivp"
 FEW = 8  # parameters
-FEW_FOR_HESSIANS = 32  # parameters and states. It is the only way to judge every entry.
-MOST_STEPS, MOST_TAPED = (
-    2**18,
-    2**21,
-)  # the second counts each component of a first derivative's state
+MOST_STEPS = 2**18
+MOST_TAPED = 2**21  # steps, times the components of a first derivative's state
 
 
 class Request(NamedTuple):
@@ -77,12 +76,10 @@ class Refinement:
         self.request, self.scales, self.shape = request, scales, shape
         table, examples = functools.partial(Request.table, request), (np.float64(1), np.float64(0))
         self.table, self.parameters = close_over(table, examples, ())
-        is_small = task.order > 1 and length_up_to(scales, FEW_FOR_HESSIANS) is not None
-        self.count = length_up_to(self.parameters, FEW_FOR_HESSIANS if is_small else FEW)
+        self.count = length_up_to(self.parameters, FEW)
         self.point = constant_copy(self.parameters)
         self.point = self.point if self.count is None else self.point.reshape(self.count)
-        is_usable = np.isfinite(self.point) & (self.point != 0)
-        self.units = np.where(is_usable, np.maximum(np.abs(self.point), 1e-15), 1.0)
+        self.units = units_of(self.point)
         self.is_few = self.count is not None and not task.model.is_opaque
         taped = (len(scales) + 1) * 8 ** (min(task.order, 2) - 1)
         most = MOST_STEPS if self.is_few else min(MOST_STEPS, MOST_TAPED // taped)
@@ -92,7 +89,8 @@ class Refinement:
         self.demand = Demand(rtol, LEAST_GAIN if task.model.has_roots else gain, gain, most)
 
     def at(self, parts: Any, jitter: Any) -> Any:
-        return lambda x: self.table(x, parts, jitter)
+        """A jitter also moves the parameters, by their last few bits."""
+        return lambda x: self.table(x * (1 + 1e-4 * jitter), parts, jitter)
 
     def by_lanes(self, derive: Any, units: Any) -> Limit:
         """Of a table with a last axis, along which the directions have these units."""
@@ -124,25 +122,54 @@ class Refinement:
         terms = change if order == 1 else np.outer(np.append(1.0, change / 2), change).ravel()
         return np.sum(found.value * terms, axis=-1), found.is_reached
 
-    def along(self, derive: Any, direction: Any) -> Limit:
-        size = np.max(np.abs(direction) / self.units, initial=1e-300)
+    def size_of(self, direction: Any) -> Any:
+        return np.max(np.abs(direction) / self.units, initial=1e-300)
+
+    def along(self, derive: Any, size: Any) -> Limit:
+        """Of a table, which is a derivative in directions of this size."""
         found = self.by_lanes(lambda *steps: derive(*steps)[..., None], np.array([1 / size]))
         return found._replace(value=found.value[..., 0])
 
-    def pushed(self, direction: Any) -> Limit:
-        return self.along(lambda *steps: tangent(self.at(*steps), self.point, direction), direction)
-
-    def pulled(self, derive: Any, weights: Any) -> Limit:
-        gauge = np.sum(np.abs(weights) * self.scales) / self.units
-        signs = np.where(generic(weights, 3) < 0.55, -1.0, 1.0)
+    def summed(self, derive: Any, sizes: Any, signs: Any) -> Limit:
+        """Of `derive(table, flips)`, a gradient whose weights have these sizes and signs."""
+        gauge, mixed = np.sum(sizes * self.scales) / self.units, other_signs(signs)
 
         def pull(parts: Any, jitter: Any, is_mixed: Any) -> Any:
-            return derive(self.at(parts, jitter), np.where(is_mixed, signs, 1.0) * weights)
+            return derive(self.at(parts, jitter), np.where(is_mixed, mixed, 1.0))
 
         return converged(pull, np.abs, gauge, self.demand, is_sum=True)
 
-    def gradient(self, weights: Any) -> Limit:
-        return self.pulled(lambda table, weights: cotangent(table, self.point, weights), weights)
+    def pushed(self, direction: Any) -> Limit:
+        size = self.size_of(direction)
+        return self.along(lambda *steps: tangent(self.at(*steps), self.point, direction), size)
+
+    def pulled(self, weights: Any) -> Limit:
+        def gradient(table: Any, flips: Any) -> Any:
+            return cotangent(table, self.point, flips * weights)
+
+        return self.summed(gradient, np.abs(weights), weights)
+
+    def change_of_pushed(self, direction: Any, move: Any, change: Any) -> Limit:
+        """As the parameters move, and the direction changes."""
+
+        def derive(parts: Any, jitter: Any) -> Any:
+            table = self.at(parts, jitter)
+            return _rate(lambda s: tangent(table, self.point + s * move, direction + s * change))
+
+        size = self.size_of(direction) * self.size_of(move) + self.size_of(change)
+        return self.along(derive, size)
+
+    def change_of_pulled(self, weights: Any, move: Any, change: Any) -> Limit:
+        """As the parameters move, and the weights change."""
+
+        def derive(table: Any, flips: Any) -> Any:
+            def gradient(s: Any) -> Any:
+                return cotangent(table, self.point + s * move, flips * (weights + s * change))
+
+            return _rate(gradient)
+
+        sizes = np.abs(weights) * self.size_of(move) + np.abs(change)
+        return self.summed(derive, sizes, weights)
 
     def checked(self, found: Limit) -> Any:
         status = FINISHED if found.is_reached else UNSETTLED
@@ -151,11 +178,55 @@ class Refinement:
 
     def ruled(self, value: Any) -> Any:
         return with_derivative(
-            "solve_ivp",
+            NAME,
             value,
             (self.parameters,),
             lambda direction: self.checked(self.pushed(direction)),
-            lambda weights: (self.checked(self.gradient(weights)),),
+            lambda weights: (self.checked(self.pulled(weights)),),
+        )
+
+    def twice_ruled(self, value: Any) -> Any:
+        """What a rule gives the inner derivative has a rule of its own. Needs staging."""
+        checked, inner = self.checked, modes()[-1]
+
+        def push(parameters: Any, direction: Any) -> Any:
+            fixed = constant_copy(direction)
+            found = checked(self.pushed(fixed))
+            if inner == "reverse":
+                return found
+            return with_derivative(
+                NAME,
+                found,
+                (parameters, direction),
+                lambda move, change: checked(self.change_of_pushed(fixed, move, change)),
+                lambda weights: (
+                    checked(self.change_of_pulled(weights, fixed, np.zeros(weights.shape))),
+                    checked(self.pulled(weights)),
+                ),
+            )
+
+        def pull(parameters: Any, weights: Any) -> Any:
+            fixed = constant_copy(weights)
+            found = checked(self.pulled(fixed))
+            if inner == "forward":
+                return found
+            return with_derivative(
+                NAME,
+                found,
+                (parameters, weights),
+                lambda move, change: checked(self.change_of_pulled(fixed, move, change)),
+                lambda move: (
+                    checked(self.change_of_pulled(fixed, move, np.zeros(fixed.shape))),
+                    checked(self.pushed(move)),
+                ),
+            )
+
+        return stage_ruled(
+            NAME,
+            (self.parameters,),
+            {},
+            lambda primals, tangents: (value, push(primals[0], tangents[0])),
+            lambda parameters: (value, lambda weights: (pull(parameters, weights),)),
         )
 
     def trial(self, order: int) -> tuple[Any, Any]:
@@ -165,24 +236,27 @@ class Refinement:
             trials = [self.first() if order == 1 else self.second()]
         else:
             weights = generic(np.zeros(self.shape), 2) / self.scales
-            trials = [self.gradient(weights)]
-
-            def curvature(table: Any, weights: Any) -> Any:
-                return tangent(lambda x: cotangent(table, x, weights), self.point, direction)
-
-            trials.append(self.pulled(curvature, weights) if order > 1 else self.pushed(direction))
+            trials = [self.pulled(weights)]
+            if order == 1:
+                trials.append(self.pushed(direction))
+            else:
+                trials.append(self.change_of_pulled(weights, direction, np.zeros(self.shape)))
         if order > 2 and is_staging():
 
             def highest(*steps: Any) -> Any:
                 return highest_derivative(self.at(*steps), self.point, direction, order)
 
-            trials.append(self.along(highest, direction))
+            trials.append(self.along(highest, self.size_of(direction)))
         parts, is_reached = np.float64(1.0), True
         for found in tuple(trials):
             parts, is_reached = np.maximum(parts, found.parts), is_reached and found.is_reached
         # A generic product hides its smaller terms. They are safe with one more halving.
-        parts = parts if self.is_few or order == 1 else 2 * parts
+        parts = parts if self.is_few and order <= 2 else 2 * parts
         return parts if is_reached else np.float64(1.0), is_reached
+
+
+def _rate(function: Any) -> Any:
+    return tangent(function, np.float64(0.0), np.float64(1.0))
 
 
 class Attached(NamedTuple):
@@ -244,6 +318,8 @@ def attach(task: Task, plan: Plan, found: Found, t_eval: Any) -> tuple[Outputs, 
         table = table + change
     elif order == 1 and not is_dense:
         table = refinement.ruled(table)
+    elif order == 2 and not is_dense and is_staging():
+        table = refinement.twice_ruled(table)
     else:
         parts, is_reached = apart(Refinement.trial, refinement, order)
         table = table + _only_derivative(request.table(parts, np.float64(0.0)))

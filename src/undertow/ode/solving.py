@@ -10,6 +10,7 @@ import numpy as np
 from undertow.capture.trace import user_location
 from undertow.capture.tracers import leave_to_python
 from undertow.ode import continuous, discrete, refining
+from undertow.ode.backward import SWEEPS
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
 from undertow.ode.marching import FINISHED, INTERRUPTED, UNSETTLED
@@ -30,7 +31,7 @@ def solve(problem: Problem, plan: Plan, adjoint: str, may_switch: bool = False) 
     """`plan` has what the user asked for. `problem.field` is their right-hand side."""
     fun = problem.field.fun  # type: ignore[attr-defined]
     chosen = "auto" if may_switch else _choose(adjoint, problem, plan)
-    every = plan.checkpoint_every if chosen not in (None, "auto", "discrete") else None
+    every = plan.checkpoint_every if chosen in SWEEPS else None
     is_dense = (chosen in ("gauss", "interpolating", "quadrature") and every is None) or (
         chosen in ("auto", "discrete") and problem.method == "Radau"
     )
@@ -69,7 +70,7 @@ def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
         return adjoint
     is_large = problem.method == "Radau" and operator.index(len(problem.y0)) > MOST_STIFF_STATES
     saves_memory = is_large or plan.checkpoint_every is not None
-    return "gauss" if saves_memory and modes() == ("reverse",) else "auto"
+    return continuous.LEAN if saves_memory and modes() == ("reverse",) else "auto"
 
 
 def _differentiable(
@@ -92,7 +93,7 @@ def _differentiable(
         if adjoint == "discrete":
             outputs = discrete.retrace(problem, found, times, plan.events, plan.keeps_dense_output)
         else:
-            outputs = continuous.attach(problem, found, times, plan.events, adjoint)
+            outputs = continuous.attach(problem, plan, found, times, adjoint)
     if times is None:  # the last output is at the terminal event, and moves with it
         for event, hits in zip(plan.events, outputs.occurrences):
             if _is_the_end(found, event, hits):

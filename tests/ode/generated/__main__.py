@@ -20,6 +20,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first problem's number")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--orders", nargs="+", type=int, choices=(1, 2), default=(1, 2))
+    parser.add_argument("--checkpoint-every", type=int, help="for the adjoint that saves memory")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.count)
     problems, faults = {seed: families.draw(seed) for seed in seeds}, 0
@@ -27,7 +28,7 @@ def main():
         start, errors = time.process_time(), {}
         for seed, problem in problems.items():
             try:
-                errors[seed] = checking.worst_error(problem, method, order, rtol)
+                errors[seed] = checking.worst_error(problem, method, order, rtol, options.checkpoint_every)
             except SolveError:
                 errors[seed] = float("inf")
         failed = [seed for seed, error in errors.items() if not error <= checking.PROMISE]
