@@ -1,6 +1,7 @@
 """Jumps and kinks in the right-hand side, against closed forms."""
 
 import itertools
+import struct
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from scipy import integrate, optimize
 
 import undertow as ut
 from tests.support import concretely, finite_gradient, in_pieces
+from undertow.implicit.switches import rules
 from undertow.ir.nodes import PRIMITIVES, Doubt
-from undertow.ode import SolveError, pieces, solve_ivp
+from undertow.ode import SolveError, solve_ivp
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error")
@@ -20,7 +22,7 @@ CLOSE = {"rtol": 1e-7, "atol": 1e-10}
 def test_each_primitive_with_pieces_has_a_rule():
     for primitive in PRIMITIVES.values():
         if any(point.kind in (Doubt.KINK, Doubt.CHOICE) for point in primitive.special):
-            assert primitive in pieces.RULES
+            assert primitive in rules.RULES
 
 
 def relay(p, **options):
@@ -78,6 +80,45 @@ def test_a_caller_that_does_not_compile():
 def test_a_switch_in_a_right_hand_side_that_does_not_compile_is_refused():
     with pytest.raises(SolveError, match="has a switch or a kink"):
         ut.grad(concretely(relay))(np.array([0.8, 0.2, 1.7]))
+
+
+@slow
+@pytest.mark.parametrize("dose", [0.0, 50.0])
+def test_brief_pulses_in_a_right_hand_side_that_does_not_compile(dose):
+    def level(dose):
+        rhs = lambda t, y: (dose if 0.7 < t % 1 < 0.7001 else 0.0) - y
+        return solve_ivp(rhs, (0, 2), [1.0]).y[0, -1]
+
+    exact = np.expm1(1e-4) * (np.exp(-1.3) + np.exp(-0.3))
+    assert_allclose(ut.grad(concretely(level))(dose), exact, rtol=1e-5)
+
+
+@slow
+def test_a_brief_pulse_that_moves_and_does_not_compile_is_refused():
+    def level(time):
+        rhs = lambda t, y: (1e3 if (t - time) ** 2 < 1e-9 else 0.0) - y
+        return solve_ivp(rhs, (0, 2), [1.0]).y[0, -1]
+
+    with pytest.raises(SolveError, match=r"t = 0\.69996.*has a switch"):
+        ut.grad(concretely(level))(0.7)
+
+
+@slow
+def test_a_time_that_goes_to_code_with_no_rule():
+    def level(gain):
+        rhs = lambda t, y: gain * struct.unpack("d", struct.pack("d", t))[0] - y
+        return solve_ivp(rhs, (0, 2), [1.0]).y[0, -1]
+
+    assert_allclose(ut.grad(level)(0.7), 1 + np.exp(-2), rtol=1e-5)
+
+
+@slow
+def test_a_smooth_pulse_that_max_step_catches():
+    def level(dose):
+        rhs = lambda t, y: dose * np.exp(-(((t - 0.7137) / 1e-4) ** 2)) - y
+        return solve_ivp(rhs, (0, 2), [1.0], "RK23", rtol=1e-8, max_step=2e-3).y[0, -1]
+
+    assert_allclose(ut.grad(level)(0.0), np.sqrt(np.pi) * 1e-4 * np.exp(-1.2863), rtol=1e-6)
 
 
 @slow

@@ -177,10 +177,116 @@ def test_what_a_right_hand_side_overwrites_is_left_by_its_last_call(times, start
         found = solve_ivp(slope, (0, 1), [start], t_eval=times, rtol=1e-8)
         return kept["flux"].real, found.y
 
-    backend = "auto" if isinstance(start, complex) else "native"
-    (value, states), slope = ut.value_and_grad(f, has_aux=True, backend=backend)(0.7)
+    (value, states), slope = ut.value_and_grad(f, has_aux=True, backend="native")(0.7)
     assert value == pytest.approx(f(0.7)[0], rel=1e-12) and states == pytest.approx(f(0.7)[1])
     assert slope == pytest.approx(0.3 * np.exp(-0.7), rel=1e-4)
+
+
+class Tally:
+    def __init__(self, rate):
+        self.rate, self.calls, self.times, self.flux = rate, 0, [], 0.0
+
+    def logging(self, t, y):
+        self.calls += 1
+        self.times.append(t)
+        return -self.rate * y
+
+    def overwriting(self, t, y):
+        self.flux = self.rate * y[0]
+        return [-self.flux]
+
+
+def half(t, y):
+    return y[0] - 0.6
+
+
+half.terminal = True
+STEPPERS = {
+    "odeint": lambda f: odeint(f, [1.0], [0, 1], tfirst=True)[-1, 0],
+    "DOP853": lambda f: solve_ivp(f, (0, 1), [1.0], "DOP853", [1.0], rtol=1e-6).y[0, -1],
+    "event": lambda f: solve_ivp(f, (0, 1), [1.0], "RK45", [0.5], events=half, rtol=1e-6).y[0, 0],
+    "ours": lambda f: ode.solve_ivp(f, (0, 1), [1.0], "DOP853", rtol=1e-6).y[0, -1],
+}
+
+
+@pytest.mark.parametrize("kind", ["logging", "overwriting"])
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[slow] * (x != "DOP853")) for x in STEPPERS]
+)
+def test_a_right_hand_side_with_effects_stays_compiled(name, kind):
+    def f(k):
+        tally = Tally(k)
+        found = STEPPERS[name](getattr(tally, kind))
+        return found, (tally.calls, len(tally.times), tally.flux)
+
+    gradient, t = ut.grad(f, has_aux=True, backend="native"), 0.5 if name == "event" else 1
+    for k in (0.7, 0.9):
+        slope, effects = gradient(k)
+        assert slope == pytest.approx(-t * np.exp(-k * t), rel=1e-5)
+        assert effects == pytest.approx(f(k)[1], rel=1e-9)
+
+
+@slow
+@pytest.mark.parametrize("capture", [lambda f: f, concretely])
+def test_a_time_or_an_overshoot_that_is_kept_has_no_derivative(capture):
+    def last_time(k):
+        STEPPERS["odeint"]((tally := Tally(k)).logging)
+        return tally.times[-1]
+
+    def last_flux(k):
+        STEPPERS["odeint"]((tally := Tally(k)).overwriting)
+        return tally.flux
+
+    for f in (last_time, last_flux):
+        with pytest.raises(ut.UnsupportedError, match="a callback kept"):
+            ut.grad(capture(f))(0.7)
+
+
+@slow
+def test_a_right_hand_side_that_reads_its_own_counter_is_refused():
+    def f(k):
+        calls = [0]
+
+        def slope(t, y):
+            calls[0] += 1
+            return -k * y * (1 if calls[0] < 10 else 2)
+
+        return solve_ivp(slope, (0, 1), [1.0]).y[0, -1]
+
+    with pytest.raises(ut.UnsupportedError, match="remembers its calls"):
+        ut.grad(f)(0.7)
+
+
+def test_what_a_jacobian_or_a_first_call_keeps_has_no_derivative():
+    def f(k, name, is_used):
+        kept = {"jac": [], "first": []}
+        function = lambda x: kept["first"].append(x) or x * x - k
+        root = optimize.newton(function, k, lambda x: kept["jac"].append(x) or 2 * x)
+        return root + kept[name][0 if name == "first" else -1] if is_used else root
+
+    for name in ("jac", "first"):
+        assert ut.grad(f)(4.0, name, False) == pytest.approx(0.25)
+        with pytest.raises(ut.UnsupportedError, match="a callback kept"):
+            ut.grad(f)(4.0, name, True)
+
+
+def test_a_node_that_an_integrand_keeps_moves_with_the_limits():
+    def f(b):
+        nodes = []
+        return quad(lambda x: nodes.append(x) or b * x, 1, b)[0] + 10 * nodes[0]  # the middle
+
+    assert ut.grad(f)(2.0) == pytest.approx(5.5 + 5)
+    assert ut.jvp(f, (2.0,), (1.0,))[1] == pytest.approx(5.5 + 5)
+
+
+@slow
+def test_odeint_runs_out_of_steps_in_one_long_interval():
+    times = np.append(np.linspace(0, 1, 50), 80.0)
+    f = lambda k: odeint(lambda y, t: [y[1], -k * y[0]], [1.0, 0.0], times)[-1, 0]
+    with pytest.warns(ODEintWarning, match="Excess work"):
+        f(1.0)
+    with pytest.warns(ODEintWarning), pytest.raises(ode.SolveError, match="odeint that fails"):
+        ut.grad(f)(1.0)
 
 
 def beam(load, length=1.0):

@@ -30,6 +30,9 @@ class UndoLog:
         self.is_complete = is_complete
         self._saved: dict[int, tuple[Callable[[], Any], Restore]] = {}
 
+    def __len__(self) -> int:
+        return len(self._saved)
+
     def save(self, x: Any, contents: Any = None) -> None:
         """Call before changing an object. `contents` is a copy of an array, if one is at hand."""
         saved, key = self._saved, id(x)

@@ -21,7 +21,7 @@ from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import lift
 from undertow.implicit.closures import tied
 from undertow.implicit.correction import Unsound
-from undertow.implicit.effects import observed, silently
+from undertow.implicit.effects import Observer, silently
 from undertow.implicit.jumps import Survey
 from undertow.implicit.meshes import generic
 from undertow.implicit.running import (
@@ -32,7 +32,7 @@ from undertow.implicit.running import (
     run_now,
     solver_overlay,
 )
-from undertow.implicit.switches import is_switch
+from undertow.implicit.switches.rules import may_switch
 from undertow.ir import control
 from undertow.library.samples import UnstagedExpression
 from undertow.operators.callee import Callee
@@ -78,10 +78,10 @@ def _solve_bvp(target: Any, settings: Settings) -> Any:
     x, y, p = (_array(settings.get(name)) for name in "xyp")
     equations = _Equations(fun, bc, settings.get("S"), x)
     first = [equations.ends(y[:, 0], y[:, -1], p), equations.slope(x, y * 1.0, p)]
-    last: list[Any] = []
+    last, observer = list[Any](), Observer(traces_arrays=True)
 
     def real(x: Any, *rest: Any) -> Any:
-        result = observed(lambda *given: call(fun, x, *given), first, *rest)
+        result = observer(lambda *given: call(fun, x, *given), first, *rest)
         last[:] = x.copy(), *(z.copy() for z in rest), np.array(untraced(_array(result)))
         return result
 
@@ -220,7 +220,7 @@ def _defect(
     x = (mesh[:-1, None] + (mesh[1:] - mesh[:-1])[:, None] * _SAMPLES).reshape(-1)
     y, own = call(spline, x), nested.Excerpt()
     slope = equations.slope(x, y, p, starts=False)
-    tests = (op.operands for op in own.ops if is_switch(op) or op.primitive is control.call)
+    tests = (op.operands for op in own.ops if may_switch(op) or op.primitive is control.call)
     if any(trace.known(z) is None for operands in tests for z in operands):
         _require_no_jump(equations, result, untraced(x), untraced(slope))
     arrays = [call(spline, x, 1) - slope, slope, y / (mesh[-1] - mesh[0])]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import calls, nested
-from undertow.capture.trace import current
+from undertow.capture.trace import SelfTracing, current
 from undertow.capture.tracers import is_scalar, is_traced, lift, wrap
 from undertow.errors import CheckFailed
 from undertow.ir import arithmetic
@@ -75,7 +75,7 @@ class Closed:
 
 
 @dataclass
-class WithArguments:
+class WithArguments(SelfTracing):
     """The user's function and `args`. If it `gives_several`, the others are its derivatives."""
 
     function: Callback

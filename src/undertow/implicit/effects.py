@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow import trees
 from undertow.capture import nested
 from undertow.capture.calls import call, see, untraced, with_hooks
 from undertow.capture.control import PathRaises, promote_or_pass_on
@@ -18,7 +19,14 @@ from undertow.capture.journal import NeedsIRList, Region
 from undertow.capture.opaque import Log, logging, running
 from undertow.capture.operations import set_item
 from undertow.capture.sequences import promote
-from undertow.capture.trace import NOT_COMPILED, CannotStage, current, differentiating, state
+from undertow.capture.trace import (
+    NOT_COMPILED,
+    CannotStage,
+    SelfTracing,
+    current,
+    differentiating,
+    state,
+)
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     ScalarTracer,
@@ -26,6 +34,7 @@ from undertow.capture.tracers import (
     lift,
     wrap,
 )
+from undertow.errors import UnsupportedError
 from undertow.implicit.results import KEPT
 from undertow.ir import control, memory
 from undertow.ir.aliasing import written_by
@@ -72,6 +81,17 @@ def probing() -> Iterator[None]:
         excerpt.block.ops[excerpt.start :] = kept[::-1]
 
 
+def unless_refused(function: Callback, *args: Any) -> Any:
+    """During concrete capture. None if it hands a traced number to code that cannot take one."""
+    trace: Any = current()
+    stopped = trace.stopped
+    try:
+        return call(function, *args)
+    except (CannotStage, UnsupportedError):
+        trace.stopped = stopped
+        return None
+
+
 def silently(function: Callback, *args: Any) -> Any:
     """The numbers that it returns. Its only effect is what it writes to these arguments."""
     if state.trace is None:  # only a capture can hold effects back
@@ -111,14 +131,44 @@ def kept_from_a_solver(x: Any, sources: Sequence[Any]) -> Any:
     return without_derivative(x, [lift(y) for y in parts if is_traced(y)], *KEPT)
 
 
-def observed(function: Callback, sources: Sequence[Any], *args: Any) -> Any:
-    """A real call, on arrays whose derivatives are not known."""
-    given = [kept_from_a_solver(x, sources) if isinstance(x, np.ndarray) else x for x in args]
-    result = call(function, *given)
-    for x, after in zip(args, given):
-        if type(x) is np.ndarray and not np.array_equal(x, untraced(after), True):
-            x[...] = untraced(after)  # SciPy sees what the function writes
-    return result
+def may_keep(function: Callback, *args: Any) -> bool:
+    """During concrete capture: whether it takes traced arguments, and changes something."""
+    with probing(), nested.recording() as excerpt:
+        given = trees.map_floats(nested.new_variable, args)
+        is_taken = unless_refused(lambda: [call(function, *given)]) is not None
+        return is_taken and bool(excerpt.snapshots or len(running.log.undo))  # type: ignore[union-attr]
+
+
+class Observer(SelfTracing):
+    """Makes real calls, on numbers whose derivatives are not known.
+
+    They stay plain where they can, so that they may pass through code that has no rule. Only
+    with `traces_arrays` are the arrays always traced.
+    """
+
+    def __init__(self, traces_arrays: bool = False) -> None:
+        self.traces_arrays, self.may_keep = traces_arrays, list[bool]()
+
+    def __call__(self, function: Callback, sources: Sequence[Any], *args: Any) -> Any:
+        is_staged = not current().is_concrete
+        if not (is_staged or self.may_keep):
+            self.may_keep.append(may_keep(function, *args))
+
+        def handed(x: Any) -> Any:
+            is_array = isinstance(x, np.ndarray)
+            is_wanted = is_staged or self.may_keep[0] or (is_array and self.traces_arrays)
+            return kept_from_a_solver(x, sources) if is_wanted else x
+
+        given = [*map(handed, args)]
+        result = call(function, *given)
+        for x, after in zip(args, given):  # the solver sees what the function writes
+            if (
+                not is_staged
+                and type(x) is np.ndarray
+                and not np.array_equal(x, untraced(after), True)
+            ):
+                x[...] = untraced(after)
+        return result
 
 
 def without_derivatives(function: Callback, *args: Any) -> Any:
@@ -193,11 +243,8 @@ def _is_display(op: Op) -> bool:
     return _is_opaque(op) and op.attributes["only_displays"] and op.attributes["name"] != "a report"
 
 
-def _overwrites(function: Callback, *args: Any) -> bool:
-    """Whether it changes anything. Staging stops if the changes add up, as a counter's do.
-
-    A work array or an attribute that each call overwrites is left as the last call alone leaves it.
-    """
+def _survey(function: Callback, *args: Any) -> int:
+    """The value of its `Effects`, found by staging it."""
 
     def once() -> nested.Excerpt:
         with current().builder.unshared():
@@ -209,26 +256,28 @@ def _overwrites(function: Callback, *args: Any) -> bool:
             arguments.update(memory.root(lift(x)) for x in arrays)
         return excerpt
 
-    def run(region: Region, growing: list[NeedsIRList]) -> bool:
+    def run(region: Region, growing: list[NeedsIRList]) -> Effects:
         if growing:
-            raise CannotStage(_HAS_EFFECTS)
+            return Effects.LASTING
         first, before = once(), region.changes()
         block = Block(ops=first.ops)
         memories = _changed(block, first) - arguments
         is_heard = any(
             _is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()
         )
-        if is_heard or any(_adds_to(block, x) for x in memories):
-            raise CannotStage(_HAS_EFFECTS)
+        if is_heard or any(_uses(block, x)[:1] != [False] for x in memories):
+            return Effects.LASTING
         if before and _builds_on(block, before, once(), region.changes()):
-            raise CannotStage(_HAS_EFFECTS)
-        return bool(before or memories)
+            return Effects.LASTING
+        if before or not all(any(_uses(block, x)) for x in memories):
+            return Effects.OVERWRITES
+        return Effects.WORK_ARRAYS if memories else Effects.NONE
 
     examples = [_whole([*map(nested.new_variable, _parts(see(x)))]) for x in args]
     arguments: set[Value] = set()
     with contextlib.suppress(PathRaises):  # the solver will meet the same
-        return bool(_apart(run))
-    return False
+        return int(_apart(run))
+    return int(Effects.NONE)
 
 
 def _builds_on(first: Block, before: Any, second: nested.Excerpt, after: Any) -> bool:
@@ -247,32 +296,30 @@ def _changed(block: Block, excerpt: nested.Excerpt) -> set[Value]:
     return excerpt.written() | targets.intersection(nested.free_values(block))
 
 
-def _adds_to(block: Block, target: Value) -> bool:
-    """Whether the first thing that it does with this memory is anything but a store."""
+def _uses(block: Block, target: Value) -> list[bool]:
+    """For each thing that it does with this memory, whether that is anything but a store."""
+    found = []
     for op in block.walk():
         uses = [x.is_reference and memory.root(x) is target for x in op.operands]
         if any(uses) and op.primitive not in (memory.view, memory.dim, memory.reshape):
-            return op.primitive is not memory.store or any(uses[1:])
-    return True
+            found.append(op.primitive is not memory.store or any(uses[1:]))
+    return found
 
 
-class Effects(enum.Enum):
-    NONE = enum.auto()
-    OVERWRITES = enum.auto()
-    LASTING = enum.auto()  # or unknown, as it cannot be staged. Only concrete capture says this.
+class Effects(enum.IntEnum):
+    NONE = 0
+    WORK_ARRAYS = 1  # each call fills them, and then reads them
+    OVERWRITES = 2  # so that the last call alone decides what is left
+    LASTING = 3  # as a counter's or a log's are. Or unknown, as it cannot be staged.
 
 
 def effects_of(function: Callback, *args: Any) -> Effects:
-    trace = current()
+    trace, found = current(), NOT_COMPILED
     if not trace.is_concrete:
-        found = _overwrites(function, *args)
+        found = _survey(function, *args)
     elif state.run_piece:
-        key, given = (_overwrites, identity(function)), (function, *args)
+        key, given = (_survey, identity(function)), (function, *args)
         found = state.run_piece(
-            trace, key, "the solver's function", _overwrites, given, {}, at_once=True
+            trace, key, "the solver's function", _survey, given, {}, at_once=True
         )
-    else:
-        found = NOT_COMPILED
-    if found is NOT_COMPILED:
-        return Effects.LASTING
-    return Effects.OVERWRITES if found else Effects.NONE
+    return Effects.LASTING if found is NOT_COMPILED else Effects(found)

@@ -10,8 +10,8 @@ import numpy as np
 
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift
-from undertow.implicit.switches import calls_out, signature_of, switches_of
-from undertow.ir import arithmetic, memory
+from undertow.implicit.switches.holding import find_switches, signing
+from undertow.ir import arithmetic, control, memory
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import (
     FLOAT,
@@ -104,7 +104,8 @@ class Integrand:
     def __init__(self, function: Function, callee: Callee, engine: str) -> None:
         self.function, self.callee, self.engine = function, callee, engine
         self.position = len(function.params) - 1
-        self.switches, self.calls_out = switches_of(function), calls_out(function)
+        self.switches = find_switches(function, function.params[-1])
+        self.calls_out = function.has(control.call, control.attach)  # as to an inner integral
         self._tabulated: dict[Callee, Callee] = {}
 
     @functools.cached_property
@@ -113,7 +114,7 @@ class Integrand:
 
     @functools.cached_property
     def _signature(self) -> Function:
-        return signature_of(self.function, self.switches)
+        return signing(self.function, self.switches)
 
     @functools.cached_property
     def steering(self) -> set[int]:

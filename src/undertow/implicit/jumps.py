@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from undertow.implicit.closures import constant
-from undertow.implicit.switches import Breaks
+from undertow.implicit.switches.breaks import Breaks
 
 BISECTIONS = 40
 NODES = 21  # in quad's rule

@@ -25,7 +25,7 @@ from undertow.implicit.jumps import (
 )
 from undertow.implicit.meshes import Mesh, generic, in_own_units
 from undertow.implicit.running import Settings
-from undertow.implicit.switches import NO_BREAKS, Breaks, beside, find_breaks
+from undertow.implicit.switches.breaks import NO_BREAKS, Breaks, beside, find_breaks
 
 TOLERANCE = 1.49e-8  # quad's own
 NUDGE = 1e-6  # relative, to see whether a jump moves

@@ -52,7 +52,7 @@ from undertow.implicit.running import (
     stage_solver,
 )
 from undertow.implicit.sampling import FAILED, Samples
-from undertow.implicit.switches import is_switch
+from undertow.implicit.switches.rules import may_switch
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import FLOAT, Doubt, Op, Type, Value
 from undertow.library.arrays import to_array
@@ -200,7 +200,9 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
 def _may_be_special(op: Op) -> bool:
     """Nearly every integrand divides, and none does so by zero all along its range."""
     has_pole = any(point.kind is Doubt.POLE for point in op.primitive.special)
-    return is_switch(op) or (has_pole and op.primitive is not arithmetic.UFUNCS[np.divide])
+    return (may_switch(op) and bool(op.primitive.special)) or (
+        has_pole and op.primitive is not arithmetic.UFUNCS[np.divide]
+    )
 
 
 @with_hooks
@@ -233,7 +235,7 @@ def _swept(f: _Integrand, limit: Any) -> Any:
 
 def _now(function: WithArguments, settings: Settings) -> Any:
     trace: Any = current()
-    samples = Samples(function)
+    samples = Samples(function, [settings["a"], settings["b"], *_points(settings)])
     found = run_now(_run, samples, settings)
     value, rest = found["value"], found["rest"] if settings.pop("full_output", 0) else ()
     moving = [settings.get(name) for name in ("a", "b", "points", "wvar")]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,21 @@ from scipy import integrate
 
 from undertow.capture.attributes import attribute
 from undertow.capture.calls import call
-from undertow.capture.trace import CannotStage, current
-from undertow.capture.tracers import require
-from undertow.implicit.closures import close
+from undertow.capture.trace import CannotStage, current, differentiating
+from undertow.capture.tracers import lift, require, wrap
+from undertow.implicit.closures import close, constants, plain_operands
 from undertow.implicit.effects import silently
 from undertow.implicit.others import run_without_rule
-from undertow.implicit.running import Settings, run_now, stage_solver
+from undertow.implicit.running import (
+    Settings,
+    Solver,
+    filler,
+    leaving_errors_to_python,
+    run_now,
+    stage_solver,
+)
+from undertow.ir.nodes import FLOAT, INT, Value, array_type
+from undertow.operators.apart import call_of_unknown_lengths
 
 SUCCESS, NOTHING_DONE = "Integration successful.", "Nothing was done; the integration time was 0."
 _FOR_EACH_TIME = {
@@ -32,19 +43,30 @@ def _bound(function: Any, args: Any) -> Any:
     return (lambda *given: call(function, *given, *args)) if callable(function) else function
 
 
-def run_solve_ivp(settings: Settings, args: Any, fun: Any, jac: Any, events: Any) -> Any:
-    """During concrete capture."""
-    events = [events] if callable(events) else events
-    marks = [{x: attribute(event, x) for x in ("terminal", "direction")} for event in events or ()]
+def _map_callbacks(function: Callable[[Any], Any], x: Any) -> Any:
+    if isinstance(x, list | tuple):
+        return type(x)([_map_callbacks(function, part) for part in x])
+    return function(x) if callable(x) else x
 
-    def solver(fun: Any, events: Any, marks: Any, **given: Any) -> Any:
-        for event, own in zip(events or (), marks):
-            vars(event).update(own)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of unused options
-            return integrate.solve_ivp(fun, events=events, **given)
 
-    given = {"jac": _bound(jac, args), "events": events and [_bound(x, args) for x in events]}
-    return run_now(solver, _bound(fun, args), {**settings, **given, "marks": marks})
+def solve_ivp(callbacks: Any, marks: Any, **settings: Any) -> dict[str, Any]:
+    fun, jac, events = callbacks
+    for event, own in zip(events or (), marks):
+        vars(event).update(own)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of unused options
+        found = integrate.solve_ivp(fun, jac=jac, events=events, **settings)
+    return {"states": found.y, "counts": np.array([found.nfev, found.njev, found.nlu], np.int64)}
+
+
+def marks_of(events: Any) -> list[dict[str, Any]]:
+    """What SciPy reads from each event, and a wrapper does not have."""
+    return [{x: attribute(event, x) for x in ("terminal", "direction")} for event in events or ()]
+
+
+def odeint(callbacks: Any, **settings: Any) -> dict[str, Any]:
+    found = _odeint(callbacks[0], Dfun=callbacks[1], **settings)
+    states = found["states"].T if found["success"] else None
+    return {"states": states, "counts": np.zeros(3, np.int64)}
 
 
 def _odeint(func: Any, **settings: Any) -> dict[str, Any]:
@@ -53,16 +75,61 @@ def _odeint(func: Any, **settings: Any) -> dict[str, Any]:
     return {**details, "states": states, "success": details["message"] in (SUCCESS, NOTHING_DONE)}
 
 
-def run_odeint(settings: Settings, args: Any, func: Any, Dfun: Any) -> Any:
+def run(solver: Solver, settings: Settings, args: Any, callbacks: Any) -> Any:
     """During concrete capture. It does not warn."""
-    return run_now(_odeint, _bound(func, args), {**settings, "Dfun": _bound(Dfun, args)})
+    return run_now(solver, _map_callbacks(lambda x: _bound(x, args), callbacks), settings)
+
+
+def digest(result: Any) -> tuple[Any, Any]:
+    """A sum by which to compare two results, and the size of its terms."""
+    numbers = call(np.ravel, call(result.toarray) if hasattr(result, "toarray") else result)
+    terms = numbers * (2 + np.sin(call(np.arange, numbers.size)))
+    return np.sum(terms), np.sum(np.abs(terms))
+
+
+def calls_made(solver: Solver, settings: Settings, args: Any, callbacks: Any, example: Any) -> Any:
+    """While staging: a table of the calls that SciPy makes, and its counts.
+
+    A row has the number of the callback, the `digest` of its result, the time and the state.
+    """
+    if any(map(np.iscomplexobj, example)) or settings.get("vectorized"):
+        raise CannotStage("a complex or vectorized right-hand side has effects")
+
+    def closed(function: Any) -> Any:
+        return close(
+            functools.partial(silently, _bound(function, args)), *example, writes_back=True
+        )
+
+    operands: list[Value] = []
+    with differentiating(()):
+        fill = filler((_map_callbacks(closed, callbacks), settings), None, operands)
+
+    def logged(*given: Any) -> list[Any]:
+        (functions, own), rows, numbers = fill(iter(plain_operands(given))), [], itertools.count()
+
+        def logging(function: Any) -> Any:
+            def log(first: Any, second: Any, number: int = next(numbers)) -> Any:
+                t, y = (second, first) if np.ndim(first) else (first, second)
+                rows.append(row := np.empty(4 + len(y)))
+                row[0], row[3], row[4:] = number, t, y
+                row[1:3] = digest(result := function(first, second))
+                return result
+
+            return log
+
+        counts = leaving_errors_to_python(solver, _map_callbacks(logging, functions), own)["counts"]
+        return [np.array(rows).reshape(-1, 4 + len(own["y0"])), counts]
+
+    width = lift(call(np.zeros, 4 + max(example, key=np.ndim).size)).shape[0]
+    types = [array_type(FLOAT, [None, width]), array_type(INT, [3])]
+    return [*map(wrap, call_of_unknown_lengths(logged, constants(operands), types))]
 
 
 def odeint_details(settings: Settings, args: Any, func: Any, Dfun: Any) -> dict[str, Any]:
     """With `success`, and with no effects. A staged program runs it only if it reads one."""
     func, Dfun = (x and functools.partial(silently, _bound(x, args)) for x in (func, Dfun))
     if current().is_concrete:
-        found = run_odeint(settings, (), func, Dfun)
+        found = run_now(_odeint, func, {**settings, "Dfun": Dfun})
     else:
         examples = (settings["y0"], 0.0)[:: -1 if settings["tfirst"] else 1]
         func, Dfun = (x and close(x, *examples, writes_back=True) for x in (func, Dfun))

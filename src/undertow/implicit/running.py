@@ -36,7 +36,7 @@ from undertow.implicit.closures import (
     constants,
     plain_operands,
 )
-from undertow.implicit.effects import silenced
+from undertow.implicit.effects import Observer, silenced
 from undertow.implicit.results import ABSENT, KEPT, Sketch
 from undertow.ir import control, doubts
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
@@ -101,9 +101,12 @@ def solve(
     trace = current()
     modes = trace.modes and ("either",) * (1 + extra_orders) + trace.modes[1:]
     if trace.is_concrete:
-        evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")))
+        given = [x for x in settings.values() if not callable(x)]
+        evaluations = Evaluations(function, modes, given, any_is_active(settings.get("bounds")))
+        derivatives = {k: x for k, x in settings.items() if isinstance(x, WithArguments)}
+        settings = settings | {k: evaluations.observing(x) for k, x in derivatives.items()}
         if callable(settings.get("callback")):
-            settings = {**settings, "callback": evaluations.watching(settings["callback"])}
+            settings["callback"] = evaluations.watching(settings["callback"])
         found = run_now(solver, evaluations, settings)
         return Solved(found, evaluations.model_near(found["x" if "x" in found else "root"]))
     x = example()
@@ -163,14 +166,18 @@ class _Run:
     def __call__(self, *operands: Any) -> Any:
         given = iter(plain_operands(operands))
         function, settings = self.fill(given)
-        try:
-            found = self.solver(function, **settings)
-        except (CheckFailed, MemoryError):
-            raise
-        except Exception as error:  # Python will make the call again, and let this through
-            raise CheckFailed(f"the solver raised {error!r}") from None
+        found = leaving_errors_to_python(self.solver, function, settings)
         results = [_checked(found.get(name), type, given) for name, type in self.types.items()]
         return results if len(results) > 1 else results[0]
+
+
+def leaving_errors_to_python(solver: Solver, function: Any, settings: Settings) -> Any:
+    try:
+        return solver(function, **settings)
+    except (CheckFailed, MemoryError):
+        raise
+    except Exception as error:  # Python will make the call again, and let this through
+        raise CheckFailed(f"the solver raised {error!r}") from None
 
 
 def _checked(x: Any, type: Type, lengths: Iterator[Any]) -> Any:
@@ -250,8 +257,13 @@ class Evaluations:
     The argument is traced only once a call has shown that there is a derivative to find.
     """
 
-    def __init__(self, function: WithArguments, modes: tuple[str, ...], is_active: bool) -> None:
+    def __init__(
+        self, function: WithArguments, modes: tuple[str, ...], settings: Any, is_active: bool
+    ) -> None:
         self.function, self.modes, self.is_active = function, modes, is_active
+        # Every trial point depends on a start value or a bracket that has a derivative.
+        seen = map(calls.see, Walk(settings))
+        self.starts, self.first = [x for x in seen if is_traced(x) and any_is_active(x)], Observer()
         self.records: list[tuple[Any, Callable[[], Closed]]] = []
         self.sources: list[Value] = []  # what the function reads that has a derivative
 
@@ -261,16 +273,19 @@ class Evaluations:
             self.records.append((point, outline))
             return result
         excerpt = nested.Excerpt()
-        result = self.function(x)
+        result = self.first(self.function, self.starts, x) if self.starts else self.function(x)
         self.sources = active_inputs(excerpt)
         self.is_active = self.is_active or any_is_active(result) or bool(self.sources)
         return result
+
+    def all_sources(self) -> list[Value]:
+        return [*self.sources, *map(lift, self.starts)]
 
     def watching(self, callback: Any) -> Any:
         """The solver's `callback`. What that keeps of its arguments has no derivative either."""
 
         def refused(x: Any) -> Any:
-            return without_derivative(x, self.sources, *KEPT) if self.sources else x
+            return without_derivative(x, sources, *KEPT) if (sources := self.all_sources()) else x
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = trees.map_floats(refused, (args, kwargs))
@@ -279,6 +294,11 @@ class Evaluations:
         with contextlib.suppress(ValueError):
             watched.__signature__ = inspect.signature(callback)  # type: ignore[attr-defined]
         return watched
+
+    def observing(self, derivative: WithArguments) -> Any:
+        """The same for a `jac` or a `hess`."""
+        observer = Observer()
+        return lambda *args: observer(derivative, [*map(wrap, self.all_sources())], *args)
 
     def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:
         variable = nested.new_variable(x if trees.is_float(x) else x * 1.0)
@@ -292,7 +312,7 @@ class Evaluations:
         excerpt.end()
         # The function may keep its argument, or what it makes of it.
         self.sources = self.sources or [y for y in active_inputs(excerpt) if y is not variable.ir]
-        refuse_afterwards(variable.ir, self.sources, *KEPT)
+        refuse_afterwards(variable.ir, self.all_sources(), *KEPT)
         if is_array(x) and not np.array_equal(after := calls.untraced(variable), x, equal_nan=True):
             x[...] = after  # the solver sees what the function writes, as in a plain call
         return result, lambda: Closed(doubting(excerpt.outline([value], [variable.ir])))

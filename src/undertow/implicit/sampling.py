@@ -14,14 +14,15 @@ from undertow.capture.calls import untraced
 from undertow.capture.trace import compiling_pieces, current, tracing
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
-from undertow.implicit.closures import WithArguments, constant, shaped_like
-from undertow.implicit.effects import probing
+from undertow.implicit.closures import WithArguments, constant, shaped_like, tied
+from undertow.implicit.effects import may_keep, probing
 from undertow.implicit.integrals import Integrator
 from undertow.implicit.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey, beside_limits
 from undertow.implicit.meshes import Mesh, generic, in_own_units
 from undertow.implicit.pieces import ends_of, points_of, range_of
 from undertow.implicit.running import Settings, active_inputs, any_is_active
-from undertow.implicit.switches import NO_BREAKS, Breaks, beside, find_breaks, is_switch
+from undertow.implicit.switches.breaks import NO_BREAKS, Breaks, beside, find_breaks
+from undertow.implicit.switches.rules import may_switch
 from undertow.ir import arithmetic
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
@@ -44,11 +45,15 @@ BISECTIONS, TOLERANCE = 20, 1e-6
 class Samples:
     """During concrete capture, calls the integrand and keeps a record of what it did.
 
-    Its variable stays a plain number, so it may pass through code that has no rule.
+    Its variable stays a plain number, so it may pass through code that has no rule. Only if the
+    integrand may keep it does it move with the `ends`, which are the limits and the points.
     """
 
-    def __init__(self, function: WithArguments) -> None:
+    def __init__(self, function: WithArguments, ends: list[Any]) -> None:
         self.function, self.trace = function, current()
+        finite = [x for x in ends if np.isfinite(untraced(x))]
+        self.ends = sorted(finite, key=untraced) if any_is_active(finite) else []
+        self.nodes: set[Value] = set()  # those that are traced
         self.records: dict[float, tuple[nested.Excerpt, Value] | None] = {}
         self.values: dict[float, float] = {}
         self.inputs: dict[Value, None] = {}  # all that have derivatives, and that any call read
@@ -58,17 +63,31 @@ class Samples:
         self._gradients: dict[float, dict[Value, Any]] = {}
 
     def __call__(self, x: float) -> Any:
+        if self.ends and not self.records and not may_keep(self.function, x):
+            self.ends = []
+        if not self.ends:
+            return self._sample(x, x)
+        places = [*map(untraced, self.ends)]
+        shares = [np.interp(x, places, row) for row in np.eye(len(places))]
+        moved = sum(float(share) * end for share, end in zip(shares, self.ends))
+        node = nested.new_variable(tied(x, moved))
+        self.nodes.add(node.ir)
+        return self._sample(x, node)
+
+    def _sample(self, x: float, node: Any) -> Any:
         with self.trace.builder.unshared(), nested.recording() as excerpt:
-            result = self.function(x)
+            result = self.function(node)
             value = lift(shaped_like(result, 0.0), FLOAT) if any_is_active(result) else None
         excerpt.end()
         # quad closes in on a kink, and at one line that would look like the program's own search.
         for op in excerpt.ops if self.records else ():
-            if is_switch(op) and not op.result.is_inexact:
+            if may_switch(op) and not op.result.is_inexact:
                 op.location = None
         self.inputs.update(dict.fromkeys(active_inputs(excerpt)))
         if value is not None and value not in Block(ops=excerpt.ops).values():
             self.inputs[value] = None
+        if node is not x:
+            self.inputs.pop(node.ir, None)
         self.records[x] = None if value is None else (excerpt, value)
         self.values[x] = np.asarray(untraced(result)).item()
         return result
@@ -76,7 +95,7 @@ class Samples:
     def again(self, x: float) -> float:
         """A call that SciPy did not make."""
         with tracing(self.trace), probing():
-            self(x)
+            self._sample(x, x)
         return self.values[x]
 
     def _require_repeatable(self, nodes: dict[float, float]) -> None:
@@ -238,8 +257,10 @@ class Samples:
             outline = record[0].outline([record[1]])
         general = _WithoutConstants()
         function = general.run(outline.function)
-        sources = [operand for operand in outline.operands if trace.known(operand) is None]
+        sources = [y for y in outline.operands if trace.known(y) is None and y not in self.nodes]
         active = tuple(operand in sources for operand in (*outline.operands, *general.constants))
+        if not sources:
+            return found
         if (key := (fingerprint(function), active)) not in self._adjoints:
             self._adjoints[key] = Callee.of(function, "eager").tangent(active).adjoint
         data = [trace.builder.data[operand] for operand in outline.operands]

@@ -12,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import untraced
 from undertow.capture.trace import user_location
 from undertow.errors import SolveError
-from undertow.implicit.effects import Effects, effects_of, observed, silently
+from undertow.implicit import reports
+from undertow.implicit.effects import Effects, Observer, effects_of, kept_from_a_solver, silently
+from undertow.operators.differentiate import constant_copy
+from undertow.operators.linear import is_staging
 
 Callbacks = tuple[Any, ...]  # each takes a time and a state, in either order, and then `args`
 
@@ -33,15 +35,15 @@ class Silent(_Wrapper):
 
 
 class Observed(_Wrapper):
-    """The state that it is given has no derivative, so one that is kept and used is refused."""
+    """What it is given has no derivative, so anything that it keeps is refused if it is used."""
 
     def __init__(self, function: Any, sources: list[Any]) -> None:
         super().__init__(function)
-        self.sources = sources
+        self.sources, self.observer = sources, Observer(traces_arrays=True)
 
     def __call__(self, first: Any, second: Any, *args: Any) -> Any:
         function = functools.partial(with_arguments, self.function, args)
-        return observed(function, self.sources, first, second)
+        return self.observer(function, self.sources, first, second)
 
 
 def with_arguments(function: Any, args: Any, first: Any, second: Any) -> Any:
@@ -57,7 +59,7 @@ def wrapped(callbacks: Any, wrap: Callable[[Any], Any]) -> Any:
 def call_each(
     fun: Any, others: Any, args: Any, is_vectorized: Any, first: Any, second: Any
 ) -> None:
-    fun(first, second[:, None] if is_vectorized else second, *args)
+    np.array(fun(first, second[:, None] if is_vectorized else second, *args))  # as a solver would
     wrapped(others, lambda function: function(first, second, *args))
 
 
@@ -70,27 +72,68 @@ def effects(
     return effects_of(each, first, second)
 
 
-def call_for_real(plain: Callable[..., Any], callbacks: Callbacks, sources: list[Any]) -> Any:
-    """`plain(*callbacks)` returns the states, or None, and a result, which this returns."""
-    expected = plain(*wrapped(callbacks, Silent))[0]
-    states, result = plain(*wrapped(callbacks, lambda x: Observed(x, sources)))
-    if expected is not None or states is not None:
-        require_repeatable(expected, states)
-    return result
+def is_left_by_a_call_at_the_end(found: Effects, ends_there: bool, events: Any) -> bool:
+    """Whether one call at the end of the solve leaves what the solver's own calls would.
+
+    `ends_there` says whether the method's last call is at that time and state.
+    """
+    is_exact = ends_there and events is None
+    return found <= (Effects.OVERWRITES if is_exact else Effects.WORK_ARRAYS)
+
+
+def call_as_scipy_does(
+    solver: Any, settings: Any, callbacks: Any, args: Any, example: Any, sources: Any
+) -> Any:
+    """`solver(*callbacks, **settings)` is one of `reports`. Returns SciPy's counts."""
+    flat = tuple([x for x in _flattened(callbacks) if callable(x)])
+    if not is_staging():
+        expected = reports.run(solver, settings, args, wrapped(callbacks, Silent))
+        found = reports.run(
+            solver, settings, args, wrapped(callbacks, lambda x: Observed(x, sources))
+        )
+        if expected["states"] is not None or found["states"] is not None:
+            require_repeatable(expected["states"], found["states"])
+        return found["counts"]
+    # SciPy is given compiled forms with no effects, and the program then makes the same calls.
+    calls, counts = reports.calls_made(solver, settings, args, callbacks, example)
+    calls = kept_from_a_solver(calls, sources)
+    for k in range(len(calls)):
+        t, y = (
+            calls[k, 3],
+            calls[k, 4:].reshape(np.shape(example[0]) or np.shape(example[1])).copy(),
+        )
+        for number, function in enumerate(flat):
+            if calls[k, 0] == number:
+                given = (y, t) if np.ndim(example[0]) else (t, y)
+                total, size = reports.digest(function(*given, *args))
+                if np.abs(total - calls[k, 1]) > 1e-6 * (size + calls[k, 2]):
+                    raise _not_repeatable()
+    return counts
+
+
+def _flattened(callbacks: Any) -> tuple[Any, ...]:
+    found: tuple[Any, ...] = ()
+    for x in tuple(callbacks):
+        found += tuple(x) if isinstance(x, list | tuple) else (x,)
+    return found
 
 
 def require_repeatable(expected: Any, found: Any) -> None:
-    if not _agree(untraced(expected), untraced(found)):
-        raise SolveError(
-            "the solver's function remembers its calls, or draws random numbers, so the calls "
-            "that a derivative makes would be of another function",
-            "draw random numbers before the solve, and keep in `y` whatever changes during it",
-            user_location(),
-        )
+    if not _agree(constant_copy(expected), constant_copy(found)):
+        raise _not_repeatable()
+
+
+def _not_repeatable() -> SolveError:
+    return SolveError(
+        "the solver's function remembers its calls, or draws random numbers, so the calls "
+        "that a derivative makes would be of another function",
+        "draw random numbers before the solve, and keep in `y` whatever changes during it",
+        user_location(),
+    )
 
 
 def _agree(a: Any, b: Any) -> bool:
     if a is None or b is None or np.shape(a) != np.shape(b):
         return False
     size = np.max(np.abs(np.nan_to_num(a)), axis=-1, initial=0, keepdims=True)
-    return bool(np.all(np.isclose(a, b, 0, 1e-6 * size, equal_nan=True)))
+    return bool(np.all((np.abs(a - b) <= 1e-6 * size) | (a == b) | (np.isnan(a) & np.isnan(b))))

@@ -11,8 +11,8 @@ from undertow.ode.converging import LEAST_GAIN, OF_LARGEST, Demand, converged, o
 from undertow.ode.events import Occurrences, with_derivatives
 from undertow.ode.exploring import Found, Outputs, Plan, explored, with_moving_ends
 from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
-from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.problems import Parametrised, Problem
+from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.sensitivities import sensitivities
 from undertow.operators.closures import close_over, may_be_active
 from undertow.operators.differentiate import constant_copy

@@ -14,10 +14,10 @@ from undertow.capture.trace import user_location
 from undertow.errors import SolveError
 from undertow.ode import tableaus
 from undertow.ode.events import Event, with_derivatives
-from undertow.ode.explicit import explicit_step, unjudged_step
+from undertow.ode.explicit import explicit_step
 from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
-from undertow.ode.radau import implicit_step, solved_step
+from undertow.ode.radau import implicit_step
 from undertow.ode.steps import Knots, Samples
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import modes
@@ -66,20 +66,3 @@ def _require_same(y: Any, before: Any, problem: Problem) -> None:
             "make `fun` depend only on its arguments and on fixed data, or shorten the time span",
             user_location(),
         )
-
-
-def require_repeatable(problem: Problem, found: Found) -> None:
-    """For a right-hand side with effects, which may be a memory of its earlier calls."""
-    y, grid = constant_copy(problem.y0), found.path.times
-
-    def field(t: Any, y: Any) -> Any:
-        return constant_copy(problem.field(t, y))
-
-    for k in range(len(grid) - 1):
-        if problem.method == "Radau":
-            guide = found.path
-            y = solved_step(field, problem.control, grid[k], grid[k + 1], y, guide, 0).y_end
-        else:
-            tableau = tableaus.BY_NAME[problem.method]
-            y = unjudged_step(tableau, field, grid[k], grid[k + 1], y, False).y_end
-    _require_same(y, found.last_state, problem)

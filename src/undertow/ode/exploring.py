@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     keeps_dense_output: bool
     checkpoint_every: int | None
     gives_up_if_stiff: bool  # for RK45 only
+    lists_steps: bool = False
 
 
 class Found(NamedTuple):

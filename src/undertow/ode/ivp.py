@@ -10,7 +10,15 @@ from undertow.errors import UnsupportedError
 from undertow.implicit.effects import Effects, without_derivatives
 from undertow.ode import arguments, tableaus
 from undertow.ode.arguments import GivenJacobian, RightHandSide
-from undertow.ode.callbacks import Silent, call_each, call_for_real, effects, wrapped
+from undertow.ode.callbacks import (
+    Observed,
+    Silent,
+    call_each,
+    effects,
+    is_left_by_a_call_at_the_end,
+    require_repeatable,
+    wrapped,
+)
 from undertow.ode.events import read_events
 from undertow.ode.exploring import Plan
 from undertow.ode.problems import Problem, as_real
@@ -46,6 +54,7 @@ def solve_ivp(
     jac: Any = None,
     tcrit: Any = None,
     max_steps: int = 1_000_000,
+    step_times: bool = False,
     adjoint: str = "auto",
     vjp: Any = "auto",
     checkpoint_every: int | None = None,
@@ -54,7 +63,7 @@ def solve_ivp(
     """Solve `dy/dt = fun(t, y, *args)` over `t_span` from `y0`, as SciPy's `solve_ivp` does.
 
     `method` is one of SciPy's, or "Tsit5", or "RK4" with steps of `max_step`. No step passes over
-    a time in `tcrit`.
+    a time in `tcrit`. With `step_times`, the result has the steps' constant times as `t_steps`.
 
     Derivatives reach `y0`, `args`, whatever `fun` and the events close over, and the times.
     `adjoint` says how they are found: "auto", "discrete", "forward", "gauss", "interpolating",
@@ -95,11 +104,9 @@ def solve_ivp(
             bool(dense_output),
             checkpoint_every,
             method == "LSODA",
+            bool(step_times),
         )
         return solve(problem, plan, adjoint)
-
-    def plain(*callbacks: Any) -> tuple[Any, None]:
-        return without_derivatives(solved, *callbacks).y, None
 
     if not _is_ours(vjp):
         return solved(differentiate_with(fun, vjp), jac, events)
@@ -108,9 +115,12 @@ def solve_ivp(
     if found is Effects.NONE:
         return solved(*callbacks)
     silent = wrapped(callbacks, Silent)
-    if found is Effects.LASTING:
+    if not is_left_by_a_call_at_the_end(found, method != "DOP853", events):
         result = solved(*silent)
-        call_for_real(plain, callbacks, [result.y] if result.success else [])
+        sources = [result.y] if result.success else []
+        real = without_derivatives(solved, *wrapped(callbacks, lambda x: Observed(x, sources)))
+        if result.success or real.success:
+            require_repeatable(result.y if result.success else None, real.y)
         return result
     # What each call overwrites is left by one more, at the end of the solve.
     adds_the_end = t_eval is not None and np.ndim(t_eval) == 1 and events is None

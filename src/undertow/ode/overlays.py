@@ -16,15 +16,21 @@ from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
 from undertow.implicit import reports
-from undertow.implicit.effects import Effects
 from undertow.library.samples import Expression
 from undertow.ode import ivp
-from undertow.ode.callbacks import Silent, call_for_real, effects, wrapped
+from undertow.ode.callbacks import (
+    Silent,
+    call_as_scipy_does,
+    effects,
+    is_left_by_a_call_at_the_end,
+    wrapped,
+)
 from undertow.ode.steppers import CLASSES
 from undertow.operators.routines import compiled
 
 _OPTIONS = "atol first_step jac jac_sparsity lband max_step min_step rtol uband".split()
 _ODEINT_TOLERANCE, _ODEINT_STEPS = 1.49012e-8, 500
+_MOST_STEPS_FOR_ONE = 4  # of SciPy's LSODA, for each of ours
 
 
 def _replaces(original: Any, case: Expression) -> Callable[[Any], Any]:
@@ -85,16 +91,18 @@ def solve_ivp(
     def ours(fun: Any, jac: Any, events: Any) -> Any:
         return ivp.solve_ivp(fun, jac=jac, events=events, args=args, **known)
 
-    def theirs(*callbacks: Any) -> tuple[Any, Any]:
-        found = reports.run_solve_ivp(known, extra, *callbacks)
-        return found.y, found
-
-    extra = ivp.read_args(args)
-    if effects(callbacks, extra, *ivp.example(t_span, y0), vectorized) is not Effects.LASTING:
+    extra, example = ivp.read_args(args), ivp.example(t_span, y0)
+    found = effects(callbacks, extra, *example, vectorized)
+    if is_left_by_a_call_at_the_end(found, method not in ("DOP853", "LSODA"), events):
         return ours(*callbacks)
-    result = ours(*wrapped(callbacks, Silent))
-    real = call_for_real(theirs, callbacks, [result.y] if result.success else [])
-    result.update(nfev=real.nfev, njev=real.njev, nlu=real.nlu)
+    callbacks = (*callbacks[:2], [events] if callable(events) else events)
+    silent = wrapped(callbacks, Silent)
+    result, settings = ours(*silent), known | {"marks": reports.marks_of(silent[2])}
+    sources = [result.y] if result.success else []
+    counts = compiled(
+        call_as_scipy_does, fun, reports.solve_ivp, settings, callbacks, extra, example, sources
+    )
+    result.update(nfev=counts[0], njev=counts[1], nlu=counts[2])
     return result
 
 
@@ -141,7 +149,7 @@ def odeint(
     settings |= {"atol": atol, "col_deriv": col_deriv, "ml": ml, "mu": mu, "h0": h0, "hmax": hmax}
     settings |= {"hmin": hmin, "mxstep": mxstep, "mxordn": mxordn, "mxords": mxords}
     example = (times[0], start) if tfirst else (start, times[0])
-    has_effects = effects(callbacks, args, *example) is Effects.LASTING
+    has_effects = not is_left_by_a_call_at_the_end(effects(callbacks, args, *example), False, None)
     slope = functools.partial(_slope, func, tfirst)
     result = ivp.solve_ivp(
         Silent(slope) if has_effects else slope,
@@ -149,20 +157,18 @@ def odeint(
         start,
         "LSODA",
         times,
-        dense_output=bool(full_output),
+        step_times=True,
         args=args,
         rtol=_ODEINT_TOLERANCE if rtol is None else rtol,
         atol=_ODEINT_TOLERANCE if atol is None else atol,
         max_step=hmax or np.inf,
         tcrit=tcrit,
     )
-
-    def theirs(*callbacks: Any) -> tuple[Any, None]:
-        found = reports.run_odeint(settings, args, *callbacks)
-        return found["states"].T if found["success"] else None, None
-
     if has_effects:
-        call_for_real(theirs, callbacks, [result.y] if result.success else [])
+        sources = [result.y] if result.success else []
+        compiled(
+            call_as_scipy_does, func, reports.odeint, settings, callbacks, args, example, sources
+        )
     if _may_fail(result, times, mxstep, hmin):
         succeeds = compiled(reports.odeint_succeeds, func, settings, args, func, Dfun)
         if leave_to_python(not succeeds, "SciPy's odeint fails"):
@@ -181,18 +187,12 @@ def odeint(
 
 
 def _may_fail(result: Any, times: Any, mxstep: Any, hmin: Any) -> Any:
-    """Whether SciPy has to be asked. It gives up after `mxstep` steps between two output times.
-
-    The margin is wider for a program that reads the message, or that sets a limit of its own.
-    """
+    """Whether SciPy has to be asked. It gives up after `mxstep` steps between two output times."""
     if not result.success or hmin > 0:
         return True
-    limit = mxstep or _ODEINT_STEPS
-    if result.sol is None:
-        steps = result.nfev / 6 / max(len(times) - 1, 1)
-        return 4 * steps + 40 > limit if mxstep else steps > limit
-    reached = np.searchsorted(np.abs(result.sol.ts - times[0]), np.abs(times - times[0]))
-    return 4 * np.max(reached[1:] - reached[:-1], initial=0) + 40 > limit
+    reached = np.searchsorted(np.abs(result.t_steps - times[0]), np.abs(times - times[0]))
+    most = np.max(reached[1:] - reached[:-1], initial=0)
+    return _MOST_STEPS_FOR_ONE * (most + 10) > (mxstep or _ODEINT_STEPS)
 
 
 def _slope(func: Any, tfirst: Any, t: Any, y: Any, *args: Any) -> Any:

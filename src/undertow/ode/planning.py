@@ -7,43 +7,39 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.trace import user_location
-from undertow.ode import discrete, unseen
+from undertow.ode import unseen
 from undertow.ode.courses import Course, stride_of, thinned
 from undertow.ode.events import Event, Occurrences, require_slope
 from undertow.ode.exploring import Found, Plan
 from undertow.ode.marching import FINISHED, INTERRUPTED
+from undertow.ode.models import model_of
 from undertow.ode.problems import Problem
 from undertow.ode.results import DERIVATIVE, failure
 from undertow.ode.retracing import Task
 from undertow.ode.scouting import scout
-from undertow.ode.switches import model_of
 from undertow.operators.apart import apart
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import cotangent, is_staging
 from undertow.operators.routines import modes
 
 
-def plan_derivative(
-    problem: Problem, plan: Plan, found: Found, is_retraced: bool
-) -> tuple[Task, Any, Any]:
+def plan_derivative(problem: Problem, plan: Plan, found: Found) -> tuple[Task, Any, Any]:
     """Also a status, which is `INTERRUPTED` if a switch is crossed, and the time reached."""
     model, is_stiff = model_of(problem.field, problem.start, problem.y0), problem.method == "Radau"
     problem, status, reached = problem._replace(field=model.field), FINISHED, found.reached
-    if model.has_effects and is_retraced:  # which a derivative's calls leave out
-        discrete.require_repeatable(problem, found)
     for event, hits in zip(plan.events, found.occurrences):
         _require_slopes(event, hits)
+    knots, finals = found.path.times, tuple([event for event in plan.events if event.limit])
     if model.is_opaque:
-        status, reached = unseen.search(problem, model, reached, len(found.path.times))
+        status, reached, knots = unseen.search(problem, model, knots, reached, finals)
         if status < 0 and not is_staging():  # before any of the slow work
             raise failure(status, reached, user_location(), DERIVATIVE)
     stride = 1 if model.is_opaque else stride_of(problem)
     stride = stride if model.switches is None or problem.method == "RK4" else 4 * stride
-    times = thinned(found.path.times, found.reached, plan.stops, stride, problem.control.max_step)
+    times = thinned(knots, found.reached, plan.stops, stride, problem.control.max_step)
     times = constant_copy(times)
     course = Course(times, found.path if is_stiff else None)
     if model.switches is not None:
-        finals = tuple([event for event in plan.events if event.limit])
         course, own, t, count = apart(scout, problem, model, times, finals)
         if status == FINISHED:
             status, reached = INTERRUPTED if own == FINISHED and count > 0 else own, t

@@ -12,13 +12,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.converging import LEAST_GAIN, Demand, Limit, converged, other_signs, sizes_along, units_of
+from undertow.ode.converging import (
+    LEAST_GAIN,
+    Demand,
+    Limit,
+    converged,
+    other_signs,
+    sizes_along,
+    units_of,
+)
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, with_moving_ends
 from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
+from undertow.ode.models import generic
 from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.retracing import Task, occurrences_on
-from undertow.ode.switches import generic
 from undertow.operators.apart import apart
 from undertow.operators.closures import close_over
 from undertow.operators.differentiate import constant_copy

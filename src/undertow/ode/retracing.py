@@ -15,10 +15,10 @@ from undertow.ode import tableaus
 from undertow.ode.courses import Course
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.explicit import unjudged_step
+from undertow.ode.models import Model
 from undertow.ode.problems import Problem
 from undertow.ode.radau import solved_step
 from undertow.ode.steps import Step, locate, powers, width
-from undertow.ode.switches import Model
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import tangent
 

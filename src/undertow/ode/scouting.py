@@ -12,10 +12,10 @@ import numpy as np
 from undertow.ode.courses import Course, Legs
 from undertow.ode.events import Event
 from undertow.ode.marching import EPSILON, FINISHED, INTERRUPTED, SLIDING, TOO_MANY, Solver
+from undertow.ode.models import STILL, Model, generic
 from undertow.ode.problems import Problem
 from undertow.ode.radau import jacobian_of
 from undertow.ode.steps import Step, Trajectory, powers, width
-from undertow.ode.switches import STILL, Model, generic
 from undertow.operators.differentiate import constant_copy
 
 HOP = 1e-9  # of a step: how far past a switch the next mode is chosen
@@ -23,23 +23,21 @@ BRIEF, MOST_BRIEF = 1e-4, 40  # so many modes in a row that last this share of a
 
 
 class Watcher:
-    """Follows the margins of a mode along the steps."""
+    """Follows `of_mode(t, y)`, the margins of a mode, along the steps."""
 
-    def __init__(self, model: Model, atol: Any, mode: Any, t: Any, y: Any) -> None:
-        assert model.switches is not None
-        self.switches = model.switches
-        self.atol, self.mode, self.t = atol, mode, t
-        self.last = np.maximum(self.switches.nearby_margins(STILL, t, y, mode), 0)
+    def __init__(self, of_mode: Any, atol: Any, t: Any, y: Any) -> None:
+        self.of_mode, self.atol, self.t = of_mode, atol, t
+        self.last = np.maximum(of_mode(t, y), 0)
         self.gap = np.float64(np.inf)  # to the next look
         self.scales = self.last.copy()  # the margins where the mode was first seen to be over
 
     def margins(self, step: Step, t: Any) -> Any:
         """None is negative by rounding alone, as one may be all along for a state at rest."""
-        y, found = step.at(t), np.full(len(self.mode), -np.inf)
+        y, found = step.at(t), np.full(len(self.last), -np.inf)
         blur = generic(y, 0) * (1e-14 * np.abs(y) + self.atol)
         for k in range(3):
             state = y + (k - 3 * (k == 2)) * blur
-            here = self.switches.nearby_margins(STILL, t, state, self.mode)
+            here = self.of_mode(t, state)
             found = np.maximum(found, np.where(np.isnan(here), np.inf, here))
             if not np.any(found < 0):
                 break
@@ -148,10 +146,10 @@ class Crossing:
     then gets a knot of its own, with the modes that a neighbouring problem would pass through.
     """
 
-    def __init__(self, model: Model, watcher: Watcher, step: Step) -> None:
+    def __init__(self, model: Model, mode: Any, step: Step, t: Any) -> None:
         self.switches: Any = model.switches
-        self.step, self.t, self.h = step, watcher.t, step.end - step.start
-        rates, margins = self.rates(watcher.mode)
+        self.step, self.t, self.h = step, t, step.end - step.start
+        rates, margins = self.rates(mode)
         lateness = np.max(np.where((margins < 0) & (rates != 0), np.abs(margins / rates), 0.0))
         hop = HOP * np.abs(self.h) + 1e3 * EPSILON * np.abs(self.t)
         self.hop = np.copysign(
@@ -234,13 +232,15 @@ def scout(problem: Problem, model: Model, marks: Any, finals: tuple[Event, ...])
         method = "Radau" if is_stiff else "DOP853"
         field = model.in_mode(mode)
         solver = Problem(field, jacobian_of(field), t, end, y, method, control, size).solver()
-        watcher = Watcher(model, blur, mode, t, y)
+        watcher = Watcher(model.margins_of(mode), blur, t, y)
         last, k = _follow(solver, watcher, book, marks, k)
         status, reached = solver.status, solver.t
         if status == INTERRUPTED:
-            crossing = Crossing(model, watcher, last)
+            crossing = Crossing(model, mode, last, watcher.t)
             reached, size = crossing.t + crossing.hop, np.abs(crossing.h)
-            if direction * (reached - end) >= 0 or _ends_at(finals, crossing, end):
+            if direction * (reached - end) >= 0 or ends_at(
+                finals, last, crossing.t, crossing.hop, end
+            ):
                 book.add(last, last.end, -1)
                 status = FINISHED
             else:
@@ -277,12 +277,11 @@ def _follow(
     return last, k
 
 
-def _ends_at(finals: tuple[Event, ...], crossing: Crossing, end: Any) -> bool:
-    """Whether the switch is the event that ended the solve, which found it a little later."""
-    step, is_final = crossing.step, False
+def ends_at(finals: tuple[Event, ...], step: Step, t: Any, hop: Any, end: Any) -> bool:
+    """Whether the switch at `t` is the event that ended the solve, which found it a bit later."""
+    is_near, is_final = np.abs(end - t) < np.abs(step.end - step.start), False
     for event in finals:
-        times = crossing.t - crossing.hop, crossing.t + crossing.hop
-        before, after = event.value(times[0], step.at(times[0])), event.value(times[1], crossing.y)
-        is_near = np.abs(end - crossing.t) < np.abs(crossing.h)
+        before = event.value(t - hop, step.at(t - hop))
+        after = event.value(t + hop, step.at(t + hop))
         is_final = is_final or bool(is_near and constant_copy(before * after) <= 0)
     return is_final

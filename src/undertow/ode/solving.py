@@ -81,7 +81,7 @@ def _differentiable(
     times = plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
     if adjoint != "discrete":
-        task, status, t = plan_derivative(problem, plan, found, adjoint == "auto")
+        task, status, t = plan_derivative(problem, plan, found)
         status = _SWITCHED if adjoint != "auto" and status == INTERRUPTED else status
         status = FINISHED if status == INTERRUPTED else status
     if adjoint == "auto":
@@ -134,6 +134,7 @@ def _result(
         "t_events": [hits.times for hits in occurrences] or None,
         "y_events": [convert(hits.states) for hits in occurrences] or None,
         **_counts(found),
+        **({"t_steps": found.path.times} if plan.lists_steps else {}),
     }
     if has_failed:
         return Unfinished(failure(found.status, found.reached, user_location()), **fields)

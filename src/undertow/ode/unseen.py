@@ -1,43 +1,110 @@
-"""Looks for switches that cannot be located: in code that Python runs, or inside a black box."""
+"""Looks for switches that cannot be held: in code that Python runs, or inside a black box.
+
+One that the time alone decides needs only a step that ends there. Any other is refused.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.marching import FINISHED, INTERRUPTED, UNSEEN_SWITCH, Control
+from undertow.implicit.effects import unless_refused
+from undertow.ode.decisions import Mode, decisions
+from undertow.ode.events import Event
+from undertow.ode.marching import EPSILON, FINISHED, INTERRUPTED, UNSEEN_SWITCH, Control
+from undertow.ode.models import STILL, Model
 from undertow.ode.problems import Problem
+from undertow.ode.scouting import BRIEF, MOST_BRIEF, Watcher, ends_at
 from undertow.ode.steps import Step
-from undertow.ode.switches import STILL, Model, outcomes
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import is_staging
 
-LOOKS = 64  # at the outcomes, at the least
 BISECTIONS = 30
 
 
-def search(problem: Problem, model: Model, end: Any, step_count: Any) -> tuple[Any, Any]:
-    """Takes the solve's steps again. Returns a status, and the time of any switch."""
-    solver, first, found = problem.solver(), None, constant_copy(end)
+class Searched(NamedTuple):
+    status: Any
+    reached: Any
+    knots: Any  # with two around each switch
+
+
+def search(
+    problem: Problem, model: Model, knots: Any, end: Any, finals: tuple[Event, ...]
+) -> Searched:
+    """Solves the problem again, as far as `end`. The `finals` may end it at a switch."""
+    if is_staging():
+        return _for_jumps(problem, model, knots, end)
+    follow = functools.partial(_for_decisions, problem, model, knots, end, finals)
+    with np.errstate(all="ignore"):
+        found: Searched = unless_refused(follow, True) or follow(False)
+    return found
+
+
+def _for_jumps(problem: Problem, model: Model, knots: Any, end: Any) -> Searched:
+    solver, found = problem.solver(), constant_copy(end)
 
     def visit(step: Step) -> bool:
-        nonlocal first, found
-        if not is_staging():
-            count = max(LOOKS // step_count, 3)
-            for share in (np.arange(count) + 0.5) / count:
-                found = step.start + share * (step.end - step.start)
-                seen = outcomes(problem.field, found, step.at(found))
-                first = seen if first is None else first
-                if seen != first:
-                    return True
-            if not (first and first.has_black_box):
-                return False
+        nonlocal found
         has_jump, found = _jump_in(model, problem.control, step)
         return has_jump
 
     solver.march(end, visit)
-    return UNSEEN_SWITCH if solver.status == INTERRUPTED else FINISHED, found
+    return Searched(UNSEEN_SWITCH if solver.status == INTERRUPTED else FINISHED, found, knots)
+
+
+def _for_decisions(
+    problem: Problem, model: Model, knots: Any, end: Any, finals: tuple[Event, ...], sees_time: bool
+) -> Searched | None:
+    """None if the time decides too much to follow, as it does in a bisection."""
+    decide, size = functools.partial(decisions, problem.field), np.abs(knots[1] - knots[0])
+    start, y = constant_copy((problem.start, problem.y0))
+    mode, t, times, brief = Mode(decide, sees_time, start, y), start, [start], 0
+    if sees_time and not mode.choices:
+        return (
+            _for_jumps(problem, model, knots, end)
+            if mode.has_black_box
+            else Searched(FINISHED, end, knots)
+        )
+    last: Any = None
+    jump = None
+
+    def visit(step: Step) -> bool:
+        nonlocal last, jump
+        last = step
+        if watcher.look(step):
+            return True
+        times.append(step.end)
+        has_jump, where = (
+            _jump_in(model, problem.control, step) if mode.has_black_box else (False, t)
+        )
+        jump = where if has_jump else None
+        return has_jump
+
+    while brief <= MOST_BRIEF:
+        watcher = Watcher(mode.margins, 1e-6 * problem.control.atol, t, y)
+        solver = problem._replace(start=t, y0=y, first_step=size).solver()
+        solver.march(end, visit)
+        if solver.status != INTERRUPTED:
+            return Searched(solver.status, solver.t, np.array(times))
+        if jump is not None:
+            return Searched(UNSEEN_SWITCH, jump, knots)
+        size = np.abs(last.end - last.start)
+        gap = problem.direction * 1000 * EPSILON * (np.abs(watcher.t) + size)
+        before, after = watcher.t - gap, watcher.t + gap
+        if problem.direction * (after + gap - end) >= 0 or ends_at(
+            finals, last, watcher.t, gap, end
+        ):
+            return Searched(FINISHED, end, np.array([*times, end]))
+        y, is_at_start = last.at(after), np.abs(after - start) < BRIEF * np.abs(knots[1] - start)
+        sides = Mode(decide, False, before, last.at(before)), Mode(decide, False, after, y)
+        if not (is_at_start or sides[0].resembles(sides[1])):
+            return Searched(UNSEEN_SWITCH, watcher.t, knots)
+        times += [before, after] if problem.direction * (before - times[-1]) > 0 else [after]
+        brief = brief + 1 if np.abs(after - t) < BRIEF * size else 0
+        mode, t = Mode(decide, sees_time, after, y), after
+    return None if sees_time else Searched(UNSEEN_SWITCH, t, knots)
 
 
 def _jump_in(model: Model, control: Control, step: Step) -> tuple[bool, Any]:

@@ -15,7 +15,9 @@ from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import CannotStage, SelfTracing, state, user_location
+from undertow.capture.tracers import lift
 from undertow.errors import SolveError
+from undertow.ir import memory
 from undertow.ode.problems import Problem
 from undertow.operators.differentiate import constant_copy
 
@@ -26,11 +28,13 @@ class _MayWrite(SelfTracing):
         if state.trace is None or state.trace.is_concrete:
             return True
         field: Any = problem.field
-        t, y = map(nested.new_variable, (problem.start, call(field.own_form, problem.y0)))
+        t, real = map(nested.new_variable, (problem.start, problem.y0))
+        y = call(field.own_form, real)
+        parts = {memory.root(lift(x)) for x in ((y.real, y.imag) if field.is_complex else (y,))}
         try:
             with nested.detached("a right-hand side") as excerpt:
                 call(field.slope, t, y)
-                return y.ir in excerpt.written()
+                return not parts.isdisjoint(excerpt.written())
         except (CannotStage, NeedsIRList, PathRaises):
             return True
 

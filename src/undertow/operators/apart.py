@@ -14,7 +14,7 @@ from undertow.capture.calls import call
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.ir import control
-from undertow.ir.nodes import INT, LENGTH_BOUNDS, Function, Type, Value, as_value
+from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value
 from undertow.operators.callee import Callee
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import like, run_function
@@ -40,7 +40,8 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
     if outline.function.has(control.python, control.call):  # which only the program can make
         found = run_function(outline.function, outline.operands)
     else:
-        found = _called(outline.function, outline.operands, [x.type for x in values])
+        callee, types = Callee.of(outline.function, trace.engine), [x.type for x in values]
+        found = call_of_unknown_lengths(callee, outline.operands, types)
     results = map(like, leaves, found)
     return constant_copy(_map_traced(lambda _: next(results), result))
 
@@ -51,16 +52,15 @@ def _map_traced(function: Callable[[Any], Any], x: Any) -> Any:
     return function(x) if is_traced(x) else x
 
 
-def _called(function: Function, given: Sequence[Value], types: Sequence[Type]) -> list[Value]:
+def call_of_unknown_lengths(
+    callee: Callable[..., Any], given: Sequence[Value], types: Sequence[Type]
+) -> list[Value]:
     """The caller provides the results' memory, so lengths that it cannot know take a first call."""
-    builder, running = (
-        current().builder,
-        _Running(Callee.of(function, current().engine), len(given)),
-    )
+    builder, running = current().builder, _Running(callee, len(given), len(types))
     operands = [lift(constant_copy(wrap(x))) if x.is_inexact else x for x in given]
-    lengths = {n: n for type in types for n in type.shape if isinstance(n, Value)}
+    lengths: dict[Any, Any] = {n: n for x in types for n in x.shape if not isinstance(n, int)}
     places = {n: (k, axis) for k, type in enumerate(types) for axis, n in enumerate(type.shape)}
-    if unknown := [n for n in lengths if not n.in_scope]:
+    if unknown := [n for n in lengths if n is None or not n.in_scope]:
         measuring = {"callee": _Measuring(running, tuple(places[n] for n in unknown))}
         found = builder.emit(control.call, operands, measuring, types=[Type(INT)] * len(unknown))
         for old, new in zip(unknown, found):
@@ -73,7 +73,8 @@ def _called(function: Function, given: Sequence[Value], types: Sequence[Type]) -
 class _Running:
     """Remembers its latest call, which each copy of the caller's code repeats."""
 
-    def __init__(self, callee: Callee, count: int) -> None:
+    def __init__(self, callee: Callable[..., Any], count: int, result_count: int) -> None:
+        self.result_count = result_count
         self.callee, self.count = callee, count  # its operands are followed by some lengths
         self.latest: tuple[Any, Any] = None, None
 
@@ -82,7 +83,7 @@ class _Running:
         known, found = self.latest
         if key != known:
             found = self.callee(*operands[: self.count])
-            found = found if len(self.callee.types) > 1 else [found]
+            found = found if self.result_count > 1 else [found]
             self.latest = key, found
         return found
 

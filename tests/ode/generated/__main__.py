@@ -28,7 +28,9 @@ def main():
         start, errors = time.process_time(), {}
         for seed, problem in problems.items():
             try:
-                errors[seed] = checking.worst_error(problem, method, order, rtol, options.checkpoint_every)
+                errors[seed] = checking.worst_error(
+                    problem, method, order, rtol, options.checkpoint_every
+                )
             except SolveError:
                 errors[seed] = float("inf")
         failed = [seed for seed, error in errors.items() if not error <= checking.PROMISE]

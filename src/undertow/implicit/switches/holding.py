@@ -1,4 +1,4 @@
-"""Rewrites a right-hand side so that all its comparisons and roundings can be held fixed.
+"""Rewrites a function so that all its comparisons and roundings can be held fixed.
 
 A *mode* is a vector with the outcome of each, in the order in which they run. Under one mode the
 function is smooth, and takes the same path through its branches and loops. Each outcome is followed
@@ -9,16 +9,20 @@ differentiated, and 0 otherwise.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from undertow.capture.calls import call
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift
+from undertow.implicit.switches.rules import RULES, TESTS, may_switch
 from undertow.ir import arithmetic, memory
 from undertow.ir.nodes import (
     FLOAT,
+    INT,
     ONE,
     TRUE,
     ZERO,
@@ -31,17 +35,17 @@ from undertow.ir.nodes import (
     constant,
 )
 from undertow.ir.transformer import Results, Transformer
-from undertow.ode.pieces import RULES, TESTS, may_switch
 from undertow.transforms import rules
 from undertow.transforms.activity import Activity
 from undertow.transforms.dead_code import drop_dead_code
 from undertow.transforms.dependence import Dependence
 from undertow.transforms.doubts.iterations import convergence_tests
 from undertow.transforms.doubts.tolerances import compares_a_magnitude
+from undertow.transforms.simplify import simplify
 
 
 class _Unchecked(Transformer):
-    """A derivative's steps visit states that the solve did not. There a NaN must not raise."""
+    """A derivative visits places that the solve did not. There a NaN must not raise."""
 
     def on_check(self, op: Op) -> Results:
         return () if op.attributes["deferred"] else self.default(op)
@@ -54,25 +58,26 @@ def unchecked(function: Function) -> Function:
     return drop_dead_code(_Unchecked().run(function))
 
 
-def find_switches(function: Function, active: Sequence[Value]) -> dict[Op, bool]:
-    """The operations to hold, each with whether its edges may move. Time and state come last.
+def find_switches(
+    function: Function, time: Value, active: Sequence[Value] = (), state: Sequence[Value] = ()
+) -> dict[Op, bool]:
+    """The operations to hold, each with whether its edges may move with `active` or `state`.
 
-    There are none unless one of them can change along a solution.
+    There are none unless one of them can change with the time or the state.
     """
     ops = [op for op in function.walk() if may_switch(op)]
     if not ops:
         return {}
-    t, y = function.params[-2:]
-    varied = Activity(function, [t, y, *active])
-    ops = [op for op in ops if op not in _in_iterations(varied, ops)]
+    smooth = _in_iterations(Activity(function, [time, *state, *active]), ops)
+    ops = [op for op in ops if op not in smooth]
 
     def among(values: Collection[Value] | Dependence | Activity) -> list[Op]:
         return [op for op in ops if any(x in values for x in op.operands)]
 
-    if all(op.primitive in TESTS for op in among(Dependence(function, [t, y]))):
+    if all(op.primitive in TESTS for op in among(Dependence(function, [time, *state]))):
         return {}
-    moving = set(among(Activity(function, [y, *active])))
-    return {op: op in moving for op in among(Dependence(function, [t, y, *active]))}
+    moving = set(among(Activity(function, [*state, *active])))
+    return {op: op in moving for op in among(Dependence(function, [time, *state, *active]))}
 
 
 def _in_iterations(varied: Activity, ops: Collection[Op]) -> set[Op]:
@@ -152,6 +157,28 @@ class _Choosing(_Holding):
         return [mode]
 
 
+class _Signing(_Holding):
+    def of(self, function: Function) -> Function:
+        self.add_params(function.params)
+        self.checksum = self.builder.full(ZERO, ())
+        return self.rewrite(function, lambda: [lift(self.so_far(), FLOAT)])
+
+    def so_far(self) -> Any:
+        return rules.traced(self.builder.apply(memory.load, self.checksum))
+
+    def held(self, choice: Any) -> Any:
+        number = rules.traced(lift(choice, INT))
+        if np.ndim(number):  # with a different weight for each element
+            index = call(np.arange, math.prod(number.shape)).reshape(number.shape)
+            number = np.sum(number * ((index * index * 40503 + index * 7 + 1) & (2**20 - 1)))
+        mixed = (self.so_far() * 1000003 + number + 1) & (2**40 - 1)
+        self.builder.emit(memory.store, [self.checksum, lift(mixed)])
+        return choice
+
+    def keep(self, margin: Any, has_edge: bool = True) -> None:
+        pass
+
+
 class _Following(_Holding):
     def of(self, function: Function, gives_margins: bool) -> Function:
         builder = self.builder
@@ -201,6 +228,11 @@ class _Following(_Holding):
 def choosing(function: Function, switches: dict[Op, bool]) -> Function:
     """Gives the mode that the function is in."""
     return _Choosing(switches).of(function)
+
+
+def signing(function: Function, switches: dict[Op, bool]) -> Function:
+    """Gives a checksum of the mode that the function is in."""
+    return simplify(_Signing(switches).of(unchecked(function)))
 
 
 def frozen(function: Function, switches: dict[Op, bool]) -> Function:

@@ -10,18 +10,16 @@ import numpy as np
 
 from undertow.capture import nested
 from undertow.capture.calls import call
-from undertow.capture.trace import SelfTracing, compiling_pieces, current
+from undertow.capture.trace import SelfTracing, current
 from undertow.capture.tracers import lift, wrap
+from undertow.implicit.switches import holding
 from undertow.ir import control
 from undertow.ir.arithmetic import UFUNCS
-from undertow.ir.nodes import FLOAT, Doubt, Function, Op, Value
+from undertow.ir.nodes import FLOAT, Doubt, Function, Value
 from undertow.ir.offsets import scattered
-from undertow.ode import freezing
 from undertow.ode.marching import Field
-from undertow.ode.pieces import RULES, TESTS, may_switch
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import run_function
-from undertow.transforms.doubts.tolerances import TINY
 
 STILL = 0.0, 0.0  # no nudge
 
@@ -67,7 +65,7 @@ class _Nudged(_Form):
 
 
 class Switches(NamedTuple):
-    """See `freezing`. The last two have no derivative, and take a nudge first."""
+    """See `holding`. The last two have no derivative, and take a nudge first."""
 
     slope: Any  # (t, y, mode)
     margins: Any
@@ -80,12 +78,15 @@ class Model(NamedTuple):
     field: Field
     switches: Switches | None = None
     is_opaque: bool = False  # it calls code that may raise, and may be slow in forward mode
-    has_effects: bool = False
     has_special_points: bool = True
     has_roots: bool = True  # or other poles than a division's, at which steps lose their order
 
     def in_mode(self, mode: Any) -> Field:
         return lambda t, y: self.slope(t, y, mode)
+
+    def margins_of(self, mode: Any) -> Field:
+        switches: Any = self.switches
+        return lambda t, y: switches.nearby_margins(STILL, t, y, mode)
 
     def slope(self, t: Any, y: Any, mode: Any) -> Any:
         switches = self.switches
@@ -105,22 +106,24 @@ class _ModelOf(SelfTracing):
     def __call__(self, field: Field, t: Any, y: Any) -> Model:
         trace = current()
         if trace.is_concrete:
-            return Model(field, None, True, True)
+            return Model(field, None, True)
         t, y = nested.new_variable(constant_copy(t)), nested.new_variable(constant_copy(y))
         with nested.detached("a right-hand side") as excerpt, np.errstate(all="ignore"):
             outline = excerpt.outline([lift(call(field, t, y))], [t.ir, y.ir])
-        operands, function = outline.operands, freezing.unchecked(outline.function)
+        operands, function = outline.operands, holding.unchecked(outline.function)
         if any(x.type.is_list for x in operands):
             trace.cannot_stage("a right-hand side reads a list of run-time length")
         active = [x for x, given in zip(function.params, operands) if trace.may_be_active(given)]
         primitives, switches = {op.primitive for op in function.walk()}, None
         poles = {x for x in primitives if any(point.kind is Doubt.POLE for point in x.special)}
-        if found := freezing.find_switches(function, active):
-            margins = freezing.margins(function, found)
+        if found := holding.find_switches(
+            function, function.params[-2], active, function.params[-1:]
+        ):
+            margins = holding.margins(function, found)
             switches = Switches(
-                _Form.of(freezing.frozen(function, found), operands),
+                _Form.of(holding.frozen(function, found), operands),
                 _Form.of(margins, operands),
-                _Nudged.of(freezing.choosing(function, found), operands),
+                _Nudged.of(holding.choosing(function, found), operands),
                 _Nudged.of(margins, operands),
                 bool(poles),
             )
@@ -128,51 +131,7 @@ class _ModelOf(SelfTracing):
         has_roots = is_opaque or bool(poles - {UFUNCS[np.divide]})
         is_special = any(x.special for x in primitives)
         whole = _Form.of(function, operands)
-        return Model(whole, switches, is_opaque, bool(outline.written), is_special, has_roots)
+        return Model(whole, switches, is_opaque, is_special, has_roots)
 
 
 model_of = _ModelOf()
-
-
-class Outcomes(NamedTuple):
-    choices: tuple[bytes, ...]
-    has_black_box: bool
-
-
-class _Outcomes(SelfTracing):
-    """Of the switches that one call meets, in a right-hand side that Python runs.
-
-    Only those are seen that depend on the state or on a parameter. The others cannot move.
-    """
-
-    def __call__(self, field: Field, t: Any, y: Any) -> Outcomes:
-        trace, found = current(), list[bytes]()
-
-        class Noting:
-            def held(self, choice: Any) -> Any:
-                found.append((np.asarray(choice, float) + 0.0).tobytes())
-                return choice
-
-            def keep(self, margin: Any, has_edge: bool = True) -> None:
-                pass
-
-        with nested.recording() as excerpt, compiling_pieces(None):
-            call(field, t, nested.new_variable(constant_copy(y)))
-        ops = [op for op in excerpt.ops if may_switch(op) and op.primitive not in TESTS]
-        endings = {x for op in ops if _ends_an_iteration(op) for x in (op.result, *op.operands)}
-        for op in ops:
-            if op.result not in endings and any(map(trace.may_be_active, op.operands)):
-                with np.errstate(all="ignore"):
-                    RULES[op.primitive](
-                        Noting(), *map(trace.specialise, op.operands), **op.attributes
-                    )
-        return Outcomes(tuple(found), any(op.primitive is control.call for op in excerpt.ops))
-
-
-def _ends_an_iteration(op: Op) -> bool:
-    is_tiny = any(x.constant is not None and 0 < x.constant <= TINY for x in op.operands)
-    is_of_size = any(x.made_by(UFUNCS[np.absolute]) for x in op.operands)
-    return is_tiny and is_of_size
-
-
-outcomes = _Outcomes()

@@ -1,0 +1,1 @@
+"""The comparisons and roundings at which a function changes from one formula to another."""
