@@ -157,7 +157,7 @@ class _Choosing(_Holding):
         return [mode]
 
 
-class _Signing(_Holding):
+class _Signing(_Holding, _Unchecked):
     def of(self, function: Function) -> Function:
         self.add_params(function.params)
         self.checksum = self.builder.full(ZERO, ())
@@ -232,7 +232,7 @@ def choosing(function: Function, switches: dict[Op, bool]) -> Function:
 
 def signing(function: Function, switches: dict[Op, bool]) -> Function:
     """Gives a checksum of the mode that the function is in."""
-    return simplify(_Signing(switches).of(unchecked(function)))
+    return simplify(_Signing(switches).of(function))
 
 
 def frozen(function: Function, switches: dict[Op, bool]) -> Function:
