@@ -351,6 +351,8 @@ class ConcreteTrace(Trace):
         """Record a separately compiled function as one operation."""
         types = [type.portable for type in callee.types]
         results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
+        if any(None in type.shape for type in types):
+            results[0].op.attributes["shapes"] = tuple(x.shape for x in results)  # type: ignore[union-attr]
         if any(memory.root(x) in self.builder.active for x in operands):
             self.builder.active.update(x for x in results if x.is_inexact)
         return list(results)

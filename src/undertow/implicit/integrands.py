@@ -10,7 +10,7 @@ import numpy as np
 
 from undertow.capture.trace import tracing
 from undertow.capture.tracers import lift
-from undertow.implicit.switches.holding import find_switches, signing
+from undertow.implicit.switches.holding import choosing, find_switches, margins, signing, unchecked
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.nodes import (
@@ -28,28 +28,30 @@ from undertow.ir.nodes import (
 from undertow.ir.transformer import Transformer
 from undertow.operators.callee import Callee
 from undertow.transforms import rules
+from undertow.transforms.simplify import simplify
 
 BISECTIONS = 54  # to neighbouring floats
+EPSILON = float(np.finfo(float).eps)
 Active = tuple[bool, ...]
 
 
 class _Loop:
-    """Builds a function in which a table of rows takes the place of one number.
+    """Builds a function in which a table of rows takes the place of `count` numbers.
 
     Its parameters at `position` are the count of rows, and the table.
     """
 
-    def __init__(self, function: Function, position: int, width: int) -> None:
+    def __init__(self, function: Function, position: int, width: int, count: int = 1) -> None:
         self.width, pass_ = width, Transformer()
         self.builder = builder = pass_.builder
         pass_.add_params(function.params[:position])
         self.count = builder.param(Type(INT))
         self.count.bounds = LENGTH_BOUNDS
         self.table = builder.param(array_type(FLOAT, [self.count, width]))
-        pass_.add_params(function.params[position + 1 :])
+        pass_.add_params(function.params[position + count :])
         # What is the same at every node, such as a check that a table is sorted, is done once.
         aliasing, self.once = Aliasing(function), pass_.values
-        self.rest = Block(params=function.params[position : position + 1], results=function.results)
+        self.rest = Block(params=function.params[position : position + count], results=function.results)
         for op in function.ops:
             is_given = all(x.block is None or x in self.once for x in op.operands)
             is_written = any(
@@ -60,10 +62,10 @@ class _Loop:
             else:
                 self.rest.ops.append(op)
 
-    def f(self, x: Any) -> Any:
+    def f(self, *given: Any) -> Any:
         pass_ = Transformer(self.builder)
         pass_.values.update(self.once)
-        return rules.traced(pass_.inline(self.rest, [lift(x)])[0])
+        return rules.traced(pass_.inline(self.rest, [*map(lift, given)])[0])
 
     def repeat(self, count: Any, body: Callable[..., Sequence[Any]], *initial: Any) -> list[Any]:
         builder = self.builder
@@ -152,9 +154,40 @@ class Integrand:
 
         return Callee.of(loop.mapped(bisect), self.engine)
 
+    @functools.cached_property
+    def _guesser(self) -> Callee:
+        """Where the first margin of the left end's mode would reach zero, if it were straight."""
+        choose, measure = (form(self.function, self.switches) for form in (choosing, margins))
+        pass_ = Transformer()
+        builder = pass_.builder
+        pass_.add_params(self.function.params[:-1])
+        given = pass_.each(self.function.params[:-1])
+        low, high = builder.param(Type(FLOAT)), builder.param(Type(FLOAT))
+        (mode,) = Transformer(builder).inline(unchecked(choose), [*given, low])
+        with tracing(rules.rule_trace(builder)), np.errstate(all="ignore"):
+            before, after = (
+                rules.traced(Transformer(builder).inline(unchecked(measure), [*given, x, mode])[0])
+                for x in (low, high)
+            )
+            share = np.min(np.where(after < 0, before / (before - after), 1.0), initial=1.0)
+            start, end = rules.traced(low), rules.traced(high)
+            function = simplify(pass_.finish([lift(start + share * (end - start))]))
+        loop = _Loop(function, self.position, 2, 2)
+        return Callee.of(loop.mapped(lambda low, high: [loop.f(low, high)]), self.engine)
+
     def narrow(self, operands: Sequence[Any], lows: Any, highs: Any) -> Any:
+        """Most margins are straight lines, whose roots need only be confirmed."""
+        brackets = np.column_stack([lows, highs])
         with np.errstate(all="ignore"):
-            return self._bisector(*operands, len(lows), np.column_stack([lows, highs])).T
+            guesses = self._guesser(*operands, len(lows), brackets)[:, 0]
+            gaps = 4 * EPSILON * (abs(guesses) + (highs - lows))
+            near = np.clip([guesses - gaps, guesses + gaps], lows, highs)
+            near = np.where(np.isnan(near), brackets.T, near)
+            first, before, after = self.signatures(operands, np.r_[lows, *near]).reshape(3, -1)
+            is_wide = (before != first) | (after == first) | np.isnan(guesses)
+            if is_wide.any():
+                near[:, is_wide] = self._bisector(*operands, is_wide.sum().item(), brackets[is_wide]).T
+        return near
 
     def along(self, active: Active, order: int) -> Callee:
         """Its derivative of this order, which takes the tangents of `active` once for each."""

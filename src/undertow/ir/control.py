@@ -37,8 +37,17 @@ python = Primitive(
     "python", lambda *operands, function, **attributes: function(*operands), effect=Effect.OPAQUE
 )
 
+
+def _call(*operands: Any, callee: Any, shapes: tuple[Any, ...] = ()) -> Any:
+    """A trace holds only for the `shapes` that it saw, which a neighbouring point may not have."""
+    found = callee(*operands)
+    if shapes and shapes != tuple(x.shape for x in (found if len(shapes) > 1 else [found])):
+        raise CheckFailed("a result has another length than when it was traced")
+    return found
+
+
 # Runs a separately compiled function, which also supplies its own derivatives.
-call = Primitive("call", lambda *operands, callee: callee(*operands))
+call = Primitive("call", _call)
 
 
 def _attached(*operands: Any, rule: Any) -> Any:

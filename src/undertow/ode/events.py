@@ -69,7 +69,7 @@ class Watch:
             middle = low + (high - low) / 2
             if middle in (low, high):
                 break
-            is_before = sign * self.event.value(middle, step.at(middle)) > 0
+            is_before = sign * constant_copy(self.event.value(middle, step.at(middle))) > 0
             low, high = (middle, high) if is_before else (low, middle)
         return high
 

@@ -28,17 +28,20 @@ def explicit_step(
 
 
 def unjudged_step(
-    tableau: Tableau, field: Field, start: Any, end: Any, y: Any, is_dense: Any
+    tableau: Tableau, slope: Any, start: Any, end: Any, y: Any, is_dense: Any
 ) -> Step:
-    """Without the stages that only an error estimate needs, or the dense output if not asked."""
+    """Without the stages that only an error estimate needs, or the dense output if not asked.
+
+    `slope(i, y)` is the right-hand side at the time of stage `i`.
+    """
     h, stages = end - start, np.zeros((len(tableau.nodes), len(y)))
-    nodes, weights, y_end = tableau.nodes, tableau.weights, y.copy()
-    for i in range(len(nodes) if is_dense else tableau.last + 1):
+    weights, y_end = tableau.weights, y.copy()
+    for i in range(len(stages) if is_dense else tableau.last + 1):
         state = y + h * _mean_slope(weights, stages, i)
         if i == tableau.last:
             y_end[:] = state
         if is_dense or i < tableau.last:
-            stages[i] = field(start + nodes[i] * h, state)
+            stages[i] = slope(i, state)
     return Step(start, end, y, y_end, tableau.basis, stages)
 
 

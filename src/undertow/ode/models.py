@@ -17,10 +17,12 @@ from undertow.ir import control
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Doubt, Function, Value
 from undertow.ir.offsets import scattered
+from undertow.ode import forcing, tableaus
 from undertow.ode.marching import Field
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.nested import run_function
 
+TABLEAU = tableaus.BY_NAME["DOP853"]  # of the derivatives' steps, unless they are stiff
 STILL = 0.0, 0.0  # no nudge
 
 
@@ -80,6 +82,14 @@ class Model(NamedTuple):
     is_opaque: bool = False  # it calls code that may raise, and may be slow in forward mode
     has_special_points: bool = True
     has_roots: bool = True  # or other poles than a division's, at which steps lose their order
+    parts: Any = None  # see `forcing`
+
+    def at_stages(self, times: Any, mode: Any) -> Any:
+        """The slope as a function of a stage's number and its state."""
+        if self.parts is None:
+            return lambda i, y: self.slope(times[i], y, mode)
+        forcings, slope = self.parts[0](times), self.parts[1]
+        return lambda i, y: slope(times[i], y, forcings[:, i])
 
     def in_mode(self, mode: Any) -> Field:
         return lambda t, y: self.slope(t, y, mode)
@@ -131,7 +141,9 @@ class _ModelOf(SelfTracing):
         has_roots = is_opaque or bool(poles - {UFUNCS[np.divide]})
         is_special = any(x.special for x in primitives)
         whole = _Form.of(function, operands)
-        return Model(whole, switches, is_opaque, is_special, has_roots)
+        parts = None if switches or is_opaque else forcing.split(function, len(TABLEAU.nodes))
+        forms = parts and tuple(_Form.of(x, operands) for x in parts)
+        return Model(whole, switches, is_opaque, is_special, has_roots, forms)
 
 
 model_of = _ModelOf()

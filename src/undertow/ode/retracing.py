@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode import tableaus
 from undertow.ode.courses import Course
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.explicit import unjudged_step
-from undertow.ode.models import Model
+from undertow.ode.models import TABLEAU, Model
 from undertow.ode.problems import Problem
 from undertow.ode.radau import solved_step
 from undertow.ode.steps import Step, locate, powers, width
@@ -51,9 +50,11 @@ class Task(NamedTuple):
     order: int  # of the derivatives that will be taken
 
     def step(self, mode: Any, start: Any, end: Any, y: Any, is_dense: Any) -> Step:
-        field, guide = self.model.in_mode(mode), self.course.guide
+        model, guide = self.model, self.course.guide
         if guide is None:
-            return unjudged_step(tableaus.BY_NAME["DOP853"], field, start, end, y, is_dense)
+            slope = model.at_stages(start + TABLEAU.nodes * (end - start), mode)
+            return unjudged_step(TABLEAU, slope, start, end, y, is_dense)
+        field = model.in_mode(mode)
         return solved_step(field, self.problem.control, start, end, y, guide, self.order)
 
     def march(self, parts: Any, jitter: Any, is_wanted: Any, visit: Any) -> None:

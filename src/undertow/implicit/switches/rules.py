@@ -99,10 +99,11 @@ def _angle(mode: Mode, y: Any, x: Any) -> Any:
 
 
 def _position(mode: Mode, ordered: Any, wanted: Any, right: bool) -> Any:
-    index, end = mode.held(searching.searchsorted(ordered, wanted, right=right)), np.full(1, np.inf)
-    edges = np.concatenate([-end, ordered, end])
-    mode.keep(wanted - edges[index])
-    mode.keep(edges[index + 1] - wanted)
+    index, count = mode.held(searching.searchsorted(ordered, wanted, right=right)), ordered.shape[0]
+    is_empty = type(count) is int and count == 0
+    for sign, k in () if is_empty else ((1, index - 1), (-1, index)):
+        gap = sign * (wanted - ordered[np.clip(k, 0, count - 1)])
+        mode.keep(np.where((k >= 0) & (k < count), gap, np.inf))
     return index
 
 
