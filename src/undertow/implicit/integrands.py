@@ -51,7 +51,9 @@ class _Loop:
         pass_.add_params(function.params[position + count :])
         # What is the same at every node, such as a check that a table is sorted, is done once.
         aliasing, self.once = Aliasing(function), pass_.values
-        self.rest = Block(params=function.params[position : position + count], results=function.results)
+        self.rest = Block(
+            params=function.params[position : position + count], results=function.results
+        )
         for op in function.ops:
             is_given = all(x.block is None or x in self.once for x in op.operands)
             is_written = any(
@@ -186,7 +188,9 @@ class Integrand:
             first, before, after = self.signatures(operands, np.r_[lows, *near]).reshape(3, -1)
             is_wide = (before != first) | (after == first) | np.isnan(guesses)
             if is_wide.any():
-                near[:, is_wide] = self._bisector(*operands, is_wide.sum().item(), brackets[is_wide]).T
+                near[:, is_wide] = self._bisector(
+                    *operands, is_wide.sum().item(), brackets[is_wide]
+                ).T
         return near
 
     def along(self, active: Active, order: int) -> Callee:

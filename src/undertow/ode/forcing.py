@@ -24,7 +24,9 @@ LEAST_WORK = 64  # numbers that a forcing computes. Fewer hide behind the wait f
 
 
 class Split(NamedTuple):
-    forcings: Function  # takes times in place of the time and the state, and gives a column for each
+    forcings: (
+        Function  # takes times in place of the time and the state, and gives a column for each
+    )
     slope: Function  # takes a column last
 
 

@@ -22,6 +22,7 @@ from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import is_staging
 
 BISECTIONS = 30
+HOP = 0.01  # of the first step, by when the ties of a state at rest have been broken
 
 
 class Searched(NamedTuple):
@@ -58,52 +59,42 @@ def _for_decisions(
     problem: Problem, model: Model, knots: Any, end: Any, finals: tuple[Event, ...], sees_time: bool
 ) -> Searched | None:
     """None if the time decides too much to follow, as it does in a bisection."""
-    decide, size = functools.partial(decisions, problem.field), np.abs(knots[1] - knots[0])
-    start, y = constant_copy((problem.start, problem.y0))
-    mode, t, times, brief = Mode(decide, sees_time, start, y), start, [start], 0
-    if sees_time and not mode.choices:
-        return (
-            _for_jumps(problem, model, knots, end)
-            if mode.has_black_box
-            else Searched(FINISHED, end, knots)
-        )
-    last: Any = None
-    jump = None
+    decide, direction = functools.partial(decisions, problem.field), problem.direction
+    last, times, brief, has_jump = problem.solver().attempt(knots[1]), [knots[0]], 0, False
+    t = knots[0] + HOP * (knots[1] - knots[0])
 
     def visit(step: Step) -> bool:
-        nonlocal last, jump
-        last = step
-        if watcher.look(step):
-            return True
-        times.append(step.end)
-        has_jump, where = (
-            _jump_in(model, problem.control, step) if mode.has_black_box else (False, t)
-        )
-        jump = where if has_jump else None
-        return has_jump
+        nonlocal last, has_jump
+        last, is_over = step, watcher.look(step)
+        if mode.has_black_box and not is_over:
+            has_jump, place = _jump_in(model, problem.control, step)
+            watcher.t = place if has_jump else watcher.t
+        if not is_over:
+            times.append(step.end)
+        return is_over or has_jump
 
     while brief <= MOST_BRIEF:
+        y, size = last.at(t), np.abs(last.end - last.start)
+        mode = Mode(decide, sees_time, t, y)
         watcher = Watcher(mode.margins, 1e-6 * problem.control.atol, t, y)
         solver = problem._replace(start=t, y0=y, first_step=size).solver()
         solver.march(end, visit)
         if solver.status != INTERRUPTED:
             return Searched(solver.status, solver.t, np.array(times))
-        if jump is not None:
-            return Searched(UNSEEN_SWITCH, jump, knots)
-        size = np.abs(last.end - last.start)
-        gap = problem.direction * 1000 * EPSILON * (np.abs(watcher.t) + size)
+        gap = direction * 1000 * EPSILON * (np.abs(watcher.t) + np.abs(last.end - last.start))
         before, after = watcher.t - gap, watcher.t + gap
-        if problem.direction * (after + gap - end) >= 0 or ends_at(
-            finals, last, watcher.t, gap, end
-        ):
-            return Searched(FINISHED, end, np.array([*times, end]))
-        y, is_at_start = last.at(after), np.abs(after - start) < BRIEF * np.abs(knots[1] - start)
-        sides = Mode(decide, False, before, last.at(before)), Mode(decide, False, after, y)
-        if not (is_at_start or sides[0].resembles(sides[1])):
+        is_last = direction * (after + gap - end) >= 0 or ends_at(finals, last, watcher.t, gap, end)
+        sides = [Mode(decide, False, x, last.at(x)) for x in (before, after)]
+        moves = not sides[0].resembles(sides[1])
+        if moves and is_last:  # a kink at the very end does no harm
+            moves = _jump_in(model, problem.control, last)[0]
+        if has_jump or moves:
             return Searched(UNSEEN_SWITCH, watcher.t, knots)
-        times += [before, after] if problem.direction * (before - times[-1]) > 0 else [after]
-        brief = brief + 1 if np.abs(after - t) < BRIEF * size else 0
-        mode, t = Mode(decide, sees_time, after, y), after
+        is_inside = direction * (before - times[-1]) > 0 and direction * (end - before) > 0
+        times += [before] * bool(is_inside) + [end if is_last else after]
+        if is_last:
+            return Searched(FINISHED, end, np.array(times))
+        t, brief = after, brief + 1 if np.abs(after - t) < BRIEF * size else 0
     return None if sees_time else Searched(UNSEEN_SWITCH, t, knots)
 
 
