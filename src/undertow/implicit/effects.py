@@ -157,6 +157,8 @@ class Observer(SelfTracing):
         def handed(x: Any) -> Any:
             is_array = isinstance(x, np.ndarray)
             is_wanted = is_staged or self.may_keep[0] or (is_array and self.traces_arrays)
+            if is_wanted and is_traced(x):  # a stiff solver's own Jacobian has to pass
+                return x + kept_from_a_solver(call(np.zeros, np.shape(x))[()], sources)
             return kept_from_a_solver(x, sources) if is_wanted else x
 
         given = [*map(handed, args)]

@@ -48,6 +48,7 @@ class _Stepper:
         self._reached: Any = None
         self._last: Any = None
         self._sources = [self.y, self._slope()]
+        self._observed = Observed(self._fun, self._sources)
         if callable(settings.get("jac")):
             settings["jac"] = Observed(settings["jac"], self._sources)
         self._solver = run_now(self._kind, self._real_call, settings)
@@ -58,7 +59,7 @@ class _Stepper:
 
     def _real_call(self, t: Any, y: Any) -> Any:
         given = y.copy()
-        slope = Observed(self._fun, self._sources)(t, y)
+        slope = self._observed(t, y)
         self._last = t, given, np.array(slope)
         return slope
 
