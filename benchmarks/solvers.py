@@ -59,6 +59,17 @@ def distances(p):
     return total
 
 
+KNOTS = np.linspace(0, 3, 2000)
+
+
+def exponentials(weights):
+    return quad(lambda x: np.sum(weights * np.exp(-KNOTS * x)), 0, 3)[0]
+
+
+def table(values):
+    return quad(lambda x: np.interp(x, KNOTS, values) * np.exp(-x), 0, 3)[0]
+
+
 SIDE = 100
 LINE = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(SIDE, SIDE))
 LAPLACIAN = scipy.sparse.kronsum(LINE, LINE, format="csr")
@@ -73,6 +84,8 @@ CASES = {
     "the same by hand": (kepler_by_hand, 0.3),
     "200 fsolve of 10": (backward_euler, np.linspace(1, 2, 10)),
     "200 quad": (distances, np.array([0.3, 0.7])),
+    "quad, 2,000 terms": (exponentials, 2 + np.sin(KNOTS)),
+    "quad, 2,000 knots": (table, 2 + np.sin(KNOTS)),
     "cg of 10,000": (poisson, np.sin(np.arange(SIDE**2))),
 }
 

@@ -30,6 +30,46 @@ def test_generated_problems(method, order, kinds):
             assert checking.worst_error(problem, method, order, rtol) < checking.PROMISE, seed
 
 
+@slow
+def test_generated_problems_with_checkpoints():
+    for problem in map(families.draw, range(0, 90, len(families.FAMILIES))):
+        for rtol in (1e-3, 1e-8):
+            assert checking.worst_error(problem, "RK45", 1, rtol, 5) < checking.PROMISE
+
+
+@slow
+@pytest.mark.parametrize("inner", ["forward", "reverse"])
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+def test_a_tiny_entry_of_a_hessian_by_many_parameters(inner, outer):
+    def loss(p):
+        def rhs(t, y):
+            return np.sum(p[2:] ** 2) + 1e-9 * p[0] * p[1] * np.sin(20 * t) - 0.3 * y
+
+        return solve_ivp(rhs, (0, 10), [0.0], rtol=1e-6).y[0, -1] ** 2
+
+    p = np.append([0.0, 0.0], np.ones(38))
+    found = ut.jacobian(ut.jacobian(loss, mode=inner), mode=outer)(p)
+    gain = (1 - np.exp(-3)) / 0.3
+    assert_allclose(found[0, 1], 2 * 38 * gain * 1e-9 * response(20.0), rtol=1e-5)
+    assert_allclose(found[2:4, 2], np.array([8 + 4 * 38, 8]) * gain**2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, pytest.param(40, marks=slow)])
+def test_a_forcing_that_is_found_for_all_stages_at_once(count):
+    frequencies = np.linspace(1, 3, 40)
+
+    def loss(p):
+        def rhs(t, y):
+            waves = np.sin(frequencies * t)
+            slope = waves[:count] @ p - 0.3 * y
+            waves[:] = np.cos(frequencies * t)  # after the state has met it
+            return slope + 0 * (waves @ (frequencies * y))
+
+        return solve_ivp(rhs, (0, 10), [1.0], rtol=1e-6).y[0, -1]
+
+    assert_allclose(ut.grad(loss)(np.ones(count)), response(frequencies[:count]), rtol=1e-5)
+
+
 def forced(amplitude, y0, frequency, coupling, end=10.0, **options):
     def rhs(t, y):
         return amplitude * np.sin(frequency * t) + coupling * (y[::-1] - y) - 0.3 * y

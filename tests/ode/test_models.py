@@ -16,6 +16,26 @@ from undertow.ode import SolveError, solve_ivp
 slow = pytest.mark.slow
 
 
+@slow
+def test_a_thermostat_whose_solves_have_other_lengths_beside_the_point():
+    def heating_time(level):
+        t, y, is_on = 0.0, np.array([level - 0.5, 0.0]), True
+        while t < 10:
+            edge = level + (0.5 if is_on else -0.5)
+
+            def reached(t, y, edge=edge):
+                return y[0] - edge
+
+            reached.terminal = True
+            rhs = lambda t, y, is_on=is_on: [6.0 * is_on - 0.3 * (y[0] - 10), 1.0 * is_on]
+            run = solve_ivp(rhs, (t, 10), y, events=reached, rtol=1e-8, atol=1e-10)
+            t, y, is_on = run.t[-1], run.y[:, -1], not is_on
+        return y[1]
+
+    slope = (heating_time(20.301) - heating_time(20.299)) / 0.002
+    assert_allclose(ut.grad(heating_time)(20.3), slope, rtol=1e-4)
+
+
 @dataclass(frozen=True)
 class Tank:
     rates: dict

@@ -243,6 +243,41 @@ def test_a_time_or_an_overshoot_that_is_kept_has_no_derivative(capture):
 
 
 @slow
+@pytest.mark.parametrize("capture", [lambda f: f, concretely])
+def test_a_stiff_solver_of_ours_differentiates_a_function_with_effects(capture):
+    def f(k):
+        return ode.solve_ivp(Tally(k).logging, (0, 1), [1.0], "Radau").y[0, -1]
+
+    assert ut.grad(capture(f))(0.7) == pytest.approx(-np.exp(-0.7), rel=1e-3)
+
+
+@slow
+def test_an_array_that_is_a_latch_or_a_record_is_no_work_array():
+    def latched(k):
+        rate = np.ones(1)
+
+        def slope(t, y):
+            if 0.3 < t < 0.6:
+                rate[0] = 2.0
+            return -k * rate * y
+
+        return solve_ivp(slope, (0, 1), [1.0], max_step=0.1).y[0, -1]
+
+    def recorded(k):
+        seen = np.zeros(4)
+
+        def slope(t, y):
+            seen[int(3 * t)] = 1.0
+            return -k * y
+
+        return solve_ivp(slope, (0, 1), [1.0], max_step=0.1).y[0, -1] * seen.sum()
+
+    assert ut.grad(recorded)(0.7) == pytest.approx(-4 * np.exp(-0.7))
+    with pytest.raises(ut.UnsupportedError, match="remembers its calls"):
+        ut.grad(latched)(0.7)
+
+
+@slow
 def test_a_right_hand_side_that_reads_its_own_counter_is_refused():
     def f(k):
         calls = [0]

@@ -267,11 +267,11 @@ def _survey(function: Callback, *args: Any) -> int:
         is_heard = any(
             _is_opaque(op) and op.attributes["name"] != "a report" for op in block.walk()
         )
-        if is_heard or any(_uses(block, x)[:1] != [False] for x in memories):
+        if is_heard or not all(_is_work_array(block, x) for x in memories):
             return Effects.LASTING
         if before and _builds_on(block, before, once(), region.changes()):
             return Effects.LASTING
-        if before or not all(any(_uses(block, x)) for x in memories):
+        if before:
             return Effects.OVERWRITES
         return Effects.WORK_ARRAYS if memories else Effects.NONE
 
@@ -298,20 +298,56 @@ def _changed(block: Block, excerpt: nested.Excerpt) -> set[Value]:
     return excerpt.written() | targets.intersection(nested.free_values(block))
 
 
-def _uses(block: Block, target: Value) -> list[bool]:
-    """For each thing that it does with this memory, whether that is anything but a store."""
-    found = []
-    for op in block.walk():
-        uses = [x.is_reference and memory.root(x) is target for x in op.operands]
-        if any(uses) and op.primitive not in (memory.view, memory.dim, memory.reshape):
-            found.append(op.primitive is not memory.store or any(uses[1:]))
-    return found
+def _is_work_array(block: Block, target: Value) -> bool:
+    """Whether every call fills the same entries of it, and only then reads it."""
+    decided, is_read = _decided_by_floats(block), False
+    for outer in block.ops:
+        reads, stores = False, False
+        for op in Block(ops=[outer]).walk():
+            uses = [x.is_reference and memory.root(x) is target for x in op.operands]
+            if any(uses) and op.primitive not in (memory.view, memory.dim, memory.reshape):
+                is_store = op.primitive is memory.store and not any(uses[1:])
+                if is_store and op in decided:
+                    return False
+                reads, stores = reads or not is_store, stores or is_store
+        is_read = is_read or reads
+        if stores and is_read:
+            return False
+    return is_read
+
+
+def _decided_by_floats(block: Block) -> set[Op]:
+    """The operations that a comparison or a rounding may skip, or give another index or view."""
+    values, ops, count = set[Value](), set[Op](), -1
+    while count < (count := len(values) + len(ops)):
+        for op in block.walk():
+            given = [*op.operands, *(x for inner in op.blocks for x in inner.results)]
+            if op in ops or not values.isdisjoint(given):
+                ops.update(
+                    Block(ops=[op]).walk() if op.blocks and _is_steered(op, values) else [op]
+                )
+                made = [*op.results, *written_by(op), *(x for b in op.blocks for x in b.params[1:])]
+                values.update(x for x in made if not x.is_inexact or op.primitive is memory.view)
+            elif (
+                not op.blocks
+                and any(x.is_inexact for x in op.operands)
+                and op.primitive is not memory.dim
+            ):
+                values.update(x for x in op.results if not x.is_inexact)
+    return ops
+
+
+def _is_steered(op: Op, values: set[Value]) -> bool:
+    is_loop = op.primitive is control.loop
+    return not values.isdisjoint(
+        [*op.operands[:2], op.blocks[0].results[0]] if is_loop else op.operands
+    )
 
 
 class Effects(enum.IntEnum):
     NONE = 0
     WORK_ARRAYS = 1  # each call fills them, and then reads them
-    OVERWRITES = 2  # so that the last call alone decides what is left
+    OVERWRITES = 2  # attributes and the like, so that the last call alone decides what is left
     LASTING = 3  # as a counter's or a log's are. Or unknown, as it cannot be staged.
 
 

@@ -188,9 +188,8 @@ class Integrand:
             first, before, after = self.signatures(operands, np.r_[lows, *near]).reshape(3, -1)
             is_wide = (before != first) | (after == first) | np.isnan(guesses)
             if is_wide.any():
-                near[:, is_wide] = self._bisector(
-                    *operands, is_wide.sum().item(), brackets[is_wide]
-                ).T
+                wide = brackets[is_wide]
+                near[:, is_wide] = self._bisector(*operands, len(wide), wide).T
         return near
 
     def along(self, active: Active, order: int) -> Callee:

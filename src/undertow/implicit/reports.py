@@ -87,10 +87,13 @@ def digest(result: Any) -> tuple[Any, Any]:
     return np.sum(terms), np.sum(np.abs(terms))
 
 
-def calls_made(solver: Solver, settings: Settings, args: Any, callbacks: Any, example: Any) -> Any:
+def calls_made(
+    solver: Solver, settings: Settings, args: Any, callbacks: Any, example: Any, only_last: bool
+) -> Any:
     """While staging: a table of the calls that SciPy makes, and its counts.
 
     A row has the number of the callback, the `digest` of its result, the time and the state.
+    With `only_last` there is one for each callback.
     """
     if any(map(np.iscomplexobj, example)) or settings.get("vectorized"):
         raise CannotStage("a complex or vectorized right-hand side has effects")
@@ -105,20 +108,24 @@ def calls_made(solver: Solver, settings: Settings, args: Any, callbacks: Any, ex
         fill = filler((_map_callbacks(closed, callbacks), settings), None, operands)
 
     def logged(*given: Any) -> list[Any]:
-        (functions, own), rows, numbers = fill(iter(plain_operands(given))), [], itertools.count()
+        (functions, own), numbers = fill(iter(plain_operands(given))), itertools.count()
+        calls: dict[int, tuple[Any, ...]] = {}
 
         def logging(function: Any) -> Any:
             def log(first: Any, second: Any, number: int = next(numbers)) -> Any:
-                t, y = (second, first) if np.ndim(first) else (first, second)
-                rows.append(row := np.empty(4 + len(y)))
-                row[0], row[3], row[4:] = number, t, y
-                row[1:3] = digest(result := function(first, second))
+                t, y = (second, first.copy()) if np.ndim(first) else (first, second.copy())
+                result, key = function(first, second), number if only_last else len(calls)
+                calls.pop(key, None)
+                calls[key] = number, t, y, np.array(result)
                 return result
 
             return log
 
         counts = leaving_errors_to_python(solver, _map_callbacks(logging, functions), own)["counts"]
-        return [np.array(rows).reshape(-1, 4 + len(own["y0"])), counts]
+        table = np.empty((len(calls), 4 + len(own["y0"])))
+        for row, (number, t, y, result) in zip(table, calls.values()):
+            row[:4], row[4:] = (number, *digest(result), t), y
+        return [table, counts]
 
     width = lift(call(np.zeros, 4 + max(example, key=np.ndim).size)).shape[0]
     types = [array_type(FLOAT, [None, width]), array_type(INT, [3])]

@@ -82,39 +82,43 @@ def is_left_by_a_call_at_the_end(found: Effects, ends_there: bool, events: Any) 
 
 
 def call_as_scipy_does(
-    solver: Any, settings: Any, callbacks: Any, args: Any, example: Any, sources: Any
+    solver: Any,
+    settings: Any,
+    callbacks: Any,
+    args: Any,
+    example: Any,
+    sources: Any,
+    only_last: bool,
 ) -> Any:
-    """`solver(*callbacks, **settings)` is one of `reports`. Returns SciPy's counts."""
-    flat = tuple([x for x in _flattened(callbacks) if callable(x)])
+    """`solver` is one of `reports`. Returns its counts.
+
+    `only_last` says that each callback's last call leaves all that its earlier ones would.
+    """
     if not is_staging():
+        observed = wrapped(callbacks, lambda x: Observed(x, sources))
         expected = reports.run(solver, settings, args, wrapped(callbacks, Silent))
-        found = reports.run(
-            solver, settings, args, wrapped(callbacks, lambda x: Observed(x, sources))
-        )
+        found = reports.run(solver, settings, args, observed)
         if expected["states"] is not None or found["states"] is not None:
             require_repeatable(expected["states"], found["states"])
         return found["counts"]
     # SciPy is given compiled forms with no effects, and the program then makes the same calls.
-    calls, counts = reports.calls_made(solver, settings, args, callbacks, example)
-    calls = kept_from_a_solver(calls, sources)
+    calls, counts = reports.calls_made(solver, settings, args, callbacks, example, only_last)
+    calls, functions = kept_from_a_solver(calls, sources), _functions_in(callbacks)
     for k in range(len(calls)):
-        t, y = (
-            calls[k, 3],
-            calls[k, 4:].reshape(np.shape(example[0]) or np.shape(example[1])).copy(),
-        )
-        for number, function in enumerate(flat):
+        t, y = calls[k, 3], calls[k, 4:].copy()
+        given = (y, t) if np.ndim(example[0]) else (t, y)
+        for number, function in enumerate(functions):
             if calls[k, 0] == number:
-                given = (y, t) if np.ndim(example[0]) else (t, y)
                 total, size = reports.digest(function(*given, *args))
                 if np.abs(total - calls[k, 1]) > 1e-6 * (size + calls[k, 2]):
                     raise _not_repeatable()
     return counts
 
 
-def _flattened(callbacks: Any) -> tuple[Any, ...]:
+def _functions_in(callbacks: Any) -> tuple[Any, ...]:
     found: tuple[Any, ...] = ()
     for x in tuple(callbacks):
-        found += tuple(x) if isinstance(x, list | tuple) else (x,)
+        found += tuple(x) if isinstance(x, list | tuple) else (x,) if callable(x) else ()
     return found
 
 

@@ -24,14 +24,12 @@ LEAST_WORK = 64  # numbers that a forcing computes. Fewer hide behind the wait f
 
 
 class Split(NamedTuple):
-    forcings: (
-        Function  # takes times in place of the time and the state, and gives a column for each
-    )
+    forcings: Function  # takes times in place of the time and the state. A column for each.
     slope: Function  # takes a column last
 
 
 def split(function: Function, count: int) -> Split | None:
-    """For `count` times, if that pays. The function's last parameters are the time and the state."""
+    """For `count` times, if that pays. Its last parameters are the time and the state."""
     aliasing, timed = Aliasing(function), Dependence(function, function.params[-2:-1])
     late = _after_the_state(function, aliasing)
     early = [op for op in function.ops if op not in late]

@@ -16,6 +16,7 @@ from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
 from undertow.implicit import reports
+from undertow.implicit.effects import Effects
 from undertow.library.samples import Expression
 from undertow.ode import ivp
 from undertow.ode.callbacks import (
@@ -98,10 +99,7 @@ def solve_ivp(
     callbacks = (*callbacks[:2], [events] if callable(events) else events)
     silent = wrapped(callbacks, Silent)
     result, settings = ours(*silent), known | {"marks": reports.marks_of(silent[2])}
-    sources = [result.y] if result.success else []
-    counts = compiled(
-        call_as_scipy_does, fun, reports.solve_ivp, settings, callbacks, extra, example, sources
-    )
+    counts = _call_for_real(reports.solve_ivp, settings, callbacks, extra, example, result, found)
     result.update(nfev=counts[0], njev=counts[1], nlu=counts[2])
     return result
 
@@ -149,7 +147,8 @@ def odeint(
     settings |= {"atol": atol, "col_deriv": col_deriv, "ml": ml, "mu": mu, "h0": h0, "hmax": hmax}
     settings |= {"hmin": hmin, "mxstep": mxstep, "mxordn": mxordn, "mxords": mxords}
     example = (times[0], start) if tfirst else (start, times[0])
-    has_effects = not is_left_by_a_call_at_the_end(effects(callbacks, args, *example), False, None)
+    found = effects(callbacks, args, *example)
+    has_effects = not is_left_by_a_call_at_the_end(found, False, None)
     slope = functools.partial(_slope, func, tfirst)
     result = ivp.solve_ivp(
         Silent(slope) if has_effects else slope,
@@ -165,10 +164,7 @@ def odeint(
         tcrit=tcrit,
     )
     if has_effects:
-        sources = [result.y] if result.success else []
-        compiled(
-            call_as_scipy_does, func, reports.odeint, settings, callbacks, args, example, sources
-        )
+        _call_for_real(reports.odeint, settings, callbacks, args, example, result, found)
     if _may_fail(result, times, mxstep, hmin):
         succeeds = compiled(reports.odeint_succeeds, func, settings, args, func, Dfun)
         if leave_to_python(not succeeds, "SciPy's odeint fails"):
@@ -184,6 +180,14 @@ def odeint(
         return states
     details = compiled(reports.odeint_details, func, settings, args, func, Dfun)
     return states, {name: details[name] for name in reports.DETAILS} | {"message": message}
+
+
+def _call_for_real(
+    solver: Any, settings: Any, callbacks: Any, args: Any, example: Any, result: Any, found: Effects
+) -> Any:
+    sources, only_last = [result.y] if result.success else [], found is Effects.OVERWRITES
+    rest = settings, callbacks, args, example, sources, only_last
+    return compiled(call_as_scipy_does, callbacks[0], solver, *rest)
 
 
 def _may_fail(result: Any, times: Any, mxstep: Any, hmin: Any) -> Any:
