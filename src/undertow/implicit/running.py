@@ -102,7 +102,7 @@ def solve(
     modes = trace.modes and ("either",) * (1 + extra_orders) + trace.modes[1:]
     if trace.is_concrete:
         given = [x for x in settings.values() if not callable(x)]
-        evaluations = Evaluations(function, modes, given, any_is_active(settings.get("bounds")))
+        evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")), given)
         derivatives = {k: x for k, x in settings.items() if isinstance(x, WithArguments)}
         settings = settings | {k: evaluations.observing(x) for k, x in derivatives.items()}
         if callable(settings.get("callback")):
@@ -258,7 +258,7 @@ class Evaluations:
     """
 
     def __init__(
-        self, function: WithArguments, modes: tuple[str, ...], settings: Any, is_active: bool
+        self, function: WithArguments, modes: tuple[str, ...], is_active: bool, settings: Any = ()
     ) -> None:
         self.function, self.modes, self.is_active = function, modes, is_active
         # Every trial point depends on a start value or a bracket that has a derivative.

@@ -39,8 +39,8 @@ def search(
         return _for_jumps(problem, model, knots, end)
     follow = functools.partial(_for_decisions, problem, model, knots, end, finals)
     with np.errstate(all="ignore"):
-        found: Searched = unless_refused(follow, True) or follow(False)
-    return found
+        found: Any = unless_refused(follow, True) or follow(False)
+    return Searched(*found)
 
 
 def _for_jumps(problem: Problem, model: Model, knots: Any, end: Any) -> Searched:
