@@ -1,9 +1,8 @@
-"""undertow-sphere with its defaults and an empty cache, beside a fit ten times as long.
+"""undertow-sphere with its defaults and an empty cache, for two seeds.
 
     python -m benchmarks.sphere_command [TABLE and options that read it]
 
-The long fit has ten times the steps of each optimiser, no early stop, and the weight that the first
-chose. The default table is the synthetic example.
+The default table is the synthetic example.
 """
 
 from __future__ import annotations
@@ -15,7 +14,10 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
+
 from undertow import sphere
+from undertow.sphere.geometry import angle_between
 
 
 def run(name, *arguments):
@@ -35,11 +37,15 @@ def run(name, *arguments):
 def main():
     table = sys.argv[1:] or [Path(__file__).parent.parent / "examples" / "two_rotations.csv"]
     default = run("Defaults", *table)
-    settings = default.settings
-    steps = "--adam-steps", 10 * settings.adam_steps, "--lbfgs-steps", 10 * settings.lbfgs_steps
-    weight = settings.penalties[0].weight
-    long = run("Ten times", *table, *steps, "--stall", 0, "--weight", weight, "--resamples", 0)
-    print(f"At the weight {weight:g}, the default's loss is {default.loss / long.loss - 1:+.2%}.")
+    other, band = run("Another seed", *table, "--seed", 1), default.table
+    apart = angle_between(default.directions(), other.directions())
+    print(f"The median radius95 is {np.median(band['radius95']):.1f}°.")
+    print(f"The other path is at most {apart.max():.1f}° away. The band holds it at these ages:")
+    print(f"  path: {np.mean(apart <= band['radius95']):.1%}")
+    for name in "path_speed", "rate":
+        value = other.table[name]
+        inside = (band[f"{name}_low"] <= value) & (value <= band[f"{name}_high"])
+        print(f"  {name}: {inside.mean():.1%}")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python -m benchmarks.sphere_penalty
 
-It times the value and gradient of the penalty alone, and of the whole loss, for the default
-network, 100 nodes and the example's 300 poles. Errors are against the complex step's gradient.
+It times the value and gradient of the penalty alone, and of the whole loss, for
+`Network()`, 100 nodes and the example's 300 poles. Errors are against the complex step's gradient.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ WAYS = {
 
 
 def calls(fit, derivative):
-    penalty = sphere.Penalty(weight=10.0, derivative=derivative)
+    penalty = sphere.Penalty(weight=10.0, derivative=derivative, nodes=100)
     settings = type(fit.settings)(**{**vars(fit.settings), "penalties": [penalty]})
     problem = Problem.of(settings, fit.poles, np.ones(len(fit.poles.age), dtype=bool))
     alone, whole = (ut.value_and_grad(f, backend="native") for f in (penalty_term, loss))
@@ -40,7 +40,8 @@ def calls(fit, derivative):
 
 def main():
     penalty = sphere.Penalty(weight=10.0)
-    fit = sphere.fit(*noisy_poles(), penalties=[penalty], starts=1, resamples=0, jobs=1)
+    options = {"regressor": sphere.Network(), "starts": 1, "resamples": 0, "jobs": 1}
+    fit = sphere.fit(*noisy_poles(), penalties=[penalty], **options)
     contenders = {way: calls(fit, way) for way in WAYS}
     gradients = {way: ut.ravel(alone()[1])[0] for way, (alone, _) in contenders.items()}
     best = {way: np.full(2, np.inf) for way in WAYS}

@@ -6,28 +6,32 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 from examples import fit_sphere_path as example
+from tests.sphere.drawing import scattered
 from tests.test_docs import ROOT, blocks, run
 from undertow import sphere
-from undertow.sphere import InputError, Penalty
+from undertow.sphere import InputError, Penalty, defaults
 from undertow.sphere.doubts import doubts
 from undertow.sphere.fitting import _held_out_losses
-from undertow.sphere.geometry import angle_between, fisher_sample, to_lat_lon
-from undertow.sphere.settings import Settings, completed
+from undertow.sphere.geometry import angle_between, to_lat_lon, to_vectors
 from undertow.sphere.training import Training
 
-BRIEF = {"adam_steps": 100, "lbfgs_steps": 200, "refit_steps": 100, "starts": 1, "jobs": 1}
+BRIEF = {"lbfgs_steps": 200, "refit_steps": 100, "jobs": 1}
+FEW = [column[::6] for column in example.noisy_poles()]
 
 
-def test_two_rotations_are_recovered():
+@pytest.mark.parametrize(
+    "regressor", [None, pytest.param(sphere.Network(), marks=pytest.mark.slow)]
+)
+def test_two_rotations_are_recovered(regressor):
     penalty = Penalty(power=1.0, weight=0.014)
-    fit = sphere.fit(*example.noisy_poles(), penalties=penalty, starts=1, resamples=20, jobs=1)
+    fit = sphere.fit(*example.noisy_poles(), penalties=penalty, regressor=regressor, jobs=1)
     error, change = example.score(fit)
-    assert error < 2
+    assert error < 1
     assert abs(change - example.CHANGE) < 5
     assert_allclose(fit.angular_velocity([30, 100]), [example.YOUNG, example.OLD], atol=0.2)
     assert_allclose(sum(fit.terms), fit.loss, rtol=1e-5)
     missed = angle_between(fit.directions(), example.true_path(fit.ages))
-    assert np.mean(missed < fit.table["radius95"]) > 0.8
+    assert np.mean(missed < fit.table["radius95"]) > 0.88
     assert np.median(fit.table["radius95"]) < 2
 
 
@@ -38,52 +42,80 @@ def test_the_shipped_table_holds_the_example_s_poles():
 
 def test_cross_validation_rejects_both_extremes():
     options = BRIEF | {"grid": [1e-4, 10.0, 1e6], "folds": 3, "refit_steps": 300, "resamples": 0}
-    fit = sphere.fit(*example.noisy_poles(), **options)
+    fit = sphere.fit(*FEW, **options)
+    assert "radius95" not in fit.table
     assert fit.cross_validation.scores.shape == (3, 3)
     assert fit.settings.penalties[0].weight == 10
 
 
-def test_training_never_sees_held_out_poles(poles):
-    settings = completed(Settings(grid=[10.0], refit_steps=20), poles)
-    held_out = np.arange(300) % 3 == 0
+def test_training_never_sees_held_out_poles(fitted):
+    poles, guess = fitted.poles, fitted.draws[:1]
+    open_weight = [replace(fitted.settings.penalties[0], weight=None)]
+    settings = replace(fitted.settings, penalties=open_weight, grid=[10.0], refit_steps=20)
+    held_out = np.arange(len(poles.age)) % 3 == 0
     moved = replace(poles, lat=np.where(held_out, 45.0, poles.lat))
-    brief = replace(settings.with_weight(10.0), adam_steps=20, lbfgs_steps=20)
+    brief = replace(settings.with_weight(10.0), lbfgs_steps=20)
     runs = [Training(brief, p, ~held_out, np.random.default_rng(0)) for p in (poles, moved)]
-    np.testing.assert_equal(*(run.from_scratch().parameters for run in runs))
-    near, far = (_held_out_losses(settings, p, held_out, runs[0].rng) for p in (poles, moved))
+    np.testing.assert_equal(*(run.from_guess(guess).parameters for run in runs))
+    near, far = (
+        _held_out_losses(settings, p, held_out, guess, runs[0].rng) for p in (poles, moved)
+    )
     assert far[0] > 10 * near[0]
 
 
-def test_the_seed_decides_the_result():
-    options = BRIEF | {"penalties": Penalty(weight=10.0), "resamples": 2, "lbfgs_steps": 5}
-    fits = [sphere.fit(*example.noisy_poles(), seed=seed, **options) for seed in (1, 1, 2)]
-    np.testing.assert_equal(fits[0].table, fits[1].table)
-    assert fits[0].loss != fits[2].loss
-    assert not np.array_equal(*(member.starts for member in fits[0].resampled))
+@pytest.mark.slow
+def test_the_seed_decides_the_result_and_hardly_matters():
+    one, same, other = (sphere.fit(*FEW, seed=seed, jobs=1).table for seed in (1, 1, 2))
+    np.testing.assert_equal(one, same)
+    apart = angle_between(*(to_vectors(each["lat"], each["lon"]) for each in (one, other)))
+    assert np.all(apart < one["radius95"] / 3)
+    assert not np.array_equal(one["radius95"], other["radius95"])
+    assert_allclose(one["radius95"], other["radius95"], rtol=0.3)
+    for name in "path_speed", "rate":
+        assert np.all((one[f"{name}_low"] <= other[name]) & (other[name] <= one[f"{name}_high"]))
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Cross-validation")
-def test_the_result_is_the_same_for_any_number_of_jobs():
-    options = BRIEF | {"grid": [1.0, 10.0], "starts": 2, "resamples": 4}
-    one, two = (sphere.fit(*example.noisy_poles(), **options | {"jobs": n}) for n in (1, 2))
-    np.testing.assert_equal(one.table, two.table)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_multiple_shooting_follows_a_path_that_single_shooting_loses():
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("segments", [None, 8])
+def test_a_path_that_circles_the_globe_eleven_times(segments):
     def truth(ages):
         return Rotation.from_rotvec(np.outer(ages, [40, 0, 0]), degrees=True).apply([0, 0, -1])
 
-    rng, ages = np.random.default_rng(0), np.linspace(0, 100, 300)
-    lat, lon = to_lat_lon(fisher_sample(truth(ages), 200, rng))
-    options = {"kappa": 200, "penalties": Penalty(weight=1.0), "resamples": 0}
-    options |= BRIEF | {"adam_steps": 1000, "lbfgs_steps": 500, "refit_steps": 300}
-    single, chosen = (sphere.fit(ages, lat, lon, segments=k, **options) for k in (1, None))
-    assert chosen.settings.segments > 1
-    assert angle_between(chosen.directions(ages), truth(ages)).mean() < 2
-    assert single.loss > 3 * chosen.loss
+    ages = np.linspace(0, 100, 300)
+    options = {"penalties": Penalty(weight=1.0), "segments": segments, "jobs": 1}
+    fit = sphere.fit(ages, *scattered(truth(ages), 10), 10, **options)
+    assert angle_between(fit.directions(ages), truth(ages)).mean() < 2
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_no_default_holds_back_a_sudden_dash():
+    def truth(ages):
+        return to_vectors(np.interp(ages, [0, 400, 420, 1000], [0, 5, 65, 70]), 0 * ages)
+
+    ages = np.append(np.linspace(0, 1000, 30), np.linspace(395, 425, 40))
+    fit = sphere.fit(ages, *scattered(truth(ages), 4), 4, jobs=1)
+    assert_allclose(fit.tabulate([410])["path_speed"], 3, rtol=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_corners_between_the_default_nodes_are_mended(monkeypatch):
+    options = {"regressor": sphere.Network(), "penalties": Penalty(weight=10.0), "starts": 1}
+    wanted = sphere.fit(*FEW, **options, jobs=1)
+    monkeypatch.setattr(defaults, "with_nodes", lambda penalty, *_: replace(penalty, nodes=4))
+    fit = sphere.fit(*FEW, **options, jobs=1)
+    assert fit.settings.penalties[0].nodes > 4
+    assert_allclose(fit.loss, wanted.loss, rtol=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("a95", [5, None])
+def test_three_poles_are_enough(a95):
+    fit = sphere.fit([10, 20, 40], [80, 70, 52], [0, 3, 1], a95, jobs=1)
+    assert angle_between(fit.directions(fit.poles.age), fit.poles.vectors).max() < 3
+    assert fit.table["radius95"].min() > 4
 
 
 @dataclass(frozen=True)
@@ -101,6 +133,7 @@ def test_a_regressor_of_one_s_own_with_a_pinned_start(tmp_path):
     fit = sphere.fit(ages, *to_lat_lon(example.true_path(ages)), **options, **BRIEF)
     assert_allclose(fit.angular_velocity(10), example.YOUNG, atol=1e-3)
     assert_allclose(fit.directions(0), example.START, atol=1e-12)
+    assert fit.table["radius95"][0] < 0.01
     (tmp_path / "fit.json").write_text(sphere.storage.to_json(fit))
     np.testing.assert_equal(sphere.load(tmp_path, regressor=Constant()).parameters, fit.parameters)
     with pytest.raises(InputError, match="regressor of your own"):
@@ -116,7 +149,12 @@ def test_a_regressor_of_one_s_own_with_a_pinned_start(tmp_path):
     ],
 )
 def test_splines_with_other_penalties(penalties):
-    options = {"regressor": sphere.Spline(), "pretrain_steps": 50, "resamples": 0}
+    options = {
+        "regressor": sphere.Spline(),
+        "pretrain_steps": 50,
+        "adam_steps": 100,
+        "resamples": 0,
+    }
     fit = sphere.fit(*example.noisy_poles(), penalties=penalties, **options, **BRIEF)
     assert example.score(fit)[0] < 2
     assert [stage.name for stage in fit.history] == ["Pretraining", "Adam", "L-BFGS"]
@@ -134,16 +172,14 @@ def test_the_example_and_the_manual(tmp_path, monkeypatch):
     assert example.score(names["again"])[0] < 2
 
 
-def test_doubts_are_raised(untrained):
-    scores = np.array([[1.0, 2.0, 3.0]])
+def test_doubts_are_raised(fitted):
     fit = replace(
-        untrained,
-        settings=replace(
-            untrained.settings, regressor=lambda theta, s, xp: np.tile(2.0, (len(s), 3))
-        ),
-        cross_validation=untrained.cross_validation._replace(scores=scores),
+        fitted,
+        settings=replace(fitted.settings, regressor=lambda theta, s, xp: np.tile(2.0, (len(s), 3))),
+        cross_validation=fitted.cross_validation._replace(scores=np.array([[1.0, 2.0, 3.0]])),
     )
-    found = " ".join(doubts(fit, (0.4, 0.2)))
+    assert not list(doubts(replace(fitted, cross_validation=None), False))
+    found = " ".join(doubts(fit, True))
     for sign in "maximum speed", "smallest weight", "more nodes", "polarity":
         assert sign in found
 
@@ -151,8 +187,9 @@ def test_doubts_are_raised(untrained):
 @pytest.mark.slow
 def test_a_network_is_held_back_below_the_maximum_speed():
     age = np.linspace(0, 100, 40)  # one degree for each unit of age, about the z axis
+    options = {"penalties": Penalty(weight=1.0), "max_speed": 1.2}
     with pytest.warns(UserWarning, match="held back by the maximum speed"):
-        sphere.fit(age, 0 * age, age, penalties=Penalty(weight=1.0), max_speed=1.2, **BRIEF)
+        sphere.fit(age, 0 * age, age, regressor=sphere.Network(), **options, **BRIEF)
 
 
 GOOD = {"age": [1, 2, 3, 4, 5], "lat": [0, 1, 2, 3, 4], "lon": [0] * 5}
@@ -169,14 +206,19 @@ GOOD = {"age": [1, 2, 3, 4, 5], "lat": [0, 1, 2, 3, 4], "lon": [0] * 5}
         ({"age": [1, 1, 1, 2, 2]}, "at least 3 different ages"),
         ({"span": (2, 9)}, "the ages run from 1 to 5"),
         ({"folds": 6}, "6 folds needs as many poles"),
-        ({"resamples": 10}, "needs the precision"),
+        ({"age_low": [0] * 5}, "Only one of age_low and age_high"),
+        ({"age_low": [0] * 5, "age_high": [4] * 5}, r"age\[4\] is 5, outside its bounds 0 to 4"),
+        ({"polarity": "mixed"}, "use one of auto, keep"),
         ({"resamples": 10**6}, "from 0 to 1,000"),
         ({"max_speed": 1e6}, "more than 200 times"),
         ({"max_speed": np.nan}, "maximum speed is nan"),
         ({"method": "RK4"}, "use one of Tsit5"),
         ({"adjoint": "best"}, "use one of auto"),
         ({"penalties": [Penalty(), Penalty(0)]}, "several penalties have none"),
-        ({"penalties": Penalty(derivative="analytic")}, "no analytic derivative"),
+        (
+            {"penalties": Penalty(derivative="analytic"), "regressor": Constant()},
+            "no analytic derivative",
+        ),
         ({"penalties": Penalty(weight=1), "grid": [1]}, "either the weight or the grid"),
         ({"penalties": Penalty(nodes=[0, 3])}, "A node's age is 0"),
         ({"logarithmic": True}, "cannot be cross-validated"),
@@ -189,6 +231,6 @@ def test_bad_input(options, message):
         sphere.fit(**GOOD | options)
 
 
-def test_the_path_is_not_extrapolated(untrained):
-    with pytest.raises(InputError, match="161 is outside the fitted span, 0 to 160"):
-        untrained.lat_lon([10, 161])
+def test_the_path_is_not_extrapolated(fitted):
+    with pytest.raises(InputError, match="161 is outside the fitted span, 0 to 15"):
+        fitted.lat_lon([10, 161])

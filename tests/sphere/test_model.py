@@ -9,12 +9,12 @@ from scipy.integrate import solve_ivp
 from scipy.interpolate import BSpline
 
 import undertow as ut
-from undertow.sphere import Network, Penalty, Spline
-from undertow.sphere.geometry import cell_widths, fisher_sample, to_vectors
+from undertow.sphere import InputError, Network, Penalty, Spline
+from undertow.sphere.geometry import cell_widths
 from undertow.sphere.model import Parameters, Problem, loss
-from undertow.sphere.penalties import DERIVATIVES, integral, penalised, quadrature
+from undertow.sphere.penalties import DERIVATIVES, integral, penalised, quadrature, with_nodes
 from undertow.sphere.poles import make_poles
-from undertow.sphere.settings import ADJOINTS, Settings, completed
+from undertow.sphere.settings import ADJOINTS, Settings
 
 AGES = np.array([2.0, 5.0, 5.0, 11.0, 30.0])
 POLES = make_poles(age=AGES, lat=[-80, -70, -75, -50, 10], lon=[0, 20, 30, 35, 70], a95=AGES + 3)
@@ -23,7 +23,8 @@ SPEED = np.radians(6.0)
 
 def set_up(segments=1, **options):
     options = {"regressor": Spline(6), "penalties": [], "tolerance": 1e-9} | options
-    settings = completed(Settings(span=(0, 40), max_speed=6.0, **options), POLES)
+    options["penalties"] = [replace(penalty, nodes=400) for penalty in options["penalties"]]
+    settings = Settings(span=(0, 40), max_speed=6.0, **options)
     rng = np.random.default_rng(1)
     parameters = Parameters(settings.regressor.initial(rng), rng.normal(size=(segments, 3)))
     return parameters, Problem.of(settings, POLES, np.ones(5, dtype=bool), segments)
@@ -61,6 +62,8 @@ def test_the_loss_is_the_published_one():
     for term, wanted in zip(problem.terms, terms):
         alone = replace(problem, weights=np.zeros(5), terms=[term])
         assert_allclose(value(parameters, alone), wanted, rtol=3e-3)  # the corner is rounded
+    spins = np.sum(velocity(AGES) * path(AGES), axis=1)
+    assert_allclose(value(*set_up(spin_weight=7e3)), data + 7e3 * np.mean(spins**2), rtol=1e-6)
     _, by_time = set_up(weighting="time", logarithmic=True, penalties=penalties[:1])
     cells = np.array([3.5, 2.25, 2.25, 12.5, 19.5]) / 40
     assert_allclose(value(parameters, by_time), np.log(cells @ residuals * terms[0]), atol=1e-3)
@@ -78,7 +81,8 @@ def test_segments_that_meet_are_the_unbroken_path():
 
 @pytest.mark.parametrize("regressor", [Network((4,), 2), Spline(7)], ids=["network", "spline"])
 def test_every_derivative_gives_the_same_penalty_and_gradient(regressor):
-    theta, (nodes, weights) = regressor.initial(np.random.default_rng(0)), quadrature(Penalty(), ())
+    theta = regressor.initial(np.random.default_rng(0))
+    nodes, weights = quadrature(Penalty(nodes=100), ())
 
     def measured(derivative):
         def penalty(theta):
@@ -138,16 +142,23 @@ def test_only_the_periodic_network_ties_its_ends():
 )
 def test_quadratures(options, tolerance):
     rng = np.random.default_rng(0)
-    first, second = (quadrature(Penalty(**options), (10, 30), rng) for _ in range(2))
+    first, second = (
+        quadrature(Penalty(**{"nodes": 100} | options), (10, 30), rng) for _ in range(2)
+    )
     assert_allclose(np.exp(first[0]) @ first[1], 2 * np.sinh(1), rtol=tolerance)
     assert np.array_equal(first[0], second[0]) == ("sampling" not in options)
     assert cell_widths(np.array([1.0, 3.0, 1.0]), 0, 5).tolist() == [1, 3, 1]
 
 
-@pytest.mark.parametrize("kappa", [0.5, 200.0])
-def test_fisher_samples_have_the_right_mean(kappa):
-    mean = to_vectors(-90.0 if kappa > 1 else 20.0, 40.0)
-    draws = fisher_sample(np.tile(mean, (40_000, 1)), kappa, np.random.default_rng(0))
-    shortfall = 1 - (1 / np.tanh(kappa) - 1 / kappa)
-    assert_allclose(1 - draws.mean(axis=0) @ mean, shortfall, rtol=0.02)
-    assert np.linalg.norm(np.cross(draws.mean(axis=0), mean)) < 0.03 * shortfall**0.5
+def test_a_spline_with_uneven_knots_and_its_nodes():
+    knots = (-1, -0.99, -0.9, 0.2, 0.21, 1)
+    spline, s = Spline(8, knots), np.linspace(-1.01, 1.01, 203)
+    control = spline.initial(np.random.default_rng(0))
+    wanted = BSpline(np.pad(knots, 3, mode="edge"), control, 3)
+    assert_allclose(spline(control, s), wanted(s), atol=1e-12)
+    assert_allclose(spline.slope(control, s), wanted(s, 1), atol=1e-9)
+    # No piece is so short that a corner could hide in it.
+    nodes, _ = quadrature(with_nodes(Penalty(), spline, (10, 30)), (10, 30))
+    assert np.histogram(nodes, knots)[0].min() >= 4
+    with pytest.raises(InputError, match="give 6 numbers that rise"):
+        Spline(8, knots[::-1])

@@ -10,7 +10,7 @@ from undertow.sphere import InputError
 from undertow.sphere.poles import make_poles
 from undertow.sphere.table import read_table
 
-COLUMNS = {name: [name] for name in ("age", "lat", "lon", "a95")}
+COLUMNS = dict.fromkeys(["age", "lat", "lon", "a95", "age_low", "age_high"])
 HEADER = ["Plate", "Age", "LAT", "Lon", "A95"]
 ROWS = [
     ["Paraná", "0.5", "-86.3", "5.7", "4.8"],
@@ -59,6 +59,11 @@ VARIANTS = {
     "trailing empty columns": written([[*row, "", ""] for row in (HEADER, *ROWS)]),
     "spaces": written([[f" {cell} " for cell in row] for row in (HEADER, *ROWS)]),
     "typeset minus": written([HEADER, *replaced("-", "\N{MINUS SIGN}")]),
+    "spaces between columns": written([HEADER, *ROWS], " "),
+    "aligned columns": "".join(" " + "   ".join(row[1:]) + " \n" for row in (HEADER, *ROWS)),
+    "NumPy's header": "# My poles: age, lat\n# " + written([r[1:] for r in (HEADER, *ROWS)], " "),
+    "other names": written([["", "AGE", "P_lat", "PLon (°E)", "Alpha 95"], *ROWS]),
+    "names with spaces": written([["site lat and long", *HEADER[1:]], *ROWS], "\t"),
     "unsorted": written([HEADER, *ROWS[::-1]]),
     "0 to 360": CLEAN.replace("-94.1", "265.9").replace("-0.3", "359.7").replace("180", "-180"),
 }
@@ -89,6 +94,11 @@ REFUSALS = [
     (CLEAN.replace("Plate", "Lat"), "2 columns in row 1 are named 'lat'"),
     (written([row[1:] for row in ROWS]), "no row of column names"),
     (written([HEADER]), "no rows below the column names"),
+    ("name age lat lon a95\nRed Beds 1 2 3 4\n", "Row 2 has 6 cells.*\n.*double quotes"),
+    ("age lat lon a95 n\n1 2 4 7\n", "Row 2 has 4 cells"),
+    ("age,lat,lon,a95\n1,,,4\n", "None of the selected rows has a pole"),
+    ("age,age_min,age_max,lat,lon,a95\n9,1,2,3,4,5\n", "row 2: the age is 9, outside its bounds"),
+    ("tab\tsites\nsite\tage\tlat\tlon\ta95\nA\t1\t2\t3\t4\n", "MagIC table of sites has no poles"),
     ("", "is empty"),
     (b"PK\x03\x04\x00\x00\x81\x8d\xff", "is not text"),
 ]
@@ -132,3 +142,74 @@ def test_the_first_filled_column_is_used(read):
         read(table + "3,5,10,20,30,\n", **columns)
     with pytest.raises(InputError, match="row 4: RLat or lat is empty"):
         read(table + "3,5,,20,,\n", **columns)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 30, 3000])
+def test_true_minus_signs_in_utf_8(read, rows):
+    table = "name,age,lat,lon,a95\n" + "Unit 1 composite,0.5,\N{MINUS SIGN}86.3,105.0,3.0\n" * rows
+    assert read(table)["lat"] == [-86.3] * rows
+
+
+@pytest.mark.parametrize("names", ["age_low,age_high", "Max age,Min age", "Age (min),Age (max)"])
+def test_bounds_of_age(read, names):
+    table = f"Age (ka),{names},lat,lon,a95\n5,4,7,1,1,1\n,10,20,1,1,1\n30,,,1,1,1\n"
+    found = read(table)
+    assert found.pop("age_unit") == "ka"
+    poles = make_poles(**found)
+    assert poles.age.tolist() == [5, 15, 30]
+    assert poles.age_bounds.tolist() == [[4, 10, 30], [7, 20, 30]]
+    named = read(table.replace(names, "a,b"), age_low=["a"], age_high=["b"])
+    assert named["age_high"] == [7, 20, 30]
+
+
+LOCATIONS = """\
+tab delimited\tlocations
+location\tlat_s\tage\tage_low\tage_high\tage_unit\tpole_lat\tpole_lon\tpole_alpha95\tdescription
+Dykes\t10\t12\t\t\tMa\t-80\t100\t4\t"Old" rocks
+Region\t11\t\t0\t900\tMa\t\t\t\t"no pole
+Lavas\t12\t\t1.0\t1.2\tGa\t-30\t200\t6
+Lake\t13\t500\t\t\tKa\t-88\t10\t\t
+"""
+SITES = """\
+tab\tsites
+site\tlat\tlon\tage\tage_sigma\tvgp_lat\tvgp_lon\tvgp_dp\tvgp_dm\tdir_alpha95\tdir_tilt_correction\tresult_quality
+A\t45\t7\t10\t1\t50\t100\t4\t9\t5\t0\tg
+A\t45\t7\t10\t1\t80\t110\t4\t9\t5\t100\tg
+B\t45\t7\t20\t\t70\t120\t\t\t5\t0\t
+C\t45\t7\t30\t\t10\t130\t\t\t5\t0\tb
+"""
+
+
+@pytest.mark.parametrize(
+    "others", ["", "tab\tcontribution\nid\n1\n>>>>>>>>>>\n" + SITES + ">>>>>>>>>>\n"]
+)
+def test_a_magic_table_of_locations(read, others):
+    with pytest.warns(UserWarning) as caught:
+        found = read(others + LOCATIONS)
+    said = " ".join(str(warning.message) for warning in caught)
+    assert f"Skipped 1 row with no pole: {4 + others.count(chr(10))}." in said
+    assert "1 of the poles have no a95" in said
+    assert ("only that of locations was read" in said) == bool(others)
+    assert found == {
+        "lat": [-80, -30, -88],
+        "lon": [100, 200, 10],
+        "a95": [4, 6, 6],
+        "age": [12, 1100, 0.5],
+        "age_low": [12, 1000, 0.5],
+        "age_high": [12, 1200, 0.5],
+        "age_unit": "Ma",
+    }
+
+
+@pytest.mark.parametrize("table", [SITES, SITES.replace("\t", ","), SITES.partition("\n")[2]])
+def test_a_magic_table_of_sites(read, table):
+    with pytest.warns(UserWarning, match="Skipped 2 of the poles"):
+        found = read(table)
+    assert (found["lat"], found["lon"], found["a95"]) == ([80, 70], [110, 120], [6, 5])
+    assert (found["age_low"], found["age_high"]) == ([8, 20], [12, 20])
+
+
+def test_an_oval_is_read_only_where_there_is_no_a95(read):
+    assert read("age,lat,lon,a95,dp,dm\n1,2,3,4,-,-\n1,2,3,,2,8\n")["a95"] == [4, 4]
+    with pytest.warns(UserWarning, match="Skipped"):
+        assert read(SITES, lat=["vgp_lat"], lon=["vgp_lon"])["a95"] == [6, 5]

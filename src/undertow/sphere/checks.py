@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 
 class InputError(ValueError):
@@ -29,6 +32,13 @@ def require_count(name: str, value: object, low: int, high: int) -> None:
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise InputError(f"{name} is {value!r}.", f"use one of {', '.join(map(str, choices))}.")
+
+
+def require_place(name: str, place: Any) -> None:
+    if np.shape(place) != (2,):
+        raise InputError(f"{name} is {place!r}.", "give a latitude and a longitude.")
+    require_number(f"{name}'s latitude", place[0], -90, 90)
+    require_number(f"{name}'s longitude", place[1], -360, 360)
 
 
 def some(items: Sequence[str], separator: str = ", ", most: int = 20) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 
 from undertow.sphere.checks import some
 from undertow.sphere.geometry import Array, angle_between
+from undertow.sphere.poles import Poles
 from undertow.sphere.regressors import Network
-from undertow.sphere.result import Fit
+from undertow.sphere.result import CrossValidation, Fit
+from undertow.sphere.settings import Settings
 
 
-def doubts(fit: Fit, finer_terms: tuple[float, ...]) -> Iterator[str]:
-    """`finer_terms` are the fit's terms, with the penalties measured at many more nodes."""
+def doubts(fit: Fit, has_hidden_corners: bool) -> Iterator[str]:
     settings, validation, poles = fit.settings, fit.cross_validation, fit.poles
     assert settings.max_speed
     rate = np.linalg.norm(fit.angular_velocity(), axis=1)
@@ -22,20 +23,28 @@ def doubts(fit: Fit, finer_terms: tuple[float, ...]) -> Iterator[str]:
             f"The rotation is held back by the maximum speed, {settings.max_speed:g}° per unit of "
             f"age, near age {fit.ages[np.argmax(rate)]:.4g}. Raise it if that is plausible."
         )
-    if validation and len(validation.weights) > 1 and validation.best == validation.weights[0]:
+    if validation and wants_looser(validation, poles, settings):
         yield (
             f"Cross-validation chose the smallest weight that it tried, {validation.best:g}, so "
             "the path may be too smooth. Give a grid with smaller weights."
         )
-    if sum(finer_terms) > 1.05 * sum(fit.terms):
+    if has_hidden_corners:
         yield "The rotation changes between the penalty's nodes, unseen by it. Use more nodes."
     opposite = poles.age[angle_between(fit.directions(poles.age), poles.vectors) > 90]
     if opposite.size:
         yield (
             f"The poles aged {some([f'{age:g}' for age in opposite], most=8)} lie more than 90° "
-            "from the path. If their polarity is reversed, replace them by their antipodes. If the "
-            "path has missed them, use more segments."
+            "from the path. Check their polarity and their ages. If the path has missed them, use "
+            "more segments."
         )
+
+
+def wants_looser(validation: CrossValidation, poles: Poles, settings: Settings) -> bool:
+    """Whether the smallest weight won, and still misses poles by enough to matter."""
+    assert settings.span
+    claimed = 0 if poles.kappa is None else 1 / np.ptp(settings.span)  # the loss that a95 implies
+    scores = validation.scores.mean(axis=0)
+    return bool(len(scores) > 1 and claimed / 2 < scores[0] == scores.min())
 
 
 def _is_saturated(fit: Fit) -> Array | bool:

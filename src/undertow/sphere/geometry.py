@@ -20,6 +20,11 @@ def to_lat_lon(vectors: Array) -> tuple[Array, Array]:
     return np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
 
 
+def half_turn(angle: Any) -> Any:
+    """The same angle, above -180 and up to 180."""
+    return 180 - (180 - angle) % 360
+
+
 def normalised(vectors: Array) -> Array:
     unit: Array = vectors / np.sqrt(np.sum(vectors * vectors, axis=-1, keepdims=True))
     return unit
@@ -47,11 +52,11 @@ def displaced(vectors: Array, distance: ArrayLike, bearing: ArrayLike) -> Array:
     return moved
 
 
-def fisher_sample(means: Array, kappa: ArrayLike, rng: np.random.Generator) -> Array:
-    """One draw from the von Mises-Fisher distribution about each mean."""
-    kappa, (u, v) = np.asarray(kappa), rng.random((2, len(means)))
-    cosine = 1 + np.log1p(u * np.expm1(-2 * kappa)) / kappa
-    return displaced(means, np.degrees(np.arccos(np.clip(cosine, -1, 1))), 360 * v)
+def bearings(origin: Array, vectors: Array) -> Array:
+    """The direction of each vector as seen from `origin`, clockwise from north."""
+    east, north = tangent_axes(origin)
+    bearing: Array = np.degrees(np.arctan2(vectors @ east, vectors @ north))
+    return bearing
 
 
 def cell_widths(points: Array, low: float, high: float) -> Array:

@@ -10,14 +10,17 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Circle
+from matplotlib.patches import Circle, Patch
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import binary_dilation
 
 from undertow.sphere.geometry import (
     Array,
     angle_between,
     displaced,
+    half_turn,
+    normalised,
     tangent_axes,
     to_lat_lon,
     to_vectors,
@@ -25,6 +28,7 @@ from undertow.sphere.geometry import (
 from undertow.sphere.result import Fit
 
 COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))  # less its palest yellow
+BAND, BAND_IN_GAP, DASHES = "#d2d2d2", "#ececec", (0, (3, 2))
 LABEL: Any = {
     "ha": "center",
     "va": "center",
@@ -45,43 +49,88 @@ class View:
         is_seen = vectors @ self.centre >= np.cos(np.radians(self.radius))
         return np.where(is_seen[..., None], vectors @ self.axes, np.nan)
 
+    def beneath(self, across: Array, up: Array) -> Array:
+        """The directions at positions on the page. Those beyond the rim have no height."""
+        flat = np.stack([across, up], axis=-1) @ self.axes.T * np.sin(np.radians(self.radius)) ** 2
+        height = np.sqrt(np.maximum(1 - np.sum(flat**2, axis=-1, keepdims=True), 0))
+        return normalised(flat + height * self.centre)
 
-def globe(fit: Fit, age_label: str) -> Figure:
-    path = fit.directions()
-    everything = np.vstack([path, fit.poles.vectors])
-    views = _views(everything)
+
+def globe(
+    fit: Fit, table: dict[str, Array], age_label: str, centre: tuple[float, float] | None
+) -> Figure:
+    path, in_gap = to_vectors(table["lat"], table["lon"]), table["in_gap"]
+    everything, radii = np.vstack([path, fit.poles.vectors]), table.get("radius95")
+    views = _views(everything, 0 if radii is None else np.median(radii), centre)
     figure = Figure(figsize=(1.2 + 4.9 * len(views), 5.6), layout="constrained")
     panels = figure.subplots(1, len(views), squeeze=False)[0]
-    ensemble = [member.directions() for member in fit.ensemble[:100]]
     scale = Normalize(*fit.ages[[0, -1]])
     for axes, view in zip(panels, views):
         dots = _poles(axes, view, fit, scale)
-        lines = [view(member) for member in ensemble]
-        alpha = max(0.15, 1.5 / (len(lines) + 9) ** 0.5)
-        axes.add_collection(LineCollection(lines, colors="0.3", lw=0.4, alpha=alpha, zorder=2.2))
-        axes.plot(*view(path).T, color="black", lw=1.5, zorder=4)
+        solid, dashed = split_at_gaps(view(path).T, in_gap)
+        axes.plot(*solid, color="black", lw=1.5, zorder=4)
+        axes.plot(*dashed, color="black", lw=1.1, ls=DASHES, zorder=4)
         _graticule(axes, view, np.vstack([view(everything), _age_marks(axes, view, fit)]))
+        if radii is not None:
+            _band(axes, view, path[in_gap], radii[in_gap], BAND_IN_GAP)
+            _band(axes, view, path[~in_gap], radii[~in_gap], BAND)
     figure.colorbar(dots, ax=panels, shrink=0.65, aspect=28).set_label(age_label)
     poles = "Poles" if fit.poles.kappa is None else "Poles, with α₉₅"
     key = [
         Line2D([], [], marker="o", ms=4, ls="", color="0.5", label=poles),
         Line2D([], [], marker="D", ms=4, mfc="white", color="black", lw=1.5, label="Fitted path"),
-        *([Line2D([], [], color="0.5", lw=0.6, label="Resampled paths")] if ensemble else []),
     ]
-    figure.legend(handles=key, loc="outside lower center", ncols=3)
+    if in_gap.any():
+        key.append(Line2D([], [], color="black", lw=1.1, ls=DASHES, label="Gap with no poles"))
+    if radii is not None:
+        key.append(Patch(color=BAND, label=band_name(fit)))
+    figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8)
     return figure
 
 
-def _views(vectors: Array) -> list[View]:
+def split_at_gaps(values: Array, in_gap: Array) -> tuple[Array, Array]:
+    """The values outside gaps and those within, with NaN elsewhere. The two lines meet."""
+    return np.where(in_gap, np.nan, values), np.where(binary_dilation(in_gap), values, np.nan)
+
+
+def band_name(fit: Fit) -> str:
+    return "Band from α₉₅ alone" if fit.resampled else "95% band"
+
+
+def place_name(lat: float, lon: float) -> str:
+    return f"{_degrees(lat, 'NS')}, {_degrees(half_turn(lon), 'EW')}"
+
+
+def _views(vectors: Array, margin: float, chosen: tuple[float, float] | None) -> list[View]:
     """The least that shows them all: a close-up, one hemisphere, or both."""
     centre = vectors.mean(axis=0)
     for step in range(2, 500):  # Badoiu and Clarkson's way to the centre of the smallest cap
         centre = centre + (vectors[np.argmin(vectors @ centre)] - centre) / step
+    if chosen is not None:
+        centre = to_vectors(*chosen)
     reach = float(angle_between(vectors, centre).max())
-    if reach > 80:
+    if chosen is not None and reach > 89:
+        return [View(centre), View(-centre)]
+    if chosen is None and reach > 80:
         axis = np.linalg.eigh(vectors.T @ vectors)[1][:, -1]  # which keeps them off the rim
-        return [View(side * axis) for side in sorted((1, -1), key=lambda k: -k * axis @ vectors[0])]
-    return [View(centre, 90 if reach > 30 else np.ceil(1.4 * reach + 0.2))]
+        views = [
+            View(side * axis) for side in sorted((1, -1), key=lambda k: -k * axis @ vectors[0])
+        ]
+        return [view for view in views if not np.isnan(view(vectors)).all()]
+    radius = np.ceil(1.15 * reach + max(0.25 * reach, margin) + 0.2)
+    return [View(centre, 90 if radius > 60 else radius)]
+
+
+def _band(axes: Any, view: View, path: Array, radii: Array, colour: str) -> None:
+    """Shade all that lies within `radii` of the path."""
+    across, up = np.meshgrid(*[np.linspace(-1, 1, 301)] * 2)
+    least = np.cos(np.radians(radii))
+    depth = np.array(
+        [(row @ path.T - least).max(1, initial=-1) for row in view.beneath(across, up)]
+    )
+    if depth.max() > 0:
+        shade = axes.contourf(across, up, depth, [0, 3], colors=[colour], zorder=-1)
+        shade.set_clip_path(Circle((0, 0), 1, transform=axes.transData))
 
 
 def _degrees(value: float, sides: str) -> str:
@@ -99,7 +148,7 @@ def _graticule(axes: Any, view: View, taken: Array) -> None:
     lines = [to_vectors(np.full_like(sweep, lat), view.lon + sweep) for lat in lats]
     along = np.clip(view.lat + sweep, -90, 90)
     lines += [to_vectors(along, np.full_like(sweep, lon)) for lon in lons]
-    axes.add_collection(LineCollection([*map(view, lines)], colors="0.82", lw=0.5, zorder=0))
+    axes.add_collection(LineCollection([*map(view, lines)], colors="0.72", lw=0.4, zorder=0))
     axes.add_patch(Circle((0, 0), 1, fill=False, lw=0.9, color="0.2"))
 
     # A line's label goes between two crossings, where there is most room.
@@ -119,7 +168,7 @@ def _graticule(axes: Any, view: View, taken: Array) -> None:
                 axes.text(*place, name, size=6.5, color="0.4", zorder=1, **LABEL)
                 taken = np.vstack([taken, place])
 
-    centre = f"{_degrees(view.lat, 'NS')}, {_degrees(view.lon, 'EW')}"
+    centre = place_name(view.lat, view.lon)
     caption = "Centred on" if view.radius == 90 else f"Within {view.radius:g}° of"
     axes.text(0, -1.07, f"{caption} {centre}", size=7.5, color="0.3", **LABEL)
     axes.set(xlim=(-1.02, 1.02), ylim=(-1.1, 1.02), aspect="equal")
@@ -132,7 +181,7 @@ def _poles(axes: Any, view: View, fit: Fit, scale: Normalize) -> Any:
     if poles.kappa is not None:
         a95 = np.minimum(140 / np.sqrt(poles.kappa), 180)
         rims = view(displaced(poles.vectors[:, None], a95[:, None], np.linspace(0, 360, 91)))
-        alpha = float(np.clip(60 / len(a95), 0.05, 0.6))
+        alpha = float(np.clip(45 / len(a95), 0.05, 0.6))
         cones = LineCollection([*rims], array=poles.age, lw=0.5, alpha=alpha, **colouring)
         axes.add_collection(cones)
     style = {"s": 13, "edgecolors": "0.15", "linewidths": 0.25, "zorder": 2.5}
@@ -144,17 +193,26 @@ def _age_marks(axes: Any, view: View, fit: Fit) -> Array:
     low, high = fit.ages[[0, -1]]
     ticks = np.asarray(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(low, high))
     ages = np.concatenate([[low, high], ticks[(low < ticks) & (ticks < high)]])
-    path, bearings = view(fit.directions()), np.radians(np.arange(0, 360, 20))
-    marks, labels = np.empty((0, 2)), np.empty((0, 2))
-    for age, mark in zip(ages, view(fit.directions(ages))):
-        if np.isnan(mark[0]) or np.any(np.linalg.norm(marks - mark, axis=1) < 0.06):
-            continue
+    marks, path = view(fit.directions(ages)), view(fit.directions())
+    is_seen, path = ~np.isnan(marks[:, 0]), path[~np.isnan(path[:, 0])]
+    bearings, leads = np.meshgrid(np.radians(np.arange(0, 360, 15)), 0.018 + 0.045 * np.arange(7))
+    outwards = np.column_stack([np.cos(bearings).ravel(), np.sin(bearings).ravel()])
+    leads, labels, halves = leads.reshape(-1, 1), np.empty((0, 2)), np.empty((0, 2))
+    for age, mark in zip(ages[is_seen], marks[is_seen]):
         text = f"{round(age, 3 - int(np.log10(high - low))):.10g}"
-        half = np.array([0.02 + 0.017 * len(text), 0.04])
-        places = mark + (half + 0.015) * np.column_stack([np.cos(bearings), np.sin(bearings)])
-        others = np.vstack([path, labels, labels + half, labels - half])
-        room = np.nanmin(np.linalg.norm((places[:, None] - others) / half, axis=2), axis=1)
-        marks, labels = np.vstack([marks, mark]), np.vstack([labels, places[np.argmax(room)]])
+        half = np.array([0.008 + 0.017 * len(text), 0.028])
+        places = mark + (half + leads) * outwards
+        # Distances between boxes. A crowded label moves out, on a line that leads back to its mark.
+        clear = np.max(np.abs(places[:, None] - path) - half, axis=2).min(axis=1, initial=0.03)
+        apart = np.max(np.abs(places[:, None] - labels) - half - halves, axis=2)
+        is_blocked = (apart.min(axis=1, initial=1) < 0) | np.any(
+            np.abs(places) + half > 1.02, axis=1
+        )
+        best = np.argmax(8 * clear + 0.5 * (clear > 0.008) - leads[:, 0] * 3 - 9 * is_blocked)
+        labels, halves = np.vstack([labels, places[best]]), np.vstack([halves, half])
+        if best >= bearings.shape[1] or np.sum(np.linalg.norm(marks - mark, axis=1) < 0.08) > 1:
+            tip = mark + leads[best] * outwards[best]
+            axes.plot(*np.transpose([mark, tip]), color="black", lw=0.5, zorder=4.5)
         axes.plot(*mark, "D", ms=4, mfc="white", mec="black", zorder=5)
-        axes.text(*labels[-1], text, size=7.5, weight="bold", zorder=6, **LABEL)
+        axes.text(*places[best], text, size=7.5, weight="bold", zorder=6, **LABEL)
     return labels

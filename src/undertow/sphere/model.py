@@ -55,7 +55,7 @@ class Equation:
 
     @classmethod
     def of(cls, settings: Settings) -> Equation:
-        assert settings.span and settings.max_speed
+        assert settings.regressor and settings.span and settings.max_speed
         solver = settings.method, settings.tolerance, settings.adjoint, settings.vjp
         return cls(
             settings.regressor, settings.span, float(np.radians(settings.max_speed)), *solver
@@ -122,9 +122,11 @@ class Problem:
     compiled program serves them all."""
 
     equation: Equation
+    s: Array  # the targets' times
     times: Times
     targets: Array
     weights: Array
+    spin_weight: float  # for each target
     terms: list[Term]
     start: Array | None  # if it is not trained
     logarithmic: bool
@@ -137,9 +139,11 @@ class Problem:
         equation, weights = Equation.of(settings), data_weights(settings, poles, used)
         return cls(
             equation,
+            equation.scaled(poles.age),
             Times.of(equation.scaled(poles.age), segments),
             poles.vectors,
             weights,
+            (settings.spin_weight or 0.0) * equation.max_speed**2 / len(used),
             [Term.of(penalty, equation, segments, None) for penalty in settings.penalties],
             None if settings.start is None else to_vectors(*settings.start),
             settings.logarithmic,
@@ -163,6 +167,14 @@ def misfit(directions: Array, targets: Array, weights: Array) -> Any:
     return np.sum(weights * np.sum((directions - targets) ** 2, axis=1)) / 2
 
 
+def data_term(parameters: Parameters, problem: Problem, directions: Array) -> Any:
+    """The misfit, and a slight cost for spin, with which a path could gyrate after the noise."""
+    u = capped(problem.equation.regressor(parameters.regressor, problem.s, np))
+    spins = np.sum(u * directions, axis=1)
+    missed = misfit(directions, problem.targets, problem.weights)
+    return missed + problem.spin_weight * np.sum(spins**2)
+
+
 def anchored(parameters: Parameters, start: Array | None) -> Parameters:
     if start is None:
         return parameters
@@ -179,7 +191,7 @@ def penalty_term(parameters: Parameters, equation: Equation, term: Term, xp: Any
 def loss(parameters: Parameters, problem: Problem) -> Any:
     parameters = anchored(parameters, problem.start)
     directions, ends = solve(parameters, problem.equation, problem.times, problem.xp)
-    terms = [misfit(directions, problem.targets, problem.weights)]
+    terms = [data_term(parameters, problem, directions)]
     for term in problem.terms:
         terms.append(penalty_term(parameters, problem.equation, term, problem.xp))
     total = 0.0

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import argparse
 import csv
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from undertow.sphere.output import PLOT_FORMATS
 from undertow.sphere.penalties import DERIVATIVES, Penalty
-from undertow.sphere.settings import ADJOINTS, Settings
+from undertow.sphere.report import PLOT_FORMATS, POLES
+from undertow.sphere.settings import ADJOINTS, POLARITIES, Settings
 
 DESCRIPTION = """\
 Fit a smooth path to dated poles or directions, such as an apparent polar wander path.
 
-The table is a CSV file with one pole in each row, and columns for age, latitude,
-longitude and a95 (angles in degrees). The defaults suit most data."""
+The table is a text file with one pole in each row, and columns for age, latitude,
+longitude and a95 (angles in degrees), or a MagIC table. The defaults suit most data."""
 EPILOGUE = """\
 results:
-  path.csv              the path and its angular velocity at 1,000 ages
+  path.csv              the path, its speed and their 95% bands, against age
   globe.png             the poles and the path
-  rate.png              the rate of rotation against age
+  rate.png              the speed along the path
+  coordinates.png       the path's latitude and longitude
+  site.png              a site's palaeolatitude and declination, with --site
   cross_validation.png  how the smoothness was chosen
   loss.png              how the fit converged; it should end flat
   fit.json              the data, settings and parameters, which Python can load again
 
 examples:
   undertow-sphere poles.csv --out results
-  undertow-sphere poles.csv --out results --power 1 --plot-format pdf
+  undertow-sphere poles.csv --out results --site -26,28 --step 10 --plot-format pdf
   undertow-sphere all.csv --out south --lat RLat,Lat --lon RLon,Lon \\
       --where Plate=Amazonia,Parana
 
@@ -49,7 +53,25 @@ def _selection(text: str) -> tuple[str, list[str]]:
     return column.strip(), _names(values)
 
 
-def parser() -> argparse.ArgumentParser:
+def _place(text: str) -> tuple[float, float]:
+    try:
+        lat, lon = map(float, text.replace("\N{MINUS SIGN}", "-").split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write {text!r} in the form -26.2,28") from None
+    return lat, lon
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    joined: list[str] = []
+    for word in arguments:  # argparse would take a place such as -26,28 for an option
+        if joined and joined[-1].startswith("--") and re.match(r"-[\d.]+\s*,", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return _parser().parse_args(joined)
+
+
+def _parser() -> argparse.ArgumentParser:
     command = argparse.ArgumentParser(
         "undertow-sphere",
         "%(prog)s TABLE --out FOLDER [options]",
@@ -57,7 +79,7 @@ def parser() -> argparse.ArgumentParser:
         EPILOGUE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    command.add_argument("table", type=Path, metavar="TABLE", help="the CSV file of poles")
+    command.add_argument("table", type=Path, metavar="TABLE", help="the file of poles")
     group: Any
     defaults = {**vars(Settings()), **vars(Penalty())}
 
@@ -71,24 +93,39 @@ def parser() -> argparse.ArgumentParser:
     number: Any = {"type": float, "metavar": "X"}
     switch: Any = {"action": "store_true", "default": False}
     column: Any = {"type": _names, "metavar": "COLUMN"}
+    place: Any = {"type": _place, "metavar": "LAT,LON"}
 
-    group = command.add_argument_group("where the results go")
+    group = command.add_argument_group("the results")
     add("--out", "the folder, which is made if need be", type=Path, metavar="FOLDER", required=True)
     add("--overwrite", "replace earlier results in that folder", **switch)
+    add("--site", "also give the palaeolatitude and declination of this place", **place)
+    add("--pole", "which pole the path follows (default: the nearer when young)", choices=POLES)
+    add("--step", "list the path at multiples of this age (default: at 1,000 ages)", **number)
+    add("--centre", "the centre of the globe (default: that of the path)", **place)
+    group.add_argument("--center", dest="centre", help=argparse.SUPPRESS, **place)
     add("--title", "a title for the plots", default="", metavar="TEXT")
-    add("--age-unit", "the unit of the ages, for labels", default="Ma", metavar="TEXT")
+    add(
+        "--age-unit",
+        "the unit of the ages, for labels (default: the table's, or Ma)",
+        metavar="TEXT",
+    )
     add("--plot-format", "the plots' file type", default="png", choices=PLOT_FORMATS)
     add("--quiet", "show only warnings and errors", **switch)
 
     group = command.add_argument_group(
         "reading the table",
-        "Letter case is ignored. With a list of columns, such as --lat RLat,Lat, each row\n"
-        "uses the first that is not empty.",
+        "Columns with usual names, such as age, lat, lon, a95, age_low and age_high, are found\n"
+        "in any letter case. With a list of columns, such as --lat RLat,Lat, each row uses the\n"
+        "first that is not empty.",
     )
-    add("--age", "the column of ages", default="age", **column)
-    add("--lat", "the column of latitudes, or inclinations", default="lat", **column)
-    add("--lon", "the column of longitudes, or declinations", default="lon", **column)
-    add("--a95", "the column of 95%% confidence radii", default="a95", **column)
+    add("--age", "the column of ages", **column)
+    add("--lat", "the column of latitudes, or inclinations", **column)
+    add("--lon", "the column of longitudes, or declinations", **column)
+    add("--a95", "the column of 95%% confidence radii", **column)
+    add("--age-low", "the column of youngest possible ages", **column)
+    add("--age-high", "the column of oldest possible ages", **column)
+    add("--exact-ages", "read no bounds of age", **switch)
+    add("--polarity", "invert poles that oppose their neighbours, or not", choices=POLARITIES)
     add("--unweighted", "read no a95, and trust all poles equally", **switch)
     add(
         "--where",
@@ -100,19 +137,16 @@ def parser() -> argparse.ArgumentParser:
     )
 
     group = command.add_argument_group("the path")
-    add(
-        "--resamples",
-        "fits to redrawn poles, for the uncertainty (default: 100; 0 for none)",
-        **count,
-    )
+    add("--resamples", "paths in Python's ensemble (default: 100); 0 omits the bands", **count)
     add("--power", "2 gives smooth changes of rotation, and 1 allows sudden ones", **number)
     add("--order", "penalise changes of rotation (1), or its speed (0)", type=int, choices=(0, 1))
     add("--weight", "the penalty's weight; larger is smoother (default: cross-validated)", **number)
-    add("--max-speed", "in degrees per unit of age (default: 5 times the poles' mean)", **number)
+    add("--max-speed", "in degrees per unit of age (default: far above the path's)", **number)
     pair: Any = {"type": float, "nargs": 2}
     add("--span", "the ages to cover (default: the poles')", metavar=("FROM", "TO"), **pair)
     add("--start", "pin the path's young end (default: fitted)", metavar=("LAT", "LON"), **pair)
-    add("--spline", "use a spline with N control points, not a neural network", **count)
+    add("--spline", "use N evenly spaced control points (default: to suit the poles)", **count)
+    add("--network", "use a neural network, not a spline", **switch)
     add(
         "--weighting",
         "give each pole, or each stretch of time, an equal say",
@@ -122,26 +156,25 @@ def parser() -> argparse.ArgumentParser:
 
     group = command.add_argument_group("the search (rarely needed)")
     add("--jobs", "fits to run at once (default: one for each core, up to 8)", **count)
-    add("--starts", "keep the best of N fits from random starts", **count)
-    add("--folds", "parts into which cross-validation splits the poles", **count)
-    add("--grid", "the weights to try (default: 8, scaled to the data)", nargs="+", **number)
     add(
-        "--segments",
-        "fit N pieces first, then join them (default: 1, or more if the path circles the globe)",
+        "--starts",
+        "keep the best of N fits from random starts (default: 1; 2 for a network)",
         **count,
     )
+    add("--folds", "parts into which cross-validation splits the poles (default: 5)", **count)
+    add("--grid", "the weights to try (default: 8, scaled to the data)", nargs="+", **number)
+    add("--segments", "fit N pieces first, then join them (default: 1)", **count)
     add("--pretrain-steps", "Adam steps without the penalty", **count)
-    add("--adam-steps", "steps of the first, rough optimiser", **count)
+    add(
+        "--adam-steps",
+        "steps of the first, rough optimiser (default: 0; 2000 for a network)",
+        **count,
+    )
     add("--lbfgs-steps", "steps of the second, exact optimiser", **count)
-    add("--refit-steps", "steps for each cross-validation or resampled fit", **count)
+    add("--refit-steps", "steps for each fit of cross-validation", **count)
     add("--learning-rate", "the size of Adam's steps", **number)
     add("--stall", "stop when the loss varies by less than this fraction; 0 never stops", **number)
-    add(
-        "--nodes",
-        "ages at which the penalty is measured (default: 100; 400 if power < 2)",
-        default=None,
-        **count,
-    )
+    add("--nodes", "ages at which the penalty is measured (default: as needed)", **count)
     add("--derivative", "how the penalty finds dL/dt", choices=DERIVATIVES)
     add("--tolerance", "the equation solver's tolerance", **number)
     add("--adjoint", "how the solution is differentiated", choices=ADJOINTS)

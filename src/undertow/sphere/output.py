@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from undertow.sphere import plots
-from undertow.sphere.checks import InputError, require_choice
+from undertow.sphere.checks import InputError
+from undertow.sphere.report import PLOT_FORMATS, Report
 from undertow.sphere.result import Fit
 from undertow.sphere.storage import FILE_NAME, to_json
 
-PLOT_FORMATS = ("png", "pdf", "svg")
-PLOTS = ("globe", "rate", "loss", "cross_validation")
+PLOTS = ("globe", "rate", "coordinates", "site", "loss", "cross_validation")
 NAMES = ("path.csv", FILE_NAME, *(f"{plot}.{kind}" for plot in PLOTS for kind in PLOT_FORMATS))
 
 
@@ -42,23 +42,21 @@ def require_room(folder: Path, overwrite: bool) -> Path:
     return base
 
 
-def save(
-    fit: Fit,
-    folder: Path,
-    overwrite: bool,
-    title: str,
-    age_unit: str,
-    plot_format: str,
-    true_rate: ArrayLike | None,
-) -> list[Path]:
-    require_choice("The plot format", plot_format, PLOT_FORMATS)
+def save(fit: Fit, folder: Path, overwrite: bool, report: Report) -> list[Path]:
+    table = fit.tabulate(report.ages(fit.ages), site=report.site, pole=report.pole)
+    if fit.resampled:
+        warnings.warn(
+            "This fit was saved by an earlier release, whose bands allow only for a95 and are too "
+            "narrow. Fit its poles again before you publish them.",
+            stacklevel=3,
+        )
     base = require_room(folder, overwrite)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=base) as name:
         draft = Path(name)
-        rows, header = np.column_stack([*fit.table.values()]), ",".join(fit.table)
+        rows, header = np.column_stack([*table.values()]), ",".join(table)
         np.savetxt(draft / "path.csv", rows, "%.12g", ",", header=header, comments="")
         (draft / FILE_NAME).write_text(to_json(fit), encoding="utf-8")
-        plots.draw(fit, draft, plot_format, title, age_unit, true_rate)
+        plots.draw(fit, draft, report)
         require_room(folder, overwrite)
         # Ctrl-C interrupts only the main thread, which then waits here for the moves to finish.
         with ThreadPoolExecutor(1) as thread:

@@ -12,7 +12,7 @@ from scipy.special import roots_legendre
 import undertow as ut
 from undertow.sphere.checks import InputError, require_choice, require_count, require_number
 from undertow.sphere.geometry import Array, cell_widths
-from undertow.sphere.regressors import Regressor, capped, capped_slope
+from undertow.sphere.regressors import Regressor, Spline, capped, capped_slope
 
 MAX_NODES = 5_000
 SAMPLINGS = ("gauss", "random", "random-count")
@@ -83,19 +83,32 @@ class Penalty:
             require_number("The penalty's weight", self.weight, 0, 1e300)
         require_choice("derivative", self.derivative, DERIVATIVES)
         require_choice("sampling", self.sampling, SAMPLINGS)
-        if self.nodes is None:
-            # A low power rewards sharp steps, which could hide between sparse nodes.
-            object.__setattr__(self, "nodes", 100 if self.power >= 2 else 400)
-        elif np.ndim(self.nodes):
+        if self.nodes is not None and np.ndim(self.nodes):
             object.__setattr__(self, "nodes", tuple(np.ravel(self.nodes).astype(float).tolist()))
             if self.sampling != "gauss":
                 raise InputError("Given nodes cannot be drawn at random.", "give their number.")
-        count = len(self.nodes) if isinstance(self.nodes, tuple) else self.nodes
-        require_count("The number of nodes", count, 2, MAX_NODES)
+        if self.nodes is not None:
+            count = len(self.nodes) if isinstance(self.nodes, tuple) else self.nodes
+            require_count("The number of nodes", count, 2, MAX_NODES)
+
+
+def with_nodes(penalty: Penalty, regressor: Regressor, span: tuple[float, float]) -> Penalty:
+    """The penalty with the default nodes, if it has none: a few for each piece of a spline."""
+    if penalty.nodes is not None:
+        return penalty
+    # A low power rewards sharp steps, which could hide between sparse nodes.
+    count = 100 if penalty.power >= 2 else 400
+    if not isinstance(regressor, Spline) or penalty.sampling != "gauss":
+        return replace(penalty, nodes=count)
+    assert regressor.knots
+    pieces = len(regressor.knots) - 1
+    count = pieces * max(4, count // pieces)
+    s = np.interp((np.arange(count) + 0.5) * pieces / count, range(pieces + 1), regressor.knots)
+    return replace(penalty, nodes=tuple(np.interp(s, (-1, 1), span)))
 
 
 def refined(penalty: Penalty) -> Penalty:
-    """The penalty with many more nodes, unless the user placed them."""
+    """The penalty with many more nodes, unless they were placed one by one."""
     assert penalty.nodes
     if isinstance(penalty.nodes, tuple):
         return penalty

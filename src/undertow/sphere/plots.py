@@ -9,14 +9,19 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
+from matplotlib.ticker import Formatter, MaxNLocator
 
-from undertow.sphere.globe import globe
+from undertow.sphere.columns import Site
+from undertow.sphere.geometry import Array, half_turn
+from undertow.sphere.globe import band_name, globe, place_name, split_at_gaps
+from undertow.sphere.report import Report
 from undertow.sphere.result import CrossValidation, Fit
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"  # safe for colour blindness
 STAGES = {"Pretraining": GREEN, "Adam": ORANGE, "Joining segments": PINK, "L-BFGS": BLUE}
 DURATIONS = {"Ga": "Gyr", "Ma": "Myr", "ka": "kyr"}
+COORDINATES = {"lat": "Latitude (°N)", "lon": "Longitude (°E)"}
+FIELD = {"palaeolat": "Palaeolatitude (°N)", "declination": "Declination (°)"}
 STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
@@ -33,21 +38,28 @@ STYLE: Any = {
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def draw(
-    fit: Fit, folder: Path, kind: str, title: str, age_unit: str, true_rate: ArrayLike | None
-) -> None:
+def draw(fit: Fit, folder: Path, report: Report) -> None:
+    site, age_label = Site.of(fit, report.site, report.pole), f"Age ({report.age_unit})"
+    table = fit.tabulate(site=report.site, pole=report.pole)
     with matplotlib.rc_context(STYLE):
         figures = {
-            "globe": globe(fit, f"Age ({age_unit})"),
-            "rate": _rate(fit, age_unit, true_rate),
+            "globe": globe(fit, table, age_label, report.centre),
+            "rate": _speed(fit, table, report),
+            "coordinates": _angles(fit, table, age_label, COORDINATES),
             "loss": _loss(fit),
         }
+        if site:
+            figures["site"] = _angles(fit, table, age_label, FIELD)
+            caption = (
+                f"Site at {place_name(site.lat, site.lon)}, from the path of the {site.pole} pole"
+            )
+            figures["site"].axes[0].set_title(caption, size=9)
         if fit.cross_validation:
             figures["cross_validation"] = _cross_validation(fit.cross_validation)
         for name, figure in figures.items():
-            if title:
-                figure.suptitle(textwrap.fill(title, 64))
-            figure.savefig(folder / f"{name}.{kind}")
+            if report.title:
+                figure.suptitle(textwrap.fill(report.title, 64))
+            figure.savefig(folder / f"{name}.{report.plot_format}")
 
 
 def _chart(xlabel: str, ylabel: str) -> tuple[Figure, Any]:
@@ -70,34 +82,73 @@ def _logarithmic(axes: Any, which: str) -> None:
         )
 
 
-def _rate(fit: Fit, age_unit: str, true_rate: ArrayLike | None) -> Figure:
-    per = DURATIONS.get(age_unit, age_unit)
-    figure, axes = _chart(f"Age ({age_unit})", f"Angular speed (°/{per})")
-    table, ages = fit.table, fit.ages
-    axes.plot(ages, table["rate"], color=BLUE, lw=1.8, label="Rotation rate |L|", zorder=3)
-    if "rate_low" in table:
-        band = table["rate_low"], table["rate_high"]
-        axes.fill_between(ages, *band, color=BLUE, alpha=0.2, lw=0, label="95% of resamples")
-    axes.plot(
-        ages,
-        table["path_speed"],
-        color=ORANGE,
-        lw=1.1,
-        ls="--",
-        label="Speed along the path",
-        zorder=4,
-    )
-    if true_rate is not None:
-        axes.plot(ages, true_rate, color="black", lw=1, ls=":", label="True |L|")
-    on_axis = {"transform": axes.get_xaxis_transform(), "color": "0.4", "ms": 5, "mew": 0.5}
-    axes.plot(fit.poles.age, np.full(len(fit.poles.age), 0.018), "|", label="Pole ages", **on_axis)
-    axes.set(xlim=ages[[0, -1]], ylim=(0, 1.05 * axes.get_ylim()[1]))
-    figure.legend(
-        loc="outside lower center",
-        ncols=3 if true_rate is not None else 4,
-        fontsize=8,
-        columnspacing=1.2,
-    )
+def _curve(axes: Any, fit: Fit, table: dict[str, Array], name: str, shift: Any = 0) -> None:
+    """A column against age, with its band. Both are fainter where there are no poles."""
+    ages = table["age"]
+    solid, dashed = split_at_gaps(table[name] + shift, table["in_gap"])
+    axes.plot(ages, solid, color=BLUE, lw=1.6, label="Fitted path", zorder=3)
+    if table["in_gap"].any():
+        axes.plot(ages, dashed, color=BLUE, lw=1.2, ls=(0, (3, 2)), label="Gap with no poles")
+    if f"{name}_low" in table:
+        lows, highs = (
+            split_at_gaps(table[f"{name}_{end}"] + shift, table["in_gap"])
+            for end in ("low", "high")
+        )
+        for low, high, alpha, label in zip(lows, highs, (0.25, 0.12), (band_name(fit), None)):
+            axes.fill_between(ages, low, high, color=BLUE, alpha=alpha, lw=0, label=label)
+    axes.set_xlim(ages[[0, -1]])
+
+
+def _key(figure: Figure, axes: Any) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    columns = len(labels) if len(labels) <= 4 else 3
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
+
+
+def _speed(fit: Fit, table: dict[str, Array], report: Report) -> Figure:
+    unit = report.age_unit
+    per = "yr" if unit.lower().startswith("years") else DURATIONS.get(unit, unit)
+    figure, axes = _chart(f"Age ({unit})", f"Speed along the path (°/{per})")
+    _curve(axes, fit, table, "path_speed")
+    if report.true_rate is not None:
+        axes.plot(fit.ages, table["rate"], color=ORANGE, lw=0.8, label="Fitted |L|", zorder=4)
+        axes.plot(
+            fit.ages, report.true_rate, color="black", lw=1, ls=":", label="True |L|", zorder=4
+        )
+        axes.set_ylabel(f"Angular speed (°/{per})")
+    top = axes.get_ylim()[1]
+    # The poles' ages get a strip of their own, below zero.
+    marks = np.full(len(fit.poles.age), -0.025 * top)
+    axes.plot(fit.poles.age, marks, "|", color="0.3", ms=5, mew=0.5, label="Pole ages")
+    axes.set_ylim(-0.05 * top, top)
+    _key(figure, axes)
+    return figure
+
+
+def _angles(fit: Fit, table: dict[str, Array], age_label: str, labels: dict[str, str]) -> Figure:
+    """A latitude above an azimuth. The azimuth runs on past 180°, so that it does not jump."""
+    figure = Figure(figsize=(6, 5.2), layout="constrained")
+    upper, lower = figure.subplots(2, sharex=True)
+    latitude, azimuth = labels
+    turns = np.unwrap(table[azimuth], period=360) - table[azimuth]
+    _curve(upper, fit, table, latitude)
+    _curve(lower, fit, table, azimuth, turns)
+    wrapped = half_turn if labels is COORDINATES else lambda angle: angle % 360
+    if labels is COORDINATES:
+        poles, style = fit.poles, {"color": "0.25", "ms": 2.5, "mew": 0, "clip_on": False}
+        nearby = np.interp(poles.age, table["age"], table["lon"] + turns)
+        upper.plot(poles.age, poles.lat, "o", label="Poles", **style)
+        lower.plot(poles.age, nearby + half_turn(poles.lon - nearby), "o", **style)
+    elif upper.get_ylim()[0] < 0 < upper.get_ylim()[1]:
+        upper.axhline(0, color="0.6", lw=0.5, zorder=0)
+    upper.set(ylabel=labels[latitude], ylim=np.clip(upper.get_ylim(), -90, 90))
+    lower.set(ylabel=labels[azimuth], xlabel=age_label)
+    for axes in upper, lower:
+        is_wide = np.ptp(axes.get_ylim()) > 80
+        axes.yaxis.set_major_locator(MaxNLocator(7, steps=[3, 6, 9] if is_wide else [1, 2, 5]))
+    lower.yaxis.set_major_formatter(lambda y, _: Formatter.fix_minus(f"{wrapped(round(y, 9)):g}"))
+    figure.align_ylabels()
+    _key(figure, upper)
     return figure
 
 

@@ -7,13 +7,15 @@ units of the speed cap. It is an immutable description, and its parameters are a
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.interpolate import BSpline
 
-from undertow.sphere.checks import require_count
+from undertow.sphere.checks import InputError, require_count
 from undertow.sphere.geometry import Array
 
 
@@ -61,43 +63,53 @@ class Network:
 
 @dataclass(frozen=True)
 class Spline:
-    """A clamped cubic B-spline with evenly spaced knots."""
+    """A clamped cubic B-spline. Its `points` - 2 `knots` rise from -1 to 1, evenly by default."""
 
     points: int = 10
-    _knots: Array = field(init=False, repr=False, compare=False)
+    knots: tuple[float, ...] | None = field(default=None, repr=False)
     _edges: Array = field(init=False, repr=False, compare=False)
-    _scales: tuple[Array, ...] = field(init=False, repr=False, compare=False)
+    _powers: Array = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_count("The number of control points", self.points, 4, 500)
-        knots = np.pad(np.linspace(-1, 1, self.points - 2), 3, mode="edge")
-        # The first and last pieces go on for ever, so a difference can step past either end.
-        edges = np.pad(knots[4:-4], 4, constant_values=(-np.inf, np.inf))
-        widths = [knots[degree:] - knots[:-degree] for degree in (1, 2, 3)]
-        scales = tuple(np.divide(1, w, out=np.zeros_like(w), where=w > 0) for w in widths)
-        for name, value in ("_knots", knots), ("_edges", edges), ("_scales", scales):
+        edges = np.linspace(-1, 1, self.points - 2) if self.knots is None else np.array(self.knots)
+        if edges.shape != (self.points - 2,) or not (
+            edges[0] == -1 and edges[-1] == 1 and np.all(np.diff(edges) > 0)
+        ):
+            raise InputError(
+                f"The knots do not suit a spline of {self.points} control points.",
+                f"give {self.points - 2} numbers that rise from -1 to 1.",
+            )
+        # On each piece, the Taylor coefficients of the four basis functions that are not zero.
+        basis = BSpline(np.pad(edges, 3, mode="edge"), np.eye(self.points), 3)
+        taylor = np.array([basis(edges[:-1], n) / math.factorial(n) for n in range(4)])
+        powers = np.stack([taylor[:, piece, piece : piece + 4] for piece in range(len(edges) - 1)])
+        for name, value in ("knots", tuple(edges.tolist())), ("_edges", edges), ("_powers", powers):
             object.__setattr__(self, name, value)
 
     def initial(self, rng: np.random.Generator) -> Array:
         return rng.normal(0, 0.3, (self.points, 3))
 
     def __call__(self, parameters: Array, s: Array, xp: Any = np) -> Array:
-        return self._basis(s, 3, xp) @ parameters
+        r, c, nearby = self._pieces(parameters, s, xp)
+        basis = c[:, 0] + r * (c[:, 1] + r * (c[:, 2] + r * c[:, 3]))
+        z: Array = xp.sum(basis[:, :, None] * nearby, axis=1)
+        return z
 
     def slope(self, parameters: Array, s: Array) -> Array:
         """The derivative in `s`, in closed form."""
-        lower = 3 * self._basis(s, 2, np) * self._scales[2]
-        slope: Array = (lower[:, :-1] - lower[:, 1:]) @ parameters
+        r, c, nearby = self._pieces(parameters, s, np)
+        basis = c[:, 1] + r * (2 * c[:, 2] + r * 3 * c[:, 3])
+        slope: Array = np.sum(basis[:, :, None] * nearby, axis=1)
         return slope
 
-    def _basis(self, s: Array, degree: int, xp: Any) -> Array:
-        """The Cox-de Boor recurrence."""
-        s, knots, edges = s[:, None], xp.asarray(self._knots), xp.asarray(self._edges)
-        basis: Array = xp.where((xp.real(s) >= edges[:-1]) & (xp.real(s) < edges[1:]), 1.0, 0.0)
-        for d, scale in enumerate(self._scales[:degree], 1):
-            lower = basis * xp.asarray(scale)
-            basis = (s - knots[: -d - 1]) * lower[:, :-1] + (knots[d + 1 :] - s) * lower[:, 1:]
-        return basis
+    def _pieces(self, parameters: Array, s: Array, xp: Any) -> tuple[Array, Array, Array]:
+        """For each time: how far it is into its piece, and that piece's powers and points."""
+        edges = xp.asarray(self._edges)
+        # The first and last pieces go on for ever, so a difference can step past either end.
+        piece = xp.sum(xp.real(s)[:, None] >= edges[1:-1], axis=1)
+        nearby = parameters[piece[:, None] + xp.arange(4)]
+        return (s - edges[piece])[:, None], xp.asarray(self._powers)[piece], nearby
 
 
 def capped(z: Array, xp: Any = np) -> Array:

@@ -12,11 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import undertow as ut
+from undertow.sphere import columns
 from undertow.sphere.checks import InputError
-from undertow.sphere.geometry import Array, angle_between, normalised, to_lat_lon
+from undertow.sphere.geometry import Array, normalised, to_lat_lon
 from undertow.sphere.model import Equation, Parameters, Times, solve
 from undertow.sphere.poles import Poles
+from undertow.sphere.posterior import Paths
 from undertow.sphere.regressors import capped
+from undertow.sphere.report import Report
 from undertow.sphere.settings import Settings
 from undertow.sphere.training import Stage
 
@@ -50,7 +53,9 @@ class Fit:
     terms: tuple[float, ...]  # the data loss, then each penalty
     history: tuple[Stage, ...] = ()
     cross_validation: CrossValidation | None = None
-    resampled: tuple[Parameters, ...] = ()
+    resampled: tuple[Parameters, ...] = ()  # what a file of version 1 has in place of `draws`
+    draws: Paths | None = None  # from the posterior
+    inferred_kappa: Array | None = None  # each pole's precision, as its scatter shows it
 
     def __repr__(self) -> str:
         return f"<Fit of {len(self.poles.age)} poles, loss {self.loss:.6g}>"
@@ -60,6 +65,12 @@ class Fit:
         """Evenly spaced ages over the span, which are the default for the methods below."""
         assert self.settings.span
         return np.linspace(*self.settings.span, SAMPLES)
+
+    @property
+    def gaps(self) -> Array:
+        """Rows of two ages, between which there are no poles for unusually long."""
+        assert self.settings.span
+        return self.poles.gaps(self.settings.span)
 
     def directions(self, ages: ArrayLike | None = None) -> Array:
         """The path as unit vectors, along a last axis."""
@@ -78,31 +89,32 @@ class Fit:
 
     @property
     def ensemble(self) -> list[Fit]:
-        """The fits to resampled poles, as paths. Their losses are not kept."""
-        return [Fit(self.poles, self.settings, each, np.nan, ()) for each in self.resampled]
+        """Other paths that the poles allow. They have no losses."""
+        if self.draws is None:
+            return [Fit(self.poles, self.settings, each, np.nan, ()) for each in self.resampled]
+        shared = self.poles, self.settings, self.parameters, np.nan, ()
+        count = self.settings.resamples or 0
+        return [Draw(*shared, path=self.draws[k : k + 1]) for k in range(count)]
 
     @cached_property
     def table(self) -> dict[str, Array]:
         """The columns of path.csv."""
-        x, velocity = self.directions(), self.angular_velocity()
-        lat, lon = to_lat_lon(x)
-        euler_lat, euler_lon = to_lat_lon(velocity)
-        columns = {
-            "age": self.ages,
-            "lat": lat,
-            "lon": lon,
-            **dict(zip(("Lx", "Ly", "Lz"), velocity.T)),
-            "rate": np.linalg.norm(velocity, axis=1),
-            "euler_lat": euler_lat,
-            "euler_lon": euler_lon,
-            "path_speed": np.linalg.norm(np.cross(velocity, x), axis=1),
-        }
-        if ensemble := self.ensemble:
-            distances = [angle_between(member.directions(), x) for member in ensemble]
-            rates = [np.linalg.norm(member.angular_velocity(), axis=1) for member in ensemble]
-            columns["radius95"] = np.quantile(distances, 0.95, axis=0)
-            columns["rate_low"], columns["rate_high"] = np.quantile(rates, [0.025, 0.975], axis=0)
-        return columns
+        return self.tabulate()
+
+    def tabulate(
+        self,
+        ages: ArrayLike | None = None,
+        *,
+        site: tuple[float, float] | None = None,
+        pole: str | None = None,
+    ) -> dict[str, Array]:
+        """The columns of path.csv at these ages, and those of a `site` at (latitude, longitude).
+
+        `pole` says whether the path is that of the "north" or the "south" pole. By default it is
+        the one that is nearer to the path's young end.
+        """
+        at = self._checked(ages).ravel()
+        return columns.tabulate(self, at, columns.Site.of(self, site, pole))
 
     def save(
         self,
@@ -113,11 +125,20 @@ class Fit:
         age_unit: str = "Ma",
         plot_format: str = "png",
         true_rate: ArrayLike | None = None,
+        step: float | None = None,
+        site: tuple[float, float] | None = None,
+        pole: str | None = None,
+        centre: tuple[float, float] | None = None,
     ) -> list[Path]:
-        """Write path.csv, fit.json and the plots. `true_rate` is a known |L| at `ages`, to draw."""
+        """Write path.csv, fit.json and the plots.
+
+        `true_rate` is a known |L| at `ages`, to draw. With `step`, path.csv has its multiples as
+        ages. `site` and `pole` are as for `tabulate`, and `centre` is the globe's.
+        """
         from undertow.sphere.output import save  # which needs this class
 
-        return save(self, Path(folder), overwrite, title, age_unit, plot_format, true_rate)
+        report = Report(title, age_unit, plot_format, true_rate, step, site, pole, centre)
+        return save(self, Path(folder), overwrite, report)
 
     def _checked(self, ages: ArrayLike | None) -> Array:
         at = self.ages if ages is None else np.asarray(ages, dtype=float)
@@ -128,3 +149,20 @@ class Fit:
                 "ask for ages within it, or fit again with a wider span.",
             )
         return at
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Draw(Fit):
+    """One path from the posterior. Its spin is about that of the fit whose parameters it holds."""
+
+    path: Paths
+
+    def directions(self, ages: ArrayLike | None = None) -> Array:
+        at = self._checked(ages)
+        return self.path.directions(at.ravel()).reshape(*at.shape, 3)
+
+    def angular_velocity(self, ages: ArrayLike | None = None) -> Array:
+        at = self._checked(ages)
+        fit = Fit(self.poles, self.settings, self.parameters, np.nan, ())
+        spin = np.sum(fit.directions(at) * fit.angular_velocity(at), axis=-1)
+        return self.path.rotations(at.ravel(), spin.ravel())[1].reshape(*at.shape, 3)

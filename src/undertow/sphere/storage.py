@@ -15,12 +15,13 @@ from undertow.sphere.checks import InputError
 from undertow.sphere.model import Parameters
 from undertow.sphere.penalties import Penalty
 from undertow.sphere.poles import Poles
+from undertow.sphere.posterior import Paths
 from undertow.sphere.regressors import Network, Regressor, Spline
 from undertow.sphere.result import CrossValidation, Fit
 from undertow.sphere.settings import Settings
 from undertow.sphere.training import Stage
 
-FORMAT, VERSION, FILE_NAME = "undertow-sphere", 1, "fit.json"
+FORMAT, VERSION, FILE_NAME = "undertow-sphere", 2, "fit.json"
 REGRESSORS: dict[str, Any] = {"network": Network, "spline": Spline}
 
 
@@ -41,11 +42,13 @@ def to_json(fit: Fit) -> str:
         "terms": fit.terms,
         "parameters": _flat(fit.parameters),
         "resampled": [_flat(parameters) for parameters in fit.resampled],
+        "draws": fit.draws and _fields(fit.draws),
+        "inferred_kappa": fit.inferred_kappa,
         "cross_validation": validation and validation._asdict(),
         "poles": _fields(fit.poles),
         "history": [stage._asdict() for stage in fit.history],
     }
-    return json.dumps(document, indent=1, default=lambda array: array.tolist()) + "\n"
+    return json.dumps(document, separators=(",", ":"), default=lambda array: array.tolist()) + "\n"
 
 
 def load(path: str | os.PathLike[str], *, regressor: Regressor | None = None) -> Fit:
@@ -55,12 +58,15 @@ def load(path: str | os.PathLike[str], *, regressor: Regressor | None = None) ->
         document = json.loads(file.read_bytes())
         if document["format"] != FORMAT:
             raise ValueError(f"its format is {document['format']!r}")
-        if document["version"] != VERSION:
+        if document["version"] not in (1, VERSION):
             raise InputError(
                 f"{file} has format version {document['version']}, and this undertow reads "
-                f"version {VERSION}.",
+                f"versions up to {VERSION}.",
                 "upgrade undertow.",
             )
+        if document["version"] == 1:
+            document |= {"draws": None, "inferred_kappa": None}
+            document["settings"] |= {"polarity": "keep", "spin_weight": 0.0}
         return _from_document(document, regressor)
     except InputError:
         raise
@@ -87,7 +93,7 @@ def _from_document(document: dict[str, Any], regressor: Regressor | None) -> Fit
         theta = np.array(flat["theta"], dtype=float).reshape(example.shape)
         return Parameters(unravel(theta), np.array(flat["start"], dtype=float).reshape(1, 3))
 
-    validation = document["cross_validation"]
+    validation, draws = document["cross_validation"], document["draws"]
     return Fit(
         Poles(**_arrays(document["poles"])),
         Settings(**{**saved, "regressor": regressor, "penalties": penalties}),
@@ -97,6 +103,8 @@ def _from_document(document: dict[str, Any], regressor: Regressor | None) -> Fit
         tuple(Stage(stage["name"], np.array(stage["losses"])) for stage in document["history"]),
         validation and CrossValidation(**_arrays(validation)),
         tuple(map(parameters, document["resampled"])),
+        draws and Paths(**_arrays(draws)),
+        document["inferred_kappa"] and np.array(document["inferred_kappa"]),
     )
 
 
@@ -109,4 +117,4 @@ def _flat(parameters: Parameters) -> dict[str, Any]:
 
 
 def _arrays(lists: dict[str, Any]) -> dict[str, Any]:
-    return {name: values and np.array(values, dtype=float) for name, values in lists.items()}
+    return {name: values and np.array(values) for name, values in lists.items()}

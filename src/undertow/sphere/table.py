@@ -1,39 +1,33 @@
-"""Poles from a table, as a spreadsheet saves it. Rows are numbered as it shows them."""
+"""Poles from a table: which columns hold them, and whether their cells can be used."""
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import charset_normalizer
-import clevercsv
+import numpy as np
 
+from undertow.sphere import magic
 from undertow.sphere.checks import InputError, some
-from undertow.sphere.poles import MAX_POLES, fault, refuse, require_size
+from undertow.sphere.geometry import Array
+from undertow.sphere.poles import bounds_fault, fault, refuse, require_size
+from undertow.sphere.sheet import NUMBER, UNIT, Row, Sheet, read_sheets
 
-MAX_BYTES = 10_000_000
-MAX_ROWS = 100_000
-MAX_TITLE_ROWS = 20
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-WORKBOOKS = (".xls", ".xlsx", ".xlsm", ".ods", ".numbers")
-SAVE_AS_CSV = 'in your spreadsheet program, save the sheet as "CSV UTF-8".'
+# Usual names, best first. Beside a pole's columns, "lat" and "lon" are the site's.
+PLACES = [*magic.PLACES, ("plat", "plon"), ("plat", "plong")]
+PLACES += [("lat", "lon"), ("lat", "long"), ("latitude", "longitude")]
+A95 = ("a95", "alpha95", "\N{GREEK SMALL LETTER ALPHA}95")
+STAND_INS = ("dp", "dm", "dir_a95")  # which are read only where a95 is empty
+SIDES = (("low", "high"), ("min", "max"), ("lower", "upper"), ("young", "old"), ("lo", "hi"))
+BOUNDS = [(form.format(a), form.format(b)) for a, b in SIDES for form in ("age_{}", "{}_age")]
+BOUNDS += [("lomagage", "himagage")]
 
+Columns = Mapping[str, Sequence[str] | None]
 Selection = Sequence[tuple[str, Sequence[str]]]
-
-
-class Row(NamedTuple):
-    number: int
-    cells: list[str]
-
-    def text(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 class Cell(NamedTuple):
@@ -46,130 +40,104 @@ class Cell(NamedTuple):
         return f"row {self.row}: {self.heading}"
 
 
-def read_table(
-    path: Path, columns: Mapping[str, Sequence[str]], where: Selection = ()
-) -> dict[str, list[float]]:
-    """Each quantity's values in the selected rows, from the first of its columns that is filled."""
-    text = _decode(path)
-    dialect = clevercsv.Sniffer().sniff(text[:20_000], delimiters=[",", ";", "\t"])
-    delimiter = (dialect and dialect.delimiter) or ","
-    header, body = _split(list(_rows(text, delimiter)), columns)
-    places = {
-        quantity: [_find(header, name, _naming(quantity)) for name in names]
-        for quantity, names in columns.items()
-    }
-    _require_alignment(header, body, delimiter)
-    body = _select(header, body, where)
-    require_size(len(body))
+def read_table(path: Path, columns: Columns, where: Selection = ()) -> dict[str, Any]:
+    """The values of each quantity in `columns`, and "age_unit" if the table states it.
+
+    Each row uses the first of a quantity's columns that is filled. None stands for the usual names.
+    """
+    given = [name for names in columns.values() for name in names or ()]
+    usual = ["age", *A95, *(name for pair in (*PLACES, *BOUNDS) for name in pair)]
+    sheet = magic.with_poles(read_sheets(path, [*given, *usual]))
+    places = _places(sheet, columns)
+    sheet.require_alignment()
+    sheet = magic.accepted(_rows_with_poles(_select(sheet, where), places))
+    require_size(len(sheet.body))
     cells = {
-        quantity: [_first_filled(header, row, choices) for row in body]
+        quantity: [_first_filled(sheet.header, row, choices) for row in sheet.body]
         for quantity, choices in places.items()
     }
-    faults = [
-        (cell.row, f"{cell} {why}")
-        for quantity, column in cells.items()
-        for cell in column
-        if (why := _fault(quantity, cell.text))
-    ]
-    refuse(
-        [message for _, message in sorted(faults)],
-        "correct these cells, delete their rows, or select other rows with --where.",
-    )
-    _require_one_decimal_mark([cell for column in cells.values() for cell in column], delimiter)
+    for quantity in cells.keys() & STAND_INS if "a95" in cells else ():
+        pairs = zip(cells[quantity], cells["a95"])
+        cells[quantity] = [cell._replace(text="") if a95.text else cell for cell, a95 in pairs]
+    _require_numbers(cells, may_lack_a95=magic.is_magic(sheet))
+    _require_one_decimal_mark([cell for each in cells.values() for cell in each], sheet.delimiter)
     if len(places["lat"]) == len(places["lon"]):
         _warn_of_mixed_pairs(cells["lat"], cells["lon"])
-    return {quantity: [_value(cell.text) for cell in column] for quantity, column in cells.items()}
+
+    values = {
+        q: np.array([_value(cell.text or "nan") for cell in each]) for q, each in cells.items()
+    }
+    found = {"lat": values["lat"], "lon": values["lon"], **_ages(values, sheet.body)}
+    if "a95" in columns:
+        found["a95"] = _a95(values)
+    unit = None if columns["age"] else magic.in_one_unit(sheet, found)
+    if "age" in places and (stated := UNIT.search(cells["age"][0].heading)):
+        unit = unit or stated[1]
+    return {q: each.tolist() for q, each in found.items()} | ({"age_unit": unit} if unit else {})
 
 
-def _decode(path: Path) -> str:
-    if path.suffix.lower() in WORKBOOKS:
-        raise InputError(f"{path} is a workbook, and only CSV files can be read.", SAVE_AS_CSV)
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.strerror}.", "check the file's name and folder."
-        ) from None
-    if len(content) > MAX_BYTES:
-        raise InputError(
-            f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit.",
-            f"save only the rows and columns that you need, at most {MAX_POLES:,} poles.",
-        )
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    text = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1.0).best()
-    if text is None or "\0" in str(text):
-        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", SAVE_AS_CSV)
-    if not str(text).strip():
-        raise InputError(f"{path} is empty.", SAVE_AS_CSV)
-    return str(text)
-
-
-def _rows(text: str, delimiter: str) -> Iterator[Row]:
-    reader, number = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True), 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            if "".join(cells).strip():
-                if number > MAX_ROWS:
-                    raise InputError(
-                        f"The table has more than {MAX_ROWS:,} rows, which is the limit.",
-                        f"save only the rows that you need, at most {MAX_POLES:,} poles.",
-                    )
-                yield Row(number, [cell.strip() for cell in cells])
-    except csv.Error as error:
-        raise InputError(
-            f"Row {number + 1} cannot be read as CSV ({error}).",
-            'look there for a quotation mark (") without its partner.',
-        ) from None
-
-
-def _split(rows: list[Row], columns: Mapping[str, Sequence[str]]) -> tuple[Row, list[Row]]:
-    """The header, which is the row near the top that names the most columns, and what follows."""
-    wanted = {name.casefold() for names in columns.values() for name in names}
-
-    def likeness(row: Row) -> tuple[int, int]:
-        words = [cell.casefold() for cell in row.cells if cell and not NUMBER.fullmatch(cell)]
-        return len(wanted.intersection(words)), len(words)
-
-    header = max(islice(rows, MAX_TITLE_ROWS + 1), key=likeness, default=Row(0, []))
-    if likeness(header) == (0, 0):
+def _places(sheet: Sheet, columns: Columns) -> dict[str, list[int]]:
+    """The columns of each quantity, and of those that can stand in for one."""
+    if not re.search(r"[^\W\d_eE]", "".join(sheet.header.cells)):  # no letter but an exponent's
         raise InputError(
             "The table has no row of column names.",
-            f"add a first row that names the columns, such as {','.join(columns)}.",
+            "add a first row that names the columns, such as age,lat,lon,a95.",
         )
-    body = [row for row in rows if row.number > header.number]
-    if not body:
+
+    def usual(*choices: Sequence[str]) -> Sequence[str]:
+        return next((each for each in choices if all(any(sheet.texts(n)) for n in each)), ())
+
+    lat, lon = _position(sheet, columns, usual(*PLACES))
+    names = {"age": ["age"], "lat": [lat], "lon": [lon]}
+    if "age_low" in columns:
+        names |= {q: [name] for q, name in zip(("age_low", "age_high"), usual(*BOUNDS))}
+        if not columns["age"] and usual(["age_sigma"]):
+            names["age_sigma"] = ["age_sigma"]
+    if "a95" in columns and not columns["a95"]:
+        prefix = (columns["lat"] or [lat])[0].removesuffix("lat")  # such as "vgp_"
+        for quantities, choices in (
+            (["a95"], [[before + name] for before in (prefix, "") for name in A95]),
+            (["dp", "dm"], [[prefix + "dp", prefix + "dm"], ["dp", "dm"]]),
+            (["dir_a95"], [["dir_alpha95"]]),
+        ):
+            names |= {q: [name] for q, name in zip(quantities, usual(*choices))}
+        if not names.keys() & {"a95", "dp", "dir_a95"}:
+            names["a95"] = ["a95"]
+    names |= {quantity: [*given] for quantity, given in columns.items() if given}
+    if ("age_low" in names) != ("age_high" in names):
+        raise InputError("Only one bound of age is named.", "give --age-low and --age-high.")
+    if "age_low" in names and not columns["age"] and sheet.column("age") is None:
+        del names["age"]
+    return {q: [sheet.find(name, _naming(q)) for name in each] for q, each in names.items()}
+
+
+def _position(sheet: Sheet, columns: Columns, usual: Sequence[str]) -> Sequence[str]:
+    """The names of the columns of latitude and longitude, for use where none are given."""
+    if columns["lat"] or columns["lon"] or not usual:
+        return "lat", "lon"
+    if sheet.magic and usual not in magic.PLACES:
         raise InputError(
-            f"There are no rows below the column names in row {header.number}.",
-            "check that you saved the sheet with the poles.",
+            f"This MagIC table of {sheet.magic} has no poles: pole_lat and vgp_lat are empty.",
+            "use its table of locations or sites, or name the columns with --lat and --lon.",
         )
-    return header, body
+    if usual[0] == "plat" and sheet.column("lat") is not None:
+        warnings.warn(
+            f"The poles were read from {' and '.join(usual)}. To fit lat and lon instead, give "
+            "--lat lat --lon lon.",
+            stacklevel=4,
+        )
+    return usual
 
 
 def _naming(quantity: str) -> str:
-    fix = f"name the right column with --{quantity}"
+    fix = f"name the right column with --{quantity.replace('_', '-')}"
     return fix + (", or weight all poles equally with --unweighted." if quantity == "a95" else ".")
 
 
-def _find(header: Row, name: str, fix: str) -> int:
-    found = [i for i, cell in enumerate(header.cells) if cell == name] or [
-        i for i, cell in enumerate(header.cells) if cell.casefold() == name.casefold()
-    ]
-    if not found:
-        headings = some([repr(cell[:40]) for cell in header.cells if cell], most=40)
-        raise InputError(f"No column is named {name!r}. Row {header.number} has {headings}.", fix)
-    if len(found) > 1:
-        raise InputError(
-            f"{len(found)} columns in row {header.number} are named {name!r}.",
-            "rename all but one of them.",
-        )
-    return found[0]
-
-
-def _select(header: Row, body: list[Row], where: Selection) -> list[Row]:
-    selected = body
+def _select(sheet: Sheet, where: Selection) -> Sheet:
+    header, body, selected = sheet.header, sheet.body, sheet.body
     for name, values in where:
-        column = _find(header, name, "correct the name before the = in --where.")
+        column = sheet.find(name, "correct the name before the = in --where.")
         present = {_key(text): text for text in {row.text(column) for row in body}}
         # A misspelt value would otherwise drop its poles without a word.
         if absent := [repr(value) for value in values if _key(value) not in present]:
@@ -183,24 +151,78 @@ def _select(header: Row, body: list[Row], where: Selection) -> list[Row]:
         selected = [row for row in selected if _key(row.text(column)) in keys]
     if not selected:
         raise InputError("No row meets every --where at once.", "loosen or drop one of them.")
-    return selected
+    return sheet._replace(body=selected)
 
 
 def _key(text: str) -> str | float:
     return _value(text) if NUMBER.fullmatch(text) else text.casefold()
 
 
-def _require_alignment(header: Row, body: list[Row], delimiter: str) -> None:
-    for row in body:
-        extra = row.cells[len(header.cells) :]
-        # A stray decimal comma pushes empty cells past the end too.
-        if any(extra) or (extra and delimiter == ","):
-            raise InputError(
-                f"Row {row.number} has {len(row.cells)} cells, and the column names in row "
-                f"{header.number} have {len(header.cells)}, so its values may have shifted.",
-                "remove the extra cells. If commas mark both columns and decimals, save the "
-                "table again with semicolons between columns.",
-            )
+def _rows_with_poles(sheet: Sheet, places: dict[str, list[int]]) -> Sheet:
+    kept: list[Row] = []
+    skipped: list[Row] = []
+    for row in sheet.body:
+        has_pole = any(row.text(column) for column in places["lat"] + places["lon"])
+        (kept if has_pole else skipped).append(row)
+    if not kept:
+        raise InputError("None of the selected rows has a pole.", "select other rows or columns.")
+    if skipped:
+        numbers = some([str(row.number) for row in skipped], most=8)
+        count = "1 row" if len(skipped) == 1 else f"{len(skipped):,} rows"
+        warnings.warn(f"Skipped {count} with no pole: {numbers}.", stacklevel=3)
+    return sheet._replace(body=kept)
+
+
+def _require_numbers(cells: dict[str, list[Cell]], may_lack_a95: bool) -> None:
+    faults = []
+    for row in (dict(zip(cells, each)) for each in zip(*cells.values())):
+        filled = {quantity for quantity, cell in row.items() if cell.text}
+        needed = {"lat", "lon"}
+        if not filled >= {"age_low", "age_high"}:
+            needed |= {"age"} if "age" in row else {"age_low", "age_high"}
+        if not (may_lack_a95 or filled >= {"dp", "dm"} or "dir_a95" in filled):
+            needed |= {"a95"} if "a95" in row else {*STAND_INS}
+        faults += [
+            f"{cell} {why}"
+            for quantity, cell in row.items()
+            if quantity in filled | needed and (why := _fault(quantity, cell.text))
+        ]
+    refuse(faults, "correct these cells, delete their rows, or select other rows with --where.")
+
+
+def _ages(values: dict[str, Array], rows: list[Row]) -> dict[str, Array]:
+    """Each age, or else the middle of its bounds. Each bound, or else two standard deviations."""
+    empty = np.full(len(rows), np.nan)
+    age, low, high, sigma = (values.get(f"age{q}", empty) for q in ("", "_low", "_high", "_sigma"))
+    age = np.where(np.isnan(age), (low + high) / 2, age)
+    if not values.keys() & {"age_low", "age_sigma"}:
+        return {"age": age}
+    low = np.where(np.isnan(low), age - 2 * np.nan_to_num(sigma), low)
+    high = np.where(np.isnan(high), age + 2 * np.nan_to_num(sigma), high)
+    faults = zip(rows, map(bounds_fault, age, low, high))
+    refuse(
+        [f"row {row.number}: the age {why}" for row, why in faults if why],
+        "correct these cells, name other bounds with --age-low and --age-high, or read none with "
+        "--exact-ages.",
+    )
+    return {"age": age, "age_low": low, "age_high": high}
+
+
+def _a95(values: dict[str, Array]) -> Array:
+    """Each a95, or else the circle with the area of the oval, or else the direction's."""
+    empty = np.full(len(values["lat"]), np.nan)
+    a95, dp, dm, of_direction = (values.get(q, empty) for q in ("a95", *STAND_INS))
+    for other in np.sqrt(dp * dm), of_direction:
+        a95 = np.where(np.isnan(a95), other, a95)
+    if (lacking := np.isnan(a95)).all():
+        raise InputError("None of the selected poles has an a95.", _naming("a95"))
+    if lacking.any():
+        a95 = np.where(lacking, np.nanmax(a95), a95)
+        warnings.warn(
+            f"{lacking.sum()} of the poles have no a95, and got the largest, {a95.max():.3g}°.",
+            stacklevel=3,
+        )
+    return a95
 
 
 def _first_filled(header: Row, row: Row, columns: list[int]) -> Cell:
@@ -221,7 +243,7 @@ def _fault(quantity: str, text: str) -> str | None:
         return "is empty"
     if not NUMBER.fullmatch(text):
         return f"is {text[:40]!r}, which is not a plain number"
-    return fault(quantity, _value(text))
+    return fault("a95" if quantity in STAND_INS else quantity, _value(text))
 
 
 def _require_one_decimal_mark(cells: list[Cell], delimiter: str) -> None:

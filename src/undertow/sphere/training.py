@@ -1,4 +1,4 @@
-"""One fit: Adam, then L-BFGS, with multiple shooting first where it is asked for."""
+"""One fit: a first guess, Adam, then L-BFGS, with multiple shooting first where it is asked for."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from undertow.ode import SolveError
 from undertow.optimize import minimize
 from undertow.sphere.checks import InputError
 from undertow.sphere.geometry import Array, normalised
-from undertow.sphere.model import Parameters, Problem, Term, anchored, loss
+from undertow.sphere.model import Equation, Parameters, Problem, Term, anchored, loss
 from undertow.sphere.poles import Poles
+from undertow.sphere.posterior import Paths, spread
+from undertow.sphere.regressors import Regressor, capped
 from undertow.sphere.settings import Settings
 
 # The joints between segments start slack, so that each segment can find its own data, and tighten.
@@ -37,13 +39,13 @@ class Training:
     history: list[Stage] = field(init=False, default_factory=list)
     loss: float = field(init=False, default=math.inf)
 
-    def from_scratch(self) -> Training:
+    def from_guess(self, guess: Paths) -> Training:
+        """Start from random parameters, once they have learned the motion of `guess`."""
         settings, segments = self.settings, self.settings.segments or 1
+        assert settings.adam_steps is not None
         problem = Problem.of(settings, self.poles, self.used, segments)
         problem.stiffness = STIFFNESSES[0] / segments
-        self.parameters = Parameters(
-            settings.regressor.initial(self.rng), self._first_guess(problem, segments)
-        )
+        self.parameters = self._imitating(guess, problem.equation, segments)
         unpenalised = [term._replace(weights=0 * term.weights) for term in problem.terms]
         self._adam(
             "Pretraining", replace(problem, terms=unpenalised), settings.pretrain_steps, False
@@ -64,12 +66,18 @@ class Training:
         self.parameters = Parameters(regressor, normalised(starts))
         return self
 
-    def _first_guess(self, problem: Problem, segments: int) -> Array:
-        """For each segment, the mean of the few poles that are nearest in age to its start."""
-        s, vectors = problem.equation.scaled(self.poles.age[self.used]), problem.targets[self.used]
-        origins = np.linspace(-1, 1, segments, endpoint=False)
-        nearest = np.argsort(np.abs(s - origins[:, None]), axis=1, kind="stable")[:, :3]
-        return normalised(vectors[nearest].sum(axis=1))
+    def _imitating(self, guess: Paths, equation: Equation, segments: int) -> Parameters:
+        ages = spread(self.poles.age, equation.span, 1000)
+        wanted = np.radians(guess.rotations(ages)[1][0]) / equation.max_speed
+        # Near the speed cap a regressor saturates, and could not be trained any further.
+        wanted /= np.maximum(1, np.linalg.norm(wanted, axis=1, keepdims=True) / 0.7)
+        regressor, options = equation.regressor, {"maxiter": 300, "ftol": 0, "gtol": 1e-6}
+        arguments = regressor, equation.scaled(ages), wanted
+        found = minimize(
+            _unlike, regressor.initial(self.rng), arguments, "L-BFGS-B", options=options
+        )
+        origins = np.linspace(*equation.span, segments, endpoint=False)
+        return Parameters(found.x, guess.directions(origins)[0])
 
     def _adam(self, name: str, problem: Problem, steps: int, redraw: bool) -> None:
         if steps:
@@ -116,6 +124,10 @@ class Training:
         self.parameters, self.loss = result.x, float(result.fun / problem.scale)
         if losses:
             self.history.append(Stage(name, np.array(losses)))
+
+
+def _unlike(parameters: Any, regressor: Regressor, s: Array, wanted: Array) -> Any:
+    return np.sum((capped(regressor(parameters, s)) - wanted) ** 2)
 
 
 def has_stalled(losses: list[float], tolerance: float) -> bool:
