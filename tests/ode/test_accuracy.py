@@ -145,7 +145,7 @@ def test_a_gradient_that_is_only_rounding_and_one_that_has_died_away():
 @slow
 def test_a_derivative_that_rounding_decides_is_refused():
     def lorenz(t, y, rho):
-        return [10 * (y[1] - y[0]), y[0] * (rho - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
+        return [10 * (y[1] - y[0]), y[0] * (np.sum(rho) - y[2]) - y[1], y[0] * y[1] - 8 / 3 * y[2]]
 
     def end(rho, time):
         return solve_ivp(lorenz, (0, time), [1, 1, 1], args=(rho,)).y[0, -1]
@@ -153,6 +153,9 @@ def test_a_derivative_that_rounding_decides_is_refused():
     assert math.isfinite(ut.grad(end)(28.0, 10.0))
     with pytest.raises(SolveError, match="not finite, or still"):
         ut.grad(end)(28.0, 100.0)
+    for derive in (ut.jvp, ut.hvp):  # by many parameters
+        with pytest.raises(SolveError, match="not finite, or still"):
+            derive(lambda p: end(p, 100.0), (np.full(14, 2.0),), (np.ones(14),))
 
 
 @slow

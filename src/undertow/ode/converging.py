@@ -30,7 +30,9 @@ class Demand(NamedTuple):
     def allowed(self, earlier_gap: Any, gap: Any) -> Any:
         """Between two results. A loose agreement does not show that the finer one is far better."""
         seen = np.clip(4 * earlier_gap / (gap + 1e-300), LEAST_GAIN, self.most_gain)
-        first = np.minimum(self.first_gain * self.rtol, FIRST_CLOSE)
+        # One entry's gap may be small by chance, which matters less the more there are beside it.
+        first = np.minimum(self.first_gain, 100 + 2.5 * gap.size)
+        first = np.minimum(first * self.rtol, FIRST_CLOSE)
         allowed = np.where(earlier_gap < np.inf, np.minimum(seen * self.rtol, CLOSE), first)
         return np.maximum(3 * self.rtol, allowed)
 

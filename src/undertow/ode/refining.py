@@ -25,7 +25,7 @@ from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, with_moving_ends
 from undertow.ode.marching import EPSILON, FINISHED, UNSETTLED
 from undertow.ode.models import generic
-from undertow.ode.results import DERIVATIVE, raise_if_failed
+from undertow.ode.results import DERIVATIVE, unless_failed
 from undertow.ode.retracing import Task, occurrences_on
 from undertow.operators.apart import apart
 from undertow.operators.closures import close_over
@@ -181,8 +181,7 @@ class Refinement:
 
     def checked(self, found: Limit) -> Any:
         status = FINISHED if found.is_reached else UNSETTLED
-        raise_if_failed(status, self.request.task.course.times[-1], DERIVATIVE)
-        return found.value
+        return unless_failed(found.value, status, self.request.task.course.times[-1], DERIVATIVE)
 
     def ruled(self, value: Any) -> Any:
         return with_derivative(

@@ -15,7 +15,7 @@ from undertow.capture.tracers import is_traced
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ode.marching import NOT_FINITE, SLIDING, TOO_MANY, TOO_SMALL, UNSEEN_SWITCH, UNSETTLED
 from undertow.ode.problems import as_complex
-from undertow.operators.routines import tell
+from undertow.operators.routines import raising, tell
 
 BACKSOLVE = "The backward solve of the state"
 DERIVATIVE = "The solve for the derivative"
@@ -62,7 +62,7 @@ def failure(status: Any, t: Any, where: Location | None, solver: str = "The solv
 
 
 def raise_if_failed(status: Any, t: Any, solver: str) -> None:
-    """For the solves that the rules make."""
+    """For the solves that a pullback makes."""
     where = user_location()
 
     def report(status: Any, t: Any) -> None:
@@ -70,6 +70,19 @@ def raise_if_failed(status: Any, t: Any, solver: str) -> None:
 
     if status < 0:
         tell(report, status, t)
+
+
+def unless_failed(found: Any, status: Any, t: Any, solver: str) -> Any:
+    """The same for any rule, as a condition on the use of what it `found`."""
+    where, zero = user_location(), np.float64(0.0)
+
+    def report(status: Any, t: Any) -> None:
+        if status < 0:
+            raise failure(status, t, where, solver)
+
+    if status < 0:
+        zero = raising(report, status, t)
+    return found + zero
 
 
 @dataclass(eq=False)

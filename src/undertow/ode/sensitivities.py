@@ -8,7 +8,7 @@ import numpy as np
 
 from undertow.ode.marching import Control
 from undertow.ode.problems import Parametrised, Problem
-from undertow.ode.results import raise_if_failed
+from undertow.ode.results import unless_failed
 from undertow.ode.steps import Samples
 from undertow.operators.products import jvp
 
@@ -49,5 +49,5 @@ def sensitivities(model: Parametrised, of_start: Any, of_parameters: Any, times:
     ).solver()
     samples = Samples(times, len(z0), problem.direction)
     solver.march(end, lambda step: samples.visit(step, step.end))
-    raise_if_failed(solver.status, solver.t, "The solver of the sensitivities")
-    return samples.states[:, n:].reshape(len(times), count, n) * scales
+    tangents = samples.states[:, n:].reshape(len(times), count, n) * scales
+    return unless_failed(tangents, solver.status, solver.t, "The solver of the sensitivities")

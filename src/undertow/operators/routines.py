@@ -16,10 +16,10 @@ from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
 from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tracing, user_location
-from undertow.capture.tracers import is_traced, lift
+from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.ir import control
-from undertow.ir.nodes import Op, Type, as_value
+from undertow.ir.nodes import FLOAT, Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
 from undertow.operators.nested import convert_closure, like
@@ -159,6 +159,25 @@ def tell(report: Callable[..., None], *numbers: Any) -> None:
     operands = [lift(constant_copy(x)) for x in numbers]
     attributes = {"function": report, "name": "a report", "only_displays": True}
     current().builder.emit(control.python, operands, attributes, types=[])
+
+
+def raising(report: Callable[..., None], *numbers: Any) -> Any:
+    """A zero, for which Python runs `report(*numbers)` if it is used.
+
+    A tangent's rule needs this, as its linear part is copied without the calls of `tell`.
+    """
+
+    def callee(*numbers: Any) -> Any:
+        report(*numbers)
+        return np.float64(0.0)
+
+    trace = state.trace
+    if trace is None or trace.is_concrete:
+        return callee(*numbers)
+    operands = [lift(constant_copy(x)) for x in numbers]
+    return wrap(
+        *trace.builder.emit(control.call, operands, {"callee": callee}, types=[Type(FLOAT)])
+    )
 
 
 def warner(message: str, category: type[Warning]) -> Callable[..., None]:
