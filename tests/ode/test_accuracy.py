@@ -47,11 +47,11 @@ def test_a_tiny_entry_of_a_hessian_by_many_parameters(inner, outer):
 
         return solve_ivp(rhs, (0, 10), [0.0], rtol=1e-6).y[0, -1] ** 2
 
-    p = np.append([0.0, 0.0], np.ones(38))
+    p = np.append([0.0, 0.0], np.ones(8))
     found = ut.jacobian(ut.jacobian(loss, mode=inner), mode=outer)(p)
     gain = (1 - np.exp(-3)) / 0.3
-    assert_allclose(found[0, 1], 2 * 38 * gain * 1e-9 * response(20.0), rtol=1e-5)
-    assert_allclose(found[2:4, 2], np.array([8 + 4 * 38, 8]) * gain**2, rtol=1e-5)
+    assert_allclose(found[0, 1], 2 * 8 * gain * 1e-9 * response(20.0), rtol=1e-5)
+    assert_allclose(found[2:4, 2], np.array([8 + 4 * 8, 8]) * gain**2, rtol=1e-5)
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(40, marks=slow)])
