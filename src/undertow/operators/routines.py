@@ -175,9 +175,8 @@ def raising(report: Callable[..., None], *numbers: Any) -> Any:
     if trace is None or trace.is_concrete:
         return callee(*numbers)
     operands = [lift(constant_copy(x)) for x in numbers]
-    return wrap(
-        *trace.builder.emit(control.call, operands, {"callee": callee}, types=[Type(FLOAT)])
-    )
+    (zero,) = trace.builder.emit(control.call, operands, {"callee": callee}, types=[Type(FLOAT)])
+    return wrap(zero)
 
 
 def warner(message: str, category: type[Warning]) -> Callable[..., None]:
