@@ -5,8 +5,8 @@ import pytest
 
 from examples.fit_sphere_path import noisy_poles
 from undertow import sphere
+from undertow.sphere.fitted import CrossValidation
 from undertow.sphere.poles import make_poles
-from undertow.sphere.result import CrossValidation
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from undertow.sphere.checks import InputError
 from undertow.sphere.fitting import fit
 from undertow.sphere.penalties import Penalty
 from undertow.sphere.regressors import Network, Spline
-from undertow.sphere.result import Fit
-from undertow.sphere.storage import load
+from undertow.sphere.result import Fit, load
 
 __all__ = ["Fit", "InputError", "Network", "Penalty", "Spline", "fit", "load"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from undertow.sphere.checks import require_choice, require_place
+from undertow.sphere.fitted import FittedPath
 from undertow.sphere.geometry import (
     Array,
     angle_between,
@@ -16,9 +18,6 @@ from undertow.sphere.geometry import (
     to_vectors,
 )
 from undertow.sphere.report import POLES
-
-if TYPE_CHECKING:
-    from undertow.sphere.result import Fit
 
 TAILS = (0.025, 0.975)
 AGES_AT_ONCE = 1000  # for each of which every draw is held in memory
@@ -30,7 +29,9 @@ class Site(NamedTuple):
     pole: str  # which pole the path follows
 
     @classmethod
-    def of(cls, fit: Fit, place: tuple[float, float] | None, pole: str | None) -> Site | None:
+    def of(
+        cls, fit: FittedPath, place: tuple[float, float] | None, pole: str | None
+    ) -> Site | None:
         if place is None:
             return None
         require_place("The site", place)
@@ -44,13 +45,18 @@ class Site(NamedTuple):
         return 90 - angle_between(here, north), bearings(here, north) % 360
 
 
-def tabulate(fit: Fit, ages: Array, site: Site | None) -> dict[str, Array]:
-    blocks = np.split(ages, range(AGES_AT_ONCE, len(ages), AGES_AT_ONCE))
+def tabulate(
+    fit: FittedPath, ages: Array, place: tuple[float, float] | None, pole: str | None
+) -> dict[str, Array]:
+    site, blocks = (
+        Site.of(fit, place, pole),
+        np.split(ages, range(AGES_AT_ONCE, len(ages), AGES_AT_ONCE)),
+    )
     parts = [_columns(fit, block, site) for block in blocks]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _columns(fit: Fit, ages: Array, site: Site | None) -> dict[str, Array]:
+def _columns(fit: FittedPath, ages: Array, site: Site | None) -> dict[str, Array]:
     x, rotation = fit.directions(ages), fit.angular_velocity(ages)
     columns = {
         "age": ages,
@@ -91,11 +97,11 @@ def _columns(fit: Fit, ages: Array, site: Site | None) -> dict[str, Array]:
     return columns
 
 
-def _other_paths(fit: Fit, ages: Array, spin: Array) -> tuple[Array, Array] | None:
+def _other_paths(fit: FittedPath, ages: Array, spin: Array) -> tuple[Array, Array] | None:
     """The directions and angular velocities of the paths that make the bands."""
     if fit.draws is not None:
         return fit.draws.rotations(ages, spin)
-    if not (members := fit.ensemble):
+    if not (members := [replace(fit, parameters=each) for each in fit.resampled]):
         return None
     xs, rotations = zip(*((each.directions(ages), each.angular_velocity(ages)) for each in members))
     return np.array(xs), np.array(rotations)

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from undertow.sphere.checks import some
+from undertow.sphere.fitted import CrossValidation
 from undertow.sphere.geometry import Array, angle_between
 from undertow.sphere.poles import Poles
 from undertow.sphere.regressors import Network
-from undertow.sphere.result import CrossValidation, Fit
+from undertow.sphere.result import Fit
 from undertow.sphere.settings import Settings
 
 

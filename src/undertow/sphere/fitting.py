@@ -13,13 +13,14 @@ import undertow as ut
 from undertow.sphere.checks import require_count
 from undertow.sphere.defaults import checked_span, completed
 from undertow.sphere.doubts import doubts, wants_looser
+from undertow.sphere.fitted import CrossValidation, directions_at
 from undertow.sphere.geometry import Array, to_lat_lon
 from undertow.sphere.model import Parameters, Problem, data_term, data_weights, misfit, penalty_term
 from undertow.sphere.penalties import refined
 from undertow.sphere.polarity import of_one_polarity
 from undertow.sphere.poles import Poles, make_poles
 from undertow.sphere.posterior import Paths, Posterior, infer
-from undertow.sphere.result import CrossValidation, Fit, directions_at
+from undertow.sphere.result import Fit
 from undertow.sphere.settings import Settings
 from undertow.sphere.training import Training
 

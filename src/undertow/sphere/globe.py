@@ -15,6 +15,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import binary_dilation
 
+from undertow.sphere.fitted import FittedPath
 from undertow.sphere.geometry import (
     Array,
     angle_between,
@@ -25,7 +26,6 @@ from undertow.sphere.geometry import (
     to_lat_lon,
     to_vectors,
 )
-from undertow.sphere.result import Fit
 
 COLOURS = ListedColormap(colormaps["viridis"](np.linspace(0, 0.92, 256)))  # less its palest yellow
 BAND, BAND_IN_GAP, DASHES = "#d2d2d2", "#ececec", (0, (3, 2))
@@ -57,7 +57,7 @@ class View:
 
 
 def globe(
-    fit: Fit, table: dict[str, Array], age_label: str, centre: tuple[float, float] | None
+    fit: FittedPath, table: dict[str, Array], age_label: str, centre: tuple[float, float] | None
 ) -> Figure:
     path, in_gap = to_vectors(table["lat"], table["lon"]), table["in_gap"]
     everything, radii = np.vstack([path, fit.poles.vectors]), table.get("radius95")
@@ -93,7 +93,7 @@ def split_at_gaps(values: Array, in_gap: Array) -> tuple[Array, Array]:
     return np.where(in_gap, np.nan, values), np.where(binary_dilation(in_gap), values, np.nan)
 
 
-def band_name(fit: Fit) -> str:
+def band_name(fit: FittedPath) -> str:
     return "Band from α₉₅ alone" if fit.resampled else "95% band"
 
 
@@ -175,7 +175,7 @@ def _graticule(axes: Any, view: View, taken: Array) -> None:
     axes.set_axis_off()
 
 
-def _poles(axes: Any, view: View, fit: Fit, scale: Normalize) -> Any:
+def _poles(axes: Any, view: View, fit: FittedPath, scale: Normalize) -> Any:
     poles = fit.poles
     colouring: Any = {"cmap": COLOURS, "norm": scale}
     if poles.kappa is not None:
@@ -188,7 +188,7 @@ def _poles(axes: Any, view: View, fit: Fit, scale: Normalize) -> Any:
     return axes.scatter(*view(poles.vectors).T, c=poles.age, **colouring, **style)
 
 
-def _age_marks(axes: Any, view: View, fit: Fit) -> Array:
+def _age_marks(axes: Any, view: View, fit: FittedPath) -> Array:
     """Label round ages and both ends, each on its clearest side. Returns where the labels are."""
     low, high = fit.ages[[0, -1]]
     ticks = np.asarray(MaxNLocator(12, steps=[1, 2, 5, 10]).tick_values(low, high))

@@ -12,8 +12,9 @@ import numpy as np
 
 from undertow.sphere import plots
 from undertow.sphere.checks import InputError
+from undertow.sphere.columns import tabulate
+from undertow.sphere.fitted import FittedPath
 from undertow.sphere.report import PLOT_FORMATS, Report
-from undertow.sphere.result import Fit
 from undertow.sphere.storage import FILE_NAME, to_json
 
 PLOTS = ("globe", "rate", "coordinates", "site", "loss", "cross_validation")
@@ -42,12 +43,12 @@ def require_room(folder: Path, overwrite: bool) -> Path:
     return base
 
 
-def save(fit: Fit, folder: Path, overwrite: bool, report: Report) -> list[Path]:
-    table = fit.tabulate(report.ages(fit.ages), site=report.site, pole=report.pole)
+def save(fit: FittedPath, folder: Path, overwrite: bool, report: Report) -> list[Path]:
+    table = tabulate(fit, report.ages(fit.ages), report.site, report.pole)
     if fit.resampled:
         warnings.warn(
             "This fit was saved by an earlier release, whose bands allow only for a95 and are too "
-            "narrow. Fit its poles again before you publish them.",
+            "narrow. FittedPath its poles again before you publish them.",
             stacklevel=3,
         )
     base = require_room(folder, overwrite)

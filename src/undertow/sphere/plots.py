@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, MaxNLocator
 
-from undertow.sphere.columns import Site
+from undertow.sphere.columns import Site, tabulate
+from undertow.sphere.fitted import CrossValidation, FittedPath
 from undertow.sphere.geometry import Array, half_turn
 from undertow.sphere.globe import band_name, globe, place_name, split_at_gaps
 from undertow.sphere.report import Report
-from undertow.sphere.result import CrossValidation, Fit
 
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#D55E00", "#009E73", "#CC79A7"  # safe for colour blindness
 STAGES = {"Pretraining": GREEN, "Adam": ORANGE, "Joining segments": PINK, "L-BFGS": BLUE}
@@ -38,9 +38,9 @@ STYLE: Any = {
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def draw(fit: Fit, folder: Path, report: Report) -> None:
+def draw(fit: FittedPath, folder: Path, report: Report) -> None:
     site, age_label = Site.of(fit, report.site, report.pole), f"Age ({report.age_unit})"
-    table = fit.tabulate(site=report.site, pole=report.pole)
+    table = tabulate(fit, fit.ages, report.site, report.pole)
     with matplotlib.rc_context(STYLE):
         figures = {
             "globe": globe(fit, table, age_label, report.centre),
@@ -82,7 +82,7 @@ def _logarithmic(axes: Any, which: str) -> None:
         )
 
 
-def _curve(axes: Any, fit: Fit, table: dict[str, Array], name: str, shift: Any = 0) -> None:
+def _curve(axes: Any, fit: FittedPath, table: dict[str, Array], name: str, shift: Any = 0) -> None:
     """A column against age, with its band. Both are fainter where there are no poles."""
     ages = table["age"]
     solid, dashed = split_at_gaps(table[name] + shift, table["in_gap"])
@@ -105,7 +105,7 @@ def _key(figure: Figure, axes: Any) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, fontsize=8)
 
 
-def _speed(fit: Fit, table: dict[str, Array], report: Report) -> Figure:
+def _speed(fit: FittedPath, table: dict[str, Array], report: Report) -> Figure:
     unit = report.age_unit
     per = "yr" if unit.lower().startswith("years") else DURATIONS.get(unit, unit)
     figure, axes = _chart(f"Age ({unit})", f"Speed along the path (°/{per})")
@@ -125,7 +125,9 @@ def _speed(fit: Fit, table: dict[str, Array], report: Report) -> Figure:
     return figure
 
 
-def _angles(fit: Fit, table: dict[str, Array], age_label: str, labels: dict[str, str]) -> Figure:
+def _angles(
+    fit: FittedPath, table: dict[str, Array], age_label: str, labels: dict[str, str]
+) -> Figure:
     """A latitude above an azimuth. The azimuth runs on past 180°, so that it does not jump."""
     figure = Figure(figsize=(6, 5.2), layout="constrained")
     upper, lower = figure.subplots(2, sharex=True)
@@ -152,7 +154,7 @@ def _angles(fit: Fit, table: dict[str, Array], age_label: str, labels: dict[str,
     return figure
 
 
-def _loss(fit: Fit) -> Figure:
+def _loss(fit: FittedPath) -> Figure:
     figure, axes = _chart("Step", "Loss")
     done, lines = 0, {}
     for name, losses in fit.history:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
-import math
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from undertow.sphere.checks import InputError, some
 from undertow.sphere.poles import MAX_POLES
@@ -124,10 +123,7 @@ def _decode(path: Path) -> str:
             f"{path} is larger than {MAX_BYTES // 10**6} MB, which is the limit.",
             f"save only the rows and columns that you need, at most {MAX_POLES:,} poles.",
         )
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    # Nearly any bytes are valid Windows-1252, where they make more characters than in UTF-8.
-    readings = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=math.inf)
-    text = min(map(str, readings), key=len, default="\0")
+    text: str = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.", SAVE_AS_CSV)
     if not text.strip():

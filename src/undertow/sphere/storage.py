@@ -12,12 +12,12 @@ import numpy as np
 
 import undertow as ut
 from undertow.sphere.checks import InputError
+from undertow.sphere.fitted import CrossValidation, FittedPath
 from undertow.sphere.model import Parameters
 from undertow.sphere.penalties import Penalty
 from undertow.sphere.poles import Poles
 from undertow.sphere.posterior import Paths
 from undertow.sphere.regressors import Network, Regressor, Spline
-from undertow.sphere.result import CrossValidation, Fit
 from undertow.sphere.settings import Settings
 from undertow.sphere.training import Stage
 
@@ -25,7 +25,7 @@ FORMAT, VERSION, FILE_NAME = "undertow-sphere", 2, "fit.json"
 REGRESSORS: dict[str, Any] = {"network": Network, "spline": Spline}
 
 
-def to_json(fit: Fit) -> str:
+def to_json(fit: FittedPath) -> str:
     settings, validation = fit.settings, fit.cross_validation
     kind = next((k for k, cls in REGRESSORS.items() if type(settings.regressor) is cls), "custom")
     shape = {} if kind == "custom" else _fields(settings.regressor)
@@ -51,8 +51,7 @@ def to_json(fit: Fit) -> str:
     return json.dumps(document, separators=(",", ":"), default=lambda array: array.tolist()) + "\n"
 
 
-def load(path: str | os.PathLike[str], *, regressor: Regressor | None = None) -> Fit:
-    """A saved fit, from its folder or its fit.json. Pass a `regressor` of your own again."""
+def read(path: str | os.PathLike[str], regressor: Regressor | None) -> FittedPath:
     file = Path(path, FILE_NAME) if Path(path).is_dir() else Path(path)
     try:
         document = json.loads(file.read_bytes())
@@ -77,7 +76,7 @@ def load(path: str | os.PathLike[str], *, regressor: Regressor | None = None) ->
         ) from None
 
 
-def _from_document(document: dict[str, Any], regressor: Regressor | None) -> Fit:
+def _from_document(document: dict[str, Any], regressor: Regressor | None) -> FittedPath:
     saved = document["settings"]
     if (kind := saved["regressor"].pop("kind")) != "custom":
         regressor = REGRESSORS[kind](**saved["regressor"])
@@ -94,7 +93,7 @@ def _from_document(document: dict[str, Any], regressor: Regressor | None) -> Fit
         return Parameters(unravel(theta), np.array(flat["start"], dtype=float).reshape(1, 3))
 
     validation, draws = document["cross_validation"], document["draws"]
-    return Fit(
+    return FittedPath(
         Poles(**_arrays(document["poles"])),
         Settings(**{**saved, "regressor": regressor, "penalties": penalties}),
         parameters(document["parameters"]),
