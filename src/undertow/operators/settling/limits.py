@@ -286,7 +286,8 @@ class Limit:
     def _is_known(self) -> Any:
         """Roughly. Samples that are all rounding error are far larger than what they fit."""
         best = self.best
-        return best.doubt <= 0.1 * ROUGH * np.maximum(_largest(best.value), self.floor)
+        size = np.maximum(_largest(best.value), self.floor)
+        return (best.doubt <= 0.1 * ROUGH * size) & np.isfinite(size)
 
     def _at(self, length: float) -> Estimate | None:
         step = self.steps.of(length)
@@ -333,7 +334,7 @@ class Limit:
         best = self.best
         is_rough = best.doubt <= 10 * ROUGH * best.size
         allows = is_rough & (_largest(best.value - self.convention) <= 3 * best.doubt)
-        is_moot = ~self.is_finite | ~np.isfinite(self.convention).all(axis=1)
+        is_moot = ~self.is_finite | ~(np.isfinite(self.convention).all(axis=1) | self._is_known)
         is_unclear = ~(self.is_found | self.is_singular | is_moot | allows | self.is_only_noise)
         return is_unclear & ~self._is_borne_out() if is_unclear.any() else is_unclear
 
