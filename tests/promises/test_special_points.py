@@ -407,6 +407,14 @@ def test_rounding_errors_that_agree_by_chance_are_no_jump(backend):
         assert_close(mapped(np.array([2.0, at]), np.array([1.0, at]))[1], 1 / 8)
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_ties_that_last_on_one_side_only(way, side):
+    def f(x):
+        return softplus(np.maximum(side * x, 0) ** 2) + (0.0 if x == 0 else np.sin(x))
+
+    assert_close(way(ut.grad, f)(0.0), 1)
+
+
 def test_an_inner_variable_moves_alike_in_a_trace_and_in_its_rerun():
     def mean_slope(x):
         a, b = 0.7 * x[0], 0.7 * x[1]

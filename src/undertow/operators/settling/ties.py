@@ -6,7 +6,7 @@ from typing import Any
 
 from undertow.ir.nodes import Doubt
 from undertow.ir.offsets import Offset
-from undertow.operators.settling.lines import Tallies
+from undertow.operators.settling.lines import BOTH_SIDES, Tallies
 from undertow.operators.settling.neighbours import Compiled
 from undertow.transforms.doubts.tallying import OUTSIDE, Site
 from undertow.transforms.doubts.tolerances import TINY
@@ -21,12 +21,16 @@ def ending(neighbours: Compiled, tallies: Tallies) -> tuple[dict[Site, int], flo
     steps = neighbours.steps
     exact = [site for site in tallies if site.kind in _EXACT]
     loose = [site for site in tallies if site.kind is Doubt.TOLERANCE]
-    if (exact or loose) and not neighbours.expects_lasting:  # a sample that is needed anyway
+    if (exact or loose) and not neighbours.expects_lasting:  # two samples that are needed anyway
         is_kink = all(site.kind in KINKS for site in tallies)
-        first = neighbours.sample(steps.near if is_kink else steps.of(steps.first))
+        step = steps.near if is_kink else steps.of(steps.first)
+        first = neighbours.sample(step)
         margins = [site for site in first.tallies if site.kind is Doubt.MARGIN] if first else []
         if first and not any(first.tallies[site] for site in (*exact, *loose, *margins, OUTSIDE)):
-            return dict.fromkeys(exact + loose + (margins if loose else []), 0), 0.0
+            # Ties may last on one side only, as behind a ReLU.
+            other = neighbours.sample(step.times(BOTH_SIDES[1]))
+            if not other or other.tallies[OUTSIDE] or not any(other.tallies[x] for x in exact):
+                return dict.fromkeys(exact + loose + (margins if loose else []), 0), 0.0
     allowed = _fewer(neighbours, tallies, exact, steps.reach, min)
     if allowed is None:
         allowed = {site: tallies[site] for site in exact}
