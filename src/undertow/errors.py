@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import linecache
@@ -91,6 +92,14 @@ class RuleError(UnsupportedError):
 
 class SolveError(UnsupportedError, RuntimeError):
     """A derivative needs a solver's solution, and the solver did not find one that has any."""
+
+
+class Retry(enum.StrEnum):
+    """The reasons to abandon a run for another compiled program, and not for Python."""
+
+    MET_A_NAN = "a derivative is NaN"
+    NEVER_WRITTEN = "the memory that arguments share is not written in this call"
+    NEW_RESULT_TYPES = "a black box returned types that the program was not staged for"
 
 
 class CheckFailed(Exception):

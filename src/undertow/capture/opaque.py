@@ -45,7 +45,6 @@ from undertow.ir.nodes import Type, Value, array_type
 Site = Hashable
 Signatures = dict[Site, Any]  # None where a site's results differ, or cannot be described
 Filler = Callable[[Iterator[Any]], Any]  # makes an argument from the operation's operands
-LESSON = "a black box returned types that the program was not staged for"
 _CONSTANTS = (
     type(None),
     str,

@@ -8,6 +8,7 @@ from typing import Any
 
 from undertow.capture.calls import call
 from undertow.capture.lists import with_stacked_lists
+from undertow.capture.modes import Modes
 from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import is_array, is_scalar, lift
 from undertow.ir.aliasing import Aliasing, written_by
@@ -28,7 +29,7 @@ class Request:
     argnums: int | tuple[int, ...] | None  # None for all the positional arguments
     has_aux: bool
     needs_scalar: bool
-    modes: tuple[str, ...] = ()  # of the derivatives that will be taken
+    modes: Modes = ()  # of the derivatives that will be taken
     operator: Any = None  # what is to be applied to the function, inside the capture
 
     def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from undertow.capture.modes import Modes
 from undertow.capture.patches import ignore_patches
 from undertow.errors import Location, UnsupportedError
 from undertow.errors import is_installed as is_installed
@@ -128,9 +129,7 @@ class Trace(Sealed):
         self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
         self.has_warned = False
         self.has_read_inputs = False  # the contents of an array, to specialise on
-        # The derivatives that will be taken of the running code, outermost first. Each is
-        # "forward", "reverse" or "either".
-        self.modes: tuple[str, ...] = ()
+        self.modes: Modes = ()
         self.excerpts: list[Excerpt] = []  # those that are being recorded
         self.apart: list[tuple[Value, Value, CannotStage]] = []  # arrays that must not overlap
         self.shown_to_opaque_code: list[Any] = []
@@ -289,7 +288,7 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 
 
 @contextmanager
-def differentiating(modes: tuple[str, ...]) -> Iterator[None]:
+def differentiating(modes: Modes) -> Iterator[None]:
     trace = current()
     outer, trace.modes = trace.modes, modes
     try:

@@ -16,6 +16,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from undertow import trees
 from undertow.capture import calls, foreign, nested
+from undertow.capture.modes import EITHER, Modes
 from undertow.capture.registry import Applies, overlay
 from undertow.capture.trace import (
     NOT_COMPILED,
@@ -99,7 +100,7 @@ def solve(
     for each of `extra_orders`.
     """
     trace = current()
-    modes = trace.modes and ("either",) * (1 + extra_orders) + trace.modes[1:]
+    modes = trace.modes and (EITHER,) * (1 + extra_orders) + trace.modes[1:]
     if trace.is_concrete:
         given = [x for x in settings.values() if not callable(x)]
         evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")), given)
@@ -258,7 +259,7 @@ class Evaluations:
     """
 
     def __init__(
-        self, function: WithArguments, modes: tuple[str, ...], is_active: bool, settings: Any = ()
+        self, function: WithArguments, modes: Modes, is_active: bool, settings: Any = ()
     ) -> None:
         self.function, self.modes, self.is_active = function, modes, is_active
         # Every trial point depends on a start value or a bracket that has a derivative.

@@ -100,4 +100,4 @@ class _Printer:
 def _attribute(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"<{value.size} numbers>"
-    return repr(value) if isinstance(value, str) else str(value)
+    return repr(str(value)) if isinstance(value, str) else str(value)

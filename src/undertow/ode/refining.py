@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.capture.modes import FORWARD, REVERSE
 from undertow.ode.converging import (
     LEAST_GAIN,
     Demand,
@@ -199,7 +200,7 @@ class Refinement:
         def push(parameters: Any, direction: Any) -> Any:
             fixed = constant_copy(direction)
             found = checked(self.pushed(fixed))
-            if inner == "reverse":
+            if inner == REVERSE:
                 return found
             return with_derivative(
                 NAME,
@@ -215,7 +216,7 @@ class Refinement:
         def pull(parameters: Any, weights: Any) -> Any:
             fixed = constant_copy(weights)
             found = checked(self.pulled(fixed))
-            if inner == "forward":
+            if inner == FORWARD:
                 return found
             return with_derivative(
                 NAME,

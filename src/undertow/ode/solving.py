@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.modes import REVERSE
 from undertow.capture.trace import user_location
 from undertow.capture.tracers import leave_to_python
 from undertow.ode import continuous, discrete, refining
@@ -70,7 +71,7 @@ def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
         return adjoint
     is_large = problem.method == "Radau" and operator.index(len(problem.y0)) > MOST_STIFF_STATES
     saves_memory = is_large or plan.checkpoint_every is not None
-    return continuous.LEAN if saves_memory and modes() == ("reverse",) else "auto"
+    return continuous.LEAN if saves_memory and modes() == (REVERSE,) else "auto"
 
 
 def _differentiable(

@@ -14,6 +14,7 @@ from undertow.backends.holding import require_steady
 from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
 from undertow.capture.calls import call, see
 from undertow.capture.checkpoints import run_checkpointed
+from undertow.capture.modes import REVERSE
 from undertow.capture.program import Request
 from undertow.capture.sequences import IRList
 from undertow.capture.trace import current, state, user_location
@@ -67,13 +68,13 @@ class Gradient(Differentiation):
 
     def options(self) -> Options:
         settings = self.backend, self.debug, self.memory_limit
-        return Options(self.argnums, self.has_aux, True, *settings, ("reverse",))
+        return Options(self.argnums, self.has_aux, True, *settings, (REVERSE,))
 
     def derivative(self) -> Derivative:
         return derivatives.gradient
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, True, ("reverse",)))
+        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, True, (REVERSE,)))
         if self.memory_limit is not None and not current().is_concrete:
             captured.problem = derivatives.within_memory(captured.problem, self.memory_limit)
         values = captured.apply(derivatives.gradient)

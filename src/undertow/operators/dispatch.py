@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.concrete import record
+from undertow.capture.modes import Modes
 from undertow.capture.opaque import Log, Signatures, logging
 from undertow.capture.program import Program, Request
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
@@ -23,7 +24,7 @@ from undertow.capture.trace import (
     compiling_pieces,
 )
 from undertow.capture.variability import NothingVaries
-from undertow.errors import CheckFailed, UnsupportedError
+from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
 from undertow.operators import lessons
@@ -39,7 +40,7 @@ from undertow.operators.variants import NOT_FOUND, Found, Variants
 from undertow.transforms import derivatives
 from undertow.transforms.activity import lost_in_python
 from undertow.transforms.derivatives import Derivative
-from undertow.transforms.sharing import NEVER_WRITTEN, Member
+from undertow.transforms.sharing import Member
 
 BACKENDS = ("auto", "native", "eager")
 MOST_FUNCTIONS = 512
@@ -56,7 +57,7 @@ class Options:
     backend: str
     debug: bool = False
     memory_limit: int | None = None
-    modes: tuple[str, ...] = ()
+    modes: Modes = ()
     operator: Any = None
 
     def __post_init__(self) -> None:
@@ -140,7 +141,7 @@ class Dispatcher:
                 if log and lessons.learn(failure, log, self.result_types):
                     self.variants.forget(staged)
                     return self.call(derivative, f, args, kwargs, seeds, keep_inputs, log)
-                if failure.reason == NEVER_WRITTEN:
+                if failure.reason is Retry.NEVER_WRITTEN:
                     return self.call(derivative, f, args, kwargs, seeds, keep_inputs, log, True)
                 self.bailed = bailed = failure
             else:

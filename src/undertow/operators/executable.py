@@ -14,7 +14,7 @@ import numpy as np
 
 from undertow.buffers import flat_span, overlap, placement
 from undertow.capture.opaque import Log, logging, running
-from undertow.errors import CheckFailed, UnsupportedError
+from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir import doubts
 from undertow.ir.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
@@ -27,7 +27,7 @@ from undertow.transforms.derivatives import Derivative, within_memory
 from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import EVIDENCE, Site, raised, tallied, without_checksums
 from undertow.transforms.float_errors import assume_finite
-from undertow.transforms.optimism import MET_A_NAN, assume_no_nan
+from undertow.transforms.optimism import assume_no_nan
 from undertow.transforms.sharing import Member, share_memory
 from undertow.transforms.simplify import simplify
 from undertow.transforms.staged_rules import calls_python
@@ -203,7 +203,7 @@ class Executable:
         except CheckFailed as failure:
             for k in self.written:
                 inputs[k][...] = entry[k]
-            if failure.reason != MET_A_NAN:
+            if failure.reason is not Retry.MET_A_NAN:
                 raise
         self._careful.add(derivative)
         for known in (self._compiled, self.shortcuts):

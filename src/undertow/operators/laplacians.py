@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.calls import call, see
+from undertow.capture.modes import modes_of_jet
 from undertow.capture.program import Request
 from undertow.capture.tracers import is_traced, lift, require
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.nested import Captured, capture, run_function, visible
-from undertow.operators.series import modes_of_jet
 from undertow.transforms import derivatives
 from undertow.transforms.jacobians import unit_vectors
 from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives

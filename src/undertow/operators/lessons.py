@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.opaque import LESSON, Log, Signatures
+from undertow.capture.opaque import Log, Signatures
 from undertow.capture.program import Request
 from undertow.capture.staged import Staged, Unstageable
-from undertow.errors import CheckFailed, RuleError
+from undertow.errors import CheckFailed, Retry, RuleError
 from undertow.ir import control
 from undertow.ir.nodes import FALSE
 from undertow.operators.executable import Executable
@@ -44,7 +44,7 @@ def run_prefix(staged: Unstageable, request: Request, engine: str, log: Log) -> 
 def learn(failure: CheckFailed, log: Log, known: Signatures) -> bool:
     """Whether staging again will get further."""
     known.update(log.lessons)
-    return failure.reason == LESSON and len(log.lessons) <= MOST_LESSONS
+    return failure.reason is Retry.NEW_RESULT_TYPES and len(log.lessons) <= MOST_LESSONS
 
 
 def require_same_state(

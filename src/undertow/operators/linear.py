@@ -11,6 +11,7 @@ from typing import Any
 
 from undertow.capture import nested
 from undertow.capture.calls import call
+from undertow.capture.modes import FORWARD, REVERSE, Mode
 from undertow.capture.trace import differentiating, state
 from undertow.capture.tracers import lift, wrap
 from undertow.ir.nodes import Problem, Value
@@ -28,7 +29,7 @@ def is_staging() -> bool:
     return state.trace is not None and not state.trace.is_concrete
 
 
-def _outlined(function: Function, x: Any, *modes: str) -> tuple[Problem, list[Value]]:
+def _outlined(function: Function, x: Any, *modes: Mode) -> tuple[Problem, list[Value]]:
     """The problem, and its operands."""
     assert state.trace is not None
     variable = nested.new_variable(x)
@@ -42,20 +43,20 @@ def _outlined(function: Function, x: Any, *modes: str) -> tuple[Problem, list[Va
 def tangent(function: Function, x: Any, direction: Any) -> Any:
     if not is_staging():
         return jvp(function, (x,), (direction,))[1]
-    problem, operands = _outlined(function, x, "forward")
+    problem, operands = _outlined(function, x, FORWARD)
     return wrap(run_function(linear_map(problem, True)[0], [*operands, lift(direction)])[0])
 
 
 def cotangent(function: Function, x: Any, weights: Any) -> Any:
     if not is_staging():
         return vjp(function, x)[1](weights)[0]
-    problem, operands = _outlined(function, x, "reverse")
+    problem, operands = _outlined(function, x, REVERSE)
     return wrap(run_function(linear_map(problem, False)[0], [*operands, lift(weights)])[0])
 
 
 def value_and_tangent(function: Function, x: Any, direction: Any) -> tuple[Any, Any]:
     """Needs staging."""
-    problem, operands = _outlined(function, x, "forward")
+    problem, operands = _outlined(function, x, FORWARD)
     linear = derivatives.pushforward(problem).function
     value, found, _ = run_function(linear, [*operands, lift(direction)])
     return wrap(value), wrap(found)
@@ -65,7 +66,7 @@ def slopes(function: Function, x: Any) -> Any:
     """By each entry of `x`, along a new last axis."""
     if not is_staging():
         return jacobian(function)(x)
-    (problem, operands), length = _outlined(function, x, "forward"), lift(x).shape[0]
+    (problem, operands), length = _outlined(function, x, FORWARD), lift(x).shape[0]
     count = length if isinstance(length, int) else None
     operands += [length] if isinstance(length, Value) else []
     table = in_many_directions(*linear_map(problem, True), unit_vectors, (), False, count)
@@ -78,7 +79,7 @@ def constant_slopes(function: Function, x: Any) -> Any:
 
 def highest_derivative(function: Function, x: Any, direction: Any, order: int) -> Any:
     """Along a straight line. Needs staging."""
-    problem, operands = _outlined(function, x, *["forward"] * order)
+    problem, operands = _outlined(function, x, *[FORWARD] * order)
     series = derivatives.jet(order)(problem)
     series.function.results = series.split()[1][-1:]
     path = [lift(direction), *[lift(0 * direction)] * (order - 1)]

@@ -12,6 +12,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture.calls import call
+from undertow.capture.modes import EITHER, FORWARD, REVERSE
 from undertow.capture.program import Request
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_traced, lift, wrap
@@ -135,7 +136,7 @@ class Jacobian(Differentiation):
     sparse: Any
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        modes = ({"auto": "either", "symmetric": "forward"}.get(self.mode, self.mode),)
+        modes = ({"auto": EITHER, "reverse": REVERSE}.get(self.mode, FORWARD),)
         captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, False, modes))
         may_compile = self.backend != "eager"
         if self.sparse:

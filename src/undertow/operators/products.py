@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.attributes import attribute
+from undertow.capture.modes import FORWARD, REVERSE
 from undertow.capture.opaque import running
 from undertow.capture.program import Request
 from undertow.capture.trace import SelfTracing, current, state, user_location
@@ -46,7 +47,7 @@ class Product(Operator):
     debug: bool
 
     def options(self) -> Options:
-        modes = ("forward", "reverse") if self.of_gradient else ("forward",)
+        modes = (FORWARD, REVERSE) if self.of_gradient else (FORWARD,)
         return Options(None, self.has_aux, self.of_gradient, self.backend, self.debug, None, modes)
 
     def derivative(self) -> Derivative:
@@ -207,7 +208,7 @@ def vjp(
     """
     if backend not in BACKENDS:
         return foreign().vjp(f, primals, has_aux, backend, debug)  # type: ignore[no-any-return]
-    options = Options(None, has_aux, False, backend, debug, None, ("reverse",))
+    options = Options(None, has_aux, False, backend, debug, None, (REVERSE,))
     pullback: Function
     if state.trace is not None:
         pullback = InnerPullback(Request(f, primals, {}, None, has_aux, False, options.modes))

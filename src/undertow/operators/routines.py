@@ -15,6 +15,7 @@ import numpy as np
 from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
+from undertow.capture.modes import Modes
 from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tracing, user_location
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.errors import UnsupportedError
@@ -31,7 +32,7 @@ from undertow.trees import Structure, map_floats
 Linear = Callable[..., Any]
 
 
-def modes() -> tuple[str, ...]:
+def modes() -> Modes:
     """The derivatives that will be taken of the running code."""
     return state.trace.modes if state.trace else ()
 

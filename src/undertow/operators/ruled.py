@@ -12,6 +12,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import calls, nested
+from undertow.capture.modes import REVERSE, may_be_reversed, order_of_jet
 from undertow.capture.trace import CannotStage, current, differentiating
 from undertow.capture.tracers import is_array, lift, require, wrap
 from undertow.errors import RuleError
@@ -19,7 +20,7 @@ from undertow.ir import arithmetic, control
 from undertow.ir.nodes import Block, Op, Problem, Value
 from undertow.library.creation import without_gradient
 from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
-from undertow.operators.series import order_of_jet, scattered
+from undertow.operators.series import scattered
 from undertow.transforms.activity import Activity, dependences
 from undertow.transforms.dependence import Dependence
 from undertow.transforms.staged_rules import StagedRule
@@ -68,18 +69,18 @@ def stage_ruled(
     trace.require_staging(f"the rule for {name}")
     args, inputs = visible(tuple(args)), list[Any]()
     Structure.of(args, inputs)
-    modes, values = set(trace.modes), [trace.builder.duplicate(lift(x)) for x in inputs]
+    modes, values = trace.modes, [trace.builder.duplicate(lift(x)) for x in inputs]
     order = order_of_jet(trace.modes) if jet else 0
     with differentiating(trace.modes[: -(order or 1)]):
         forward = backward = None
         if jet and order:
             forward = _stage(name, functools.partial(_forward, order), jet, args, kwargs)
             jvp = vjp = None
-        if jvp and not (vjp and modes == {"reverse"}):
+        if jvp and not (vjp and set(modes) == {REVERSE}):
             forward = _stage(name, functools.partial(_forward, 0), jvp, args, kwargs)
-        if vjp and not (jvp and modes.isdisjoint({"reverse", "either"})):
+        if vjp and not (jvp and not may_be_reversed(modes)):
             backward = _stage(name, _backward, vjp, args, kwargs)
-        if forward and not (backward or order) and not modes.isdisjoint({"reverse", "either"}):
+        if forward and not (backward or order) and may_be_reversed(modes):
             _require_linear(name, forward, len(inputs))
     sides = [side for side in (forward, backward) if side]
     outputs: list[Any] = []

@@ -9,17 +9,6 @@ from undertow import trees
 from undertow.trees import Structure, Tangent
 
 
-def modes_of_jet(order: int) -> tuple[str, ...]:
-    """One forward mode for each order. The last tells a jet rule how many terms are wanted."""
-    return (*["forward"] * (order - 1), f"jet {order}")
-
-
-def order_of_jet(modes: Sequence[str]) -> int:
-    """0 unless the innermost derivative is a jet."""
-    kind, _, order = modes[-1].partition(" ") if modes else ("", "", "")
-    return int(order) if kind == "jet" else 0
-
-
 def gathered(structure: Structure, terms: Sequence[Any]) -> Any:
     """From a list of tangents to one tangent of lists, which is how JAX returns a series."""
     if structure.leaf is not None or structure.packing is not None:

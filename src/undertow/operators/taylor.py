@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.modes import modes_of_jet
 from undertow.capture.program import Request
 from undertow.capture.trace import state
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.nested import capture, read_tangent, visible
-from undertow.operators.series import gathered, modes_of_jet
+from undertow.operators.series import gathered
 from undertow.transforms import derivatives
 from undertow.trees import Structure
 

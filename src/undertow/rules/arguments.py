@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import calls, operations, pointers
+from undertow.capture.modes import may_be_reversed
 from undertow.capture.opaque import is_library_function
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.trace import CannotStage, Trace
@@ -60,7 +61,7 @@ class Arguments:
             for k, x in enumerate(self.leaves)
             if trace.modes and is_operand(x) and x.ir.is_inexact and trace.may_be_active(x.value)
         )
-        is_reversed = "reverse" in trace.modes or "either" in trace.modes
+        is_reversed = may_be_reversed(trace.modes)
         positional, named = cast(list[Node], forms)
         self.call = Call(box, function, positional, named, written, varying, is_reversed)
 

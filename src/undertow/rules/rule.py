@@ -13,11 +13,11 @@ import numpy as np
 from undertow.backends.tools import TOOLS
 from undertow.capture import scopes
 from undertow.capture.calls import call, guarded, is_new_function, see
+from undertow.capture.modes import order_of_jet
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, SHIPPED, using
 from undertow.capture.trace import NOT_COMPILED, current, is_ours, state
 from undertow.library.arrays import into
-from undertow.operators.series import order_of_jet
 from undertow.rules import series, staging, tracing
 from undertow.rules.arguments import Arguments
 from undertow.rules.boxes import Borrowed, Written

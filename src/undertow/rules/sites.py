@@ -14,9 +14,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow.capture.opaque import LESSON, Log, running
+from undertow.capture.opaque import Log, running
 from undertow.capture.tracers import NUMBER_TYPES
-from undertow.errors import CheckFailed, Location, RuleError, UnsupportedError
+from undertow.errors import CheckFailed, Location, Retry, RuleError, UnsupportedError
 from undertow.ir.nodes import Type
 from undertow.rules import higher, series, state
 from undertow.rules.forms import CONSTANTS, Node
@@ -146,7 +146,7 @@ class Site:
 
     def _learn(self, lesson: Signature | RuleError | None) -> NoReturn:
         _log().lessons[self.key] = lesson
-        raise CheckFailed(LESSON)
+        raise CheckFailed(Retry.NEW_RESULT_TYPES)
 
 
 @dataclass(frozen=True)

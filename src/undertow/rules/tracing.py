@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from undertow.capture.control import PathEnds
+from undertow.capture.modes import order_of_jet
 from undertow.capture.trace import NOT_COMPILED, CannotStage, tracing, user_location
 from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import RuleError
 from undertow.ir import control
 from undertow.ir.nodes import INT, Type, Value, array_type, constant
 from undertow.operators.refusing import without_derivative
-from undertow.operators.series import order_of_jet
 from undertow.rules import higher, sites
 from undertow.rules.arguments import Arguments, is_operand
 from undertow.rules.boxes import Borrowed

@@ -6,10 +6,10 @@ met none if the end of each such chain is finite. If one is not, the exact tests
 
 from __future__ import annotations
 
+from undertow.errors import Retry
 from undertow.ir.nodes import FALSE, Block, Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.float_errors import NOT_FINITE, errs, forbid
-from undertow.transforms.optimism import MET_A_NAN
 
 _PASS_ON_ANY = frozenset("add subtract multiply negative absolute sqrt log sin cos sum".split())
 _PASS_ON_FIRST = frozenset(["divide", "multiplied_power"])
@@ -48,7 +48,7 @@ class _QuickTests(Transformer):
             return self.default(op)
         if op not in self.passed:
             found = self.builder.apply(errs, self[op.operands[0]], kinds=NOT_FINITE)
-            forbid(self.builder, found, MET_A_NAN)
+            forbid(self.builder, found, Retry.MET_A_NAN)
         return [self.builder.zeros(self.type_of(op.result))]
 
     def on_max(self, op: Op) -> Results:

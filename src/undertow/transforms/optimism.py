@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from undertow.errors import Retry
 from undertow.ir import arithmetic, memory
 from undertow.ir.nodes import Effect, Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
@@ -16,7 +17,6 @@ from undertow.primitives.reductions import largest
 from undertow.transforms.activity import Activity
 from undertow.transforms.dead_code import drop_dead_code
 
-MET_A_NAN = "a derivative is NaN"
 _MAY_HIDE_A_NAN = ("call", "fmax", "fmin", "copysign")
 
 
@@ -34,7 +34,7 @@ class _OrdinaryProducts(Transformer):
         found = builder.apply(arithmetic.not_equal, value, value)
         if found.is_array:
             found = builder.apply(largest, found, axes=tuple(range(found.ndim)))
-        builder.check(builder.apply(arithmetic.logical_not, found), MET_A_NAN, deferred)
+        builder.check(builder.apply(arithmetic.logical_not, found), Retry.MET_A_NAN, deferred)
 
     def on_scale(self, op: Op) -> Results:
         return [self.builder.apply(arithmetic.multiply, *self.operands(op))]

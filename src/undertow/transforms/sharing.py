@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from undertow.errors import Retry
 from undertow.ir import memory
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import FALSE, TRUE, Block, Problem, Value, array_type
 from undertow.ir.transformer import Transformer
 
-NEVER_WRITTEN = "the memory that arguments share is not written in this call"
 _PERHAPS_WRITTEN = (
     "a differentiated array shares memory with another, and it is not clear whether that is written"
 )
@@ -65,7 +65,7 @@ def share_memory(problem: Problem, groups: Sequence[Sequence[Member]]) -> Proble
     members = [{function.params[member.position] for member in group} for group in groups]
     checks = []
     if any(params & variables for params in members):
-        checks.append((pass_.flag(set().union(*members), is_sure=False), NEVER_WRITTEN))
+        checks.append((pass_.flag(set().union(*members), is_sure=False), Retry.NEVER_WRITTEN))
     for params in members:
         if params & variables:  # if all are, the sum for a cell is the same either way
             checks.append((pass_.flag(params, is_sure=not params <= variables), _PERHAPS_WRITTEN))
