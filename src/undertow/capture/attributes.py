@@ -25,6 +25,7 @@ from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.slots import Imported
 from undertow.capture.trace import CannotStage, Trace, state
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
+from undertow.dialects import Dialect, speaks
 from undertow.ir import memory
 from undertow.trees import is_object, is_python_class
 from undertow.trees.packings import is_packed_type
@@ -43,17 +44,9 @@ def _is_ours(module_name: str) -> bool:
 
 
 def has_python_methods(cls: type) -> bool:
-    return is_python_class(cls) and not cls.__module__.startswith(
-        (
-            "undertow.capture",
-            "undertow.ir",
-            "undertow.library",
-            "undertow.operators",
-            "undertow.implicit",
-            "numpy.dtypes",
-            "enum",
-        )
-    )
+    if not is_python_class(cls) or speaks(cls.__module__, Dialect.OPAQUE):
+        return False
+    return not cls.__module__.startswith(("numpy.dtypes", "enum"))
 
 
 def _content(cell: CellType) -> Any:

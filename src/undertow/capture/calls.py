@@ -52,6 +52,7 @@ from undertow.capture.tracers import (
     ScalarTracer,
     Tracer,
 )
+from undertow.dialects import Dialect, dialect_of, speaks
 from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
@@ -63,13 +64,6 @@ Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 Keywords = dict[str, Any]
-_WRITTEN_FOR_TRACERS = tuple(
-    f"undertow.{name}" for name in ("ir", "capture", "library", "operators", "rules", "implicit")
-)
-_LIBRARY = tuple(f"undertow.{name}" for name in ("library", "primitives", "transforms", "ir"))
-_COMPUTE_DERIVATIVES = tuple(
-    f"undertow.{name}" for name in ("transforms", "operators", "rules", "implicit", "ode")
-)
 _OF_A_PARTIAL = ("func", "args", "keywords")
 STAND_INS = (Tracer, IRList, Range)
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
@@ -232,7 +226,7 @@ def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: K
     entries = SCOPE.get().entries(function)
     if trace.copies and not entries:
         _require_no_rule_on_original(trace, function)
-    if not entries or (own is not None and _is_called_by_library()):
+    if not entries or (own is not None and Dialect.FORMULA in _dialect_of_caller()):
         return NotImplemented
     for entry in entries:
         if entry.when is None or call(bool, call(guarded(entry.when), *args, **kwargs)):
@@ -253,19 +247,14 @@ def _require_no_rule_on_original(trace: Trace, function: Any) -> None:
             )
 
 
-def _is_called_by_library() -> bool:
-    """Its formulas need the true derivative of `np.sin`, whatever a user has made of it."""
-    return _caller().startswith(_LIBRARY)
-
-
-def _caller() -> str:
-    """The module whose call is being captured."""
+def _dialect_of_caller() -> Dialect:
+    """Of the code whose call is being captured. NumPy's protocols do not say which that is."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code is not run_traced.__code__:
-        if not (name := str(frame.f_globals.get("__name__", ""))).startswith("undertow.capture"):
-            return name
+        if Dialect.TRANSPARENT not in (dialect := dialect_of(frame.f_globals.get("__name__"))):
+            return dialect
         frame = frame.f_back
-    return ""
+    return Dialect.PLAIN
 
 
 def guarded(function: Any) -> Any:
@@ -286,7 +275,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
     run = functools.partial(_run_overlay, trace, function, entry, args, kwargs)
     if not (float_errors.trapped() and _is_arithmetic(function, (*args, *kwargs.values()))):
         return run()
-    if _caller().startswith(_COMPUTE_DERIVATIVES):
+    if Dialect.QUIET in _dialect_of_caller():
         with np.errstate(all="ignore"):
             return run()
     if trace.is_concrete:
@@ -438,8 +427,9 @@ def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
-    module = function.__globals__.get("__name__") or ""
-    if module.startswith(_WRITTEN_FOR_TRACERS) and not hasattr(function, "is_hooked"):
+    if speaks(function.__globals__.get("__name__"), Dialect.DIRECT) and not hasattr(
+        function, "is_hooked"
+    ):
         return function(*args, **kwargs)
     if function.__code__ is _REPLACE and not (trace.outside and trace.outside.owns(args[0])):
         return function(*args, **kwargs)  # it only moves references, and its source is slow to find

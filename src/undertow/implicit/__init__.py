@@ -4,6 +4,11 @@ SciPy itself finds the solution, on plain values. The derivative comes from the 
 solution satisfies, so the iterations are never traced.
 """
 
+from undertow.dialects import Dialect
+
+__dialect__ = Dialect.DIRECT | Dialect.OPAQUE | Dialect.QUIET
+
+
 from undertow.capture.registry import REGISTRY
 
 REGISTRY.defer("scipy.optimize", f"{__name__}.roots")

@@ -3,6 +3,11 @@
 Importing this package fills the registry.
 """
 
+from undertow.dialects import Dialect
+
+__dialect__ = Dialect.DIRECT | Dialect.OPAQUE | Dialect.FORMULA
+
+
 from undertow.capture.registry import REGISTRY
 from undertow.library import (  # noqa: F401
     complex,

@@ -4,6 +4,11 @@ The solvers are plain NumPy. Capture stages them together with the right-hand si
 user's code, so one solve is one compiled function.
 """
 
+from undertow.dialects import Dialect
+
+__dialect__ = Dialect.QUIET
+
+
 from undertow.errors import SolveError
 from undertow.ode.ivp import solve_ivp
 

@@ -13,6 +13,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from undertow.dialects import Dialect
+
+__dialect__ = Dialect.DIRECT | Dialect.QUIET
+
+
 from undertow.capture.scopes import Registry
 from undertow.rules import entry_points as _entry_points  # noqa: F401
 

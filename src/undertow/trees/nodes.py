@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dialects import Dialect, speaks
 from undertow.trees.packings import is_packed_type
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -26,18 +27,14 @@ def is_python_class(cls: type) -> bool:
     )
 
 
-def _is_internal(cls: type) -> bool:
-    return str(cls.__module__).startswith(
-        ("undertow.capture", "undertow.library", "undertow.operators", "undertow.implicit")
-    )
-
-
 def is_object(x: Any) -> bool:
     """Whether all of this object's state is in its attributes."""
     cls = type(x)
     if cls is SimpleNamespace:
         return True
-    if issubclass(cls, type | ModuleType | enum.Enum) or _is_internal(cls) or is_packed_type(cls):
+    if issubclass(cls, type | ModuleType | enum.Enum) or is_packed_type(cls):
+        return False
+    if speaks(str(cls.__module__), Dialect.OPAQUE):
         return False
     bases = [base for base in cls.__mro__[:-1] if base is not SimpleNamespace]
     return bool(bases) and all(map(is_python_class, bases))
