@@ -23,15 +23,21 @@ from undertow.capture.trace import CannotStage, Trace, tracing
 from undertow.capture.tracers import PYTHON_DTYPES, is_array, is_scalar, is_traced, kinds_of, lift
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import FALSE, FLOAT, INT_BOUNDS, Block, Effect, Primitive, Value, constant
+from undertow.ir.nodes import (
+    FALSE,
+    FLOAT,
+    INT_BOUNDS,
+    Block,
+    Effect,
+    Primitive,
+    Trait,
+    Value,
+    constant,
+)
 from undertow.primitives.float_errors import NOT_FINITE, REASON, anywhere, errs, forbid
 
 # A new object whenever the settings change. Reading it takes a fiftieth of the time of `np.geterr`.
 _settings = importlib.import_module("numpy._core.umath")._extobj_contextvar.get
-_NEVER_ERR = frozenset("select copy stop_gradient maximum minimum max min pack full".split())
-_NEVER_ERR |= frozenset("negative absolute sign copysign floor ceil trunc rint load".split())
-_NEVER_ERR |= frozenset("literal iota get_item length less less_equal equal not_equal".split())
-_MAY_UNDERFLOW = frozenset("multiply scale divide power multiplied_power exp exp2 cast".split())
 
 
 def _raising_filters() -> tuple[Any, ...]:
@@ -169,7 +175,7 @@ def concrete_call(function: Any, args: Any, kwargs: Any, overlay: Callable[[], A
 
 def _may_err(primitive: Primitive) -> bool:
     computes = primitive.effect is Effect.PURE or primitive is memory.accumulate
-    return computes and primitive.name not in _NEVER_ERR
+    return computes and not primitive.has(Trait.EXACT)
 
 
 def check(
@@ -188,7 +194,7 @@ def check(
         for x in floats:
             square = builder.apply(arithmetic.multiply, x, x)
             forbid(builder, builder.apply(errs, square, x, kinds=frozenset(["under"])))
-    kinds = kinds if name in _MAY_UNDERFLOW else kinds - {"under"}
+    kinds = kinds if primitive.has(Trait.MAY_UNDERFLOW) else kinds - {"under"}
     if not result.is_inexact:
         _check_integers(builder, kinds, primitive, operands, result)
     elif kinds and floats and primitive.elementwise:

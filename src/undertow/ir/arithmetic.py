@@ -23,6 +23,7 @@ from undertow.ir.nodes import (
     Bounds,
     DType,
     Primitive,
+    Trait,
     Type,
     Value,
     array_type,
@@ -222,7 +223,9 @@ def _is_cast_at_a_step(x: Any, dtype: DType) -> Any:
 
 def _comparison(function: np.ufunc, simplify: Any, is_order: bool) -> Primitive:
     special = [choice(is_tie, compares=is_order)]
-    return _cheap(function, returns=BOOL, simplify=simplify, special=special, cases=_PAIRS)
+    return _cheap(
+        function, returns=BOOL, simplify=simplify, special=special, traits=Trait.EXACT, cases=_PAIRS
+    )
 
 
 _PAIRS = [(0.5, -2.0), (3.0, 1.5)]
@@ -232,6 +235,7 @@ add = _cheap(
     lambda a, b: (1, 1),
     simplify=_simplify_add,
     bounds=_corners(operator.add),
+    traits=Trait.SHOWS_INFINITY,
     cases=_PAIRS,
 )
 subtract = _cheap(
@@ -239,6 +243,7 @@ subtract = _cheap(
     lambda a, b: (1, -1),
     simplify=_simplify_subtract,
     bounds=_corners(operator.sub),
+    traits=Trait.SHOWS_INFINITY,
     cases=_PAIRS,
 )
 multiply = _cheap(
@@ -246,9 +251,16 @@ multiply = _cheap(
     lambda a, b: (b, a),
     simplify=_simplify_multiply,
     bounds=_corners(operator.mul),
+    traits=Trait.MAY_UNDERFLOW | Trait.BILINEAR | Trait.SHOWS_INFINITY,
     cases=_PAIRS,
 )
-negative = _cheap(np.negative, lambda x: -1, bounds=lambda x: (-x[1], -x[0]), cases=[2.0])
+negative = _cheap(
+    np.negative,
+    lambda x: -1,
+    bounds=lambda x: (-x[1], -x[0]),
+    traits=Trait.EXACT | Trait.SHOWS_INFINITY,
+    cases=[2.0],
+)
 # At a tie the first operand takes the whole derivative.
 maximum = _cheap(
     np.maximum,
@@ -256,6 +268,7 @@ maximum = _cheap(
     simplify=_simplify_extremum(larger=True),
     bounds=_corners(max),
     special=[kink(is_tie, compares=True)],
+    traits=Trait.EXACT,
     cases=_PAIRS,
 )
 minimum = _cheap(
@@ -264,17 +277,26 @@ minimum = _cheap(
     simplify=_simplify_extremum(larger=False),
     bounds=_corners(min),
     special=[kink(is_tie, compares=True)],
+    traits=Trait.EXACT,
     cases=_PAIRS,
 )
 
 # A product in which zero beats infinity and NaN. The chain rule multiplies with this.
-scale = _cheap(_scale, lambda a, b: (b, a), name="scale", simplify=_simplify_multiply, cases=_PAIRS)
+scale = _cheap(
+    _scale,
+    lambda a, b: (b, a),
+    name="scale",
+    simplify=_simplify_multiply,
+    traits=Trait.MAY_UNDERFLOW | Trait.BILINEAR,
+    cases=_PAIRS,
+)
 select = _cheap(
     _select,
     lambda condition, a, b: (None, condition, ~condition),
     name="select",
     simplify=_simplify_select,
     bounds=lambda condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    traits=Trait.EXACT,
     cases=[(True, 1.0, 2.0), (False, 1.0, 2.0)],
 )
 cast = _cheap(
@@ -283,11 +305,17 @@ cast = _cheap(
     name="cast",
     simplify=lambda builder, x, dtype: x if x.dtype == dtype else None,
     special=[choice(_is_cast_at_a_step)],
+    traits=Trait.MAY_UNDERFLOW,
 )
 copy = _cheap(
-    lambda x: x.copy(), lambda x: 1, name="copy", simplify=lambda builder, x: x, cases=[1.0]
+    lambda x: x.copy(),
+    lambda x: 1,
+    name="copy",
+    simplify=lambda builder, x: x,
+    traits=Trait.EXACT,
+    cases=[1.0],
 )
-stop_gradient = _cheap(lambda x: x.copy(), name="stop_gradient")
+stop_gradient = _cheap(lambda x: x.copy(), name="stop_gradient", traits=Trait.EXACT)
 
 less = _comparison(np.less, _simplify_order(operator.lt), is_order=True)
 less_equal = _comparison(np.less_equal, _simplify_order(operator.le), is_order=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from undertow.errors import CheckFailed
-from undertow.ir.nodes import Effect, Op, Primitive, Value
+from undertow.ir.nodes import Effect, Op, Primitive, Trait, Value
 
 
 def _runs_its_blocks(*operands: Any) -> Any:
@@ -47,7 +47,7 @@ def _call(*operands: Any, callee: Any, shapes: tuple[Any, ...] = ()) -> Any:
 
 
 # Runs a separately compiled function, which also supplies its own derivatives.
-call = Primitive("call", _call)
+call = Primitive("call", _call, traits=Trait.HIDES_NAN)
 
 
 def _attached(*operands: Any, rule: Any) -> Any:

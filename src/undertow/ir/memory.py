@@ -20,6 +20,7 @@ from undertow.ir.nodes import (
     Effect,
     Op,
     Primitive,
+    Trait,
     Type,
     Value,
     array_or_scalar,
@@ -49,6 +50,7 @@ full: Primitive = Primitive(
     cheap=True,
     jvp=lambda out, operands, tangents: full(tangents[0], *operands[1:]),
     transpose=lambda cotangent, index, operands: np.sum(cotangent),
+    traits=Trait.EXACT | Trait.ONLY_ADDS,
     cases=[(1.5, 2, 3)],
 )
 iota = Primitive(
@@ -56,10 +58,15 @@ iota = Primitive(
     lambda length: np.arange(length, dtype=INT),
     lambda length: array_type(INT, [as_dim(length)]),
     cheap=True,
+    traits=Trait.EXACT,
     cases=[(4,)],
 )
 literal = Primitive(
-    "literal", lambda data: data.copy(), lambda data: array_type(data.dtype, data.shape), cheap=True
+    "literal",
+    lambda data: data.copy(),
+    lambda data: array_type(data.dtype, data.shape),
+    cheap=True,
+    traits=Trait.EXACT,
 )
 pack: Primitive = Primitive(
     "pack",
@@ -70,6 +77,7 @@ pack: Primitive = Primitive(
         *(out.dtype.type(0) if tangent is None else tangent for tangent in tangents)
     ),
     transpose=lambda cotangent, index, operands: cotangent[index],
+    traits=Trait.EXACT | Trait.ONLY_ADDS,
     cases=[(1.0, -2.0, 3.0)],
 )
 
@@ -174,7 +182,7 @@ def _view_type(base: Value, *numbers: Value, links: Sequence[tuple[int, int]]) -
     return array_type(base.dtype, [as_dim(n) for n in shape])
 
 
-view = Primitive("view", _view, _view_type, Effect.VIEW, cheap=True)
+view = Primitive("view", _view, _view_type, Effect.VIEW, cheap=True, traits=Trait.ONLY_ADDS)
 
 # A view of a contiguous array. Of any other it is a copy, which capture allows only where
 # nothing writes to either.
@@ -185,6 +193,7 @@ reshape: Primitive = Primitive(
     Effect.VIEW,
     cheap=True,
     transpose=lambda cotangent, index, operands: reshape(cotangent.copy(), *operands[0].shape),
+    traits=Trait.ONLY_ADDS,
 )
 
 
@@ -283,19 +292,19 @@ def _nothing(*operands: Value) -> tuple[()]:
     return ()
 
 
-load = Primitive("load", _load, _selection_type, cheap=True)
+load = Primitive("load", _load, _selection_type, cheap=True, traits=Trait.EXACT | Trait.ONLY_ADDS)
 # The value is read in full before anything is written. Of repeated indices the last wins.
 store = Primitive("store", _store, _nothing, Effect.WRITE)
 # Adds to the elements. Repeated indices and repeated elements of a view all count.
 accumulate = Primitive("accumulate", _accumulate, _nothing, Effect.WRITE)
 # The transpose of a store at index arrays: loads and zeroes, last index first.
-take = Primitive("take", _take, _selection_type, Effect.WRITE)
+take = Primitive("take", _take, _selection_type, Effect.WRITE, traits=Trait.ONLY_ADDS)
 
 # Lists hold scalars by value and arrays by reference. The reverse sweep's tapes are lists.
-new_list = Primitive("new_list", list)
+new_list = Primitive("new_list", list, traits=Trait.ONLY_ADDS)
 append = Primitive("append", list.append, _nothing, Effect.WRITE)
-pop = Primitive("pop", list.pop, effect=Effect.WRITE)
-get_item = Primitive("get_item", list.__getitem__)
+pop = Primitive("pop", list.pop, effect=Effect.WRITE, traits=Trait.ONLY_ADDS)
+get_item = Primitive("get_item", list.__getitem__, traits=Trait.EXACT | Trait.ONLY_ADDS)
 set_item = Primitive(
     "set_item", lambda items, value, i: items.__setitem__(i, value), _nothing, Effect.WRITE
 )
@@ -304,4 +313,5 @@ length = Primitive(
     lambda items: np.int64(len(items)),
     lambda items: Type(INT),
     bounds=lambda items: LENGTH_BOUNDS,
+    traits=Trait.EXACT,
 )

@@ -140,6 +140,20 @@ class Effect(enum.Enum):
     REGION = enum.auto()  # whatever its blocks do
 
 
+class Trait(enum.Flag):
+    """Facts about a primitive on which passes rely."""
+
+    NONE = 0
+    EXACT = enum.auto()  # it never rounds, so it meets no floating-point error
+    MAY_UNDERFLOW = enum.auto()  # and NumPy reports that
+    ONLY_ADDS = enum.auto()  # each element of the result is a sum of its operands' elements
+    BILINEAR = enum.auto()  # it is linear in each of its first two operands
+    SOLVES = enum.auto()  # M y = b, where b is the last operand and M is affine in the others
+    HIDES_NAN = enum.auto()  # a NaN in an operand may change the result without showing there
+    SHOWS_INFINITY = enum.auto()  # if the result is finite, so is each operand
+    SHOWS_FIRST_INFINITY = enum.auto()  # the same, for the first operand only
+
+
 class Doubt(enum.Enum):
     """What a run tallies, to find out whether it was at a special point."""
 
@@ -190,6 +204,7 @@ class Primitive:
     bounds: Callable[..., Bounds | None] | None = None  # (*operand bounds) -> bounds
     expand: Callable[..., Any] | None = None  # the same result from simpler operations
     special: Sequence[SpecialPoint] = ()
+    traits: Trait = Trait.NONE
     cases: Sequence[Any] = ()  # operands on which the test suite checks all of the above
 
     def __post_init__(self) -> None:
@@ -204,6 +219,9 @@ class Primitive:
 
     def __repr__(self) -> str:
         return self.name
+
+    def has(self, trait: Trait) -> bool:
+        return trait in self.traits
 
 
 def is_constant(x: Any) -> bool:

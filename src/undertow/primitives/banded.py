@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import BOOL, Primitive, Type
+from undertow.ir.nodes import BOOL, Primitive, Trait, Type
 from undertow.primitives.linalg import call_fortran, scipy_linalg, subtract_tangents
 
 
@@ -80,6 +80,7 @@ solve_banded: Primitive = Primitive(
         _transposed(operands[0], below, above), cotangent, below=above, above=below
     ),
     expand=_solve_by_lapack,
+    traits=Trait.SOLVES,
 )
 
 

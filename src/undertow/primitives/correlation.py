@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import Primitive, array_type, as_dim
+from undertow.ir.nodes import Primitive, Trait, array_type, as_dim
 from undertow.primitives.linalg import add_tangents
 
 
@@ -63,6 +63,7 @@ correlate: Primitive = Primitive(
     jvp=_jvp,
     transpose=_transpose,
     expand=_correlate_by_loops,
+    traits=Trait.BILINEAR,
     cases=[
         (np.sin(np.arange(6.0)), np.cos(np.arange(m)), 7 - m, {"strong": False}) for m in (2, 5)
     ],

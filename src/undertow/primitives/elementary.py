@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.ir.arithmetic import elementwise, scale
 from undertow.ir.doubts import choice, kink, pole
-from undertow.ir.nodes import BOOL, Bounds, Primitive
+from undertow.ir.nodes import BOOL, Bounds, Primitive, Trait
 
 _ANY = [-1.3, 0.0, 2.5]
 _POSITIVE = [0.2, 7.0]
@@ -30,12 +30,14 @@ divide = elementwise(
     np.divide,
     lambda a, b, out: (1 / b, -out * (1 / b)),
     special=[pole(lambda a, b: b == 0)],
+    traits=Trait.MAY_UNDERFLOW | Trait.SHOWS_FIRST_INFINITY,
     cases=_PAIRS,
 )
 power = elementwise(
     np.power,
     lambda x, p, out: (scale(p, x ** (p - 1)), scale(out, np.log(x))),
     special=POLE_AT_ZERO,
+    traits=Trait.MAY_UNDERFLOW,
     cases=[(0.7, -2.0), (2.0, 0.5)],
 )
 # `x ** exponent`, given as a product too. That carries the derivatives, and an engine may take it
@@ -45,19 +47,35 @@ multiplied_power = elementwise(
     lambda product, x, exponent: (1, None),
     name="multiplied_power",
     cheap=True,
+    traits=Trait.MAY_UNDERFLOW | Trait.SHOWS_FIRST_INFINITY,
 )
-elementwise(np.absolute, lambda x: np.sign(x), cheap=True, special=_KINK_AT_ZERO, cases=[-1.3, 2.5])
-elementwise(np.sqrt, lambda x, out: 0.5 / out, special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(
+    np.absolute,
+    lambda x: np.sign(x),
+    cheap=True,
+    special=_KINK_AT_ZERO,
+    traits=Trait.EXACT | Trait.SHOWS_INFINITY,
+    cases=[-1.3, 2.5],
+)
+elementwise(
+    np.sqrt,
+    lambda x, out: 0.5 / out,
+    special=POLE_AT_ZERO,
+    traits=Trait.SHOWS_INFINITY,
+    cases=_POSITIVE,
+)
 elementwise(np.cbrt, lambda x, out: 1 / (3 * out * out), special=POLE_AT_ZERO, cases=[-8.0, 0.3])
-elementwise(np.exp, lambda x, out: out, cases=_ANY)
-elementwise(np.exp2, lambda x, out: out * math.log(2), cases=_ANY)
+elementwise(np.exp, lambda x, out: out, traits=Trait.MAY_UNDERFLOW, cases=_ANY)
+elementwise(np.exp2, lambda x, out: out * math.log(2), traits=Trait.MAY_UNDERFLOW, cases=_ANY)
 elementwise(np.expm1, lambda x: np.exp(x), cases=[*_ANY, -30.0])
-elementwise(np.log, lambda x: 1 / x, special=POLE_AT_ZERO, cases=_POSITIVE)
+elementwise(
+    np.log, lambda x: 1 / x, special=POLE_AT_ZERO, traits=Trait.SHOWS_INFINITY, cases=_POSITIVE
+)
 elementwise(np.log2, lambda x: 1 / (x * math.log(2)), special=POLE_AT_ZERO, cases=_POSITIVE)
 elementwise(np.log10, lambda x: 1 / (x * math.log(10)), special=POLE_AT_ZERO, cases=_POSITIVE)
 elementwise(np.log1p, lambda x: 1 / (1 + x), special=POLES_AT_ONE, cases=[-0.5, 0.0, 9.0])
-elementwise(np.sin, lambda x: np.cos(x), cases=_ANY)
-elementwise(np.cos, lambda x: -np.sin(x), cases=_ANY)
+elementwise(np.sin, lambda x: np.cos(x), traits=Trait.SHOWS_INFINITY, cases=_ANY)
+elementwise(np.cos, lambda x: -np.sin(x), traits=Trait.SHOWS_INFINITY, cases=_ANY)
 elementwise(np.tan, lambda x, out: 1 + out * out, cases=_ANY)
 elementwise(
     np.arcsin, lambda x: 1 / np.sqrt((1 - x) * (1 + x)), special=POLES_AT_ONE, cases=_WITHIN_ONE
@@ -101,6 +119,7 @@ elementwise(
     lambda a, b, out: (np.sign(a) * np.sign(out), None),
     cheap=True,
     special=[kink(lambda a, b: (a == 0) | (b == 0))],
+    traits=Trait.EXACT | Trait.HIDES_NAN,
     cases=_PAIRS,
 )
 elementwise(
@@ -164,7 +183,7 @@ for _step, _steps in (
     *((_rounding, _KINKS_AT_INTEGERS) for _rounding in (np.floor, np.ceil, np.trunc)),
     (np.rint, [kink(lambda x: abs(x - np.rint(x)) == 0.5)]),
 ):
-    elementwise(_step, cheap=True, special=_steps, cases=[-1.3, 0.4, 2.7])
+    elementwise(_step, cheap=True, special=_steps, traits=Trait.EXACT, cases=[-1.3, 0.4, 2.7])
 # A test for NaN or infinity is how a program mends 0 / 0 and the like afterwards.
 for _test, _holds in (
     (np.isnan, lambda x: np.isnan(x)),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import Primitive, array_type, as_dim, is_constant
+from undertow.ir.nodes import Primitive, Trait, array_type, as_dim, is_constant
 from undertow.primitives.linalg import add_tangents, subtract_tangents
 
 _MOST_DIRECT = 200  # terms in each sum; for more, the FFT is quicker
@@ -94,6 +94,7 @@ _sliding: Primitive = Primitive(
     jvp=_slide_jvp,
     transpose=_slide_transpose,
     expand=_slide_by_loops,
+    traits=Trait.BILINEAR,
 )
 
 
@@ -140,4 +141,5 @@ feed_back: Primitive = Primitive(
     jvp=_feed_back_jvp,
     transpose=_feed_back_transpose,
     expand=_feed_back_by_loops,
+    traits=Trait.SOLVES,
 )

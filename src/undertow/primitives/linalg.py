@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import INT, Effect, Primitive, Type, Value, array_type, is_constant
+from undertow.ir.nodes import INT, Effect, Primitive, Trait, Type, Value, array_type, is_constant
 
 # Up to these sizes, inline loops beat a call to BLAS or LAPACK.
 SMALL_PRODUCT = 512
@@ -125,6 +125,7 @@ matmul: Primitive = Primitive(
     jvp=_matmul_jvp,
     transpose=_matmul_transpose,
     expand=_matmul_by_loops,
+    traits=Trait.BILINEAR,
     cases=[
         (a, b, {"strong": False})
         for a, b in ((_A, _B), (_LARGE, _LARGE.T[:, :5]), (np.stack([_LARGE, -_LARGE]),) * 2)
@@ -175,6 +176,7 @@ solve_triangular: Primitive = Primitive(
         operands[0].T, cotangent, lower=not lower, unit=unit
     ),
     expand=_substitute,
+    traits=Trait.SOLVES,
     cases=[
         (a, b, {"lower": lower, "unit": not lower})
         for a, b in ((_A, _B), (_LARGE, _LARGE[:, :2]))
@@ -263,6 +265,7 @@ lu_solve: Primitive = Primitive(
         *operands[:3], cotangent, transposed=not transposed
     ),
     expand=_lu_solve,
+    traits=Trait.SOLVES,
 )
 
 

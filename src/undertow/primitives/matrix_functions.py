@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from undertow.ir.nodes import Primitive
+from undertow.ir.nodes import Primitive, Trait
 from undertow.primitives.factorisations import factor
 from undertow.primitives.linalg import is_certain, matmul, scipy_linalg, subtract_tangents
 
@@ -34,6 +34,7 @@ sylvester: Primitive = Primitive(
     lambda a, b, q: q.type,
     jvp=_sylvester_jvp,
     transpose=lambda cotangent, index, operands: sylvester(operands[0].T, operands[1].T, cotangent),
+    traits=Trait.SOLVES,
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from undertow.ir import arithmetic
 from undertow.ir.arithmetic import scale
 from undertow.ir.doubts import kink
-from undertow.ir.nodes import Primitive, Type, Value, array_or_scalar
+from undertow.ir.nodes import Primitive, Trait, Type, Value, array_or_scalar
 from undertow.primitives.linalg import add_tangents
 
 Axes = tuple[int, ...]
@@ -72,11 +72,16 @@ def _has_ties(array: Any, axes: Axes, out: Any) -> Any:
 total: Primitive = _reduction(
     "sum",
     arithmetic.add,
+    traits=Trait.ONLY_ADDS | Trait.SHOWS_INFINITY,
     jvp=lambda out, operands, tangents, axes: total(tangents[0], axes=axes),
     transpose=lambda cotangent, index, operands, axes: spread(cotangent, operands[0], axes),
 )
-largest = _reduction("max", arithmetic.maximum, jvp=_extremum_jvp, special=[kink(_has_ties)])
-smallest = _reduction("min", arithmetic.minimum, jvp=_extremum_jvp, special=[kink(_has_ties)])
+largest = _reduction(
+    "max", arithmetic.maximum, traits=Trait.EXACT, jvp=_extremum_jvp, special=[kink(_has_ties)]
+)
+smallest = _reduction(
+    "min", arithmetic.minimum, traits=Trait.EXACT, jvp=_extremum_jvp, special=[kink(_has_ties)]
+)
 
 
 def _exact_sum(terms: Any) -> Any:
@@ -160,6 +165,7 @@ cumsum: Primitive = Primitive(
     jvp=lambda out, operands, tangents: cumsum(tangents[0]),
     transpose=lambda cotangent, index, operands: cumsum(cotangent[:, ::-1])[:, ::-1],
     expand=_cumsum_by_loops,
+    traits=Trait.ONLY_ADDS,
     cases=[(_MATRIX,)],
 )
 
@@ -197,5 +203,6 @@ recurrence: Primitive = Primitive(
     jvp=_recurrence_jvp,
     transpose=_recurrence_transpose,
     expand=_recur,
+    traits=Trait.SOLVES,
     cases=[(_MATRIX, _MATRIX[::-1] * 2, {"strong": False})],
 )

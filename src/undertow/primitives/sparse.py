@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir.arithmetic import scale
-from undertow.ir.nodes import INT, Primitive
+from undertow.ir.nodes import INT, Primitive, Trait
 from undertow.primitives.linalg import subtract_tangents
 
 
@@ -57,6 +57,7 @@ sparse_solve: Primitive = Primitive(
     transpose=lambda cotangent, index, operands, transposed: sparse_solve(
         *operands[:3], cotangent, transposed=not transposed
     ),
+    traits=Trait.SOLVES,
     cases=[
         (
             np.array([2.1, -0.4, 1.3, 0.6, 1.7]),

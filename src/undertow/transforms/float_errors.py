@@ -7,12 +7,9 @@ met none if the end of each such chain is finite. If one is not, the exact tests
 from __future__ import annotations
 
 from undertow.errors import Retry
-from undertow.ir.nodes import FALSE, Block, Function, Op, Value
+from undertow.ir.nodes import FALSE, Block, Function, Op, Trait, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.float_errors import NOT_FINITE, errs, forbid
-
-_PASS_ON_ANY = frozenset("add subtract multiply negative absolute sqrt log sin cos sum".split())
-_PASS_ON_FIRST = frozenset(["divide", "multiplied_power"])
 
 
 def _is_replaced(op: Op) -> bool:
@@ -24,9 +21,10 @@ def _passed_on(block: Block) -> set[Value]:
     tested = {op.operands[0] for op in block.ops if _is_replaced(op)}
     passed: set[Value] = set()
     for op in reversed(block.ops):
-        name = op.primitive.name
-        if name in _PASS_ON_ANY | _PASS_ON_FIRST and (op.result in tested or op.result in passed):
-            operands = op.operands if name in _PASS_ON_ANY else op.operands[:1]
+        shows_all = op.primitive.has(Trait.SHOWS_INFINITY)
+        shows_any = shows_all or op.primitive.has(Trait.SHOWS_FIRST_INFINITY)
+        if shows_any and (op.result in tested or op.result in passed):
+            operands = op.operands if shows_all else op.operands[:1]
             passed.update(x for x in operands if x.is_array or op.result.type.size)
     return passed
 

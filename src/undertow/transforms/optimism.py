@@ -11,13 +11,11 @@ from dataclasses import replace
 
 from undertow.errors import Retry
 from undertow.ir import arithmetic, memory
-from undertow.ir.nodes import Effect, Function, Op, Value
+from undertow.ir.nodes import Effect, Function, Op, Trait, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.reductions import largest
 from undertow.transforms.activity import Activity
 from undertow.transforms.dead_code import drop_dead_code
-
-_MAY_HIDE_A_NAN = ("call", "fmax", "fmin", "copysign")
 
 
 class _OrdinaryProducts(Transformer):
@@ -41,7 +39,7 @@ class _OrdinaryProducts(Transformer):
 
     def default(self, op: Op) -> Results:
         primitive = op.primitive
-        passes_on = primitive.name not in _MAY_HIDE_A_NAN and all(
+        passes_on = not primitive.has(Trait.HIDES_NAN) and all(
             x in self.suspects for x in op.results
         )
         if primitive.effect is Effect.OPAQUE or (primitive.effect is Effect.PURE and not passes_on):

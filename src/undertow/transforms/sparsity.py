@@ -13,7 +13,7 @@ from typing import Any
 
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.aliasing import written_by
-from undertow.ir.nodes import Function, Op, Primitive, Problem, Value, constant
+from undertow.ir.nodes import Function, Op, Primitive, Problem, Trait, Value, constant
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
@@ -24,10 +24,6 @@ from undertow.transforms.jacobians import linear_map
 from undertow.transforms.simplify import simplify
 
 # These only move and add numbers.
-_POSITIVE = frozenset(
-    "view reshape load take full pack sum cumsum interleave new_list pop get_item".split()
-)
-_BILINEAR = ("matmul", "correlate", "slide")
 _KEEP_ZEROS = ("copy", "negative", "cast")
 
 
@@ -171,11 +167,11 @@ class _Structure(Transformer):
         if primitive.elementwise:
             if primitive is not arithmetic.select or operands[0] in self.unsure:
                 return [self.added(operands, op.result)]
-        elif primitive.name in _BILINEAR and sum(x in self.linear for x in operands) == 1:
+        elif primitive.has(Trait.BILINEAR) and sum(x in self.linear for x in operands) == 1:
             factors = [self[x] if x in self.linear else self.nonzero(x) for x in operands[:2]]
             plainly = {"strong": True, **({"fft": False} if "fft" in op.attributes else {})}
             return self.copy(replace(op, attributes=plainly), [*factors, *self.each(operands[2:])])
-        elif primitive.name not in _POSITIVE and not written_by(op):
+        elif not primitive.has(Trait.ONLY_ADDS) and not written_by(op):
             return self.from_everything(op)
         if self.is_tentative:  # what a store would replace may survive
             weaker = {memory.store: memory.accumulate, memory.take: memory.load}

@@ -13,7 +13,7 @@ from undertow.capture.calls import call
 from undertow.capture.tracers import lift
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Op, Value, constant
+from undertow.ir.nodes import Op, Trait, Value, constant
 from undertow.ir.transformer import Transformer
 from undertow.primitives.elementary import divide
 from undertow.primitives.matrix_functions import frechet
@@ -22,23 +22,16 @@ from undertow.transforms.forward import first_order
 from undertow.transforms.shadows import ON_SHADOWS
 from undertow.transforms.taylor.series import Recurrence, Series, multiple, sum_of
 
-# A primitive that is missing from these sets is still right, through its rule, but costs more.
-# These are linear in each of their first two operands.
-_PRODUCTS = frozenset("multiply scale matmul correlate slide".split())
-# These solve M y = b, where b is the last operand and M is affine in the others.
-_SOLVES = frozenset(
-    "solve_triangular lu_solve solve_banded sparse_solve sylvester feed_back recurrence".split()
-)
-
 
 def by_structure(
     builder: Builder, op: Op, operands: Sequence[Series], out: Series
 ) -> Recurrence | None:
+    """None leaves it to the primitive's rule, which is as right but costs more."""
     if op.primitive in ON_SHADOWS:
         return partial(_moved, builder, op, operands[0])
-    if op.primitive.name in _PRODUCTS:
+    if op.primitive.has(Trait.BILINEAR):
         return partial(_product, builder, op, operands[0], operands[1])
-    if op.primitive.name in _SOLVES:
+    if op.primitive.has(Trait.SOLVES):
         return partial(_solution, builder, op, operands, out)
     if op.primitive is divide:
         reciprocal = builder.apply(divide, constant(1, op.result.dtype), op.operands[1])
