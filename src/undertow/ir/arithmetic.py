@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from undertow.ir.nodes import (
     ZERO,
     Bounds,
     DType,
+    Emits,
     Primitive,
     Trait,
     Type,
@@ -30,9 +31,6 @@ from undertow.ir.nodes import (
     constant,
     is_constant,
 )
-
-if TYPE_CHECKING:
-    from undertow.ir.builder import Builder
 
 UFUNCS: dict[np.ufunc, Primitive] = {}
 
@@ -82,7 +80,7 @@ def _corners(function: Callable[[int, int], int]) -> Callable[[Bounds, Bounds], 
     return bounds
 
 
-def _simplify_add(builder: Builder, a: Value, b: Value) -> Value | None:
+def _simplify_add(builder: Emits, a: Value, b: Value) -> Value | None:
     """Keep an integer sum as `variable + constant`, so that equal lengths are one value."""
     if a.dtype != INT:
         return None
@@ -106,7 +104,7 @@ def split_offset(value: Value) -> tuple[Value, int]:
     return value, 0
 
 
-def _simplify_subtract(builder: Builder, a: Value, b: Value) -> Value | None:
+def _simplify_subtract(builder: Emits, a: Value, b: Value) -> Value | None:
     if a.dtype != INT:
         return None
     if b.constant is not None:
@@ -115,7 +113,7 @@ def _simplify_subtract(builder: Builder, a: Value, b: Value) -> Value | None:
     return constant(i - j) if x is y and abs(i - j) < 2**62 else None
 
 
-def _simplify_multiply(builder: Builder, a: Value, b: Value) -> Value | None:
+def _simplify_multiply(builder: Emits, a: Value, b: Value) -> Value | None:
     for x, y in ((a, b), (b, a)):
         if x.constant is not None and x.constant == 1:
             return y
@@ -131,7 +129,7 @@ def _gap(a: Value, b: Value) -> Bounds:
 
 
 def _simplify_extremum(larger: bool) -> Callable[..., Value | None]:
-    def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
+    def simplify(builder: Emits, a: Value, b: Value) -> Value | None:
         for low, high in ((a, b), (b, a)):
             if a.dtype == INT and _gap(low, high)[0] >= 0:
                 return high if larger else low
@@ -141,7 +139,7 @@ def _simplify_extremum(larger: bool) -> Callable[..., Value | None]:
 
 
 def _simplify_order(holds: Callable[[int, int], bool]) -> Callable[..., Value | None]:
-    def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
+    def simplify(builder: Emits, a: Value, b: Value) -> Value | None:
         if a.dtype != INT:
             return None
         least, most = _gap(a, b)
@@ -151,7 +149,7 @@ def _simplify_order(holds: Callable[[int, int], bool]) -> Callable[..., Value | 
 
 
 def _simplify_equality(when_equal: bool) -> Callable[..., Value | None]:
-    def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
+    def simplify(builder: Emits, a: Value, b: Value) -> Value | None:
         if a.dtype != INT:
             return None
         apart = a.bounds[1] < b.bounds[0] or b.bounds[1] < a.bounds[0]
@@ -161,7 +159,7 @@ def _simplify_equality(when_equal: bool) -> Callable[..., Value | None]:
 
 
 def _simplify_logical(neutral: Value) -> Callable[..., Value | None]:
-    def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
+    def simplify(builder: Emits, a: Value, b: Value) -> Value | None:
         for x, y in ((a, b), (b, a)):
             if x.constant is not None:
                 return y if x is neutral else x
@@ -170,12 +168,12 @@ def _simplify_logical(neutral: Value) -> Callable[..., Value | None]:
     return simplify
 
 
-def _simplify_not(builder: Builder, a: Value) -> Value | None:
+def _simplify_not(builder: Emits, a: Value) -> Value | None:
     inner = a.made_by(logical_not)
     return inner.operands[0] if inner else None
 
 
-def _simplify_select(builder: Builder, condition: Value, a: Value, b: Value) -> Value | None:
+def _simplify_select(builder: Emits, condition: Value, a: Value, b: Value) -> Value | None:
     if condition.constant is not None or a is b:
         return b if condition is FALSE else a
     if {a, b} == {TRUE, FALSE}:
@@ -202,7 +200,7 @@ def _overflow_test(function: Callable[[int, int], int], name: str) -> Primitive:
     def overflows(a: int, b: int) -> np.bool_:
         return np.bool_(not INT_BOUNDS[0] <= function(int(a), int(b)) <= INT_BOUNDS[1])
 
-    def simplify(builder: Builder, a: Value, b: Value) -> Value | None:
+    def simplify(builder: Emits, a: Value, b: Value) -> Value | None:
         return None if any(overflows(x, y) for x in a.bounds for y in b.bounds) else FALSE
 
     return elementwise(overflows, name=name, returns=BOOL, simplify=simplify, cheap=True)
@@ -333,7 +331,7 @@ OVERFLOW_TESTS = {
 }
 
 
-def product(builder: Builder, factors: list[Value]) -> Value:
+def product(builder: Emits, factors: list[Value]) -> Value:
     total = ONE
     for factor in factors:
         total = builder.apply(multiply, total, factor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -18,6 +18,7 @@ from undertow.ir.nodes import (
     ZERO,
     Dim,
     Effect,
+    Emits,
     Op,
     Primitive,
     Trait,
@@ -29,9 +30,6 @@ from undertow.ir.nodes import (
     as_value,
     constant,
 )
-
-if TYPE_CHECKING:
-    from undertow.ir.builder import Builder
 
 dim = Primitive(
     "dim",
@@ -113,7 +111,7 @@ class Window:
         steps = {(0, v): constant(stride) for v, stride in enumerate(strides)}
         return Window((constant(offset),), tuple(map(as_value, shape)), steps)
 
-    def within(self, outer: Window, builder: Builder) -> Window:
+    def within(self, outer: Window, builder: Emits) -> Window:
         """This window onto a view, as a window onto that view's base."""
         offsets = list(outer.offsets)
         steps: dict[tuple[int, int], Value] = {}
@@ -150,7 +148,7 @@ class Window:
         }
         return all(v in moving or n is ONE for v, n in enumerate(self.shape))
 
-    def apply(self, builder: Builder, base: Value) -> Value:
+    def apply(self, builder: Emits, base: Value) -> Value:
         if inner := base.made_by(view):
             return self.within(Window.of(inner), builder).apply(builder, inner.operands[0])
         if len(self.shape) == base.ndim and self.whole_axes(base) == list(range(base.ndim)):

@@ -7,7 +7,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -179,6 +179,12 @@ class SpecialPoint:
     kind: Doubt
     where: Callable[..., Any]  # NumPy code, like `partials`, for a mask
     compares: bool = False  # its two operands, of which one may be a tolerance
+
+
+class Emits(Protocol):
+    """What the primitives themselves need of a builder."""
+
+    def apply(self, primitive: Primitive, *operands: Value, **attributes: Any) -> Value: ...
 
 
 @dataclass(eq=False)

@@ -5,22 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from undertow.ir.aliasing import flows
 from undertow.ir.nodes import Block, Value
 from undertow.native.assembler import Buffer, Integer, memory_type
+from undertow.native.environment import Environment
+from undertow.native.interface import FIXED_SIZE, SLOT_WORDS, Interface
 from undertow.native.storage import Lifetime
 
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
-
-SLOT_WORDS = 4  # as in runtime.ll
 STACK_ARRAY = 1024  # bytes
 STACK_TOTAL = 64 * 1024
 CACHE_LINE = 64
 LEAST_REUSED = 16 * 1024  # bytes
-FIXED_SIZE = "<fixed size>"  # known only once all the code is written
 
 
 class Place(NamedTuple):
@@ -31,14 +28,19 @@ class Place(NamedTuple):
 
 
 class Allocator:
-    def __init__(self, lowering: Lowering) -> None:
-        self.lowering, self.assembler, self.storage = lowering, lowering.assembler, lowering.storage
+    def __init__(self, environment: Environment, interface: Interface) -> None:
+        self.interface = interface
+        self.environment, self.assembler, self.storage = (
+            environment,
+            environment.assembler,
+            environment.storage,
+        )
         self.slots = self.stack_bytes = self.fixed_bytes = 0
         self.fixed = ""
         self.arenas: dict[Block, int] = {}
         self.lent: dict[Value, Place] = {}
         self.spare: list[Place] = []  # the latest to be released comes first
-        function, aliasing = lowering.function, lowering.aliasing
+        function, aliasing = environment.function, environment.aliasing
         for op in function.walk():
             for source, target in flows(op):
                 for site in (
@@ -53,7 +55,7 @@ class Allocator:
         return self.slots - count
 
     def slot(self, number: int) -> str:
-        return self.assembler.offset(self.lowering.interface.workspace, "i64", SLOT_WORDS * number)
+        return self.assembler.offset(self.interface.workspace, "i64", SLOT_WORDS * number)
 
     def enter(self) -> None:
         """Arrays of constant size share one block."""
@@ -65,7 +67,7 @@ class Allocator:
 
     def request(self, function: str, slot: str, size: Integer, *arguments: str) -> str:
         pointer = self.assembler.call("ptr", function, f"ptr {slot}", f"i64 {size}", *arguments)
-        self.lowering.interface.require_memory(pointer)
+        self.interface.require_memory(pointer)
         return pointer
 
     def bytes_for(self, shape: Sequence[Integer], itemsize: int) -> Integer:
@@ -79,13 +81,13 @@ class Allocator:
         return total
 
     def allocate(self, value: Value) -> Buffer:
-        lowering = self.lowering
-        shape = tuple(map(lowering.integer, value.shape))
+        environment = self.environment
+        shape = tuple(map(environment.integer, value.shape))
         buffer = Buffer(
-            "", value.dtype, shape, self.assembler.dense_strides(shape), lowering.tag(value)
+            "", value.dtype, shape, self.assembler.dense_strides(shape), environment.tag(value)
         )
-        if lowering.interface.is_own_result(value):
-            return replace(buffer, pointer=lowering.interface.result_memory(value, shape))
+        if self.interface.is_own_result(value):
+            return replace(buffer, pointer=self.interface.result_memory(value, shape))
         lifetime = self.storage.lifetime(value)
         size = self.bytes_for(shape, value.dtype.itemsize)
         if lifetime is Lifetime.TRIP:
@@ -101,9 +103,9 @@ class Allocator:
                 ),
             )
         alive = [
-            lowering.buffers[x].pointer
+            environment.buffers[x].pointer
             for x in self.storage.aliases(value)
-            if x in lowering.buffers
+            if x in environment.buffers
         ]
         table = self.assembler.slot(f"[{len(alive)} x ptr]")
         for k, pointer in enumerate(alive):

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from undertow.ir.nodes import Value
 from undertow.native.assembler import Buffer, Integer, memory_type
-
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
+from undertow.native.emitter import Emitter
 
 
 class _Record:
     """A number, the elements of a small array, or a pointer with whatever is not constant."""
 
-    def __init__(self, lowering: Lowering, holder: Value) -> None:
-        self.lowering, self.assembler, self.type = lowering, lowering.assembler, holder.type
-        self.is_reference = self.type.is_array and not lowering.storage.is_by_value(holder)
-        self.has_strides = not lowering.storage.is_contiguous(holder)
+    def __init__(self, emitter: Emitter, holder: Value) -> None:
+        self.emitter, self.assembler, self.type = emitter, emitter.assembler, holder.type
+        self.is_reference = self.type.is_array and not emitter.storage.is_by_value(holder)
+        self.has_strides = not emitter.storage.is_contiguous(holder)
         self.open_axes = [k for k, n in enumerate(self.type.shape) if not isinstance(n, int)]
         if self.is_reference:
             self.count = 1 + len(self.open_axes) + self.has_strides * len(self.type.shape)
@@ -30,8 +26,8 @@ class _Record:
 
     def words(self, value: Value) -> list[Integer]:
         if not value.is_array:
-            return [self.lowering.scalar(value)]
-        buffer = self.lowering.buffers[value]
+            return [self.emitter.scalar(value)]
+        buffer = self.emitter.buffers[value]
         if not self.is_reference:
             return [self.assembler.load(buffer, index) for index in np.ndindex(self.type.shape)]
         return [
@@ -52,9 +48,9 @@ class _Record:
 
     def read_at(self, pointer: str, value: Value, tag: str) -> None:
         """Defines `value`. An array that is held by value stays where it is."""
-        assembler, lowering, shape = self.assembler, self.lowering, list(self.type.shape)
+        assembler, emitter, shape = self.assembler, self.emitter, list(self.type.shape)
         if not value.is_array:
-            lowering.scalars[value] = assembler.load(Buffer(pointer, value.dtype, (), (), tag))
+            emitter.scalars[value] = assembler.load(Buffer(pointer, value.dtype, (), (), tag))
             return
         rest: list[str] = []
         if self.is_reference:
@@ -66,16 +62,16 @@ class _Record:
         for axis in self.open_axes:
             shape[axis] = rest.pop(0)
         strides = tuple(rest) or assembler.dense_strides(shape)
-        lowering.buffers[value] = Buffer(
-            pointer, value.dtype, tuple(shape), strides, lowering.tag(value)
+        emitter.buffers[value] = Buffer(
+            pointer, value.dtype, tuple(shape), strides, emitter.tag(value)
         )
 
 
 class Variable(_Record):
     """What a loop carries or a branch yields."""
 
-    def __init__(self, lowering: Lowering, result: Value) -> None:
-        super().__init__(lowering, result)
+    def __init__(self, emitter: Emitter, result: Value) -> None:
+        super().__init__(emitter, result)
         self.slot = self.assembler.slot(f"[{self.count} x {self.word_type}]")
 
     def set(self, words: list[Integer]) -> None:
@@ -88,9 +84,9 @@ class Variable(_Record):
 class ListState(_Record):
     """The pointer, length and capacity live in registers, and the items in a workspace slot."""
 
-    def __init__(self, lowering: Lowering, items: Value) -> None:
-        super().__init__(lowering, items)
-        self.tag, self.memory = lowering.tag(items), lowering.allocator.new_slots(1)
+    def __init__(self, emitter: Emitter, items: Value) -> None:
+        super().__init__(emitter, items)
+        self.tag, self.memory = emitter.tag(items), emitter.allocator.new_slots(1)
         self.pointer, self.length, self.capacity = (
             self.assembler.slot(t, v) for t, v in (("ptr", "null"), ("i64", 0), ("i64", 0))
         )
@@ -105,12 +101,12 @@ class ListState(_Record):
     def reserve(self, extra: Integer) -> None:
         assembler = self.assembler
         length = assembler.get("i64", self.length)
-        wanted = self.lowering.allocator.bytes_for([assembler.add(length, extra)], self.bytes)
+        wanted = self.emitter.allocator.bytes_for([assembler.add(length, extra)], self.bytes)
         with assembler.when(
             assembler.let(f"icmp ugt i64 {wanted}, {assembler.get('i64', self.capacity)}")
         ):
-            slot = self.lowering.allocator.slot(self.memory)
-            pointer = self.lowering.allocator.request(
+            slot = self.emitter.allocator.slot(self.memory)
+            pointer = self.emitter.allocator.request(
                 "ut_reserve", slot, wanted, f"i64 {assembler.multiply(length, self.bytes)}"
             )
             assembler.set("ptr", self.pointer, pointer)

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
-from undertow.ir.nodes import FLOAT, INT, Op, Value
+from undertow.ir.nodes import FLOAT, INT, Value
 from undertow.native import callbacks, scalars
-from undertow.native.allocation import FIXED_SIZE, SLOT_WORDS
 from undertow.native.assembler import Buffer, Integer
+from undertow.native.environment import Environment
 from undertow.native.symbols import (
     ARRAY_DATA,
     ARRAY_SHAPE,
@@ -27,9 +27,8 @@ from undertow.native.symbols import (
     python_function,
 )
 
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
-
+SLOT_WORDS = 4  # as in runtime.ll
+FIXED_SIZE = "<fixed size>"  # known only once all the code is written
 KEPT_BYTES = 256 << 20  # of workspace, between calls
 LONG_WORK = 4096  # elements, from which on the GIL is released
 INLINE_DATA = 4096  # bytes
@@ -39,11 +38,10 @@ _SLOT_COUNT = "<slot count>"
 
 
 class Interface:
-    def __init__(self, lowering: Lowering) -> None:
-        self.lowering, self.assembler = lowering, lowering.assembler
-        self.function = lowering.function
+    def __init__(self, environment: Environment) -> None:
+        self.environment, self.assembler = environment, environment.assembler
+        self.function = environment.function
         self.objects: list[Any] = []
-        self.callbacks: list[Op] = []  # those that call back into Python
         self.workspace = self.thread = self.was_busy = ""
         self.status = self.assembler.slot("i64", 0)  # 1 + the position of a failed check's reason
         self.suspicions = self.assembler.slot("i64", 0)  # one bit for each deferred check
@@ -85,9 +83,9 @@ class Interface:
                 "ptr", assembler.offset("%arguments", "ptr", k)
             )
             if param.is_array:
-                self.lowering.buffers[param] = self.read_array(argument, param)
+                self.environment.buffers[param] = self.read_array(argument, param)
             else:
-                self.lowering.scalars[param] = self.read_number(argument, param)
+                self.environment.scalars[param] = self.read_number(argument, param)
         # Another call may be using the kept workspace, and a Python may have no GIL.
         flag = assembler.let("atomicrmw xchg ptr @busy, i8 1 acquire")
         self.was_busy = assembler.let(f"icmp ne i8 {flag}, 0")
@@ -116,7 +114,7 @@ class Interface:
         assembler, excess = self.assembler, "0"
         for param in self.function.params:
             if param.is_array:
-                pointer = self.lowering.buffers[param].pointer
+                pointer = self.environment.buffers[param].pointer
                 address = assembler.let(f"ptrtoint ptr {pointer} to i64")
                 low_bits = assembler.let(f"and i64 {address}, {param.dtype.alignment - 1}")
                 excess = assembler.let(f"or i64 {excess}, {low_bits}")
@@ -140,13 +138,13 @@ class Interface:
             n if isinstance(n, int) else entry(ARRAY_SHAPE, k) for k, n in enumerate(param.shape)
         )
         strides: tuple[Integer, ...] = assembler.dense_strides(shape)
-        if not self.lowering.storage.is_contiguous(param):
+        if not self.environment.storage.is_contiguous(param):
             strides = tuple(
                 assembler.let(f"sdiv i64 {entry(ARRAY_STRIDES, k)}, {param.dtype.itemsize}")
                 for k in range(param.ndim)
             )
         return Buffer(
-            self.field(array, ARRAY_DATA), param.dtype, shape, strides, self.lowering.tag(param)
+            self.field(array, ARRAY_DATA), param.dtype, shape, strides, self.environment.tag(param)
         )
 
     @functools.cached_property
@@ -154,7 +152,7 @@ class Interface:
         return {
             site
             for result in self.function.results
-            for site in self.lowering.aliasing.sites(result)
+            for site in self.environment.aliasing.sites(result)
         }
 
     def is_returned(self, site: Value) -> bool:
@@ -165,7 +163,7 @@ class Interface:
         is_new = (
             value.is_array
             and value.op is not None
-            and self.lowering.aliasing.sites(value) == {value}
+            and self.environment.aliasing.sites(value) == {value}
         )
         return (
             is_new
@@ -259,51 +257,25 @@ class Interface:
             fixed=2,
         )
 
-    def call_back(self, op: Op) -> None:
-        """Lets NumPy run a primitive that has no machine code."""
-        assembler, lowering = self.assembler, self.lowering
-        self.callbacks.append(op)
-        self.stop_if_failed()  # Python must not see a value that a plain call never makes
-        buffers = []
-        for operand in op.operands:
-            buffers.append(
-                lowering.buffers.get(operand)
-                or lowering.allocator.scratch(Buffer("", operand.dtype, (), ()))
-            )
-            if not operand.is_array:
-                assembler.store(buffers[-1], (), lowering.scalar(operand))
-        results = [lowering.allocate(result) for result in op.results]
-        gil = self.python("i32", "PyGILState_Ensure")
-        outcome = self.call_python(
-            callbacks.evaluator(op),
-            [word for x in (*buffers, *results) for word in self.descriptor(x)],
-        )
-        self.python("void", "Py_DecRef", f"ptr {outcome}")
-        self.python("void", "PyGILState_Release", f"i32 {gil}")
-        self.stop_if_raised(assembler.let(f"icmp ne ptr {outcome}, null"))
-        for result, buffer in zip(op.results, results):
-            if not result.is_array:
-                lowering.scalars[result] = assembler.load(buffer)
-
     def boxed(self, result: Value) -> str:
         """A new reference to the Python object for a result."""
-        assembler, lowering = self.assembler, self.lowering
+        assembler, environment = self.assembler, self.environment
         if result in self.results or (result in self.arguments and result.is_array):
             array = self.arguments.get(result) or assembler.get("ptr", self.results[result])
             self.python("void", "Py_IncRef", f"ptr {array}")
             return array
         if result.is_array:
-            sites = lowering.aliasing.sites(result)
+            sites = environment.aliasing.sites(result)
             owners = [x for site, x in self.arguments.items() if site in sites]
             owners += [assembler.get("ptr", x) for site, x in self.results.items() if site in sites]
             others = dict.fromkeys(
                 x for x in self.function.results if x.is_array and x is not result
             )
-            arrays = [result, *(x for x in others if lowering.aliasing.may_overlap(x, result))]
-            words = [word for x in arrays for word in self.descriptor(lowering.buffers[x])]
+            arrays = [result, *(x for x in others if environment.aliasing.may_overlap(x, result))]
+            words = [word for x in arrays for word in self.descriptor(environment.buffers[x])]
             return self.call_python(callbacks.exporter(arrays), words, owners)
         wide = FLOAT if result.dtype.kind == "f" else INT
-        number = scalars.convert(assembler, lowering.scalar(result), result.dtype, wide)
+        number = scalars.convert(assembler, environment.scalar(result), result.dtype, wide)
         if wide == FLOAT:
             return self.python("ptr", "PyFloat_FromDouble", f"double {number}")
         return self.python(
@@ -336,7 +308,8 @@ class Interface:
         if self.releases_gil:
             self.python("void", "PyEval_RestoreThread", f"ptr {self.thread}")
 
-    def leave(self) -> str:
+    def leave(self, slots: int, fixed_bytes: int) -> str:
+        """The module's text, given the size of the workspace."""
         assembler, results = self.assembler, self.function.results
         self.stop_if_failed()
         self._take_gil()
@@ -360,15 +333,12 @@ class Interface:
         self._return("null")
         self._clean_up()
 
-        allocator = self.lowering.allocator
         assembler.globals["busy"] = "@busy = internal global i8 0"
         assembler.globals["workspace"] = (
-            f"@workspace = global [{allocator.slots * SLOT_WORDS} x i64] zeroinitializer"
+            f"@workspace = global [{slots * SLOT_WORDS} x i64] zeroinitializer"
         )
         text = assembler.module("define ptr @entry(ptr %self, ptr %arguments, i64 %count) nounwind")
-        return text.replace(_SLOT_COUNT, str(allocator.slots)).replace(
-            FIXED_SIZE, str(allocator.fixed_bytes)
-        )
+        return text.replace(_SLOT_COUNT, str(slots)).replace(FIXED_SIZE, str(fixed_bytes))
 
 
 def _raise(objects: list[Any], deferred: list[int], status: int, suspicions: int) -> None:

@@ -10,14 +10,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from undertow.ir import control, memory
 from undertow.ir.nodes import Block, Dim, Effect, Op
 from undertow.native.assembler import Integer
-
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
+from undertow.native.emitter import Emitter
 
 # Work is counted in operations on one element. Each takes from 0.1 ns to about 1 microsecond.
 STRETCH = 2**18  # between readings of the clock
@@ -36,8 +33,8 @@ def _shape(op: Op) -> tuple[Dim, ...]:
 
 
 class Interrupts:
-    def __init__(self, lowering: Lowering) -> None:
-        self.lowering, self.assembler = lowering, lowering.assembler
+    def __init__(self, emitter: Emitter) -> None:
+        self.emitter, self.assembler = emitter, emitter.assembler
         self.fuel = self.assembler.slot("i64", STRETCH)
         self.deadline = self.assembler.slot("i64", 0)
         self.is_counting = False
@@ -88,7 +85,7 @@ class Interrupts:
             self._spend(self._steady_work(block))
             unsteady = (op for op in block.ops if not op.blocks and not self._is_steady(op))
             for shape, count in Counter(map(_shape, unsteady)).items():
-                self._spend(count, *map(self.lowering.integer, shape))
+                self._spend(count, *map(self.emitter.integer, shape))
 
     def report_loop(self, loop: Op, trips: Integer) -> None:
         """For a loop that has not reported trip by trip."""
@@ -105,7 +102,7 @@ class Interrupts:
 
     def look(self) -> None:
         assembler = self.assembler
-        self.lowering.interface.stop_if_failed()
+        self.emitter.interface.stop_if_failed()
         deadline = assembler.call(
             "i64",
             "ut_poll",
@@ -114,4 +111,4 @@ class Interrupts:
             attributes="memory(inaccessiblemem: readwrite)",
         )
         assembler.set("i64", self.deadline, deadline)
-        self.lowering.interface.stop_if_raised(assembler.let(f"icmp sge i64 {deadline}, 0"))
+        self.emitter.interface.stop_if_raised(assembler.let(f"icmp sge i64 {deadline}, 0"))

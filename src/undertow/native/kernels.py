@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +14,12 @@ from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.native import scalars
 from undertow.native.assembler import Buffer, Integer, literal, register_type
+from undertow.native.emitter import Emitter
 from undertow.native.fusion import Kernel, indices_of, is_pointwise
 from undertow.native.nests import Nest
 from undertow.native.products.tiling import AVX512, host_registers
 from undertow.native.stencils import padded
 from undertow.primitives.reductions import COMBINERS, identity
-
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
-
 
 TINY = 64  # elements of a kernel that LLVM should unroll into registers
 SHORTEST_VECTOR = 6
@@ -52,9 +48,9 @@ def neutral(op: Op, dtype: DType) -> str:
 
 
 class KernelWriter(Nest):
-    def __init__(self, lowering: Lowering, kernel: Kernel) -> None:
-        super().__init__(lowering.assembler, [lowering.integer(n) for n in kernel.shape])
-        self.lowering, self.kernel = lowering, kernel
+    def __init__(self, emitter: Emitter, kernel: Kernel) -> None:
+        super().__init__(emitter.assembler, [emitter.integer(n) for n in kernel.shape])
+        self.emitter, self.kernel = emitter, kernel
         self.numbers = self.assembler  # writes the loads, arithmetic and stores of a step
         self.paddings = [op for op in kernel.ops if op.primitive is padded]
         self.is_interior = False  # whether no padding is in reach
@@ -79,11 +75,11 @@ class KernelWriter(Nest):
         self.assembler.access_group = outer
         for op in self.kernel.ops:
             if op.primitive in COMBINERS and not op.result.is_array:
-                self.lowering.scalars[op.result] = self.assembler.load(self.streams[op])
+                self.emitter.scalars[op.result] = self.assembler.load(self.streams[op])
 
     def has_independent_steps(self) -> bool:
         """Fusion sees to this, except where one write reaches an element more than once."""
-        storage = self.lowering.storage
+        storage = self.emitter.storage
         targets = [(op, x, memory.root(x)) for op in self.kernel.ops for x in written_by(op)]
         # A carried array may be a broadcast, unless it is known to be contiguous.
         return all(
@@ -100,19 +96,19 @@ class KernelWriter(Nest):
         return replace(buffer, strides=(*[0] * before, *strides, *zeros))
 
     def add_streams(self, op: Op) -> None:
-        lowering, indices = self.lowering, indices_of(op)
+        emitter, indices = self.emitter, indices_of(op)
         for operand in op.operands[bool(indices) :]:
-            is_in_memory = operand in lowering.buffers and operand.op not in self.kernel.ops
+            is_in_memory = operand in emitter.buffers and operand.op not in self.kernel.ops
             if is_in_memory and operand not in self.streams:
                 self.streams[operand] = self.extended(
-                    lowering.buffers[operand], lowering.buffers[operand].strides
+                    emitter.buffers[operand], emitter.buffers[operand].strides
                 )
         if indices:
-            target = lowering.buffers[op.operands[0]]
+            target = emitter.buffers[op.operands[0]]
             rest = target.strides[len(indices) :]
             self.streams[op] = self.extended(target, rest, len(self.shape) - len(rest))
         if op.primitive in COMBINERS:
-            result = lowering.allocate(op.result)
+            result = emitter.allocate(op.result)
             kept = iter(result.strides)
             self.streams[op] = replace(
                 result,
@@ -121,7 +117,7 @@ class KernelWriter(Nest):
                 ),
             )
         elif op.results and op.result in self.kernel.stored:
-            self.streams[op.result] = lowering.allocate(op.result)
+            self.streams[op.result] = emitter.allocate(op.result)
 
     def keeps_order(self) -> bool:
         """The last of repeated indices has to win."""
@@ -152,7 +148,7 @@ class KernelWriter(Nest):
             stride != 0 or n == 1 for stride, n in zip(target.strides[:depth], self.shape)
         )
         if is_reduction and not sets:
-            result = self.lowering.buffers[op.result]
+            result = self.emitter.buffers[op.result]
             with self.assembler.nest(result.shape) as index:
                 self.assembler.store(result, index, neutral(op, result.dtype))
         if is_reduction or depth < len(self.shape):
@@ -165,7 +161,7 @@ class KernelWriter(Nest):
 
     def adds_in_order(self, op: Op) -> bool:
         """NumPy adds a few terms one by one. The order in which it adds more is its own."""
-        if op.primitive not in COMBINERS or self.lowering.rounding.may_rearrange(op):
+        if op.primitive not in COMBINERS or self.emitter.rounding.may_rearrange(op):
             return False
         lengths = [op.operands[0].type.shape[axis] for axis in op.attributes["axes"]]
         return all(isinstance(n, int) for n in lengths) and math.prod(lengths) < FEWEST_PAIRWISE
@@ -265,7 +261,7 @@ class KernelWriter(Nest):
     def combined(self, total: Total, dtype: DType, a: str, b: str) -> str:
         type, combine = register_type(dtype), total.combine
         if dtype.kind == "f" and combine is arithmetic.add:
-            fuse = self.lowering.rounding.may_fuse(total.op)
+            fuse = self.emitter.rounding.may_fuse(total.op)
             return scalars.sum_of(self.numbers, dtype, a, b, fuse, not self.adds_in_order(total.op))
         if dtype.kind == "f":  # the form in which LLVM vectorises a running extremum
             return self.numbers.call(
@@ -277,7 +273,7 @@ class KernelWriter(Nest):
 
     def element(self, value: Value, index: list[Integer]) -> str:
         if not value.is_array:
-            return self.numbers.uniform(register_type(value.dtype), self.lowering.scalar(value))
+            return self.numbers.uniform(register_type(value.dtype), self.emitter.scalar(value))
         if value not in self.current:
             self.current[value] = self.numbers.load(self.streams[value], index)
         return self.current[value]
@@ -289,14 +285,14 @@ class KernelWriter(Nest):
         if positions:
             stream = replace(
                 stream,
-                pointer=self.assembler.address(self.lowering.buffers[op.operands[0]], positions),
+                pointer=self.assembler.address(self.emitter.buffers[op.operands[0]], positions),
             )
         return stream
 
     def position(self, value: Value, index: list[Integer]) -> str:
         """An index is a scalar, even where the same array's elements are read as vectors."""
         if not value.is_array:
-            return self.lowering.scalar(value)
+            return self.emitter.scalar(value)
         if value.op in self.kernel.ops:
             return self.current[value]
         return self.assembler.load(self.streams[value], index)
@@ -323,7 +319,7 @@ class KernelWriter(Nest):
         elif primitive is memory.full:
             self.current[op.result] = self.element(op.operands[0], index)
         else:
-            rule = scalars.rule_for(assembler, op, self.lowering.rounding)
+            rule = scalars.rule_for(assembler, op, self.emitter.rounding)
             assert rule is not None
             self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
 
@@ -376,7 +372,7 @@ class KernelWriter(Nest):
         place = None if is_whole and target.op in self.kernel.ops else self.selected(op, index)
         if op.primitive is memory.accumulate:
             old = self.element(target, index) if is_whole else self.numbers.load(place, index)  # type: ignore[arg-type]
-            fuse = self.lowering.rounding.may_fuse(op)
+            fuse = self.emitter.rounding.may_fuse(op)
             value = scalars.sum_of(self.numbers, target.dtype, old, value, fuse)
         if is_whole:
             self.current[target] = value

@@ -6,64 +6,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from undertow.ir import memory
-from undertow.ir.nodes import FOREVER, TRUE, Block, Dim, Function, Op, Value
+from undertow.ir.nodes import FOREVER, TRUE, Block, Function, Op, Value
 from undertow.native import blas, scalars
-from undertow.native.allocation import Allocator
-from undertow.native.assembler import Assembler, Buffer, Integer, literal
+from undertow.native.assembler import Buffer, Integer, literal
+from undertow.native.emitter import Emitter
 from undertow.native.fills import needless_fills
 from undertow.native.fusion import Kernel, last_uses, schedule
 from undertow.native.holders import ListState, Variable
 from undertow.native.independence import has_independent_trips, running_totals
-from undertow.native.interface import Interface
 from undertow.native.interrupts import Interrupts
 from undertow.native.parallel_kernels import ParallelKernelWriter
-from undertow.native.rounding import Rounding
-from undertow.native.storage import Storage
 
 
-class Lowering:
+class Lowering(Emitter):
     """A method `on_<primitive>` writes that primitive wherever it is not part of a kernel."""
 
     def __init__(self, function: Function, contiguous: Sequence[bool], is_observed: bool) -> None:
-        self.function, self.assembler = function, Assembler()
-        self.storage = Storage(function, contiguous)
-        self.aliasing = self.storage.aliasing
-        self.rounding = Rounding(function, self.aliasing, is_observed)
-        self.scalars: dict[Value, str] = {}
-        self.buffers: dict[Value, Buffer] = {}
+        super().__init__(function, contiguous, is_observed)
         self.lists: dict[Value, ListState] = {}
         self.reserved: set[Op] = set()  # appends for which there is known to be room
         self.reorderable: set[Op] = set()
         self.unfilled: set[Op] = set()
         self.is_in_vector_loop = False
-        self.interface = Interface(self)
-        self.allocator = Allocator(self)
         self.interrupts = Interrupts(self)
 
     def module(self) -> str:
         self.interface.enter()
         self.allocator.enter()
         self.block(self.function)
-        return self.interface.leave()
-
-    def scalar(self, value: Value) -> str:
-        return (
-            self.scalars[value] if value.constant is None else literal(value.constant, value.dtype)
-        )
-
-    def integer(self, n: Dim) -> Integer:
-        if isinstance(n, int) or n.constant is not None:
-            return n if isinstance(n, int) else int(n.constant)
-        return self.scalars[n]
-
-    def tag(self, value: Value) -> str:
-        return self.assembler.tag(self.aliasing.group(value))
-
-    def allocate(self, value: Value) -> Buffer:
-        buffer = self.allocator.allocate(value)
-        if value.is_array:
-            self.buffers[value] = buffer
-        return buffer
+        return self.interface.leave(self.allocator.slots, self.allocator.fixed_bytes)
 
     def can_fuse(self, op: Op) -> bool:
         if op in self.unfilled:
@@ -91,7 +62,7 @@ class Lowering:
             else None
         )
         if rule is None:
-            self.interface.call_back(op)
+            self.call_back(op)
         elif op in self.reorderable:
             a, b = map(self.scalar, op.operands)
             self.scalars[op.result] = scalars.sum_of(
@@ -136,16 +107,6 @@ class Lowering:
         self.buffers[op.result] = replace(
             base, pointer=pointer, shape=shape, strides=tuple(strides)
         )
-
-    def dense(self, value: Value) -> Buffer:
-        """The array itself if it is known to be in C order, else a copy that is."""
-        source = self.buffers[value]
-        if self.storage.is_contiguous(value):
-            return source
-        copy = self.allocator.scratch(source)
-        with self.assembler.nest(source.shape) as index:
-            self.assembler.store(copy, index, self.assembler.load(source, index))
-        return copy
 
     def on_reshape(self, op: Op) -> None:
         source, shape = self.buffers[op.operands[0]], tuple(map(self.integer, op.result.shape))

@@ -29,7 +29,7 @@ class ParallelKernelWriter(RowWriter):
         ):
             return False
         if not all(isinstance(n, int) for n in self.shape):
-            return not self.lowering.aliasing.loops[self.kernel.ops[0]]  # decided at run time
+            return not self.emitter.aliasing.loops[self.kernel.ops[0]]  # decided at run time
         return int(self.work()) >= 2 * threads.WORK_PER_THREAD
 
     def work(self) -> Integer:
@@ -39,17 +39,17 @@ class ParallelKernelWriter(RowWriter):
         return total
 
     def captured(self) -> dict[str, str]:
-        lowering = self.lowering
+        emitter = self.emitter
         operands = [x for op in self.kernel.ops for x in op.operands]
         buffers = [
             *self.streams.values(),
-            *(lowering.buffers[x] for x in operands if x in lowering.buffers),
+            *(emitter.buffers[x] for x in operands if x in emitter.buffers),
         ]
         integers = [*self.shape, *(n for buffer in buffers for n in buffer.strides)]
         return {
             **{str(n): "i64" for n in integers},
             **{buffer.pointer: "ptr" for buffer in buffers},
-            **{lowering.scalar(x): register_type(x.dtype) for x in operands if not x.is_array},
+            **{emitter.scalar(x): register_type(x.dtype) for x in operands if not x.is_array},
         }
 
     def write_nest(self) -> None:

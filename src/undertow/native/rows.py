@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from undertow.ir import memory
 from undertow.ir.nodes import Op
 from undertow.native.assembler import Integer, register_type
+from undertow.native.emitter import Emitter
 from undertow.native.fusion import Kernel, indices_of
 from undertow.native.kernels import (
     AS_WRITTEN,
@@ -28,15 +28,12 @@ from undertow.native.kernels import (
 from undertow.native.lanes import Lanes
 from undertow.native.products.tiling import host_registers
 
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
-
 MOST_SCALARS = 12  # so few can stay in registers from one cheap kernel to the next
 
 
 class RowWriter(KernelWriter):
-    def __init__(self, lowering: Lowering, kernel: Kernel) -> None:
-        super().__init__(lowering, kernel)
+    def __init__(self, emitter: Emitter, kernel: Kernel) -> None:
+        super().__init__(emitter, kernel)
         self.pieces: dict[int, int] = {}  # how many vectors of each width make a row
         self.partial_totals: dict[Op, dict[int, str]] = {}  # a slot for each width
 

@@ -82,7 +82,7 @@ def _calls_into_python(executable: Executable) -> Iterator[Part]:
     function, _ = executable.lower(derivatives.gradient)
     contiguous = executable.contiguous
     _, lowering = importlib.import_module("undertow.native.engine").lower(function, contiguous)
-    for op in lowering.interface.callbacks:
+    for op in lowering.callbacks:
         if op.primitive is control.python:
             yield Part(f"the call of {op.attributes['name']}", op.location, "it is made by Python")
         elif op.primitive is control.call:

@@ -26,6 +26,7 @@ from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, ide
 from undertow.operators.nested import convert_closure, like
 from undertow.operators.ruled import stage_ruled
 from undertow.transforms import derivatives
+from undertow.transforms.derivatives import transposed
 from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure, map_floats
 
@@ -146,7 +147,7 @@ def without_derivative(name: str, tree: Any, sources: Any, function: Any, *args:
     with contextlib.suppress(CannotStage, NeedsIRList, PathRaises):
         inputs += convert_closure(function, *args)[1]
     operands = [lift(x) for x in (*outputs, *filter(is_traced, inputs))]
-    rule = _NoRule(name, None, None, len(outputs), 0, 0)
+    rule = _NoRule(name, None, None, len(outputs), 0, 0, transposed)
     results = map(like, outputs, trace.emit(control.attach, operands, rule=rule))
     return map_floats(lambda _: next(results), tree)
 

@@ -23,6 +23,7 @@ from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, vi
 from undertow.operators.series import scattered
 from undertow.transforms.activity import Activity, dependences
 from undertow.transforms.dependence import Dependence
+from undertow.transforms.derivatives import transposed
 from undertow.transforms.staged_rules import StagedRule
 from undertow.trees import Structure
 
@@ -97,6 +98,7 @@ def stage_ruled(
         len(outputs),
         len(inputs),
         len(residuals),
+        transposed,
         order,
     )
     operands = [*map(lift, outputs), *values, *residuals]

@@ -63,7 +63,7 @@ def share_memory(problem: Problem, groups: Sequence[Sequence[Member]]) -> Proble
             window = memory.Window.strided(offset, strides, pass_[param].shape)
             pass_.values[param] = window.apply(builder, buffer)
     members = [{function.params[member.position] for member in group} for group in groups]
-    checks = []
+    checks: list[tuple[Value, str]] = []
     if any(params & variables for params in members):
         checks.append((pass_.flag(set().union(*members), is_sure=False), Retry.NEVER_WRITTEN))
     for params in members:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,6 +28,7 @@ class StagedRule:
     output_count: int
     input_count: int
     residual_count: int
+    transpose: Callable[[Function, int], Function]  # the pass, given the number of seeds
     # For a jet rule, `forward` maps this many derivatives of each input to those of each output.
     order: int = 0
 
@@ -60,10 +61,8 @@ class StagedRule:
 
     @cached_property
     def _transposed(self) -> Function:
-        from undertow.transforms.derivatives import transposed
-
         (function,) = self.functions
-        return transposed(function, self.input_count if self.forward else self.output_count)
+        return self.transpose(function, self.input_count if self.forward else self.output_count)
 
     def emit(
         self, builder: Builder, residuals: Sequence[Value], seeds: Sequence[Value], is_adjoint: bool

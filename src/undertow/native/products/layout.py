@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from undertow.native.assembler import Buffer
+from undertow.native.emitter import Emitter
 from undertow.native.scalars import sum_of
-
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
 
 
 def transposed(matrices: Buffer) -> Buffer:
@@ -17,8 +14,8 @@ def transposed(matrices: Buffer) -> Buffer:
     return replace(matrices, shape=(*batch, columns, rows), strides=(*steps, along, down))
 
 
-def transfer(lowering: Lowering, target: Buffer, source: Buffer, adds: bool = False) -> None:
-    assembler = lowering.assembler
+def transfer(emitter: Emitter, target: Buffer, source: Buffer, adds: bool = False) -> None:
+    assembler = emitter.assembler
     with assembler.nest(target.shape) as index:
         number = assembler.load(source, index)
         if adds:
@@ -26,7 +23,7 @@ def transfer(lowering: Lowering, target: Buffer, source: Buffer, adds: bool = Fa
         assembler.store(target, index, number)
 
 
-def dense_copy(lowering: Lowering, source: Buffer) -> Buffer:
-    copy = lowering.allocator.scratch(source)
-    transfer(lowering, copy, source)
+def dense_copy(emitter: Emitter, source: Buffer) -> Buffer:
+    copy = emitter.allocator.scratch(source)
+    transfer(emitter, copy, source)
     return copy

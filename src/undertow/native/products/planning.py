@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from undertow.native.assembler import Buffer, Integer
+from undertow.native.emitter import Emitter
 from undertow.native.products.layout import dense_copy, transfer, transposed
 from undertow.native.products.multiplication import call_product
 from undertow.native.products.tiling import AVX2, AVX512, Tiling, host_registers
-
-if TYPE_CHECKING:
-    from undertow.native.lowering import Lowering
 
 _THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _TYPICAL_LENGTH = 64  # stands for one that is not known until run time
@@ -54,18 +51,18 @@ def _cost(tiling: Tiling, out: Buffer, a: Buffer, b: Buffer) -> float:
     return cost
 
 
-def write_tiled(lowering: Lowering, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
+def write_tiled(emitter: Emitter, out: Buffer, a: Buffer, b: Buffer, adds: bool) -> None:
     """Vectors run along the rows of `b` and `out`, so `b.T @ a.T` may be the cheaper product."""
-    assembler, tiling = lowering.assembler, Tiling(out.dtype, host_registers())
+    assembler, tiling = emitter.assembler, Tiling(out.dtype, host_registers())
     choices = (out, a, b), (transposed(out), transposed(b), transposed(a))
     out, a, b = min(choices, key=lambda choice: _cost(tiling, *choice))
     with assembler.nest(out.shape[:-2]) as index:
         target, left, right = (assembler.at(x, index) for x in (out, a, b))
         if 1 not in right.strides:
-            right = dense_copy(lowering, right)
+            right = dense_copy(emitter, right)
         if target.strides[-1] == 1:
             call_product(assembler, tiling, target, left, right, adds)
         else:
-            product = lowering.allocator.scratch(target)
+            product = emitter.allocator.scratch(target)
             call_product(assembler, tiling, product, left, right, adds=False)
-            transfer(lowering, target, product, adds)
+            transfer(emitter, target, product, adds)
