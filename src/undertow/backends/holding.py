@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import is_inexact
+from undertow.capture.locations import user_location
 from undertow.capture.scopes import SCOPE
-from undertow.capture.trace import user_location
 from undertow.errors import Location, UnsupportedError
 from undertow.trees.reach import Walk
 

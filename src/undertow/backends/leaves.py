@@ -17,8 +17,7 @@ import numpy as np
 from undertow import trees
 from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.tools import is_tracer, tool_of
-from undertow.capture.trace import is_installed, is_ours
-from undertow.errors import UnsupportedError
+from undertow.errors import UnsupportedError, is_installed, is_ours
 from undertow.trees.packings import is_packed_type
 from undertow.trees.structure import Entries, require_zeros
 

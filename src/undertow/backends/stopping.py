@@ -11,7 +11,8 @@ from undertow.backends.flattening import running_backend
 from undertow.backends.holding import held, is_holding
 from undertow.backends.numerical import ComplexStep
 from undertow.backends.tools import is_tracer, load, tool_of
-from undertow.capture.trace import state, user_location
+from undertow.capture.capturing import state
+from undertow.capture.locations import user_location
 from undertow.capture.tracers import is_array, is_traced, lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Primitive

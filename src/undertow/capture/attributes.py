@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 import inspect
+import operator
 from collections.abc import Mapping
 from types import (
     CellType,
@@ -18,12 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls, foreign, operations, pointers
+from undertow.capture import foreign, pointers
 from undertow.capture.callables import STABLE_PACKAGES
+from undertow.capture.capturing import Capture, state
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND, Place
+from undertow.capture.signals import CannotStage
 from undertow.capture.slots import Imported
-from undertow.capture.trace import CannotStage, Trace, state
+from undertow.capture.stand_ins import holds_tracer, see, writable
+from undertow.capture.trace import call
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
 from undertow.dialects import Dialect, speaks
 from undertow.ir import memory
@@ -70,7 +74,7 @@ def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str
     return value
 
 
-def _overwrite(trace: Trace, cell: CellType, value: Any) -> None:
+def _overwrite(trace: Capture, cell: CellType, value: Any) -> None:
     trace.journal.touch(cell)
     Place(cell).set(value)
 
@@ -82,7 +86,7 @@ def read_global(namespace: dict[str, Any], name: str) -> Any:
         value = _entry(vars(builtins), vars(builtins), name, home)
     if value is UNBOUND:
         raise NameError(f"name '{name}' is not defined", name=name)
-    return calls.see(value)
+    return see(value)
 
 
 def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
@@ -127,9 +131,9 @@ def _bind(found: Any, instance: Any, cls: type) -> Any:
     if kind is classmethod:
         return MethodType(_inner_function(found.__func__), cls)
     if kind is property and instance is not None:
-        return calls.call(_inner_function(found.fget), instance)
+        return call(_inner_function(found.fget), instance)
     if has_python_methods(kind) and (getter := special_method(found, "__get__")) is not UNBOUND:
-        return calls.call(getter, instance, cls)
+        return call(getter, instance, cls)
     return found.__get__(instance, cls) if hasattr(kind, "__get__") else found
 
 
@@ -163,7 +167,7 @@ def _attribute(x: Any, name: str) -> Any:
     if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
         return getattr(x, name)
     if cls is np.ndarray and name == "flat":  # which could be given traced values later
-        return operations.writable(trace, x).flat
+        return writable(trace, x).flat
     if trace.is_concrete and pointers.is_view_type(cls):
         if cls is np.ndarray and name in _GIVE_AN_ADDRESS:
             trace.readers.expose(x)
@@ -173,7 +177,7 @@ def _attribute(x: Any, name: str) -> Any:
         if name not in vars(x) and _is_stable(x.__name__):
             getattr(x, name, None)  # it may be loaded now, which should not count as a change
         value = _entry(vars(x), vars(x), name, x.__name__)
-        return calls.see(_unlisted(trace, x, name, x.__name__) if value is UNBOUND else value)
+        return see(_unlisted(trace, x, name, x.__name__) if value is UNBOUND else value)
     if cls is super and has_python_methods(x.__self_class__):
         found = class_attribute(x.__self_class__, name, after=x.__thisclass__)
         instance = None if x.__self__ is x.__self_class__ else x.__self__
@@ -183,23 +187,23 @@ def _attribute(x: Any, name: str) -> Any:
         is_property = any(hasattr(type(vars(base).get(name)), "__set__") for base in cls.__mro__)
         found = UNBOUND if is_property or name in _DESCRIPTIVE else class_attribute(x, name)
         if found is UNBOUND:
-            return calls.see(_unlisted(trace, x, name, x.__module__))
-        return calls.see(_bind(found, None, x))
+            return see(_unlisted(trace, x, name, x.__module__))
+        return see(_bind(found, None, x))
     is_outside = bool(trace.outside and trace.outside.owns_attributes(x))
     if not (has_python_methods(cls) or is_outside):
-        return calls.see(getattr(x, name))
+        return see(getattr(x, name))
     if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
         trace.cannot_stage(f"{cls.__name__} defines __getattribute__")
-        return calls.call(custom, name)
+        return call(custom, name)
     try:
-        return calls.see(_instance_attribute(trace, x, name, is_outside))
+        return see(_instance_attribute(trace, x, name, is_outside))
     except AttributeError:
         if (fallback := special_method(x, "__getattr__")) is UNBOUND:
             raise
-    return calls.call(fallback, name)
+    return call(fallback, name)
 
 
-def _unlisted(trace: Trace, x: Any, name: str, module_name: str) -> Any:
+def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
     """An attribute of a class or a module that is not in its own namespace."""
     if _is_stable(module_name) or name in _DESCRIPTIVE:
         return getattr(x, name)
@@ -213,10 +217,10 @@ def _unlisted(trace: Trace, x: Any, name: str, module_name: str) -> Any:
     else:
         fallback = special_method(x, "__getattr__")
     is_computed = fallback is not UNBOUND and not hasattr(type(x), name)
-    return calls.call(fallback, name) if is_computed else getattr(x, name)
+    return call(fallback, name) if is_computed else getattr(x, name)
 
 
-def _instance_attribute(trace: Trace, x: Any, name: str, is_outside: bool) -> Any:
+def _instance_attribute(trace: Capture, x: Any, name: str, is_outside: bool) -> Any:
     cls, found = type(x), class_attribute(type(x), name)
     if found is vars(enum.Enum)["value"]:
         name, found = "_value_", UNBOUND
@@ -252,7 +256,7 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
     if state.trace is None:
         delattr(x, name) if value is UNBOUND else setattr(x, name, value)
     elif custom is not UNBOUND:
-        calls.call(custom, *((name,) if value is UNBOUND else (name, value)))
+        call(custom, *((name,) if value is UNBOUND else (name, value)))
     else:
         set_attribute_directly(x, name, value)
 
@@ -260,8 +264,8 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
 def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     trace, cls = state.trace, type(x)
     assert trace is not None
-    if is_traced(x) or (cls is np.ndarray and calls.holds_tracer(value)):
-        _set_array_attribute(trace, operations.writable(trace, x), name, value)
+    if is_traced(x) or (cls is np.ndarray and holds_tracer(value)):
+        _set_array_attribute(trace, writable(trace, x), name, value)
         return
     if cls is ModuleType:
         write_global(vars(x), name, value)
@@ -269,9 +273,9 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     found = UNBOUND if issubclass(cls, type) else class_attribute(cls, name)
     setter = special_method(found, "__set__")
     if value is not UNBOUND and type(found) is property and found.fset:
-        calls.call(_inner_function(found.fset), x, value)
+        call(_inner_function(found.fset), x, value)
     elif value is not UNBOUND and setter is not UNBOUND:
-        calls.call(setter, x, value)
+        call(setter, x, value)
     elif trace.outside and (trace.outside.owns_attributes(x) or issubclass(cls, type)):
         if type(found) is MemberDescriptorType and is_python_class(found.__objclass__):
             _overwrite(trace, trace.outside.slots.member(x, found), value)
@@ -292,15 +296,18 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 
 
-def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
+def _set_array_attribute(trace: Capture, array: Any, name: str, value: Any) -> None:
     if is_packed_type(array.__class__):
         array.set_attribute(name, value)
         return
     is_array = array.__class__ is np.ndarray
     if not (is_array and hasattr(np.ndarray, name)):
         raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
-    if name in ("flat", "real", "imag"):
-        operations.set_item(attribute(array, name), slice(None) if name == "flat" else ..., value)
+    if name == "flat":
+        attribute(array, name)[:] = value
+        return
+    if name in ("real", "imag"):
+        call(operator.setitem, attribute(array, name), ..., value)
         return
     # A tracer can change its shape, but the real array behind an input cannot follow it.
     is_own = type(array) is ArrayTracer and memory.root(array.ir).op is not None

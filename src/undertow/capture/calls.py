@@ -6,10 +6,8 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import importlib
 import inspect
 import sys
-from collections.abc import Callable, Collection
 from types import (
     BuiltinMethodType,
     CellType,
@@ -24,27 +22,18 @@ from typing import Any
 
 import numpy as np
 
-from undertow import trees
 from undertow.capture import attributes, float_errors, foreign, sourceless
 from undertow.capture.callables import is_pure, name_of
-from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.capturing import Capture, current, is_new_function, state
+from undertow.capture.locations import as_outermost
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, key_of
-from undertow.capture.sequences import IRList, Range, promoted_form
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import STAND_INS, holds_tracer, items_of, see, untraced
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import (
-    NOT_COMPILED,
-    CannotStage,
-    SelfTracing,
-    Trace,
-    current,
-    is_ours,
-    run_traced,
-    state,
-    tracing,
-)
+from undertow.capture.trace import NOT_COMPILED, SelfTracing, call, tracing
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
@@ -53,7 +42,7 @@ from undertow.capture.tracers import (
     Tracer,
 )
 from undertow.dialects import Dialect, dialect_of, speaks
-from undertow.errors import CheckFailed
+from undertow.errors import CheckFailed, is_ours
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
 from undertow.trees import is_python_class
@@ -65,7 +54,6 @@ _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 Keywords = dict[str, Any]
 _OF_A_PARTIAL = ("func", "args", "keywords")
-STAND_INS = (Tracer, IRList, Range)
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
 _DATA = (
     *_NUMBERS,
@@ -80,71 +68,11 @@ _DATA = (
     np.ufunc,
     type,
 )
-_FLAT = NUMBER_TYPES | {np.ndarray, str, NoneType}
 
 
-def see(x: Any) -> Any:
-    """What hooked code gets for an object that it reads."""
-    cls = type(x)
-    if cls is list:
-        return promoted_form(x)
-    if cls is np.ndarray:
-        return state.trace.see_array(x) if state.trace else x
-    if isinstance(x, Deferred):
-        x = x.resolve()
-        if x is UNBOUND:
-            raise NameError("a variable is read before it is set")
-        return see(x)
-    return x
-
-
-def is_stand_in(x: Any) -> bool:
-    """Whether this very object is traced, or is a plain array whose memory is."""
-    return see(x) is not x if type(x) is np.ndarray else issubclass(type(x), STAND_INS)
-
-
-def holds_tracer(x: Any) -> bool:
-    """Whether NumPy would meet a stand-in if it made an array or an index of `x`."""
-    items = _items(x)
-    if is_stand_in(x) or any(map(is_stand_in, items)):
-        return True
-    is_flat = _FLAT.issuperset(map(type, items))  # as most are, which saves a walk
-    return not is_flat and bool(Walk(x, parts=_items).finds(is_stand_in))
-
-
-def _items(x: Any) -> Collection[Any]:
-    cls = type(x)
-    if cls is tuple or cls is list:
-        return x if (seen := see(x)) is x else [seen]
-    if cls is slice:
-        return x.start, x.stop, x.step
-    if cls in _FLAT or issubclass(cls, Tracer) or not (state.trace and state.trace.is_concrete):
-        return ()
-    if issubclass(cls, tuple | list | collections.deque):
-        return [*x]
-    return trees.attributes(x).values() if hasattr(cls, "__array__") and trees.is_object(x) else ()
-
-
-def untraced(x: Any) -> Any:
-    """Plain values in place of a concrete trace's tracers."""
-    if isinstance(x, Tracer):
-        data = x.peek("this call")
-        if (
-            isinstance(data, np.ndarray)
-            and data.flags.writeable
-            and not getattr(x, "writeable", True)
-        ):
-            data = data.view()
-            data.flags.writeable = False
-        return data
-    if type(x) in (tuple, list) and holds_tracer(x):
-        return type(x)(map(untraced, x))
-    return {key: untraced(item) for key, item in x.items()} if type(x) is dict else x
-
-
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = state.trace
-    if trace is None or function is call:
+    if trace is None or function is call or function is interpret:
         return function(*args, **kwargs)
     entry = REGISTRY.get(function)
     if (ruled := _ruled(trace, function, entry, args, kwargs)) is not NotImplemented:
@@ -165,24 +93,24 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if cls is FunctionType:
         return _call_python(trace, function, args, kwargs)
     if cls is MethodType:
-        return call(function.__func__, function.__self__, *args, **kwargs)
+        return interpret(function.__func__, function.__self__, *args, **kwargs)
     if cls is Method:
-        return call(function.function, function.owner, *args, **kwargs)
+        return interpret(function.function, function.owner, *args, **kwargs)
     if cls is Primitive or issubclass(cls, foreign.Hooked | SelfTracing):
         return function(*args, **kwargs)
     if cls is functools.partial:
         inner, bound, named = (attributes.attribute(function, x) for x in _OF_A_PARTIAL)
-        return call(inner, *map(see, bound), *args, **{**named, **kwargs})
+        return interpret(inner, *map(see, bound), *args, **{**named, **kwargs})
     if cls is BuiltinMethodType or cls is MethodWrapperType:
         if (unbound := _unbound(function)) is not None:
-            return call(unbound, see(function.__self__), *args, **kwargs)
+            return interpret(unbound, see(function.__self__), *args, **kwargs)
     elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
-        return call(attributes.attribute(function, "py_func"), *args, **kwargs)
+        return interpret(attributes.attribute(function, "py_func"), *args, **kwargs)
     elif (
         is_python_class(cls)
         and type(method := attributes.special_method(function, "__call__")) is MethodType
     ):
-        return call(method, *args, **kwargs)
+        return interpret(method, *args, **kwargs)
     elif (
         isinstance(function, type)
         and is_python_class(function)
@@ -205,7 +133,7 @@ def _unbound(method: Any) -> Any:
 def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
     """The way in for NumPy's protocols and the tracers' operators."""
     if state.trace is None:  # a tracer outlived its call, where no hook could replace it
-        for x in Walk(args, tuple(kwargs.values()), parts=_items).of_type(Tracer):
+        for x in Walk(args, tuple(kwargs.values()), parts=items_of).of_type(Tracer):
             if not x.trace_of.is_finished:
                 x.trace_of.require_own_thread()
                 current()
@@ -219,7 +147,7 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
     return _call_overlay(state.trace, function, entry, args, kwargs)
 
 
-def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
+def _ruled(trace: Capture, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
     """The result by the first of the user's entries that takes the call, or NotImplemented."""
     if trace.outside:
         trace.outside.rules.note(key_of(function)[0])
@@ -229,13 +157,13 @@ def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: K
     if not entries or (own is not None and Dialect.FORMULA in _dialect_of_caller()):
         return NotImplemented
     for entry in entries:
-        if entry.when is None or call(bool, call(guarded(entry.when), *args, **kwargs)):
+        if entry.when is None or interpret(bool, interpret(guarded(entry.when), *args, **kwargs)):
             if (result := entry.function(*args, **kwargs)) is not NotImplemented:
                 return result
     return NotImplemented
 
 
-def _require_no_rule_on_original(trace: Trace, function: Any) -> None:
+def _require_no_rule_on_original(trace: Capture, function: Any) -> None:
     is_method = type(function) is MethodType
     if found := trace.copies.get(id(function.__self__ if is_method else function)):
         if SCOPE.get().entries(MethodType(function.__func__, found[1]) if is_method else found[1]):
@@ -250,7 +178,7 @@ def _require_no_rule_on_original(trace: Trace, function: Any) -> None:
 def _dialect_of_caller() -> Dialect:
     """Of the code whose call is being captured. NumPy's protocols do not say which that is."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code is not run_traced.__code__:
+    while frame.f_back and frame.f_code is not as_outermost.__code__:
         if Dialect.TRANSPARENT not in (dialect := dialect_of(frame.f_globals.get("__name__"))):
             return dialect
         frame = frame.f_back
@@ -264,14 +192,7 @@ def guarded(function: Any) -> Any:
     return outside.adopt_constant(function) if outside and is_old else function
 
 
-def is_new_function(x: Any) -> bool:
-    """Whether the running capture has made it."""
-    outside = current().outside
-    is_inner = type(x) is FunctionType and HOOKS in x.__code__.co_freevars
-    return is_inner and not (outside and outside.owns(x))
-
-
-def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+def _call_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
     run = functools.partial(_run_overlay, trace, function, entry, args, kwargs)
     if not (float_errors.trapped() and _is_arithmetic(function, (*args, *kwargs.values()))):
         return run()
@@ -285,7 +206,7 @@ def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs:
 
 def _is_arithmetic(function: Any, values: Args) -> bool:
     """Whether a call only computes with numbers, so that it may be made twice."""
-    found = list(Walk(values, parts=_items))
+    found = list(Walk(values, parts=items_of))
     return (
         all(issubclass(type(x), _DATA) or x is _NOT_GIVEN or is_packed_type(type(x)) for x in found)
         and any(issubclass(type(x), (*STAND_INS, np.ndarray)) for x in found)
@@ -294,7 +215,7 @@ def _is_arithmetic(function: Any, values: Args) -> bool:
     )
 
 
-def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+def _run_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
     if (
         trace.is_concrete
         and entry.applies is Applies.WITHOUT_VALUES
@@ -354,7 +275,7 @@ def _has_no_numbers(values: Args, result: Any) -> bool:
 
 
 def _record_decision(
-    trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords, result: Any
+    trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords, result: Any
 ) -> None:
     """The overlay's operations show whether a truth value or an index came from a tie."""
     answer = result[0] if type(result) is tuple and result else result
@@ -387,13 +308,7 @@ class _Identity:
     value: dict[str, Any] = dataclasses.field(compare=False)
 
 
-def closure_of(trace: Trace, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
-    if trace.outside and trace.outside.owns(function):
-        return trace.outside.slots.open_function(function)
-    return function.__closure__ or (), function.__defaults__, function.__kwdefaults__
-
-
-def hooked(trace: Trace, function: Any, always: bool = False) -> FunctionType | None:
+def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType | None:
     """The rewritten form of a Python function, or None if it has no source."""
     if id(function) in trace.hooked:
         return trace.hooked[id(function)][1]
@@ -408,10 +323,10 @@ def hooked(trace: Trace, function: Any, always: bool = False) -> FunctionType | 
         return None
     if is_rewritten and not (trace.outside and trace.outside.owns(function)):
         return function  # type: ignore[no-any-return]
-    cells, defaults, keyword_defaults = closure_of(trace, function)
+    cells, defaults, keyword_defaults = trace.closure_of(function)
     named = {
         **dict(zip(original.co_freevars, cells)),
-        HOOKS: CellType(importlib.import_module("undertow.capture.hooks")),
+        HOOKS: CellType(trace.hooks),
     }
     closure = tuple(named[name] for name in code.co_freevars)
     result = FunctionType(code, function.__globals__, function.__name__, defaults, closure)
@@ -420,13 +335,7 @@ def hooked(trace: Trace, function: Any, always: bool = False) -> FunctionType | 
     return result
 
 
-def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates a helper of the library whose loops and branches must be staged."""
-    function.is_hooked = True  # type: ignore[attr-defined]
-    return functools.partial(call, function)
-
-
-def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+def _call_python(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     if speaks(function.__globals__.get("__name__"), Dialect.DIRECT) and not hasattr(
         function, "is_hooked"
     ):
@@ -444,7 +353,7 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
     return result
 
 
-def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+def enter(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     rewritten = hooked(trace, function)
     if rewritten is None:
         return sourceless.call_without_source(trace, function, args, kwargs)
@@ -463,7 +372,7 @@ def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) ->
     return result
 
 
-def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
+def _instantiate(trace: Capture, cls: Any, args: Args, kwargs: Keywords) -> Any:
     new = attributes.attribute(cls, "__new__")
     if new is object.__new__:
         instance = new(cls)
@@ -474,12 +383,12 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
     ):
         instance = cls.__new__(cls, *args, **kwargs)
     else:
-        instance = call(new, cls, *args, **kwargs)
+        instance = interpret(new, cls, *args, **kwargs)
     if isinstance(instance, cls):
         trace.journal.born(instance)
         initialise = attributes.attribute(type(instance), "__init__")  # perhaps a subclass
         if initialise is not object.__init__:
-            call(initialise, instance, *args, **kwargs)
+            interpret(initialise, instance, *args, **kwargs)
     return instance
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import CellType
 from typing import Any
 
-from undertow.capture.calls import call, see
 from undertow.capture.control import Variables, stage_loop
-from undertow.capture.trace import state
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, state
 from undertow.ir import control
 from undertow.ir.nodes import ONE
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from types import FunctionType
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow.capture.registry import REGISTRY
+from undertow.capture.registry import compose
 from undertow.capture.trace import current
 from undertow.capture.tracers import ArrayTracer, Tracer, c_layout, is_traced, lift
 from undertow.trees import Packing, unpack
 from undertow.trees.packings import is_packed_type
 
-# Filled by the library: how to make the tracer for each kind of packing from its parts.
-MAKERS: dict[type[Packing], Callable[[Any, Sequence[Any]], Any]] = {}
 _INTERNAL = ("data", "value", "parts", "rows", "packing", "original", "pairs", "kind")
 
 
@@ -61,22 +58,6 @@ class Composite(Tracer):
 
     def __copy__(self) -> Any:
         return self.copy()
-
-
-def compose(packing: Packing, parts: Sequence[Any]) -> Any:
-    """The tracer for a value with these parts."""
-    REGISTRY.refresh()
-    return MAKERS[type(packing)](packing, parts)
-
-
-def from_source(target: Any, *args: Any, **kwargs: Any) -> Any:
-    """For a function with no overlay for these values: capture its Python code, if it has any."""
-    from undertow.capture import calls, foreign
-
-    source = getattr(target, "_implementation", target)  # under NumPy's dispatcher
-    if type(source) is not FunctionType or not calls.holds_tracer((*args, *kwargs.values())):
-        return foreign.call_compiled(current(), target, args, kwargs)
-    return calls.enter(current(), source, args, kwargs)
 
 
 def plain_if_passive(x: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import FunctionType, TracebackType
+from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,20 @@ import numpy as np
 from undertow import trees
 from undertow.buffers import as_pairs, flat_span, owner_of, placement
 from undertow.capture import pointers, subclasses
-from undertow.capture.composites import Composite, compose
+from undertow.capture.composites import Composite
 from undertow.capture.foreign import Hooked
 from undertow.capture.handovers import Handovers
 from undertow.capture.input_memory import InputMemory
+from undertow.capture.interpreting import Interpreter
 from undertow.capture.journal import Place
+from undertow.capture.locations import LocatingBuilder
 from undertow.capture.marks import Marks
 from undertow.capture.opaque import running
 from undertow.capture.outside import array_input
 from undertow.capture.program import Program, Request
 from undertow.capture.readers import Readers
-from undertow.capture.trace import LocatingBuilder, Trace, run_traced, tracing
+from undertow.capture.registry import compose
+from undertow.capture.trace import run_traced, tracing
 from undertow.capture.tracers import (
     DTYPES,
     ArrayTracer,
@@ -76,7 +79,7 @@ class _RunningBuilder(LocatingBuilder):
             super().record(op)
 
 
-class ConcreteTrace(Trace):
+class ConcreteTrace(Interpreter):
     """Passive data stays in plain arrays. One that is given a traced value gets an IR twin."""
 
     is_concrete = True
@@ -250,7 +253,7 @@ class ConcreteTrace(Trace):
         return self.see_array(array)
 
     def watch_buffer(self, array: Any) -> None:
-        """Trace all further use of a plain float array's memory."""
+        """Capture all further use of a plain float array's memory."""
         owner = owner_of(array)
         require_dtype(array.real.dtype)
         if id(owner) not in self._twins and array.size:
@@ -271,6 +274,9 @@ class ConcreteTrace(Trace):
         if isinstance(owner, np.memmap):
             self.marks.note_mapped(owner)
         return twin
+
+    def note_formatted(self, text: str, frame: FrameType) -> None:
+        self.marks.note_formatted(text, frame)
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """An iterator may not carry a number where its derivative cannot follow."""

@@ -22,8 +22,9 @@ from undertow.capture.joins import (
 )
 from undertow.capture.journal import Deferred, NeedsIRList, Place, Region
 from undertow.capture.sequences import SHORT, Indexed, promote, promoted_form
+from undertow.capture.signals import CannotStage, Signal
 from undertow.capture.slots import Imported
-from undertow.capture.trace import CannotStage, Signal, current
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     ArrayTracer,

@@ -16,9 +16,9 @@ from undertow.capture.guards import Source
 from undertow.capture.journal import UNBOUND, Deferred
 from undertow.capture.outside import Outside
 from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.signals import CannotStage
 from undertow.capture.slots import Imported
 from undertow.capture.text import OneOf, Text
-from undertow.capture.trace import CannotStage
 from undertow.capture.tracers import ScalarTracer, is_traced, lift, wrap
 from undertow.ir.nodes import Value
 from undertow.trees.packings import ComplexArray

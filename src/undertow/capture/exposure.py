@@ -12,7 +12,7 @@ from undertow import trees
 from undertow.buffers import owner_of
 from undertow.capture import pointers
 from undertow.capture.outside import Outside
-from undertow.capture.trace import CannotStage
+from undertow.capture.signals import CannotStage
 from undertow.ir import memory
 from undertow.ir.nodes import Value
 from undertow.trees.reach import Walk

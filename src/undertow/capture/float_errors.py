@@ -19,7 +19,8 @@ import numpy as np
 from undertow.capture.callables import package_of
 from undertow.capture.composites import Composite
 from undertow.capture.guards import Guard
-from undertow.capture.trace import CannotStage, Trace, tracing
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import Trace, tracing
 from undertow.capture.tracers import PYTHON_DTYPES, is_array, is_scalar, is_traced, kinds_of, lift
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.builder import Builder

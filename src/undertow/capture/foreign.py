@@ -18,25 +18,27 @@ from types import (
     ModuleType,
     NoneType,
 )
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from undertow import trees
-from undertow.capture import attributes, calls, float_errors, opaque, pointers
+from undertow.capture import float_errors, opaque, pointers
 from undertow.capture.callables import STABLE_PACKAGES, is_foldable, is_pure, name_of, package_of
+from undertow.capture.capturing import Capture, current, is_new_function
 from undertow.capture.composites import as_constant
+from undertow.capture.locations import user_location
+from undertow.capture.outside import Outside
 from undertow.capture.registry import REGISTRY
 from undertow.capture.scopes import SCOPE
 from undertow.capture.sequences import IRList, Range, use_iterator
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import STAND_INS, holds_tracer, is_stand_in, see, untraced
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import CannotStage, Trace, is_installed, is_ours, tracing, user_location
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import DTYPES, Tracer, is_traced, lift, wrap
-from undertow.errors import MissingRuleError
+from undertow.errors import MissingRuleError, is_installed, is_ours
 from undertow.trees.reach import Walk, mentions
-
-if TYPE_CHECKING:
-    from undertow.capture.outside import Outside
 
 # These only move references about, so tracers may pass through them.
 _STRUCTURAL_PACKAGES = STABLE_PACKAGES - {"math", "cmath", "numpy", "scipy"}
@@ -65,7 +67,7 @@ class Hooked:
         object.__setattr__(self, "function", function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return calls.call(self.function, *unhooked(args), **unhooked(kwargs))
+        return call(self.function, *unhooked(args), **unhooked(kwargs))
 
     def __getattr__(self, name: str) -> Any:
         """Library code may look at a callback before it calls it."""
@@ -92,7 +94,7 @@ def _is_user_function(x: Any) -> bool:
     return type(x) is FunctionType and not is_installed(x.__code__.co_filename)
 
 
-def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> bool:
+def needs_no_entering(trace: Capture, function: FunctionType, args: Any, kwargs: Any) -> bool:
     """Library code runs as it is when nothing traced can reach it."""
     if not is_installed(function.__code__.co_filename) or is_ours(function.__code__.co_filename):
         return False
@@ -110,18 +112,18 @@ def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: A
     if outside and walk.finds(lambda x: x is not function and outside.owns(x)):
         return False
     return not any(
-        calls.is_stand_in(x) or _is_user_function(x) or type(x) is GeneratorType
-        for x in walk.of_type(*calls.STAND_INS, np.ndarray, FunctionType, GeneratorType)
+        is_stand_in(x) or _is_user_function(x) or type(x) is GeneratorType
+        for x in walk.of_type(*STAND_INS, np.ndarray, FunctionType, GeneratorType)
     )
 
 
-def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     result = _call_compiled(trace, function, args, kwargs)
     trace.note_result(result, args)
     return result
 
 
-def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     if trace.outside and function in _READS_SETTINGS:
         return guarded_call(trace, function, *args)
     if type(function) is _CACHED:
@@ -132,12 +134,12 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         args = tuple(_hook_callback(x, is_structural) for x in args)
         kwargs = {key: _hook_callback(x, is_structural) for key, x in kwargs.items()}
     if isinstance(function, type) and issubclass(function, BaseException):
-        error = function(*(args if trace.is_concrete else calls.untraced(args)), **kwargs)
+        error = function(*(args if trace.is_concrete else untraced(args)), **kwargs)
         trace.holds_tracers(error)  # it may carry a result to a handler
         return error
     if not is_structural and (signature := known_signature(trace, function)) is not None:
         with contextlib.suppress(_NotConstant):
-            if is_foldable(function, args) and not calls.holds_tracer((*args, *kwargs.values())):
+            if is_foldable(function, args) and not holds_tracer((*args, *kwargs.values())):
                 return _call_on_constants(trace, function, args, kwargs)
         trace.follows_pointers |= pointers.may_follow_pointers(function, args)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
@@ -154,7 +156,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     except _NotConstant:
         source = getattr(function, "_implementation", function)  # under NumPy's dispatcher
         if type(source) is FunctionType and not REGISTRY.get(function):
-            return calls.enter(trace, source, unhooked(args), unhooked(kwargs))
+            return trace.enter(source, unhooked(args), unhooked(kwargs))
         trace.refuse(
             f"{name_of(function)} has no derivative rule for these arguments, and one of them "
             + (
@@ -169,7 +171,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         )
 
 
-def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_on_constants(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     """Raises `_NotConstant` before it has any effect."""
     name, copies = name_of(function), list[Any]()
     plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), copies)
@@ -183,9 +185,9 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
             trace.will_read(plain_args, plain_kwargs)
         if type(function) is not FunctionType:
             trace.readers.before_call(function, plain_args)
-        call = functools.partial(function, *plain_args, **plain_kwargs)
-        call = functools.partial(opaque.call_for_real, name, call)
-        result = trace.handovers.call(function, plain_args, plain_kwargs, call)
+        invocation = functools.partial(function, *plain_args, **plain_kwargs)
+        invocation = functools.partial(opaque.call_for_real, name, invocation)
+        result = trace.handovers.call(function, plain_args, plain_kwargs, invocation)
         trace.readers.note_call(function, (*plain_args, *plain_kwargs.values()), result)
     if any(map(trees.has_changed, copies, before)):
         trace.refuse(
@@ -198,10 +200,10 @@ def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> A
 def _is_numerical(function: Any, args: Any) -> bool:
     """A ufunc or a function of a shared library, on run-time values."""
     is_compiled = isinstance(function, np.ufunc) or hasattr(type(function), "argtypes")
-    return is_compiled and calls.holds_tracer(args)
+    return is_compiled and holds_tracer(args)
 
 
-def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
+def guarded_call(trace: Capture, function: Any, *args: Any, **kwargs: Any) -> Any:
     """For a call that is harmless to repeat: the guard makes it, and adopts its result."""
     outside = trace.outside
     assert outside is not None
@@ -212,31 +214,31 @@ def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
 
     with tracing(None):
         result = function(*args, **kwargs)
-    call = f"{text(function)}({', '.join([*map(text, args), f'**{guard.constant(kwargs)}'])})"
-    return outside.adopt(result, guard.read(call, (name_of(function), user_location())))
+    invocation = f"{text(function)}({', '.join([*map(text, args), f'**{guard.constant(kwargs)}'])})"
+    return outside.adopt(result, guard.read(invocation, (name_of(function), user_location())))
 
 
-def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_cached(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     """A cache promises that the arguments decide the result, so it may be looked through."""
     is_new = not (trace.outside and trace.outside.owns(function))
-    if is_new and calls.is_new_function(function.__wrapped__) and not calls.holds_tracer(args):
+    if is_new and is_new_function(function.__wrapped__) and not holds_tracer(args):
         if trace.journal.regions:  # what it would remember may be undone
             raise CannotStage("a cache that was made in this call is used in a branch or a loop")
         return function(*args, **kwargs)  # its function may close over traced values
     try:
         plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), [])
     except _NotConstant:
-        return calls.call(attributes.attribute(function, "__wrapped__"), *args, **kwargs)
+        return call(call(getattr, function, "__wrapped__"), *args, **kwargs)
     if trace.outside:
         return guarded_call(trace, function, *plain_args, **plain_kwargs)
-    call = functools.partial(function, *plain_args, **plain_kwargs)
+    invocation = functools.partial(function, *plain_args, **plain_kwargs)
     with tracing(None):
         if trace.is_concrete:
-            return trace.handovers.call(function.__wrapped__, plain_args, plain_kwargs, call)
-        return call()
+            return trace.handovers.call(function.__wrapped__, plain_args, plain_kwargs, invocation)
+        return invocation()
 
 
-def known_signature(trace: Trace, function: Any) -> Any:
+def known_signature(trace: Capture, function: Any) -> Any:
     """What this call returned when Python last ran it, if it may be left to Python."""
     return trace.signatures.get(opaque.site_of(name_of(function))) if trace.signatures else None
 
@@ -254,10 +256,10 @@ class _NotConstant(Exception):
     pass
 
 
-def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
+def _constant_data(trace: Capture, x: Any, copies: list[Any]) -> Any:
     """Adds to `copies` each container that stands in for the caller's own."""
     if type(x) is np.ndarray or type(x) is list:
-        x = calls.see(x)
+        x = see(x)
     if isinstance(x, Tracer):
         if (data := x.data()) is None:
             raise _NotConstant
@@ -271,7 +273,7 @@ def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
         if trace.is_concrete and not trees.has_changed(x, items):
             return x
         copies.append(items)
-    elif type(x) is list and (not trace.is_concrete or calls.holds_tracer(x)):
+    elif type(x) is list and (not trace.is_concrete or holds_tracer(x)):
         copies.append([_constant_data(trace, item, copies) for item in x])
     else:
         return x
@@ -290,7 +292,7 @@ def _pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
                 outside.slots.pin(value, value, key)
 
 
-def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_while_staging(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     arrays = list(Walk(args, kwargs).of_type(np.ndarray))
     known: dict[int, Any] = {}
     if trace.outside and type(function) is FunctionType:
@@ -330,7 +332,7 @@ def _call_while_staging(trace: Trace, function: Any, args: Any, kwargs: Any) -> 
     return lifted(result)
 
 
-def is_lookup(trace: Trace, function: Any, args: Any) -> bool:
+def is_lookup(trace: Capture, function: Any, args: Any) -> bool:
     """Of a constant key, in an outside set or mapping that has no stand-in."""
     if not (trace.outside and args and trace.outside.owns(args[0])):
         return False
@@ -342,7 +344,7 @@ def is_lookup(trace: Trace, function: Any, args: Any) -> bool:
     return is_table and has_constant_key and is_reading
 
 
-def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_structural(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     if is_lookup(trace, function, args):
         return guarded_call(trace, function, *args)
     name, is_method = getattr(function, "__name__", ""), hasattr(function, "__objclass__")
@@ -360,11 +362,11 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         if function is memoryview:
             trace.readers.expose(*args)
         try:
-            return calls.see(trace.marks.builtin(function, args, kwargs))
+            return see(trace.marks.builtin(function, args, kwargs))
         except TypeError as error:
             if not any(type(x).__name__ in str(error) for x in args if is_traced(x)):
                 raise
-        result = function(*calls.untraced(args), **kwargs)  # may raise what a plain call does
+        result = function(*untraced(args), **kwargs)  # may raise what a plain call does
         for x in filter(is_traced, args):
             x.require_data(name_of(function))
         return result
@@ -373,14 +375,14 @@ def _call_structural(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any
         result = function(*args, **kwargs)
     if isinstance(function, type) or name in ("copy", "sorted", "iter", "split"):
         trace.journal.born(result)
-    return calls.see(result)
+    return see(result)
 
 
-def _with_items_seen(trace: Trace, x: Any) -> Any:
+def _with_items_seen(trace: Capture, x: Any) -> Any:
     """Compiled code takes the items of a sequence without a hook."""
     if type(x) not in (list, tuple) or np.ndarray not in map(type, x):
         return x
-    items = [calls.see(item) if type(item) is np.ndarray else item for item in x]
+    items = [see(item) if type(item) is np.ndarray else item for item in x]
     if type(x) is tuple:
         return tuple(items)
     trace.holds_tracers(x)
@@ -388,7 +390,7 @@ def _with_items_seen(trace: Trace, x: Any) -> Any:
     return x
 
 
-def assert_visible(trace: Trace, function: Any, args: Any) -> None:
+def assert_visible(trace: Capture, function: Any, args: Any) -> None:
     """Compiled code may hold outside objects, but what it does with them must be guarded."""
     stores_only = getattr(function, "__name__", "") in ("append", "insert", "partial")
     if trace.outside and getattr(function, "__name__", "").strip("_") in _COMPARE_ITEMS:
@@ -449,3 +451,11 @@ def _is_stable(frame: FrameType) -> bool:
         "contextlib",
         "enum",
     }
+
+
+def from_source(target: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a function with no overlay for these values: capture its Python code, if it has any."""
+    source = getattr(target, "_implementation", target)  # under NumPy's dispatcher
+    if type(source) is not FunctionType or not holds_tracer((*args, *kwargs.values())):
+        return call_compiled(current(), target, args, kwargs)
+    return current().enter(source, args, kwargs)

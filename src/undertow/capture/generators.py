@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any
 
+from undertow.capture.capturing import current
 from undertow.capture.control import Variables
 from undertow.capture.journal import Place
 from undertow.capture.sequences import use_iterator
-from undertow.capture.trace import current
 
 Sink = Callable[[Any], Any]  # takes an item, and says whether it wants more
 Push = Callable[[Sink], None]

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, pointers
+from undertow.capture import pointers
 from undertow.capture.callables import is_pure, package_of
 from undertow.capture.files import is_console, is_path, status_of, streams_in, streams_shown
 from undertow.capture.marks import (
@@ -37,6 +37,7 @@ from undertow.capture.marks import (
     is_inexact,
     is_open,
 )
+from undertow.capture.stand_ins import is_stand_in
 from undertow.capture.tracers import is_traced
 from undertow.trees.reach import Walk, is_users, mentions
 
@@ -163,7 +164,7 @@ class Handovers:
 
     def require_no_answers(self) -> None:
         holders = [x for x, _ in self._shared.values()]
-        self.note_changed(x for x in holders if not calls.is_stand_in(x))
+        self.note_changed(x for x in holders if not is_stand_in(x))
 
     def _leave(self, function: Any, given: list[Any]) -> None:
         streams = streams_in(*given, getattr(function, "__closure__", None))

@@ -16,14 +16,18 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import attributes, calls, foreign, generators, operations
+from undertow.capture.capturing import Capture, current, state
 from undertow.capture.control import PathRaises, Variables, stage_branch, stage_for, stage_loop
 from undertow.capture.float_errors import StagedSettings
 from undertow.capture.joins import Partial
 from undertow.capture.journal import UNBOUND, Place
 from undertow.capture.sequences import Indexed, IRList, Rows, as_indexed
+from undertow.capture.signals import CannotStage, Signal
+from undertow.capture.stand_ins import holds_tracer, see, untraced
 from undertow.capture.text import Text
-from undertow.capture.trace import NOT_COMPILED, CannotStage, Signal, Trace, current, is_ours, state
+from undertow.capture.trace import NOT_COMPILED
 from undertow.capture.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
+from undertow.errors import is_ours
 from undertow.ir.arithmetic import logical_not
 from undertow.ir.nodes import BOOL
 from undertow.trees.reach import Walk
@@ -32,7 +36,7 @@ Thunk = Callable[[], Any]
 _BOOL_KIND = frozenset([bool])
 
 
-call = calls.call
+call = calls.interpret
 unary, binary, in_place = operations.unary, operations.binary, operations.in_place
 
 
@@ -42,7 +46,7 @@ def _taken(x: Any) -> Any:
 
 
 def read(x: Any) -> Any:
-    return _taken(calls.see(x))
+    return _taken(see(x))
 
 
 def attribute(x: Any, name: str) -> Any:
@@ -53,7 +57,7 @@ def item(x: Any, key: Any) -> Any:
     return _taken(operations.item(x, key))
 
 
-def _staging() -> Trace | None:
+def _staging() -> Capture | None:
     trace = state.trace
     return None if trace is None or trace.is_concrete else trace
 
@@ -178,7 +182,7 @@ class Context:
 
     def _call(self, name: str, *args: Any) -> Any:
         method = attributes.special_method(self.manager, name)
-        return calls.call(getattr(self.manager, name) if method is UNBOUND else method, *args)
+        return call(getattr(self.manager, name) if method is UNBOUND else method, *args)
 
 
 def inspected(x: Any) -> Any:
@@ -197,7 +201,7 @@ def formatted(make: Callable[..., str], *parts: Any) -> Any:
     if not (trace and trace.is_concrete):
         return make(*map(inspected, parts))
     count, is_telling = trace.marks.count, trace.marks.are_shown_by(parts)
-    text = make(*calls.untraced(parts))
+    text = make(*untraced(parts))
     if is_telling or trace.marks.count != count:
         trace.marks.add(text)
     return text
@@ -235,7 +239,7 @@ def truth(x: Any) -> Any:
             return wrap(lift(x if is_traced(x) else x.length, BOOL), _BOOL_KIND)
     for name in ("__bool__", "__len__"):
         if (method := attributes.special_method(x, name)) is not UNBOUND:
-            return truth(calls.call(method))
+            return truth(call(method))
     trace = _staging()
     if trace and trace.outside and trace.outside.owns(x) and hasattr(type(x), "__len__"):
         raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
@@ -251,20 +255,20 @@ def negate(condition: Any) -> Any:
 def identical(a: Any, b: Any) -> Any:
     if isinstance(a, Partial) and a.otherwise is None and b is None:
         return negate(a.is_set)
-    return operations.identical(calls.see(a), b)
+    return operations.identical(see(a), b)
 
 
 def is_in(x: Any, container: Any) -> Any:
     if (method := attributes.special_method(container, "__contains__")) is not UNBOUND:
-        return truth(calls.call(method, x))
+        return truth(call(method, x))
     if _staging() and type(container) in (ArrayTracer, IRList):
-        return truth(calls.call(np.any, calls.call(np.asarray, container) == x))
-    is_compared = isinstance(x, Text) or calls.holds_tracer((x, container))
+        return truth(call(np.any, call(np.asarray, container) == x))
+    is_compared = isinstance(x, Text) or holds_tracer((x, container))
     if _staging() and type(container) in (tuple, list) and is_compared:
         return functools.reduce(
             operator.or_, (truth(operations.binary("eq", y, x)) for y in container), False
         )
-    return calls.call(
+    return call(
         operator.contains,
         container if hasattr(type(container), "__contains__") else operations.iterate(container),
         x,
@@ -340,7 +344,7 @@ def for_loop(
         before = items.length
         stage_for(items, body, proceed, Variables.of(assigned, live))
         if isinstance(source, list):
-            after = as_indexed(calls.see(source))
+            after = as_indexed(see(source))
             assert after is not None
             if not is_traced(same := after.length == before) and not same:
                 raise CannotStage("a list changes its length while it is iterated")
@@ -392,7 +396,7 @@ def unpack(x: Any, pattern: Any) -> Any:
     """The items of `x`, for a target with the shape of `pattern`."""
     if pattern is None or state.trace is None:
         return x
-    x = operations.iterate(calls.see(x))
+    x = operations.iterate(see(x))
     if pattern == "*":
         return x
     if type(x) in (ArrayTracer, IRList) and (items := as_indexed(x)) and is_traced(items.length):
@@ -413,8 +417,8 @@ def iterate(x: Any, pattern: Any = None) -> Any:
 
 def build_list(loops: Callable[..., None]) -> Any:
     items = created([])
-    loops(functools.partial(calls.call, list.append, items) if _staging() else items.append, None)
-    return calls.see(items)
+    loops(functools.partial(call, list.append, items) if _staging() else items.append, None)
+    return see(items)
 
 
 def generator(pulled: Callable[..., Any], pushed: Callable[..., None], *args: Any) -> Any:
@@ -436,5 +440,5 @@ def generator_over(source: Any, pulled: Callable[[Any], Any], loops: Callable[..
 def call_on_rows(function: Any, rows: Any, /, **kwargs: Any) -> Any:
     """`zip(*rows)`, where only the number of columns may be known."""
     if function is zip and type(rows) is IRList:
-        return calls.call(zip, Rows(rows))
-    return calls.call(function, *operations.iterate(rows), **kwargs)
+        return call(zip, Rows(rows))
+    return call(function, *operations.iterate(rows), **kwargs)

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.composites import compose
 from undertow.capture.journal import UNBOUND, Deferred
+from undertow.capture.registry import compose
+from undertow.capture.signals import CannotStage
 from undertow.capture.text import OneOf
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     NUMBER_TYPES,
     PYTHON_DTYPES,
@@ -332,7 +333,7 @@ def form_of(x: Any) -> Form:
         return Choice(x.options)
     if isinstance(x, Partial):
         return Optional(form_of(x.value), x.otherwise)
-    if trace.outside and trace.outside.owns(x):
+    if trace.is_outside(x):
         return Fixed(x)
     if (found := trees.unpack(x)) is not None:
         return Packed(found[0], [form_of(part) for part in found[1]])

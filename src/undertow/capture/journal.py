@@ -8,7 +8,7 @@ from types import CellType
 from typing import Any, NamedTuple
 
 from undertow import trees
-from undertow.capture.trace import CannotStage, Signal
+from undertow.capture.signals import CannotStage, Signal
 
 
 class _Unbound:

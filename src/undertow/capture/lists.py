@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.composites import MAKERS
 from undertow.capture.joins import Array, Number
+from undertow.capture.registry import MAKERS
 from undertow.capture.sequences import IRList, promoted_form, row
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import current
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, dispatch, lift, wrap, wrap_length
 from undertow.ir import memory
 from undertow.ir.nodes import TRUE, Effect, Op, Value

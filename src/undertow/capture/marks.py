@@ -31,8 +31,8 @@ import numpy as np
 
 from undertow import trees
 from undertow.buffers import owner_of
-from undertow.capture import calls
 from undertow.capture.files import Files, status_of
+from undertow.capture.stand_ins import is_stand_in
 from undertow.capture.trace import Trace
 from undertow.capture.tracers import Tracer, is_traced
 from undertow.errors import is_installed, is_ours
@@ -163,7 +163,6 @@ class Marks:
 
     def note_stored(self, array: Any, value: Any) -> None:
         """NumPy parses text that is assigned to an array of numbers."""
-        self.trace.handovers.note_changed([array])
         if any(x in self for x in contents(value)):
             self.refuse() if is_inexact(array) else self.add(array)
 
@@ -171,7 +170,7 @@ class Marks:
         """What was remembered under the text of a number is a function of that number."""
         if any(x in self for x in contents(key)):
             found = list(Walk(value, with_values=True, skipped=(FunctionType,)))
-            if any(map(is_inexact, found)) and not any(map(calls.is_stand_in, found)):
+            if any(map(is_inexact, found)) and not any(map(is_stand_in, found)):
                 self.refuse()
 
     def compared(self, a: Any, b: Any) -> None:

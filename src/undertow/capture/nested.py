@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.capturing import current
 from undertow.capture.control import PathEnds, PathRaises
 from undertow.capture.opaque import next_ticket, running
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
 from undertow.ir import arithmetic, control, doubts, memory
 from undertow.ir.aliasing import Aliasing, written_by

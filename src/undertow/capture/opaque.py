@@ -23,10 +23,14 @@ import numpy as np
 from undertow import trees
 from undertow.capture import files, lending
 from undertow.capture.callables import module_of
+from undertow.capture.capturing import Capture
+from undertow.capture.locations import user_location
 from undertow.capture.rehearsal import Tests, Transcript, quietly
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import untraced
 from undertow.capture.syntax.templates import HOOKS
 from undertow.capture.text import Text
-from undertow.capture.trace import CannotStage, Trace, is_installed, tracing, user_location
+from undertow.capture.trace import tracing
 from undertow.capture.tracers import (
     DTYPES,
     NUMBER_TYPES,
@@ -38,7 +42,7 @@ from undertow.capture.tracers import (
     wrap,
 )
 from undertow.capture.undo import UndoLog
-from undertow.errors import CheckFailed
+from undertow.errors import CheckFailed, is_installed
 from undertow.ir import control
 from undertow.ir.nodes import Type, Value, array_type
 
@@ -285,7 +289,7 @@ def is_library_function(x: Any) -> bool:
     )
 
 
-def _filler(trace: Trace, x: Any, operands: list[Value]) -> Filler:
+def _filler(trace: Capture, x: Any, operands: list[Value]) -> Filler:
     outside, cls = trace.outside, type(x)
     assert outside is not None
     if cls is ScalarTracer or cls is ArrayTracer or cls is np.ndarray:
@@ -342,7 +346,7 @@ def _build(signature: Any, values: Iterator[Value]) -> Any:
 
 
 def stage_call(
-    trace: Trace,
+    trace: Capture,
     name: str,
     function: Any,
     args: Any,
@@ -386,10 +390,8 @@ def stage_call(
     return _build(signature, iter(results)) if handle is None else handle
 
 
-def display(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> None:
+def display(trace: Capture, name: str, function: Any, args: Any, kwargs: Any) -> None:
     """A call that only shows its arguments, and so may be given differentiated values."""
-    from undertow.capture.calls import untraced
-
     if trace.is_concrete:
         call = functools.partial(function, *untraced(args), **kwargs)
         trace.handovers.show(args, kwargs, functools.partial(call_for_real, name, call))

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import attributes, calls, foreign, pointers
+from undertow.capture import attributes, foreign, pointers
+from undertow.capture.capturing import Capture, state
 from undertow.capture.composites import Composite
 from undertow.capture.journal import UNBOUND
 from undertow.capture.sequences import IRList, python_item
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import holds_tracer, is_stand_in, see, untraced, writable
 from undertow.capture.text import OneOf
-from undertow.capture.trace import CannotStage, Trace, state
+from undertow.capture.trace import call
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -24,12 +27,12 @@ def item(x: Any, key: Any) -> Any:
     trace, cls = state.trace, type(x)
     if trace is None:
         return x[key]
-    if cls is ArrayTracer or (cls is np.ndarray and calls.holds_tracer(key)):
+    if cls is ArrayTracer or (cls is np.ndarray and holds_tracer(key)):
         return dispatch(operator.getitem, x, key)
     if (method := attributes.special_method(x, "__getitem__")) is not UNBOUND:
-        return calls.call(method, key)
+        return call(method, key)
     if cls is IRList and type(key) is slice:
-        return calls.call(list.__getitem__, x, key)
+        return call(list.__getitem__, x, key)
     if trace.is_concrete or cls is IRList:
         result = x[key]
         if trace.has_marks:
@@ -37,30 +40,23 @@ def item(x: Any, key: Any) -> Any:
         is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
         if pointers.is_view_type(cls) and not is_view:
             trace.will_read_array(x)
-        return calls.see(result)
+        return see(result)
     if isinstance(x, list | tuple):
         result = python_item(x, key)
         if type(key) is slice:
             trace.journal.born(result)
-        return calls.see(result)
+        return see(result)
     if foreign.is_lookup(trace, operator.getitem, (x, key)):
         return foreign.guarded_call(trace, operator.getitem, x, key)
     if hasattr(cls, "__missing__") and key not in x:
         trace.journal.touch(x)
-    return calls.see(_implicitly(trace, operator.getitem, x, key))
-
-
-def writable(trace: Any, array: Any) -> Any:
-    """The tracer through which to write traced values into a plain array."""
-    if type(array) is np.ndarray and trace.is_concrete and array.dtype.kind in "fc":
-        return trace.adopt_buffer(array)
-    return array
+    return see(_implicitly(trace, operator.getitem, x, key))
 
 
 def _must_trace_write(trace: Any, array: Any, *operands: Any) -> bool:
     if not isinstance(array, np.ndarray) or is_traced(array):
         return is_traced(array)
-    return calls.holds_tracer(operands) or (trace.is_concrete and trace.shares_with_input(array))
+    return holds_tracer(operands) or (trace.is_concrete and trace.shares_with_input(array))
 
 
 def set_item(x: Any, key: Any, value: Any) -> None:
@@ -72,7 +68,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     elif value is not UNBOUND and _must_trace_write(trace, x, key, value):
         dispatch(operator.setitem, writable(trace, x), key, value)
     elif (method := attributes.special_method(x, f"__{name}__")) is not UNBOUND:
-        calls.call(method, *args)
+        call(method, *args)
     elif type(x) is list and is_traced(key) and not trace.is_concrete and key.data() is None:
         python_item(x, key)  # makes it an IR list, if a region is there to start again
         raise CannotStage("a list is assigned to at a run-time index")
@@ -84,11 +80,12 @@ def set_item(x: Any, key: Any, value: Any) -> None:
             trace.will_read(value)
             trace.will_change(x)
         if trace.has_marks and isinstance(x, np.ndarray | bytearray):
+            trace.handovers.note_changed([x])
             trace.marks.note_stored(x, value)
         _implicitly(trace, getattr(operator, name), x, *args)
 
 
-def _marked(trace: Trace | None, result: Any, *operands: Any) -> Any:
+def _marked(trace: Capture | None, result: Any, *operands: Any) -> Any:
     return trace.marks.pass_on(result, *operands) if trace and trace.has_marks else result
 
 
@@ -96,7 +93,7 @@ def _is_view(x: Any) -> bool:
     return pointers.is_view_type(type(x)) or isinstance(x, np.ndarray)
 
 
-def _implicitly(trace: Trace, function: Any, *operands: Any) -> Any:
+def _implicitly(trace: Capture, function: Any, *operands: Any) -> Any:
     """Apply an operator to objects that are neither traced nor defined in Python."""
     if trace.is_concrete:
         if function is not operator.setitem and any(map(_is_view, operands)):
@@ -119,7 +116,7 @@ def unary(name: str, x: Any) -> Any:
     method = attributes.special_method(x, f"__{name}__")
     if state.trace and pointers.is_view_type(type(x)):
         state.trace.will_read(x)
-    return _operator(name)(x) if method is UNBOUND else calls.call(method)
+    return _operator(name)(x) if method is UNBOUND else call(method)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
@@ -129,15 +126,15 @@ def binary(name: str, a: Any, b: Any) -> Any:
             trace.marks.compared(a, b)
         return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
-        return calls.call(str.__mod__, a, b)
+        return call(str.__mod__, a, b)
     if attributes.has_python_methods(type(a)) or attributes.has_python_methods(type(b)):
         for method, other in _python_methods(name, a, b):
-            if (result := calls.call(method, other)) is not NotImplemented:
+            if (result := call(method, other)) is not NotImplemented:
                 return result
     if (
-        calls.is_stand_in(a)
-        or calls.is_stand_in(b)
-        or (np.ndarray in (type(a), type(b)) and calls.holds_tracer((a, b)))
+        is_stand_in(a)
+        or is_stand_in(b)
+        or (np.ndarray in (type(a), type(b)) and holds_tracer((a, b)))
     ):
         is_repetition = name == "mul" and any(
             isinstance(x, list | tuple | str) and not isinstance(y, np.ndarray | np.floating)
@@ -156,7 +153,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in ("eq", "ne") and trace.outside:
         if any(trace.outside.owns(x) and not _compares_by_value(x) for x in (a, b)):
             return identical(a, b) == (name == "eq")
-        if type(a) is type(b) and type(a) in (tuple, list) and calls.holds_tracer((a, b)):
+        if type(a) is type(b) and type(a) in (tuple, list) and holds_tracer((a, b)):
             is_equal = functools.reduce(
                 operator.and_, map(functools.partial(binary, "eq"), a, b), len(a) == len(b)
             )
@@ -166,7 +163,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return result
 
 
-def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:
+def _with_object(trace: Capture, function: Any, a: Any, b: Any) -> Any:
     """A number or an array, and an object whose own methods have passed it on."""
     traced, other = (a, b) if is_traced(a) or type(a) is np.ndarray else (b, a)
     is_array_like = isinstance(other, tuple | list) or hasattr(type(other), "__array__")
@@ -180,7 +177,7 @@ def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:
             "convert that with np.asarray or float, if it is a constant. If another tool is "
             "differentiating it, pass it to a function from undertow.differentiate_with",
         )
-    return dispatch(function, *(x if x is traced else calls.call(np.asarray, x) for x in (a, b)))
+    return dispatch(function, *(x if x is traced else call(np.asarray, x) for x in (a, b)))
 
 
 def _compares_by_value(x: Any) -> bool:
@@ -213,7 +210,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
         return _marked(trace, function(a, b), a, b)
     if (method := attributes.special_method(a, f"__i{name}__")) is not UNBOUND:
-        result = calls.call(method, b)
+        result = call(method, b)
         return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, np.ndarray):
         if _must_trace_write(trace, a, b):
@@ -222,7 +219,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         trace.will_change(a)
         return function(a, b)
     if isinstance(a, list) and name == "add":
-        calls.call(list.extend, a, b)
+        call(list.extend, a, b)
         return a
     if hasattr(type(a), f"__i{name}__"):
         trace.journal.touch(a)
@@ -236,7 +233,7 @@ def identical(a: Any, b: Any) -> Any:
     if trace is None or a is b:
         return a is b
     if trace.is_concrete:
-        a, b = calls.untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
+        a, b = untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
     elif OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
         raise CannotStage("which str this is will be decided at run time")
     elif isinstance(a, Composite) and type(a) is type(b):
@@ -276,7 +273,7 @@ def iterate(x: Any) -> Any:
     if trace is None:
         return x
     if (method := attributes.special_method(x, "__iter__")) is not UNBOUND:
-        x = calls.call(method)
+        x = call(method)
     elif attributes.special_method(x, "__getitem__") is not UNBOUND and not hasattr(
         type(x), "__iter__"
     ):
@@ -286,7 +283,7 @@ def iterate(x: Any) -> Any:
     if not trace.is_concrete:
         foreign.assert_visible(trace, iter, [x])
     elif type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "fc":
-        return (item(calls.see(x), k) for k in range(len(x)))  # it may be given traced values
+        return (item(see(x), k) for k in range(len(x)))  # it may be given traced values
     elif pointers.is_second_view(x):
         trace.will_read_array(x)
     x = trace.with_items_taken(x) if trace.left_by_boxes else x
@@ -306,6 +303,6 @@ def _by_index(x: Any) -> Iterator[Any]:
 def _by_next(method: Any) -> Iterator[Any]:
     while True:
         try:
-            yield calls.call(method)
+            yield call(method)
         except StopIteration:
             return

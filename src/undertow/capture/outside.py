@@ -18,13 +18,13 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import lists, subclasses
-from undertow.capture.composites import compose
 from undertow.capture.guards import Guard, Source
-from undertow.capture.registry import REGISTRY
+from undertow.capture.registry import REGISTRY, compose
 from undertow.capture.scopes import Consulted
 from undertow.capture.sequences import IRList, promoted_form
+from undertow.capture.signals import CannotStage
 from undertow.capture.slots import Slots
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     DTYPES,
     NUMBER_TYPES,

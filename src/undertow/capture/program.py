@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from undertow.capture.calls import call
+from undertow.capture.capturing import Capture
 from undertow.capture.lists import with_stacked_lists
 from undertow.capture.modes import Modes
-from undertow.capture.trace import CannotStage, Trace
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import call
 from undertow.capture.tracers import is_array, is_scalar, lift
 from undertow.ir.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Function, Problem, Value
@@ -97,7 +98,7 @@ class Program:
 
     @staticmethod
     def of(
-        trace: Trace,
+        trace: Capture,
         request: Request,
         arguments: Structure,
         variables: list[Value],
@@ -156,7 +157,7 @@ def _refuse_returned_stand_ins(
         )
 
 
-def _refuse_false_copies(function: Function, trace: Trace) -> None:
+def _refuse_false_copies(function: Function, trace: Capture) -> None:
     """Each is a view of its base in a plain call. It shows if it is written, or read too late."""
     aliasing = Aliasing(function) if trace.false_copies else None
     is_piece = not trace.is_concrete and trace.result_types is None  # so later writes are unknown

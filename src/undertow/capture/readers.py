@@ -21,7 +21,7 @@ from numpy.lib.array_utils import byte_bounds
 from undertow.buffers import owner_of
 from undertow.capture import pointers
 from undertow.capture.callables import is_pure, name_of, package_of
-from undertow.capture.trace import CannotStage
+from undertow.capture.signals import CannotStage
 from undertow.capture.tracers import NUMBER_TYPES, Tracer
 from undertow.errors import is_installed, is_ours
 from undertow.ir.nodes import Value

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from undertow.capture.trace import tracing
+from undertow.trees import Packing
 from undertow.trees.reach import Walk
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -155,3 +156,11 @@ REGISTRY = Library()
 # An overlay is NumPy code that runs on tracers. It may return NotImplemented, to pass the
 # call on to the original if every argument is a constant.
 overlay = REGISTRY.register
+# Filled by the library: how to make the tracer for each kind of packing from its parts.
+MAKERS: dict[type[Packing], Callable[[Any, Sequence[Any]], Any]] = {}
+
+
+def compose(packing: Packing, parts: Sequence[Any]) -> Any:
+    """The tracer for a value with these parts."""
+    REGISTRY.refresh()
+    return MAKERS[type(packing)](packing, parts)

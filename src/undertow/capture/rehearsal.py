@@ -17,7 +17,7 @@ import numpy as np
 
 from undertow.capture.callables import is_pure, module_of, package_of
 from undertow.capture.files import reaches_outside
-from undertow.capture.trace import CannotStage
+from undertow.capture.signals import CannotStage
 from undertow.capture.undo import UndoLog
 from undertow.errors import Location
 

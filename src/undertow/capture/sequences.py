@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from undertow.capture.composites import Composite
 from undertow.capture.joins import Form, Unjoinable, form_of, widen
 from undertow.capture.journal import NeedsIRList
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
     Method,

@@ -6,13 +6,22 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from undertow.capture.guards import Source
+from undertow.capture.guards import Guard, Source
 from undertow.capture.journal import UNBOUND, Deferred, Place
 
-if TYPE_CHECKING:
-    from undertow.capture.outside import Outside
+
+class Adopter(Protocol):
+    """Makes stand-ins for outside objects."""
+
+    guard: Guard
+
+    def adopt(self, x: Any, source: Source) -> Any: ...
+
+    def owns(self, x: Any) -> bool: ...
+
+    def source_of(self, x: Any) -> Source: ...
 
 
 class Imported(Deferred):
@@ -42,7 +51,7 @@ class Slot:
 
 
 class Slots:
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: Adopter) -> None:
         self.outside, self.guard = outside, outside.guard
         self.known: dict[tuple[int, Any], Slot] = {}
         self._pinned: set[tuple[int, str | None]] = set()

@@ -20,10 +20,13 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import attributes, calls, foreign, operations
+from undertow.capture import attributes, foreign, operations
+from undertow.capture.capturing import Capture, current, state
 from undertow.capture.journal import UNBOUND, Place
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see
 from undertow.capture.syntax.source import nested_code
-from undertow.capture.trace import CannotStage, Trace, current, state
+from undertow.capture.trace import call
 from undertow.capture.tracers import ARITHMETIC, is_traced
 from undertow.trees.reach import Walk
 
@@ -172,11 +175,11 @@ def _exposed(x: Any) -> Any:
     return x
 
 
-def _holds_marks(trace: Trace, x: Any) -> bool:
+def _holds_marks(trace: Capture, x: Any) -> bool:
     return type(x) in (list, dict, set) and trace.marks.are_in(x)
 
 
-def _hand_over(trace: Trace, x: Any) -> None:
+def _hand_over(trace: Capture, x: Any) -> None:
     """Unhooked code may read and change anything that it can reach."""
     trace.holds_tracers(x)
     if not trace.is_concrete:
@@ -209,7 +212,7 @@ def _opcodes(code: CodeType) -> frozenset[str]:
     return frozenset(i.opname for inner in nested_code(code) for i in dis.get_instructions(inner))
 
 
-def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> Any:
+def call_without_source(trace: Capture, function: FunctionType, args: Any, kwargs: Any) -> Any:
     code = function.__code__
     if isinstance(function.__globals__, _Globals):  # defined inside one that is already running
         return function(*args, **kwargs)
@@ -233,10 +236,10 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
         _warned.add(code)
         trace.has_warned = True
     lists = len(trace.exposed_lists)
-    real_cells, defaults, keyword_defaults = calls.closure_of(trace, function)
+    real_cells, defaults, keyword_defaults = trace.closure_of(function)
     contents = [Place(cell).get() for cell in real_cells]
     shown = [
-        x if x is UNBOUND else calls.see(x) if name == "__class__" else _exposed(calls.see(x))
+        x if x is UNBOUND else see(x) if name == "__class__" else _exposed(see(x))
         for name, x in zip(code.co_freevars, contents)
     ]
     cells = tuple(CellType() if x is UNBOUND else CellType(x) for x in shown)
@@ -270,7 +273,7 @@ def _warn(code: CodeType) -> None:
     )
 
 
-def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: Any) -> None:
+def _initialise_dataclass(trace: Capture, init: FunctionType, args: Any, kwargs: Any) -> None:
     """What the generated `__init__` does, with `__post_init__` hooked."""
 
     instance = args[0]
@@ -282,7 +285,7 @@ def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: A
         if field.name in given:
             value = given[field.name]
         elif field.default_factory is not dataclasses.MISSING:
-            value = calls.call(
+            value = call(
                 outside.adopt_constant(field.default_factory) if outside else field.default_factory
             )
         elif field.default is not dataclasses.MISSING and (
@@ -298,4 +301,4 @@ def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: A
         else:
             attributes.set_attribute(instance, field.name, value)
     if hasattr(owner, "__post_init__"):
-        calls.call(attributes.attribute(instance, "__post_init__"), *extras)
+        call(attributes.attribute(instance, "__post_init__"), *extras)

@@ -13,11 +13,14 @@ from undertow.capture.control import PathEnds
 from undertow.capture.export import Exporter, Finish
 from undertow.capture.exposure import require_unread, require_unseen_by_boxes
 from undertow.capture.guards import Fetch, Guard, Source
+from undertow.capture.interpreting import Interpreter
 from undertow.capture.journal import UNBOUND, NeedsIRList
+from undertow.capture.locations import LocatingBuilder
 from undertow.capture.opaque import Signatures
 from undertow.capture.outside import Outside
 from undertow.capture.program import Program, Request
-from undertow.capture.trace import CannotStage, LocatingBuilder, Trace, run_traced, tracing
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import run_traced, tracing
 from undertow.capture.tracers import ScalarTracer
 from undertow.capture.variability import Variability
 from undertow.ir import memory
@@ -40,7 +43,7 @@ class Staged:
     number_type: type | None  # set if all that `finish` does is to convert the first output
 
 
-class StagingTrace(Trace):
+class StagingTrace(Interpreter):
     """Works out a value when Python insists on one, and guards the inputs that it came from."""
 
     outside: Outside

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import Trace, current
+from undertow.capture.trace import Trace, call, current
 from undertow.ir.nodes import Value
 
 _ARGUMENTS: weakref.WeakKeyDictionary[Trace, dict[Value, Any]] = weakref.WeakKeyDictionary()
@@ -43,7 +43,5 @@ def attribute(tracer: Any, name: str, default: Any) -> Any:
         )
     member = getattr(type(original), name, None)
     if type(member) is property:
-        from undertow.capture.calls import call
-
         return call(member.fget, tracer)
     return MethodType(member, tracer) if type(member) is FunctionType else getattr(original, name)

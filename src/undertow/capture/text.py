@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from undertow.capture.trace import CannotStage
+from undertow.capture.signals import CannotStage
 from undertow.capture.tracers import ArrayTracer
 
 

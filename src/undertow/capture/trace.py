@@ -2,143 +2,76 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType, FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
+from undertow.capture.journal import Journal
+from undertow.capture.locations import as_outermost, user_location
 from undertow.capture.modes import Modes
 from undertow.capture.patches import ignore_patches
-from undertow.errors import Location, UnsupportedError
-from undertow.errors import is_installed as is_installed
-from undertow.errors import is_ours as is_ours
+from undertow.capture.signals import CannotStage, Signal, raised
+from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Primitive, Problem, Value
+from undertow.ir.nodes import Primitive, Value
 from undertow.trees.reach import Sealed
-
-if TYPE_CHECKING:
-    from undertow.capture.handovers import Handovers
-    from undertow.capture.journal import Journal
-    from undertow.capture.marks import Marks
-    from undertow.capture.nested import Excerpt
-    from undertow.capture.outside import Outside
-    from undertow.capture.readers import Readers
-
-STAGING_FIX = (
-    "use backend='auto', which runs such code with NumPy, or move this out of the function"
-)
-
-
-class Signal(BaseException):
-    """Unwinds a capture. Not an `Exception`, so that most user code lets it through."""
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        if state.trace is not None:
-            state.trace.signals.append(self)
-
-    @property
-    def was_swallowed(self) -> bool:
-        """Whether the outermost frame that it reached is not undertow's."""
-        last = self.__traceback__
-        return last is not None and not is_ours(last.tb_frame.f_code.co_filename)
-
-
-class CannotStage(Signal):
-    """This code must see real values."""
-
-    def __init__(
-        self,
-        cause: str,
-        fix: str = STAGING_FIX,
-        location: Location | None = None,
-        kind: type[UnsupportedError] = UnsupportedError,
-    ) -> None:
-        super().__init__(cause)
-        self.refusal = kind(cause, fix, location or user_location())
-
-
-def user_location() -> Location | None:
-    """The innermost running line of the user's own, or else of a library that they called."""
-    frame: FrameType | None = sys._getframe(1)
-    library = None
-    while frame is not None and frame.f_code is not run_traced.__code__:
-        filename = frame.f_code.co_filename
-        if not is_ours(filename):
-            if not is_installed(filename):
-                return Location(frame.f_code, frame.f_lasti)
-            library = library or Location(frame.f_code, frame.f_lasti)
-        frame = frame.f_back
-    return library
 
 
 def _place() -> tuple[int, int]:
     return os.getpid(), threading.get_ident()
 
 
-class LocatingBuilder(Builder):
-    def locate(self) -> Location | None:
-        return self.location or user_location()
-
-
 class SelfTracing:
     """A callable object of undertow's own, which knows what to do during a capture."""
 
 
+class Recording(Protocol):
+    """Of a stretch of a trace that is being cut out."""
+
+    arrays: list[weakref.ref[Any]]  # all the tracers of arrays that it makes
+
+    def before_write(self, base: Value) -> None: ...
+
+
 class Trace(Sealed):
-    """Staging: tracers have types and no values. Derivative rules run on one of these too."""
+    """Records what is done to tracers. Unless a subclass says otherwise, they have no values."""
 
     is_concrete = False
-    readers: Readers  # these three belong to a concrete trace
-    marks: Marks
-    handovers: Handovers
     has_marks = False
     trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
     engine = "eager"  # for functions that the program calls and that are compiled separately
 
     def __init__(self, builder: Builder, checks_indices: bool = True) -> None:
-        from undertow.capture.journal import Journal
-
         self.builder, self.checks_indices = builder, checks_indices
-        self.journal: Journal = Journal()
-        self.outside: Outside | None = None
+        self.journal = Journal()
         self._written: set[Value] = set()  # the roots that `will_write` has noted
         self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
-        self.ambiguous_views: list[Value] = []  # copies that NumPy might have made as views
-        self.spent_views: set[Value] = set()  # those of them that nothing will read again
-        self.stand_in_arrays: list[Value] = []  # copies that no caller may get for the original
-        self.copies: dict[int, tuple[Any, Any]] = {}  # each with its original
-        self.pushes: dict[int, tuple[Any, Any]] = {}  # generators, and the second form of each
-        self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
-        # What opaque calls return. None if such calls may not be part of the program.
-        self.signatures: dict[Any, Any] | None = None
-        self.result_types: dict[Any, Any] | None = None  # the same for black boxes
-        self.call_unknown: Callable[..., Any] | None = None  # in a rule: compiled code's way in
-        self.last_checks: list[Callable[[Problem], None]] = []  # of the whole staged program
-        self.seen_by_rules: list[Value] = []  # their copies of their arguments
-        self.shown_to_boxes: list[Any] = []
-        # What black boxes have stored for themselves, by id, and what a reader of each gets.
-        self.left_by_boxes: dict[int, tuple[Any, Any]] = {}
-        self.false_copies: list[tuple[Value, Value | None, CannotStage]] = []  # each with its base
-        self.stand_ins: dict[int, Any] = {}  # for objects that code without source uses
-        self.exposed_lists: list[list[Any]] = []  # lists that hold those for the moment
-        self.has_warned = False
-        self.has_read_inputs = False  # the contents of an array, to specialise on
         self.modes: Modes = ()
-        self.excerpts: list[Excerpt] = []  # those that are being recorded
-        self.apart: list[tuple[Value, Value, CannotStage]] = []  # arrays that must not overlap
-        self.shown_to_opaque_code: list[Any] = []
-        self.follows_pointers = False  # whether one of the opaque calls may
+        self.excerpts: list[Recording] = []
         self.salts = itertools.count(1000)  # for the directions in which inner variables move
         self.is_finished = False
         self._home = _place()
         self.stopped: CannotStage | None = None
         self.signals: list[Signal] = []
+
+    def interpret(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A call as the user's code makes it."""
+        raise NotImplementedError
+
+    def dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """A call that NumPy's protocols or a tracer's operator has intercepted."""
+        raise NotImplementedError
+
+    def enter(self, function: FunctionType, args: Any, kwargs: Any) -> Any:
+        """A call that runs the function's own code, whatever overlay it has."""
+        raise NotImplementedError
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
@@ -168,21 +101,8 @@ class Trace(Sealed):
         """What stands for a plain array."""
         return array
 
-    def taken(self, x: Any) -> Any:
-        """What the user's code gets for an object that a black box may have stored."""
-        return x
-
-    def with_items_taken(self, x: Any) -> Any:
-        """The same for code that reads the items of a list without a hook."""
-        holds_any = type(x) in (list, tuple) and not self.left_by_boxes.keys().isdisjoint(
-            map(id, x)
-        )
-        return type(x)(map(self.taken, x)) if holds_any and self.is_concrete else x
-
     def lift_array(self, array: Any) -> Value:
-        from undertow.ir.memory import literal
-
-        return self.apply(literal, data=array.copy())
+        return self.apply(memory.literal, data=array.copy())
 
     def will_read(self, *objects: Any, is_elsewhere: bool = False) -> None:
         """Told of plain objects whose numbers code without hooks is about to read.
@@ -192,10 +112,6 @@ class Trace(Sealed):
 
     def will_read_array(self, array: Any) -> None:
         """The same for the memory of one array, or of another kind of view."""
-
-    def note_copy(self, real: Any, copy: Any) -> None:
-        """Told of each object that stands in for a part of a differentiated argument."""
-        self.copies[id(copy)] = copy, self.copies.get(id(real), (real, real))[1]
 
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""
@@ -214,10 +130,6 @@ class Trace(Sealed):
     def hide(self, value: Value) -> None:
         """Told of a value whose data may not be used directly, whatever it was made from."""
 
-    def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
-        """Refuse, now or when the program is complete, if any of these overlaps `written`."""
-        self.apart += [(written, other, CannotStage(*advice)) for other in others]
-
     def require_staging(self, what: str) -> None:
         if self.is_concrete:
             raise CannotStage(f"{what} is in code that cannot be compiled", "see undertow.explain")
@@ -227,6 +139,13 @@ class Trace(Sealed):
 
     def will_change(self, x: Any) -> None:
         """Told of any other plain object or array before it is changed."""
+
+    def is_outside(self, x: Any) -> bool:
+        """Whether this is a real object from before the call, which only hooks may look into."""
+        return False
+
+    def note_formatted(self, text: str, frame: FrameType) -> None:
+        """Told of text that shows a differentiated number."""
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Told what compiled code returned for these arguments."""
@@ -280,11 +199,12 @@ def current() -> Trace:
 
 @contextmanager
 def tracing(trace: Trace | None) -> Iterator[None]:
-    outer, state.trace = state.trace, trace
+    outer = state.trace, raised.signals
+    state.trace, raised.signals = trace, None if trace is None else trace.signals
     try:
         yield
     finally:
-        state.trace = outer
+        state.trace, raised.signals = outer
 
 
 @contextmanager
@@ -311,13 +231,27 @@ def compiling_pieces(run_piece: Callable[..., Any] | None) -> Iterator[None]:
 
 
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """Marks the outermost frame in which to look for the user's line."""
+    """Runs the function of a capture."""
     trace = current()
     ignore_patches()
     try:
-        result = function(*args, **kwargs)
+        result = as_outermost(function, args, kwargs)
     except Exception:
         trace.raise_if_stopped()  # NumPy replaces a refusal with an error of its own
         raise
     trace.raise_if_stopped()
     return result
+
+
+def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a helper of the library whose loops and branches must be staged."""
+    function.is_hooked = True  # type: ignore[attr-defined]
+    return functools.partial(call, function)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call from undertow's own code as if a user's code had made it."""
+    trace = state.trace
+    return (
+        function(*args, **kwargs) if trace is None else trace.interpret(function, *args, **kwargs)
+    )

@@ -11,12 +11,26 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import subclasses
-from undertow.capture.trace import CannotStage, current, state
+from undertow.capture.registry import compose
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import current, state
 from undertow.errors import MissingRuleError
 from undertow.ir import memory
-from undertow.ir.arithmetic import cast, select
-from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS, Dim, DType, Primitive, Value, constant
-from undertow.trees.reach import Sealed
+from undertow.ir.arithmetic import cast, product, select
+from undertow.ir.nodes import (
+    BOOL,
+    FLOAT,
+    INT,
+    INT_BOUNDS,
+    LENGTH_BOUNDS,
+    Dim,
+    DType,
+    Primitive,
+    Value,
+    as_value,
+    constant,
+)
+from undertow.trees.reach import Sealed, Walk
 
 PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
@@ -28,9 +42,8 @@ Strides = tuple[int, ...] | None
 
 
 def dispatch(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from undertow.capture.calls import call_on_tracers
-
-    return call_on_tracers(function, args, kwargs)
+    trace = state.trace or next(iter(Walk(args, kwargs).of_type(Tracer))).trace_of
+    return trace.dispatch(function, args, kwargs)
 
 
 class Method:
@@ -114,8 +127,6 @@ class Tracer(Sealed):
         return results[0] if len(results) == 1 else results
 
     def __packed__(self, packing: Any, parts: Sequence[Any]) -> Any:
-        from undertow.capture.composites import compose
-
         return compose(packing, parts)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -165,7 +176,7 @@ class Tracer(Sealed):
     def _as_text(self, make: Callable[[Any], str]) -> str:
         text, trace = make(self.peek("formatting")), self.trace_of
         if trace.is_concrete and self.data() is None:
-            trace.marks.note_formatted(text, sys._getframe(2))
+            trace.note_formatted(text, sys._getframe(2))
         return text
 
     def __format__(self, specification: str) -> str:
@@ -302,9 +313,6 @@ def c_layout(shape: Sequence[Dim]) -> tuple[int, ...]:
 
 
 def memory_size(value: Value) -> Dim:
-    from undertow.ir.arithmetic import product
-    from undertow.ir.nodes import LENGTH_BOUNDS, as_value
-
     if value.type.size is not None:
         return value.type.size
     size = product(current().builder, [as_value(n) for n in value.shape])

@@ -16,8 +16,8 @@ from scipy.interpolate import PPoly
 from scipy.sparse.linalg import splu, spsolve
 
 from undertow.capture import nested
-from undertow.capture.calls import call, untraced
-from undertow.capture.trace import current, tracing
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import call, current, tracing
 from undertow.capture.tracers import lift
 from undertow.implicit.closures import tied
 from undertow.implicit.correction import Unsound

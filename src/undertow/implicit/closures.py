@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls, nested
-from undertow.capture.trace import SelfTracing, current
+from undertow.capture import nested
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import SelfTracing, call, current
 from undertow.capture.tracers import is_scalar, is_traced, lift, wrap
 from undertow.errors import CheckFailed
 from undertow.ir import arithmetic
@@ -83,7 +84,7 @@ class WithArguments(SelfTracing):
     gives_several: bool = False
 
     def __call__(self, *given: Any) -> Any:
-        return calls.call(self.function, *given, *self.args)
+        return call(self.function, *given, *self.args)
 
     def value(self, result: Any) -> Any:
         return numbers(result[0] if self.gives_several else result)
@@ -95,7 +96,7 @@ class OfTwoVectors(WithArguments):
 
 def bind_arguments(settings: dict[str, Any], name: str, is_spread: bool = False) -> WithArguments:
     """Takes the function out of `settings`, and gives `args` to it and to its derivatives."""
-    args = calls.see(settings.pop("args", ()))
+    args = see(settings.pop("args", ()))
     args = args if isinstance(args, tuple) else tuple(args) if is_spread else (args,)
     gives_several = False
     for key in ("fprime", "fprime2", "jac", "hess", "hessp"):
@@ -118,7 +119,7 @@ def example_of(x0: Any, is_flat: bool = False) -> Any:
 
 def numbers(result: Any) -> Any:
     """What SciPy makes of a callback's result: a float, or an array of them."""
-    result = calls.see(result)
+    result = see(result)
     if np.iscomplexobj(result) if is_traced(result) else isinstance(result, complex):
         current().refuse(
             "a solver's function returns complex numbers",

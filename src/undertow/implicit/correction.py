@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
-from undertow.capture.trace import compiling_pieces, current
+from undertow.capture.trace import call, compiling_pieces, current
 from undertow.capture.tracers import lift, require
 from undertow.implicit.closures import constant, shaped_like, tied
 from undertow.ir.nodes import FLOAT, Value

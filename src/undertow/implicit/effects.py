@@ -13,19 +13,21 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import nested
-from undertow.capture.calls import call, see, untraced, with_hooks
 from undertow.capture.control import PathRaises, promote_or_pass_on
 from undertow.capture.journal import NeedsIRList, Region
 from undertow.capture.opaque import Log, logging, running
 from undertow.capture.operations import set_item
 from undertow.capture.sequences import promote
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see, untraced
 from undertow.capture.trace import (
     NOT_COMPILED,
-    CannotStage,
     SelfTracing,
+    call,
     current,
     differentiating,
     state,
+    with_hooks,
 )
 from undertow.capture.tracers import (
     NUMBER_TYPES,

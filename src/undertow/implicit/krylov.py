@@ -16,8 +16,9 @@ import scipy.sparse.linalg as linalg
 
 from undertow.capture import operations
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call, see
-from undertow.capture.trace import current, user_location
+from undertow.capture.locations import user_location
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, current
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import Location, SolveError
 from undertow.implicit.closures import (

@@ -12,9 +12,9 @@ from typing import Any
 
 from undertow import trees
 from undertow.capture import nested
-from undertow.capture.calls import see
 from undertow.capture.foreign import unhooked
 from undertow.capture.registry import Applies, overlay
+from undertow.capture.stand_ins import see
 from undertow.capture.trace import current
 from undertow.capture.tracers import is_traced, lift
 from undertow.implicit.running import active_inputs, run_now

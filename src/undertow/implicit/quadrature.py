@@ -15,9 +15,10 @@ import numpy as np
 import scipy.integrate as integrate
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call, see, untraced, with_hooks
+from undertow.capture.locations import user_location
 from undertow.capture.registry import Case
-from undertow.capture.trace import current, user_location
+from undertow.capture.stand_ins import see, untraced
+from undertow.capture.trace import call, current, with_hooks
 from undertow.capture.tracers import is_traced, lift, require, wrap
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.implicit.closures import (

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import integrate
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call
-from undertow.capture.trace import CannotStage, current, differentiating
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import call, current, differentiating
 from undertow.capture.tracers import lift, require, wrap
 from undertow.implicit.closures import close, constants, plain_operands
 from undertow.implicit.effects import silently

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import trees
+from undertow.capture.signals import CannotStage
 from undertow.capture.text import Text
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.trace import current
 from undertow.capture.tracers import require
 from undertow.errors import CheckFailed
 from undertow.operators.refusing import without_derivative

@@ -15,18 +15,13 @@ from scipy.optimize import OptimizeResult
 from scipy.sparse.linalg import LinearOperator
 
 from undertow import trees
-from undertow.capture import calls, foreign, nested
+from undertow.capture import foreign, nested
+from undertow.capture.locations import user_location
 from undertow.capture.modes import EITHER, Modes
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.trace import (
-    NOT_COMPILED,
-    CannotStage,
-    current,
-    differentiating,
-    state,
-    tracing,
-    user_location,
-)
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see, untraced
+from undertow.capture.trace import NOT_COMPILED, call, current, differentiating, state, tracing
 from undertow.capture.tracers import is_array, is_traced, kind_dtype, lift, wrap
 from undertow.errors import CheckFailed
 from undertow.implicit.closures import (
@@ -133,7 +128,7 @@ def stage_solver(
 
 
 def filler(x: Any, example: Any, operands: list[Value]) -> Filler:
-    x = calls.see(x)
+    x = see(x)
     if isinstance(x, WithArguments):
         count = 2 if isinstance(x, OfTwoVectors) else 1
         x = close(x, *[example] * count, writes_back=True)
@@ -198,7 +193,7 @@ def _checked(x: Any, type: Type, lengths: Iterator[Any]) -> Any:
 
 def any_is_active(*values: Any) -> bool:
     """During concrete capture, whether any of these holds a number with a derivative."""
-    seen = map(calls.see, Walk(*values))
+    seen = map(see, Walk(*values))
     return any(is_traced(x) and x.data() is None for x in seen)
 
 
@@ -231,16 +226,16 @@ def outside_capture(function: Any, *args: Any) -> Any:
 
 
 def _plain(x: Any) -> Any:
-    trace, x = current(), calls.see(x)
+    trace, x = current(), see(x)
     if is_traced(x):
-        return calls.untraced(x)
+        return untraced(x)
     if isinstance(x, LinearOperator):
         return LinearOperator(x.shape, _plain(x.matvec), _plain(x.rmatvec), dtype=x.dtype)
     if callable(x) and not isinstance(x, type):
 
         def hooked(*args: Any, **kwargs: Any) -> Any:
             with tracing(trace):
-                return _plain(calls.call(x, *args, **kwargs))
+                return _plain(call(x, *args, **kwargs))
 
         with contextlib.suppress(ValueError):  # SciPy tells callbacks apart by their parameters
             hooked.__signature__ = inspect.signature(x)  # type: ignore[attr-defined]
@@ -263,7 +258,7 @@ class Evaluations:
     ) -> None:
         self.function, self.modes, self.is_active = function, modes, is_active
         # Every trial point depends on a start value or a bracket that has a derivative.
-        seen = map(calls.see, Walk(settings))
+        seen = map(see, Walk(settings))
         self.starts, self.first = [x for x in seen if is_traced(x) and any_is_active(x)], Observer()
         self.records: list[tuple[Any, Callable[[], Closed]]] = []
         self.sources: list[Value] = []  # what the function reads that has a derivative
@@ -290,7 +285,7 @@ class Evaluations:
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = trees.map_floats(refused, (args, kwargs))
-            return calls.call(callback, *args, **kwargs)
+            return call(callback, *args, **kwargs)
 
         with contextlib.suppress(ValueError):
             watched.__signature__ = inspect.signature(callback)  # type: ignore[attr-defined]
@@ -314,7 +309,7 @@ class Evaluations:
         # The function may keep its argument, or what it makes of it.
         self.sources = self.sources or [y for y in active_inputs(excerpt) if y is not variable.ir]
         refuse_afterwards(variable.ir, self.all_sources(), *KEPT)
-        if is_array(x) and not np.array_equal(after := calls.untraced(variable), x, equal_nan=True):
+        if is_array(x) and not np.array_equal(after := untraced(variable), x, equal_nan=True):
             x[...] = after  # the solver sees what the function writes, as in a plain call
         return result, lambda: Closed(doubting(excerpt.outline([value], [variable.ir])))
 
@@ -348,7 +343,7 @@ class _Paths(Closed):
 
     def __call__(self, *args: Any) -> Any:
         if current() is self.trace:
-            x = np.ravel(calls.untraced(args[0]))
+            x = np.ravel(untraced(args[0]))
             if np.any(np.abs(x - self.solution) > 1e-6 * np.abs(self.solution)):
                 return self._nearest(x)(*args)
         return super().__call__(*args)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import nested
-from undertow.capture.calls import untraced
+from undertow.capture.stand_ins import untraced
 from undertow.capture.trace import compiling_pieces, current, tracing
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError

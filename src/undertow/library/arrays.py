@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from undertow.capture.calls import see
 from undertow.capture.composites import Composite
+from undertow.capture.stand_ins import see
 from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,

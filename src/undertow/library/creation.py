@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes
-from undertow.capture.calls import call, holds_tracer, see, untraced, with_hooks
+from undertow.capture.capturing import current
 from undertow.capture.joins import Array, Number
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import IRList, Range
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import holds_tracer, see, untraced
+from undertow.capture.trace import call, with_hooks
 from undertow.capture.tracers import (
     PYTHON_DTYPES,
     ArrayTracer,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import ArrayTracer, dispatch, is_traced, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import as_length, require_same_length, to_array, to_operand

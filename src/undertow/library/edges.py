@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import untraced
-from undertow.capture.trace import current, tracing
+from undertow.capture.capturing import current
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import tracing
 from undertow.capture.tracers import is_traced, require
 from undertow.errors import CheckFailed
 from undertow.library.complex.tracers import combined, holds_complex

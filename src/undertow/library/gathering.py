@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see, untraced
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import checked_index
+from undertow.capture.stand_ins import see, untraced
 from undertow.capture.tracers import ArrayTracer, is_array, is_scalar, require, wrap
 from undertow.ir.nodes import BOOL, INT
 from undertow.library.arrays import (

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import operations
-from undertow.capture.calls import holds_tracer, see, untraced, with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import IRList, checked_index
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer, see, untraced
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import (
     ArrayTracer,
     is_array,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes, hooks, operations
-from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.control import Variables, stage_branch
 from undertow.capture.foreign import Hooked
 from undertow.capture.generators import is_pushable
@@ -26,7 +25,8 @@ from undertow.capture.sequences import (
     is_indexed,
     shortest,
 )
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, current, with_hooks
 from undertow.capture.tracers import ArrayTracer, is_traced, require
 from undertow.library.lists import collected, columns, original
 from undertow.library.numbers import to_int

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.generators import is_pushable
 from undertow.capture.sequences import Indexed, IndexedIterator, IRList, Range, as_indexed
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, current, with_hooks
 from undertow.capture.tracers import ArrayTracer, is_scalar, require
 from undertow.library.lists import collected, original
 from undertow.library.numbers import to_int

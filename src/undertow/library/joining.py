@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case, overlay
 from undertow.capture.sequences import IRList
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import is_scalar, require
 from undertow.library import creation
 from undertow.library.arrays import (

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import ArrayTracer, dispatch, is_scalar, is_traced, require
 from undertow.ir.nodes import BOOL, FLOAT, INT, is_constant
 from undertow.library.arrays import (

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from undertow.capture import operations
-from undertow.capture.calls import see, with_hooks
+from undertow.capture.capturing import current
 from undertow.capture.foreign import call_compiled
 from undertow.capture.joins import Record
 from undertow.capture.sequences import IRList, checked_index
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import is_traced, lift, require, wrap_length
 from undertow.library.indexing import slice_span
 from undertow.library.registering import always

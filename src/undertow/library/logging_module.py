@@ -7,7 +7,8 @@ import logging
 from typing import Any
 
 from undertow.capture import calls, foreign, opaque
-from undertow.capture.trace import current, user_location
+from undertow.capture.capturing import current
+from undertow.capture.locations import user_location
 from undertow.library.registering import always
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call, holds_tracer, with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer
+from undertow.capture.trace import call, current, with_hooks
 from undertow.capture.tracers import is_array, require
 from undertow.ir.arithmetic import scale
 from undertow.library.arrays import to_array

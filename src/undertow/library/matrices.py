@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from undertow.capture.calls import with_hooks
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import ArrayTracer, dispatch, require
 from undertow.ir.nodes import BOOL, FLOAT
 from undertow.library.arrays import as_length, broadcast, broadcast_shape, empty, to_array

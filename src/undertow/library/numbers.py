@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes, hooks
-from undertow.capture.calls import call, is_stand_in
+from undertow.capture.capturing import current
 from undertow.capture.foreign import call_compiled
 from undertow.capture.joins import require_whole
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import is_stand_in
+from undertow.capture.trace import call
 from undertow.capture.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 from undertow.library.arrays import require_fit, to_operand
 from undertow.library.registering import always

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes, hooks, opaque, subclasses
-from undertow.capture.calls import call, untraced
+from undertow.capture.capturing import current
 from undertow.capture.composites import Composite
 from undertow.capture.float_errors import StagedSettings
 from undertow.capture.journal import UNBOUND
 from undertow.capture.registry import overlay
 from undertow.capture.sequences import IRList, Range
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import untraced
 from undertow.capture.text import Text
-from undertow.capture.trace import CannotStage, compiling_pieces, current, is_ours
+from undertow.capture.trace import call, compiling_pieces
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.errors import is_ours
 from undertow.library.registering import always
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import attributes, operations
-from undertow.capture.calls import holds_tracer
 from undertow.capture.joins import as_python_float, require_whole
 from undertow.capture.registry import overlay
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import holds_tracer
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     PYTHON_DTYPES,
     Kinds,

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from undertow.buffers import flat_span, overlap, placement
-from undertow.capture.calls import see, untraced
-from undertow.capture.trace import current, tracing
+from undertow.capture.capturing import current
+from undertow.capture.stand_ins import see, untraced
+from undertow.capture.trace import tracing
 from undertow.capture.tracers import ArrayTracer, lift
 from undertow.ir import memory
 from undertow.ir.nodes import INT, Effect, Value

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.callables import name_of
-from undertow.capture.calls import holds_tracer
+from undertow.capture.capturing import current
 from undertow.capture.foreign import call_compiled
 from undertow.capture.opaque import is_logged, stage_call
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer
 from undertow.capture.tracers import dispatch, is_scalar, require
 from undertow.ir.nodes import FLOAT, array_type
 from undertow.library.arrays import to_dtype, to_operand, to_shape

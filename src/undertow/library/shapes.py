@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from undertow.capture.capturing import current
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
     c_layout,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from undertow.capture import calls, foreign
-from undertow.capture.trace import current
+from undertow.capture.capturing import current
 
 
 def by_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import call
 from undertow.capture.tracers import require
 
 _DATA = [0.7, 2.0, -1.3]

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import untraced
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import current
 from undertow.capture.tracers import (
     ArrayTracer,
     is_traced,

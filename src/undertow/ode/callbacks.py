@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.errors import SolveError
 from undertow.implicit import reports
 from undertow.implicit.effects import Effects, Observer, effects_of, kept_from_a_solver, silently

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.capture import nested
-from undertow.capture.calls import call
-from undertow.capture.trace import SelfTracing, compiling_pieces, current, tracing
+from undertow.capture.trace import SelfTracing, call, compiling_pieces, current, tracing
 from undertow.implicit.effects import probing
 from undertow.implicit.switches.rules import RULES, TESTS, may_switch
 from undertow.ir import control

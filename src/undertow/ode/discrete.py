@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.errors import SolveError
 from undertow.ode import tableaus
 from undertow.ode.events import Event, with_derivatives

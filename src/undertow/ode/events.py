@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.errors import SolveError
 from undertow.ode.problems import as_complex
 from undertow.ode.steps import Step

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow.capture import nested
-from undertow.capture.calls import call
-from undertow.capture.trace import SelfTracing, current
+from undertow.capture.trace import SelfTracing, call, current
 from undertow.capture.tracers import lift, wrap
 from undertow.implicit.switches import holding
 from undertow.ir import control

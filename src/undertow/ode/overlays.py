@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from undertow.capture.calls import call, untraced
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.trace import current, tracing
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import call, current, tracing
 from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
 from undertow.implicit import reports

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.ode import unseen
 from undertow.ode.courses import Course, stride_of, thinned
 from undertow.ode.events import Event, Occurrences, require_slope

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import integrate
 from scipy.integrate._ivp.ivp import OdeResult as OdeResult
 
+from undertow.capture.locations import user_location
 from undertow.capture.text import OneOf
-from undertow.capture.trace import user_location
 from undertow.capture.tracers import is_traced
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ode.marching import NOT_FINITE, SLIDING, TOO_MANY, TOO_SMALL, UNSEEN_SWITCH, UNSETTLED

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.locations import user_location
 from undertow.capture.modes import REVERSE
-from undertow.capture.trace import user_location
 from undertow.capture.tracers import leave_to_python
 from undertow.ode import continuous, discrete, refining
 from undertow.ode.backward import SWEEPS

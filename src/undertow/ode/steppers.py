@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from undertow.capture.calls import call, untraced
+from undertow.capture.locations import user_location
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.trace import current, user_location
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import call, current
 from undertow.errors import UnsupportedError
 from undertow.implicit.closures import tied
 from undertow.implicit.effects import kept_from_a_solver

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import nested
-from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
-from undertow.capture.trace import CannotStage, SelfTracing, state, user_location
+from undertow.capture.locations import user_location
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import SelfTracing, call, state
 from undertow.capture.tracers import lift
 from undertow.errors import SolveError
 from undertow.ir import memory

@@ -10,8 +10,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import nested
-from undertow.capture.calls import call
-from undertow.capture.trace import current, tracing
+from undertow.capture.trace import call, current, tracing
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.ir import control
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value

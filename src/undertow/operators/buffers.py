@@ -9,8 +9,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call
-from undertow.capture.trace import state
+from undertow.capture.trace import call, state
 from undertow.trees.nodes import step
 
 Write = tuple[Any, Any]

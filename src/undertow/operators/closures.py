@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.calls import call, see, untraced
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import UNBOUND, NeedsIRList, Place
 from undertow.capture.registry import REGISTRY
 from undertow.capture.scopes import SCOPE
-from undertow.capture.trace import CannotStage, SelfTracing, current, state, tracing
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see, untraced
+from undertow.capture.trace import SelfTracing, call, current, state, tracing
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import constant_copy

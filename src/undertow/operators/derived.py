@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from undertow.capture import calls
 from undertow.capture.attributes import attribute
-from undertow.capture.trace import NOT_COMPILED, SelfTracing, current, state
+from undertow.capture.capturing import current, state
+from undertow.capture.trace import NOT_COMPILED, SelfTracing, call
 from undertow.operators.buffers import fill
 from undertow.operators.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
 from undertow.operators.settling.reruns import is_outermost, settled_inside
@@ -74,10 +74,10 @@ class Operator:
         """What a capture that was started for this operator runs."""
         return self._settled(self.inside, f, args, kwargs)
 
-    def _settled(self, apply: Callable[..., Any], *call: Any) -> Any:
+    def _settled(self, apply: Callable[..., Any], *arguments: Any) -> Any:
         if self.differentiates and is_outermost():
-            return settled_inside(functools.partial(apply, *call))
-        return apply(*call)
+            return settled_inside(functools.partial(apply, *arguments))
+        return apply(*arguments)
 
     def _perhaps_compiled(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         trace = current()
@@ -185,7 +185,7 @@ class Derived(SelfTracing):
 
     def into(self, buffer: Any, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, but the derivative is written to `buffer`, whose arrays the result holds."""
-        result, place = calls.call(self, *args, **kwargs), self.operator.place_of_derivative()
+        result, place = call(self, *args, **kwargs), self.operator.place_of_derivative()
         if place is None:
             return fill(buffer, result)
         return (*result[:place], fill(buffer, result[place]), *result[place + 1 :])

@@ -12,12 +12,14 @@ import numpy as np
 from undertow import trees
 from undertow.backends.holding import require_steady
 from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
-from undertow.capture.calls import call, see
+from undertow.capture.capturing import current, state
 from undertow.capture.checkpoints import run_checkpointed
+from undertow.capture.locations import user_location
 from undertow.capture.modes import REVERSE
 from undertow.capture.program import Request
 from undertow.capture.sequences import IRList
-from undertow.capture.trace import current, state, user_location
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.errors import UnsupportedError
 from undertow.library.creation import without_gradient

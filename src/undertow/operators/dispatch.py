@@ -16,13 +16,9 @@ from undertow.capture.concrete import record
 from undertow.capture.modes import Modes
 from undertow.capture.opaque import Log, Signatures, logging
 from undertow.capture.program import Program, Request
+from undertow.capture.signals import STAGING_FIX, CannotStage
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
-from undertow.capture.trace import (
-    STAGING_FIX,
-    CannotStage,
-    SelfTracing,
-    compiling_pieces,
-)
+from undertow.capture.trace import SelfTracing, compiling_pieces
 from undertow.capture.variability import NothingVaries
 from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir.fingerprint import fingerprint

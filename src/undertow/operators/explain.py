@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from undertow.capture.modes import REVERSE
-from undertow.capture.trace import CannotStage
+from undertow.capture.signals import CannotStage
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control
 from undertow.ir.printer import show

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call, see
 from undertow.capture.modes import modes_of_jet
 from undertow.capture.program import Request
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call
 from undertow.capture.tracers import is_traced, lift, require
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of

@@ -10,9 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from undertow.capture import nested
-from undertow.capture.calls import call
 from undertow.capture.modes import FORWARD, REVERSE, Mode
-from undertow.capture.trace import differentiating, state
+from undertow.capture.trace import call, differentiating, state
 from undertow.capture.tracers import lift, wrap
 from undertow.ir.nodes import Problem, Value
 from undertow.operators.differentiate import constant_copy

@@ -16,10 +16,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from undertow import trees
 from undertow.backends.tools import tool_of
 from undertow.capture import nested
-from undertow.capture.calls import call, see, with_hooks
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, current, with_hooks
 from undertow.capture.tracers import is_traced, lift, require, wrap, wrap_length
 from undertow.errors import Location
 from undertow.ir import control

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.calls import call
 from undertow.capture.modes import EITHER, FORWARD, REVERSE
 from undertow.capture.program import Request
-from undertow.capture.trace import current
+from undertow.capture.trace import call, current
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of

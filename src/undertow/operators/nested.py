@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, nested
+from undertow.capture import nested
+from undertow.capture.capturing import current
 from undertow.capture.lists import with_stacked_lists
 from undertow.capture.program import Request
-from undertow.capture.trace import current, differentiating
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call, differentiating
 from undertow.capture.tracers import is_array, kinds_of, lift, require, wrap
 from undertow.ir import doubts
 from undertow.ir.fingerprint import fingerprint
@@ -36,7 +38,7 @@ _T = TypeVar("_T")
 def visible(tree: Any) -> Any:
     """While staging, the stand-in through which all of an outside object may be read."""
     trace = current()
-    return trace.outside.open_tree(tree) if trace.outside else calls.see(tree)
+    return trace.outside.open_tree(tree) if trace.outside else see(tree)
 
 
 @functools.lru_cache(maxsize=16)
@@ -177,8 +179,8 @@ def read_tangent(
         value = lift(array if is_array(leaf) else to_operand(array), lift(leaf).dtype)
         values.append(current().builder.duplicate(value))
     for path, x in strays or ():
-        if (array := calls.call(np.asarray, x)).dtype.kind in "biuf":
-            require(~calls.call(np.any, array), TypeError, MOVES_AN_INTEGER.format(path))
+        if (array := call(np.asarray, x)).dtype.kind in "biuf":
+            require(~call(np.any, array), TypeError, MOVES_AN_INTEGER.format(path))
     return values
 
 
@@ -199,7 +201,7 @@ def capture(request: Request) -> Captured:
         differentiating((*trace.modes, *request.modes)),
     ):
         try:
-            result = calls.call(request.function, *args, **request.kwargs)
+            result = call(request.function, *args, **request.kwargs)
         except Exception:  # writes made before it stay made
             copies.hand_back(excerpt.outline([]), excerpt, None)
             raise
@@ -259,7 +261,7 @@ def convert_closure(
     Structure.of(copies, given)
     objectives: list[Any] = []
     with nested.detached("a function that is called many times") as excerpt:
-        result = calls.call(function, *copies)
+        result = call(function, *copies)
         Structure.of(result, objectives)
         outline = excerpt.outline([*map(lift, objectives)], [x.ir for x in given])
     if outline.written or any(x.type.is_list for x in outline.operands):

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import calls
+from undertow.capture.capturing import Capture, current
 from undertow.capture.export import Exporter, Maker
 from undertow.capture.guards import Source
 from undertow.capture.lists import StackedList
+from undertow.capture.locations import user_location
 from undertow.capture.outside import Outside
 from undertow.capture.program import Request
+from undertow.capture.signals import CannotStage
 from undertow.capture.staged import Staged, StagingTrace, Unstageable
-from undertow.capture.trace import NOT_COMPILED, CannotStage, Trace, current, user_location
+from undertow.capture.stand_ins import see, untraced
+from undertow.capture.trace import NOT_COMPILED
 from undertow.capture.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
@@ -197,7 +200,7 @@ class Pieces:
 
     def run(
         self,
-        trace: Trace,
+        trace: Capture,
         key: Hashable,
         what: str,
         function: Callable[..., Any],
@@ -221,7 +224,7 @@ class Pieces:
             variants.note_useless()
             return NOT_COMPILED
         is_due = piece.is_due() or at_once
-        outputs = _call(trace, piece, [calls.see(x) for x in inputs]) if is_due else None
+        outputs = _call(trace, piece, [see(x) for x in inputs]) if is_due else None
         if outputs is None:
             return NOT_COMPILED
         self.runs += 1
@@ -232,7 +235,7 @@ class Pieces:
 
 
 def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
-    data = [calls.untraced(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
+    data = [untraced(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
     written = piece.executable.written
     if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
         return None  # the callee would be given a copy, and return that

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.attributes import attribute
+from undertow.capture.capturing import current, state
+from undertow.capture.locations import user_location
 from undertow.capture.modes import FORWARD, REVERSE
 from undertow.capture.opaque import running
 from undertow.capture.program import Request
-from undertow.capture.trace import SelfTracing, current, state, user_location
+from undertow.capture.trace import SelfTracing
 from undertow.capture.tracers import lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.ir import memory

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import current, user_location
+from undertow.capture.locations import user_location
+from undertow.capture.trace import current
 from undertow.capture.tracers import lift
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ir import control

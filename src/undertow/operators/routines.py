@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
 from undertow.capture.control import PathRaises
 from undertow.capture.journal import NeedsIRList
+from undertow.capture.locations import user_location
 from undertow.capture.modes import Modes
-from undertow.capture.trace import NOT_COMPILED, CannotStage, current, state, tracing, user_location
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import NOT_COMPILED, call, current, state, tracing
 from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.ir import control

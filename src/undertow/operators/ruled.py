@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, nested
+from undertow.capture import nested
+from undertow.capture.capturing import current
 from undertow.capture.modes import REVERSE, may_be_reversed, order_of_jet
-from undertow.capture.trace import CannotStage, current, differentiating
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import call, differentiating
 from undertow.capture.tracers import is_array, lift, require, wrap
 from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
@@ -201,7 +203,7 @@ def _forward(
     tangents = [structure.build(iter(seeds[k::count])) for k in range(count)]
     given = tuple(map(list, zip(*tangents))) if order else tangents[0]
     kind = "jet" if order else "jvp"
-    value, found = read_pair(calls.call(rule, primals, given, **kwargs), kind, name)
+    value, found = read_pair(call(rule, primals, given, **kwargs), kind, name)
     described, path = Structure.of(value, outputs), f"the {_SECOND[kind]} from the rule for {name}"
     found = scattered(described, found, order, path) if order else [found]
     terms = [_or_zeros(x, described, outputs, path) for x in found]
@@ -213,12 +215,12 @@ def _forward(
 def _backward(
     name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
 ) -> tuple[Any, nested.Outline, list[Value]]:
-    value, pullback = read_pair(calls.call(rule, *primals, **kwargs), "vjp", name)
+    value, pullback = read_pair(call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)
     seeds = _placeholders(outputs)
     with nested.detached(f"the pullback of {name}") as excerpt:
-        given = calls.call(pullback, described.build(iter(seeds)))
+        given = call(pullback, described.build(iter(seeds)))
         if not isinstance(given, tuple | list) or len(given) != len(primals):
             raise TypeError(
                 f"the pullback of {name} must return a tuple with one entry for each of its "

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.calls import call
-from undertow.capture.trace import state
+from undertow.capture.trace import call, state
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.operators.nested import visible
 

@@ -6,7 +6,7 @@ import os
 from types import TracebackType
 
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import is_ours
+from undertow.errors import is_ours
 
 SHOW_ALL = bool(os.environ.get("UNDERTOW_VERIFY"))
 

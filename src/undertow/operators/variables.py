@@ -13,8 +13,8 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import nested
+from undertow.capture.capturing import current
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
-from undertow.capture.trace import current
 from undertow.capture.tracers import is_array, is_traced, lift
 from undertow.ir import memory
 from undertow.ir.nodes import Block, Value

@@ -9,11 +9,13 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, operations, pointers
+from undertow.capture import operations, pointers
+from undertow.capture.capturing import Capture, is_new_function
 from undertow.capture.modes import may_be_reversed
 from undertow.capture.opaque import is_library_function
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import holds_tracer, see, untraced
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import CannotStage, Trace
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
@@ -33,14 +35,14 @@ def _is_constant(x: Any) -> bool:
     if type(x) is FunctionType and set(x.__code__.co_freevars) <= {HOOKS}:
         return not Walk(x, through_globals=True).finds(is_traced)
     if type(x) is slice:
-        return not calls.holds_tracer(x)
+        return not holds_tracer(x)
     kinds = *CONSTANTS, float, np.generic, ModuleType, Operator
     return issubclass(type(x), kinds) or is_library_function(x)
 
 
 def has_traced_leaf(x: Any) -> bool:
     walk = Walk(x, parts=lambda node: (trees.children(node) or {}).values())
-    return bool(walk.finds(lambda part: is_traced(calls.see(part))))
+    return bool(walk.finds(lambda part: is_traced(see(part))))
 
 
 class Arguments:
@@ -52,8 +54,8 @@ class Arguments:
         written = box.written(args, kwargs)
         self._written = {id(self.given[slot]) for slot in written}
         try:
-            forms = [flatten(x, self.leaves, self._is_whole, calls.see) for x in (args, kwargs)]
-            function = flatten(subject, self.leaves, self._is_whole, calls.see)
+            forms = [flatten(x, self.leaves, self._is_whole, see) for x in (args, kwargs)]
+            function = flatten(subject, self.leaves, self._is_whole, see)
         except Mismatch as mismatch:
             trace.refuse(f"among the arguments of {box.name}, {mismatch}", "pass its parts")
         varying = frozenset(
@@ -79,7 +81,7 @@ class Arguments:
     def hidden(self) -> bool:
         """Whether a traced value can reach the box by another way than its arguments."""
         walk = Walk(*self.objects(), through_globals=True)
-        seen = map(calls.see, walk.of_type(Tracer, np.ndarray))
+        seen = map(see, walk.of_type(Tracer, np.ndarray))
         if any(is_traced(x) and x.trace_of is self.trace for x in seen):
             return True
         shares = self.trace.readers.shares
@@ -88,7 +90,7 @@ class Arguments:
 
     def plain(self) -> list[Any]:
         """In a concrete trace."""
-        return [calls.untraced(x) if is_operand(x) else x for x in self.leaves]
+        return [untraced(x) if is_operand(x) else x for x in self.leaves]
 
     def axes(self) -> list[Axis]:
         """Those whose lengths are known only at run time."""
@@ -122,7 +124,7 @@ class Arguments:
 
     def require_stageable(self) -> None:
         name, outside = self.call.box.name, self.trace.outside
-        if any(calls.is_new_function(x) and not _is_constant(x) for x in self.call.box.bodies):
+        if any(is_new_function(x) and not _is_constant(x) for x in self.call.box.bodies):
             raise CannotStage(f"the rule for {name} is a closure, and only Python can run it")
         for k, x in enumerate(self.leaves):
             if outside.owns(x) and k in self.call.mutable:
@@ -180,7 +182,7 @@ class Arguments:
         return trees.refill(old, parts)
 
 
-def note_view(trace: Trace, name: str, result: Any, base: Any, what: str) -> None:
+def note_view(trace: Capture, name: str, result: Any, base: Any, what: str) -> None:
     """The function returns shared memory, and the program has a copy. No write may show that."""
     if is_traced(result):
         stop = CannotStage(

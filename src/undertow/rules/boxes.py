@@ -11,8 +11,8 @@ import numpy as np
 
 from undertow.backends import flattening
 from undertow.backends.selection import first_order
-from undertow.capture.calls import call
 from undertow.capture.scopes import SCOPE, using
+from undertow.capture.trace import call
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair

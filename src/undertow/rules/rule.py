@@ -12,11 +12,14 @@ import numpy as np
 
 from undertow.backends.tools import TOOLS
 from undertow.capture import scopes
-from undertow.capture.calls import call, guarded, is_new_function, see
+from undertow.capture.calls import guarded
+from undertow.capture.capturing import is_new_function
 from undertow.capture.modes import order_of_jet
 from undertow.capture.registry import REGISTRY, Applies, Entry
 from undertow.capture.scopes import SCOPE, SHIPPED, using
-from undertow.capture.trace import NOT_COMPILED, current, is_ours, state
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import NOT_COMPILED, call, current, state
+from undertow.errors import is_ours
 from undertow.library.arrays import into
 from undertow.rules import series, staging, tracing
 from undertow.rules.arguments import Arguments

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from undertow.capture.calls import call
+from undertow.capture.trace import call
 from undertow.operators.ruled import read_pair
 from undertow.operators.series import scattered
 from undertow.rules.runs import Numbers, Run

@@ -12,10 +12,13 @@ from undertow import trees
 from undertow.backends.leaves import is_generator
 from undertow.capture import nested, operations
 from undertow.capture.callables import name_of
-from undertow.capture.calls import call, guarded, see
+from undertow.capture.calls import guarded
+from undertow.capture.capturing import current
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.scopes import SCOPE, using
-from undertow.capture.trace import CannotStage, current
+from undertow.capture.signals import CannotStage
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import call
 from undertow.capture.tracers import ArrayTracer, is_traced, lift
 from undertow.ir import memory
 from undertow.library.creation import without_gradient

@@ -16,8 +16,7 @@ from undertow import trees
 from undertow.backends.selection import first_order
 from undertow.backends.torch import Torch
 from undertow.capture.attributes import attribute, special_method
-from undertow.capture.calls import call
-from undertow.capture.trace import SelfTracing, state
+from undertow.capture.trace import SelfTracing, call, state
 from undertow.operators import bridges
 from undertow.operators.foreign import evaluate
 from undertow.rules import tracing

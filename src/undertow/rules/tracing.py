@@ -8,8 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from undertow.capture.control import PathEnds
+from undertow.capture.locations import user_location
 from undertow.capture.modes import order_of_jet
-from undertow.capture.trace import NOT_COMPILED, CannotStage, tracing, user_location
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import NOT_COMPILED, tracing
 from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lift, wrap
 from undertow.errors import RuleError
 from undertow.ir import control

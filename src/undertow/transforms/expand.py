@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from undertow.capture.calls import call
-from undertow.capture.trace import tracing
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import lift
 from undertow.ir.nodes import Function, Op
 from undertow.ir.transformer import Results, Transformer

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from undertow.capture.calls import call
-from undertow.capture.trace import tracing
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import lift
 from undertow.ir import arithmetic, control
 from undertow.ir.builder import Builder

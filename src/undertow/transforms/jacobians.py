@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
-from undertow.capture.trace import tracing
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import lift, wrap_length
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Function, Problem, Type
 from undertow.ir.transformer import Transformer

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import undertow.library  # noqa: F401  (rules are written in NumPy)
-from undertow.capture.calls import call
-from undertow.capture.trace import Trace
+from undertow.capture.interpreting import Interpreter
+from undertow.capture.trace import Trace, call
 from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, lift
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
@@ -20,7 +20,7 @@ from undertow.primitives.reductions import total
 
 
 def rule_trace(builder: Builder) -> Trace:
-    return Trace(builder, checks_indices=False)
+    return Interpreter(builder, checks_indices=False)
 
 
 def traced(value: Value | None) -> Any:

@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from undertow.capture.calls import call
-from undertow.capture.trace import tracing
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import lift
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.memory import Window

@@ -15,8 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
-from undertow.capture.trace import tracing
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import lift
 from undertow.implicit.switches.rules import RULES, TESTS, may_switch
 from undertow.ir import arithmetic, memory

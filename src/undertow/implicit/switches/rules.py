@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from undertow.capture.calls import call
+from undertow.capture.trace import call
 from undertow.ir import arithmetic
 from undertow.ir.arithmetic import UFUNCS, select
 from undertow.ir.nodes import BOOL, DType, Op, Primitive

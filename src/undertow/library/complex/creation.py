@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import operations
-from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import REGISTRY, Case
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import dispatch, require
 from undertow.library.arrays import as_tuple, empty, to_order
 from undertow.library.complex.samples import CUBE, MATRIX, NUMBER, REALS, VECTOR

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.library.arrays import empty, to_inexact
 from undertow.library.complex.samples import CUBE, MATRIX, OTHER, REALS, SQUARE, VECTOR

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import operations
-from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import ArrayTracer, dispatch
 from undertow.ir import memory
 from undertow.ir.memory import Window

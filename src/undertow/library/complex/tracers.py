@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see, with_hooks
-from undertow.capture.composites import MAKERS, Composite, as_constant, from_source
+from undertow.capture.composites import Composite, as_constant
+from undertow.capture.foreign import from_source
 from undertow.capture.joins import Packed
-from undertow.capture.registry import REGISTRY, Applies, Family, overlay
+from undertow.capture.registry import MAKERS, REGISTRY, Applies, Family, overlay
 from undertow.capture.sequences import IRList, row
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import (
     ARITHMETIC,
     ArrayTracer,

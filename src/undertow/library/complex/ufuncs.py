@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see
 from undertow.capture.registry import REGISTRY, Case
+from undertow.capture.stand_ins import see
 from undertow.capture.tracers import dispatch, is_scalar, is_traced, lift, require, wrap
 from undertow.ir.nodes import DType
 from undertow.library.arrays import to_operand

@@ -8,8 +8,8 @@ from types import MethodType
 from typing import Any, ClassVar, NoReturn
 
 from undertow.capture.callables import name_of
-from undertow.capture.calls import untraced
 from undertow.capture.composites import Composite
+from undertow.capture.stand_ins import untraced
 from undertow.capture.trace import current, tracing
 from undertow.capture.tracers import is_traced
 

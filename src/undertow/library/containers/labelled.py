@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas
 
-from undertow.capture.composites import MAKERS
-from undertow.capture.trace import current
+from undertow.capture.capturing import current
+from undertow.capture.registry import MAKERS
 from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.library.arrays import to_array
 from undertow.library.containers.container import Container, fixed, unsupported

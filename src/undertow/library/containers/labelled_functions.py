@@ -10,10 +10,10 @@ import numpy as np
 import pandas
 
 from undertow.capture.callables import name_of
-from undertow.capture.calls import holds_tracer, see
+from undertow.capture.capturing import current
 from undertow.capture.foreign import call_compiled
 from undertow.capture.registry import REGISTRY, Applies, Family, overlay
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer, see
 from undertow.capture.tracers import dispatch, require
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import fixed, in_place_of, reflected, unsupported

@@ -15,8 +15,8 @@ import numpy as np
 import scipy.sparse
 
 from undertow.capture import operations
-from undertow.capture.calls import see, untraced
-from undertow.capture.composites import MAKERS
+from undertow.capture.registry import MAKERS
+from undertow.capture.stand_ins import see, untraced
 from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, is_traced, lift, require, wrap
 from undertow.errors import CheckFailed

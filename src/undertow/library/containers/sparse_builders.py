@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from undertow.capture.trace import current
+from undertow.capture.capturing import current
 from undertow.capture.tracers import dispatch, require
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers.container import fixed

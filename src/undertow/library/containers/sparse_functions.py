@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse
 
 from undertow.capture.callables import name_of
-from undertow.capture.calls import holds_tracer, see
+from undertow.capture.capturing import current
 from undertow.capture.foreign import call_compiled
 from undertow.capture.registry import REGISTRY, Applies, Family, overlay
-from undertow.capture.trace import current, tracing
+from undertow.capture.stand_ins import holds_tracer, see
+from undertow.capture.trace import tracing
 from undertow.capture.tracers import dispatch, is_array, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library.complex.tracers import to_any_array

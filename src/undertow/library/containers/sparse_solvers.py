@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
+from undertow.capture.capturing import current
 from undertow.capture.registry import overlay
-from undertow.capture.trace import current
 from undertow.capture.tracers import dispatch, require
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import combined, to_any_array

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
+from undertow.capture.stand_ins import see
 from undertow.capture.tracers import is_scalar, leave_to_python, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL, INT

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see
 from undertow.capture.registry import Case, overlay
+from undertow.capture.stand_ins import see
 from undertow.capture.tracers import ArrayTracer, dispatch, is_array, is_scalar, is_traced, require
 from undertow.ir.nodes import INT
 from undertow.library import ranges

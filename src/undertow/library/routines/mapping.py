@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import foreign
-from undertow.capture.calls import call, holds_tracer, is_stand_in, untraced, with_hooks
+from undertow.capture.capturing import current
 from undertow.capture.registry import Case
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer, is_stand_in, untraced
+from undertow.capture.trace import call, with_hooks
 from undertow.capture.tracers import dispatch, is_array, is_scalar, require
 from undertow.errors import CheckFailed
 from undertow.library import creation

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import untraced
 from undertow.capture.registry import Case, overlay
+from undertow.capture.stand_ins import untraced
 from undertow.capture.tracers import require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import BOOL, INT

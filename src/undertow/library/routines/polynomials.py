@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call, with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import call, with_hooks
 from undertow.capture.tracers import require
 from undertow.library.arrays import as_length, empty, to_array, unwrapped
 from undertow.library.indexing import arange

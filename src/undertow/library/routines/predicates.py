@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import is_traced
 from undertow.library.arrays import into, to_array, to_operand
 from undertow.library.numbers import as_python

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import ArrayTracer, require
 from undertow.ir.nodes import BOOL
 from undertow.library.arrays import as_length, into, require_same_length, to_array

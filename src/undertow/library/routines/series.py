@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import hermite, hermite_e, laguerre, legendre, polyutils
 
-from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import call
 from undertow.capture.tracers import leave_to_python, require
 from undertow.library.arrays import to_array, to_operand
 from undertow.library.samples import SHORT, VECTOR

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import see, with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import see
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import ArrayTracer, is_traced, require
 from undertow.ir.nodes import BOOL
 from undertow.library import creation

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import dispatch, is_array, is_scalar, require
 from undertow.library.arrays import (
     along,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import is_traced, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import FLOAT

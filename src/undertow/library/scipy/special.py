@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from undertow.capture.calls import untraced
+from undertow.capture.capturing import current
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import untraced
 from undertow.capture.tracers import is_scalar, is_traced, require
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import special, stats
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call
 from undertow.capture.registry import Case, overlay
+from undertow.capture.trace import call
 from undertow.ir import doubts
 from undertow.ir.nodes import Doubt
 from undertow.library.arrays import to_array, to_operand

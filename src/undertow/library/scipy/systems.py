@@ -9,9 +9,9 @@ import numpy as np
 from scipy import signal
 
 from undertow.capture.attributes import attribute
-from undertow.capture.calls import call, holds_tracer
 from undertow.capture.registry import Case
-from undertow.capture.trace import current
+from undertow.capture.stand_ins import holds_tracer
+from undertow.capture.trace import call, current
 from undertow.capture.tracers import is_traced, leave_to_python, require
 from undertow.errors import CheckFailed
 from undertow.library.arrays import to_array

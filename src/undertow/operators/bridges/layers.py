@@ -27,8 +27,8 @@ from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
 from undertow.backends.tools import is_tracer
 from undertow.backends.writes import is_plain_array
-from undertow.capture.calls import call
-from undertow.capture.trace import state, tracing, user_location
+from undertow.capture.locations import user_location
+from undertow.capture.trace import call, state, tracing
 from undertow.errors import UnsupportedError
 from undertow.operators import foreign
 from undertow.operators.bridges.staging import sample, staged_result, writes_to

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import Copier
-from undertow.capture.calls import call
 from undertow.capture.program import Request
+from undertow.capture.signals import CannotStage
 from undertow.capture.staged import StagingTrace, stage
-from undertow.capture.trace import CannotStage
+from undertow.capture.trace import call
 from undertow.capture.tracers import is_traced
 from undertow.capture.variability import Variability
 from undertow.operators.derived import Args, Keywords

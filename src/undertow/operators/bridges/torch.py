@@ -13,7 +13,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from undertow.backends.torch import Torch
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.errors import UnsupportedError
 from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
 from undertow.operators.bridges.torch_reads import Reads

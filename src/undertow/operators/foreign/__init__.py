@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from undertow.backends.selection import first_order, levels, resolve
-from undertow.capture.trace import current, state, user_location
+from undertow.capture.locations import user_location
+from undertow.capture.trace import current, state
 from undertow.errors import UnsupportedError
 from undertow.operators import products as engine_products
 from undertow.operators.derived import Args, Derived, Keywords, Operator

@@ -14,7 +14,7 @@ from undertow.backends import flattening
 from undertow.backends.leaves import NUMBERS, is_foreign
 from undertow.backends.protocol import Arrays, Backend, maps_in_turn
 from undertow.backends.templates import Template
-from undertow.capture.trace import user_location
+from undertow.capture.locations import user_location
 from undertow.errors import UnsupportedError
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.products import one_backend

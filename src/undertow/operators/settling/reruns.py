@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import calls, nested
+from undertow.capture import nested
 from undertow.capture.float_errors import trapped
 from undertow.capture.opaque import Log, logging, running
 from undertow.capture.program import Request
 from undertow.capture.rehearsal import Outcomes, Tests
-from undertow.capture.trace import CannotStage, current, tracing
+from undertow.capture.signals import CannotStage
+from undertow.capture.trace import call, current, tracing
 from undertow.capture.tracers import is_traced, lift
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import doubts
@@ -117,7 +118,7 @@ def moved(request: Request) -> Request:
         )
         for i, x in zip(positions, chosen):
             given[i] = x
-        result = calls.call(request.function, *given, **kwargs)
+        result = call(request.function, *given, **kwargs)
         for x in _leaves(request.differentiated_result(result)):
             trace.emit(doubts.doubt, [lift(x)], **doubts.attributes(VALUE.kind))
         return result

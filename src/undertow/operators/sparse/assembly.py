@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow import eager
-from undertow.capture.calls import call, with_hooks
+from undertow.capture.capturing import current
 from undertow.capture.opaque import running
-from undertow.capture.trace import current, tracing
+from undertow.capture.trace import call, tracing, with_hooks
 from undertow.capture.tracers import lift, require, wrap
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import with_hooks
-from undertow.capture.trace import tracing
+from undertow.capture.trace import tracing, with_hooks
 from undertow.operators.differentiate import jit
 
 NONE = -1  # the colour of a line that no pass needs

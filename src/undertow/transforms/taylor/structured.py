@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.calls import call
+from undertow.capture.trace import call
 from undertow.capture.tracers import lift
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder

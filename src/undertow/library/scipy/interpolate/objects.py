@@ -11,9 +11,11 @@ import scipy
 from scipy.interpolate import BSpline, PPoly
 
 from undertow.capture import foreign
-from undertow.capture.calls import call, enter, untraced
+from undertow.capture.calls import enter
+from undertow.capture.capturing import current
 from undertow.capture.registry import Applies, overlay
-from undertow.capture.trace import current, tracing
+from undertow.capture.stand_ins import untraced
+from undertow.capture.trace import call, tracing
 from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RegularGridInterpolator, interp1d
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import overlay
+from undertow.capture.trace import with_hooks
 from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes, to_inexact, to_operand

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import linalg as sla
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import dispatch
 from undertow.ir.nodes import FLOAT, INT
 from undertow.library.arrays import require_same_length, to_array

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import linalg as sla
 
-from undertow.capture.calls import with_hooks
 from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current
+from undertow.capture.trace import current, with_hooks
 from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
 from undertow.library import linalg as numpy_linalg

@@ -1,0 +1,34 @@
+"""Finds the user's line that is being captured."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+from undertow.errors import Location, is_installed, is_ours
+from undertow.ir.builder import Builder
+
+
+def as_outermost(function: Any, args: Any, kwargs: Any) -> Any:
+    """Marks the outermost frame in which to look for the user's line."""
+    return function(*args, **kwargs)
+
+
+def user_location() -> Location | None:
+    """The innermost running line of the user's own, or else of a library that they called."""
+    frame: FrameType | None = sys._getframe(1)
+    library = None
+    while frame is not None and frame.f_code is not as_outermost.__code__:
+        filename = frame.f_code.co_filename
+        if not is_ours(filename):
+            if not is_installed(filename):
+                return Location(frame.f_code, frame.f_lasti)
+            library = library or Location(frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return library
+
+
+class LocatingBuilder(Builder):
+    def locate(self) -> Location | None:
+        return self.location or user_location()
