@@ -30,7 +30,7 @@ def backend(request):
 @pytest.fixture
 def compilations(monkeypatch):
     """Each function that the native engine compiles during the test, as IR and as a builtin."""
-    from undertow import native
+    from undertow.engines.cpu import engine as native
 
     compile_function, seen = native.compile_function, []
 

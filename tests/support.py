@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from undertow.backends import FiniteDifferences
-from undertow.capture.trace import state
 from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
+from undertow.tracing.trace import state
 
 
 def numbers(*shape, seed=0):

@@ -1,4 +1,4 @@
-"""Writes `undertow/native/vector_math/coefficients.py`. Run it from the repository's root.
+"""Writes `undertow/engines/llvm/vector_math/coefficients.py`. Run it from the repository's root.
 
 Each polynomial interpolates, at Chebyshev nodes, what is left of a function after its first
 Taylor terms. That is within a small factor of the best polynomial of its degree.

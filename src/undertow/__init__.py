@@ -3,19 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from undertow import implicit, rules  # noqa: F401  (`implicit` registers its overlays)
-from undertow.capture.trace import tracing as _tracing
+from undertow import rules, solvers  # noqa: F401  (`solvers` registers its overlays)
 from undertow.errors import UnsupportedError
-from undertow.operators.differentiate import (
-    checkpoint,
-    grad,
-    jit,
-    stop_gradient,
-    value_and_grad,
-)
+from undertow.operators.differentiate import checkpoint, grad, jit, stop_gradient, value_and_grad
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.tangents import ravel, zero_tangent
+from undertow.tracing.registry import REGISTRY as _REGISTRY
+from undertow.tracing.trace import tracing as _tracing
 from undertow.trees import Tangent, constant_field
+
+_REGISTRY.defer("scipy.integrate", "undertow.ode.overlays")
 
 # Most programs use none of these, so each is imported when it is first asked for.
 _LATER = {

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.support import check, numbers
-from undertow.native import interrupts
+from undertow.engines.llvm import interrupts
 
 
 def scalar_recurrence(x, n):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import undertow as ut
-from undertow.capture import control, staged
+from undertow.capture.staging import control, staged
 
 
 def descend(x):
@@ -42,7 +42,7 @@ def endless(x, depth):
 )
 def test_unrolling_states_its_limit(f, limit, monkeypatch):
     monkeypatch.setattr(staged, "MOST_OPERATIONS", limit)
-    ut.operators.dispatch._dispatcher.cache_clear()
+    ut.runtime.dispatch._dispatcher.cache_clear()
     with pytest.raises(ut.UnsupportedError) as caught:
         ut.grad(f, backend="native")(1.0, 40)
     assert f"over {limit:,} operations" in caught.value.cause

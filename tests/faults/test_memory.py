@@ -87,7 +87,7 @@ def test_only_the_arrays_that_reach_a_list_are_kept(tmp_path):
 REPEATS = """
 ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # no huge pages, so that each new page is one fault
 x, gradient = np.linspace(0.1, 1, 10_000), ut.grad(settle)
-from undertow.native import interface
+from undertow.engines.llvm import interface
 interface.KEPT_BYTES = 100 << 20
 gradient(x, 20), gradient(x, 21)
 for steps in (700, 1250):
@@ -138,7 +138,7 @@ heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", ctypes.CDLL(None)))
 used = lambda: (gc.collect(), heap().words[7])[1]  # the bytes in use
 
 def once(i):
-    ut.operators.dispatch._dispatcher.cache_clear()  # as when many other functions have been used
+    ut.runtime.dispatch._dispatcher.cache_clear()  # as when many other functions have been used
     assert ut.grad(lambda x: np.sum(np.sin(x)), backend="native")(np.zeros(3))[0] == 1
 
 print(growth(once, 48, 160))

@@ -11,9 +11,10 @@ from tests.fuzz.cases import CASES
 from tests.fuzz.checking import WrongAnswer, check
 from tests.fuzz.programs import programs, write_program
 from tests.fuzz.shrinking import shrink
-from undertow.ir.aliasing import Aliasing
+from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.arithmetic import UFUNCS
-from undertow.transforms import one_sweep, simplify
+from undertow.transforms.autodiff import one_sweep
+from undertow.transforms.optimise import simplify
 
 
 @settings(max_examples=30, phases=[Phase.generate])  # a seed does not shrink

@@ -10,11 +10,12 @@ import undertow as ut
 from tests.fuzz import along
 from tests.fuzz.world import leaves
 from tests.support import concretely, in_pieces
-from undertow.capture.variability import Variability
+from undertow.capture.guards.variability import Variability
+from undertow.engines.cpu import threads
 from undertow.ir.transformer import Transformer
-from undertow.native import threads
-from undertow.operators import dispatch, pieces, variants
-from undertow.transforms import budget, counting, freeze, one_sweep, simplify, wavefront, zero_paths
+from undertow.runtime import dispatch, partial_compilation, variants
+from undertow.transforms.autodiff import budget, one_sweep, zero_paths
+from undertow.transforms.optimise import counting, freeze, simplify, wavefront
 
 BACKENDS = {"native": "auto", "threads": "auto", "pieces": "auto"}  # the others are eager
 WRAPPERS = {"concrete": concretely, "pieces": in_pieces, "eager-pieces": in_pieces}
@@ -179,7 +180,7 @@ def settings(way, plan):
         if engine == "threads":
             stack.enter_context(mock.patch.object(threads, "WORK_PER_THREAD", 8))
         if engine.endswith("pieces"):
-            stack.enter_context(mock.patch.object(pieces, "COMPILE_COST", 0))
+            stack.enter_context(mock.patch.object(partial_compilation, "COMPILE_COST", 0))
         yield
 
 

@@ -1,8 +1,8 @@
 """The IR of a Python function, for tests of what works on it."""
 
+from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
-from undertow.capture.staged import StagingTrace, stage
-from undertow.capture.variability import Variability
+from undertow.capture.staging.staged import StagingTrace, stage
 
 
 def problem_of(f, *args):

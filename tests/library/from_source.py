@@ -4,7 +4,6 @@ import numpy as np
 from numpy import polynomial
 from scipy.integrate import OdeSolver
 
-from undertow.capture.registry import Case
 from undertow.library.samples import (
     CUBE,
     INDICES,
@@ -17,6 +16,7 @@ from undertow.library.samples import (
     Expression,
     Unstaged,
 )
+from undertow.tracing.registry import Case
 
 PAIR = SHORT[:2]
 

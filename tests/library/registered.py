@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from undertow.capture.callables import name_of
-from undertow.capture.registry import REGISTRY
+from undertow.capture.interpreter.callables import name_of
+from undertow.tracing.registry import REGISTRY
 
 
 def all_entries():

@@ -8,9 +8,9 @@ from numpy import polynomial
 
 from tests.library.from_source import CONVERSIONS, FAMILIES, FROM_SOURCE, TYPE_QUESTIONS
 from tests.library.registered import all_entries, label
-from undertow.capture.registry import Applies
-from undertow.implicit import others
 from undertow.library.samples import Unstaged
+from undertow.solvers import others
+from undertow.tracing.registry import Applies
 
 NAMESPACES = {
     "numpy": np,

@@ -7,10 +7,10 @@ import undertow as ut
 from tests.library.case_programs import Program, is_inexact, leaves, random_like
 from tests.library.from_source import FROM_SOURCE
 from tests.library.registered import all_entries, label
-from undertow.capture.registry import Case
-from undertow.capture.variability import Variability
+from undertow.capture.guards.variability import Variability
 from undertow.ir.nodes import PRIMITIVES
 from undertow.library.samples import Unstaged
+from undertow.tracing.registry import Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 

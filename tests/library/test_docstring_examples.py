@@ -13,8 +13,8 @@ from scipy import linalg, signal, sparse, special
 import undertow as ut
 from tests.library import docstring_examples as examples
 from tests.library.registered import all_entries, label
-from undertow.capture.registry import REGISTRY
-from undertow.operators import dispatch
+from undertow.runtime import dispatch
+from undertow.tracing.registry import REGISTRY
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -2,7 +2,7 @@
 
 from tests.library import support_table, surface
 from tests.library.registered import all_entries, label
-from undertow.capture.registry import Applies
+from undertow.tracing.registry import Applies
 
 
 def test_every_public_name_has_one_status():

@@ -10,9 +10,9 @@ from scipy import integrate, optimize
 
 import undertow as ut
 from tests.support import concretely, finite_gradient, in_pieces
-from undertow.implicit.switches import rules
 from undertow.ir.nodes import PRIMITIVES, Doubt
 from undertow.ode import SolveError, solve_ivp
+from undertow.solvers.switches import rules
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("error")

@@ -9,7 +9,7 @@ from scipy import interpolate, linalg, optimize, signal, special, stats
 
 import undertow as ut
 from tests.support import concretely, finite_gradient, in_pieces
-from undertow.operators import pieces
+from undertow.runtime import partial_compilation
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -467,7 +467,7 @@ def test_a_cache_that_is_asked_in_a_loop(way, tolerance):
 
 
 def test_a_compiled_piece_that_lacks_the_other_path(monkeypatch):
-    monkeypatch.setattr(pieces, "COMPILE_COST", 0)
+    monkeypatch.setattr(partial_compilation, "COMPILE_COST", 0)
     seen = []
 
     def remembered(z):
@@ -507,7 +507,7 @@ def test_a_step_that_rounding_swallows_leaves_no_tie(way):
 
 
 def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatch):
-    monkeypatch.setattr(pieces, "COMPILE_COST", 0)
+    monkeypatch.setattr(partial_compilation, "COMPILE_COST", 0)
 
     def parts(z):
         z = z * np.array([1.0, 1, 0, 0])

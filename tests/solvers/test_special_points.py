@@ -8,7 +8,7 @@ from scipy.optimize import brentq, fsolve, minimize, minimize_scalar, newton
 import undertow as ut
 from tests.solvers.checking import slow_except
 from tests.support import concretely
-from undertow.operators.settling import runs
+from undertow.runtime.settling import runs
 
 
 def growth(z):

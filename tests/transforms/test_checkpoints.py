@@ -5,9 +5,10 @@ import pytest
 
 import undertow as ut
 from tests.support import check, numbers
-from undertow.operators.dispatch import Dispatcher, Options, replay
-from undertow.transforms import budget, derivatives
-from undertow.transforms.memory_use import saved_bytes
+from undertow.runtime.dispatch import Dispatcher, Options, replay
+from undertow.transforms import pipeline
+from undertow.transforms.autodiff import budget
+from undertow.transforms.autodiff.memory_use import saved_bytes
 
 
 def step(u, k):
@@ -135,7 +136,7 @@ def test_what_is_saved_stays_under_the_limit():
     def kept(limit):
         dispatcher = Dispatcher(Options(0, False, True, "eager", memory_limit=limit))
         args = numbers(100), 0.1, 900
-        outcome = dispatcher.call(derivatives.value, in_place, args, {}, keep_inputs=True)
+        outcome = dispatcher.call(pipeline.value, in_place, args, {}, keep_inputs=True)
         return replay(outcome, saved_bytes, ())[0]
 
     assert kept(None) > 700_000 > 100_000 > kept(100_000) > 0

@@ -9,9 +9,9 @@ import numpy as np
 
 from tests.ir.capturing import problem_of
 from undertow.ir.printer import show
-from undertow.transforms import derivatives
-from undertow.transforms.dead_code import drop_dead_code
-from undertow.transforms.simplify import simplify
+from undertow.transforms import pipeline
+from undertow.transforms.optimise.dead_code import drop_dead_code
+from undertow.transforms.optimise.simplify import simplify
 
 
 def assert_text(function, expected):
@@ -161,8 +161,8 @@ def test_both_modes_leave_passive_work_alone():
           %5: f64 = multiply %2, %4
           %6: f64 = scale %4, %3
           return %5, %5, %6, %0"""
-    assert_text(simplify(derivatives.pushforward(problem).function), forward)
-    assert_text(simplify(derivatives.gradient(problem).function), reverse)
+    assert_text(simplify(pipeline.pushforward(problem).function), forward)
+    assert_text(simplify(pipeline.gradient(problem).function), reverse)
 
 
 def test_a_loop_that_no_objective_depends_on_is_not_reversed():
@@ -172,5 +172,5 @@ def test_a_loop_that_no_objective_depends_on_is_not_reversed():
             y[1:] = np.sin(y[:-1] * x[1:])
         return x[np.argmax(y)]
 
-    text = show(derivatives.gradient(problem_of(f, np.ones(20))).function)
+    text = show(pipeline.gradient(problem_of(f, np.ones(20))).function)
     assert "sin" in text and "cos" not in text and "append" not in text

@@ -8,7 +8,7 @@ from benchmarks.scaling import diffuse, recurrence
 from tests.support import check, numbers
 from undertow.ir import control
 from undertow.ir.nodes import Effect
-from undertow.operators import dispatch
+from undertow.runtime import dispatch
 
 
 def gradient_ir(compilations, f, *args):

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import is_inexact
-from undertow.capture.locations import user_location
-from undertow.capture.scopes import SCOPE
+from undertow.capture.guards.scopes import SCOPE
 from undertow.errors import Location, UnsupportedError
+from undertow.tracing.locations import user_location
 from undertow.trees.reach import Walk
 
 

@@ -12,10 +12,10 @@ from undertow.backends.holding import held, is_holding
 from undertow.backends.numerical import ComplexStep
 from undertow.backends.tools import is_tracer, load, tool_of
 from undertow.capture.capturing import state
-from undertow.capture.locations import user_location
-from undertow.capture.tracers import is_array, is_traced, lift, wrap
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Primitive
+from undertow.tracing.locations import user_location
+from undertow.tracing.tracers import is_array, is_traced, lift, wrap
 
 # Compiled code calls back for it. Only a program made for a backend that samples has one.
 _held = Primitive(

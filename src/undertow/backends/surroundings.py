@@ -18,7 +18,7 @@ import numpy as np
 
 from undertow import trees
 from undertow.backends.leaves import NUMBERS, is_foreign, is_generator, leaves_of
-from undertow.capture.journal import Place
+from undertow.tracing.journal import Place
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk, is_users, mentions
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, cast
 
-from undertow.capture import trace as any_trace
-from undertow.capture.handovers import Handovers
-from undertow.capture.marks import Marks
-from undertow.capture.outside import Outside
-from undertow.capture.readers import Readers
-from undertow.capture.signals import CannotStage
+from undertow.capture.guards.outside import Outside
+from undertow.capture.recording.handovers import Handovers
+from undertow.capture.recording.marks import Marks
+from undertow.capture.recording.readers import Readers
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.trace import Trace
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Problem, Value
+from undertow.tracing import trace as any_trace
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import Trace
 
 
 class Capture(Trace):

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from undertow.capture.capturing import Capture
-from undertow.capture.lists import with_stacked_lists
-from undertow.capture.modes import Modes
-from undertow.capture.signals import CannotStage
-from undertow.capture.trace import call
-from undertow.capture.tracers import is_array, is_scalar, lift
-from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Function, Problem, Value
+from undertow.tracing.lists import with_stacked_lists
+from undertow.tracing.modes import Modes
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import is_array, is_scalar, lift
 from undertow.trees import Structure
 
 OVERLAP_IN_INNER_CALL = (

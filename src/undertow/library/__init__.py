@@ -8,34 +8,27 @@ from undertow.dialects import Dialect
 __dialect__ = Dialect.DIRECT | Dialect.OPAQUE | Dialect.FORMULA
 
 
-from undertow.capture.registry import REGISTRY
-from undertow.library import (  # noqa: F401
-    complex,
-    containers,
+from undertow.library import complex, scipy  # noqa: F401
+from undertow.library.numpy import (  # noqa: F401
     creation,
     decompositions,
     diagonals,
     gathering,
     indexing,
-    iteration,
-    itertools_module,
     joining,
     linalg,
-    lists,
-    math_module,
-    numbers,
-    objects,
-    operators,
     ordering,
     ranges,
     reductions,
     routines,
-    scipy,
     shapes,
     ufuncs,
 )
+from undertow.library.python import iteration, itertools, lists, math, numbers, objects, operators  # noqa: F401
+from undertow.tracing.registry import REGISTRY
 
 # These are slow to import, so their overlays wait until the program has done so.
-REGISTRY.defer("logging", f"{__name__}.logging_module")
-REGISTRY.defer("numpy.random", f"{__name__}.random_draws")
-REGISTRY.defer("statistics", f"{__name__}.statistics_module")
+REGISTRY.defer("logging", "undertow.library.python.logging")
+REGISTRY.defer("numpy.random", "undertow.library.numpy.random")
+REGISTRY.defer("pandas", "undertow.library.pandas.functions")
+REGISTRY.defer("statistics", "undertow.library.python.statistics")

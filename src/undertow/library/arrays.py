@@ -9,23 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from undertow.capture.composites import Composite
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import current
-from undertow.capture.tracers import (
-    ArrayTracer,
-    c_layout,
-    dispatch,
-    is_array,
-    is_scalar,
-    is_traced,
-    lift,
-    require,
-    require_dtype,
-    view_of,
-    wrap,
-    wrap_length,
-)
 from undertow.ir import arithmetic, memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import (
@@ -40,7 +23,24 @@ from undertow.ir.nodes import (
     as_dim,
     as_value,
 )
-from undertow.library.overlaps import as_numpy_reads
+from undertow.library.numpy.overlaps import as_numpy_reads
+from undertow.tracing.composites import Composite
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import current
+from undertow.tracing.tracers import (
+    ArrayTracer,
+    c_layout,
+    dispatch,
+    is_array,
+    is_scalar,
+    is_traced,
+    lift,
+    require,
+    require_dtype,
+    view_of,
+    wrap,
+    wrap_length,
+)
 
 TYPICAL_LENGTH = 100  # stands for a run-time length in estimates of cost
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from undertow.capture.registry import Applies, overlay
+from undertow.tracing.registry import Applies, overlay
 
 always = functools.partial(overlay, applies=Applies.ALWAYS)
 creates = functools.partial(overlay, applies=Applies.WHEN_STAGING)

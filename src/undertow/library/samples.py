@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Case
+from undertow.tracing.registry import Case
 
 # No two elements of an array are equal and none is a round number, so no case sits on a kink.
 VECTOR = np.array([0.53, -1.21, 2.07, 0.82, -0.34])

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from undertow.capture import calls, foreign
 from undertow.capture.capturing import current
+from undertow.capture.interpreter import calls, compiled
 
 
 def by_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a Python function as if it had no overlay."""
     source: Any = getattr(function, "_implementation", function)  # under NumPy's dispatcher
     trace = current()
-    if foreign.needs_no_entering(trace, source, args, kwargs):
-        return foreign.call_compiled(trace, function, args, kwargs)
+    if compiled.needs_no_entering(trace, source, args, kwargs):
+        return compiled.call_compiled(trace, function, args, kwargs)
     return calls.enter(trace, source, args, kwargs)

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.locations import user_location
 from undertow.errors import SolveError
-from undertow.implicit import reports
-from undertow.implicit.effects import Effects, Observer, effects_of, kept_from_a_solver, silently
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import is_staging
+from undertow.solvers import reports
+from undertow.solvers.effects import Effects, Observer, effects_of, kept_from_a_solver, silently
+from undertow.tracing.locations import user_location
 
 Callbacks = tuple[Any, ...]  # each takes a time and a state, in either order, and then `args`
 

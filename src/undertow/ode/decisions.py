@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture import nested
-from undertow.capture.trace import SelfTracing, call, compiling_pieces, current, tracing
-from undertow.implicit.effects import probing
-from undertow.implicit.switches.rules import RULES, TESTS, may_switch
+from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import Op
 from undertow.ode.marching import Field
+from undertow.solvers.effects import probing
+from undertow.solvers.switches.rules import RULES, TESTS, may_switch
+from undertow.tracing.trace import SelfTracing, call, compiling_pieces, current, tracing
 from undertow.transforms.doubts.tolerances import TINY
 
 
@@ -48,8 +48,8 @@ class _Decisions(SelfTracing):
     ) -> tuple[list[Decision], bool]:
         """Also whether it calls a black box."""
         trace = current()
-        with probing(), compiling_pieces(None), nested.recording() as excerpt:
-            call(field, nested.new_variable(t) if sees_time else t, nested.new_variable(y))
+        with probing(), compiling_pieces(None), outlining.recording() as excerpt:
+            call(field, outlining.new_variable(t) if sees_time else t, outlining.new_variable(y))
             ops = [op for op in excerpt.ops if may_switch(op) and op.primitive not in TESTS]
             endings = {x for op in ops if _ends_an_iteration(op) for x in (op.result, *op.operands)}
             found = [

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.locations import user_location
 from undertow.errors import SolveError
 from undertow.ode import tableaus
 from undertow.ode.events import Event, with_derivatives
@@ -21,6 +20,7 @@ from undertow.ode.radau import implicit_step
 from undertow.ode.steps import Knots, Samples
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import modes
+from undertow.tracing.locations import user_location
 
 
 def retrace(

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture.locations import user_location
 from undertow.errors import SolveError
 from undertow.ode.problems import as_complex
 from undertow.ode.steps import Step
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.products import jvp
+from undertow.tracing.locations import user_location
 
 
 class Event(NamedTuple):

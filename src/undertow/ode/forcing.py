@@ -7,18 +7,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from undertow.capture.trace import tracing
-from undertow.capture.tracers import lift
 from undertow.ir import memory
-from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import FLOAT, INT, Block, Function, Op, Type, Value, array_type
 from undertow.ir.transformer import Transformer
+from undertow.tracing.trace import tracing
+from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.dead_code import drop_dead_code
-from undertow.transforms.dependence import Dependence
-from undertow.transforms.jacobians import flattened
-from undertow.transforms.tabulating import tabulated
-from undertow.transforms.taping import guessed_size
+from undertow.transforms.autodiff.taping import guessed_size
+from undertow.transforms.batching.jacobians import flattened
+from undertow.transforms.batching.tabulating import tabulated
+from undertow.transforms.optimise.dead_code import drop_dead_code
 
 LEAST_WORK = 64  # numbers that a forcing computes. Fewer hide behind the wait for the state.
 

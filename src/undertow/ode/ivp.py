@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import UnsupportedError
-from undertow.implicit.effects import Effects, without_derivatives
 from undertow.ode import arguments, tableaus
 from undertow.ode.arguments import GivenJacobian, RightHandSide
 from undertow.ode.callbacks import (
@@ -25,9 +24,10 @@ from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
 from undertow.ode.writes import may_write
-from undertow.operators.dispatch import BACKENDS
 from undertow.operators.routines import modes
 from undertow.rules.switch import differentiate_with
+from undertow.runtime.dispatch import BACKENDS
+from undertow.solvers.effects import Effects, without_derivatives
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
 _STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must

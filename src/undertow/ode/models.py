@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture import nested
-from undertow.capture.trace import SelfTracing, call, current
-from undertow.capture.tracers import lift, wrap
-from undertow.implicit.switches import holding
+from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Doubt, Function, Value
@@ -19,7 +16,10 @@ from undertow.ir.offsets import scattered
 from undertow.ode import forcing, tableaus
 from undertow.ode.marching import Field
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.nested import run_function
+from undertow.runtime.nesting import run_function
+from undertow.solvers.switches import holding
+from undertow.tracing.trace import SelfTracing, call, current
+from undertow.tracing.tracers import lift, wrap
 
 TABLEAU = tableaus.BY_NAME["DOP853"]  # of the derivatives' steps, unless they are stiff
 STILL = 0.0, 0.0  # no nudge
@@ -116,8 +116,8 @@ class _ModelOf(SelfTracing):
         trace = current()
         if trace.is_concrete:
             return Model(field, None, True)
-        t, y = nested.new_variable(constant_copy(t)), nested.new_variable(constant_copy(y))
-        with nested.detached("a right-hand side") as excerpt, np.errstate(all="ignore"):
+        t, y = outlining.new_variable(constant_copy(t)), outlining.new_variable(constant_copy(y))
+        with outlining.detached("a right-hand side") as excerpt, np.errstate(all="ignore"):
             outline = excerpt.outline([lift(call(field, t, y))], [t.ir, y.ir])
         operands, function = outline.operands, holding.unchecked(outline.function)
         if any(x.type.is_list for x in operands):

@@ -10,13 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from undertow.capture.registry import Applies, overlay
-from undertow.capture.stand_ins import untraced
-from undertow.capture.trace import call, current, tracing
-from undertow.capture.tracers import leave_to_python
 from undertow.errors import UnsupportedError
-from undertow.implicit import reports
-from undertow.implicit.effects import Effects
 from undertow.library.samples import Expression
 from undertow.ode import ivp
 from undertow.ode.callbacks import (
@@ -28,6 +22,12 @@ from undertow.ode.callbacks import (
 )
 from undertow.ode.steppers import CLASSES
 from undertow.operators.routines import compiled
+from undertow.solvers import reports
+from undertow.solvers.effects import Effects
+from undertow.tracing.registry import Applies, overlay
+from undertow.tracing.stand_ins import untraced
+from undertow.tracing.trace import call, current, tracing
+from undertow.tracing.tracers import leave_to_python
 
 _OPTIONS = "atol first_step jac jac_sparsity lband max_step min_step rtol uband".split()
 _ODEINT_TOLERANCE, _ODEINT_STEPS = 1.49012e-8, 500

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.locations import user_location
 from undertow.ode import unseen
 from undertow.ode.courses import Course, stride_of, thinned
 from undertow.ode.events import Event, Occurrences, require_slope
@@ -21,6 +20,7 @@ from undertow.operators.apart import apart
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import cotangent, is_staging
 from undertow.operators.routines import modes
+from undertow.tracing.locations import user_location
 
 
 def plan_derivative(problem: Problem, plan: Plan, found: Found) -> tuple[Task, Any, Any]:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture.modes import FORWARD, REVERSE
 from undertow.ode.converging import (
     LEAST_GAIN,
     Demand,
@@ -41,6 +40,7 @@ from undertow.operators.linear import (
 )
 from undertow.operators.routines import length_up_to, modes, with_derivative
 from undertow.operators.ruled import stage_ruled
+from undertow.tracing.modes import FORWARD, REVERSE
 
 NAME = "solve_ivp"
 FEW = 8  # parameters

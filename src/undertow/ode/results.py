@@ -9,13 +9,13 @@ import numpy as np
 from scipy import integrate
 from scipy.integrate._ivp.ivp import OdeResult as OdeResult
 
-from undertow.capture.locations import user_location
-from undertow.capture.text import OneOf
-from undertow.capture.tracers import is_traced
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ode.marching import NOT_FINITE, SLIDING, TOO_MANY, TOO_SMALL, UNSEEN_SWITCH, UNSETTLED
 from undertow.ode.problems import as_complex
 from undertow.operators.routines import raising, tell
+from undertow.tracing.locations import user_location
+from undertow.tracing.text import OneOf
+from undertow.tracing.tracers import is_traced
 
 BACKSOLVE = "The backward solve of the state"
 DERIVATIVE = "The solve for the derivative"

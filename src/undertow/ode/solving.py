@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.locations import user_location
-from undertow.capture.modes import REVERSE
-from undertow.capture.tracers import leave_to_python
 from undertow.ode import continuous, discrete, refining
 from undertow.ode.backward import SWEEPS
 from undertow.ode.events import Event, Occurrences
@@ -20,6 +17,9 @@ from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import DERIVATIVE, OdeResult, OdeSolution, Unfinished, failure, finished
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.routines import compiled, modes, without_derivative
+from undertow.tracing.locations import user_location
+from undertow.tracing.modes import REVERSE
+from undertow.tracing.tracers import leave_to_python
 
 # Differentiating Radau's steps tapes a matrix of 9 n² numbers for each.
 MOST_STIFF_STATES = 32

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from undertow.capture.locations import user_location
-from undertow.capture.registry import Applies, overlay
-from undertow.capture.stand_ins import untraced
-from undertow.capture.trace import call, current
 from undertow.errors import UnsupportedError
-from undertow.implicit.closures import tied
-from undertow.implicit.effects import kept_from_a_solver
-from undertow.implicit.running import outside_capture, run_now
 from undertow.library.samples import UnstagedExpression
 from undertow.library.sources import by_source
 from undertow.ode import ivp
 from undertow.ode.callbacks import Observed, Silent, require_repeatable
+from undertow.solvers.closures import tied
+from undertow.solvers.effects import kept_from_a_solver
+from undertow.solvers.running import outside_capture, run_now
+from undertow.tracing.locations import user_location
+from undertow.tracing.registry import Applies, overlay
+from undertow.tracing.stand_ins import untraced
+from undertow.tracing.trace import call, current
 
 CLASSES = {getattr(integrate, name): name for name in ivp.METHODS if hasattr(integrate, name)}
 _TRACED = ("t", "y", "t_old", "y_old", "t_bound")

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.implicit.effects import unless_refused
 from undertow.ode.decisions import Mode, decisions
 from undertow.ode.events import Event
 from undertow.ode.marching import EPSILON, FINISHED, INTERRUPTED, UNSEEN_SWITCH, Control
@@ -20,6 +19,7 @@ from undertow.ode.scouting import BRIEF, MOST_BRIEF, Watcher, ends_at
 from undertow.ode.steps import Step
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import is_staging
+from undertow.solvers.effects import unless_refused
 
 BISECTIONS = 30
 HOP = 0.01  # of the first step, by when the ties of a state at rest have been broken

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import nested
-from undertow.capture.control import PathRaises
-from undertow.capture.journal import NeedsIRList
-from undertow.capture.locations import user_location
-from undertow.capture.signals import CannotStage
-from undertow.capture.trace import SelfTracing, call, state
-from undertow.capture.tracers import lift
+from undertow.capture import outlining
+from undertow.capture.staging.control import PathRaises
 from undertow.errors import SolveError
 from undertow.ir import memory
 from undertow.ode.problems import Problem
 from undertow.operators.differentiate import constant_copy
+from undertow.tracing.journal import NeedsIRList
+from undertow.tracing.locations import user_location
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import SelfTracing, call, state
+from undertow.tracing.tracers import lift
 
 
 class _MayWrite(SelfTracing):
@@ -29,11 +29,11 @@ class _MayWrite(SelfTracing):
         if state.trace is None or state.trace.is_concrete:
             return True
         field: Any = problem.field
-        t, real = map(nested.new_variable, (problem.start, problem.y0))
+        t, real = map(outlining.new_variable, (problem.start, problem.y0))
         y = call(field.own_form, real)
         parts = {memory.root(lift(x)) for x in ((y.real, y.imag) if field.is_complex else (y,))}
         try:
-            with nested.detached("a right-hand side") as excerpt:
+            with outlining.detached("a right-hand side") as excerpt:
                 call(field.slope, t, y)
                 return not parts.isdisjoint(excerpt.written())
         except (CannotStage, NeedsIRList, PathRaises):

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import nested
-from undertow.capture.trace import call, current, tracing
-from undertow.capture.tracers import is_traced, lift, wrap
+from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value
-from undertow.operators.callee import Callee
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.nested import like, run_function
+from undertow.runtime.callee import Callee
+from undertow.runtime.nesting import like, run_function
+from undertow.tracing.trace import call, current, tracing
+from undertow.tracing.tracers import is_traced, lift, wrap
 
 
 def apart(routine: Callable[..., Any], *args: Any) -> Any:
@@ -31,7 +31,7 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
             return routine(*args)
     if not trace.excerpts:
         return constant_copy(call(routine, *args))
-    with nested.detached("a solver") as excerpt:
+    with outlining.detached("a solver") as excerpt:
         result = call(routine, *args)
         _map_traced(leaves.append, result)
         values = [*map(lift, leaves)]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.attributes import attribute
-from undertow.capture.trace import call, state
+from undertow.capture.interpreter.attributes import attribute
+from undertow.tracing.trace import call, state
 from undertow.trees.nodes import step
 
 Write = tuple[Any, Any]

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.control import PathRaises
-from undertow.capture.journal import UNBOUND, NeedsIRList, Place
-from undertow.capture.registry import REGISTRY
-from undertow.capture.scopes import SCOPE
-from undertow.capture.signals import CannotStage
-from undertow.capture.stand_ins import see, untraced
-from undertow.capture.trace import SelfTracing, call, current, state, tracing
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced, lift
+from undertow.capture.guards.scopes import SCOPE
+from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.nested import convert_closure
+from undertow.runtime.nesting import convert_closure
+from undertow.tracing.journal import UNBOUND, NeedsIRList, Place
+from undertow.tracing.registry import REGISTRY
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import see, untraced
+from undertow.tracing.trace import SelfTracing, call, current, state, tracing
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 
 _UNCOMPILED = "a function that cannot be compiled, and that a derivative will call again,"
 _FIX = "pass all that it reads as its arguments, or use adjoint='discrete'"

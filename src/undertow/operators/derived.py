@@ -10,15 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from undertow.capture.attributes import attribute
 from undertow.capture.capturing import current, state
-from undertow.capture.trace import NOT_COMPILED, SelfTracing, call
+from undertow.capture.interpreter.attributes import attribute
 from undertow.operators.buffers import fill
-from undertow.operators.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
-from undertow.operators.settling.reruns import is_outermost, settled_inside
-from undertow.operators.tracebacks import hide_own_frames
-from undertow.transforms import derivatives
-from undertow.transforms.derivatives import Derivative
+from undertow.runtime.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
+from undertow.runtime.settling.reruns import is_outermost, settled_inside
+from undertow.runtime.tracebacks import hide_own_frames
+from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call
+from undertow.transforms import pipeline
+from undertow.transforms.pipeline import Derivative
 
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -49,7 +49,7 @@ class Operator:
 
     def derivative(self) -> Derivative:
         """What is applied to the program that is captured with `options`."""
-        return derivatives.value
+        return pipeline.value
 
     def present(self, result: Any, tangent: Any) -> Any:
         """What the user gets, from that program's result and its arguments' tangent."""
@@ -66,7 +66,7 @@ class Operator:
         trace = state.trace
         if trace is None:
             found = dispatcher(f, self.options())
-            both = found.shortcut(f, args, kwargs) or found.run(self.derivative(), f, args, kwargs)
+            both = found.fast_path(f, args, kwargs) or found.run(self.derivative(), f, args, kwargs)
             return self.present(*both)
         return self._settled(self._perhaps_compiled, f, args, kwargs)
 
@@ -126,7 +126,7 @@ class Derived(SelfTracing):
             args = self.leading + args
         if found is None:
             return self.operator(f, *args, **kwargs)
-        result, tangent = found.shortcut(f, args, kwargs) or found.run(
+        result, tangent = found.fast_path(f, args, kwargs) or found.run(
             self.operator.derivative(), f, args, kwargs
         )
         return self.operator.present(result, tangent)

@@ -13,21 +13,21 @@ from undertow import trees
 from undertow.backends.holding import require_steady
 from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
 from undertow.capture.capturing import current, state
-from undertow.capture.checkpoints import run_checkpointed
-from undertow.capture.locations import user_location
-from undertow.capture.modes import REVERSE
 from undertow.capture.program import Request
-from undertow.capture.sequences import IRList
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import call
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.capture.staging.checkpoints import run_checkpointed
 from undertow.errors import UnsupportedError
-from undertow.library.creation import without_gradient
+from undertow.library.numpy.creation import without_gradient
 from undertow.operators.derived import Args, Derived, Keywords, Operator
-from undertow.operators.dispatch import Options
-from undertow.operators.nested import capture
-from undertow.transforms import derivatives
-from undertow.transforms.derivatives import Derivative
+from undertow.runtime.dispatch import Options
+from undertow.runtime.nesting import capture
+from undertow.tracing.locations import user_location
+from undertow.tracing.modes import REVERSE
+from undertow.tracing.sequences import IRList
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.transforms import pipeline
+from undertow.transforms.pipeline import Derivative
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
@@ -73,13 +73,13 @@ class Gradient(Differentiation):
         return Options(self.argnums, self.has_aux, True, *settings, (REVERSE,))
 
     def derivative(self) -> Derivative:
-        return derivatives.gradient
+        return pipeline.gradient
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, True, (REVERSE,)))
         if self.memory_limit is not None and not current().is_concrete:
-            captured.problem = derivatives.within_memory(captured.problem, self.memory_limit)
-        values = captured.apply(derivatives.gradient)
+            captured.problem = pipeline.within_memory(captured.problem, self.memory_limit)
+        values = captured.apply(pipeline.gradient)
         gradients = values[len(captured.objectives) :]  # a result that is an integer is none
         return self.arranged(captured.result_from(values), captured.of_arguments(gradients))
 

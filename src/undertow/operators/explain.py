@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from undertow.capture.modes import REVERSE
-from undertow.capture.signals import CannotStage
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control
 from undertow.ir.printer import show
-from undertow.operators.dispatch import Dispatcher, Options, replay
-from undertow.operators.engines import native_obstacle
-from undertow.operators.executable import Executable
-from undertow.operators.tracebacks import hide_own_frames
-from undertow.operators.variants import NOT_FOUND
-from undertow.transforms import derivatives
-from undertow.transforms.memory_use import saved_bytes
+from undertow.runtime.dispatch import Dispatcher, Options, replay
+from undertow.runtime.engines import native_obstacle
+from undertow.runtime.executable import Executable
+from undertow.runtime.tracebacks import hide_own_frames
+from undertow.runtime.variants import NOT_FOUND
+from undertow.tracing.modes import REVERSE
+from undertow.tracing.signals import CannotStage
+from undertow.transforms import pipeline
+from undertow.transforms.autodiff.memory_use import saved_bytes
 
 
 @dataclass
@@ -79,9 +79,9 @@ def _failed(what: str, failure: BaseException) -> Part:
 
 
 def _calls_into_python(executable: Executable) -> Iterator[Part]:
-    function, _ = executable.lower(derivatives.gradient)
+    function, _ = executable.lower(pipeline.gradient)
     contiguous = executable.contiguous
-    _, lowering = importlib.import_module("undertow.native.engine").lower(function, contiguous)
+    _, lowering = importlib.import_module("undertow.engines.cpu.engine").lower(function, contiguous)
     for op in lowering.callbacks:
         if op.primitive is control.python:
             yield Part(f"the call of {op.attributes['name']}", op.location, "it is made by Python")
@@ -107,12 +107,12 @@ def explain(
     options = Options(positions, False, False, "auto", modes=(REVERSE,))
     dispatcher, start = Dispatcher(options), time.perf_counter()
     try:
-        outcome = dispatcher.call(derivatives.gradient, f, args, kwargs, keep_inputs=True)
+        outcome = dispatcher.call(pipeline.gradient, f, args, kwargs, keep_inputs=True)
     except Exception as error:
         hide_own_frames(error)
         raise
     first, outcome.settle = time.perf_counter(), None
-    replay(outcome, derivatives.gradient, ())
+    replay(outcome, pipeline.gradient, ())
     seconds = max((first - start) - (time.perf_counter() - first), 0.0)
     saved = int(replay(outcome, saved_bytes, ())[0])
 
@@ -146,5 +146,5 @@ def explain(
     report = Report(name, not parts[0].reason, parts, seconds, saved)
     if ir:
         report.ir["Captured IR"] = show(executable.problem.function, lines=True)
-        report.ir["Gradient IR"] = show(executable.lower(derivatives.gradient)[0], lines=True)
+        report.ir["Gradient IR"] = show(executable.lower(pipeline.gradient)[0], lines=True)
     return report

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.modes import modes_of_jet
 from undertow.capture.program import Request
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import call
-from undertow.capture.tracers import is_traced, lift, require
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
-from undertow.operators.nested import Captured, capture, run_function, visible
-from undertow.transforms import derivatives
-from undertow.transforms.jacobians import unit_vectors
+from undertow.runtime.nesting import Captured, capture, run_function, visible
+from undertow.tracing.modes import modes_of_jet
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import is_traced, lift, require
+from undertow.transforms import pipeline
+from undertow.transforms.batching.jacobians import unit_vectors
 from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives
 from undertow.trees import Structure
 from undertow.trees.nodes import step
@@ -84,7 +84,7 @@ class _SumOverDirections(Differentiation):
     ) -> Any:
         values = [lift(x) for x in extras]
         types = [x.type.portable for x in values]
-        problem, known = derivatives.prepared(captured.problem), None if is_traced(count) else count
+        problem, known = pipeline.prepared(captured.problem), None if is_traced(count) else count
         function = sum_of_derivatives(problem, order, directions, types, known)
         operands = [*captured.operands, *values, *([lift(count)] if known is None else [])]
         return self.arranged(captured.result, captured.of_outputs(run_function(function, operands)))

@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from undertow.capture import nested
-from undertow.capture.modes import FORWARD, REVERSE, Mode
-from undertow.capture.trace import call, differentiating, state
-from undertow.capture.tracers import lift, wrap
+from undertow.capture import outlining
 from undertow.ir.nodes import Problem, Value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
-from undertow.operators.nested import run_function
 from undertow.operators.products import jvp, vjp
-from undertow.transforms import derivatives
-from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
+from undertow.runtime.nesting import run_function
+from undertow.tracing.modes import FORWARD, REVERSE, Mode
+from undertow.tracing.trace import call, differentiating, state
+from undertow.tracing.tracers import lift, wrap
+from undertow.transforms import pipeline
+from undertow.transforms.batching.jacobians import in_many_directions, linear_map, unit_vectors
 
 Function = Callable[[Any], Any]
 
@@ -31,8 +31,8 @@ def is_staging() -> bool:
 def _outlined(function: Function, x: Any, *modes: Mode) -> tuple[Problem, list[Value]]:
     """The problem, and its operands."""
     assert state.trace is not None
-    variable = nested.new_variable(x)
-    with nested.detached("a function that is differentiated") as excerpt:
+    variable = outlining.new_variable(x)
+    with outlining.detached("a function that is differentiated") as excerpt:
         with differentiating((*state.trace.modes, *modes)):
             outline = excerpt.outline([lift(call(function, variable))], [variable.ir])
     outline.function.results.append(outline.function.params[-1])
@@ -56,7 +56,7 @@ def cotangent(function: Function, x: Any, weights: Any) -> Any:
 def value_and_tangent(function: Function, x: Any, direction: Any) -> tuple[Any, Any]:
     """Needs staging."""
     problem, operands = _outlined(function, x, FORWARD)
-    linear = derivatives.pushforward(problem).function
+    linear = pipeline.pushforward(problem).function
     value, found, _ = run_function(linear, [*operands, lift(direction)])
     return wrap(value), wrap(found)
 
@@ -79,7 +79,7 @@ def constant_slopes(function: Function, x: Any) -> Any:
 def highest_derivative(function: Function, x: Any, direction: Any, order: int) -> Any:
     """Along a straight line. Needs staging."""
     problem, operands = _outlined(function, x, *[FORWARD] * order)
-    series = derivatives.jet(order)(problem)
+    series = pipeline.jet(order)(problem)
     series.function.results = series.split()[1][-1:]
     path = [lift(direction), *[lift(0 * direction)] * (order - 1)]
     return wrap(run_function(series.function, [*operands, *path])[0])

@@ -15,19 +15,19 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from undertow import trees
 from undertow.backends.tools import tool_of
-from undertow.capture import nested
-from undertow.capture.control import PathRaises
-from undertow.capture.journal import NeedsIRList
-from undertow.capture.signals import CannotStage
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import call, current, with_hooks
-from undertow.capture.tracers import is_traced, lift, require, wrap, wrap_length
+from undertow.capture import outlining
+from undertow.capture.staging.control import PathRaises
 from undertow.errors import Location
 from undertow.ir import control
 from undertow.library.arrays import along
 from undertow.operators.derived import Args, Derived, Keywords, Operator
-from undertow.operators.nested import run_function, visible
-from undertow.transforms.tabulating import LengthsDiffer, tabulated
+from undertow.runtime.nesting import run_function, visible
+from undertow.tracing.journal import NeedsIRList
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import call, current, with_hooks
+from undertow.tracing.tracers import is_traced, lift, require, wrap, wrap_length
+from undertow.transforms.batching.tabulating import LengthsDiffer, tabulated
 from undertow.trees.nodes import is_constant_field, step
 from undertow.trees.packings import is_packed_type
 
@@ -245,7 +245,7 @@ def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | N
     if trace.is_concrete:
         return None
     with contextlib.suppress(CannotStage, NeedsIRList, PathRaises, LengthsDiffer):
-        with nested.detached("a mapped function") as excerpt:
+        with outlining.detached("a mapped function") as excerpt:
             lane = trace.builder.index_param(lift(count))
             outline = excerpt.outline([*map(lift, one(wrap_length(lane)))], [lane])
         is_listed = any(x.type.is_list for x in outline.operands)

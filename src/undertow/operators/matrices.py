@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.modes import EITHER, FORWARD, REVERSE
 from undertow.capture.program import Request
-from undertow.capture.trace import call, current
-from undertow.capture.tracers import is_traced, lift, wrap
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
-from undertow.operators.nested import Captured, as_derivative, capture, like, run_function
 from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
 from undertow.operators.sparse.colouring import Pattern
-from undertow.transforms.jacobians import in_many_directions, linear_map, unit_vectors
+from undertow.runtime.nesting import Captured, as_derivative, capture, like, run_function
+from undertow.tracing.modes import EITHER, FORWARD, REVERSE
+from undertow.tracing.trace import call, current
+from undertow.tracing.tracers import is_traced, lift, wrap
+from undertow.transforms.batching.jacobians import in_many_directions, linear_map, unit_vectors
 from undertow.trees import Structure
 from undertow.trees.packings import ComplexArray, ComplexNumber
 

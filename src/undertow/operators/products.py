@@ -10,19 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.attributes import attribute
 from undertow.capture.capturing import current, state
-from undertow.capture.locations import user_location
-from undertow.capture.modes import FORWARD, REVERSE
-from undertow.capture.opaque import running
+from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Request
-from undertow.capture.trace import SelfTracing
-from undertow.capture.tracers import lift, wrap
+from undertow.capture.python_calls.opaque import running
 from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.operators.derived import Args, Keywords, Operator, foreign
-from undertow.operators.dispatch import BACKENDS, Options, Outcome, dispatcher, replay
-from undertow.operators.nested import (
+from undertow.runtime.dispatch import BACKENDS, Options, Outcome, dispatcher, replay
+from undertow.runtime.nesting import (
     Captured,
     as_derivative,
     capture,
@@ -31,10 +27,14 @@ from undertow.operators.nested import (
     visible,
     with_moved,
 )
-from undertow.operators.settling.reruns import is_outermost, settled_inside
-from undertow.operators.tracebacks import hide_own_frames
-from undertow.transforms import derivatives
-from undertow.transforms.derivatives import Derivative
+from undertow.runtime.settling.reruns import is_outermost, settled_inside
+from undertow.runtime.tracebacks import hide_own_frames
+from undertow.tracing.locations import user_location
+from undertow.tracing.modes import FORWARD, REVERSE
+from undertow.tracing.trace import SelfTracing
+from undertow.tracing.tracers import lift, wrap
+from undertow.transforms import pipeline
+from undertow.transforms.pipeline import Derivative
 from undertow.trees import Structure, TangentReader
 
 Function = Callable[..., Any]
@@ -53,7 +53,7 @@ class Product(Operator):
         return Options(None, self.has_aux, self.of_gradient, self.backend, self.debug, None, modes)
 
     def derivative(self) -> Derivative:
-        return derivatives.hessian_product if self.of_gradient else derivatives.pushforward
+        return pipeline.hessian_product if self.of_gradient else pipeline.pushforward
 
     def arranged(self, result: Any, tangent: Any) -> Any:
         if self.of_gradient:
@@ -82,7 +82,7 @@ class Product(Operator):
         if state.trace is not None or self.backend not in BACKENDS:
             return self(f, primals, tangents)
         found = dispatcher(f, _options(self))
-        if both := found.shortcut(f, primals, {}, tangents):
+        if both := found.fast_path(f, primals, {}, tangents):
             return self.arranged(*both)
         try:
             seeds = TangentReader(primals)(tangents, "tangents")
@@ -139,7 +139,7 @@ class Pullback(SelfTracing):
     def __call__(self, cotangent: Any) -> Any:
         program = self.outcome.program
         if state.trace is None:
-            outputs = replay(self.outcome, derivatives.pullback, self.read(cotangent, "cotangent"))
+            outputs = replay(self.outcome, pipeline.pullback, self.read(cotangent, "cotangent"))
             return program.arguments.build(
                 self.outcome.last(outputs, program.problem.variable_count)
             )
@@ -152,7 +152,7 @@ class Pullback(SelfTracing):
             )
         if trace.outside:
             trace.outside.pin(executable)
-        function = executable.derived(derivatives.pullback)
+        function = executable.derived(pipeline.pullback)
         operands = [trace.builder.duplicate(lift(x)) for x in attribute(self, "inputs")]
         examples = [
             t.type(0) if shape is None else np.zeros(shape, t) for t, shape in self.read.types
@@ -191,7 +191,7 @@ class InnerPullback(SelfTracing):
         seeds = read_tangent(captured.outputs, captured.objectives, cotangent, "cotangent")
 
         def pulled(captured: Captured) -> Any:
-            return captured.of_arguments(captured.apply(derivatives.pullback, seeds)[len(seeds) :])
+            return captured.of_arguments(captured.apply(pipeline.pullback, seeds)[len(seeds) :])
 
         if not is_outermost():
             return pulled(captured)
@@ -218,7 +218,7 @@ def vjp(
     else:
         try:
             found = dispatcher(f, options)
-            outcome = found.call(derivatives.value, f, primals, {}, keep_inputs=True)
+            outcome = found.call(pipeline.value, f, primals, {}, keep_inputs=True)
         except Exception as error:
             hide_own_frames(error)
             raise

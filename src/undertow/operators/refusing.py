@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.locations import user_location
-from undertow.capture.trace import current
-from undertow.capture.tracers import lift
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ir import control
 from undertow.ir.nodes import Value
-from undertow.operators.nested import like
+from undertow.runtime.nesting import like
+from undertow.tracing.locations import user_location
+from undertow.tracing.trace import current
+from undertow.tracing.tracers import lift
 
 
 @dataclass(frozen=True)

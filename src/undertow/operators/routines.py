@@ -12,23 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.control import PathRaises
-from undertow.capture.journal import NeedsIRList
-from undertow.capture.locations import user_location
-from undertow.capture.modes import Modes
-from undertow.capture.signals import CannotStage
-from undertow.capture.trace import NOT_COMPILED, call, current, state, tracing
-from undertow.capture.tracers import is_traced, lift, wrap
+from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.nodes import FLOAT, Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
-from undertow.operators.nested import convert_closure, like
 from undertow.operators.ruled import stage_ruled
-from undertow.transforms import derivatives
-from undertow.transforms.derivatives import transposed
-from undertow.transforms.staged_rules import StagedRule
+from undertow.runtime.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
+from undertow.runtime.nesting import convert_closure, like
+from undertow.tracing.journal import NeedsIRList
+from undertow.tracing.locations import user_location
+from undertow.tracing.modes import Modes
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import NOT_COMPILED, call, current, state, tracing
+from undertow.tracing.tracers import is_traced, lift, wrap
+from undertow.transforms import pipeline
+from undertow.transforms.autodiff.staged_rules import StagedRule
+from undertow.transforms.pipeline import transposed
 from undertow.trees import Structure, map_floats
 
 Linear = Callable[..., Any]
@@ -52,9 +52,9 @@ def compiled(routine: Callable[..., Any], function: Any, *args: Any) -> Any:
     trace = state.trace
     if trace is None:
         found = _dispatcher(routine, identity(function))
-        return (
-            found.shortcut(routine, args, {}) or found.run(derivatives.value, routine, args, {})
-        )[0]
+        return (found.fast_path(routine, args, {}) or found.run(pipeline.value, routine, args, {}))[
+            0
+        ]
     if trace.is_concrete and state.run_piece:
         key, what = (routine, identity(function)), "the solver"
         result = state.run_piece(trace, key, what, routine, args, {}, at_once=True)

@@ -11,22 +11,22 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture import nested
+from undertow.capture import outlining
 from undertow.capture.capturing import current
-from undertow.capture.modes import REVERSE, may_be_reversed, order_of_jet
-from undertow.capture.signals import CannotStage
-from undertow.capture.trace import call, differentiating
-from undertow.capture.tracers import is_array, lift, require, wrap
 from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
+from undertow.ir.analysis.activity import Activity, dependences
+from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import Block, Op, Problem, Value
-from undertow.library.creation import without_gradient
-from undertow.operators.nested import like, read_tangent, refuse_opaque_uses, visible
+from undertow.library.numpy.creation import without_gradient
 from undertow.operators.series import scattered
-from undertow.transforms.activity import Activity, dependences
-from undertow.transforms.dependence import Dependence
-from undertow.transforms.derivatives import transposed
-from undertow.transforms.staged_rules import StagedRule
+from undertow.runtime.nesting import like, read_tangent, refuse_opaque_uses, visible
+from undertow.tracing.modes import REVERSE, may_be_reversed, order_of_jet
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import call, differentiating
+from undertow.tracing.tracers import is_array, lift, require, wrap
+from undertow.transforms.autodiff.staged_rules import StagedRule
+from undertow.transforms.pipeline import transposed
 from undertow.trees import Structure
 
 Rule = Callable[..., Any]
@@ -48,7 +48,7 @@ class _Side:
     """What one rule gave: the value, and its linear part as a function of residuals and seeds."""
 
     value: Any
-    outline: nested.Outline
+    outline: outlining.Outline
     unaccounted: list[Value]
     at_zero: list[Value]  # a jvp rule's tangents where it stands, for seeds that are zero
 
@@ -124,9 +124,9 @@ def _require_linear(name: str, side: _Side, seed_count: int) -> None:
 
 def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any]) -> _Side:
     trace, leaves = current(), list[Any]()
-    primals = trees.map_floats(nested.new_variable if trace.modes else _constant, args)
+    primals = trees.map_floats(outlining.new_variable if trace.modes else _constant, args)
     structure = Structure.of(primals, leaves)
-    whole = nested.Excerpt()
+    whole = outlining.Excerpt()
     value, outline, at_zero = stage(name, rule, primals, structure, leaves, kwargs)
     own = {lift(x) for x in leaves}
     if not trace.seen_by_rules:
@@ -143,7 +143,7 @@ def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any])
     passive = (arithmetic.stop_gradient, control.python)
     ops = whole.ops
     used = {x for op in Block(ops=ops).walk() if op.primitive not in passive for x in op.operands}
-    free = nested.free_values(Block([], ops, results))
+    free = outlining.free_values(Block([], ops, results))
     unaccounted = [x for x in free if x.is_inexact and (x in used or x in results) and x not in own]
     return _Side(value, outline, unaccounted, at_zero)
 
@@ -164,16 +164,18 @@ def _require_no_by_products(primals: list[Value], problem: Problem) -> None:
 
 def _constant(x: Any) -> Any:
     """A value with no derivative, which opaque code may therefore be given."""
-    return without_gradient(nested.new_variable(x))
+    return without_gradient(outlining.new_variable(x))
 
 
 def _placeholders(leaves: Sequence[Any]) -> list[Any]:
     builder = current().builder
     zeros = [wrap(builder.zeros(lift(x).type)) if is_array(x) else x.__class__(0) for x in leaves]
-    return [nested.new_variable(x) for x in zeros]
+    return [outlining.new_variable(x) for x in zeros]
 
 
-def _outline(excerpt: nested.Excerpt, results: list[Value], seeds: list[Any]) -> nested.Outline:
+def _outline(
+    excerpt: outlining.Excerpt, results: list[Value], seeds: list[Any]
+) -> outlining.Outline:
     outline = excerpt.outline(results, [x.ir for x in seeds])
     if function := outline.calls_python:
         refuse_opaque_uses(function, function.params[len(function.params) - len(seeds) :])
@@ -195,11 +197,11 @@ def _forward(
     structure: Structure,
     leaves: list[Any],
     kwargs: Any,
-) -> tuple[Any, nested.Outline, list[Value]]:
+) -> tuple[Any, outlining.Outline, list[Value]]:
     """By a jet rule of this order, or by a jvp rule if that is 0."""
     count, outputs = order or 1, list[Any]()
     seeds = _placeholders([x for x in leaves for _ in range(count)])
-    excerpt = nested.Excerpt()
+    excerpt = outlining.Excerpt()
     tangents = [structure.build(iter(seeds[k::count])) for k in range(count)]
     given = tuple(map(list, zip(*tangents))) if order else tangents[0]
     kind = "jet" if order else "jvp"
@@ -214,12 +216,12 @@ def _forward(
 
 def _backward(
     name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
-) -> tuple[Any, nested.Outline, list[Value]]:
+) -> tuple[Any, outlining.Outline, list[Value]]:
     value, pullback = read_pair(call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)
     seeds = _placeholders(outputs)
-    with nested.detached(f"the pullback of {name}") as excerpt:
+    with outlining.detached(f"the pullback of {name}") as excerpt:
         given = call(pullback, described.build(iter(seeds)))
         if not isinstance(given, tuple | list) or len(given) != len(primals):
             raise TypeError(

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.trace import call, state
-from undertow.capture.tracers import dispatch, is_traced, require
-from undertow.operators.nested import visible
+from undertow.runtime.nesting import visible
+from undertow.tracing.trace import call, state
+from undertow.tracing.tracers import dispatch, is_traced, require
 
 
 def _visible(tree: Any) -> Any:

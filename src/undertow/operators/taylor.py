@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.modes import modes_of_jet
 from undertow.capture.program import Request
-from undertow.capture.trace import state
 from undertow.operators.derived import Args, Keywords, Operator
-from undertow.operators.nested import capture, read_tangent, visible
 from undertow.operators.series import gathered
-from undertow.transforms import derivatives
+from undertow.runtime.nesting import capture, read_tangent, visible
+from undertow.tracing.modes import modes_of_jet
+from undertow.tracing.trace import state
+from undertow.transforms import pipeline
 from undertow.trees import Structure
 
 
@@ -49,7 +49,7 @@ class Jet(Operator):
             for x in read_series(primal, terms, order, f"series[{k}]")
         ]
         captured = capture(Request(f, primals, {}, None, False, False, modes_of_jet(order)))
-        values = captured.apply(derivatives.jet(order), seeds)
+        values = captured.apply(pipeline.jet(order), seeds)
         found = values[len(captured.objectives) :]
         terms = [captured.of_outputs(found[k::order]) for k in range(order)]
         return captured.result_from(values), gathered(captured.outputs, terms)

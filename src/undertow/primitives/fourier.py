@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.buffers import as_complex, as_pairs
 from undertow.ir.nodes import Primitive, Trait, Type, Value, array_type, as_dim
+from undertow.trees.overlap import as_complex, as_pairs
 
 _REALS = np.sin(np.arange(1.0, 19.0) ** 2).reshape(3, 6)
 _PAIRS = _REALS.reshape(3, 3, 2)

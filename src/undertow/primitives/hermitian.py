@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.buffers import as_complex, as_pairs
 from undertow.ir.nodes import Primitive, array_type
 from undertow.primitives.factorisations import over_gaps
 from undertow.primitives.fourier import interleave
+from undertow.trees.overlap import as_complex, as_pairs
 
 # Below this, an eigenvector's entry is too near zero to fix the vector's phase.
 _SMALLEST_ANCHOR = 1e-7

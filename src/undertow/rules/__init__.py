@@ -18,7 +18,7 @@ from undertow.dialects import Dialect
 __dialect__ = Dialect.DIRECT | Dialect.QUIET
 
 
-from undertow.capture.scopes import Registry
+from undertow.capture.guards.scopes import Registry
 from undertow.rules import entry_points as _entry_points  # noqa: F401
 
 __all__ = [

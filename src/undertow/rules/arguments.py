@@ -9,20 +9,20 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture import operations, pointers
 from undertow.capture.capturing import Capture, is_new_function
-from undertow.capture.modes import may_be_reversed
-from undertow.capture.opaque import is_library_function
-from undertow.capture.signals import CannotStage
-from undertow.capture.stand_ins import holds_tracer, see, untraced
+from undertow.capture.interpreter import operations, pointers
+from undertow.capture.python_calls.opaque import is_library_function
 from undertow.capture.syntax.templates import HOOKS
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
 from undertow.operators.derived import Operator
 from undertow.rules.forms import CONSTANTS, Mismatch, Node, describe, flatten
 from undertow.rules.runs import Alias, Box, Call, is_array
 from undertow.rules.sites import Axis
+from undertow.tracing.modes import may_be_reversed
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import holds_tracer, see, untraced
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
 from undertow.trees.reach import Walk
 
 

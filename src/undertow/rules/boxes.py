@@ -11,8 +11,7 @@ import numpy as np
 
 from undertow.backends import flattening
 from undertow.backends.selection import first_order
-from undertow.capture.scopes import SCOPE, using
-from undertow.capture.trace import call
+from undertow.capture.guards.scopes import SCOPE, using
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
@@ -26,6 +25,7 @@ from undertow.rules.tangents import (
     require_places,
     require_same_value,
 )
+from undertow.tracing.trace import call
 
 MOST_BASIS_VECTORS = 10_000
 

@@ -7,8 +7,8 @@ import importlib.util
 import warnings
 from typing import Any
 
-from undertow.capture.registry import REGISTRY
-from undertow.capture.scopes import SHIPPED, using
+from undertow.capture.guards.scopes import SHIPPED, using
+from undertow.tracing.registry import REGISTRY
 
 GROUP = "undertow.rules"
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from undertow.backends import flattening
 from undertow.backends.selection import first_order
-from undertow.capture.opaque import running
+from undertow.capture.python_calls.opaque import running
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Type
 from undertow.operators import products

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.tools import TOOLS
-from undertow.capture import scopes
-from undertow.capture.calls import guarded
 from undertow.capture.capturing import is_new_function
-from undertow.capture.modes import order_of_jet
-from undertow.capture.registry import REGISTRY, Applies, Entry
-from undertow.capture.scopes import SCOPE, SHIPPED, using
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import NOT_COMPILED, call, current, state
+from undertow.capture.guards import scopes
+from undertow.capture.guards.scopes import SCOPE, SHIPPED, using
+from undertow.capture.interpreter.calls import guarded
 from undertow.errors import is_ours
 from undertow.library.arrays import into
 from undertow.rules import series, staging, tracing
 from undertow.rules.arguments import Arguments
 from undertow.rules.boxes import Borrowed, Written
 from undertow.rules.runs import Box, Slot
+from undertow.tracing.modes import order_of_jet
+from undertow.tracing.registry import REGISTRY, Applies, Entry
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import NOT_COMPILED, call, current, state
 
 _EVERYTHING = frozenset(["jvp", "vjp", "jet"])
 # What each kind of rule settles. Two that overlap cannot both be given.

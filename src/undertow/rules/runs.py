@@ -12,20 +12,11 @@ import numpy as np
 
 from undertow import trees
 from undertow.backends.leaves import duplicate, is_generator
-from undertow.capture.tracers import DTYPES, NUMBER_TYPES
 from undertow.errors import RuleError
-from undertow.rules.forms import (
-    CONSTANTS,
-    Form,
-    Leaf,
-    Mismatch,
-    Node,
-    as_numpy,
-    describe,
-    flatten,
-)
+from undertow.rules.forms import CONSTANTS, Form, Leaf, Mismatch, Node, as_numpy, describe, flatten
 from undertow.rules.state import SMALL, Noted, States, Watch
 from undertow.rules.state import is_same as is_same
+from undertow.tracing.tracers import DTYPES, NUMBER_TYPES
 
 Slot = int | str  # an argument's position, or its keyword
 Numbers = dict[int, Any]  # tangents or cotangents, by leaf

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from undertow.capture.trace import call
 from undertow.operators.ruled import read_pair
 from undertow.operators.series import scattered
 from undertow.rules.runs import Numbers, Run
 from undertow.rules.tangents import of_inputs, read_outputs, require_places, require_same_value
+from undertow.tracing.trace import call
 from undertow.trees import Structure
 
 

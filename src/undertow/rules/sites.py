@@ -14,13 +14,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow.capture.opaque import Log, running
-from undertow.capture.tracers import NUMBER_TYPES
+from undertow.capture.python_calls.opaque import Log, running
 from undertow.errors import CheckFailed, Location, Retry, RuleError, UnsupportedError
 from undertow.ir.nodes import Type
 from undertow.rules import higher, series, state
 from undertow.rules.forms import CONSTANTS, Node
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
+from undertow.tracing.tracers import NUMBER_TYPES
 
 MOST_KEPT_BYTES = 1 << 28  # of calls that no derivative will come back to
 Axis = tuple[int, int]  # a leaf of the arguments, and one of its axes
@@ -137,15 +137,15 @@ class Site:
         if run.error is not None:
             raise CheckFailed(f"{run.name} raised {run.error!r}")
         if self.signature is None or not self.signature.fits(run):
-            is_new = self.key not in log.lessons
+            is_new = self.key not in log.result_types
             self._learn(Signature.of(run, self.axes) if is_new else None)
         if self.may_forget:
             log.kept_bytes += sum(x.nbytes for x in (*run.inputs, *run.outputs) if is_array(x))
             log.runs[ticket] = None if log.kept_bytes > MOST_KEPT_BYTES else run
         return _as_results([ticket, *(run.outputs[j] for j in self.returned)])
 
-    def _learn(self, lesson: Signature | RuleError | None) -> NoReturn:
-        _log().lessons[self.key] = lesson
+    def _learn(self, learned: Signature | RuleError | None) -> NoReturn:
+        _log().result_types[self.key] = learned
         raise CheckFailed(Retry.NEW_RESULT_TYPES)
 
 

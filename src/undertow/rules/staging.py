@@ -10,18 +10,15 @@ import numpy as np
 
 from undertow import trees
 from undertow.backends.leaves import is_generator
-from undertow.capture import nested, operations
-from undertow.capture.callables import name_of
-from undertow.capture.calls import guarded
+from undertow.capture import outlining
 from undertow.capture.capturing import current
+from undertow.capture.guards.scopes import SCOPE, using
+from undertow.capture.interpreter import operations
+from undertow.capture.interpreter.callables import name_of
+from undertow.capture.interpreter.calls import guarded
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
-from undertow.capture.scopes import SCOPE, using
-from undertow.capture.signals import CannotStage
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import call
-from undertow.capture.tracers import ArrayTracer, is_traced, lift
 from undertow.ir import memory
-from undertow.library.creation import without_gradient
+from undertow.library.numpy.creation import without_gradient
 from undertow.operators.differentiate import stop_gradient
 from undertow.operators.ruled import read_pair, stage_ruled
 from undertow.operators.tangents import zero_tangent
@@ -29,6 +26,10 @@ from undertow.rules import tracing
 from undertow.rules.arguments import Arguments, is_operand, note_view
 from undertow.rules.forms import flatten
 from undertow.rules.runs import Box
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import ArrayTracer, is_traced, lift
 
 
 @contextlib.contextmanager
@@ -61,7 +62,7 @@ def as_it_stands(target: Any, args: Any, kwargs: Any) -> Any:
 
 def as_constant(arguments: Arguments, target: Any) -> Any:
     """The function's own body, with no derivative going in or coming out."""
-    form, excerpt = arguments.call, nested.Excerpt()
+    form, excerpt = arguments.call, outlining.Excerpt()
     if form.written:
         raise CannotStage("it writes to an argument")
     leaves = [

@@ -15,8 +15,7 @@ import numpy as np
 from undertow import trees
 from undertow.backends.selection import first_order
 from undertow.backends.torch import Torch
-from undertow.capture.attributes import attribute, special_method
-from undertow.capture.trace import SelfTracing, call, state
+from undertow.capture.interpreter.attributes import attribute, special_method
 from undertow.operators import bridges
 from undertow.operators.foreign import evaluate
 from undertow.rules import tracing
@@ -24,6 +23,7 @@ from undertow.rules.arguments import Arguments, has_traced_leaf
 from undertow.rules.boxes import Borrowed
 from undertow.rules.rule import declared, name_of
 from undertow.rules.runs import Slot
+from undertow.tracing.trace import SelfTracing, call, state
 from undertow.trees import constant_field
 
 

@@ -7,12 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from undertow.capture.control import PathEnds
-from undertow.capture.locations import user_location
-from undertow.capture.modes import order_of_jet
-from undertow.capture.signals import CannotStage
-from undertow.capture.trace import NOT_COMPILED, tracing
-from undertow.capture.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lift, wrap
+from undertow.capture.staging.control import PathEnds
 from undertow.errors import RuleError
 from undertow.ir import control
 from undertow.ir.nodes import INT, Type, Value, array_type, constant
@@ -22,6 +17,11 @@ from undertow.rules.arguments import Arguments, is_operand
 from undertow.rules.boxes import Borrowed
 from undertow.rules.runs import is_array, is_float
 from undertow.rules.sites import Results, Signature, Site
+from undertow.tracing.locations import user_location
+from undertow.tracing.modes import order_of_jet
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import NOT_COMPILED, tracing
+from undertow.tracing.tracers import NUMBER_TYPES, ScalarTracer, kind_dtype, lift, wrap
 
 Thunk = Callable[[], Any]
 _UNKNOWN = "it does not compile, and has not been called"

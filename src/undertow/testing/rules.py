@@ -14,8 +14,7 @@ import numpy as np
 import undertow as ut
 from undertow import trees
 from undertow.backends.selection import first_order
-from undertow.capture import scopes
-from undertow.capture.registry import REGISTRY
+from undertow.capture.guards import scopes
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
 from undertow.rules.forms import MISSING, Mismatch, as_numpy, describe, flatten
@@ -24,6 +23,7 @@ from undertow.rules.runs import Box, Slot, is_float
 from undertow.rules.switch import Layer, Switched
 from undertow.testing.comparing import assert_close, copy_of, numbers_of, random_tangent
 from undertow.testing.gradients import Check, chosen_positions
+from undertow.tracing.registry import REGISTRY
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import memory
-from undertow.ir.aliasing import Aliasing
+from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.nodes import BOOL, INT, ONE, Effect, Function, Op, Primitive, Problem, Type, Value
 from undertow.ir.transformer import Results, Transformer
 

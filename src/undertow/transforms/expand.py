@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from undertow.capture.trace import call, tracing
-from undertow.capture.tracers import lift
 from undertow.ir.nodes import Function, Op
 from undertow.ir.transformer import Results, Transformer
+from undertow.tracing.trace import call, tracing
+from undertow.tracing.tracers import lift
 from undertow.transforms import rules
 
 

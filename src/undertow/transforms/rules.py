@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import undertow.library  # noqa: F401  (rules are written in NumPy)
-from undertow.capture.interpreting import Interpreter
-from undertow.capture.trace import Trace, call
-from undertow.capture.tracers import ArrayTracer, ScalarTracer, c_layout, lift
+from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL, Op, Type, Value, constant
 from undertow.primitives.reductions import total
+from undertow.tracing.trace import Trace, call
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, c_layout, lift
 
 
 def rule_trace(builder: Builder) -> Trace:

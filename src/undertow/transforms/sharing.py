@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from undertow.errors import Retry
 from undertow.ir import memory
-from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import FALSE, TRUE, Block, Problem, Value, array_type
 from undertow.ir.transformer import Transformer
 

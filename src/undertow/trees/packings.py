@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.buffers import as_complex, as_pairs
+from undertow.trees.overlap import as_complex, as_pairs
 
 COMPLEX_KINDS = (complex, np.complex128, np.complex64)
 COMPLEX_DTYPES = (np.dtype(np.complex128), np.dtype(np.complex64))

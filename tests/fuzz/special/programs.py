@@ -145,7 +145,10 @@ class Program:
     def __str__(self):
         lines = []
         if self.engine.endswith("pieces"):
-            lines += ["from undertow.operators import pieces", "pieces.COMPILE_COST = 0"]
+            lines += [
+                "from undertow.runtime import partial_compilation",
+                "partial_compilation.COMPILE_COST = 0",
+            ]
         for call in self.calls:
             x, v = (f"np.array({numbers})" for numbers in (call.point, call.direction))
             text = f"f({x})" if call.is_plain else f"print(derive({x}, {v}))"

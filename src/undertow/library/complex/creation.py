@@ -10,11 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import operations
-from undertow.capture.registry import REGISTRY, Case
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import with_hooks
-from undertow.capture.tracers import dispatch, require
+from undertow.capture.interpreter import operations
 from undertow.library.arrays import as_tuple, empty, to_order
 from undertow.library.complex.samples import CUBE, MATRIX, NUMBER, REALS, VECTOR
 from undertow.library.complex.tracers import (
@@ -32,6 +28,10 @@ from undertow.library.complex.tracers import (
 )
 from undertow.library.edges import is_heeded, warn_unless
 from undertow.library.samples import Expression
+from undertow.tracing.registry import REGISTRY, Case
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import with_hooks
+from undertow.tracing.tracers import dispatch, require
 
 
 def _is_array(x: Any) -> bool:

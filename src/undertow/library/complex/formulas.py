@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.library.creation import with_value, without_gradient
-from undertow.library.ufuncs import choose
+from undertow.library.numpy.creation import with_value, without_gradient
+from undertow.library.numpy.ufuncs import choose
 
 
 class Parts(NamedTuple):

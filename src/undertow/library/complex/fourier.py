@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.library.arrays import along, as_tuple, empty, to_array, to_axes, to_inexact
 from undertow.library.complex import samples
 from undertow.library.complex.tracers import (
@@ -21,6 +19,8 @@ from undertow.library.complex.tracers import (
 )
 from undertow.library.samples import CUBE, MATRIX, VECTOR
 from undertow.primitives.fourier import fourier
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.tracers import dispatch, is_traced, require
 
 _OPPOSITE = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
 

@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Case
-from undertow.capture.trace import with_hooks
-from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.library.arrays import empty, to_inexact
 from undertow.library.complex.samples import CUBE, MATRIX, OTHER, REALS, SQUARE, VECTOR
 from undertow.library.complex.structure import merged
@@ -25,6 +22,9 @@ from undertow.library.complex.tracers import (
 )
 from undertow.primitives.hermitian import hermitian_values, hermitian_vectors
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import Case
+from undertow.tracing.trace import with_hooks
+from undertow.tracing.tracers import dispatch, is_traced, require
 
 _EighResult: Any = type(np.linalg.eigh(np.ones((0, 0))))
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import Case
-from undertow.capture.tracers import require
 from undertow.library.complex.samples import NUMBER
 from undertow.library.complex.tracers import (
     COMPLEX,
@@ -21,7 +19,9 @@ from undertow.library.complex.tracers import (
 )
 from undertow.library.complex.ufuncs import as_python
 from undertow.library.edges import is_finite, unless_at_edge
-from undertow.library.numbers import to_float
+from undertow.library.python.numbers import to_float
+from undertow.tracing.registry import Case
+from undertow.tracing.tracers import require
 
 _CASES = [Case(NUMBER), Case(0.4)]
 

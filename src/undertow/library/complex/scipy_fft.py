@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from undertow.capture.registry import Case
-from undertow.capture.tracers import dispatch, require
 from undertow.library.arrays import along, to_axes, to_inexact
 from undertow.library.complex import samples
 from undertow.library.complex.fourier import (
@@ -29,6 +27,8 @@ from undertow.library.complex.tracers import (
 )
 from undertow.library.samples import CUBE, MATRIX, VECTOR
 from undertow.primitives.fourier import INVERSE_TYPE, trigonometric
+from undertow.tracing.registry import Case
+from undertow.tracing.tracers import dispatch, require
 
 
 def _register_fourier(kind: str) -> None:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from undertow.capture.registry import Case
-from undertow.capture.tracers import dispatch, require
 from undertow.library.arrays import to_array
 from undertow.library.complex import linalg
 from undertow.library.complex.samples import MATRIX, SQUARE
 from undertow.library.complex.tracers import COMPLEX, combined, to_complex
 from undertow.library.edges import is_heeded, unless_at_edge, warn_unless
-from undertow.library.linalg import euclidean_length
+from undertow.library.numpy.linalg import euclidean_length
 from undertow.library.scipy.linalg.functions import exponentials, is_moderate
 from undertow.library.scipy.linalg.solvers import is_well_conditioned
+from undertow.tracing.registry import Case
+from undertow.tracing.tracers import dispatch, require
 
 
 def _finite(x: Any, check_finite: bool) -> Any:

@@ -8,11 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture import operations
-from undertow.capture.registry import Case
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import current, with_hooks
-from undertow.capture.tracers import ArrayTracer, dispatch
+from undertow.capture.interpreter import operations
 from undertow.ir import memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, constant
@@ -30,6 +26,10 @@ from undertow.library.complex.tracers import (
     real_dtype,
     to_complex,
 )
+from undertow.tracing.registry import Case
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import current, with_hooks
+from undertow.tracing.tracers import ArrayTracer, dispatch
 
 
 def _widened(real: ArrayTracer, z: ComplexArray) -> ComplexArray | None:

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.composites import Composite, as_constant
-from undertow.capture.foreign import from_source
-from undertow.capture.joins import Packed
-from undertow.capture.registry import MAKERS, REGISTRY, Applies, Family, overlay
-from undertow.capture.sequences import IRList, row
-from undertow.capture.stand_ins import see
-from undertow.capture.trace import current, with_hooks
-from undertow.capture.tracers import (
+from undertow.capture.interpreter.compiled import from_source
+from undertow.ir.nodes import DType
+from undertow.library.arrays import broadcast, broadcast_shape, memory_order, permuted, to_array
+from undertow.primitives.fourier import interleave
+from undertow.tracing.composites import Composite, as_constant
+from undertow.tracing.joins import Packed
+from undertow.tracing.registry import MAKERS, REGISTRY, Applies, Family, overlay
+from undertow.tracing.sequences import IRList, row
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import current, with_hooks
+from undertow.tracing.tracers import (
     ARITHMETIC,
     ArrayTracer,
     dispatch,
@@ -24,9 +27,6 @@ from undertow.capture.tracers import (
     lift,
     wrap,
 )
-from undertow.ir.nodes import DType
-from undertow.library.arrays import broadcast, broadcast_shape, memory_order, permuted, to_array
-from undertow.primitives.fourier import interleave
 from undertow.trees import packings
 from undertow.trees.packings import COMPLEX_DTYPES, COMPLEX_KINDS
 

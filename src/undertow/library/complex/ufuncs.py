@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.registry import REGISTRY, Case
-from undertow.capture.stand_ins import see
-from undertow.capture.tracers import dispatch, is_scalar, is_traced, lift, require, wrap
 from undertow.ir.nodes import DType
 from undertow.library.arrays import to_operand
 from undertow.library.complex import formulas
@@ -28,10 +25,13 @@ from undertow.library.complex.tracers import (
     to_complex,
     unboxed,
 )
-from undertow.library.creation import without_gradient
 from undertow.library.edges import unless_at_edge
-from undertow.library.operators import BINARY, COMPARISONS, UNARY
-from undertow.library.ufuncs import converted, integer_power
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.ufuncs import converted, integer_power
+from undertow.library.python.operators import BINARY, COMPARISONS, UNARY
+from undertow.tracing.registry import REGISTRY, Case
+from undertow.tracing.stand_ins import see
+from undertow.tracing.tracers import dispatch, is_scalar, is_traced, lift, require, wrap
 from undertow.trees.packings import COMPLEX_KINDS
 
 MOST_MULTIPLIED = 100  # as in NumPy and Python, integer powers up to this one are products

@@ -1,9 +1,10 @@
 """SciPy as overlays. Each module is loaded once the program has imported what it covers."""
 
-from undertow.capture.registry import REGISTRY
+from undertow.tracing.registry import REGISTRY
 
 for _name in ("interpolate", "linalg", "ndimage", "signal", "spatial.distance", "special"):
     REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name.rpartition('.')[2]}")
 REGISTRY.defer("scipy.signal", f"{__name__}.systems")
+REGISTRY.defer("scipy.sparse", f"{__name__}.sparse.builders")
+REGISTRY.defer("scipy.sparse.linalg", f"{__name__}.sparse.solvers")
 REGISTRY.defer("scipy.stats", f"{__name__}.stats")
-REGISTRY.defer("scipy.integrate", "undertow.ode.overlays")

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.tracers import dispatch, require, wrap_length
 from undertow.library.arrays import along, empty, to_array, to_length
 from undertow.primitives import filters
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.tracers import dispatch, require, wrap_length
 
 
 def _folded(index: Any, period: Any, turn: Any) -> Any:

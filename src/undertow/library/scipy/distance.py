@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT, INT
 from undertow.library.arrays import empty, into, require_same_length, to_array
-from undertow.library.creation import without_gradient
 from undertow.library.edges import is_finite
-from undertow.library.linalg import euclidean_length
-from undertow.library.matrices import TALL, promoted
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.linalg import euclidean_length
+from undertow.library.numpy.matrices import TALL, promoted
+from undertow.library.numpy.ufuncs import choose
 from undertow.library.samples import MATRIX, OTHER, RISING, SHORT, SQUARE, VECTOR, Expression
-from undertow.library.ufuncs import choose
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.tracers import dispatch, require
 
 
 def _weights(w: Any, terms: Any) -> Any:

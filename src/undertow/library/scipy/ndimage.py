@@ -13,9 +13,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import with_hooks
-from undertow.capture.tracers import dispatch, is_array, is_scalar, require
 from undertow.library.arrays import (
     along,
     assign,
@@ -25,12 +22,15 @@ from undertow.library.arrays import (
     to_axes,
     to_inexact,
 )
-from undertow.library.creation import with_value, without_gradient
 from undertow.library.edges import is_finite
-from undertow.library.matrices import TALL
+from undertow.library.numpy.creation import with_value, without_gradient
+from undertow.library.numpy.matrices import TALL
 from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Fixed
 from undertow.library.scipy.boundaries import correlated, extended
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import with_hooks
+from undertow.tracing.tracers import dispatch, is_array, is_scalar, require
 
 _NEGLIGIBLE_WIDTH = 1e-15
 _Filter = Callable[..., Any]

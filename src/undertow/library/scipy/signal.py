@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import with_hooks
-from undertow.capture.tracers import is_traced, require
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, to_array, to_axes
-from undertow.library.creation import without_gradient
 from undertow.library.edges import is_finite, unless_at_edge
-from undertow.library.matrices import TALL, for_each_matrix, promoted
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.matrices import TALL, for_each_matrix, promoted
 from undertow.library.samples import MATRIX, OTHER, SHORT, SQUARE, VECTOR, Expression
 from undertow.library.scipy.boundaries import correlated, extended
 from undertow.primitives.filters import feed_back
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import with_hooks
+from undertow.tracing.tracers import is_traced, require
 
 _BOUNDARIES = {
     "fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap",

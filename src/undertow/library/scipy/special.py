@@ -13,18 +13,18 @@ import numpy as np
 from scipy import special
 
 from undertow.capture.capturing import current
-from undertow.capture.registry import Case, overlay
-from undertow.capture.stand_ins import untraced
-from undertow.capture.tracers import is_scalar, is_traced, require
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import into, to_array, to_operand
-from undertow.library.creation import with_value, without_gradient
 from undertow.library.edges import plainly, setting
+from undertow.library.numpy.creation import with_value, without_gradient
+from undertow.library.numpy.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
 from undertow.library.registering import always
-from undertow.library.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
 from undertow.primitives import elementary
 from undertow.primitives.special import DEFINED, POINTS, spherical_jn, spherical_yn, zeta
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.stand_ins import untraced
+from undertow.tracing.tracers import is_scalar, is_traced, require
 
 _ROWS = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])
 _WEIGHTS = np.array([0.2, 0.0, 1.5])

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from undertow.capture.attributes import attribute
-from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import call
+from undertow.capture.interpreter.attributes import attribute
 from undertow.ir import doubts
 from undertow.ir.nodes import Doubt
 from undertow.library.arrays import to_array, to_operand
+from undertow.library.numpy.ufuncs import choose, common_dtype
 from undertow.library.sources import by_source
-from undertow.library.ufuncs import choose, common_dtype
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import call
 
 _X = np.array([0.3, 0.9, 0.1, 0.6])
 _SHAPES = np.array([0.0, 0.4, -0.3, 1.0])

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from undertow.capture.attributes import attribute
-from undertow.capture.registry import Case
-from undertow.capture.stand_ins import holds_tracer
-from undertow.capture.trace import call, current
-from undertow.capture.tracers import is_traced, leave_to_python, require
+from undertow.capture.interpreter.attributes import attribute
 from undertow.errors import CheckFailed
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import holds_complex
 from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.registering import always
 from undertow.library.sources import by_source
+from undertow.tracing.registry import Case
+from undertow.tracing.stand_ins import holds_tracer
+from undertow.tracing.trace import call, current
+from undertow.tracing.tracers import is_traced, leave_to_python, require
 
 # Compiling a simulation is slow, so these cases are constants. test_shortcuts.py has the slopes.
 _SYSTEM, _STEPS = ([2, 1], [3, 1, 2]), [0, 1, 2]

@@ -27,16 +27,16 @@ from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
 from undertow.backends.tools import is_tracer
 from undertow.backends.writes import is_plain_array
-from undertow.capture.locations import user_location
-from undertow.capture.trace import call, state, tracing
 from undertow.errors import UnsupportedError
 from undertow.operators import foreign
 from undertow.operators.bridges.staging import sample, staged_result, writes_to
 from undertow.operators.bridges.state import State, another_value
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import jit
-from undertow.operators.nested import visible
 from undertow.operators.products import jvp, vjp
+from undertow.runtime.nesting import visible
+from undertow.tracing.locations import user_location
+from undertow.tracing.trace import call, state, tracing
 from undertow.trees.packings import is_packed_type
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.leaves import Copier
+from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
-from undertow.capture.signals import CannotStage
-from undertow.capture.staged import StagingTrace, stage
-from undertow.capture.trace import call
-from undertow.capture.tracers import is_traced
-from undertow.capture.variability import Variability
+from undertow.capture.staging.staged import StagingTrace, stage
 from undertow.operators.derived import Args, Keywords
-from undertow.operators.dispatch import Options, dispatcher
-from undertow.operators.nested import visible
-from undertow.operators.variants import NOT_FOUND
+from undertow.runtime.dispatch import Options, dispatcher
+from undertow.runtime.nesting import visible
+from undertow.runtime.variants import NOT_FOUND
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import is_traced
 from undertow.trees.packings import is_packed_type
 
 

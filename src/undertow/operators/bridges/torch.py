@@ -13,11 +13,11 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from undertow.backends.torch import Torch
-from undertow.capture.locations import user_location
 from undertow.errors import UnsupportedError
 from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
 from undertow.operators.bridges.torch_reads import Reads
 from undertow.operators.derived import Args, Keywords
+from undertow.tracing.locations import user_location
 
 
 class _Call(CallLayer):

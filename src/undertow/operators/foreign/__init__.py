@@ -12,8 +12,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from undertow.backends.selection import first_order, levels, resolve
-from undertow.capture.locations import user_location
-from undertow.capture.trace import current, state
 from undertow.errors import UnsupportedError
 from undertow.operators import products as engine_products
 from undertow.operators.derived import Args, Derived, Keywords, Operator
@@ -25,7 +23,9 @@ from undertow.operators.mapping import Map
 from undertow.operators.matrices import Hessian, Jacobian
 from undertow.operators.products import Product
 from undertow.operators.taylor import Jet
-from undertow.operators.tracebacks import hide_own_frames
+from undertow.runtime.tracebacks import hide_own_frames
+from undertow.tracing.locations import user_location
+from undertow.tracing.trace import current, state
 
 __all__ = ["apply", "check", "evaluate", "prepare", "resolve", "vjp"]
 

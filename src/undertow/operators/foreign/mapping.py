@@ -14,7 +14,6 @@ from undertow.backends import flattening
 from undertow.backends.leaves import NUMBERS, is_foreign
 from undertow.backends.protocol import Arrays, Backend, maps_in_turn
 from undertow.backends.templates import Template
-from undertow.capture.locations import user_location
 from undertow.errors import UnsupportedError
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.products import one_backend
@@ -27,6 +26,7 @@ from undertow.operators.mapping import (
     require_mappable,
     require_unchanged,
 )
+from undertow.tracing.locations import user_location
 
 
 def vmap(operator: Map, f: Any, args: Args, kwargs: Keywords) -> Any:

@@ -13,10 +13,10 @@ from undertow.backends.leaves import Layout
 from undertow.backends.protocol import Backend
 from undertow.backends.selection import first_order, levels
 from undertow.capture.program import Request
-from undertow.capture.trace import state
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.differentiate import Gradient, Jit
 from undertow.operators.products import Product, jvp
+from undertow.tracing.trace import state
 
 
 def one_backend(backend: Any) -> Backend:

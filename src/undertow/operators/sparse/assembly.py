@@ -10,22 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from undertow import eager
 from undertow.capture.capturing import current
-from undertow.capture.opaque import running
-from undertow.capture.trace import call, tracing, with_hooks
-from undertow.capture.tracers import lift, require, wrap
+from undertow.capture.python_calls.opaque import running
+from undertow.engines import eager
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.nodes import Value
-from undertow.operators.nested import Captured, as_derivative, like, run_function
 from undertow.operators.sparse.colouring import Passes, Pattern, plan
 from undertow.operators.sparse.detection import Prober, detect
-from undertow.transforms.jacobians import by_colour, flattened, in_many_directions, linear_map
-from undertow.transforms.presolving import presolved
-from undertow.transforms.simplify import simplify
-from undertow.transforms.sparsity import structural_maps
-from undertow.transforms.tabulating import LARGE, VECTOR
+from undertow.runtime.nesting import Captured, as_derivative, like, run_function
+from undertow.tracing.trace import call, tracing, with_hooks
+from undertow.tracing.tracers import lift, require, wrap
+from undertow.transforms.autodiff.sparsity import structural_maps
+from undertow.transforms.batching.jacobians import (
+    by_colour,
+    flattened,
+    in_many_directions,
+    linear_map,
+)
+from undertow.transforms.batching.tabulating import LARGE, VECTOR
+from undertow.transforms.optimise.presolving import presolved
+from undertow.transforms.optimise.simplify import simplify
 from undertow.trees.packings import SparsePattern
 
 LEAST_DENSE_PASSES = 128  # below which a dense Jacobian is not worth examining

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import tracing, with_hooks
 from undertow.operators.differentiate import jit
+from undertow.tracing.trace import tracing, with_hooks
 
 NONE = -1  # the colour of a line that no pass needs
 QUICKER_THAN_COMPILING = 200_000  # steps of a loop

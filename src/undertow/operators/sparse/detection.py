@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import tracing
 from undertow.ir import arithmetic, control
 from undertow.ir.nodes import INT, Function, array_type, constant
 from undertow.ir.transformer import Transformer
-from undertow.operators.engines import compile_function
 from undertow.operators.sparse.colouring import Pattern, colour_columns, heavy_rows
-from undertow.transforms.derivatives import transposed
-from undertow.transforms.jacobians import by_colour, flattened, in_many_directions
-from undertow.transforms.simplify import simplify
-from undertow.transforms.sparsity import Structural
+from undertow.runtime.engines import compile_function
+from undertow.tracing.trace import tracing
+from undertow.transforms.autodiff.sparsity import Structural
+from undertow.transforms.batching.jacobians import by_colour, flattened, in_many_directions
+from undertow.transforms.optimise.simplify import simplify
+from undertow.transforms.pipeline import transposed
 
 SPLIT = 8  # the parts of a block
 MOST_AT_ONCE = 2**26  # answers from one run of the map

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ir.aliasing import reached, written_by
+from undertow.ir.analysis.activity import Activity, dependences
+from undertow.ir.analysis.aliasing import reached, written_by
+from undertow.ir.analysis.dependence import influences
 from undertow.ir.nodes import Block, Op, Value
-from undertow.transforms.activity import Activity, dependences
-from undertow.transforms.dependence import influences
 
 NEAR = 1e-3
 LEAST_STEPS = 10  # of a search that Python has unrolled

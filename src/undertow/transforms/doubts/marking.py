@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import tracing
-from undertow.capture.tracers import is_traced, lift
 from undertow.ir import arithmetic, control, memory
-from undertow.ir.aliasing import Aliasing, reached
+from undertow.ir.analysis.activity import Activity
+from undertow.ir.analysis.aliasing import Aliasing, reached
+from undertow.ir.analysis.dependence import influences
 from undertow.ir.doubts import attributes, doubt
 from undertow.ir.nodes import Doubt, Function, Op, Problem, SpecialPoint, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import revalued
 from undertow.primitives.reductions import largest, smallest
+from undertow.tracing.trace import tracing
+from undertow.tracing.tracers import is_traced, lift
 from undertow.transforms import rules
-from undertow.transforms.activity import Activity
-from undertow.transforms.dependence import influences
 from undertow.transforms.doubts import iterations
 from undertow.transforms.doubts.tolerances import compares_a_magnitude, zone_of
 

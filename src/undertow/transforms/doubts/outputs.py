@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import doubts
+from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import Function, Value
-from undertow.transforms.dependence import Dependence
 
 
 @dataclass(frozen=True)

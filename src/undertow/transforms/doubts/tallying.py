@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture.trace import tracing
-from undertow.capture.tracers import lift
 from undertow.errors import Location
 from undertow.ir import arithmetic, control, doubts, memory
-from undertow.ir.aliasing import Aliasing
+from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import FLOAT, FOREVER, INT, Doubt, Function, Op, Value, array_type, constant
 from undertow.ir.offsets import Offset, displaced, scattered
 from undertow.ir.transformer import Results, Transformer
-from undertow.library.indexing import arange
+from undertow.library.numpy.indexing import arange
 from undertow.primitives.reductions import total
+from undertow.tracing.trace import tracing
+from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.dependence import Dependence
 
 MARKERS = doubts.doubt, doubts.doubtful, doubts.variable, doubts.derivative
 ENDLESS = "a loop does not end at a neighbouring point"

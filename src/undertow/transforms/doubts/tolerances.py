@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import arithmetic
-from undertow.ir.aliasing import Aliasing
+from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import Op, Value
 from undertow.primitives.reductions import largest, total

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from undertow.capture.trace import tracing
-from undertow.capture.tracers import lift, wrap_length
 from undertow.ir import arithmetic, memory
+from undertow.ir.analysis.activity import Activity
+from undertow.ir.analysis.dependence import Dependence, lane_sum
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import (
     INT,
@@ -36,13 +36,13 @@ from undertow.ir.nodes import (
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import floor_divide
 from undertow.primitives.reductions import total
+from undertow.tracing.trace import tracing
+from undertow.tracing.tracers import lift, wrap_length
 from undertow.transforms import rules
-from undertow.transforms.activity import Activity
-from undertow.transforms.batching import Batch, Unbatchable, lanes_of
-from undertow.transforms.dependence import Dependence, lane_sum
-from undertow.transforms.shadows import Tangents
-from undertow.transforms.simplify import simplify
-from undertow.transforms.tabulating import batch_width
+from undertow.transforms.autodiff.shadows import Tangents
+from undertow.transforms.batching.lanes import Batch, Unbatchable, lanes_of
+from undertow.transforms.batching.tabulating import batch_width
+from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.taylor.propagation import Taylor
 from undertow.transforms.taylor.series import multiple, sum_of
 

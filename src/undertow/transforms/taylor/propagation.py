@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import tracing
 from undertow.errors import UnsupportedError
 from undertow.ir import control
+from undertow.ir.analysis.activity import Activity
 from undertow.ir.nodes import Block, DType, Op, Problem, Type, Value
+from undertow.tracing.trace import tracing
 from undertow.transforms import rules
-from undertow.transforms.activity import Activity
-from undertow.transforms.dead_code import drop_dead_code
-from undertow.transforms.shadows import Shadowing, Tangents
+from undertow.transforms.autodiff.shadows import Shadowing, Tangents
+from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.taylor.recurrences import Recurrences
 from undertow.transforms.taylor.series import Series, multiple
 

@@ -16,16 +16,16 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import arithmetic, control
-from undertow.ir.aliasing import Aliasing, written_by
+from undertow.ir.analysis.activity import Activity
+from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Block, Op, Value, constant
 from undertow.ir.transformer import Results, Transformer
-from undertow.library.ufuncs import integer_power
+from undertow.library.numpy.ufuncs import integer_power
 from undertow.primitives.elementary import power
 from undertow.transforms import rules
-from undertow.transforms.activity import Activity
-from undertow.transforms.forward import first_order
-from undertow.transforms.shadows import ON_SHADOWS, Tangents
+from undertow.transforms.autodiff.forward import first_order
+from undertow.transforms.autodiff.shadows import ON_SHADOWS, Tangents
 from undertow.transforms.taylor.series import Recurrence, Series, multiple
 from undertow.transforms.taylor.structured import by_structure
 

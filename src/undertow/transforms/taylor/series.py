@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Value, constant
-from undertow.transforms.shadows import Tangents
+from undertow.transforms.autodiff.shadows import Tangents
 
 Recurrence = Callable[[int], Value | None]  # from a degree of 1 or more to its coefficient
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.trace import call
-from undertow.capture.tracers import lift
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Op, Trait, Value, constant
 from undertow.ir.transformer import Transformer
 from undertow.primitives.elementary import divide
 from undertow.primitives.matrix_functions import frechet
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.forward import first_order
-from undertow.transforms.shadows import ON_SHADOWS
+from undertow.transforms.autodiff.forward import first_order
+from undertow.transforms.autodiff.shadows import ON_SHADOWS
 from undertow.transforms.taylor.series import Recurrence, Series, multiple, sum_of
 
 

@@ -10,8 +10,6 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import BSpline
 
-from undertow.capture.registry import overlay
-from undertow.capture.tracers import dispatch, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, require_same_length, to_array, to_axes, to_operand
 from undertow.library.edges import is_finite
@@ -31,6 +29,8 @@ from undertow.library.scipy.interpolate.objects import (
     within,
 )
 from undertow.primitives.banded import solve_banded
+from undertow.tracing.registry import overlay
+from undertow.tracing.tracers import dispatch, require
 
 _END_CONDITIONS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)], "not-a-knot": [], None: []}
 _KNOTS = np.array([-1.9, -1.4, -0.8, 0.2, 1.1, 1.6, 2.3, 3.0])

@@ -10,17 +10,17 @@ import numpy as np
 import scipy
 from scipy.interpolate import BSpline, PPoly
 
-from undertow.capture import foreign
-from undertow.capture.calls import enter
 from undertow.capture.capturing import current
-from undertow.capture.registry import Applies, overlay
-from undertow.capture.stand_ins import untraced
-from undertow.capture.trace import call, tracing
-from undertow.capture.tracers import dispatch, require
+from undertow.capture.interpreter import compiled
+from undertow.capture.interpreter.calls import enter
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes
-from undertow.library.matrices import TALL
+from undertow.library.numpy.matrices import TALL
 from undertow.library.samples import RISING, SHORT, VECTOR, Expression
+from undertow.tracing.registry import Applies, overlay
+from undertow.tracing.stand_ins import untraced
+from undertow.tracing.trace import call, tracing
+from undertow.tracing.tracers import dispatch, require
 
 
 def case(source: str, **more: Any) -> Expression:
@@ -39,12 +39,12 @@ def method(original: Any, cases: Sequence[Any]) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         def run(*args: Any, **kwargs: Any) -> Any:
             trace = current()
-            if foreign.needs_no_entering(trace, original, args, kwargs):
-                return foreign.call_compiled(trace, original, args, kwargs)
+            if compiled.needs_no_entering(trace, original, args, kwargs):
+                return compiled.call_compiled(trace, original, args, kwargs)
             try:
                 result = function(*args, **kwargs)
             except ValueError:
-                if trace.is_concrete and foreign.needs_no_entering(trace, original, args[:1], {}):
+                if trace.is_concrete and compiled.needs_no_entering(trace, original, args[:1], {}):
                     with tracing(None):  # so that the user gets SciPy's very exception
                         original(*untraced(args), **untraced(kwargs))
                 raise

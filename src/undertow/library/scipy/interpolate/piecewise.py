@@ -12,9 +12,6 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import PPoly
 
-from undertow.capture.registry import overlay
-from undertow.capture.trace import current
-from undertow.capture.tracers import require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import empty, require_same_length, to_array, to_operand
 from undertow.library.samples import OTHER
@@ -34,6 +31,9 @@ from undertow.library.scipy.interpolate.objects import (
 )
 from undertow.primitives.banded import solve_banded
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import overlay
+from undertow.tracing.trace import current
+from undertow.tracing.tracers import require
 
 _END_CONDITIONS = {"natural": (2, 0.0), "clamped": (1, 0.0)}
 

@@ -11,9 +11,6 @@ import numpy as np
 from scipy import interpolate
 from scipy.interpolate import RegularGridInterpolator, interp1d
 
-from undertow.capture.registry import overlay
-from undertow.capture.trace import with_hooks
-from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import require_same_length, to_array, to_axes, to_inexact, to_operand
 from undertow.library.samples import MATRIX
@@ -29,6 +26,9 @@ from undertow.library.scipy.interpolate.objects import (
     read,
     spread,
 )
+from undertow.tracing.registry import overlay
+from undertow.tracing.trace import with_hooks
+from undertow.tracing.tracers import dispatch, is_array, require
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _STEPS = ("nearest", "nearest-up", "previous", "next")

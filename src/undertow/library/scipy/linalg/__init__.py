@@ -1,8 +1,3 @@
 """`scipy.linalg`. The `overwrite_` options only permit a change, and none is made."""
 
-from undertow.library.scipy.linalg import (  # noqa: F401
-    constructors,
-    decompositions,
-    functions,
-    solvers,
-)
+from undertow.library.scipy.linalg import constructors, decompositions, functions, solvers  # noqa: F401

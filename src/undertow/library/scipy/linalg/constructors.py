@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg as sla
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import dispatch, require, wrap_length
 from undertow.library.arrays import broadcast_shape, empty, require_same_length, to_array
-from undertow.library.matrices import promoted
+from undertow.library.numpy.matrices import promoted
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.tracers import dispatch, require, wrap_length
 
 
 def _grid(rows: Any, columns: Any) -> tuple[Any, Any]:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import linalg as sla
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.tracers import dispatch, is_traced, require
 from undertow.ir.nodes import FLOAT, Primitive, array_type
-from undertow.library import decompositions
 from undertow.library.arrays import require_same_length, to_array
-from undertow.library.creation import without_gradient
-from undertow.library.matrices import STACK, TALL, matrices, promoted, square, symmetric
+from undertow.library.numpy import decompositions
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.matrices import STACK, TALL, matrices, promoted, square, symmetric
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression, Fixed
 from undertow.library.scipy.linalg.solvers import checked, cholesky, solve_triangular
 from undertow.primitives.matrix_functions import polar_factor
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.tracers import dispatch, is_traced, require
 
 _DEFINITE = np.array([[2.3, 0.4, -0.2], [0.5, 1.6, 0.3], [0.1, -0.6, 1.9]])
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg as sla
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current, with_hooks
-from undertow.capture.tracers import dispatch
 from undertow.ir.nodes import FLOAT, INT
 from undertow.library.arrays import require_same_length, to_array
-from undertow.library.creation import without_gradient
 from undertow.library.edges import is_heeded, unless_at_edge, warn_unless
-from undertow.library.linalg import inv
-from undertow.library.matrices import STACK, for_each_matrix, matrices, promoted, square
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.linalg import inv
+from undertow.library.numpy.matrices import STACK, for_each_matrix, matrices, promoted, square
 from undertow.library.samples import MATRIX, SQUARE
 from undertow.library.scipy.linalg.solvers import checked
 from undertow.primitives.matrix_functions import matrix_function, sylvester
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import current, with_hooks
+from undertow.tracing.tracers import dispatch
 
 # The Padé approximant of degree 13 to the exponential, and the 1-norm up to which it and its
 # derivative are exact in double precision (Al-Mohy and Higham, 2009).

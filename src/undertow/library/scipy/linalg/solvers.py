@@ -10,19 +10,19 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import linalg as sla
 
-from undertow.capture.registry import Case, overlay
-from undertow.capture.trace import current, with_hooks
-from undertow.capture.tracers import dispatch, is_array, require
 from undertow.ir.nodes import FLOAT
-from undertow.library import linalg as numpy_linalg
 from undertow.library.arrays import require_same_length, to_array, to_operand
-from undertow.library.creation import without_gradient
 from undertow.library.edges import is_heeded, warn_unless
-from undertow.library.linalg import solved_by
-from undertow.library.matrices import LARGE, STACK, in_triangle, matrices, square, symmetric
+from undertow.library.numpy import linalg as numpy_linalg
+from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.linalg import solved_by
+from undertow.library.numpy.matrices import LARGE, STACK, in_triangle, matrices, square, symmetric
 from undertow.library.samples import MATRIX, SHORT, SQUARE, VECTOR, Expression
 from undertow.primitives import banded, factorisations, linalg
 from undertow.primitives.linalg import is_certain
+from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import current, with_hooks
+from undertow.tracing.tracers import dispatch, is_array, require
 
 _PIVOTED = SQUARE[[2, 0, 1]]
 _BANDS = np.array([[0.3, -0.6, 0.4, 0.9, 0.2], [3.1, 2.7, 3.4, 2.9, 3.3], VECTOR / 2, VECTOR / 3])

@@ -1,0 +1,1 @@
+"""Carries out the calls, reads, writes and operators of rewritten code."""

@@ -1,0 +1,321 @@
+"""Reads and writes of globals and attributes, and the lookup of special methods."""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import inspect
+import operator
+from collections.abc import Mapping
+from types import (
+    CellType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.capturing import Capture, state
+from undertow.capture.guards.slots import Imported
+from undertow.capture.interpreter import compiled, pointers
+from undertow.capture.interpreter.callables import STABLE_PACKAGES
+from undertow.dialects import Dialect, speaks
+from undertow.ir import memory
+from undertow.tracing.composites import Composite
+from undertow.tracing.journal import UNBOUND, Place
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import holds_tracer, see, writable
+from undertow.tracing.trace import call
+from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
+from undertow.trees import is_object, is_python_class
+from undertow.trees.packings import is_packed_type
+
+PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
+_DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__")
+_GIVE_AN_ADDRESS = ("ctypes", "data", "__array_interface__", "__array_struct__")
+
+
+def _is_stable(module_name: str) -> bool:
+    return module_name.partition(".")[0] in STABLE_PACKAGES or _is_ours(module_name)
+
+
+def _is_ours(module_name: str) -> bool:
+    return module_name.partition(".")[0] == "undertow"
+
+
+def has_python_methods(cls: type) -> bool:
+    if not is_python_class(cls) or speaks(cls.__module__, Dialect.OPAQUE):
+        return False
+    return not cls.__module__.startswith(("numpy.dtypes", "enum"))
+
+
+def _content(cell: CellType) -> Any:
+    content = Place(cell).get()
+    return content.resolve() if isinstance(content, Imported) else content
+
+
+def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str) -> Any:
+    outside = state.trace and state.trace.outside
+    value = namespace.get(name, UNBOUND)
+    if not outside:
+        return value
+    if not _is_stable(module_name) or (id(owner), name) in outside.slots.known:
+        return _content(outside.slots.entry(owner, namespace, name))
+    if _is_ours(module_name):
+        return value
+    is_container = type(value) is np.ndarray or isinstance(value, list | dict | set)
+    if is_container or (is_object(value) and not callable(value)):
+        return _content(outside.slots.entry(owner, namespace, name))
+    outside.slots.pin(owner, namespace, name)
+    return value
+
+
+def _overwrite(trace: Capture, cell: CellType, value: Any) -> None:
+    trace.journal.touch(cell)
+    Place(cell).set(value)
+
+
+def read_global(namespace: dict[str, Any], name: str) -> Any:
+    value = _entry(namespace, namespace, name, namespace.get("__name__", ""))
+    if value is UNBOUND:
+        home = "undertow" if _is_ours(namespace.get("__name__", "")) else "builtins"
+        value = _entry(vars(builtins), vars(builtins), name, home)
+    if value is UNBOUND:
+        raise NameError(f"name '{name}' is not defined", name=name)
+    return see(value)
+
+
+def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
+    trace = state.trace
+    if trace and trace.outside:
+        _overwrite(trace, trace.outside.slots.entry(namespace, namespace, name), value)
+        return
+    if trace:
+        trace.holds_tracers(Place(namespace, name))
+    if value is UNBOUND:
+        del namespace[name]
+    else:
+        namespace[name] = value
+
+
+def pin_bases(cls: Any) -> None:
+    outside = state.trace and state.trace.outside
+    if outside and isinstance(cls, type) and has_python_methods(cls):
+        outside.slots.pin_bases(cls)
+
+
+def class_attribute(cls: type, name: str, after: type | None = None) -> Any:
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    pin_bases(cls)
+    for base in bases:
+        if is_python_class(base):
+            found = _entry(base, vars(base), name, base.__module__)
+        else:
+            found = vars(base).get(name, UNBOUND)
+        if found is not UNBOUND:
+            return found
+    return UNBOUND
+
+
+def _bind(found: Any, instance: Any, cls: type) -> Any:
+    """The descriptor protocol, with any Python code in it hooked."""
+    kind = type(found)
+    if kind is FunctionType:
+        return found if instance is None else MethodType(found, instance)
+    if kind is staticmethod:
+        return _inner_function(found.__func__)
+    if kind is classmethod:
+        return MethodType(_inner_function(found.__func__), cls)
+    if kind is property and instance is not None:
+        return call(_inner_function(found.fget), instance)
+    if has_python_methods(kind) and (getter := special_method(found, "__get__")) is not UNBOUND:
+        return call(getter, instance, cls)
+    return found.__get__(instance, cls) if hasattr(kind, "__get__") else found
+
+
+def _inner_function(function: Any) -> Any:
+    """The function inside a descriptor, whose own identity the guard has established."""
+    outside = state.trace and state.trace.outside
+    return outside.adopt_constant(function) if outside else function
+
+
+def special_method(x: Any, name: str) -> Any:
+    """The method that CPython would call implicitly, if Python code defines it."""
+    if not has_python_methods(type(x)):
+        return UNBOUND
+    found = class_attribute(type(x), name)
+    # As in `__getattr__ = dict.__getitem__`.
+    is_borrowed = inspect.ismethoddescriptor(found) and getattr(found, "__name__", name) != name
+    return MethodType(found, x) if type(found) is FunctionType or is_borrowed else UNBOUND
+
+
+def attribute(x: Any, name: str) -> Any:
+    value, trace = _attribute(x, name), state.trace
+    if trace and trace.has_marks and id(x) in trace.marks.marked:
+        trace.marks.read(x, value)
+    return value
+
+
+def _attribute(x: Any, name: str) -> Any:
+    trace, cls = state.trace, type(x)
+    if issubclass(cls, Composite):
+        return x.attribute(name)
+    if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
+        return getattr(x, name)
+    if cls is np.ndarray and name == "flat":  # which could be given traced values later
+        return writable(trace, x).flat
+    if trace.is_concrete and pointers.is_view_type(cls):
+        if cls is np.ndarray and name in _GIVE_AN_ADDRESS:
+            trace.readers.expose(x)
+        elif pointers.leads_to_c(x):  # its `value`, or a field
+            trace.will_read_array(x)
+    if cls is ModuleType:
+        if name not in vars(x) and _is_stable(x.__name__):
+            getattr(x, name, None)  # it may be loaded now, which should not count as a change
+        value = _entry(vars(x), vars(x), name, x.__name__)
+        return see(_unlisted(trace, x, name, x.__name__) if value is UNBOUND else value)
+    if cls is super and has_python_methods(x.__self_class__):
+        found = class_attribute(x.__self_class__, name, after=x.__thisclass__)
+        instance = None if x.__self__ is x.__self_class__ else x.__self__
+        return getattr(x, name) if found is UNBOUND else _bind(found, instance, x.__self_class__)
+    if issubclass(cls, type):
+        pin_bases(x)
+        is_property = any(hasattr(type(vars(base).get(name)), "__set__") for base in cls.__mro__)
+        found = UNBOUND if is_property or name in _DESCRIPTIVE else class_attribute(x, name)
+        if found is UNBOUND:
+            return see(_unlisted(trace, x, name, x.__module__))
+        return see(_bind(found, None, x))
+    is_outside = bool(trace.outside and trace.outside.owns_attributes(x))
+    if not (has_python_methods(cls) or is_outside):
+        return see(getattr(x, name))
+    if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
+        trace.cannot_stage(f"{cls.__name__} defines __getattribute__")
+        return call(custom, name)
+    try:
+        return see(_instance_attribute(trace, x, name, is_outside))
+    except AttributeError:
+        if (fallback := special_method(x, "__getattr__")) is UNBOUND:
+            raise
+    return call(fallback, name)
+
+
+def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
+    """An attribute of a class or a module that is not in its own namespace."""
+    if _is_stable(module_name) or name in _DESCRIPTIVE:
+        return getattr(x, name)
+    if name == "__dict__":
+        trace.cannot_stage(f"the `__dict__` of {x.__name__} is used")
+    found = class_attribute(type(x), name) if has_python_methods(type(x)) else UNBOUND
+    if found is not UNBOUND:
+        return _bind(found, x, type(x))
+    if type(x) is ModuleType:
+        fallback = _entry(vars(x), vars(x), "__getattr__", module_name)
+    else:
+        fallback = special_method(x, "__getattr__")
+    is_computed = fallback is not UNBOUND and not hasattr(type(x), name)
+    return call(fallback, name) if is_computed else getattr(x, name)
+
+
+def _instance_attribute(trace: Capture, x: Any, name: str, is_outside: bool) -> Any:
+    cls, found = type(x), class_attribute(type(x), name)
+    if found is vars(enum.Enum)["value"]:
+        name, found = "_value_", UNBOUND
+    if is_outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
+        assert trace.outside
+        if is_python_class(found.__objclass__) and type(found) is MemberDescriptorType:
+            value = _content(trace.outside.slots.member(x, found))
+        elif name in _DESCRIPTIVE:
+            value = getattr(x, name)
+        elif name == "__dict__":
+            raise CannotStage(f"the `__dict__` of an outside {cls.__name__} is used")
+        else:
+            value = compiled.guarded_call(trace, getattr, x, name)
+    elif hasattr(type(found), "__set__") and hasattr(type(found), "__get__"):
+        return _bind(found, x, cls)
+    else:
+        namespace = getattr(x, "__dict__", {})
+        if is_outside and hasattr(x, "__dict__"):
+            assert trace.outside
+            value = _content(trace.outside.slots.entry(x, namespace, name))
+        else:
+            value = namespace.get(name, UNBOUND)
+        if value is UNBOUND and found is not UNBOUND:
+            return _bind(found, x, cls)
+    if value is UNBOUND:
+        raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
+    return value
+
+
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    """Deletes the attribute if `value` is UNBOUND."""
+    custom = special_method(x, "__delattr__" if value is UNBOUND else "__setattr__")
+    if state.trace is None:
+        delattr(x, name) if value is UNBOUND else setattr(x, name, value)
+    elif custom is not UNBOUND:
+        call(custom, *((name,) if value is UNBOUND else (name, value)))
+    else:
+        set_attribute_directly(x, name, value)
+
+
+def set_attribute_directly(x: Any, name: str, value: Any) -> None:
+    trace, cls = state.trace, type(x)
+    assert trace is not None
+    if is_traced(x) or (cls is np.ndarray and holds_tracer(value)):
+        _set_array_attribute(trace, writable(trace, x), name, value)
+        return
+    if cls is ModuleType:
+        write_global(vars(x), name, value)
+        return
+    found = UNBOUND if issubclass(cls, type) else class_attribute(cls, name)
+    setter = special_method(found, "__set__")
+    if value is not UNBOUND and type(found) is property and found.fset:
+        call(_inner_function(found.fset), x, value)
+    elif value is not UNBOUND and setter is not UNBOUND:
+        call(setter, x, value)
+    elif trace.outside and (trace.outside.owns_attributes(x) or issubclass(cls, type)):
+        if type(found) is MemberDescriptorType and is_python_class(found.__objclass__):
+            _overwrite(trace, trace.outside.slots.member(x, found), value)
+        elif hasattr(type(found), "__set__") or not hasattr(x, "__dict__"):
+            raise CannotStage(f"`{name}` of an outside {cls.__name__} is assigned")
+        else:
+            _overwrite(trace, trace.outside.slots.entry(x, vars(x), name), value)
+    else:
+        trace.journal.touch(x)
+        trace.holds_tracers(x)
+        # Skip a Python `__setattr__`, which has run already, and nothing else.
+        if not is_python_class(cls):
+            delattr(x, name) if value is UNBOUND else setattr(x, name, value)
+            return
+        base: Any = next(
+            b for b in cls.__mro__ if "__setattr__" in vars(b) and not is_python_class(b)
+        )
+        base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
+
+
+def _set_array_attribute(trace: Capture, array: Any, name: str, value: Any) -> None:
+    if is_packed_type(array.__class__):
+        array.set_attribute(name, value)
+        return
+    is_array = array.__class__ is np.ndarray
+    if not (is_array and hasattr(np.ndarray, name)):
+        raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
+    if name == "flat":
+        attribute(array, name)[:] = value
+        return
+    if name in ("real", "imag"):
+        call(operator.setitem, attribute(array, name), ..., value)
+        return
+    # A tracer can change its shape, but the real array behind an input cannot follow it.
+    is_own = type(array) is ArrayTracer and memory.root(array.ir).op is not None
+    if name != "shape" or not is_own:
+        trace.refuse(
+            f"assigning to this array's `{name}` is not supported", "make a new array instead"
+        )
+    if trace.journal.regions and array.ir.block is not trace.builder.blocks[-1]:
+        raise CannotStage("an array's shape is assigned in a branch or loop")
+    reshaped = array.reshape(value, copy=False)
+    array.ir, array.layout = reshaped.ir, reshaped.layout

@@ -1,0 +1,451 @@
+"""Everything that rewritten code calls. Outside a capture each hook is the plain operation."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+import operator
+import re
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.capturing import Capture, current, state
+from undertow.capture.interpreter import attributes, calls, compiled, operations
+from undertow.capture.interpreter.float_errors import StagedSettings
+from undertow.capture.staging import generators
+from undertow.capture.staging.control import (
+    PathRaises,
+    Variables,
+    stage_branch,
+    stage_for,
+    stage_loop,
+)
+from undertow.errors import is_ours
+from undertow.ir.arithmetic import logical_not
+from undertow.ir.nodes import BOOL
+from undertow.tracing.joins import Partial
+from undertow.tracing.journal import UNBOUND, Place
+from undertow.tracing.sequences import Indexed, IRList, Rows, as_indexed
+from undertow.tracing.signals import CannotStage, Signal
+from undertow.tracing.stand_ins import holds_tracer, see, untraced
+from undertow.tracing.text import Text
+from undertow.tracing.trace import NOT_COMPILED
+from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
+from undertow.trees.reach import Walk
+
+Thunk = Callable[[], Any]
+_BOOL_KIND = frozenset([bool])
+
+
+call = calls.interpret
+unary, binary, in_place = operations.unary, operations.binary, operations.in_place
+
+
+def _taken(x: Any) -> Any:
+    trace = state.trace
+    return trace.taken(x) if trace and trace.left_by_boxes else x
+
+
+def read(x: Any) -> Any:
+    return _taken(see(x))
+
+
+def attribute(x: Any, name: str) -> Any:
+    return _taken(attributes.attribute(x, name))
+
+
+def item(x: Any, key: Any) -> Any:
+    return _taken(operations.item(x, key))
+
+
+def _staging() -> Capture | None:
+    trace = state.trace
+    return None if trace is None or trace.is_concrete else trace
+
+
+def cannot_stage(cause: str) -> None:
+    if state.trace:
+        state.trace.cannot_stage(cause)
+
+
+def in_own_frame(function: Any) -> Any:
+    cannot_stage(f"it calls {function.__name__}()")
+    return function
+
+
+def as_code(source: Any) -> Any:
+    if (trace := state.trace) and trace.is_concrete:
+        frame = sys._getframe(1)
+        names = (
+            re.findall(r"\w+", source) if type(source) is str else getattr(source, "co_names", ())
+        )
+        named = [*map((frame.f_globals | frame.f_locals).get, names)]
+        trace.will_read(*named)
+        texts = [x for x in named if not trees.is_object(x)]
+        if source in trace.marks or trace.marks.are_in(texts):
+            trace.marks.refuse()
+    return source
+
+
+def hooked(decorator: Any) -> Any:
+    return compiled.Hooked(decorator)
+
+
+def created(x: Any) -> Any:
+    if state.trace:
+        state.trace.journal.born(x)
+    return x
+
+
+def enter(lent: Any, shared: Any) -> None:
+    """Starts a function whose variables are assigned by inner functions, or the reverse."""
+    if trace := state.trace:
+        trace.journal.born(*lent.__closure__ or ())
+        for cell in shared.__closure__ or ():
+            trace.journal.touch(cell)
+            trace.holds_tracers(cell)
+
+
+def assign(holder: Any, value: Any) -> Any:
+    Place(holder.__closure__[0]).set(value)
+    return value
+
+
+def read_global(name: str) -> Any:
+    return _taken(attributes.read_global(sys._getframe(1).f_globals, name))
+
+
+def assign_global(name: str, value: Any) -> Any:
+    attributes.write_global(sys._getframe(1).f_globals, name, value)
+    return value
+
+
+def imported(module: str, name: str) -> Any:
+    package = sys._getframe(1).f_globals.get("__package__")
+    has_imported(importlib.util.resolve_name(module, package))
+    return attributes.attribute(importlib.import_module(module, package), name)
+
+
+def has_imported(*modules: str) -> None:
+    if (trace := state.trace) and trace.outside:
+        for name in modules:
+            trace.outside.slots.pin(sys.modules, sys.modules, name)
+
+
+class _Target:
+    """Stands where the source assigns or deletes: `a.b = c` becomes `Attributes(a)["b"] = c`."""
+
+    write: Callable[[Any, Any, Any], None]
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        type(self).write(self.owner, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self[key] = UNBOUND
+
+
+class Items(_Target):
+    @staticmethod
+    def write(x: Any, key: Any, value: Any) -> None:
+        trace: Any = state.trace
+        if type(x) is ArrayTracer and trace and trace.left_by_boxes and trace.is_concrete:
+            x = trace.arrays_of_boxes.get(x.ir, x)
+        operations.set_item(x, key, value)
+
+
+class Attributes(_Target):
+    write = staticmethod(attributes.set_attribute)
+
+
+class Globals(_Target):
+    write = staticmethod(attributes.write_global)
+
+    def __init__(self) -> None:
+        super().__init__(sys._getframe(1).f_globals)
+
+
+class Context:
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self._call("__enter__")
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        if isinstance(error, Signal) and _staging():
+            if isinstance(self.manager, StagedSettings):
+                self.manager.__exit__(kind, error, traceback)
+            return False  # staging is being undone, and left nothing else to release
+        return self._call("__exit__", kind, error, traceback) and not isinstance(error, CannotStage)
+
+    def _call(self, name: str, *args: Any) -> Any:
+        method = attributes.special_method(self.manager, name)
+        return call(getattr(self.manager, name) if method is UNBOUND else method, *args)
+
+
+def inspected(x: Any) -> Any:
+    """A value that CPython is about to match."""
+    if trace := _staging():
+        if trace.outside and Walk(x).finds(trace.outside.owns):
+            raise CannotStage(f"a {type(x).__name__} is formatted or matched")
+    return x
+
+
+def formatted(make: Callable[..., str], *parts: Any) -> Any:
+    """A string, or while staging a promise of one if it depends on run-time values."""
+    if _staging() and Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
+        return Text(make, *parts)
+    trace = state.trace
+    if not (trace and trace.is_concrete):
+        return make(*map(inspected, parts))
+    count, is_telling = trace.marks.count, trace.marks.are_shown_by(parts)
+    text = make(*untraced(parts))
+    if is_telling or trace.marks.count != count:
+        trace.marks.add(text)
+    return text
+
+
+def about_to_raise() -> None:
+    trace = _staging()
+    if trace and trace.journal.regions:
+        raise PathRaises
+
+
+def handling() -> None:
+    """Starts an `except` clause, which must not swallow what capture raises."""
+    if isinstance(sys.exception(), Signal):
+        raise
+
+
+def affirm(condition: Any, message: Thunk) -> None:
+    if is_traced(condition):
+        require(condition, AssertionError, "an assertion fails")
+    elif not condition:
+        about_to_raise()
+        raise AssertionError(*message())
+
+
+def truth(x: Any) -> Any:
+    """A Python bool, or a traced one."""
+    if x is True or x is False:
+        return x
+    if _staging():
+        if type(x) is ArrayTracer:
+            require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
+            x = x[(0,) * x.ndim]
+        if is_traced(x) or type(x) is IRList:
+            return wrap(lift(x if is_traced(x) else x.length, BOOL), _BOOL_KIND)
+    for name in ("__bool__", "__len__"):
+        if (method := attributes.special_method(x, name)) is not UNBOUND:
+            return truth(call(method))
+    trace = _staging()
+    if trace and trace.outside and trace.outside.owns(x) and hasattr(type(x), "__len__"):
+        raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
+    return bool(x)
+
+
+def negate(condition: Any) -> Any:
+    if is_traced(condition):
+        return wrap(condition.trace_of.apply(logical_not, condition.value), _BOOL_KIND)
+    return not condition
+
+
+def identical(a: Any, b: Any) -> Any:
+    if isinstance(a, Partial) and a.otherwise is None and b is None:
+        return negate(a.is_set)
+    return operations.identical(see(a), b)
+
+
+def is_in(x: Any, container: Any) -> Any:
+    if (method := attributes.special_method(container, "__contains__")) is not UNBOUND:
+        return truth(call(method, x))
+    if _staging() and type(container) in (ArrayTracer, IRList):
+        return truth(call(np.any, call(np.asarray, container) == x))
+    is_compared = isinstance(x, Text) or holds_tracer((x, container))
+    if _staging() and type(container) in (tuple, list) and is_compared:
+        return functools.reduce(
+            operator.or_, (truth(operations.binary("eq", y, x)) for y in container), False
+        )
+    return call(
+        operator.contains,
+        container if hasattr(type(container), "__contains__") else operations.iterate(container),
+        x,
+    )
+
+
+def branch(
+    condition: Any, then: Thunk, otherwise: Thunk, assigned: Any, live: tuple[str, ...]
+) -> Any:
+    if condition is True:
+        return then()
+    if condition is False:
+        return otherwise()
+    return stage_branch(condition, then, otherwise, Variables.of(assigned, live))
+
+
+def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any:
+    arms = (second, lambda: first) if is_and else (lambda: first, second)
+    return branch(truth(first), *arms, assigned, assigned.__code__.co_freevars)
+
+
+def _ran_compiled(what: str, hook: Any, body: Any, *args: Any) -> bool:
+    """Offers a loop of a concrete capture to be compiled by itself."""
+    trace = state.trace
+    if not (trace and trace.is_concrete and state.run_piece) or is_ours(body.__code__.co_filename):
+        return False
+    key = body.__code__, what
+    return state.run_piece(trace, key, what, _stage_alone, (hook, *args), {}) is not NOT_COMPILED
+
+
+def _stage_alone(hook: Any, *args: Any) -> None:
+    trace = current()
+    hook(*(calls.hooked(trace, x, always=True) if type(x) is FunctionType else x for x in args))
+    for cell in calls.hooked(trace, args[-2], always=True).__closure__ or ():  # type: ignore[union-attr]
+        if isinstance(content := Place(cell).get(), Partial):
+            cell.cell_contents = content.resolve()
+
+
+def for_statement(
+    source: Thunk,
+    body: Callable[[Any], Any],
+    proceed: Thunk | None,
+    assigned: Any,
+    live: tuple[str, ...],
+) -> None:
+    if _ran_compiled("the loop", for_statement, body, source, body, proceed, assigned, live):
+        return
+
+    def trip(item: Any) -> None:  # as under a progress bar, the body may compile by itself
+        if not _ran_compiled("the body of the loop", _one_trip, body, body, [item], assigned, live):
+            body(item)
+
+    for_loop(source(), body if _staging() else trip, proceed, assigned, live)
+
+
+def _one_trip(body: Callable[[Any], Any], item: list[Any], *variables: Any) -> None:
+    body(*item)
+
+
+def for_loop(
+    source: Any,
+    body: Callable[[Any], Any],
+    proceed: Thunk | None,
+    assigned: Any,
+    live: tuple[str, ...],
+) -> None:
+    source = operations.iterate(source)
+    if _staging() and generators.is_pushable(source):
+        generators.feed(source, body, proceed, Variables.of(assigned, live))
+        return
+    items = as_indexed(source) if _staging() else None
+    if items is not None:
+        before = items.length
+        stage_for(items, body, proceed, Variables.of(assigned, live))
+        if isinstance(source, list):
+            after = as_indexed(see(source))
+            assert after is not None
+            if not is_traced(same := after.length == before) and not same:
+                raise CannotStage("a list changes its length while it is iterated")
+            require(same, RuntimeError, "a list changes its length while it is iterated")
+        return
+    iterator = iter(source)
+    for x in iterator:
+        body(x)
+        going = proceed is None or proceed()
+        if is_traced(going):
+            rest = _remaining(iterator)
+            items = Indexed(len(rest), rest.__getitem__)
+            stage_for(items, body, proceed, Variables.of(assigned, live), going, unroll=True)
+        if going is not True:
+            return
+
+
+def _remaining(iterator: Any) -> list[Any]:
+    if type(iterator).__name__ not in (
+        "dict_itemiterator",
+        "dict_keyiterator",
+        "dict_valueiterator",
+    ):
+        raise CannotStage(
+            f"how far this {type(iterator).__name__} is advanced depends on run-time values"
+        )
+    return list(iterator)
+
+
+def while_loop(
+    test: Thunk, body: Thunk, proceed: Thunk | None, assigned: Any, live: tuple[str, ...]
+) -> None:
+    if _ran_compiled("the loop", while_loop, body, test, body, proceed, assigned, live):
+        return
+
+    def step(index: Any) -> Any:
+        body()
+        return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
+
+    going = test()
+    if _staging():
+        stage_loop(None, going, step, Variables.of(assigned, live))
+    else:
+        while going:
+            going = step(None)
+
+
+def unpack(x: Any, pattern: Any) -> Any:
+    """The items of `x`, for a target with the shape of `pattern`."""
+    if pattern is None or state.trace is None:
+        return x
+    x = operations.iterate(see(x))
+    if pattern == "*":
+        return x
+    if type(x) in (ArrayTracer, IRList) and (items := as_indexed(x)) and is_traced(items.length):
+        require(items.length == len(pattern), ValueError, "the wrong number of values is unpacked")
+        x = map(items.get, range(len(pattern)))
+    if not any(pattern):
+        return x
+    found = list(itertools.islice(x, len(pattern) + 1))
+    return [*map(unpack, found, pattern), *found[len(pattern) :]]
+
+
+def iterate(x: Any, pattern: Any = None) -> Any:
+    x = operations.iterate(x)
+    return (
+        x if pattern is None or state.trace is None else map(unpack, x, itertools.repeat(pattern))
+    )
+
+
+def build_list(loops: Callable[..., None]) -> Any:
+    items = created([])
+    loops(functools.partial(call, list.append, items) if _staging() else items.append, None)
+    return see(items)
+
+
+def generator(pulled: Callable[..., Any], pushed: Callable[..., None], *args: Any) -> Any:
+    result = created(pulled(*args))
+    if _staging():
+        generators.offer(result, functools.partial(pushed, *args))
+    return result
+
+
+def generator_over(source: Any, pulled: Callable[[Any], Any], loops: Callable[..., None]) -> Any:
+    source = operations.iterate(source)
+    if not _staging():
+        return pulled(source)
+    result = pulled(created(generators.lazily(source)))
+    generators.offer(result, functools.partial(generators.push_from_loops, loops, source))
+    return result
+
+
+def call_on_rows(function: Any, rows: Any, /, **kwargs: Any) -> Any:
+    """`zip(*rows)`, where only the number of columns may be known."""
+    if function is zip and type(rows) is IRList:
+        return call(zip, Rows(rows))
+    return call(function, *operations.iterate(rows), **kwargs)

@@ -1,0 +1,20 @@
+"""Ties the parts of the interpreter together, which reach each other through the trace."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+from undertow.capture.capturing import Capture
+from undertow.capture.interpreter import calls, hooks
+
+
+class Interpreter(Capture):
+    """As it stands it serves derivative rules, which reach nothing outside them."""
+
+    hooks = hooks
+    interpret = staticmethod(calls.interpret)
+    dispatch = staticmethod(calls.call_on_tracers)
+
+    def enter(self, function: FunctionType, args: Any, kwargs: Any) -> Any:
+        return calls.enter(self, function, args, kwargs)

@@ -1,0 +1,324 @@
+"""Cuts a stretch of the running capture out as a closed function.
+
+The code runs in place, so its effects are those of a plain call. What it recorded is then copied
+into a function of its own, whose parameters are the values that it took from outside.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.capturing import current
+from undertow.capture.program import OVERLAP_IN_INNER_CALL
+from undertow.capture.python_calls.opaque import next_ticket, running
+from undertow.capture.staging.control import PathEnds, PathRaises
+from undertow.ir import arithmetic, control, doubts, memory
+from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
+from undertow.ir.offsets import displaced
+from undertow.ir.transformer import Results, Transformer
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
+
+
+@dataclass
+class Outline:
+    """`function` writes to none of its parameters, which are `operands` and then any seeds."""
+
+    function: Function
+    operands: list[Value]
+    free: list[Value]  # the values that the first operands are, or are copies of
+    written: set[Value]  # the outer memory that the code itself changed
+    calls_python: Function | None  # the same, with the opaque calls that were left out
+
+
+def movable(x: Value, salt: int | None = None) -> Value:
+    """A copy of an operator's variable, which is elsewhere when the run is at a neighbour.
+
+    Each goes its own way, or a function that remembers its last call would still find a tie.
+    """
+    trace, log = current(), running.log
+    if salt is None:
+        salt = next(log.salts if trace.is_concrete and log else trace.salts)
+    moved = trace.apply(doubts.variable, x, salt=salt, is_outermost=not trace.modes)
+    if trace.is_concrete and log and log.offset:
+        data = trace.builder.data  # type: ignore[attr-defined]
+        data[moved] = displaced(data[moved], log.offset, salt)
+    return moved
+
+
+def new_variable(x: Any, source: Value | None = None) -> Any:
+    """A copy that is no other value, so that a derivative by it sees only its own uses."""
+    trace, source = current(), source or lift(x)
+    block = trace.builder.blocks[-1]
+    op = _copying(source, block)
+    trace.builder.record(op)
+    trace.hide(op.result)
+    if not source.is_array:
+        return ScalarTracer(op.result, kinds_of(x))
+    is_plain = type(x) is np.ndarray
+    is_in_c_order = source.ndim < 2 or (x.flags.c_contiguous if is_plain else x.is_contiguous)
+    layout = c_layout(source.shape) if is_in_c_order else None
+    return ArrayTracer(op.result, layout, x.flags.writeable if is_plain else x.writeable)
+
+
+def _copying(source: Value, block: Block) -> Op:
+    """Made by hand: the builder would fold a copy of a number away."""
+    op = Op(arithmetic.copy, (source,), {}, (), current().builder.locate())
+    op.results = (Value(source.type, block, op),)
+    return op
+
+
+class Excerpt:
+    """What the current block records from now on."""
+
+    def __init__(self, is_detached: bool = False) -> None:
+        self.trace = current()
+        self.block = self.trace.builder.blocks[-1]
+        self.start = len(self.block.ops)
+        self.is_detached = is_detached  # it will not run where it stands
+        self.snapshots: dict[Value, Value] = {}
+        self.arrays: list[weakref.ref[ArrayTracer]] = []  # all that it makes, if it is recording
+        self.on_first_write: Callable[[Value], None] = lambda base: None
+
+    @property
+    def ops(self) -> list[Op]:
+        return self.block.ops[self.start :]
+
+    def end(self) -> None:
+        """Leave out whatever the block records after this. For concrete capture."""
+        self.block, self.start = Block(ops=self.ops), 0
+
+    def before_write(self, base: Value) -> None:
+        """A concrete trace really writes, so the contents on entry are saved as it goes."""
+        if base not in self.snapshots:
+            self.snapshots[base] = self.trace.apply(arithmetic.copy, base)
+            self.on_first_write(base)
+
+    def live_arrays(self) -> list[ArrayTracer]:
+        made = (reference() for reference in self.arrays)
+        return [x for x in made if x is not None and x.ir.in_scope]
+
+    def is_only_name(self, x: Any) -> bool:
+        """Whether another number, or other memory with the same contents, could take its place."""
+        if not is_array(x):
+            return True
+        if type(x) is not ArrayTracer or not x.is_contiguous or self.trace.is_concrete:
+            return False
+        ops = set(self.ops)
+        if any(y is not x and memory.root(y.ir).op in ops for y in self.live_arrays()):
+            return False
+        function, _ = _closed(self.ops, [x.ir], ())
+        aliasing, (result,) = Aliasing(function), function.results
+        return not aliasing.is_listed(result) and aliasing.sites(result).isdisjoint(function.params)
+
+    def sources_of(self, arrays: Sequence[Value]) -> list[tuple[Value, Value]]:
+        """Each of these arrays, with each outer one whose memory it may name."""
+        function, free = _closed(self.ops, arrays, ())
+        sites = map(Aliasing(function).sites, function.results)
+        outer = dict(zip(function.params, map(memory.root, free)))
+        return [(x, outer[site]) for x, own in zip(arrays, sites) for site in own if site in outer]
+
+    def written(self) -> set[Value]:
+        """The outer arrays that it may write to."""
+        function, free = _closed(self.ops, (), ())
+        return _written(function, Aliasing(function), free)
+
+    def skip_to_first_use(self, values: Sequence[Value]) -> None:
+        """What comes before is computed once, in place, and handed in."""
+        wanted = set(values)
+        uses = (not wanted.isdisjoint(Block(ops=[op]).uses()) for op in self.ops)
+        self.start += next((k for k, is_use in enumerate(uses) if is_use), len(self.ops))
+
+    def outline(self, results: Sequence[Value], seeds: Sequence[Value] = ()) -> Outline:
+        ops = self.ops
+        function, free = _closed(ops, results, seeds)
+        aliasing = Aliasing(function)
+        if written := _written(function, aliasing, free):
+            ops = [*views_onto(written, free), *ops]  # so that all its names see each write
+            function, free = _closed(ops, results, seeds)
+            aliasing = Aliasing(function)
+        self._check_lists(function, aliasing)
+        opaque = [] if self.is_detached else [op for op in ops if op.primitive is control.python]
+        pass_ = _Repeatable(self.is_detached)
+        given = [x for op in opaque for x in op.results]
+        operands = [self._on_entry(x) if x in written else x for x in free]
+        operands += [self._as_returned(x) for x in given]
+        inner = (op for outer in ops for block in outer.blocks for op in block.walk())
+        counts = not self.is_detached and any("recall" in op.attributes for op in inner)
+        operands += [self._first_ticket()] if counts else []
+        calls_python = function if function.has(control.python) else None
+        function = pass_.of(function, aliasing, len(free), counts)
+        return Outline(function, operands, free, written, calls_python)
+
+    def _check_lists(self, function: Function, aliasing: Aliasing) -> None:
+        """An outer list may be read, or be added to and not read."""
+        targets = {aliasing.group(x) for op in function.walk() for x in written_by(op)}
+        for items in (x for x in function.params if x.type.is_list):
+            uses = [op for op in function.walk() if items in op.operands]
+            if all(op.primitive is memory.append for op in uses) and not self.is_detached:
+                continue
+            taken = [x for op in uses for x in op.results if x.is_array]
+            if items in targets or any(aliasing.group(x) in targets for x in taken):
+                self.trace.refuse(
+                    "an inner derivative reads and changes a list from outside it",
+                    "give the inner function a list of its own",
+                )
+
+    def _on_entry(self, base: Value) -> Value:
+        if self.is_detached:
+            return base
+        if self.trace.is_concrete:
+            return self.snapshots[base]
+        self.block.ops.insert(self.start, op := _copying(base, self.block))
+        self.start += 1
+        return op.result
+
+    def _first_ticket(self) -> Value:
+        """Black boxes log their calls in order, so the outline can find each one by counting."""
+        attributes = {"function": next_ticket, "name": "the log", "only_displays": True}
+        op = Op(control.python, (), {**attributes, "recall": None})
+        op.results = (Value(Type(INT), self.block, op),)
+        self.block.ops.insert(self.start, op)
+        self.start += 1
+        return op.result
+
+    def _as_returned(self, value: Value) -> Value:
+        assert value.op is not None
+        self.block.ops.insert(self.block.ops.index(value.op) + 1, op := _copying(value, self.block))
+        return op.result
+
+
+@contextlib.contextmanager
+def recording(on_first_write: Callable[[Value], None] = lambda base: None) -> Iterator[Excerpt]:
+    excerpt = Excerpt()
+    excerpt.on_first_write = on_first_write
+    excerpt.trace.excerpts.append(excerpt)
+    try:
+        yield excerpt
+    finally:
+        excerpt.trace.excerpts.pop()
+
+
+@contextlib.contextmanager
+def detached(what: str) -> Iterator[Excerpt]:
+    """Stages code that is to run later, or many times, and so may change no Python object."""
+    trace = current()
+    trace.require_staging(what)
+    region = trace.journal.open(())
+    try:
+        with trace.builder.nested():
+            yield Excerpt(is_detached=True)
+        if region.changes():
+            trace.refuse(f"{what} changes a variable or an object outside it", "make it pure")
+    except PathEnds:  # this code is not where it will run, so nothing can be learned from it
+        raise CannotStage(f"{what} calls a black box that has not been called before") from None
+    except PathRaises:
+        raise CannotStage(f"{what} raises an exception") from None
+    finally:
+        trace.journal.close()
+
+
+def require_apart(written: Sequence[Value], others: Sequence[Value]) -> None:
+    """An outline has each array to itself, so it would miss a write made under another name."""
+    trace = current()
+    for k, a in enumerate(written):
+        trace.keep_apart(a, [*written[k + 1 :], *others], OVERLAP_IN_INNER_CALL)
+
+
+def _written(function: Function, aliasing: Aliasing, free: Sequence[Value]) -> set[Value]:
+    pairs = zip(free, function.params)
+    return {memory.root(x) for x, param in pairs if x.is_array and aliasing.is_written(param)}
+
+
+def views_onto(roots: set[Value], values: Sequence[Value]) -> list[Op]:
+    chains: dict[Op, None] = {}
+    for value in values:
+        chain = []
+        while memory.root(value) in roots and value not in roots:
+            assert value.op is not None
+            chain.append(value.op)
+            value = value.op.operands[0]
+        chains.update(dict.fromkeys(reversed(chain)))
+    return list(chains)
+
+
+def free_values(block: Block) -> list[Value]:
+    """What a block takes from outside, run-time lengths included. Numbers come first."""
+    blocks = [block, *(nested for op in block.walk() for nested in op.blocks)]
+    defined = dict.fromkeys(value for each in blocks for value in each.values())
+    used = dict.fromkeys(block.uses())
+    lengths = [n for x in (*used, *defined) for n in x.shape if isinstance(n, Value) and n.in_scope]
+    free = (x for x in dict.fromkeys([*lengths, *used]) if x.block and x not in defined)
+    return sorted(free, key=lambda x: x.is_reference)
+
+
+class _Closing(Transformer):
+    def type_of(self, value: Value) -> Type:
+        """The old function is still open, so a length with no new name would pass as in scope."""
+        shape = [n if type(n) is int or n in self.values else None for n in value.shape]
+        return super().type_of(Value(replace(value.type, shape=tuple(shape))))
+
+
+def _closed(
+    ops: list[Op], results: Sequence[Value], seeds: Sequence[Value]
+) -> tuple[Function, list[Value]]:
+    block = Block(list(seeds), ops, list(results))
+    free, pass_ = free_values(block), _Closing()
+    pass_.add_params([*free, *seeds])
+    pass_.visit_ops(block)
+    return pass_.finish(pass_.yields(block)), free
+
+
+class _Repeatable(Transformer):
+    """Leaves out the effects, which happen where the code stands, and takes what they gave."""
+
+    def __init__(self, keeps_opaque_calls: bool) -> None:
+        super().__init__()
+        self.keeps_opaque_calls = keeps_opaque_calls
+        self.outer_lists: set[Value] = set()
+
+    def of(self, function: Function, aliasing: Aliasing, free_count: int, counts: bool) -> Function:
+        opaque = [op for op in function.ops if op.primitive is control.python]
+        given = [] if self.keeps_opaque_calls else [x for op in opaque for x in op.results]
+        first = [Value(Type(INT), function)] if counts else []
+        params = [*function.params[:free_count], *given, *first, *function.params[free_count:]]
+        self.add_params(params)
+        self.ticket = self.builder.full(self[first[0]], ()) if counts else None
+        self.outer_lists = {x for x in params if x.type.is_list}
+        for x in params:
+            if x.is_array and aliasing.is_written(x):
+                self.values[x] = self.builder.duplicate(self[x])
+        self.visit_ops(function)
+        return self.finish(self.yields(function))
+
+    def on_append(self, op: Op) -> Results:
+        return () if op.operands[0] in self.outer_lists else self.default(op)
+
+    def on_python(self, op: Op) -> Results:
+        if self.keeps_opaque_calls:
+            return self.default(op)
+        if self.ticket is not None and "recall" in op.attributes:
+            return self._recalled(op, self.ticket)
+        if not all(x in self.values for x in op.results):
+            current().refuse(
+                f"an inner derivative calls {op.attributes['name']} in a loop or a branch",
+                "make the call outside the inner function, and pass its result in",
+            )
+        return ()
+
+    def _recalled(self, op: Op, counter: Value) -> Results:
+        builder, callee = self.builder, op.attributes["recall"]
+        ticket, types = builder.apply(memory.load, counter), [*map(self.type_of, op.results[1:])]
+        if callee is not None:
+            builder.emit(memory.store, [counter, builder.apply(arithmetic.add, ticket, ONE)])
+        found = (
+            builder.emit(control.call, [ticket], {"callee": callee}, types=types) if types else ()
+        )
+        return [ticket, *found]

@@ -1,0 +1,1 @@
+"""Capture with values, and the ways in which a number can leave its sight."""

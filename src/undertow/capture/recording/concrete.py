@@ -1,0 +1,458 @@
+"""Concrete capture: the function really runs, and its float operations are recorded."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FrameType, FunctionType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.guards.outside import array_input
+from undertow.capture.interpreter import pointers
+from undertow.capture.interpreter.compiled import Hooked
+from undertow.capture.interpreter.interpreting import Interpreter
+from undertow.capture.program import Program, Request
+from undertow.capture.python_calls.opaque import running
+from undertow.capture.recording.handovers import Handovers
+from undertow.capture.recording.input_memory import InputMemory
+from undertow.capture.recording.marks import Marks
+from undertow.capture.recording.readers import Readers
+from undertow.capture.recording.untracing import Untracer
+from undertow.errors import CheckFailed
+from undertow.ir import control, memory
+from undertow.ir.nodes import Effect, Op, Type, Value, array_type, constant
+from undertow.tracing import subclasses
+from undertow.tracing.composites import Composite
+from undertow.tracing.journal import Place
+from undertow.tracing.locations import LocatingBuilder
+from undertow.tracing.registry import compose
+from undertow.tracing.trace import run_traced, tracing
+from undertow.tracing.tracers import (
+    DTYPES,
+    ArrayTracer,
+    ScalarTracer,
+    Tracer,
+    is_traced,
+    kind_dtype,
+    require_dtype,
+)
+from undertow.trees.overlap import as_pairs, flat_span, owner_of, placement
+from undertow.trees.packings import ComplexArray
+from undertow.trees.reach import Walk
+
+_RECURSION_NOTE = (
+    "While undertow traces a function, each level of a recursion takes five or more of Python's "
+    "frames. If this recursion ends, raise the limit with sys.setrecursionlimit, or use a loop."
+)
+
+
+class _RunningBuilder(LocatingBuilder):
+    """Evaluates each operation as it is emitted."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.data: dict[Value, Any] = {}
+        self.active: set[Value] = set()  # numbers and whole buffers that may have a derivative
+
+    def record(self, op: Op) -> None:
+        primitive = op.primitive
+        operands = [self.data.get(x, x.constant) for x in op.operands]
+        with tracing(None):
+            results = primitive.evaluate(*operands, **op.attributes)
+        for result, data in zip(op.results, results if len(op.results) > 1 else [results]):
+            if result.is_array:
+                result.type = array_type(result.dtype, data.shape)
+                data = data if primitive.effect is Effect.VIEW else np.asarray(data, order="C")
+            self.data[result] = data
+        has_rule = (
+            primitive.partials or primitive.jvp or primitive.transpose or primitive is memory.load
+        )
+        if any(memory.root(x) in self.active for x in op.operands):
+            if primitive.effect is Effect.WRITE:
+                self.active.add(memory.root(op.operands[0]))
+            elif has_rule and primitive.effect is Effect.PURE:
+                self.active.update(result for result in op.results if result.is_inexact)
+        if primitive is not control.check:
+            super().record(op)
+
+
+class ConcreteTrace(Interpreter):
+    """Passive data stays in plain arrays. One that is given a traced value gets an IR twin."""
+
+    is_concrete = True
+    builder: _RunningBuilder
+
+    def __init__(self) -> None:
+        super().__init__(_RunningBuilder())
+        self.inputs: list[Any] = []  # the real memory behind each parameter
+        self.snapshots: list[Any] = []  # and its contents when it became one
+        self.originals: dict[Value, Any] = {}
+        self.input_memory = InputMemory()
+        self.readers, self.marks = Readers(self), Marks(self)
+        self.handovers = Handovers(self.marks)
+        self._twins: dict[int, tuple[Any, Any, Value]] = {}
+        self._has_borrowed_twin = False
+        self._apart_from_a_list: set[Value] = set()
+        self.arrays_of_boxes: dict[Value, Any] = {}  # by the copy that a reader was given
+        self._literals: dict[Any, Value] = {}
+        self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
+        self._holders: dict[int, Any] = {}
+        self._iterators: dict[int, dict[int, list[Any]]] = {}  # by the plain array that they read
+
+    def add_input(self, x: Any) -> Any:
+        if type(x) is np.ndarray:
+            require_dtype(x.dtype)
+            is_transposed = x.flags.f_contiguous and not x.flags.c_contiguous
+            tracer: Any = self._array_input(x.T if is_transposed else x)
+            tracer = tracer.T if is_transposed else tracer
+            tracer.writeable = x.flags.writeable
+            self.originals[tracer.ir] = x
+            self.input_memory.add(len(self.inputs) - 1, self.inputs[-1])
+        else:
+            kind = type(x) if isinstance(x, np.floating) else float
+            tracer = ScalarTracer(
+                self.builder.param(Type(require_dtype(kind_dtype(kind)))), frozenset([kind])
+            )
+            self._bind(tracer.ir, tracer.dtype.type(x))
+        self.builder.active.add(memory.root(tracer.ir))
+        return tracer
+
+    def _array_input(self, array: Any) -> ArrayTracer:
+        tracer, param, _ = array_input(array, array.shape)
+        self._bind(param, array)
+        return tracer
+
+    def _bind(self, param: Value, data: Any) -> None:
+        self.builder.data[param] = data
+        self.inputs.append(data)
+        self.snapshots.append(data.copy())
+        if param.is_array:
+            self.will_change(data, self.snapshots[-1])
+
+    def peek(self, tracer: Tracer) -> Any:
+        if isinstance(tracer, Composite):
+            if tracer.original is not None:
+                return tracer.original
+            return tracer.packing.restore(
+                [self.peek(x) if is_traced(x) else x for x in tracer.parts]
+            )
+        data = self.originals.get(tracer.ir, self.builder.data.get(tracer.ir, tracer.ir.constant))
+        return data if type(tracer) is ArrayTracer else tracer.__class__(data)
+
+    def known(self, value: Value) -> Any:
+        if memory.root(value) in self.builder.active and not self.is_finished:
+            return None
+        data = self.builder.data.get(value, value.constant)
+        if value.is_array and not self.is_finished:  # a write to it would not be recorded
+            data = data.view()
+            data.flags.writeable = False
+        return data
+
+    def specialise(self, value: Value) -> Any:
+        return self.builder.data.get(value, value.constant)
+
+    def plain(self, value: Value) -> Any:
+        if value.is_inexact or value not in self.builder.data:
+            return value.constant
+        data, log = self.builder.data[value], running.log
+        if log and log.offset and value.op and value.dtype == bool:
+            return log.tests.outcome(value.op.location, data)
+        return data
+
+    def lift_array(self, array: Any) -> Value:
+        self.will_read(array)
+        key = array.ctypes.data, array.shape, array.strides, array.dtype
+        known = self._literals.get(key)
+        if (
+            known is None
+            or known in self._written
+            or not np.array_equal(self.builder.data[known], array)
+        ):
+            known = self._literals[key] = super().lift_array(array)
+        self._lifted[known] = array
+        return known
+
+    def see_array(self, array: Any) -> Any:
+        owner = owner_of(array)
+        if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
+            self._see_second_name(array, owner)
+        if id(owner) not in self._twins and (self._has_borrowed_twin or not owner.flags.owndata):
+            self._see_second_owner(owner)
+        twin = self._twins.get(id(owner))
+        if twin is None or not array.size:
+            return array
+        if array.dtype.kind == "c":
+            composite = compose(ComplexArray(), [self.see_array(as_pairs(array))])
+            composite.original = array
+            return composite
+        _, span, value = twin
+        place = placement(array, span)
+        if place is None:
+            self.refuse(
+                "memory that holds traced floats is viewed with another dtype", "copy it first"
+            )
+        tracer = ArrayTracer(
+            memory.Window.strided(*place, array.shape).apply(self.builder, value),
+            None,
+            array.flags.writeable,
+        )
+        if array.flags.c_contiguous or array.flags.f_contiguous:
+            tracer.layout = place[1]
+        self.originals[tracer.ir] = array
+        return tracer
+
+    def _see_second_name(self, array: Any, owner: Any) -> None:
+        inputs = self.input_memory
+        if id(owner) not in self._twins and not inputs.has_second_name:
+            inputs.has_second_name = bool(inputs.overlapping(array))
+        if inputs.perhaps_written and inputs.perhaps_written & inputs.overlapping(array):
+            self.refuse(
+                "this array overlaps a differentiated one, to which a compiled loop or call "
+                "may have written",
+                "pass a copy of the array",
+            )
+
+    def will_read(self, *objects: Any, is_elsewhere: bool = False) -> None:
+        if not (self._twins or self.input_memory.has_second_name):
+            return
+        skipped = (TracebackType,) if is_elsewhere else (TracebackType, FunctionType, Hooked)
+        walk = Walk(*objects, through_globals=is_elsewhere, skipped=skipped)
+        for x in walk.of_kind(pointers.is_view_type):
+            self.will_read_array(x)
+
+    def will_read_array(self, array: Any) -> None:
+        if not (self._twins or self.input_memory.has_second_name):
+            return
+        array = array.obj if type(array) is memoryview else array
+        owner = owner_of(array) if issubclass(type(array), np.ndarray) else None
+        twin = self._twins.get(id(owner))
+        if twin is not None:
+            is_active = twin[2] in self.builder.active and array.size
+        else:
+            is_apart = owner is not None and owner.flags.owndata
+            is_active = not is_apart and self.readers.shares(pointers.bounds_of(array))
+            if owner is not None:
+                self.input_memory.read_plainly |= self.input_memory.overlapping(array)
+        if is_active:
+            self.refuse(
+                "an array that was given differentiated values is read from inside another "
+                "object, as another type or in another thread, which would drop the derivative",
+                "pass the arrays themselves or a list of them, and keep the work in one thread",
+            )
+
+    def _see_second_owner(self, owner: Any) -> None:
+        """Arrays on one foreign buffer, as `np.frombuffer` makes them, have no common base."""
+        if any(np.may_share_memory(owner, span) for _, span, _ in self._twins.values()):
+            self.builder.active.add(self._add_twin(owner))
+
+    def adopt_buffer(self, array: Any) -> Any:
+        self.watch_buffer(array)
+        return self.see_array(array)
+
+    def watch_buffer(self, array: Any) -> None:
+        """Capture all further use of a plain float array's memory."""
+        owner = owner_of(array)
+        require_dtype(array.real.dtype)
+        if id(owner) not in self._twins and array.size:
+            if any(map(_is_held, self._iterators.pop(id(owner), {}).values())):
+                self.refuse(
+                    "an iterator of compiled code reads an array that is given a traced value here",
+                    "loop over the array itself or over its indices, or give the iterator a copy",
+                )
+            twin = self._add_twin(owner)
+            if self.input_memory.holds(owner):
+                self.builder.active.add(twin)
+
+    def _add_twin(self, owner: Any) -> Value:
+        span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
+        self._has_borrowed_twin |= not owner.flags.owndata
+        self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
+        self.readers.note_twin(owner, twin)
+        if isinstance(owner, np.memmap):
+            self.marks.note_mapped(owner)
+        return twin
+
+    def note_formatted(self, text: str, frame: FrameType) -> None:
+        self.marks.note_formatted(text, frame)
+
+    def note_result(self, result: Any, args: Sequence[Any]) -> None:
+        """An iterator may not carry a number where its derivative cannot follow."""
+        if hasattr(type(result), "__next__"):
+            box = [result]
+            for x in (y for arg in args for y in (arg if type(arg) in (list, tuple) else [arg])):
+                if type(x) is np.ndarray:
+                    self._iterators.setdefault(id(owner_of(x)), {})[id(result)] = box
+
+    def shares_with_input(self, array: Any) -> bool:
+        return self.input_memory.holds(array)
+
+    def forbid_writes(self, array: Any) -> None:
+        """For an array, or a list's copy of it, where a plain call would have one memory."""
+        if type(array) is np.ndarray and array.dtype.kind == "f":
+            array = self.adopt_buffer(array)
+        if type(array) is ArrayTracer:
+            self._apart_from_a_list.add(memory.root(array.ir))
+
+    def taken(self, x: Any) -> Any:
+        """Such a number is no constant, and has no known derivative."""
+        found = self.left_by_boxes.get(id(owner_of(x) if type(x) is np.ndarray else x))
+        if found is None or (type(x) is np.ndarray and x.dtype not in DTYPES):
+            return x
+        tracer = found[1](x)
+        if type(x) is np.ndarray:
+            self.arrays_of_boxes[tracer.ir] = x
+        return tracer
+
+    def will_write(self, target: Value) -> None:
+        base = memory.root(target)
+        if base in self.arrays_of_boxes:
+            self.refuse(
+                "this writes to an array in which a black box has stored differentiated values",
+                "assign plain numbers to it by index, or write to a copy",
+            )
+        if base in self._apart_from_a_list:
+            self.refuse(
+                "this writes to an array that a compiled loop may have put in a list",
+                "append a copy of the array to the list, or write to a copy here",
+            )
+        for excerpt in self.excerpts:
+            excerpt.before_write(base)
+        if self.excerpts:
+            self.will_change(self.builder.data[base])
+        if base.op is None and self.input_memory.note_write(self.builder.data[target]):
+            self.refuse(
+                "this writes to a differentiated array that was also read as a constant, under "
+                "another name",
+                "pass a copy of the array",
+            )
+        if base not in self._written:
+            self._written.add(base)
+            if base.op is None:  # plain views of an argument must now see its derivative
+                self.adopt_buffer(self.builder.data[base])
+
+    def hide(self, value: Value) -> None:
+        self.builder.active.add(value)
+
+    def forget_literals(self) -> None:
+        """So that what is recorded next takes no copy of a plain array from what came before."""
+        self._literals.clear()
+
+    def reveal(self, x: Tracer, numbers: Any = None) -> None:
+        """Makes a result a constant again, once no derivative is being taken. It may be changed."""
+        self.builder.active.discard(memory.root(x.ir))
+        if numbers is not None and not x.ir.is_array:
+            x.ir = constant(numbers, x.dtype)
+        elif numbers is not None and not np.array_equal(self.builder.data[x.ir], numbers, True):
+            self.builder.data[x.ir][...] = numbers
+
+    def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
+        own, *rest = (self._lifted.get(x, self.builder.data[x]) for x in (written, *others))
+        if any(np.may_share_memory(own, other) for other in rest):
+            self.refuse(*advice)
+
+    def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
+        """Record a separately compiled function as one operation."""
+        types = [type.portable for type in callee.types]
+        results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
+        if any(None in type.shape for type in types):
+            results[0].op.attributes["shapes"] = tuple(x.shape for x in results)  # type: ignore[union-attr]
+        if any(memory.root(x) in self.builder.active for x in operands):
+            self.builder.active.update(x for x in results if x.is_inexact)
+        return list(results)
+
+    def holds_tracers(self, *holders: Any) -> None:
+        if self.has_marks and not self.stopped:
+            self.handovers.note_changed(holders)
+        self._holders.update((id(holder), holder) for holder in holders)
+        for holder in holders:
+            self.will_change(holder.owner if type(holder) is Place else holder)
+
+    def will_change(self, x: Any, contents: Any = None) -> None:
+        if running.log is not None and not is_traced(x):
+            running.log.undo.save(x, contents)
+
+    def cannot_stage(self, cause: str) -> None:
+        pass
+
+    def release(self, result: Any, originals: dict[int, Any]) -> Any:
+        """Put plain values wherever tracers were stored, and return the plain result."""
+        self.is_finished = True
+        untrace = Untracer(self, originals)
+        for holder in self._holders.values():
+            untrace(holder)
+        return untrace(result)
+
+    def require_inputs_unchanged(self) -> None:
+        for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):
+            unwritten = param.is_array and id(owner_of(real)) not in self._twins
+            if unwritten and not np.array_equal(real, before, equal_nan=True):
+                self.refuse(
+                    "a differentiated array was changed through another name, by code that is "
+                    "not traced",
+                    "pass a copy of the array",
+                )
+
+
+def _is_held(box: list[Any]) -> bool:
+    """Whether anything but the box refers to what is in it."""
+    alone = [object()]
+    return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
+
+
+@dataclass
+class Recorded:
+    program: Program
+    result: Any
+    inputs: list[Any]
+    snapshots: list[Any]
+
+
+def record(request: Request) -> Recorded:
+    """Call the function once, with all its effects."""
+    trace = ConcreteTrace()
+    trace.modes = request.modes
+    copies: list[tuple[Any, dict[Any, Any], Any]] = []
+
+    def note_copy(real: Any, copy: Any) -> None:
+        if isinstance(copy, Composite):
+            copy.original = real
+        elif type(copy) is ArrayTracer:
+            subclasses.note(copy, real)
+        else:
+            trace.note_copy(real, copy)
+            copies.append((copy, trees.children(copy) or {}, real))
+
+    result = None
+    try:
+        with tracing(trace):
+            args, positions = list(request.args), request.positions()
+            chosen = trees.map_floats(trace.add_input, tuple(args[i] for i in positions), note_copy)
+            for i, stand_in in zip(positions, chosen):
+                args[i] = stand_in
+            leaves: list[Any] = []
+            structure = trees.Structure.of(request.select(args), leaves)
+            variables = [leaf.value for leaf in leaves]
+            try:
+                result = run_traced(request.run, request.function, tuple(args), request.kwargs)
+            except CheckFailed as failure:
+                trace.refuse(failure.reason, "avoid this case")
+            except RecursionError as error:
+                error.add_note(_RECURSION_NOTE)
+                raise
+            trace.require_inputs_unchanged()
+            trace.handovers.require_no_answers()
+            program = Program.of(trace, request, structure, variables, result, [])
+    finally:
+        trace.holds_tracers(*(real for _, _, real in copies))
+        for copy, before, real in copies:
+            if trees.has_changed(copy, before):
+                trees.refill(real, trees.children(copy) or {})
+        result = trace.release(result, {id(copy): real for copy, _, real in copies})
+    # A differentiated array that no write came near is apart from the rest of its memory.
+    unwritten = trace.input_memory.unwritten
+    inputs = [trace.snapshots[k] if k in unwritten else x for k, x in enumerate(trace.inputs)]
+    return Recorded(program, result, inputs, trace.snapshots)

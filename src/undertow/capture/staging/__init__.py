@@ -1,0 +1,1 @@
+"""Capture without values, in which loops and branches become those of the IR."""

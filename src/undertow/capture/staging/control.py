@@ -1,0 +1,354 @@
+"""Stages branches and loops: run the body, undo its effects on Python objects, merge them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CellType
+from typing import Any
+
+from undertow.capture.guards.slots import Imported
+from undertow.ir import control
+from undertow.ir.arithmetic import select
+from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Effect, Op, Value
+from undertow.tracing.joins import (
+    Fixed,
+    Form,
+    Number,
+    Partial,
+    Record,
+    Unjoinable,
+    Unmergeable,
+    form_of,
+    widen,
+)
+from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
+from undertow.tracing.sequences import SHORT, Indexed, promote, promoted_form
+from undertow.tracing.signals import CannotStage, Signal
+from undertow.tracing.trace import current
+from undertow.tracing.tracers import (
+    NUMBER_TYPES,
+    ArrayTracer,
+    ScalarTracer,
+    is_traced,
+    lift,
+    require,
+    wrap_length,
+)
+
+MOST_WIDENINGS = 8
+MOST_PEELS = 2
+MOST_NESTED = 48
+MOST_UNROLLED = 20_000  # operations, or trips
+ARRAY_OPERATION = 10  # counts as this many: it becomes loops, which LLVM is slow to optimise
+_OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
+
+Changes = dict[tuple[int, Any], tuple[Place, Any]]
+
+
+class PathRaises(Signal):
+    """A staged arm reached `raise`. Python will run that path, if it is ever taken."""
+
+
+class PathEnds(PathRaises):
+    """The operation just emitted always abandons the run, but the run has to get that far."""
+
+
+@dataclass
+class Variables:
+    """The variables that a region assigns. Only the live ones are read after it."""
+
+    cells: tuple[CellType, ...] = ()
+    live: tuple[CellType, ...] = ()
+
+    @staticmethod
+    def of(holder: Any, live_names: tuple[str, ...]) -> Variables:
+        named = dict(zip(holder.__code__.co_freevars, holder.__closure__ or ()))
+        return Variables(tuple(named.values()), tuple(named[name] for name in live_names))
+
+    def relevant(self, region: Region) -> Changes:
+        dead = set(map(id, self.cells)) - set(map(id, self.live))
+        return {key: change for key, change in region.changes().items() if key[0] not in dead}
+
+
+@contextlib.contextmanager
+def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Block]]:
+    trace = current()
+    if len(trace.journal.regions) >= MOST_NESTED:
+        raise CannotStage(
+            f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
+            "whose depth is decided at run time"
+        )
+    region = trace.journal.open(variables.cells)
+    region.outer = () if is_branch else tuple(trace.builder.blocks)
+    try:
+        with trace.builder.nested() as block:
+            yield region, block
+    finally:
+        trace.journal.close()
+
+
+def _content(x: Any) -> Any:
+    x = x.resolve() if isinstance(x, Imported) else x
+    return promoted_form(x) if type(x) is list else x
+
+
+def _assign(place: Place, value: Any, variables: Variables) -> None:
+    if not any(place.owner is cell for cell in variables.cells):
+        if isinstance(value, Deferred) and type(place.owner) is not CellType:
+            raise CannotStage("an attribute or item is unset or None on some paths only")
+        current().journal.touch(place.owner)
+    place.set(value)
+
+
+def promote_or_pass_on(request: NeedsIRList) -> None:
+    """An IR list has to exist before the outermost region that uses it."""
+    if current().journal.is_shared_with_earlier_code(request.items):
+        raise request
+    promote(request)
+
+
+@dataclass
+class _Arm:
+    block: Block
+    changes: Changes
+    result: Any
+
+
+def _run_arm(arm: Callable[[], Any], variables: Variables, ended: list[Block]) -> _Arm | None:
+    with _region(variables, is_branch=True) as (region, block):
+        try:
+            result = arm()
+        except (RecursionError, MemoryError) as error:
+            raise CannotStage(f"staging this branch raised {error!r}") from error
+        except PathEnds:
+            ended.append(block)
+            return None
+        except (Exception, PathRaises):
+            return None
+        return _Arm(block, variables.relevant(region), result)
+
+
+def stage_branch(
+    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any], variables: Variables
+) -> Any:
+    if not is_traced(condition):
+        return then() if condition else otherwise()
+    ended: list[Block] = []
+    while True:
+        try:
+            first = _run_arm(then, variables, ended)
+            second = first and _run_arm(otherwise, variables, ended)
+            break
+        except NeedsIRList as request:
+            promote_or_pass_on(request)
+    if first is None or second is None:
+        if ended:
+            arms = [*ended, Block(is_open=False)][:: 1 if first is None else -1]
+            current().builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
+        else:
+            require(condition == (first is not None), RuntimeError, "a path that raises was taken")
+        return otherwise() if first is None else then()
+    return _merge(lift(condition), [first, second], variables)
+
+
+def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
+    places = {key: place for arm in arms for key, (place, _) in arm.changes.items()}
+    outcome = Place(CellType())
+    outcomes = [(outcome, [arm.result for arm in arms])]
+    for key, place in places.items():
+        sides = [arm.changes[key][1] if key in arm.changes else place.get() for arm in arms]
+        outcomes.append((place, [_content(side) for side in sides]))
+
+    builder = current().builder
+    merged: list[tuple[Place, Form, list[Value | None]]] = []
+    types = []
+    for place, sides in outcomes:
+        try:
+            form = widen(Fixed(sides[0]), sides[1])
+            columns = []
+            for arm, side in zip(arms, sides):
+                with builder.nested(arm.block):
+                    columns.append(form.leaves(side))
+        except Unjoinable as failure:
+            if place is outcome:
+                raise
+            form, columns = Fixed(Unmergeable(failure)), [[], []]
+        leaves: list[Value | None] = []
+        for type, a, b in zip(form.types(), *columns):
+            if a.in_scope and b.in_scope and (a is b or not type.is_array):
+                leaves.append(a if a is b else builder.apply(select, condition, a, b))
+            else:
+                leaves.append(None)
+                types.append(type)
+                arms[0].block.results.append(a)
+                arms[1].block.results.append(b)
+        merged.append((place, form, leaves))
+
+    blocks = [arm.block for arm in arms]
+    results = iter(builder.emit(control.branch, [condition], blocks=blocks, types=types))
+    for place, form, leaves in merged:
+        value = form.build(iter([leaf or next(results) for leaf in leaves]))
+        if place is outcome:
+            result = value
+        else:
+            _assign(place, value, variables)
+    return result
+
+
+Step = Callable[[Any], Any]  # runs one trip, given its number, and says whether to go on
+
+
+def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> None:
+    """Run the body on placeholders until what it leaves has the form of what it was given."""
+    trace = current()
+    builder = trace.builder
+    carried: dict[tuple[int, Any], tuple[Place, Form]] = {}
+    for place in map(Place, variables.live):
+        entry = _content(place.get())
+        # A list or object may be rebound to itself, as by `+=`, so it starts out fixed.
+        form = form_of(entry)
+        is_mutable = isinstance(form, Record) and not isinstance(entry, tuple)
+        carried[place.identity] = place, Fixed(entry) if is_mutable else form
+
+    for _ in range(MOST_WIDENINGS):
+        revision = trace.journal.revision
+        with _region(variables, is_branch=False) as (region, body):
+            index = wrap_length(builder.index_param(limit))
+            given = {}
+            for key, (place, form) in carried.items():
+                given[key] = form.build(iter([builder.param(type) for type in form.types()]))
+                _assign(place, given[key], variables)
+            try:
+                going = lift(step(index), BOOL)
+            except PathEnds:
+                body.results = [FALSE, *body.params[1:]]
+                break
+            except (Exception, PathRaises) as error:
+                raise CannotStage(f"this loop's body raises {error!r} on its first trip") from error
+            changes = variables.relevant(region)
+            final = {key: _content(place.get()) for key, (place, _) in carried.items()}
+        widened = {key: (place, widen(form, final[key])) for key, (place, form) in carried.items()}
+        for key, (place, value) in changes.items():
+            if key not in widened:
+                widened[key] = place, widen(Fixed(_content(place.get())), _content(value))
+        is_settled = [f for _, f in widened.values()] == [f for _, f in carried.values()]
+        if is_settled and revision == trace.journal.revision:
+            break
+        carried = widened
+    else:
+        raise CannotStage("this loop keeps changing other objects, or the types of its variables")
+
+    has_ended = bool(body.results)
+    with builder.nested(body):
+        if not has_ended:
+            body.results = [going]
+            for key, (_, form) in carried.items():
+                body.results += form.leaves(final[key])
+    initial = [
+        leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))
+    ]
+    types = [type for _, form in carried.values() for type in form.types()]
+    results = iter(builder.loop(limit, lift(go, BOOL), initial, body, types)[1:])
+    surely_runs = go is True and limit.bounds[0] > 0
+    if has_ended:  # so whatever follows is reached only if the loop made no trip
+        if surely_runs:
+            raise PathEnds
+        return
+    for key, (place, form) in carried.items():
+        if surely_runs and isinstance(form, Number):  # then its first type is gone
+            last = form_of(final[key])
+            leaves = [next(results) for _ in form.types()]
+            value = (last if last.types()[:1] == form.types()[:1] else form).build(iter(leaves))
+        else:
+            value = form.build(results)
+        if final[key] is given[key] and type(entry := _content(place.get())) in _OWN_VALUES:
+            value = entry  # a flag that no trip set, or an array after `+=`
+        if surely_runs and isinstance(value, Partial) and not isinstance(final[key], Deferred):
+            value = value.value if final[key] is not value.otherwise else value.otherwise
+        _assign(place, value, variables)
+
+
+def stage_loop(
+    length: Any, go: Any, step: Step, variables: Variables, unroll: bool = False
+) -> None:
+    """`length` is None for a `while` loop. Tries a loop, then peeling trips off, then unrolling."""
+    done = 0
+    failure: CannotStage | None = None
+    is_short = length is not None and not is_traced(length) and length <= SHORT
+    while not unroll:
+        remaining = None if length is None else length - done
+        if (not is_traced(go) and not go) or (not is_traced(remaining) and remaining == 0):
+            return
+        limit = FOREVER if remaining is None else lift(remaining)
+        try:
+            _stage_trips(limit, go, functools.partial(_offset_step, step, done), variables)
+        except NeedsIRList as request:
+            if is_short:
+                break
+            try:
+                promote_or_pass_on(request)
+            except CannotStage as error:
+                failure = error
+                break
+        except CannotStage as error:
+            failure = error
+            if not isinstance(error, Unjoinable) or done == MOST_PEELS:
+                break
+            # The first trip changes a type for good, as in `total = 0; total += array`.
+            require(go, RuntimeError, "a loop that changes a variable's type made no trip")
+            require(
+                remaining is None or remaining > 0,
+                RuntimeError,
+                "a loop that changes a variable's type made no trip",
+            )
+            go, done = step(done), done + 1
+        else:
+            return
+    _unroll(length, go, step, variables, done, failure)
+
+
+def _offset_step(step: Step, done: int, index: Any) -> Any:
+    return step(index + done if done else index)
+
+
+def _unroll(
+    length: Any, go: Any, step: Step, variables: Variables, done: int, failure: CannotStage | None
+) -> None:
+    block, size = current().builder.blocks[-1], 0
+    if is_traced(length):
+        length = length.data()
+        if length is None:
+            raise failure or CannotStage("this loop must be unrolled, but its length is not known")
+    while (length is None or done < length) and (is_traced(go) or go):
+        # The first trips tell whether the whole will be too long.
+        expected = size * ((length or 0) // done if done > 2 else 1)
+        if (is_traced(go) and length is None) or max(expected, done) > MOST_UNROLLED:
+            raise failure or CannotStage(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
+        start = len(block.ops)
+        go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
+        done, size = done + 1, size + sum(map(_size, Block(ops=block.ops[start:]).walk()))
+
+
+def _size(op: Op) -> int:
+    arrays = op.operands[1:] if op.primitive.effect is Effect.WRITE else op.results
+    works = op.primitive.effect in (Effect.PURE, Effect.WRITE)
+    return ARRAY_OPERATION if works and any(x.is_array for x in arrays) else 1
+
+
+def stage_for(
+    items: Indexed,
+    body: Callable[[Any], Any],
+    proceed: Callable[[], Any] | None,
+    variables: Variables,
+    go: Any = True,
+    unroll: bool = False,
+) -> None:
+    def step(index: Any) -> Any:
+        body(items.get(index))
+        return True if proceed is None else proceed()
+
+    unroll |= items.is_python and not is_traced(items.length) and items.length <= SHORT
+    stage_loop(items.length, go, step, variables, unroll)

@@ -1,0 +1,272 @@
+"""Staged capture: one program that serves every call whose guard holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.guards.guard import Fetch, Guard, Source
+from undertow.capture.guards.outside import Outside
+from undertow.capture.guards.variability import Variability
+from undertow.capture.interpreter import float_errors
+from undertow.capture.interpreter.interpreting import Interpreter
+from undertow.capture.program import Program, Request
+from undertow.capture.python_calls.opaque import Signatures
+from undertow.capture.staging.control import PathEnds
+from undertow.capture.staging.export import Exporter, Finish
+from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
+from undertow.ir import memory
+from undertow.ir.arithmetic import add, stop_gradient
+from undertow.ir.nodes import Effect, Primitive, Problem, Value
+from undertow.tracing.journal import UNBOUND, NeedsIRList
+from undertow.tracing.locations import LocatingBuilder
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import run_traced, tracing
+from undertow.tracing.tracers import ScalarTracer
+from undertow.trees import Structure
+from undertow.trees.packings import has_as_indices
+from undertow.trees.reach import Walk
+
+MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
+
+
+@dataclass
+class Staged:
+    program: Program
+    fetch: Fetch
+    finish: Finish
+    contiguous: list[bool]  # for each input
+    guard: Guard
+    number_type: type | None  # set if all that `finish` does is to convert the first output
+
+
+class StagingTrace(Interpreter):
+    """Works out a value when Python insists on one, and guards the inputs that it came from."""
+
+    outside: Outside
+    error_modes: Any  # what `np.geterr` gave on entry
+    new_exporter: type[Exporter] = Exporter
+
+    def __init__(
+        self,
+        variability: Variability,
+        signatures: Signatures | None = None,
+        result_types: Signatures | None = None,
+        engine: str = "eager",
+    ) -> None:
+        super().__init__(LocatingBuilder())
+        self.signatures, self.result_types, self.engine = signatures, result_types, engine
+        self.outside = Outside(variability)
+        self.differentiated: set[Value] = set()
+        self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
+        self._fixed: set[Value] = set()
+        self._emitted = 0
+
+    def emit(
+        self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
+    ) -> tuple[Value, ...]:
+        self._emitted += 1
+        if self._emitted > MOST_OPERATIONS:
+            raise CannotStage(
+                f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
+                "operations"
+            )
+        if self.trapped and primitive is memory.accumulate and len(operands) == 2:
+            self.emit(add, operands)  # for its check
+        results = self.builder.emit(primitive, operands, attributes)
+        if self.trapped:
+            float_errors.check(self.builder, self.trapped, primitive, operands, results)
+        return results
+
+    def preview(self, value: Value) -> Any:
+        found: dict[Value, Any] = {}
+        return found[value] if self._evaluate(value, found, with_arrays=True) else None
+
+    def specialise(self, value: Value) -> Any:
+        return self.known(value, with_arrays=True)
+
+    def known(self, value: Value, with_arrays: bool = False) -> Any:
+        found: dict[Value, Any] = {}
+        if not self._evaluate(value, found, with_arrays):
+            return None
+        guard = self.outside.guard
+        for used in found:
+            if used.is_array:
+                self._read_early[used] = self.journal.now()
+            if used.op is None and used.block is not None and used not in self._fixed:
+                example, source = self.outside.examples[used]
+                if used.is_array:  # comparing bytes is quickest, and lets NaN equal itself
+                    guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
+                    self.has_read_inputs = True
+                else:
+                    guard.require(f"{source} == {guard.constant(example)}")
+                self._fixed.add(used)
+        data = found[value]
+        if value.is_array:
+            data = data.view()
+            data.flags.writeable = False
+        return data
+
+    def _evaluate(self, goal: Value, found: dict[Value, Any], with_arrays: bool) -> bool:
+        pending = [goal]
+        while pending:
+            value, op = pending[-1], pending[-1].op
+            if value.constant is not None:
+                found[value] = value.constant
+            elif value in self._written or value in self.differentiated or value.type.is_list:
+                return False
+            elif op is None:
+                if (value.is_array and not with_arrays) or value not in self.outside.examples:
+                    return False
+                example = self.outside.examples[value][0]
+                found[value] = example if value.is_array else value.dtype.type(example)
+            elif op.primitive is memory.dim and op.operands[0].op is None:
+                return False
+            elif op.primitive.effect not in (Effect.PURE, Effect.VIEW):
+                return False
+            elif missing := [operand for operand in op.operands if operand not in found]:
+                pending += missing
+                continue
+            elif value not in found:
+                with tracing(None), np.errstate(all="ignore"):
+                    data = op.primitive.evaluate(*map(found.get, op.operands), **op.attributes)
+                found.update(zip(op.results, data if len(op.results) > 1 else [data]))
+            pending.pop()
+        return True
+
+    def may_be_active(self, value: Value) -> bool:
+        pending, seen = [value], set[Value]()
+        while pending:
+            value, op = pending[-1], pending.pop().op
+            if value in seen or not value.is_inexact or value.constant is not None:
+                continue
+            seen.add(value)
+            if value in self._written or value in self.differentiated or value.type.is_list:
+                return True
+            if value.is_array:  # a later write in the same loop has it staged again
+                self._read_early[value] = self.journal.now()
+            if op.blocks if op else value.block is not self.builder.function:
+                return True
+            if op and op.primitive is not stop_gradient:
+                pending += op.operands
+        return False
+
+    def may_change(self, array: Value) -> bool:
+        self._read_early[memory.root(array)] = self.journal.now()
+        return self.has_written(array)
+
+    def hide(self, value: Value) -> None:
+        self.differentiated.add(value)
+
+    def will_write(self, target: Value) -> None:
+        base = memory.root(target)
+        if base not in self._written:
+            self._written.add(base)
+            used = self._read_early.get(base, -1)
+            if any(x.start < used and base.block in x.outer for x in self.journal.regions):
+                self.journal.revision += 1  # the next trip would see other contents
+
+
+@dataclass
+class Unstageable:
+    """Why staging failed, and a guard for the calls on which it would fail again."""
+
+    fetch: Fetch
+    failure: BaseException
+    prefix: tuple[Problem, list[bool]] | None = None  # to run, to learn what a black box returns
+
+
+def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
+    outside, trace.modes = trace.outside, request.modes
+    float_errors.guard_traps(outside.guard)
+    trace.error_modes = np.geterr()
+    try:
+        with tracing(trace), float_errors.StagedSettings():
+            function, args, kwargs = _adopt_call(request, outside)
+            leaves: list[Any] = []
+            structure = Structure.of(request.select(args), leaves)
+            variables = [leaf.value for leaf in leaves]
+            trace.differentiated.update(map(memory.root, variables))
+            result = run_traced(request.run, function, args, kwargs)
+            _require_unshared(trace)
+            require_unread(outside, trace.left_by_boxes)
+            _require_fixed_patterns(trace)
+            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
+            exporter = trace.new_exporter(outside)
+            finish = exporter.finisher(result)
+            program = Program.of(trace, request, structure, variables, result, exporter.outputs)
+            for check in trace.last_checks:
+                check(program.problem)
+    except PathEnds:
+        try:
+            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
+        except CannotStage as failure:
+            return Unstageable(outside.guard.compile(), failure)
+        prefix = Problem(trace.builder.finish([]), 0, 0), outside.contiguous
+        unknown = CannotStage("what a black box returns is not known until it has been called")
+        return Unstageable(outside.guard.compile(), unknown, prefix)
+    except (Exception, CannotStage, NeedsIRList) as failure:
+        return Unstageable(outside.guard.compile(), failure)
+    is_plain = type(result) is ScalarTracer and not (result.in_python or outside.guard.objects)
+    number_type = result.__class__ if is_plain else None
+    guard = outside.guard
+    return Staged(program, guard.compile(), finish, outside.contiguous, guard, number_type)
+
+
+def _require_unshared(trace: StagingTrace) -> None:
+    """Opaque code sees the real objects, so the program may not rely on copies of their state."""
+    outside = trace.outside
+    shown = set(map(id, Walk(*trace.shown_to_opaque_code)))
+    copied = [real for _, _, real, _ in outside.copies]
+    copied += [x for x, _ in outside.examples.values() if type(x) is np.ndarray]
+    for slot in outside.slots:
+        if id(slot.owner) in shown and (slot.is_assigned or _is_data(slot.entry.resolve())):
+            copied.append(slot.owner)
+    if any(id(x) in shown for x in copied):
+        raise CannotStage("an object is used both here and by code that cannot be compiled")
+    arrays = (value for value in outside.examples if value.is_array and value.is_inexact)
+    if trace.follows_pointers and any(map(trace.has_written, arrays)):
+        raise CannotStage("compiled code may hold a pointer to an array that is written here")
+
+
+def _require_fixed_patterns(trace: StagingTrace) -> None:
+    """A sparse matrix's pattern is compiled in, so no input that is written may be its indices."""
+    outside, guard = trace.outside, trace.outside.guard
+    matrices = outside.sparse_matrices
+    for param, (array, source) in outside.examples.items() if matrices else ():
+        if param.is_array and not param.is_inexact and trace.has_written(param):
+            for matrix, name in matrices:
+                test = f"{guard.constant(has_as_indices)}({name}, {source})"
+                is_shared = has_as_indices(matrix, array)
+                guard.require(f"{test} is {is_shared}")
+                if is_shared:
+                    raise CannotStage("it writes to the indices of a sparse matrix")
+
+
+def _is_data(x: Any) -> bool:
+    return x is not UNBOUND and not callable(x)
+
+
+def _adopt_call(
+    request: Request, outside: Outside
+) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
+    guard = outside.guard
+    guard.require(f"len(args) == {len(request.args)}")
+    positions = request.positions()
+    args = [
+        outside.adopt(x, guard.read(f"args[{i}]", ("args", i)), i in positions)
+        for i, x in enumerate(request.args)
+    ]
+    guard.require(
+        f"list(kwargs) == {guard.constant(list(request.kwargs))}"
+        if request.kwargs
+        else "not kwargs"
+    )
+    source = Source("kwargs", ("kwargs",))
+    kwargs = {
+        name: outside.adopt(x, guard.item(source, name)) for name, x in request.kwargs.items()
+    }
+    return outside.adopt(request.function, Source("f", ("f",))), args, kwargs

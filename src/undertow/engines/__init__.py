@@ -1,0 +1,1 @@
+"""What runs a function of the IR: NumPy, or machine code."""

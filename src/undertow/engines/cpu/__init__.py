@@ -1,0 +1,1 @@
+"""Compiles LLVM text for this processor, loads it and calls it."""

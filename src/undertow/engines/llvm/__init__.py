@@ -1,0 +1,1 @@
+"""Writes a function as LLVM text."""

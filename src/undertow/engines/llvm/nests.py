@@ -1,0 +1,101 @@
+"""Orders, merges and tiles a kernel's loops, by how its arrays lie in memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from undertow.engines.llvm.assembler import Assembler, Buffer, Integer
+from undertow.ir.nodes import Op, Value
+
+TILE = 16, 8
+
+
+def _crowds_the_cache(stream: Buffer) -> bool:
+    """A step that is a multiple of a large power of two reaches few of the cache's sets."""
+    step = stream.strides[-1]
+    return isinstance(step, int) and step != 0 and step * stream.dtype.itemsize % 512 == 0
+
+
+def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
+    if isinstance(step, int) and isinstance(n, int):
+        return outer == step * n
+    return outer == n if step == 1 else outer == step == 0
+
+
+class Nest:
+    def __init__(self, assembler: Assembler, shape: list[Integer]) -> None:
+        self.assembler, self.shape = assembler, shape
+        # How each array, and each indexed or reducing operation's target, moves with the loops.
+        self.streams: dict[Value | Op, Buffer] = {}
+
+    def arrange(self, may_reorder: bool) -> None:
+        if may_reorder:
+            self.order_loops()
+        self.merge_loops()
+        if may_reorder:
+            self.tile_loops()
+
+    def order_loops(self) -> None:
+        """Puts innermost the axis along which most streams are contiguous."""
+
+        def cost(axis: int) -> int:
+            return sum(stream.strides[axis] not in (0, 1, -1) for stream in self.streams.values())
+
+        order = sorted(
+            range(len(self.shape)), key=lambda axis: (self.shape[axis] != 1, -cost(axis))
+        )
+        for k in reversed(
+            range(1, len(order))
+        ):  # bring next to each axis one that it can merge with
+            inner = order[k]
+            for outer in order[:k]:
+                if all(
+                    _runs_on(s.strides[outer], s.strides[inner], self.shape[inner])
+                    for s in self.streams.values()
+                ):
+                    order.insert(k - 1, order.pop(order.index(outer)))
+        self.keep_axes(order, [self.shape[axis] for axis in order])
+
+    def keep_axes(self, axes: list[int], shape: list[Integer]) -> None:
+        self.shape = shape
+        for key, stream in self.streams.items():
+            self.streams[key] = replace(
+                stream, strides=tuple(stream.strides[axis] for axis in axes)
+            )
+
+    def merge_loops(self) -> None:
+        """Two loops become one where every stream runs straight on from row to row."""
+        for inner in reversed(range(1, len(self.shape))):
+            n = self.shape[inner]
+
+            if all(
+                _runs_on(s.strides[inner - 1], s.strides[inner], n) for s in self.streams.values()
+            ):
+                merged = self.assembler.multiply(self.shape[inner - 1], n)
+                axes = [axis for axis in range(len(self.shape)) if axis != inner - 1]
+                self.keep_axes(
+                    axes, [merged if axis == inner else self.shape[axis] for axis in axes]
+                )
+
+    def tile_loops(self) -> None:
+        """Walks a transposition in small blocks, if a column's lines would evict each other."""
+        *outer, inner = range(len(self.shape))
+        crossing = [
+            axis
+            for stream in self.streams.values()
+            for axis in outer
+            if stream.strides[axis] == 1 != self.shape[axis] and _crowds_the_cache(stream)
+        ]
+        if not crossing:
+            return
+        across, (height, width) = crossing[0], TILE
+        m, n = self.shape[across], self.shape[inner]
+        if not (isinstance(m, int) and isinstance(n, int)) or n == width or m % height or n % width:
+            return
+        others = [axis for axis in outer if axis != across]
+        shape = [*(self.shape[axis] for axis in others), m // height, n // width, height, width]
+        self.keep_axes([*others, across, inner], shape)
+        for key, stream in self.streams.items():
+            *rest, down, along = stream.strides
+            blocks = self.assembler.multiply(down, height), self.assembler.multiply(along, width)
+            self.streams[key] = replace(stream, strides=(*rest, *blocks, down, along))

@@ -1,0 +1,96 @@
+"""Writes a kernel as chunks of its outermost loop, where it is large and its steps independent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from undertow.engines.cpu import threads
+from undertow.engines.llvm.assembler import Buffer, Integer, register_type
+from undertow.engines.llvm.kernels import AS_WRITTEN
+from undertow.engines.llvm.rows import RowWriter
+
+STREAM_COST, FUNCTION_COST = 4, 16
+ALIGNMENT = 64  # elements, so that no two chunks share a cache line
+
+
+class ParallelKernelWriter(RowWriter):
+    def cost(self) -> int:
+        """Of one step, in cheap operations. A stream that repeats stays in the cache."""
+        streaming = sum(0 not in stream.strides for stream in self.streams.values())
+        slow = sum(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
+        return len(self.kernel.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
+
+    def is_worth_spreading(self) -> bool:
+        if self.paddings or not self.has_independent_steps():
+            return False
+        if any(
+            total.depth and self.target_of(total.op).strides[0] == 0
+            for total in self.totals.values()
+        ):
+            return False
+        if not all(isinstance(n, int) for n in self.shape):
+            return not self.emitter.aliasing.loops[self.kernel.ops[0]]  # decided at run time
+        return int(self.work()) >= 2 * threads.WORK_PER_THREAD
+
+    def work(self) -> Integer:
+        total: Integer = self.cost()
+        for n in self.shape:
+            total = self.assembler.multiply(total, n)
+        return total
+
+    def captured(self) -> dict[str, str]:
+        emitter = self.emitter
+        operands = [x for op in self.kernel.ops for x in op.operands]
+        buffers = [
+            *self.streams.values(),
+            *(emitter.buffers[x] for x in operands if x in emitter.buffers),
+        ]
+        integers = [*self.shape, *(n for buffer in buffers for n in buffer.strides)]
+        return {
+            **{str(n): "i64" for n in integers},
+            **{buffer.pointer: "ptr" for buffer in buffers},
+            **{emitter.scalar(x): register_type(x.dtype) for x in operands if not x.is_array},
+        }
+
+    def write_nest(self) -> None:
+        if not self.is_worth_spreading():
+            super().write_nest()
+            return
+        assembler, length = self.assembler, self.shape[0]
+        chunks, count = threads.plan_chunks(assembler, self.work())
+        unit = ALIGNMENT if len(self.shape) == 1 else 1
+        step = assembler.let(f"udiv i64 {length}, {assembler.multiply(chunks, unit)}")
+        span = assembler.multiply(assembler.add(step, 1), unit)
+        overall = [total for total in self.totals.values() if not total.depth]
+        parts = {
+            t.op: Buffer(assembler.slot(f"[{threads.CHUNKS} x i64]"), t.dtype, (), (1,))
+            for t in overall
+        }
+        captured = {
+            **self.captured(),
+            str(span): "i64",
+            **{part.pointer: "ptr" for part in parts.values()},
+        }
+        with threads.for_each_chunk(assembler, captured, chunks, count) as chunk:
+            self.totals = {
+                op: replace(t, slot=assembler.slot(register_type(t.dtype)))
+                for op, t in self.totals.items()
+            }
+            start = assembler.multiply(chunk, span)
+            rest = assembler.let(f"sub i64 {length}, {start}")
+            for total in overall:
+                self.start_total(self.totals[total.op])
+            size = assembler.call("i64", "llvm.smin.i64", f"i64 {span}", f"i64 {rest}")
+            with assembler.repeat(size, self.hints(0)) as k:
+                self.write_loops([assembler.add(start, k)])
+            for total in overall:
+                assembler.store(
+                    parts[total.op],
+                    [chunk],
+                    self.value_of(self.totals[total.op]),
+                )
+        for total in overall:
+            self.start_total(total)
+            with assembler.repeat(chunks, AS_WRITTEN) as k:
+                self.add_to_total(total, assembler.load(parts[total.op], [k]))
+            self.finish_total(total, [])

@@ -1,0 +1,45 @@
+"""Elementary functions as straight-line instructions, which LLVM can vectorise.
+
+A call to the C library would keep its whole loop scalar. Every function here is within 2 ulp
+for all arguments, with or without a fused multiply-add.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from undertow.engines.llvm.assembler import Assembler
+from undertow.engines.llvm.vector_math import (
+    exponential,
+    logarithm,
+    power,
+    remainder,
+    trigonometric,
+)
+from undertow.engines.llvm.vector_math.reals import DOUBLE, SINGLE, Real
+from undertow.ir.nodes import DType
+
+FUNCTIONS: dict[str, Callable[..., Real]] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "tanh": exponential.tanh,
+    "tanh_slope": exponential.tanh_slope,
+    "erf": exponential.erf,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "power": power.power,
+    "fmod": remainder.fmod,
+}
+
+
+def write(assembler: Assembler, name: str, dtype: DType, *operands: str) -> str:
+    format = DOUBLE if dtype.itemsize == 8 else SINGLE
+    return FUNCTIONS[name](*(Real(assembler, format, x) for x in operands)).name
+
+
+def whole_power(assembler: Assembler, dtype: DType, *operands: str, exponent: int) -> str:
+    format = DOUBLE if dtype.itemsize == 8 else SINGLE
+    product, x = (Real(assembler, format, name) for name in operands)
+    return power.rounded_once(product, x, exponent).name

@@ -1,0 +1,271 @@
+"""Groups a block's array operations into kernels, each of which becomes one loop nest.
+
+Operations share a kernel when they range over the same shape and meet only element by element.
+Values that stay within a kernel never reach memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from undertow.engines.schedule.stencils import padded
+from undertow.ir import control, memory
+from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.nodes import Block, Dim, Effect, Op, Value
+from undertow.primitives.elementary import tanh_slope
+from undertow.primitives.reductions import COMBINERS
+
+LONGEST_RECIPE = 4  # operations repeated to save one store and load
+INDEXED = {memory.load: 1, memory.store: 2, memory.accumulate: 2}  # where the indices start
+
+
+@dataclass(eq=False)
+class Kernel:
+    shape: tuple[Dim, ...]
+    ops: list[Op] = field(default_factory=list)
+    stored: set[Value] = field(default_factory=set)  # the results that are needed elsewhere
+
+
+def indices_of(op: Op) -> tuple[Value, ...]:
+    return op.operands[INDEXED[op.primitive] :] if op.primitive in INDEXED else ()
+
+
+def domain(op: Op) -> tuple[Dim, ...]:
+    """The shape over which an operation can run in a kernel. Empty if it cannot."""
+    if op.primitive in COMBINERS:
+        return op.operands[0].shape
+    if op.primitive in INDEXED:
+        return memory.selection_shape(op.operands[0], indices_of(op))
+    if op.primitive.elementwise or op.primitive in (memory.full, memory.iota, padded):
+        return op.result.shape
+    return ()
+
+
+def is_pointwise(op: Op, operand: Value) -> bool:
+    """Whether each step of the operation's kernel touches only its own element of the operand."""
+    if (indices_of(op) or op.primitive is padded) and operand is op.operands[0]:
+        return False
+    view = operand.made_by(memory.view) if operand in written_by(op) else None
+    return operand.ndim == len(domain(op)) and (view is None or memory.Window.of(view).is_injective)
+
+
+def _nested(op: Op) -> Iterator[Op]:
+    yield op
+    for block in op.blocks:
+        yield from block.walk()
+
+
+def _is_opaque(op: Op) -> bool:
+    """Such an effect must follow every earlier check, and every earlier effect."""
+    return any(inner.primitive.effect is Effect.OPAQUE for inner in _nested(op))
+
+
+def uses(op: Op) -> Iterator[Value]:
+    for inner in _nested(op):
+        yield from inner.operands
+        for value in (*inner.results, *(x for block in inner.blocks for x in block.params)):
+            yield from (n for n in value.shape if isinstance(n, Value))
+        for block in inner.blocks:
+            yield from block.results
+
+
+class _Scheduler:
+    """Level `k` is some scalar work and then kernel `k`. Everything goes as early as it can."""
+
+    def __init__(self, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -> None:
+        self.aliasing, self.can_fuse = aliasing, can_fuse
+        self.kernels: list[Kernel] = []
+        self.before: dict[int, list[Op]] = defaultdict(list)
+        self.levels: dict[Op, int] = {}
+        self.fused: set[Op] = set()
+        self.floor = 0  # the level of the latest check
+        # For each site: (is a write, the pointwise operand or None, is in a kernel) -> level
+        self.accesses: dict[Value, dict[tuple[bool, Value | None, bool], int]] = defaultdict(dict)
+
+    def touched(self, op: Op, is_fused: bool) -> Iterator[tuple[Value, bool, Value | None]]:
+        for inner in _nested(op):
+            if inner.primitive.effect is Effect.VIEW and inner.primitive is not memory.reshape:
+                continue
+            yielded = (x for block in inner.blocks for x in block.results)
+            for operand in (*inner.operands, *yielded):
+                if operand.is_reference:
+                    element = operand if is_fused and is_pointwise(op, operand) else None
+                    for site in self.aliasing.sites(operand):
+                        if site in self.aliasing.writes:
+                            yield site, operand in written_by(inner), element
+
+    def place(self, op: Op) -> None:
+        shape = domain(op) if self.can_fuse(op) else ()
+        level = len(self.kernels) if (is_opaque := _is_opaque(op)) else self.floor
+
+        def after(other: int, is_in_kernel: bool, may_share: bool) -> int:
+            return other + (is_in_kernel and not (may_share and self.kernels[other].shape == shape))
+
+        for value in uses(op):
+            if value.op in self.levels and value.op is not None:
+                flows_through = (
+                    bool(shape) and value.op.primitive not in COMBINERS and is_pointwise(op, value)
+                )
+                level = max(
+                    level, after(self.levels[value.op], value.op in self.fused, flows_through)
+                )
+        touched = list(self.touched(op, bool(shape)))
+        for site, writes, element in touched:
+            for (wrote, other_element, is_in_kernel), other in self.accesses[site].items():
+                if writes or wrote:
+                    level = max(
+                        level,
+                        after(
+                            other, is_in_kernel, element is not None and element is other_element
+                        ),
+                    )
+        if shape:
+            level = next(
+                (k for k in range(level, len(self.kernels)) if self.kernels[k].shape == shape),
+                len(self.kernels),
+            )
+            if level == len(self.kernels):
+                self.kernels.append(Kernel(shape))
+            self.kernels[level].ops.append(op)
+            self.fused.add(op)
+        else:
+            self.before[level].append(op)
+            if is_opaque or (op.primitive is control.check and not op.attributes["deferred"]):
+                self.floor = level
+        self.levels[op] = level
+        for site, writes, element in touched:
+            key = writes, element, bool(shape)
+            self.accesses[site][key] = max(level, self.accesses[site].get(key, 0))
+
+    def sink(self, users: dict[Value, list[Op | None]]) -> None:
+        """Moves work into the one later kernel that needs it, unless more would then be stored."""
+        for level in reversed(range(len(self.kernels))):
+            kernel = self.kernels[level]
+            goals: dict[Op, int] = {}
+            for op in reversed(kernel.ops):
+                if (
+                    op.primitive.effect is Effect.PURE
+                    and op.primitive not in COMBINERS
+                    and op.primitive is not tanh_slope  # it is nearly free beside its tanh
+                    and self._can_wait(op, users[op.result])
+                ):
+                    wanted = {
+                        goals.get(user, self.levels[user]) for user in users[op.result] if user
+                    }
+                    if (
+                        len(wanted) == 1
+                        and (goal := wanted.pop()) > level
+                        and self.kernels[goal].shape == kernel.shape
+                    ):
+                        goals[op] = goal
+            for goal in set(goals.values()):
+                moving = [op for op in kernel.ops if goals.get(op) == goal]
+                staying = set(kernel.ops) - set(moving)
+                stored = sum(any(user not in goals for user in users[op.result]) for op in moving)
+                needed = {x for op in moving for x in op.operands if x.op in staying}
+                if (
+                    sum(all(user in staying or user in moving for user in users[x]) for x in needed)
+                    < stored
+                ):
+                    kernel.ops = [op for op in kernel.ops if op in staying]
+                    self.kernels[goal].ops[:0] = moving
+                    self.levels.update(dict.fromkeys(moving, goal))
+
+    def repeat_cheap_work(self, users: dict[Value, list[Op | None]]) -> None:
+        """A later kernel recomputes a cheap value from memory that is there anyway."""
+        homes = {op: {level} for op, level in self.levels.items()}
+
+        def is_stored(value: Value) -> bool:
+            return value.op not in self.fused or any(
+                user is None or not homes[user] <= homes[value.op] for user in users[value]
+            )
+
+        def recipe(op: Op) -> list[Op] | None:
+            if not (
+                op.primitive.elementwise
+                and op.primitive.cheap
+                and self._can_wait(op, users[op.result])
+            ):
+                return None
+            if self.aliasing.is_written(op.result):
+                return None
+            steps: list[Op] = []
+            for x in dict.fromkeys(op.operands):
+                if x.is_array and not is_stored(x):
+                    if x.op is None or (earlier := recipe(x.op)) is None:
+                        return None
+                    steps += [step for step in earlier if step not in steps]
+            return [*steps, op] if len(steps) < LONGEST_RECIPE else None
+
+        for level, kernel in enumerate(self.kernels):
+            for op in [
+                op
+                for op in kernel.ops
+                if self.levels[op] == level and op.results and op.result.is_array
+            ]:
+                later = {k for user in users[op.result] if user for k in homes[user]} - homes[op]
+                if not later or any(
+                    self.kernels[k].shape != kernel.shape for k in later if k < len(self.kernels)
+                ):
+                    continue
+                steps = recipe(op) or []
+                loaded = {x for step in steps for x in step.operands if x.is_array}
+                for k in later if steps and sum(x.op not in steps for x in loaded) <= 1 else ():
+                    others = [other for other in self.kernels[k].ops if other not in steps]
+                    self.kernels[k].ops = steps + others
+                    for step in steps:
+                        homes[step].add(k)
+        for level, kernel in enumerate(self.kernels):
+            needed = {
+                x
+                for op in kernel.ops
+                for x in op.results
+                if any(user is None or not homes[user] <= homes[op] for user in users[x])
+            }
+            kernel.stored = {x for x in needed if self.levels[x.op] == level}  # type: ignore[index]
+
+    def _can_wait(self, op: Op, users: list[Op | None]) -> bool:
+        is_settled = not any(
+            x.is_array and self.aliasing.is_overwritten_after(x, op) for x in op.operands
+        )
+        return is_settled and all(
+            user is not None and user in self.fused and is_pointwise(user, op.result)
+            for user in users
+        )
+
+
+def find_users(block: Block) -> dict[Value, list[Op | None]]:
+    """None stands for the block's own results."""
+    users: dict[Value, list[Op | None]] = defaultdict(list)
+    for op in block.ops:
+        for value in uses(op):
+            users[value].append(op)
+    for value in block.results:
+        users[value].append(None)
+    return users
+
+
+def schedule(block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -> list[Op | Kernel]:
+    scheduler = _Scheduler(aliasing, can_fuse)
+    for op in block.ops:
+        scheduler.place(op)
+    users = find_users(block)
+    scheduler.sink(users)
+    scheduler.repeat_cheap_work(users)
+    steps: list[Op | Kernel] = []
+    for level, kernel in enumerate(scheduler.kernels):
+        steps += [*scheduler.before[level], *([kernel] if kernel.ops else [])]
+    return steps + scheduler.before[len(scheduler.kernels)]
+
+
+def last_uses(block: Block, steps: list[Op | Kernel]) -> list[list[Value]]:
+    """For each step, the block's own arrays that no later step names, even through a view."""
+    seen, found = set(map(memory.root, block.results)), []
+    for step in reversed(steps):
+        ops = step.ops if isinstance(step, Kernel) else [step]
+        arrays = dict.fromkeys(memory.root(x) for op in ops for x in uses(op) if x.is_array)
+        found.append([x for x in arrays if x.block is block and x not in seen])
+        seen.update(arrays)
+    return found[::-1]

@@ -1,0 +1,1 @@
+"""Facts about a function: what shares memory, and what depends on what."""

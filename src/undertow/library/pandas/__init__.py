@@ -1,0 +1,1 @@
+"""Series and DataFrames: arrays of numbers, with labels."""

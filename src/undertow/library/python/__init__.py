@@ -1,0 +1,1 @@
+"""The builtins, the operators and the standard library."""

@@ -1,0 +1,1 @@
+"""Sparse matrices: arrays of numbers, with a pattern."""

@@ -1,0 +1,122 @@
+"""One generated function that guards, runs and wraps up a call, for the calls that repeat."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.staging.staged import Staged
+from undertow.errors import CheckFailed
+from undertow.runtime.executable import Executable
+from undertow.runtime.settling.runs import settled_outputs
+from undertow.transforms.pipeline import Derivative, pushforward
+from undertow.trees import Structure
+
+# (f, args, kwargs, tangents) -> (result, derivative), or None for the general path to take over
+FastPath = Callable[..., tuple[Any, Any] | None]
+
+
+def no_fast_path(
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tangents: Any = None
+) -> None:
+    return None
+
+
+def _tangent(
+    structure: Structure, leaves: Iterator[str], constant: Callable[[Any], str]
+) -> str | None:
+    """An expression for arrays, floats and tuples of them."""
+    if structure.leaf is not None:
+        return (
+            next(leaves)
+            if structure.leaf is np.ndarray
+            else f"{constant(structure.leaf)}({next(leaves)})"
+        )
+    if structure.parts is None:
+        return "None"
+    if type(structure.template) is not tuple:
+        return None
+    parts = [_tangent(part, leaves, constant) for part in structure.parts.values()]
+    return None if None in parts else f"({''.join(f'{part}, ' for part in parts)})"
+
+
+def _is_zero(x: Any) -> bool:
+    return (
+        isinstance(x, np.ndarray | np.number) and x.dtype.kind in "biuf" and not np.count_nonzero(x)
+    )
+
+
+def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -> list[str] | None:
+    """Lines that check and collect the tangents of plain arrays and floats."""
+    parts = arguments.parts or {}
+    lines = [f"if len(tangents) != {len(parts)}: return None", "seeds = []"]
+    for k, part in parts.items():
+        if part.leaf is np.ndarray:
+            fits = f"t.shape == args[{k}].shape and t.dtype == args[{k}].dtype and t.flags.carray"
+            test = f"type(t) is {constant(np.ndarray)} and {fits}"
+        elif part.leaf in (float, np.float64):
+            test = f"type(t) in {constant((float, np.float64))}"
+        elif part.leaf is None and part.parts is None:
+            if part.is_integer:  # the general path refuses a tangent that is not zero
+                is_zero = (
+                    f"type(t) in {constant((int, float))} and not t or {constant(_is_zero)}(t)"
+                )
+                lines += [f"t = tangents[{k}]", f"if not (t is None or {is_zero}): return None"]
+            continue
+        else:
+            return None
+        seed = "t.copy()" if copies and part.leaf is np.ndarray else "t"
+        lines += [f"t = tangents[{k}]", f"if not ({test}): return None", f"seeds.append({seed})"]
+    return lines
+
+
+def make_fast_path(
+    staged: Staged, executable: Executable, derivative: Derivative, takes_tangents: bool
+) -> FastPath:
+    """The last outputs are tangents: the result's for a pushforward, and else the arguments'."""
+    if executable.calls_python or not all(executable.contiguous[k] for k in executable.written):
+        return no_fast_path
+    build = executable.build(derivative)
+    guard, count = staged.guard, staged.program.problem.variable_count
+    constant, names = guard.constant, [f"x{k}" for k in range(len(guard.inputs))]
+    lines = [f"{name} = {expression}" for name, expression in zip(names, guard.inputs)]
+    if takes_tangents:
+        if (checks := _seeds(staged.program.arguments, constant, bool(executable.written))) is None:
+            return no_fast_path
+        lines, names = lines + checks, [*names, "*seeds"]
+    for i, j in executable.pairs:  # arrays that own their memory cannot overlap
+        are_apart = f"x{i}.base is None and x{j}.base is None and x{i} is not x{j}"
+        lines.append(
+            f"if not ({are_apart}) and {constant(np.may_share_memory)}(x{i}, x{j}): return None"
+        )
+    for k in executable.written:
+        lines += [f"if not x{k}.flags.writeable: return None", f"backup{k} = x{k}.copy()"]
+    lines += [
+        "try:",
+        f"    outputs = {constant(build.function)}({', '.join(names)})",
+    ]
+    if counters := len(build.sites):
+        entry = [f"backup{k}" if k in executable.written else x for k, x in enumerate(names)]
+        settle = constant(functools.partial(settled_outputs, executable, derivative, build))
+        doubts = " or ".join(f"outputs[{k}]" for k in range(-counters, 0))
+        lines.append(
+            f"    outputs = {settle}([{', '.join(entry)}], [{', '.join(names)}], outputs) "
+            f"if {doubts} else outputs[:{-counters}]"
+        )
+    lines += [
+        f"except {constant(CheckFailed)}:",
+        *(f"    x{k}[...] = backup{k}" for k in executable.written),
+        "    return None",
+    ]
+    arguments = staged.program.arguments
+    if derivative is pushforward:
+        arguments, count = staged.program.result, staged.program.problem.objective_count
+    tangent = _tangent(arguments, (f"outputs[{k - count}]" for k in range(count)), constant)
+    tangent = tangent or f"{constant(arguments.build)}(iter(outputs[len(outputs) - {count} :]))"
+    result = f"{constant(staged.finish)}([{', '.join(guard.objects)}], outputs)"
+    if staged.number_type is not None:
+        result = f"{constant(staged.number_type)}(outputs[0])"
+    return guard.compile_with([*lines, f"return {result}, {tangent}"])  # type: ignore[no-any-return]

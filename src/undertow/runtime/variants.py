@@ -1,0 +1,66 @@
+"""The stagings of one function, each with the guard that says which calls it serves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from undertow.capture.guards.variability import Variability
+from undertow.capture.program import Request
+from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable, stage
+
+MOST_VARIANTS = 32
+PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses
+HITS_PER_STAGING = 10
+HOPELESS = 64  # calls in a row for which no staging was of use
+
+_T = TypeVar("_T")
+Found = tuple[Any, _T, Sequence[Any], Sequence[Any]]  # staging, payload, inputs, objects
+NOT_FOUND: Found[None] = None, None, (), ()
+
+
+class Variants(Generic[_T]):
+    def __init__(self) -> None:
+        self.known: list[tuple[Staged | Unstageable, _T]] = []
+        self.variability = Variability()
+        self.hits = self.misses = self.stagings = self.useless = 0
+
+    def find(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Found[_T] | None:
+        for staged, payload in self.known:
+            found = staged.fetch(f, args, kwargs)
+            if found is not None:
+                self.hits += 1
+                return staged, payload, *found
+        self.misses += 1
+        return None
+
+    def should_stage(self) -> bool:
+        return self.stagings < PATIENCE + self.hits // HITS_PER_STAGING or not self.misses & (
+            self.misses - 1
+        )
+
+    def note_useless(self) -> None:
+        self.useless += 1
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.useless > HOPELESS
+
+    def stage(
+        self, request: Request, new_trace: Callable[[Variability], StagingTrace]
+    ) -> Staged | Unstageable:
+        staged = stage(request, new_trace(self.variability))
+        if isinstance(staged, Unstageable) and not staged.prefix and self.variability.changing:
+            return stage(request, new_trace(Variability()))  # some length has to be a constant
+        return staged
+
+    def add(self, staged: Staged | Unstageable, payload: _T, request: Request) -> Found[_T] | None:
+        self.stagings += 1
+        self.known = [(staged, payload), *self.known[: MOST_VARIANTS - 1]]
+        found = staged.fetch(request.function, request.args, request.kwargs)
+        if isinstance(staged, Unstageable):
+            return staged, payload, (), ()
+        return found and (staged, payload, *found)
+
+    def forget(self, staged: Any) -> None:
+        self.known = [pair for pair in self.known if pair[0] is not staged]

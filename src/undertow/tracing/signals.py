@@ -1,0 +1,49 @@
+"""The exceptions with which capture unwinds."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from undertow.errors import Location, UnsupportedError, is_ours
+from undertow.tracing.locations import user_location
+
+STAGING_FIX = (
+    "use backend='auto', which runs such code with NumPy, or move this out of the function"
+)
+
+
+class _Raised(threading.local):
+    signals: list[Signal] | None = None  # those of the running trace
+
+
+raised = _Raised()
+
+
+class Signal(BaseException):
+    """Unwinds a capture. Not an `Exception`, so that most user code lets it through."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        if raised.signals is not None:
+            raised.signals.append(self)
+
+    @property
+    def was_swallowed(self) -> bool:
+        """Whether the outermost frame that it reached is not undertow's."""
+        last = self.__traceback__
+        return last is not None and not is_ours(last.tb_frame.f_code.co_filename)
+
+
+class CannotStage(Signal):
+    """This code must see real values."""
+
+    def __init__(
+        self,
+        cause: str,
+        fix: str = STAGING_FIX,
+        location: Location | None = None,
+        kind: type[UnsupportedError] = UnsupportedError,
+    ) -> None:
+        super().__init__(cause)
+        self.refusal = kind(cause, fix, location or user_location())

@@ -1,0 +1,1 @@
+"""Forward mode, and reverse mode as its transpose."""

@@ -1,0 +1,1 @@
+"""One function for many lanes: the work behind `vmap`, Jacobians and Laplacians."""

@@ -1,0 +1,1 @@
+"""Passes that keep the results and save work."""

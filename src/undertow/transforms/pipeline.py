@@ -1,0 +1,145 @@
+"""The derivatives that the operators ask for, each a composition of the passes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from undertow.ir import arithmetic, control, memory
+from undertow.ir.builder import Builder
+from undertow.ir.nodes import ONE, Block, Function, Op, Problem, Type, Value, as_value, constant
+from undertow.ir.transformer import Transformer
+from undertow.transforms.autodiff.budget import (
+    UNKNOWN_INNER_TRIPS,
+    SplitLoops,
+    most_trips,
+    size_in_bytes,
+)
+from undertow.transforms.autodiff.checkpointing import keep_final_state, recompute_marked_loops
+from undertow.transforms.autodiff.forward import linearise
+from undertow.transforms.autodiff.one_sweep import merge_sweeps
+from undertow.transforms.autodiff.staged_rules import inline_rules
+from undertow.transforms.autodiff.taping import Tape
+from undertow.transforms.autodiff.transpose import Mirror, transpose
+from undertow.transforms.autodiff.zero_paths import skip_zero_paths
+from undertow.transforms.optimise.counting import count_loops
+from undertow.transforms.optimise.freeze import freeze
+from undertow.transforms.optimise.simplify import simplify
+from undertow.transforms.optimise.wavefront import skew_recurrences
+from undertow.transforms.taylor.propagation import push_series
+
+Derivative = Callable[[Problem], Problem]
+
+
+def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem:
+    return replace(problem, function=pass_(problem.function))
+
+
+def _prepared(function: Function) -> Function:
+    return freeze(skew_recurrences(simplify(count_loops(function))))
+
+
+def prepared(problem: Problem) -> Problem:
+    """In the form that is quickest to differentiate."""
+    return _through(problem, _prepared)
+
+
+def value(problem: Problem) -> Problem:
+    """No derivative: the objectives become ordinary results."""
+    return replace(_through(problem, _prepared), objective_count=0)
+
+
+def pushforward(problem: Problem) -> Problem:
+    """Takes a tangent for each variable, and adds the objectives' tangents."""
+    return _through(linearise(_through(problem, _prepared)), inline_rules)
+
+
+def jet(order: int) -> Derivative:
+    """Takes `order` derivatives of each variable along a path, and adds those of the objectives."""
+
+    def series(problem: Problem) -> Problem:
+        return push_series(prepared(problem), order)
+
+    return series
+
+
+def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], set[Op]]:
+    """Also the blocks that need tapes, and the forward sweep's outermost operations."""
+    reversed_, mirrors, count = transpose(linearise(_through(problem, _prepared)), unit_seed)
+    forward = set(reversed_.function.ops[:count])
+    recompute_marked_loops(reversed_.function, mirrors, forward)
+    keep_final_state(reversed_.function, forward)
+    return reversed_, merge_sweeps(reversed_.function, mirrors), forward
+
+
+def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
+    """Takes a cotangent for each objective, and adds the variables' cotangents."""
+    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed)
+    function = Tape(reversed_.function, mirrors).run(reversed_.function)
+    skip_zero_paths(function)
+    return replace(reversed_, function=inline_rules(function))
+
+
+def transposed(function: Function, seed_count: int) -> Function:
+    """Of a function that is linear in its last parameters. Cotangents take their place."""
+    boundary = len(function.params) - seed_count
+    whole = Transformer().run(function, [*function.results, *function.params[boundary:]])
+    problem = pullback(Problem(whole, len(function.results), seed_count))
+    params, pass_ = problem.function.params, Transformer()
+    pass_.add_params([*params[:boundary], *params[boundary + seed_count :]])
+    # Any point will do but a special one: a rule may skip zeros, or iterate until it converges.
+    for k, point in enumerate(params[boundary : boundary + seed_count]):
+        pass_.values[point] = _patternless(pass_.builder, pass_.type_of(point), k + 1)
+    pass_.visit_ops(problem.function)
+    return pass_.finish(pass_.each(problem.split()[1]))
+
+
+def _patternless(builder: Builder, type: Type, offset: int) -> Value:
+    """sin(i² + offset), for each element i."""
+    if not type.is_array:
+        return constant(np.sin(offset), type.dtype)
+    shape, times = (
+        [*map(as_value, type.shape)],
+        functools.partial(builder.apply, arithmetic.multiply),
+    )
+    index = builder.apply(memory.iota, functools.reduce(times, shape, ONE))
+    index = builder.apply(arithmetic.cast, index, dtype=type.dtype)
+    angles = builder.apply(arithmetic.add, times(index, index), constant(offset, type.dtype))
+    return builder.apply(memory.reshape, builder.apply(arithmetic.UFUNCS[np.sin], angles), *shape)
+
+
+def within_memory(problem: Problem, limit: int) -> Problem:
+    """The same problem, with checkpoints that keep its pullback's tapes under `limit` bytes."""
+    function = _prepared(problem.function)
+    loops = [op for op in function.walk() if op.primitive is control.loop]
+    for number, op in enumerate(loops):
+        op.attributes = {**op.attributes, "number": number}  # to know it again in the pullback
+    problem = replace(problem, function=function)
+    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed=True)
+    tape = Tape(reversed_.function, mirrors)
+
+    def taped(block: Block) -> int:
+        own = sum(map(size_in_bytes, tape.saved_in(block)))
+        inner = ((op, sum(map(taped, op.blocks))) for op in block.ops if op.blocks)
+        return own + sum(
+            n * (most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1)
+            for op, n in inner
+        )
+
+    trial = [op for op in reversed_.function.walk() if "number" in op.attributes]
+    sizes = {loops[op.attributes["number"]]: taped(op.blocks[0]) for op in reversed(trial)}
+    return _through(problem, SplitLoops(function, sizes, limit).run)
+
+
+def gradient(problem: Problem) -> Problem:
+    return pullback(problem, unit_seed=True)
+
+
+def hessian_product(problem: Problem) -> Problem:
+    second = pushforward(gradient(problem))
+    end = len(second.function.results) - 2 * second.variable_count
+    del second.function.results[end - second.variable_count : end]  # the gradient itself
+    return second
