@@ -1,168 +1,115 @@
-"""Each pass, as text before and after.
+"""Each pass, on the files in `passes/<its name>/`, which hold a function before and after it.
 
 A function's results end with the objective and then the variable.
 """
 
-import inspect
+from pathlib import Path
 
 import numpy as np
+import pytest
+from numpy.testing import assert_allclose
 
 from tests.ir.capturing import problem_of
+from undertow.engines.eager import compile_function
+from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
+from undertow.engines.schedule.copies import ExplicitCopies
+from undertow.engines.schedule.stencils import GatherStencils
+from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.nodes import Problem
+from undertow.ir.parser import parse
 from undertow.ir.printer import show
 from undertow.transforms import pipeline
+from undertow.transforms.assignments import check_assignments
+from undertow.transforms.autodiff.memory_use import saved_bytes
+from undertow.transforms.autodiff.sparsity import structural_maps
+from undertow.transforms.autodiff.zero_paths import skip_zero_paths
+from undertow.transforms.batching.tabulating import tabulated
+from undertow.transforms.doubts.marking import with_doubts
+from undertow.transforms.doubts.tallying import tallied
+from undertow.transforms.expand import expand
+from undertow.transforms.optimise.counting import count_loops
 from undertow.transforms.optimise.dead_code import drop_dead_code
+from undertow.transforms.optimise.float_errors import assume_finite
+from undertow.transforms.optimise.freeze import freeze
+from undertow.transforms.optimise.nan_speculation import assume_no_nan
+from undertow.transforms.optimise.presolving import presolved
 from undertow.transforms.optimise.simplify import simplify
+from undertow.transforms.optimise.wavefront import skew_recurrences
+from undertow.transforms.sharing import Member, share_memory
+
+FILES = sorted(Path(__file__).parent.glob("passes/*/*.ir"))
+BETWEEN = "\n# becomes\n"
 
 
-def assert_text(function, expected):
-    assert show(function) == inspect.cleandoc(expected)
+def on_problem(transform):
+    return lambda function: transform(Problem(function, 1, 1)).function
 
 
-def assert_pass(pass_, f, before, after):
-    function = problem_of(f, np.ones(20)).function
-    assert_text(function, before)
-    assert_text(pass_(function), after)
+def tidied(transform):
+    return lambda function: simplify(transform(function))
 
 
-def test_dead_buffers_go_and_writes_to_arguments_stay():
-    def f(x):
-        unused = np.zeros(20)
-        unused[0] = x[1]
-        x[0] = 1.0
-        return x[2]
-
-    before = """
-        function(%0: f64[20]):
-          %1: f64[20] = full 0.0, 20
-          %2: f64 = load %0, 1
-          store %1, %2, 0
-          store %0, 1.0, 0
-          %3: f64 = load %0, 2
-          return %3, %3, %0"""
-    after = """
-        function(%0: f64[20]):
-          store %0, 1.0, 0
-          %1: f64 = load %0, 2
-          return %1, %1, %0"""
-    assert_pass(drop_dead_code, f, before, after)
-
-
-def test_a_value_that_only_feeds_itself_is_not_carried():
-    def f(x):
-        used = unused = x[0]
-        for value in x:
-            used, unused = used * value, unused + value
-        return used
-
-    function = problem_of(f, np.ones(20)).function
-    assert "= add" in show(function)
-    after = """
-        function(%0: f64[20]):
-          %1: f64 = load %0, 0
-          %2: f64 = for %3 below 20 carrying %4 = %1:
-            %5: f64 = load %0, %3
-            %6: f64 = multiply %4, %5
-            yield %6
-          return %2, %2, %0"""
-    assert_text(drop_dead_code(function), after)
+KEEP_RESULTS = {
+    "dead_code": drop_dead_code,
+    "simplify": simplify,
+    "freeze": freeze,
+    "counting": tidied(count_loops),
+    "wavefront": tidied(skew_recurrences),
+    "expand": tidied(expand),
+    "nan_speculation": assume_no_nan,
+    "float_errors": tidied(assume_finite),
+    "zero_paths": lambda function: skip_zero_paths(function) or function,
+    "marking": on_problem(with_doubts),
+    "budget": tidied(on_problem(lambda problem: pipeline.within_memory(problem, 4000))),
+    "copies": lambda f: ExplicitCopies(f, [True] * len(f.params)).run(f),
+    "transposed_products": tidied(lambda f: TransposeProducts(f).run(f)),
+    "added_products": tidied(lambda f: AddProducts(f).run(f)),
+    "stencils": tidied(lambda f: GatherStencils(f).run(f)),
+}
+OTHERS = {
+    "assignments": on_problem(
+        lambda problem: check_assignments(problem, Aliasing(problem.function))
+    ),
+    "forward": tidied(on_problem(pipeline.pushforward)),
+    "reverse": tidied(on_problem(pipeline.gradient)),
+    "taylor": tidied(on_problem(pipeline.jet(2))),
+    "memory_use": tidied(on_problem(saved_bytes)),
+    "sparsity": lambda function: simplify(next(structural_maps(Problem(function, 1, 1))).function),
+    "batching": tidied(lambda function: tabulated(function, lanes_first=False, count=4)),
+    "tallying": tidied(lambda function: tallied(function, ())[0]),
+    "presolving": lambda function: presolved(function, 1)[1],
+    "sharing": on_problem(
+        lambda problem: share_memory(problem, [[Member(0, 0, (1,)), Member(1, 2, (1,))]])
+    ),
+}
+PASSES = KEEP_RESULTS | OTHERS
 
 
-def test_a_check_outlives_the_read_that_needed_it():
-    def f(x):
-        _ = x[int(x[0])]
-        return x[1]
-
-    function = problem_of(f, np.ones(20)).function
-    before, after = show(function), show(drop_dead_code(function))
-    assert (before.count("load"), after.count("load")) == (3, 2)
-    assert "an index is out of bounds" in after
+def files(passes):
+    chosen = [path for path in FILES if path.parent.name in passes]
+    return pytest.mark.parametrize("path", chosen, ids=lambda x: f"{x.parent.name}/{x.stem}")
 
 
-def test_invariant_work_leaves_a_loop():
-    def f(x):
-        total = 0.0
-        for i in range(20):
-            total += np.exp(x[0]) * x[i]
-        return total
-
-    before = """
-        function(%0: f64[20]):
-          %1: f64 = for %2 below 20 carrying %3 = 0.0:
-            %4: f64 = load %0, 0
-            %5: f64 = exp %4
-            %6: f64 = load %0, %2
-            %7: f64 = multiply %5, %6
-            %8: f64 = add %3, %7
-            yield %8
-          return %1, %1, %0"""
-    after = """
-        function(%0: f64[20]):
-          %1: f64 = load %0, 0
-          %2: f64 = exp %1
-          %3: f64 = for %4 below 20 carrying %5 = 0.0:
-            %6: f64 = load %0, %4
-            %7: f64 = multiply %2, %6
-            %8: f64 = add %5, %7
-            yield %8
-          return %3, %3, %0"""
-    assert_pass(simplify, f, before, after)
+def test_each_pass_has_a_file_and_each_file_a_pass():
+    assert {path.parent.name for path in FILES} == set(PASSES)
 
 
-def test_equal_work_is_shared():
-    before = """
-        function(%0: f64[20]):
-          %1: f64[20] = sin %0
-          %2: f64[20] = sin %0
-          %3: f64[20] = multiply %1, %2
-          %4: f64 = sum %3, axes=(0,)
-          return %4, %4, %0"""
-    after = """
-        function(%0: f64[20]):
-          %1: f64[20] = sin %0
-          %2: f64[20] = multiply %1, %1
-          %3: f64 = sum %2, axes=(0,)
-          return %3, %3, %0"""
-    assert_pass(simplify, lambda x: np.sum(np.sin(x) * np.sin(x)), before, after)
+@files(PASSES)
+def test_text(path):
+    before, after = path.read_text().split(BETWEEN)
+    assert show(PASSES[path.parent.name](parse(before))) == after.strip()
+    assert show(parse(after)) == after.strip()
 
 
-def test_work_is_not_shared_across_a_write():
-    def f(x):
-        earlier = np.sin(x)
-        x[0] = 1.0
-        return np.sum(earlier * np.sin(x))
-
-    unchanged = """
-        function(%0: f64[20]):
-          %1: f64[20] = sin %0
-          store %0, 1.0, 0
-          %2: f64[20] = sin %0
-          %3: f64[20] = multiply %1, %2
-          %4: f64 = sum %3, axes=(0,)
-          return %4, %4, %0"""
-    assert_pass(simplify, f, unchanged, unchanged)
-
-
-def test_both_modes_leave_passive_work_alone():
-    problem = problem_of(lambda x, passive: np.sin(x) * np.exp(passive), 1.0, 2.0)
-    forward = """
-        function(%0: f64, %1: f64, %2: f64):
-          %3: f64 = sin %0
-          %4: f64 = cos %0
-          %5: f64 = scale %2, %4
-          %6: f64 = exp %1
-          %7: f64 = multiply %3, %6
-          %8: f64 = scale %5, %6
-          return %7, %7, %8, %0"""
-    reverse = """
-        function(%0: f64, %1: f64):
-          %2: f64 = sin %0
-          %3: f64 = cos %0
-          %4: f64 = exp %1
-          %5: f64 = multiply %2, %4
-          %6: f64 = scale %4, %3
-          return %5, %5, %6, %0"""
-    assert_text(simplify(pipeline.pushforward(problem).function), forward)
-    assert_text(simplify(pipeline.gradient(problem).function), reverse)
+@files(KEEP_RESULTS)
+def test_results_and_writes_stay(path):
+    outcomes = []
+    for function in map(parse, path.read_text().split(BETWEEN)):
+        rng = np.random.default_rng(0)
+        inputs = [rng.uniform(0.1, 0.9, x.shape).astype(x.dtype)[()] for x in function.params]
+        outcomes.append([*compile_function(function)(*inputs), *inputs])
+    for before, after in zip(*outcomes, strict=True):
+        assert_allclose(after, before, rtol=1e-13)
 
 
 def test_a_loop_that_no_objective_depends_on_is_not_reversed():

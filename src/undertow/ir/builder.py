@@ -162,10 +162,7 @@ class Builder:
             self._shared[block][key] = op.results
         for result in op.results:
             self._name_lengths(result)
-        if primitive.bounds and op.result.dtype == INT and not op.result.is_array:
-            bounds = primitive.bounds(*(operand.bounds for operand in operands))
-            if bounds and INT_BOUNDS[0] <= bounds[0] and bounds[1] <= INT_BOUNDS[1]:
-                op.result.bounds = bounds
+        note_bounds(op)
         return op.results
 
     def locate(self) -> Location | None:
@@ -199,3 +196,12 @@ def _ignores_memory(primitive: Primitive, operands: tuple[Value, ...]) -> bool:
     if primitive is doubts.doubt:  # each one counts
         return False
     return primitive.effect is Effect.CHECK or primitive in (memory.view, memory.dim)
+
+
+def note_bounds(op: Op) -> None:
+    """Of an integer result, from those of the operands."""
+    primitive, operands = op.primitive, op.operands
+    if primitive.bounds and op.result.dtype == INT and not op.result.is_array:
+        bounds = primitive.bounds(*(operand.bounds for operand in operands))
+        if bounds and INT_BOUNDS[0] <= bounds[0] and bounds[1] <= INT_BOUNDS[1]:
+            op.result.bounds = bounds

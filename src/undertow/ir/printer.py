@@ -1,4 +1,4 @@
-"""The IR as text."""
+"""The IR as text, which `parser` reads back unless it names a Python object or a long array."""
 
 from __future__ import annotations
 
@@ -8,7 +8,28 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import control, memory
-from undertow.ir.nodes import FOREVER, ONE, TRUE, ZERO, Block, Function, Op, Type, Value
+from undertow.ir.nodes import (
+    BOOL,
+    FLOAT,
+    FOREVER,
+    INT,
+    ONE,
+    TRUE,
+    ZERO,
+    Block,
+    DType,
+    Function,
+    Op,
+    Type,
+    Value,
+)
+
+MOST_NUMBERS = 32  # of an array, to be written out
+LOOP_MARKS = {"checkpoint": "checkpointed", "independent": "independent"}
+
+
+def dtype_name(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def show(function: Function, lines: bool = False) -> str:
@@ -27,16 +48,21 @@ class _Printer:
         if not isinstance(value, Value):
             return "?" if value is None else str(value)
         if value.constant is not None:
-            return str(value.constant)
+            is_usual = value.dtype in (BOOL, INT, FLOAT)
+            return (
+                str(value.constant)
+                if is_usual
+                else f"{dtype_name(value.dtype)}({value.constant!s})"
+            )
         return self.names.setdefault(value, f"%{len(self.names)}")
 
     def list(self, values: Iterable[Any]) -> str:
         return ", ".join(map(self.name, values))
 
     def type(self, type: Type) -> str:
-        text = "bool" if type.dtype == bool else f"{type.dtype.kind}{8 * type.dtype.itemsize}"
+        text = dtype_name(type.dtype)
         text += f"[{self.list(type.shape)}]" if type.is_array else ""
-        return f"list[{text}]" if type.is_list else text
+        return f"{'tape' if type.is_tape else 'list'}[{text}]" if type.is_list else text
 
     def declare(self, values: Iterable[Value]) -> str:
         return ", ".join(f"{self.name(value)}: {self.type(value.type)}" for value in values)
@@ -78,8 +104,12 @@ class _Printer:
         text += f"for {self.name(body.params[0])}"
         text += "" if limit is FOREVER else f" below {self.name(limit)}"
         text += f" while {self.name(go)}" if may_stop else ""
-        text += " checkpointed" if op.attributes.get("checkpoint") else ""
-        carried = [f"{self.name(p)} = {self.name(x)}" for p, x in zip(body.params[1:], initial)]
+        text += "".join(f" {word}" for key, word in LOOP_MARKS.items() if op.attributes.get(key))
+        carried = [
+            f"{self.name(param) if param.type == result.type else self.declare([param])} = "
+            + self.name(x)
+            for param, x, result in zip(body.params[1:], initial, op.results[1:])
+        ]
         yield text + (f" carrying {', '.join(carried)}:" if carried else ":")
         yield from self.block(body, "yield", skip=not may_stop)
 
@@ -99,5 +129,11 @@ class _Printer:
 
 def _attribute(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return f"<{value.size} numbers>"
+        if not 0 < value.size <= MOST_NUMBERS:
+            return f"<{value.size} numbers>"
+        return f"{dtype_name(value.dtype)}({value.tolist()})"
+    if isinstance(value, np.dtype):
+        return dtype_name(value)
+    if isinstance(value, frozenset):
+        return f"{{{', '.join(sorted(map(repr, value)))}}}"
     return repr(str(value)) if isinstance(value, str) else str(value)

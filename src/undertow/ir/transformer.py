@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from undertow.ir import memory
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Block, Function, Op, Type, Value, as_dim
-from undertow.ir.verifier import verify
+from undertow.ir.verifier import after_a_pass
 
-VERIFY = bool(os.environ.get("UNDERTOW_VERIFY"))
 Results = Sequence[Value | None]
 
 
@@ -38,10 +36,7 @@ class Transformer:
         return self.finish(self.each(function.results if results is None else results))
 
     def finish(self, results: Sequence[Value]) -> Function:
-        function = self.builder.finish(results)
-        if VERIFY:
-            verify(function)
-        return function
+        return after_a_pass(self.builder.finish(results))
 
     def inline(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
         self.bind(function.params, arguments)

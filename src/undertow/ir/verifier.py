@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
+
 from undertow.ir import control, memory
 from undertow.ir.arithmetic import select
 from undertow.ir.nodes import BOOL, INT, Block, Function, Op, Type, Value
 from undertow.ir.printer import show
+
+VERIFY = bool(os.environ.get("UNDERTOW_VERIFY"))
 
 
 class InvalidIR(BaseException):
@@ -15,11 +19,18 @@ class InvalidIR(BaseException):
     """
 
 
-def verify(function: Function) -> None:
+def verify(function: Function, is_taped: bool = True) -> None:
+    """Until it is taped, a reverse sweep uses forward values wherever they were defined."""
     try:
-        _verify_block(function, set())
+        _verify_block(function, set(), is_taped)
     except InvalidIR as error:
         raise InvalidIR(f"{error}\n{show(function)}") from None
+
+
+def after_a_pass(function: Function, is_taped: bool = True) -> Function:
+    if VERIFY:
+        verify(function, is_taped)
+    return function
 
 
 def _require(condition: object, op: Op | None, complaint: str) -> None:
@@ -27,13 +38,14 @@ def _require(condition: object, op: Op | None, complaint: str) -> None:
         raise InvalidIR(f"{op.primitive if op else 'a block'} {complaint}")
 
 
-def _verify_block(block: Block, outer: set[Value]) -> None:
-    defined = outer | set(block.params)
+def _verify_block(block: Block, outer: set[Value], is_taped: bool) -> None:
+    defined = set(outer) if is_taped else outer
+    defined.update(block.params)
     for op in block.ops:
         visible = all(x.block is None or x in defined for x in op.operands)
         _require(visible, op, "uses a value that is out of scope")
         for nested in op.blocks:
-            _verify_block(nested, defined)
+            _verify_block(nested, defined, is_taped)
         _verify_types(op)
         defined.update(op.results)
     visible = all(x.block is None or x in defined for x in block.results)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from types import TracebackType
 
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import is_ours
+from undertow.ir.verifier import VERIFY
 
-SHOW_ALL = bool(os.environ.get("UNDERTOW_VERIFY"))
+SHOW_ALL = VERIFY
 
 
 def hide_own_frames(error: BaseException) -> None:

@@ -16,7 +16,7 @@ import llvmlite.binding as binding
 
 from undertow.engines.cpu import cache
 from undertow.engines.cpu.symbols import python_function
-from undertow.ir import transformer
+from undertow.ir.verifier import VERIFY
 
 RUNTIME_FUNCTIONS = (
     "ut_reserve",
@@ -73,7 +73,7 @@ def parse(text: str) -> Any:
         f'target datalayout = "{machine.target_data}"\n{text}', binding.create_context()
     )
     module.triple = machine.triple
-    if transformer.VERIFY:
+    if VERIFY:
         module.verify()
     return module
 

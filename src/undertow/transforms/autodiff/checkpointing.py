@@ -14,6 +14,7 @@ from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import TRUE, Block, Effect, Function, Op, Value
+from undertow.ir.verifier import after_a_pass
 from undertow.transforms.autodiff.transpose import Mirror, substitute
 from undertow.transforms.autodiff.writability import Writability
 
@@ -79,6 +80,7 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
         for inner in mirrors:
             inner.forward = copies.get(inner.forward, inner.forward)
             inner.trips = copies.get(inner.trips, inner.trips)
+    after_a_pass(function, is_taped=False)
 
 
 def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
@@ -164,3 +166,4 @@ def keep_final_state(function: Function, forward: set[Op]) -> None:
     end = max(k for k, op in enumerate(function.ops) if op in forward) + 1
     function.ops[end:end] = saving
     function.ops += _restore(function, arrays, saved, Writability(aliasing, written))
+    after_a_pass(function, is_taped=False)

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.verifier import after_a_pass
 from undertow.transforms.autodiff.transpose import Mirror
 
 
@@ -40,6 +41,7 @@ def merge_sweeps(function: Function, mirrors: list[Mirror]) -> list[Mirror]:
         merged.update(reverse.blocks)
         for block in between[0].blocks:
             homes.update((inner, block) for op in block.ops for inner in op.blocks)
+    after_a_pass(function, is_taped=False)
     return [mirror for mirror in mirrors if mirror.reverse not in merged]
 
 

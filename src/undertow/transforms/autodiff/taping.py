@@ -37,7 +37,7 @@ class Tape(Transformer):
 
     def __init__(self, function: Function, mirrors: list[Mirror]) -> None:
         super().__init__()
-        self.aliasing = Aliasing(drop_dead_code(function))
+        self.aliasing = Aliasing(drop_dead_code(function, is_taped=False))
         self.by_forward: dict[int, _Plan] = {}
         self.by_reverse: dict[int, _Plan] = {}
         self.rebuilt: dict[int, Block] = {}

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import TRUE, Block, Op, Problem, Type, Value, constant
+from undertow.ir.verifier import after_a_pass
 from undertow.primitives.reductions import total
 from undertow.tracing.trace import call, tracing
 from undertow.tracing.tracers import lift
@@ -55,6 +56,7 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], 
             reverse.visit_ops(function)
             gradients = [builder.duplicate(reverse.or_zeros(x)) for x in function.params[boundary:]]
     result = builder.finish([*sweep.each(others), *gradients, *sweep.each(variables)])
+    after_a_pass(result, is_taped=False)
     return Problem(result, len(gradients), len(variables)), reverse.mirrors, forward_ops
 
 

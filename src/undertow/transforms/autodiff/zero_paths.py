@@ -5,6 +5,7 @@ from __future__ import annotations
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.verifier import after_a_pass
 
 _ANY_ZERO = (arithmetic.scale, arithmetic.negative, arithmetic.cast, arithmetic.copy)
 _ALL_ZERO = (arithmetic.add, arithmetic.subtract)
@@ -17,6 +18,7 @@ def skip_zero_paths(function: Function) -> None:
         for branch in [op for op in loop.blocks[0].ops if op.primitive is control.branch]:
             for arm in range(2):
                 _guard(loop.blocks[0], branch, arm, aliasing)
+    after_a_pass(function)
 
 
 def _is_zero(op: Op, zeros: set[Value]) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, reached, written_by
 from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.verifier import after_a_pass
 
 
 def _reads(function: Function) -> Iterator[tuple[Op | Block, Sequence[Value]]]:
@@ -76,10 +77,10 @@ def keeping(op: Op, kept: list[bool]) -> Op:
     return replace(op, operands=operands, blocks=blocks, results=tuple(some(op.results)))
 
 
-def drop_dead_code(function: Function) -> Function:
+def drop_dead_code(function: Function, is_taped: bool = True) -> Function:
     """In place. The blocks that stay keep their identity."""
     _prune(function, find_live(function, Aliasing(function)))
-    return function
+    return after_a_pass(function, is_taped)
 
 
 def _prune(block: Block, live: set[Op | Value]) -> None:
