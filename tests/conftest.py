@@ -2,12 +2,13 @@
 
 import gc
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["UNDERTOW_VERIFY"] = "1"
-os.environ["UNDERTOW_CACHE"] = "off"
+os.environ["UNDERTOW_CACHE"] = str(Path(__file__).parents[1] / ".undertow_cache")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already run in parallel
 
 gc.set_threshold(50_000, 20, 50)  # JAX and PyTorch make each full collection slow
