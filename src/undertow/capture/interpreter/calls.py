@@ -7,7 +7,9 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import os
 import sys
+import threading
 from types import (
     BuiltinMethodType,
     CellType,
@@ -287,12 +289,21 @@ def _is_apart(result: Any, array: Value) -> bool:
     return base is not array and not (base.op and base.op.blocks)
 
 
+# In Python 3.11 `ast.parse` raises SystemError if another thread starts one meanwhile.
+_parsing = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def _rewritten(code: CodeType, filename: str, module: _Identity) -> CodeType | None:
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return None
-    definition = find_definition(code, module.value)
-    return definition and rewrite(code, definition)
+    with _parsing:
+        definition = find_definition(code, module.value)
+        return definition and rewrite(code, definition)
 
 
 @dataclasses.dataclass(frozen=True)
