@@ -15,27 +15,20 @@ from undertow.engines import extended
 from undertow.ir import control, doubts
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.arithmetic import add
-from undertow.ir.nodes import Doubt, Function, Op, Problem, Value
+from undertow.ir.nodes import Doubt, Function, Problem, Value
 from undertow.ir.offsets import Offset
-from undertow.ir.transformer import Results, Transformer
+from undertow.ir.transformer import Transformer
 from undertow.transforms import pipeline
 from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.outputs import Slopes, slopes_among
 from undertow.transforms.doubts.tallying import SLOPE, VALUE, Site, at_a_neighbour, with_checksums
+from undertow.transforms.inlining import InlineCallees
 from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.pipeline import Derivative
 
 MOST_TRIPS = {"native": 2**24, "eager": 2**18}  # of a `while` loop
 MOST_EXTENDED_WORK = 10**6  # operations, which take NumPy about a second
 Runnable = Callable[..., Sequence[Any]]
-
-
-class _InlinedPieces(Transformer):
-    def on_call(self, op: Op) -> Results:
-        callee = op.attributes["callee"]
-        if not hasattr(callee, "has_doubts"):
-            return self.default(op)
-        return _InlinedPieces(self.builder).inline(callee.function, self.operands(op))
 
 
 class Nearby:
@@ -108,7 +101,7 @@ class Nearby:
     @functools.cached_property
     def _inlined(self) -> tuple[Function, list[Value]]:
         """With its variables."""
-        (function, variables, _), pass_ = self._derived, _InlinedPieces()
+        (function, variables, _), pass_ = self._derived, InlineCallees()
         return pass_.run(function), pass_.each(variables)
 
     @functools.cached_property

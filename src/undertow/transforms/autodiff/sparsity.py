@@ -20,6 +20,7 @@ from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
 from undertow.transforms.batching.jacobians import linear_map
+from undertow.transforms.inlining import InlineCallees
 from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.optimise.simplify import simplify
 
@@ -55,7 +56,7 @@ def structural_maps(
     It reads the operands at the positions in `fixed` before any other. Of the floats it
     first reads only `masks`, whose zeros count.
     """
-    problem = replace(problem, function=_InlineCallees().run(problem.function))
+    problem = replace(problem, function=_InlineWithoutDoubts().run(problem.function))
     function, count = linear_map(problem, is_forward=True)
     function = simplify(function)
     operands, seeds = function.params[:-count], function.params[-count:]
@@ -80,16 +81,9 @@ def structural_maps(
                 yield Structural(checked, reads, count)
 
 
-class _InlineCallees(Transformer):
+class _InlineWithoutDoubts(InlineCallees):
     def on_doubt(self, op: Op) -> Results:
         return ()
-
-    def on_call(self, op: Op) -> Results:
-        function = getattr(op.attributes["callee"], "function", None)
-        if not isinstance(function, Function):
-            return self.default(op)
-        results = _InlineCallees(self.builder).inline(function, self.operands(op))
-        return [self.builder.duplicate(x) for x in results]
 
 
 class _Structure(Transformer):
