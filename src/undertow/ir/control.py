@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from undertow.errors import CheckFailed
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Effect, Op, Primitive, Trait, Value
 
 
@@ -38,7 +39,7 @@ python = Primitive(
 )
 
 
-def _call(*operands: Any, callee: Any, shapes: tuple[Any, ...] = ()) -> Any:
+def _call(*operands: Any, callee: Callee, shapes: tuple[Any, ...] = ()) -> Any:
     """A trace holds only for the `shapes` that it saw, which a neighbouring point may not have."""
     found = callee(*operands)
     if shapes and shapes != tuple(x.shape for x in (found if len(shapes) > 1 else [found])):
@@ -46,7 +47,6 @@ def _call(*operands: Any, callee: Any, shapes: tuple[Any, ...] = ()) -> Any:
     return found
 
 
-# Runs a separately compiled function, which also supplies its own derivatives.
 call = Primitive("call", _call, traits=Trait.HIDES_NAN)
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from undertow import trees
 from undertow.capture import outlining
 from undertow.ir import control
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value
 from undertow.operators.differentiate import constant_copy
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.nesting import like, run_function
 from undertow.tracing.trace import call, current, tracing
 from undertow.tracing.tracers import is_traced, lift, wrap
@@ -39,7 +40,7 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
     if outline.function.has(control.python, control.call):  # which only the program can make
         found = run_function(outline.function, outline.operands)
     else:
-        callee, types = Callee.of(outline.function, trace.engine), [x.type for x in values]
+        callee, types = CompiledCallee.of(outline.function, trace.engine), [x.type for x in values]
         found = call_of_unknown_lengths(callee, outline.operands, types)
     results = map(like, leaves, found)
     return constant_copy(_map_traced(lambda _: next(results), result))
@@ -69,7 +70,7 @@ def call_of_unknown_lengths(
     return list(builder.emit(control.call, operands, {"callee": running}, types=types))
 
 
-class _Running:
+class _Running(Callee):
     """Remembers its latest call, which each copy of the caller's code repeats."""
 
     def __init__(self, callee: Callable[..., Any], count: int, result_count: int) -> None:
@@ -91,7 +92,7 @@ class _Running:
 
 
 @dataclass(eq=False)
-class _Measuring:
+class _Measuring(Callee):
     running: _Running
     places: tuple[tuple[int, int], ...]  # a result, and an axis of it
 

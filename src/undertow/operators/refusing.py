@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ir import control
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Value
 from undertow.runtime.nesting import like
 from undertow.tracing.locations import user_location
@@ -17,7 +18,7 @@ from undertow.tracing.tracers import lift
 
 
 @dataclass(frozen=True)
-class _Refusing:
+class _Refusing(Callee):
     """A callee that gives back its first operand, and raises if a derivative passes through."""
 
     kind: type[UnsupportedError]

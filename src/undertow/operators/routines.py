@@ -15,6 +15,7 @@ import numpy as np
 from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.ir import control
+from undertow.ir.calls import Callee, Passive
 from undertow.ir.nodes import FLOAT, Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.ruled import stage_ruled
@@ -87,7 +88,7 @@ def with_derivative(
 
 
 @dataclass(eq=False)
-class _InPython:
+class _InPython(Callee):
     """A callee whose first derivatives are Python functions."""
 
     inputs: list[Type]
@@ -115,10 +116,14 @@ class _InPython:
 
 
 @dataclass(eq=False)
-class _LinearPart:
+class _LinearPart(Callee):
     function: Linear
     types: list[Type]
-    adjoint: _LinearPart | None
+    transpose: _LinearPart | None
+
+    @property
+    def adjoint(self) -> Callee:
+        return self.transpose or super().adjoint
 
     def __call__(self, *operands: Any) -> Any:
         with tracing(None):
@@ -178,7 +183,9 @@ def raising(report: Callable[..., None], *numbers: Any) -> Any:
     if trace is None or trace.is_concrete:
         return callee(*numbers)
     operands = [lift(constant_copy(x)) for x in numbers]
-    (zero,) = trace.builder.emit(control.call, operands, {"callee": callee}, types=[Type(FLOAT)])
+    (zero,) = trace.builder.emit(
+        control.call, operands, {"callee": Passive(callee)}, types=[Type(FLOAT)]
+    )
     return wrap(zero)
 
 

@@ -13,6 +13,7 @@ from undertow.backends import flattening
 from undertow.backends.selection import first_order
 from undertow.capture.python_calls.opaque import running
 from undertow.errors import UnsupportedError
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Type
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
@@ -27,7 +28,7 @@ Flat = Callable[[list[Any]], Sequence[Any]]
 
 
 @dataclass(frozen=True)
-class Higher:
+class Higher(Callee):
     """The callee for a derivative of `lower`, which is a derivative itself."""
 
     lower: Any

@@ -16,6 +16,7 @@ import numpy as np
 
 from undertow.capture.python_calls.opaque import Log, running
 from undertow.errors import CheckFailed, Location, Retry, RuleError, UnsupportedError
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Type
 from undertow.rules import higher, series, state
 from undertow.rules.forms import CONSTANTS, Node
@@ -150,7 +151,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Results:
+class Results(Callee):
     """The callee that gives a run's floats. Its operands are the ticket and then `inputs`."""
 
     name: str
@@ -194,7 +195,7 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Callee):
     """Takes tangents, or if `is_adjoint` cotangents, after the operands of `results`."""
 
     results: Results
@@ -236,7 +237,7 @@ class Linear:
 
 
 @dataclass(frozen=True)
-class Jet:
+class Jet(Callee):
     """As `linear`, with `order` derivatives in place of each tangent."""
 
     linear: Linear

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from undertow.ir import doubts
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Function, Problem, Type
 from undertow.ir.transformer import Transformer
 from undertow.runtime.executable import Executable
@@ -17,23 +18,23 @@ from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.pipeline import Derivative
 
 
-class Callee:
+class CompiledCallee(Callee):
     """What the `call` primitive runs: a function that writes to none of its parameters.
 
     Its derivatives are callees too, each compiled once however often the caller is traced.
     """
 
-    adjoint: Callee  # of a tangent callee: cotangents in place of the tangents
+    _adjoint: CompiledCallee
 
     def __init__(
         self, executable: Executable, derivative: Derivative, types: Sequence[Type]
     ) -> None:
         self.executable, self.derivative, self.types = executable, derivative, list(types)
-        self._tangents: dict[tuple[bool, ...], Callee] = {}
-        self._jets: dict[tuple[tuple[bool, ...], int], Callee] = {}
+        self._tangents: dict[tuple[bool, ...], CompiledCallee] = {}
+        self._jets: dict[tuple[tuple[bool, ...], int], CompiledCallee] = {}
 
     @classmethod
-    def of(cls, function: Function, engine: str) -> Callee:
+    def of(cls, function: Function, engine: str) -> CompiledCallee:
         executable = Executable(Problem(function, 0, 0), engine, [True] * len(function.params))
         executable.is_observed = True
         return cls(executable, pipeline.value, [x.type for x in function.results])
@@ -56,7 +57,7 @@ class Callee:
         return self.executable.problem.function.has(doubts.doubt)
 
     @functools.cached_property
-    def function(self) -> Function:
+    def body(self) -> Function:
         function = simplify(self.executable.derived(self.derivative))
         return Transformer().run(
             function, function.results[len(function.results) - len(self.types) :]
@@ -64,7 +65,7 @@ class Callee:
 
     def _differentiable(self, active: tuple[bool, ...]) -> Executable:
         """With the float results as objectives, and the active inputs as variables."""
-        function = self.function
+        function = self.body
         objectives = [x for x in function.results if x.is_inexact]
         variables = [x for x, is_active in zip(function.params, active) if is_active]
         problem = Problem(
@@ -72,21 +73,25 @@ class Callee:
         )
         return Executable(problem, self.executable.engine, [True] * len(function.params))
 
-    def tangent(self, active: tuple[bool, ...]) -> Callee:
-        """Also takes a tangent for each active input, and returns one for each float result."""
+    def tangent(self, active: tuple[bool, ...]) -> CompiledCallee:
         if active not in self._tangents:
             executable = self._differentiable(active)
             _, objectives, variables = executable.problem.split()
-            tangent = self._tangents[active] = Callee(
+            tangent = self._tangents[active] = CompiledCallee(
                 executable, pipeline.pushforward, [x.type for x in objectives]
             )
-            tangent.adjoint = Callee(executable, pipeline.pullback, [x.type for x in variables])
+            tangent._adjoint = CompiledCallee(
+                executable, pipeline.pullback, [x.type for x in variables]
+            )
         return self._tangents[active]
 
-    def jet(self, active: tuple[bool, ...], order: int) -> Callee:
-        """As `tangent`, with `order` derivatives in place of each tangent."""
+    @property
+    def adjoint(self) -> CompiledCallee:
+        return self._adjoint
+
+    def jet(self, active: tuple[bool, ...], order: int) -> CompiledCallee:
         if (active, order) not in self._jets:
             executable = self._differentiable(active)
             types = [x.type for x in executable.problem.split()[1] for _ in range(order)]
-            self._jets[active, order] = Callee(executable, pipeline.jet(order), types)
+            self._jets[active, order] = CompiledCallee(executable, pipeline.jet(order), types)
         return self._jets[active, order]

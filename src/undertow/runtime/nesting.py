@@ -19,7 +19,7 @@ from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Doubt, Function, Problem, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import to_array, to_operand
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.dispatch import LONGEST_KEPT_TRACE
 from undertow.runtime.variables import Variables
 from undertow.tracing.lists import with_stacked_lists
@@ -47,8 +47,8 @@ def _box(*key: Hashable) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=16)
-def _callee(function: Function) -> Callee:
-    return Callee.of(function, "eager")
+def _callee(function: Function) -> CompiledCallee:
+    return CompiledCallee.of(function, "eager")
 
 
 @dataclass

@@ -21,7 +21,7 @@ from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign, with_unknown_layout
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.executable import Executable
 from undertow.runtime.variants import NOT_FOUND, Variants
 from undertow.tracing.lists import StackedList
@@ -110,7 +110,7 @@ class _TracedExporter(Exporter):
         return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)
 
 
-class _SharingCallee(Callee):
+class _SharingCallee(CompiledCallee):
     """A trace copies each result that is not in C order, and a copy would miss later writes."""
 
     def __call__(self, *inputs: Any) -> Any:
@@ -146,7 +146,7 @@ class _Piece:
         return self.debt <= 0 and self.work >= LEAST_WORK
 
     @functools.cached_property
-    def callee(self) -> Callee:
+    def callee(self) -> CompiledCallee:
         """It writes to copies of its arguments, which it returns last."""
         function, pass_ = self.function, Transformer()
         results = [*function.results, *(function.params[k] for k in self.executable.written)]

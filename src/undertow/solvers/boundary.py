@@ -19,7 +19,7 @@ from undertow.capture import outlining
 from undertow.ir import control
 from undertow.library.samples import UnstagedExpression
 from undertow.operators.refusing import without_derivative
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.closures import tied
 from undertow.solvers.correction import Unsound
 from undertow.solvers.effects import Observer, silently
@@ -230,7 +230,7 @@ def _defect(
     values = [z for z, is_active in zip(data, active) if is_active]
     weights, worst = np.repeat(np.diff(untraced(mesh)), len(_SAMPLES)), 0.0
     own_size = sum(abs(untraced(z)) @ weights for z in arrays[1:])
-    callee, groups = Callee.of(outline.function, "eager"), min(len(values), MOST_DIRECTIONS)
+    callee, groups = CompiledCallee.of(outline.function, "eager"), min(len(values), MOST_DIRECTIONS)
     with tracing(None):
         for order in range(1, len(trace.modes) + 1 if values else 0):
             callee = callee.tangent(active + (False,) * (order - 1) * len(values))

@@ -15,7 +15,7 @@ from undertow.ir import arithmetic
 from undertow.ir.nodes import FLOAT, Value
 from undertow.library.arrays import to_array, to_operand
 from undertow.library.numpy.creation import without_gradient
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.nesting import run_function
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import SelfTracing, call, current
@@ -42,8 +42,8 @@ class Closed:
         return wrap(run_function(self.function, [*self.operands, *given])[0])
 
     @functools.cached_property
-    def callee(self) -> Callee:
-        return Callee.of(self.function, self.engine)
+    def callee(self) -> CompiledCallee:
+        return CompiledCallee.of(self.function, self.engine)
 
     @functools.cached_property
     def _is_on_numbers(self) -> bool:

@@ -15,7 +15,8 @@ import numpy as np
 from scipy.integrate import quad
 
 from undertow.errors import CheckFailed, Location, SolveError, UnsupportedError
-from undertow.runtime.callee import Callee
+from undertow.ir.calls import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.closures import plain_operands
 from undertow.solvers.integrands import Active, Integrand
 from undertow.solvers.jumps import NODES, Survey
@@ -126,10 +127,10 @@ def _divided(f: Any, options: Settings, spans: Sequence[Span]) -> list[tuple[Any
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class _Term:
+class _Term(Callee):
     """A callee whose derivatives are those of `inner`, put through the same treatment."""
 
-    inner: Callee
+    inner: CompiledCallee
     resembled: tuple[int, ...] = ()  # the operands that the results are like, if not one number
     seeded: tuple[int, ...] = ()  # those that the latest derivative is taken by
 
@@ -224,7 +225,7 @@ class UnderTheSign(_Term):
 
         return slopes
 
-    def _add(self, results: list[Any], callee: Callee, own: list[Any], table: Any) -> None:
+    def _add(self, results: list[Any], callee: CompiledCallee, own: list[Any], table: Any) -> None:
         """This derivative of a sum over the table's rows."""
         k = self.integrand.position
         for step in self.steps:

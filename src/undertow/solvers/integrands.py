@@ -23,7 +23,7 @@ from undertow.ir.nodes import (
     constant,
 )
 from undertow.ir.transformer import Transformer
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.switches.holding import choosing, find_switches, margins, signing, unchecked
 from undertow.tracing.trace import tracing
 from undertow.tracing.tracers import lift
@@ -105,12 +105,12 @@ class _Loop:
 class Integrand:
     """`callee` takes what it closes over, and then the variable. All else is made when needed."""
 
-    def __init__(self, function: Function, callee: Callee, engine: str) -> None:
+    def __init__(self, function: Function, callee: CompiledCallee, engine: str) -> None:
         self.function, self.callee, self.engine = function, callee, engine
         self.position = len(function.params) - 1
         self.switches = find_switches(function, function.params[-1])
         self.calls_out = function.has(control.call, control.attach)  # as to an inner integral
-        self._tabulated: dict[Callee, Callee] = {}
+        self._tabulated: dict[CompiledCallee, CompiledCallee] = {}
 
     @functools.cached_property
     def has_special_points(self) -> bool:
@@ -132,16 +132,16 @@ class Integrand:
         return max([0, *(x.type.size or 0 for op in self.function.walk() for x in op.results)])
 
     @functools.cached_property
-    def _signer(self) -> Callee:
+    def _signer(self) -> CompiledCallee:
         loop = _Loop(self._signature, self.position, 1)
-        return Callee.of(loop.mapped(lambda x: [loop.f(x)]), self.engine)
+        return CompiledCallee.of(loop.mapped(lambda x: [loop.f(x)]), self.engine)
 
     def signatures(self, operands: Sequence[Any], x: Any) -> Any:
         with np.errstate(all="ignore"):
             return self._signer(*operands, len(x), x[:, None])[:, 0]
 
     @functools.cached_property
-    def _bisector(self) -> Callee:
+    def _bisector(self) -> CompiledCallee:
         loop = _Loop(self._signature, self.position, 2)
 
         def bisect(low: Any, high: Any) -> Sequence[Any]:
@@ -154,10 +154,10 @@ class Integrand:
 
             return loop.repeat(constant(BISECTIONS), halve, low, high)
 
-        return Callee.of(loop.mapped(bisect), self.engine)
+        return CompiledCallee.of(loop.mapped(bisect), self.engine)
 
     @functools.cached_property
-    def _guesser(self) -> Callee:
+    def _guesser(self) -> CompiledCallee:
         """Where the first margin of the left end's mode would reach zero, if it were straight."""
         choose, measure = (form(self.function, self.switches) for form in (choosing, margins))
         pass_ = Transformer()
@@ -175,7 +175,7 @@ class Integrand:
             start, end = rules.traced(low), rules.traced(high)
             function = simplify(pass_.finish([lift(start + share * (end - start))]))
         loop = _Loop(function, self.position, 2, 2)
-        return Callee.of(loop.mapped(lambda low, high: [loop.f(low, high)]), self.engine)
+        return CompiledCallee.of(loop.mapped(lambda low, high: [loop.f(low, high)]), self.engine)
 
     def narrow(self, operands: Sequence[Any], lows: Any, highs: Any) -> Any:
         """Most margins are straight lines, whose roots need only be confirmed."""
@@ -192,29 +192,33 @@ class Integrand:
                 near[:, is_wide] = self._bisector(*operands, len(wide), wide).T
         return near
 
-    def along(self, active: Active, order: int) -> Callee:
+    def along(self, active: Active, order: int) -> CompiledCallee:
         """Its derivative of this order, which takes the tangents of `active` once for each."""
         callee = self.callee
         for k in range(order):
             callee = callee.tangent(active + (False,) * (k * sum(active)))
         return callee
 
-    def values(self, callee: Callee, operands: Sequence[Any], x: Any, seeds: Sequence[Any]) -> Any:
+    def values(
+        self, callee: CompiledCallee, operands: Sequence[Any], x: Any, seeds: Sequence[Any]
+    ) -> Any:
         """Of the integrand, or of what `along` gave, at each of these places."""
         if callee not in self._tabulated:
-            loop = _Loop(callee.function, self.position, 1)
-            self._tabulated[callee] = Callee.of(loop.mapped(lambda x: [loop.f(x)]), self.engine)
+            loop = _Loop(callee.body, self.position, 1)
+            self._tabulated[callee] = CompiledCallee.of(
+                loop.mapped(lambda x: [loop.f(x)]), self.engine
+            )
         with np.errstate(all="ignore"):
             return self._tabulated[callee](*operands, len(x), x[:, None], *seeds)[:, 0]
 
     @functools.cached_property
-    def rule(self) -> Callee:
+    def rule(self) -> CompiledCallee:
         """The sum over rows of a node and a weight. Its adjoint adds to each gradient in place."""
         loop = _Loop(self.function, self.position, 2)
-        return Callee.of(loop.summed(lambda x, weight: weight * loop.f(x)), self.engine)
+        return CompiledCallee.of(loop.summed(lambda x, weight: weight * loop.f(x)), self.engine)
 
     @functools.cached_property
-    def kinks(self) -> Callee:
+    def kinks(self) -> CompiledCallee:
         """Zero, with the second derivative that kinks add by moving.
 
         Let D be the left formula less the right one. The kink is at the root of D, and the area
@@ -227,4 +231,4 @@ class Integrand:
             gap = gap - arithmetic.stop_gradient(gap)
             return gap * gap / (-2 * slope)
 
-        return Callee.of(loop.summed(area), self.engine)
+        return CompiledCallee.of(loop.summed(area), self.engine)

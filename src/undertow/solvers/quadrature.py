@@ -17,6 +17,7 @@ import scipy.integrate as integrate
 from undertow.capture.interpreter.attributes import attribute
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import arithmetic, control
+from undertow.ir.calls import Passive
 from undertow.ir.nodes import FLOAT, Doubt, Op, Type, Value
 from undertow.library.arrays import to_array
 from undertow.library.samples import Expression
@@ -302,7 +303,9 @@ def _nquad(target: Any, settings: Settings) -> Any:
 
     args = see(settings.get("args"))
     value = integral(len(ranges) - 1, *(() if args is None else args))
-    (error,) = trace.builder.emit(control.call, [], {"callee": _unknown_error}, types=[Type(FLOAT)])
+    (error,) = trace.builder.emit(
+        control.call, [], {"callee": Passive(_unknown_error)}, types=[Type(FLOAT)]
+    )
     return value, wrap(error, frozenset([float]))
 
 

@@ -19,6 +19,7 @@ from undertow.capture import outlining
 from undertow.capture.interpreter import compiled
 from undertow.errors import CheckFailed
 from undertow.ir import control, doubts
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
 from undertow.operators.refusing import refuse_afterwards, without_derivative
 from undertow.solvers.closures import (
@@ -152,7 +153,7 @@ def filler(x: Any, example: Any, operands: list[Value]) -> Filler:
 
 
 @dataclass(eq=False)
-class _Run:
+class _Run(Callee):
     solver: Solver
     fill: Filler
     types: dict[str, Type]

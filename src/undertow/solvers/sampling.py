@@ -15,7 +15,7 @@ from undertow.ir import arithmetic
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import FLOAT, Block, Value
 from undertow.ir.transformer import Transformer
-from undertow.runtime.callee import Callee
+from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.closures import WithArguments, constant, shaped_like, tied
 from undertow.solvers.effects import may_keep, probing
 from undertow.solvers.integrals import Integrator
@@ -58,7 +58,7 @@ class Samples:
         self.values: dict[float, float] = {}
         self.inputs: dict[Value, None] = {}  # all that have derivatives, and that any call read
         self.sources: list[Value] = []  # those that some gradient is not zero for
-        self._adjoints: dict[Hashable, Callee] = {}
+        self._adjoints: dict[Hashable, CompiledCallee] = {}
         self._real: list[Value] = []  # a few of the values that SciPy asked for
         self._gradients: dict[float, dict[Value, Any]] = {}
 
@@ -262,7 +262,7 @@ class Samples:
         if not sources:
             return found
         if (key := (fingerprint(function), active)) not in self._adjoints:
-            self._adjoints[key] = Callee.of(function, "eager").tangent(active).adjoint
+            self._adjoints[key] = CompiledCallee.of(function, "eager").tangent(active).adjoint
         data = [trace.builder.data[operand] for operand in outline.operands]
         with tracing(None):
             slopes = self._adjoints[key](*data, *(c.constant for c in general.constants), 1.0)

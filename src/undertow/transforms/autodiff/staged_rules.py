@@ -10,6 +10,7 @@ from typing import Any
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.builder import Builder
+from undertow.ir.calls import Callee
 from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 
@@ -76,11 +77,14 @@ class StagedRule:
 
 
 @dataclass(frozen=True)
-class LinearCall:
+class LinearCall(Callee):
     """The callee for a rule's linear part. It stays a call only until it has been transposed."""
 
     rule: StagedRule
     is_adjoint: bool = False
+
+    def __call__(self, *operands: Any) -> Any:
+        raise TypeError("`inline_rules` replaces this call before anything runs")
 
     @property
     def adjoint(self) -> LinearCall:

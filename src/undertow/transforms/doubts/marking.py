@@ -74,7 +74,7 @@ def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
 
 def _is_doubting(op: Op) -> bool:
     """Whether it calls a compiled piece that may raise doubts."""
-    return bool(op.results and getattr(op.attributes.get("callee"), "has_doubts", False))
+    return bool(op.results and op.primitive is control.call and op.attributes["callee"].has_doubts)
 
 
 def _finds_an_extremum(op: Op) -> bool:

@@ -65,7 +65,7 @@ class Taylor(Shadowing):
     def derive(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
         if op.primitive is control.attach and op.attributes["rule"].order >= self.count:
             return self.by_jet_rule(op, given)
-        if op.primitive is control.call and hasattr(op.attributes["callee"], "jet"):
+        if op.primitive is control.call:
             if callee := op.attributes["callee"].jet(tuple(map(any, given)), self.count):
                 return self.by_callee(op, callee, given)
         return Recurrences(self.builder, self.sweep).coefficients(op, given)
