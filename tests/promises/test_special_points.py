@@ -10,6 +10,7 @@ from scipy import interpolate, linalg, optimize, signal, special, stats
 import undertow as ut
 from tests.support import concretely, finite_gradient, in_pieces
 from undertow.runtime import partial_compilation
+from undertow.transforms import pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -524,3 +525,16 @@ def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatc
     unstageable, x = in_pieces(f), np.array([0.5, 0, 1, 2])
     gradient = ut.jit(lambda x: ut.grad(unstageable)(x), backend="eager")
     assert_close(gradient(x), finite_gradient(f, [x]))
+
+
+def test_the_reruns_at_a_special_point_share_one_derivative(monkeypatch):
+    def f(x):
+        z = x - np.roll(x, 1)
+        return np.sin(z[0]) / z[0] if z[0] else 1.0 + z[0] * 0
+
+    built, push_series = [], pipeline.push_series
+    monkeypatch.setattr(pipeline, "push_series", lambda *x: built.append(x) or push_series(*x))
+    series = [np.array([1.0, 0]), np.zeros(2)]
+    terms = ut.jet(concretely(f), (np.ones(2),), (series,), backend="eager")[1]
+    assert_allclose(terms, [0, -1 / 3], atol=1e-6)
+    assert len(built) <= 3

@@ -15,6 +15,8 @@ Active = tuple[bool, ...]  # for each operand, whether it has a tangent
 class Callee(abc.ABC):
     """It changes no operand, and its results are new memory. It supplies its own derivatives."""
 
+    is_python = True  # else it has a `body`
+
     @abc.abstractmethod
     def __call__(self, *operands: Any) -> Any:
         """On plain data. Several results come as a sequence."""
@@ -33,9 +35,9 @@ class Callee(abc.ABC):
         return None
 
     @property
-    def body(self) -> Function | None:
-        """What may stand in the call's place. Without one, only Python knows what it does."""
-        return None
+    def body(self) -> Function:
+        """What may stand in the call's place."""
+        raise TypeError(f"only Python knows what {self!r} does")
 
     @property
     def has_doubts(self) -> bool:

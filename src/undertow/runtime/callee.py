@@ -24,6 +24,7 @@ class CompiledCallee(Callee):
     Its derivatives are callees too, each compiled once however often the caller is traced.
     """
 
+    is_python = False
     _adjoint: CompiledCallee
 
     def __init__(

@@ -19,7 +19,6 @@ from undertow.capture.recording.concrete import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir.analysis.activity import lost_in_python
-from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
 from undertow.runtime import result_types
 from undertow.runtime.debug import WatchedExecutable
@@ -30,6 +29,7 @@ from undertow.runtime.partial_compilation import Pieces
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
 from undertow.runtime.tracebacks import hide_own_frames
+from undertow.runtime.traces import Traces
 from undertow.runtime.variants import NOT_FOUND, Found, Variants
 from undertow.tracing.modes import Modes
 from undertow.tracing.signals import STAGING_FIX, CannotStage
@@ -40,8 +40,6 @@ from undertow.transforms.sharing import Member
 
 BACKENDS = ("auto", "native", "eager")
 MOST_FUNCTIONS = 512
-MOST_TRACES = 4
-LONGEST_KEPT_TRACE = 50_000  # operations
 MOST_REVISIONS = 8  # stagings that are tried because opaque calls returned something new
 
 
@@ -100,7 +98,7 @@ class Dispatcher:
         self.revisions = 0  # how often the signatures have changed
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
-        self.traces: list[tuple[Hashable, Executable]] = []
+        self.traces = Traces()
         self.fast_path: FastPath = no_fast_path  # for the latest staging that ran
 
     def call(
@@ -303,19 +301,9 @@ class Dispatcher:
         return Outcome(recorded.result, (), recorded.program, executable, inputs, log)
 
     def _executable_for(self, problem: Problem, contiguous: list[bool]) -> Executable:
-        """Calls mostly take the same path, and then need not be differentiated again."""
-        if self.options.debug or len(problem.function.ops) > LONGEST_KEPT_TRACE:
-            return self.new_executable(problem, "eager", contiguous, Role.TRACE)
-        key = (
-            fingerprint(problem.function),
-            problem.objective_count,
-            problem.variable_count,
-            *contiguous,
-        )
-        known = [pair for pair in self.traces if pair[0] == key]
-        pair = known[0] if known else (key, Executable(problem, "eager", contiguous, Role.TRACE))
-        self.traces = [pair, *(other for other in self.traces if other is not pair)][:MOST_TRACES]
-        return pair[1]
+        if self.options.debug:
+            return WatchedExecutable(problem, "eager", contiguous, Role.TRACE)
+        return self.traces.executable_for(problem, contiguous)
 
 
 def _assembled(span: Any, group: Sequence[Member], snapshots: Sequence[Any]) -> Any:

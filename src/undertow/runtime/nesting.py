@@ -20,7 +20,7 @@ from undertow.ir.nodes import Doubt, Function, Problem, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import to_array, to_operand
 from undertow.runtime.callee import CompiledCallee
-from undertow.runtime.dispatch import LONGEST_KEPT_TRACE
+from undertow.runtime.traces import LONGEST_KEPT_TRACE
 from undertow.runtime.variables import Variables
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.stand_ins import see

@@ -8,7 +8,7 @@ from undertow.ir.transformer import Results, Transformer
 
 class InlineCallees(Transformer):
     def on_call(self, op: Op) -> Results:
-        if (function := op.attributes["callee"].body) is None:
+        if (callee := op.attributes["callee"]).is_python:
             return self.default(op)
-        results = type(self)(self.builder).inline(function, self.operands(op))
+        results = type(self)(self.builder).inline(callee.body, self.operands(op))
         return [self.builder.duplicate(x) for x in results]  # a call's results are new memory

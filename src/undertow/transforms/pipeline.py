@@ -57,6 +57,7 @@ def pushforward(problem: Problem) -> Problem:
     return _through(linearise(_through(problem, _prepared)), inline_rules)
 
 
+@functools.cache  # what is made for a derivative is found again by its identity
 def jet(order: int) -> Derivative:
     """Takes `order` derivatives of each variable along a path, and adds those of the objectives."""
 

@@ -150,7 +150,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     for by, k in zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True):
         k = to_axis(k, a.ndim)
         cut = -to_int(by) % np.maximum(a.shape[k], 1)
-        out, rest = to_array(np.empty_like(a)), a.shape[k] - cut
+        out, rest = to_array(np.zeros_like(a)), a.shape[k] - cut
         out[along(k, slice(None, rest))] = a[along(k, slice(cut, None))]
         out[along(k, slice(rest, None))] = a[along(k, slice(None, cut))]
         a = out

@@ -186,6 +186,7 @@ class Limit:
         self.is_open, self.is_finite = np.ones(rows, bool), np.ones(rows, bool)
         self.is_singular = np.zeros(rows, bool)
         self.best_length, self.is_extended = np.zeros(rows), line.direction.is_extended
+        self.discord = np.zeros(rows)  # between two lengths, where their errors cannot explain it
         self.closest = np.full(rows, np.inf)  # that any samples came to `finite_part`
 
     def try_near(self) -> None:
@@ -240,14 +241,19 @@ class Limit:
         elif length := first_length(line):
             other.search(length)
         self.is_extended = line.direction.is_extended
-        is_better = other.is_found & (other.best.gap == 0) & (other.best.doubt < best.doubt)
+        is_better = other.is_found & (other.best.gap == 0) & (other._blur < self._blur)
         if len(line.sides) < len(self.line.sides):  # it cannot see a kink
             is_better &= self._is_known & (
-                _largest(other.best.value - best.value) < 30 * best.doubt
+                _largest(other.best.value - best.value) < 30 * self._blur
             )
         best.take(other.best, is_better)
+        self.discord[is_better] = other.discord[is_better]
         is_better = other.best.doubt <= best.doubt
         self.best_length[is_better] = other.best_length[is_better]
+
+    @property
+    def _blur(self) -> Any:
+        return np.maximum(self.best.doubt, self.discord)
 
     def _refine(self, rows: Any) -> None:
         """The lengths that would do can all lie between two that were tried."""
@@ -309,9 +315,12 @@ class Limit:
             is_kink &= ~is_noise
         is_sure = (found.gap > SHARP * found.size) | (abs(found.gap - best.gap) < 0.1 * found.gap)
         is_final = is_kink & (is_sure | self._is_between(found))
+        apart = _largest(found.value - best.value)
+        is_discord = self.is_open & rows & (apart > 3 * (found.doubt + best.doubt))
+        self.discord = np.where(is_discord & (found.gap + best.gap == 0), apart, self.discord)
         rows = self.is_open & rows & (found.doubt < best.doubt) | is_final
         # Where digits are lost, one length can look better than it is. Two that agree do not.
-        is_confirmed = _largest(found.value - best.value) <= self.steps.acceptable * found.size
+        is_confirmed = apart <= self.steps.acceptable * found.size
         is_confirmed &= np.isfinite(best.doubt)
         goal = np.where(is_confirmed, self.steps.goal_at(found.length), self.steps.goal)
         best.take(found, rows)
@@ -342,7 +351,7 @@ class Limit:
         """Rows for which better samples could make a difference."""
         best = self.best
         size = np.maximum(_largest(best.value), self.floor)  # far samples may be much larger
-        is_rough = (best.gap == 0) & (best.doubt > times_the_goal * self.steps.goal * size)
+        is_rough = (best.gap == 0) & (self._blur > times_the_goal * self.steps.goal * size)
         differs = _largest(best.value - self.convention) > 3 * best.doubt
         return self.is_unclear | self.is_found & is_rough & differs
 

@@ -51,7 +51,7 @@ class Nearby:
         callees = [op.attributes["callee"] for op in ops if op.primitive is control.call]
         self.has_calls = bool(callees)
         # A trace holds what a black box or a solver gave at the point.
-        self.has_constants_from_python = any(x.body is None for x in callees) or any(
+        self.has_constants_from_python = any(x.is_python for x in callees) or any(
             op.attributes == doubts.attributes(None, doubts.HANDED_TO_PYTHON)
             for op in ops
             if op.primitive is doubts.doubt

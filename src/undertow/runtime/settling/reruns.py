@@ -24,10 +24,11 @@ from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import doubts
 from undertow.ir.nodes import Problem
 from undertow.ir.offsets import Offset
-from undertow.runtime.executable import Doubted, Executable, Role
+from undertow.runtime.executable import Doubted, Executable
 from undertow.runtime.settling.lines import Sample
 from undertow.runtime.settling.neighbours import sample_of
 from undertow.runtime.settling.runs import settled
+from undertow.runtime.traces import Traces
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import call, current, tracing
 from undertow.tracing.tracers import is_traced, lift
@@ -140,7 +141,7 @@ def settled_inside(
     `derive` may go on from an earlier section of the log, `since`. Then `again` does both.
     """
     trace: Any = current()
-    outer = running.log
+    outer, traces = running.log, Traces()
     assert outer is not None
 
     def recorded(function: Callable[[], Any]) -> tuple[Any, outlining.Excerpt]:
@@ -153,7 +154,7 @@ def settled_inside(
         data = (np.array(trace.specialise(x), order="C") for x in outline.operands)
         inputs = [y if x.is_array else y[()] for x, y in zip(outline.operands, data)]
         problem = Problem(outline.function, 0, 0)
-        return Executable(problem, "eager", [True] * len(inputs), Role.TRACE), inputs
+        return traces.executable_for(problem, [True] * len(inputs)), inputs
 
     def record(log: Log) -> Trace:
         with tracing(trace), logging(log):
