@@ -1,16 +1,17 @@
 """Cuts a stretch of the running capture out as a closed function.
 
-The code runs in place, so its effects are those of a plain call. What it recorded is then copied
-into a function of its own, whose parameters are the values that it took from outside.
+`outline` stages code that is to run later. An `Excerpt` is of code that runs in place, so that its
+effects are those of a plain call. Either way what was recorded is copied into a function of its
+own, whose first parameters are the values that it took from outside.
 """
 
 from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,12 +24,16 @@ from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
 from undertow.ir.offsets import displaced
 from undertow.ir.transformer import Results, Transformer
+from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
 
+_T = TypeVar("_T")
+FAILURES = CannotStage, NeedsIRList  # what `outline` raises for code that has to run in place
+
 
 @dataclass
-class Outline:
+class Closure:
     """`function` writes to none of its parameters, which are `operands` and then any seeds."""
 
     function: Function
@@ -36,6 +41,48 @@ class Outline:
     free: list[Value]  # the values that the first operands are, or are copies of
     written: set[Value]  # the outer memory that the code itself changed
     calls_python: Function | None  # the same, with the opaque calls that were left out
+    result: Any = None  # what the code returned to `outline`, for its structure and its types
+    written_arguments: Sequence[int] = ()  # whose final contents are the function's last results
+
+    @property
+    def reads_lists(self) -> bool:
+        return any(x.type.is_list for x in self.operands)
+
+
+def outline(
+    what: str,
+    function: Callable[..., Any],
+    *examples: Any,
+    results: Callable[[Any], Iterable[Any]] = lambda result: [result],
+    returns_writes: bool = False,
+) -> Closure:
+    """Stages `function` on numbers and arrays like these. It may change no Python object.
+
+    `results` lists the numbers and arrays in what it returns. Any parameters that it declares
+    through the builder come after those for the examples. A failure names it as `what`.
+    """
+    trace = current()
+    trace.require_staging(what)
+    given = [*map(new_variable, examples)]
+    seeds, region = [x.ir for x in given], trace.journal.open(())
+    try:
+        with trace.builder.nested() as block:
+            excerpt = Excerpt(is_detached=True)
+            result = function(*given)
+            values = [x if type(x) is Value else lift(x) for x in results(result)]
+            changed = excerpt.written() if returns_writes else ()
+            written = [k for k, x in enumerate(seeds) if x in changed]
+            values += [seeds[k] for k in written]
+            closure = excerpt.outline(values, [*seeds, *block.params])
+        if region.changes():
+            trace.refuse(f"{what} changes a variable or an object outside it", "make it pure")
+    except PathEnds:  # this code is not where it will run, so nothing can be learned from it
+        raise CannotStage(f"{what} calls a black box that has not been called before") from None
+    except PathRaises:
+        raise CannotStage(f"{what} raises an exception") from None
+    finally:
+        trace.journal.close()
+    return replace(closure, result=result, written_arguments=written)
 
 
 def movable(x: Value, salt: int | None = None) -> Value:
@@ -136,7 +183,7 @@ class Excerpt:
         uses = (not wanted.isdisjoint(Block(ops=[op]).uses()) for op in self.ops)
         self.start += next((k for k, is_use in enumerate(uses) if is_use), len(self.ops))
 
-    def outline(self, results: Sequence[Value], seeds: Sequence[Value] = ()) -> Outline:
+    def outline(self, results: Sequence[Value], seeds: Sequence[Value] = ()) -> Closure:
         ops = self.ops
         function, free = _closed(ops, results, seeds)
         aliasing = Aliasing(function)
@@ -155,7 +202,7 @@ class Excerpt:
         operands += [self._first_ticket()] if counts else []
         calls_python = function if function.has(control.python) else None
         function = pass_.of(function, aliasing, len(free), counts)
-        return Outline(function, operands, free, written, calls_python)
+        return Closure(function, operands, free, written, calls_python)
 
     def _check_lists(self, function: Function, aliasing: Aliasing) -> None:
         """An outer list may be read, or be added to and not read."""
@@ -206,23 +253,12 @@ def recording(on_first_write: Callable[[Value], None] = lambda base: None) -> It
         excerpt.trace.excerpts.pop()
 
 
-@contextlib.contextmanager
-def detached(what: str) -> Iterator[Excerpt]:
-    """Stages code that is to run later, or many times, and so may change no Python object."""
-    trace = current()
-    trace.require_staging(what)
-    region = trace.journal.open(())
-    try:
-        with trace.builder.nested():
-            yield Excerpt(is_detached=True)
-        if region.changes():
-            trace.refuse(f"{what} changes a variable or an object outside it", "make it pure")
-    except PathEnds:  # this code is not where it will run, so nothing can be learned from it
-        raise CannotStage(f"{what} calls a black box that has not been called before") from None
-    except PathRaises:
-        raise CannotStage(f"{what} raises an exception") from None
-    finally:
-        trace.journal.close()
+def record(function: Callable[..., _T], *args: Any) -> tuple[_T, Excerpt]:
+    """A call in a concrete trace, and what it recorded."""
+    with recording() as excerpt:
+        result = function(*args)
+    excerpt.end()
+    return result, excerpt
 
 
 def require_apart(written: Sequence[Value], others: Sequence[Value]) -> None:

@@ -48,8 +48,9 @@ class _Decisions(SelfTracing):
     ) -> tuple[list[Decision], bool]:
         """Also whether it calls a black box."""
         trace = current()
-        with probing(), compiling_pieces(None), outlining.recording() as excerpt:
-            call(field, outlining.new_variable(t) if sees_time else t, outlining.new_variable(y))
+        with probing(), compiling_pieces(None):
+            t, y = outlining.new_variable(t) if sees_time else t, outlining.new_variable(y)
+            _, excerpt = outlining.record(call, field, t, y)
             ops = [op for op in excerpt.ops if may_switch(op) and op.primitive not in TESTS]
             endings = {x for op in ops if _ends_an_iteration(op) for x in (op.result, *op.operands)}
             found = [

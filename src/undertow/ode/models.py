@@ -116,11 +116,11 @@ class _ModelOf(SelfTracing):
         trace = current()
         if trace.is_concrete:
             return Model(field, None, True)
-        t, y = outlining.new_variable(constant_copy(t)), outlining.new_variable(constant_copy(y))
-        with outlining.detached("a right-hand side") as excerpt, np.errstate(all="ignore"):
-            outline = excerpt.outline([lift(call(field, t, y))], [t.ir, y.ir])
-        operands, function = outline.operands, holding.unchecked(outline.function)
-        if any(x.type.is_list for x in operands):
+        t, y = constant_copy(t), constant_copy(y)
+        with np.errstate(all="ignore"):
+            closure = outlining.outline("a right-hand side", functools.partial(call, field), t, y)
+        operands, function = closure.operands, holding.unchecked(closure.function)
+        if closure.reads_lists:
             trace.cannot_stage("a right-hand side reads a list of run-time length")
         active = [x for x, given in zip(function.params, operands) if trace.may_be_active(given)]
         primitives, switches = {op.primitive for op in function.walk()}, None

@@ -6,19 +6,17 @@ A later one would be a jump that no adjoint knows of, so it is refused if it cha
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from undertow.capture import outlining
-from undertow.capture.staging.control import PathRaises
 from undertow.errors import SolveError
 from undertow.ir import memory
 from undertow.ode.problems import Problem
 from undertow.operators.differentiate import constant_copy
-from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.locations import user_location
-from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import SelfTracing, call, state
 from undertow.tracing.tracers import lift
 
@@ -33,11 +31,11 @@ class _MayWrite(SelfTracing):
         y = call(field.own_form, real)
         parts = {memory.root(lift(x)) for x in ((y.real, y.imag) if field.is_complex else (y,))}
         try:
-            with outlining.detached("a right-hand side") as excerpt:
-                call(field.slope, t, y)
-                return not parts.isdisjoint(excerpt.written())
-        except (CannotStage, NeedsIRList, PathRaises):
+            run = functools.partial(call, field.slope, t, y)
+            closure = outlining.outline("a right-hand side", run, results=lambda _: ())
+        except outlining.FAILURES:
             return True
+        return not parts.isdisjoint(closure.written)
 
 
 may_write = _MayWrite()

@@ -32,18 +32,21 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
             return routine(*args)
     if not trace.excerpts:
         return constant_copy(call(routine, *args))
-    with outlining.detached("a solver") as excerpt:
-        result = call(routine, *args)
+    values = list[Value]()
+
+    def copies(result: Any) -> list[Any]:
         _map_traced(leaves.append, result)
-        values = [*map(lift, leaves)]
-        outline = excerpt.outline([*map(trace.builder.duplicate, values)])
-    if outline.function.has(control.python, control.call):  # which only the program can make
-        found = run_function(outline.function, outline.operands)
+        values.extend(map(lift, leaves))
+        return [*map(trace.builder.duplicate, values)]
+
+    closure = outlining.outline("a solver", lambda: call(routine, *args), results=copies)
+    if closure.function.has(control.python, control.call):  # which only the program can make
+        found = run_function(closure.function, closure.operands)
     else:
-        callee, types = CompiledCallee.of(outline.function, trace.engine), [x.type for x in values]
-        found = call_of_unknown_lengths(callee, outline.operands, types)
+        callee, types = CompiledCallee.of(closure.function, trace.engine), [x.type for x in values]
+        found = call_of_unknown_lengths(callee, closure.operands, types)
     results = map(like, leaves, found)
-    return constant_copy(_map_traced(lambda _: next(results), result))
+    return constant_copy(_map_traced(lambda _: next(results), closure.result))
 
 
 def _map_traced(function: Callable[[Any], Any], x: Any) -> Any:

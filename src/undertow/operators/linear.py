@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from undertow.capture import outlining
+from undertow.capture.outlining import outline
 from undertow.ir.nodes import Problem, Value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
@@ -31,12 +31,10 @@ def is_staging() -> bool:
 def _outlined(function: Function, x: Any, *modes: Mode) -> tuple[Problem, list[Value]]:
     """The problem, and its operands."""
     assert state.trace is not None
-    variable = outlining.new_variable(x)
-    with outlining.detached("a function that is differentiated") as excerpt:
-        with differentiating((*state.trace.modes, *modes)):
-            outline = excerpt.outline([lift(call(function, variable))], [variable.ir])
-    outline.function.results.append(outline.function.params[-1])
-    return Problem(outline.function, 1, 1), [*outline.operands, lift(x)]
+    with differentiating((*state.trace.modes, *modes)):
+        closure = outline("a function that is differentiated", lambda x: call(function, x), x)
+    closure.function.results.append(closure.function.params[-1])
+    return Problem(closure.function, 1, 1), [*closure.operands, lift(x)]
 
 
 def tangent(function: Function, x: Any, direction: Any) -> Any:

@@ -16,13 +16,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from undertow import trees
 from undertow.backends.tools import tool_of
 from undertow.capture import outlining
-from undertow.capture.staging.control import PathRaises
 from undertow.errors import Location
-from undertow.ir import control
 from undertow.library.arrays import along
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.runtime.nesting import run_function, visible
-from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current, with_hooks
@@ -244,14 +241,15 @@ def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | N
     trace = current()
     if trace.is_concrete:
         return None
-    with contextlib.suppress(CannotStage, NeedsIRList, PathRaises, LengthsDiffer):
-        with outlining.detached("a mapped function") as excerpt:
-            lane = trace.builder.index_param(lift(count))
-            outline = excerpt.outline([*map(lift, one(wrap_length(lane)))], [lane])
-        is_listed = any(x.type.is_list for x in outline.operands)
-        if not (outline.written or is_listed or outline.function.has(control.python)):
-            function = tabulated(outline.function, True, None if is_traced(count) else count)
-            operands = [*outline.operands, *([lift(count)] if is_traced(count) else [])]
+
+    def at_any_lane() -> tuple[Any, ...]:
+        return one(wrap_length(trace.builder.index_param(lift(count))))
+
+    with contextlib.suppress(*outlining.FAILURES, LengthsDiffer):
+        closure = outlining.outline("a mapped function", at_any_lane, results=list)
+        if not (closure.written or closure.reads_lists or closure.calls_python):
+            function = tabulated(closure.function, True, None if is_traced(count) else count)
+            operands = [*closure.operands, *([lift(count)] if is_traced(count) else [])]
             return [wrap(x) for x in run_function(function, operands)]
     return None
 

@@ -48,7 +48,7 @@ class _Side:
     """What one rule gave: the value, and its linear part as a function of residuals and seeds."""
 
     value: Any
-    outline: outlining.Outline
+    outline: outlining.Closure
     unaccounted: list[Value]
     at_zero: list[Value]  # a jvp rule's tangents where it stands, for seeds that are zero
 
@@ -167,19 +167,17 @@ def _constant(x: Any) -> Any:
     return without_gradient(outlining.new_variable(x))
 
 
-def _placeholders(leaves: Sequence[Any]) -> list[Any]:
+def _zeros_like(leaves: Sequence[Any]) -> list[Any]:
     builder = current().builder
-    zeros = [wrap(builder.zeros(lift(x).type)) if is_array(x) else x.__class__(0) for x in leaves]
-    return [outlining.new_variable(x) for x in zeros]
+    return [wrap(builder.zeros(lift(x).type)) if is_array(x) else x.__class__(0) for x in leaves]
 
 
-def _outline(
-    excerpt: outlining.Excerpt, results: list[Value], seeds: list[Any]
-) -> outlining.Outline:
-    outline = excerpt.outline(results, [x.ir for x in seeds])
-    if function := outline.calls_python:
-        refuse_opaque_uses(function, function.params[len(function.params) - len(seeds) :])
-    return outline
+def _checked(linear: outlining.Closure) -> outlining.Closure:
+    """No opaque call may be given one of its seeds."""
+    if function := linear.calls_python:
+        count = len(linear.function.params) - len(linear.operands)
+        refuse_opaque_uses(function, function.params[len(function.params) - count :])
+    return linear
 
 
 def _or_zeros(tangent: Any, structure: Structure, leaves: Sequence[Any], name: str) -> list[Value]:
@@ -197,10 +195,10 @@ def _forward(
     structure: Structure,
     leaves: list[Any],
     kwargs: Any,
-) -> tuple[Any, outlining.Outline, list[Value]]:
+) -> tuple[Any, outlining.Closure, list[Value]]:
     """By a jet rule of this order, or by a jvp rule if that is 0."""
     count, outputs = order or 1, list[Any]()
-    seeds = _placeholders([x for x in leaves for _ in range(count)])
+    seeds = [*map(outlining.new_variable, _zeros_like([x for x in leaves for _ in range(count)]))]
     excerpt = outlining.Excerpt()
     tangents = [structure.build(iter(seeds[k::count])) for k in range(count)]
     given = tuple(map(list, zip(*tangents))) if order else tangents[0]
@@ -211,17 +209,17 @@ def _forward(
     terms = [_or_zeros(x, described, outputs, path) for x in found]
     excerpt.skip_to_first_use([x.ir for x in seeds])
     results = [x for of_leaf in zip(*terms) for x in of_leaf]
-    return value, _outline(excerpt, results, seeds), results
+    return value, _checked(excerpt.outline(results, [x.ir for x in seeds])), results
 
 
 def _backward(
     name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
-) -> tuple[Any, outlining.Outline, list[Value]]:
+) -> tuple[Any, outlining.Closure, list[Value]]:
     value, pullback = read_pair(call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)
-    seeds = _placeholders(outputs)
-    with outlining.detached(f"the pullback of {name}") as excerpt:
+
+    def pull(*seeds: Any) -> list[Any]:
         given = call(pullback, described.build(iter(seeds)))
         if not isinstance(given, tuple | list) or len(given) != len(primals):
             raise TypeError(
@@ -233,4 +231,7 @@ def _backward(
             own: list[Any] = []
             path = f"entry {k} from the pullback of {name}"
             cotangents += _or_zeros(cotangent, Structure.of(primal, own), own, path)
-        return value, _outline(excerpt, cotangents, seeds), []
+        return cotangents
+
+    what = f"the pullback of {name}"
+    return value, _checked(outlining.outline(what, pull, *_zeros_like(outputs), results=list)), []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -256,24 +256,32 @@ def convert_closure(
     """
     trace = current()
     trace.require_staging("a function that closes over differentiated values")
-    given: list[Any] = []
-    copies = trees.map_floats(outlining.new_variable, visible(args))
-    Structure.of(copies, given)
-    objectives: list[Any] = []
-    with outlining.detached("a function that is called many times") as excerpt:
-        result = call(function, *copies)
-        Structure.of(result, objectives)
-        outline = excerpt.outline([*map(lift, objectives)], [x.ir for x in given])
-    if outline.written or any(x.type.is_list for x in outline.operands):
-        trace.cannot_stage("a function that is called many times changes an array outside it")
+    args = visible(args)
+    given = _floats(args)
+
+    def on_leaves(*leaves: Any) -> Any:
+        return call(function, *_with_floats(args, leaves))
+
+    what = "a function that is called many times"
+    closure = outlining.outline(what, on_leaves, *given, results=_floats)
+    if closure.written or closure.reads_lists:
+        trace.cannot_stage(f"{what} changes an array outside it")
+    objectives, params = _floats(closure.result), closure.function.params[len(closure.operands) :]
 
     def closed(values: Sequence[Any], *args: Any) -> Any:
-        leaves: list[Any] = []
-        Structure.of(args, leaves)
-        seeds = [lift(x, example.dtype) for x, example in zip(leaves, given, strict=True)]
-        outputs = map(
-            like, objectives, run_function(outline.function, [*map(lift, values), *seeds])
-        )
-        return trees.map_floats(lambda _: next(outputs), result)
+        seeds = [lift(x, y.dtype) for x, y in zip(_floats(args), params, strict=True)]
+        outputs = run_function(closure.function, [*map(lift, values), *seeds])
+        return _with_floats(closure.result, map(like, objectives, outputs))
 
-    return closed, [wrap(x) for x in outline.operands]
+    return closed, [wrap(x) for x in closure.operands]
+
+
+def _floats(tree: Any) -> list[Any]:
+    leaves: list[Any] = []
+    Structure.of(tree, leaves)
+    return leaves
+
+
+def _with_floats(tree: Any, leaves: Iterable[Any]) -> Any:
+    given = iter(leaves)
+    return trees.map_floats(lambda _: next(given), tree)

@@ -75,7 +75,7 @@ class Variables:
             self.trace.watch_buffer(real)
 
     def hand_back(
-        self, outline: outlining.Outline, excerpt: outlining.Excerpt, result: Any
+        self, outline: outlining.Closure, excerpt: outlining.Excerpt, result: Any
     ) -> None:
         self._require_one_name(outline)
         for value, (copy, real) in self.arrays.items():
@@ -92,7 +92,7 @@ class Variables:
                 self.trace.holds_tracers(real)
                 trees.refill(real, {k: self.originals.get(id(x), x) for k, x in after.items()})
 
-    def _require_one_name(self, outline: outlining.Outline) -> None:
+    def _require_one_name(self, outline: outlining.Closure) -> None:
         for value, (_, real) in self.arrays.items():
             if type(real) is np.ndarray and self.trace.is_concrete:  # plain code may write to it
                 entry = self.unmoved[value]
@@ -122,7 +122,7 @@ class Variables:
                     )
                 tracer.ir = pass_[tracer.ir]
 
-    def _redirect_choices(self, outline: outlining.Outline, excerpt: outlining.Excerpt) -> None:
+    def _redirect_choices(self, outline: outlining.Closure, excerpt: outlining.Excerpt) -> None:
         """A branch or a loop may have chosen a copy. Where it can, the original takes its place."""
         chosen = [x.ir for x in excerpt.live_arrays() if (op := memory.root(x.ir).op) and op.blocks]
         if not chosen:

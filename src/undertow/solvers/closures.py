@@ -19,7 +19,7 @@ from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.nesting import run_function
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import SelfTracing, call, current
-from undertow.tracing.tracers import is_scalar, is_traced, lift, wrap
+from undertow.tracing.tracers import is_array, is_scalar, is_traced, lift, wrap
 from undertow.transforms import pipeline
 
 Callback = Callable[..., Any]
@@ -28,11 +28,9 @@ Callback = Callable[..., Any]
 class Closed:
     """A function of the closed-over `operands`, and then of the callback's own arguments."""
 
-    def __init__(
-        self, outline: outlining.Outline, is_tuple: bool = False, written: Sequence[int] = ()
-    ) -> None:
-        self.function, self.operands, self.is_tuple = outline.function, outline.operands, is_tuple
-        self.written = written  # the arguments that it changes. They are its last results.
+    def __init__(self, closure: outlining.Closure, is_tuple: bool = False) -> None:
+        self.function, self.operands, self.is_tuple = closure.function, closure.operands, is_tuple
+        self.written = closure.written_arguments
         self.engine = current().engine
 
     def __call__(self, *args: Any) -> Any:
@@ -131,20 +129,19 @@ def numbers(result: Any) -> Any:
 
 def close(callback: Callback, *examples: Any, writes_back: bool = False) -> Closed:
     """Stage a callback on arguments like these. It may have no effects, except on those."""
-    trace, given = current(), [outlining.new_variable(x) for x in examples]
-    with outlining.detached("a solver's function") as excerpt:
-        result = callback(*given)
-        is_tuple = isinstance(callback, WithArguments) and callback.gives_several
-        results = [lift(numbers(x)) for x in (result if is_tuple else [result])]
-        seeds = [x.ir for x in given]
-        changed = excerpt.written() if writes_back and seeds[0].is_array else ()
-        written = [k for k, x in enumerate(seeds) if x in changed]
-        outline = excerpt.outline([*results, *(seeds[k] for k in written)], seeds)
-    if outline.written or outline.calls_python:
-        trace.cannot_stage("a solver's function writes to an array outside it, or calls Python")
-    if any(x.type.is_list for x in outline.operands):
-        trace.cannot_stage("a solver's function reads a list of run-time length")
-    return Closed(outline, is_tuple, written)
+    is_tuple = isinstance(callback, WithArguments) and callback.gives_several
+    closure = outlining.outline(
+        "a solver's function",
+        callback,
+        *examples,
+        results=lambda result: map(numbers, result if is_tuple else [result]),
+        returns_writes=writes_back and is_array(examples[0]),
+    )
+    if closure.written or closure.calls_python:
+        current().cannot_stage("a solver's function writes to an array outside it, or calls Python")
+    if closure.reads_lists:
+        current().cannot_stage("a solver's function reads a list of run-time length")
+    return Closed(closure, is_tuple)
 
 
 def constants(values: Sequence[Value]) -> list[Value]:

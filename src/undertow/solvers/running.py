@@ -204,7 +204,7 @@ def active_inputs(excerpt: outlining.Excerpt) -> list[Value]:
     return [x for x in outlining.free_values(Block(ops=excerpt.ops)) if current().known(x) is None]
 
 
-def doubting(outline: outlining.Outline) -> outlining.Outline:
+def doubting(outline: outlining.Closure) -> outlining.Closure:
     """During concrete capture. Its calls tell the trace of the special points that they meet."""
     function, count = outline.function, len(outline.operands)
     varied = [x for x, y in zip(function.params, outline.operands) if current().known(y) is None]
@@ -300,14 +300,13 @@ class Evaluations:
 
     def _recorded(self, x: Any) -> tuple[Any, Callable[[], Closed]]:
         variable = outlining.new_variable(x if trees.is_float(x) else x * 1.0)
-        with (
-            current().builder.unshared(),
-            outlining.recording() as excerpt,
-            differentiating(self.modes),
-        ):
+
+        def evaluate() -> tuple[Any, Value]:
             result = self.function(variable)
-            value = lift(self.function.value(result))
-        excerpt.end()
+            return result, lift(self.function.value(result))
+
+        with current().builder.unshared(), differentiating(self.modes):
+            (result, value), excerpt = outlining.record(evaluate)
         # The function may keep its argument, or what it makes of it.
         self.sources = self.sources or [y for y in active_inputs(excerpt) if y is not variable.ir]
         refuse_afterwards(variable.ir, self.all_sources(), *KEPT)

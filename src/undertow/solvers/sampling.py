@@ -75,10 +75,12 @@ class Samples:
         return self._sample(x, node)
 
     def _sample(self, x: float, node: Any) -> Any:
-        with self.trace.builder.unshared(), outlining.recording() as excerpt:
+        def evaluate() -> tuple[Any, Value | None]:
             result = self.function(node)
-            value = lift(shaped_like(result, 0.0), FLOAT) if any_is_active(result) else None
-        excerpt.end()
+            return result, lift(shaped_like(result, 0.0), FLOAT) if any_is_active(result) else None
+
+        with self.trace.builder.unshared():
+            (result, value), excerpt = outlining.record(evaluate)
         # quad closes in on a kink, and at one line that would look like the program's own search.
         for op in excerpt.ops if self.records else ():
             if may_switch(op) and not op.result.is_inexact:
@@ -163,9 +165,9 @@ class Samples:
     def _decisions(self, x: float) -> tuple[float, dict[Any, list[Any]]]:
         """The value, and the numbers in and out of each operation on variables that can jump."""
         trace: Any = self.trace
-        with compiling_pieces(None), probing(), outlining.recording() as excerpt:
-            value = np.asarray(untraced(self.function(x))).item()
-            excerpt.end()
+        with compiling_pieces(None), probing():
+            result, excerpt = outlining.record(self.function, x)
+            value = np.asarray(untraced(result)).item()
         counts, found = collections.Counter[Any](), {}
         for op in excerpt.ops:
             deciding = op.operands[1:] if op.primitive.name == "divide" else op.operands
