@@ -18,9 +18,9 @@ from undertow.ode.marching import Control
 from undertow.ode.problems import Parametrised, Problem
 from undertow.ode.results import BACKSOLVE, raise_if_failed
 from undertow.ode.steps import Knots, Step, Trajectory
+from undertow.operators.intrinsics import tell, warner
 from undertow.operators.matrices import jacobian
 from undertow.operators.products import vjp
-from undertow.operators.routines import tell, warner
 
 MOST_DRIFT = 1000  # tolerances. Honest errors add up to some hundreds over a long solve.
 _DRIFTS = (

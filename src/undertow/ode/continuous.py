@@ -16,7 +16,7 @@ from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.sensitivities import sensitivities
 from undertow.operators.closures import close_over, may_be_active
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.routines import modes, with_derivative
+from undertow.operators.intrinsics import modes, with_derivative
 
 LEAN = "lean"  # the default adjoint, where it has to save memory
 TIGHTENING = 5  # the power of the steps' length to which the tolerances are taken to belong

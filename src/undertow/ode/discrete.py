@@ -19,7 +19,7 @@ from undertow.ode.problems import Problem
 from undertow.ode.radau import implicit_step
 from undertow.ode.steps import Knots, Samples
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.routines import modes
+from undertow.operators.intrinsics import modes
 from undertow.tracing.locations import user_location
 
 

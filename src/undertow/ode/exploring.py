@@ -16,7 +16,7 @@ from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.apart import apart
 from undertow.operators.closures import staged_once
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.routines import modes
+from undertow.operators.intrinsics import modes
 
 
 class Plan(NamedTuple):

@@ -24,7 +24,7 @@ from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
 from undertow.ode.writes import may_write
-from undertow.operators.routines import modes
+from undertow.operators.intrinsics import modes
 from undertow.rules.switch import differentiate_with
 from undertow.runtime.dispatch import BACKENDS
 from undertow.solvers.effects import Effects, without_derivatives

@@ -21,7 +21,7 @@ from undertow.ode.callbacks import (
     wrapped,
 )
 from undertow.ode.steppers import CLASSES
-from undertow.operators.routines import compiled
+from undertow.operators.intrinsics import compiled
 from undertow.solvers import reports
 from undertow.solvers.effects import Effects
 from undertow.tracing.registry import Applies, overlay

@@ -30,6 +30,7 @@ from undertow.ode.retracing import Task, occurrences_on
 from undertow.operators.apart import apart
 from undertow.operators.closures import close_over
 from undertow.operators.differentiate import constant_copy
+from undertow.operators.intrinsics import length_up_to, modes, with_derivative
 from undertow.operators.linear import (
     cotangent,
     highest_derivative,
@@ -38,7 +39,6 @@ from undertow.operators.linear import (
     tangent,
     value_and_tangent,
 )
-from undertow.operators.routines import length_up_to, modes, with_derivative
 from undertow.operators.ruled import stage_ruled
 from undertow.tracing.modes import FORWARD, REVERSE
 

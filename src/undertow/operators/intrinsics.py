@@ -1,4 +1,4 @@
-"""What a numerical routine of undertow's own, which is staged like user code, asks of capture."""
+"""What undertow's own numerical code, which is staged like the user's, may ask of the compiler."""
 
 from __future__ import annotations
 
@@ -41,27 +41,25 @@ def modes() -> Modes:
 
 
 @functools.lru_cache(maxsize=MOST_FUNCTIONS)
-def _dispatcher(routine: Callable[..., Any], key: Hashable) -> Dispatcher:
+def _dispatcher(solver: Callable[..., Any], key: Hashable) -> Dispatcher:
     return Dispatcher(Options((), False, False, "auto"))
 
 
-def compiled(routine: Callable[..., Any], function: Any, *args: Any) -> Any:
-    """`routine(*args)` as one compiled function, where the caller is not being compiled itself.
+def compiled(solver: Callable[..., Any], function: Any, *args: Any) -> Any:
+    """`solver(*args)` as one compiled function, where the caller is not being compiled itself.
 
-    Each `function` that users hand to the routine has its own allowance of stagings.
+    Each `function` that users hand to the solver has its own allowance of stagings.
     """
     trace = state.trace
     if trace is None:
-        found = _dispatcher(routine, identity(function))
-        return (found.fast_path(routine, args, {}) or found.run(pipeline.value, routine, args, {}))[
-            0
-        ]
+        found = _dispatcher(solver, identity(function))
+        return (found.fast_path(solver, args, {}) or found.run(pipeline.value, solver, args, {}))[0]
     if trace.is_concrete and state.run_piece:
-        key, what = (routine, identity(function)), "the solver"
-        result = state.run_piece(trace, key, what, routine, args, {}, at_once=True)
+        key, what = (solver, identity(function)), "the solver"
+        result = state.run_piece(trace, key, what, solver, args, {}, at_once=True)
         if result is not NOT_COMPILED:
             return result
-    return call(routine, *args)
+    return call(solver, *args)
 
 
 def length_up_to(vector: Any, most: int) -> int | None:
