@@ -18,8 +18,9 @@ from undertow import trees
 from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.tools import is_tracer, tool_of
 from undertow.errors import UnsupportedError, is_installed, is_ours
+from undertow.trees.floats import require_zeros
 from undertow.trees.packings import is_packed_type
-from undertow.trees.structure import Entries, require_zeros
+from undertow.trees.structure import Entries
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 _NEVER_OPENED = frozenset([np.ndarray, np.float64, float, int, bool, str, NoneType, FunctionType])
@@ -240,7 +241,7 @@ class Layout:
         """The leaves of a tangent, checked, as NumPy arrays unless they are the backend's own."""
         leaves = []
         strays: Entries | None = [] if is_direction else None
-        given = self.structure.read(tangent, name, None, strays)
+        given = self.structure.read(tangent, name, strays)
         for (path, x), wanted in zip(given, self.types, strict=True):
             if is_nested and is_foreign(x, self.backend):
                 shape, dtype = self.backend.type_of(x)
@@ -261,7 +262,7 @@ class Layout:
         return leaves
 
     def build(self, leaves: Arrays) -> Any:
-        return self.structure.build(iter(leaves))
+        return self.structure.tangent(iter(leaves))
 
     def tangent(self, arrays: Arrays) -> Any:
         """The tangent that holds the numbers of these NumPy arrays."""

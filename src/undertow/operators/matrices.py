@@ -90,7 +90,7 @@ class _Entry:
 
 def map_entries(structure: Structure, visit: Callable[[_Entry], Any], leaves: Iterator[int]) -> Any:
     """Like a tangent, but a sparse matrix or a table gives a plain array for each of its parts."""
-    if structure.leaf is not None:
+    if structure.index is not None:
         return visit(_Entry([next(leaves)]))
     if structure.parts is None:
         return None

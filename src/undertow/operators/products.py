@@ -94,7 +94,7 @@ class Product(Operator):
         structure = program.arguments if self.of_gradient else program.result
         count = problem.variable_count if self.of_gradient else problem.objective_count
         return self.arranged(
-            outcome.result, structure.build(outcome.last(outcome.derivatives, count))
+            outcome.result, structure.tangent(outcome.last(outcome.derivatives, count))
         )
 
 
@@ -140,7 +140,7 @@ class Pullback(SelfTracing):
         program = self.outcome.program
         if state.trace is None:
             outputs = replay(self.outcome, pipeline.pullback, self.read(cotangent, "cotangent"))
-            return program.arguments.build(
+            return program.arguments.tangent(
                 self.outcome.last(outputs, program.problem.variable_count)
             )
         trace, executable = current(), attribute(self, "executable")
@@ -164,7 +164,7 @@ class Pullback(SelfTracing):
         def pulled() -> Any:
             given = with_moved(operands, positions)
             values = run_function(function, given)[-program.problem.variable_count :]
-            return program.arguments.build(wrap(as_derivative(x, x.ndim)) for x in values)
+            return program.arguments.tangent(wrap(as_derivative(x, x.ndim)) for x in values)
 
         return settled_inside(pulled) if is_outermost() else pulled()
 

@@ -200,7 +200,7 @@ def _forward(
     count, outputs = order or 1, list[Any]()
     seeds = [*map(outlining.new_variable, _zeros_like([x for x in leaves for _ in range(count)]))]
     excerpt = outlining.Excerpt()
-    tangents = [structure.build(iter(seeds[k::count])) for k in range(count)]
+    tangents = [structure.tangent(iter(seeds[k::count])) for k in range(count)]
     given = tuple(map(list, zip(*tangents))) if order else tangents[0]
     kind = "jet" if order else "jvp"
     value, found = read_pair(call(rule, primals, given, **kwargs), kind, name)
@@ -220,7 +220,7 @@ def _backward(
     described = Structure.of(value, outputs)
 
     def pull(*seeds: Any) -> list[Any]:
-        given = call(pullback, described.build(iter(seeds)))
+        given = call(pullback, described.tangent(iter(seeds)))
         if not isinstance(given, tuple | list) or len(given) != len(primals):
             raise TypeError(
                 f"the pullback of {name} must return a tuple with one entry for each of its "

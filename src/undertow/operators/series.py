@@ -11,7 +11,7 @@ from undertow.trees import Structure, Tangent
 
 def gathered(structure: Structure, terms: Sequence[Any]) -> Any:
     """From a list of tangents to one tangent of lists, which is how JAX returns a series."""
-    if structure.leaf is not None or structure.packing is not None:
+    if structure.index is not None or structure.packing is not None:
         return list(terms)
     if structure.parts is None:
         return None

@@ -25,7 +25,7 @@ def zero_tangent(primal: Any) -> Any:
     leaves: list[Any] = []
     structure = trees.Structure.of(_visible(primal), leaves)
     zeros = [call(np.zeros, x.shape, x.dtype) if isinstance(x, np.ndarray) else 0.0 for x in leaves]
-    return structure.build(iter(zeros))
+    return structure.tangent(iter(zeros))
 
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from types import FunctionType, ModuleType
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +16,15 @@ from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
 from undertow.operators.derived import Operator
-from undertow.rules.forms import CONSTANTS, Mismatch, Node, describe, flatten
 from undertow.rules.runs import Alias, Box, Call, is_array
 from undertow.rules.sites import Axis
 from undertow.tracing.modes import may_be_reversed
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
+from undertow.trees.leaves import CONSTANTS, describe
 from undertow.trees.reach import Walk
+from undertow.trees.structure import Mismatch, Structure, flatten
 
 
 def is_operand(x: Any) -> bool:
@@ -64,7 +65,7 @@ class Arguments:
             if trace.modes and is_operand(x) and x.ir.is_inexact and trace.may_be_active(x.value)
         )
         is_reversed = may_be_reversed(trace.modes)
-        positional, named = cast(list[Node], forms)
+        positional, named = forms
         self.call = Call(box, function, positional, named, written, varying, is_reversed)
 
     def _is_whole(self, x: Any) -> bool:
@@ -136,7 +137,7 @@ class Arguments:
 
     def finish(
         self,
-        form: Node,
+        form: Structure,
         outputs: list[Any],
         origins: dict[int, int],
         views: Sequence[tuple[int, int | None]],
@@ -150,14 +151,14 @@ class Arguments:
             what = "another of its results" if base is None else self.call.label(base)
             source = None if base is None else self.leaves[base]
             note_view(self.trace, self.call.box.name, outputs[j], source, what)
-        written = {}
-        for slot, part in zip(self.call.written, form.parts[1:]):
+        written, (first, *others) = {}, (form.parts or {}).values()
+        for slot, part in zip(self.call.written, others):
             written[id(part)] = self._refilled(self.given[slot], part.build(outputs))
         for j, x in enumerate(outputs):
             if type(x) is Alias:
-                same = [written[id(part)] for part in form.parts[1:] if part == x.form]
+                same = [written[id(part)] for part in others if part == x.form]
                 outputs[j] = same[0] if same else x.form.build(outputs)
-        result = form.parts[0].build(outputs)
+        result = first.build(outputs)
         self._note_births(result, {id(x) for x in (*self.leaves, *written.values())})
         return result
 

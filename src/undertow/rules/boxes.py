@@ -15,7 +15,6 @@ from undertow.capture.guards.scopes import SCOPE, using
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
-from undertow.rules.forms import describe
 from undertow.rules.runs import Alias, Box, Call, Numbers, Run, Slot, zero_like
 from undertow.rules.tangents import (
     of_inputs,
@@ -26,6 +25,7 @@ from undertow.rules.tangents import (
     require_same_value,
 )
 from undertow.tracing.trace import call
+from undertow.trees.leaves import describe
 
 MOST_BASIS_VECTORS = 10_000
 
@@ -250,7 +250,7 @@ class Borrowed(Box):
     def problem(self, run: Run, slots: list[Slot], subject: Any, args: Any, kwargs: Any) -> Any:
         """A function of the chosen arguments that returns the outputs, and those arguments."""
         function, written = subject[1], run.call.written
-        result = run.form.parts[0].build(run.outputs) if written else ()
+        result = run.form[0].build(run.outputs) if written else ()
         has_result = not (result is None or type(result) is Alias)
 
         def outputs(fixed: dict[Slot, Any], *chosen: Any) -> tuple[Any, ...]:

@@ -18,9 +18,9 @@ from undertow.ir.nodes import Type
 from undertow.operators import products
 from undertow.operators.foreign import evaluate
 from undertow.rules.boxes import Borrowed
-from undertow.rules.forms import Form, Node, Packed
 from undertow.rules.runs import Run
 from undertow.rules.tangents import require_places, require_same_value
+from undertow.trees.structure import Structure
 
 FIX = "give it an overlay, or a rule in NumPy code that undertow can compile"
 # Of a call's leaves and then each derivative's seeds, in the tool's arrays.
@@ -93,8 +93,8 @@ def _operand_types(callee: Any) -> list[Type]:
     return [*_operand_types(_lower(callee)), *callee.adjoint.types]
 
 
-def _is_real(form: Form) -> bool:
-    return type(form) is not Packed and (type(form) is not Node or all(map(_is_real, form.parts)))
+def _is_real(structure: Structure) -> bool:
+    return not any(part.packing for part, _ in structure.walk())
 
 
 def _can_nest(run: Run) -> bool:
@@ -115,7 +115,7 @@ def _flat(run: Run, subject: Any, wanted: Sequence[int]) -> Flat:
     def flat(leaves: list[Any]) -> list[Any]:
         given = call.args.build(leaves), call.kwargs.build(leaves)
         outputs = call.box.problem(run, [], subject, *given)[0]()
-        found = {j: x for j, _, x in run.form.read(outputs, "the result")}
+        found = {j: x for j, _, x in run.form.align(outputs, "the result")}
         return [found[j] for j in wanted]
 
     return flat

@@ -13,16 +13,17 @@ import numpy as np
 from undertow import trees
 from undertow.backends.leaves import duplicate, is_generator
 from undertow.errors import RuleError
-from undertow.rules.forms import CONSTANTS, Form, Leaf, Mismatch, Node, as_numpy, describe, flatten
 from undertow.rules.state import SMALL, Noted, States, Watch
 from undertow.rules.state import is_same as is_same
 from undertow.tracing.tracers import DTYPES, NUMBER_TYPES
+from undertow.trees.leaves import CONSTANTS, as_numpy, describe
+from undertow.trees.structure import Mismatch, Structure, flatten
 
 Slot = int | str  # an argument's position, or its keyword
 Numbers = dict[int, Any]  # tangents or cotangents, by leaf
 Use = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]  # (subject, args, kwargs)
 _FLOATS = (float, np.float64, np.float32)
-_ONE_LEAF = Node(tuple, (0,), (Leaf(0),), ())
+_ONE_LEAF = Structure.of_tuple(Structure.of_leaf(0))
 
 
 class Box:
@@ -80,21 +81,20 @@ class Call:
     """All that is known of a call before its numbers are."""
 
     box: Box
-    subject: Form  # the function to call
-    args: Node
-    kwargs: Node
+    subject: Structure  # the function to call
+    args: Structure
+    kwargs: Structure
     written: tuple[Slot, ...]
     varying: frozenset[int]  # the leaves that may have a derivative
     is_reversed: bool
 
     @functools.cached_property
-    def arguments(self) -> dict[Slot, Form]:
-        keys = (*self.args.keys, *self.kwargs.keys)
-        return dict(zip(keys, (*self.args.parts, *self.kwargs.parts)))
+    def arguments(self) -> dict[Slot, Structure]:
+        return (self.args.parts or {}) | (self.kwargs.parts or {})
 
     @functools.cached_property
     def places(self) -> set[int]:
-        return self.args.places() | self.kwargs.places()
+        return {*self.args.places(), *self.kwargs.places()}
 
     @functools.cached_property
     def slots(self) -> dict[int, Slot]:
@@ -116,7 +116,7 @@ class Call:
 class Alias:
     """A result that is a written argument, or an array in one."""
 
-    form: Form  # among the outputs
+    form: Structure  # among the outputs
 
 
 def is_array(x: Any) -> bool:
@@ -165,7 +165,7 @@ class Run:
     Its outputs are the result and then each written argument.
     """
 
-    form: Node
+    form: Structure
     outputs: list[Any]
 
     def __init__(self, call: Call, given: Sequence[Any], copies: dict[Any, Any]) -> None:
@@ -258,14 +258,14 @@ class Run:
             argument = args[slot] if isinstance(slot, int) else kwargs[slot]
             if slot in call.written:
                 written[slot] = argument
-            elif type(form) is Node and not self._is_intact(argument, form, leaves):
+            elif form.cls and not self._is_intact(argument, form, leaves):
                 self._undeclared(call.box.label(slot))
         return result, *map(written.get, call.written)
 
     def _is_whole(self, x: Any) -> bool:
         return id(x) in self.objects
 
-    def _is_intact(self, argument: Any, form: Form, leaves: list[Any]) -> bool:
+    def _is_intact(self, argument: Any, form: Structure, leaves: list[Any]) -> bool:
         found: list[Any] = []
         return flatten(argument, found, self._is_whole).key == form.key and all(
             x is leaves[k] or (x == leaves[k] if is_float(x) and not is_array(x) else False)
@@ -302,9 +302,9 @@ class Run:
             return
         found: list[Any] = []
         forms = [flatten(x, found, self._is_whole) for x in written]
-        aliases = {id(x): Alias(Leaf(j)) for j, x in enumerate(found) if is_array(x)}
+        aliases = {id(x): Alias(Structure.of_leaf(j)) for j, x in enumerate(found) if is_array(x)}
         for x, form in zip(written, forms):
-            if type(form) is not Leaf:
+            if form.index is None:
                 aliases[id(x)] = Alias(form)
         count, converts = len(found), self.call.box.is_differentiable and self.call.varying
         first = flatten(
@@ -313,7 +313,7 @@ class Run:
             lambda x: type(x) is Alias or self._is_whole(x),
             lambda x: aliases.get(id(x)) or (_result(x) if converts else x),
         )
-        self.form = Node(tuple, tuple(range(len(outputs))), (first, *forms), ())
+        self.form = Structure.of_tuple(first, *forms)
         self.outputs = [x.copy() if is_array(x) else x for x in found]
         places = {_place(leaves[k]): k for k in self.call.mutable if is_array(leaves[k])}
         for j, x in enumerate(found):

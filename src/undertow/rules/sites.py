@@ -19,9 +19,10 @@ from undertow.errors import CheckFailed, Location, Retry, RuleError, Unsupported
 from undertow.ir.calls import Callee
 from undertow.ir.nodes import Type
 from undertow.rules import higher, series, state
-from undertow.rules.forms import CONSTANTS, Node
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
 from undertow.tracing.tracers import NUMBER_TYPES
+from undertow.trees.leaves import CONSTANTS
+from undertow.trees.structure import Structure
 
 MOST_KEPT_BYTES = 1 << 28  # of calls that no derivative will come back to
 Axis = tuple[int, int]  # a leaf of the arguments, and one of its axes
@@ -68,7 +69,7 @@ def perform(call: Call, given: Sequence[Any], is_watchful: bool) -> tuple[int, R
 class Signature:
     """What a call returns. Each leaf is an array's `Type`, a number's class, or a constant."""
 
-    form: Node
+    form: Structure
     leaves: tuple[Any, ...]  # a length that follows a run-time length is that `Axis`
     origins: dict[int, int]
     views: list[tuple[int, int | None]]

@@ -24,12 +24,12 @@ from undertow.operators.ruled import read_pair, stage_ruled
 from undertow.operators.tangents import zero_tangent
 from undertow.rules import tracing
 from undertow.rules.arguments import Arguments, is_operand, note_view
-from undertow.rules.forms import flatten
 from undertow.rules.runs import Box
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import ArrayTracer, is_traced, lift
+from undertow.trees.structure import flatten
 
 
 @contextlib.contextmanager

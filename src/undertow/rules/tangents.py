@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.rules.forms import MISSING, Form, Mismatch, as_numpy, describe
 from undertow.rules.runs import Alias, Numbers, Run, Slot, is_close, is_float, zero_like
+from undertow.trees.leaves import as_numpy, describe
+from undertow.trees.structure import MISSING, Mismatch, Structure
 
 SAME_VALUE = 1e-5  # loose, as a solver may stop elsewhere when it also carries tangents
 
 
-def _tangent(form: Form, numbers: Numbers, primals: Sequence[Any]) -> Any:
+def _tangent(form: Structure, numbers: Numbers, primals: Sequence[Any]) -> Any:
     def of_leaf(k: int) -> Any:
         x = primals[k]
         if k in numbers:
@@ -27,9 +28,9 @@ def _tangent(form: Form, numbers: Numbers, primals: Sequence[Any]) -> Any:
             return zero_like(x)
         leaves: list[Any] = []  # of an object that was passed whole, being constant
         structure = trees.Structure.of(x, leaves) if trees.is_object(x) else trees.Structure()
-        return structure.build(map(zero_like, leaves))
+        return structure.tangent(map(zero_like, leaves))
 
-    return form.tangent(of_leaf)
+    return form.tangent(map(of_leaf, form.places()))
 
 
 def of_inputs(run: Run, numbers: Numbers, slot: Slot | None = None) -> Any:
@@ -46,7 +47,7 @@ def of_outputs(run: Run, numbers: Numbers) -> Any:
 def read_outputs(run: Run, given: Sequence[Any], what: str = "tangent") -> Numbers:
     numbers: Numbers = {}
     names = ["the result", *map(run.call.box.label, run.call.written)]
-    for form, x, name in zip(run.form.parts, given, names):
+    for form, x, name in zip((run.form.parts or {}).values(), given, names):
         numbers |= _read(run, form, x, f"the {what} of {name}", run.outputs, run.floats())
     return numbers
 
@@ -60,13 +61,18 @@ def read_inputs(run: Run, given: Mapping[Slot, Any], wanted: Collection[int]) ->
 
 
 def _read(
-    run: Run, form: Form, given: Any, what: str, primals: Sequence[Any], wanted: Collection[int]
+    run: Run,
+    form: Structure,
+    given: Any,
+    what: str,
+    primals: Sequence[Any],
+    wanted: Collection[int],
 ) -> Numbers:
     """None is zero, and is left out."""
     try:
         return {
             k: _converted(run, as_numpy(x), primals[k], path)
-            for k, path, x in form.read(given, what)
+            for k, path, x in form.align(given, what)
             if k in wanted and x is not None
         }
     except Mismatch as mismatch:

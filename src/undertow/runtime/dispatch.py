@@ -158,7 +158,7 @@ class Dispatcher:
                 return outcome.result, None
             program = outcome.program
             found = outcome.last(outcome.derivatives, program.problem.variable_count)
-            return outcome.result, program.arguments.build(found)
+            return outcome.result, program.arguments.tangent(found)
         except Exception as error:
             hide_own_frames(error)
             raise

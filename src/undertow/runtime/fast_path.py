@@ -29,11 +29,9 @@ def _tangent(
     structure: Structure, leaves: Iterator[str], constant: Callable[[Any], str]
 ) -> str | None:
     """An expression for arrays, floats and tuples of them."""
-    if structure.leaf is not None:
+    if structure.index is not None:
         return (
-            next(leaves)
-            if structure.leaf is np.ndarray
-            else f"{constant(structure.leaf)}({next(leaves)})"
+            next(leaves) if structure.cls is None else f"{constant(structure.cls)}({next(leaves)})"
         )
     if structure.parts is None:
         return "None"
@@ -54,12 +52,13 @@ def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -
     parts = arguments.parts or {}
     lines = [f"if len(tangents) != {len(parts)}: return None", "seeds = []"]
     for k, part in parts.items():
-        if part.leaf is np.ndarray:
+        is_array = part.index is not None and part.cls is None
+        if is_array:
             fits = f"t.shape == args[{k}].shape and t.dtype == args[{k}].dtype and t.flags.carray"
             test = f"type(t) is {constant(np.ndarray)} and {fits}"
-        elif part.leaf in (float, np.float64):
+        elif part.cls in (float, np.float64):
             test = f"type(t) in {constant((float, np.float64))}"
-        elif part.leaf is None and part.parts is None:
+        elif part.index is None and part.parts is None:
             if part.is_integer:  # the general path refuses a tangent that is not zero
                 is_zero = (
                     f"type(t) in {constant((int, float))} and not t or {constant(_is_zero)}(t)"
@@ -68,7 +67,7 @@ def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -
             continue
         else:
             return None
-        seed = "t.copy()" if copies and part.leaf is np.ndarray else "t"
+        seed = "t.copy()" if copies and is_array else "t"
         lines += [f"t = tangents[{k}]", f"if not ({test}): return None", f"seeds.append({seed})"]
     return lines
 
@@ -115,7 +114,7 @@ def make_fast_path(
     if derivative is pushforward:
         arguments, count = staged.program.result, staged.program.problem.objective_count
     tangent = _tangent(arguments, (f"outputs[{k - count}]" for k in range(count)), constant)
-    tangent = tangent or f"{constant(arguments.build)}(iter(outputs[len(outputs) - {count} :]))"
+    tangent = tangent or f"{constant(arguments.tangent)}(iter(outputs[len(outputs) - {count} :]))"
     result = f"{constant(staged.finish)}([{', '.join(guard.objects)}], outputs)"
     if staged.number_type is not None:
         result = f"{constant(staged.number_type)}(outputs[0])"

@@ -30,7 +30,8 @@ from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import without_checksums
 from undertow.transforms.pipeline import Derivative
 from undertow.trees import Structure
-from undertow.trees.structure import MOVES_AN_INTEGER, Entries
+from undertow.trees.floats import MOVES_AN_INTEGER
+from undertow.trees.structure import Entries
 
 _T = TypeVar("_T")
 
@@ -114,10 +115,10 @@ class Captured:
 
     def of_arguments(self, values: Sequence[Value]) -> Any:
         marked = (as_derivative(x, x.ndim) for x in values)
-        return self.arguments.build(map(like, self.variables, marked))
+        return self.arguments.tangent(map(like, self.variables, marked))
 
     def of_outputs(self, values: Sequence[Value]) -> Any:
-        return self.outputs.build(map(like, self.objectives, map(as_derivative, values)))
+        return self.outputs.tangent(map(like, self.objectives, map(as_derivative, values)))
 
 
 def with_moved(operands: Sequence[Value], positions: Sequence[int]) -> list[Value]:
@@ -168,7 +169,7 @@ def read_tangent(
     """A tangent that may hold tracers, checked against its primal's leaves."""
     values = []
     strays: Entries | None = [] if is_direction else None
-    given = structure.read(visible(tangent), name, None, strays)
+    given = structure.read(visible(tangent), name, strays)
     for (path, x), leaf in zip(given, leaves, strict=True):
         is_number = x is not None and (is_array(leaf) or trees.children(x) is None)
         array = to_array(x) if is_number else None
@@ -221,7 +222,7 @@ def capture(request: Request) -> Captured:
             copies.entries[variable.ir],
         )
     problem = Problem(without_checksums(function), len(objectives), len(variables))
-    is_alone = outputs.leaf is not None and excerpt.is_only_name(objectives[0])
+    is_alone = outputs.index is not None and excerpt.is_only_name(objectives[0])
     copies.hand_back(outline, excerpt, result)
     if copies.reads_originals:  # which do not move
         results = run_function(problem.function, operands)

@@ -17,13 +17,14 @@ from undertow.backends.selection import first_order
 from undertow.capture.guards import scopes
 from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
-from undertow.rules.forms import MISSING, Mismatch, as_numpy, describe, flatten
 from undertow.rules.rule import Rule, name_of
 from undertow.rules.runs import Box, Slot, is_float
 from undertow.rules.switch import Layer, Switched
 from undertow.testing.comparing import assert_close, copy_of, numbers_of, random_tangent
 from undertow.testing.gradients import Check, chosen_positions
 from undertow.tracing.registry import REGISTRY
+from undertow.trees.leaves import as_numpy, describe
+from undertow.trees.structure import MISSING, Mismatch, flatten
 
 Function = Callable[..., Any]
 Args = tuple[Any, ...]
@@ -330,7 +331,7 @@ def _typed(given: Any, primal: Any, what: str) -> Any:
     form = flatten(primal, leaves, lambda x: False)
     found = {k: np.zeros_like(x)[()] for k, x in enumerate(leaves) if is_float(x)}
     try:
-        for k, path, x in form.read(given, what):
+        for k, path, x in form.align(given, what):
             if k in found and x is not None:
                 x, like = as_numpy(x), leaves[k]
                 if np.ndim(like):
@@ -343,4 +344,4 @@ def _typed(given: Any, primal: Any, what: str) -> Any:
                 found[k] = x
     except Mismatch as mismatch:
         raise AssertionError(f"it has the wrong tangent type: {mismatch}") from None
-    return form.tangent(found.get)
+    return form.tangent(map(found.get, form.places()))

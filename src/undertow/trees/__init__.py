@@ -1,5 +1,7 @@
 """Structured values as trees of real numbers and arrays, and the tangents that mirror them."""
 
+from undertow.trees.floats import TangentReader, map_floats
+from undertow.trees.leaves import is_float, plain_array
 from undertow.trees.nodes import (
     Cycles,
     attributes,
@@ -7,7 +9,6 @@ from undertow.trees.nodes import (
     constant_field,
     has_changed,
     is_constant_field,
-    is_float,
     is_object,
     is_python_class,
     rebuild,
@@ -15,11 +16,12 @@ from undertow.trees.nodes import (
     step,
 )
 from undertow.trees.packings import Packing, unpack
-from undertow.trees.structure import Structure, TangentReader, map_floats, plain_array
+from undertow.trees.structure import Mismatch, Structure, flatten
 from undertow.trees.tangent import Tangent
 
 __all__ = [
     "Cycles",
+    "Mismatch",
     "Packing",
     "Structure",
     "Tangent",
@@ -27,6 +29,7 @@ __all__ = [
     "attributes",
     "children",
     "constant_field",
+    "flatten",
     "has_changed",
     "is_constant_field",
     "is_float",

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from undertow.dialects import Dialect, speaks
 from undertow.trees.packings import is_packed_type
 
@@ -104,16 +102,11 @@ def rebuild(x: Any, parts: dict[Any, Any]) -> Any:
         mapping = dict.__new__(type(x))
         object.__setattr__(mapping, "__dict__", mapping)
         return refill(mapping, parts)
-    return refill(copy.copy(x) if isinstance(x, list | dict) else _blank(type(x)), parts)
+    return refill(copy.copy(x) if isinstance(x, list | dict) else blank(type(x)), parts)
 
 
-def _blank(cls: type[Any]) -> Any:
+def blank(cls: type[Any]) -> Any:
     return (SimpleNamespace if issubclass(cls, SimpleNamespace) else object).__new__(cls)
-
-
-def is_float(x: Any) -> bool:
-    """Whether this is a leaf with a tangent. A tracer passes for what it stands for."""
-    return isinstance(x, float | np.floating) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
 
 
 def step(x: Any, key: Any) -> str:

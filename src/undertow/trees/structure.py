@@ -1,306 +1,266 @@
-"""The shape of a tree, from which its tangents are built and by which they are read."""
+"""A tree without its leaves. It builds the tree again, and builds and reads its tangents."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow.errors import UnsupportedError
+from undertow.trees.leaves import (
+    as_numpy,
+    describe,
+    differentiable_parts,
+    is_float,
+    no_tangent,
+    plain_array,
+)
 from undertow.trees.nodes import (
     Cycles,
+    blank,
     children,
     is_constant_field,
-    is_float,
+    is_object,
     own_attributes,
     rebuild,
     refill,
     step,
 )
-from undertow.trees.packings import Packing, hides_floats, is_packed_type, unpack
+from undertow.trees.packings import Packing, is_packed_type, unpack
 from undertow.trees.tangent import Tangent
 
-# What a subclass of ndarray may redefine and still compute as a plain array does.
-_HARMLESS = frozenset(
-    "__new__ __init__ __doc__ __array_finalize__ __array_priority__ __repr__ __str__ __hash__ "
-    "__reduce__ __reduce_ex__ __setstate__".split()
-)
-MOVES_AN_INTEGER = (
-    "{} is not zero, but its primal is an integer, which has no derivative: write 3.0 for 3 in the "
-    "primal, or use .astype(float). To hold it fixed, give None or zero as its tangent"
-)
 Entries = list[tuple[str, Any]]  # values with their paths
+Built = dict[int, Any]  # by the id of a structure, what was made for it
+MISSING: Any = object()  # an attribute that a tangent lacks, which matters only for a float
+_BOUND = {MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
+_TEMPLATES: dict[type, Any] = {tuple: (), list: [], dict: {}, **dict.fromkeys(_BOUND)}
+
+
+class Mismatch(Exception):
+    """A value or a tangent does not have the structure that it should."""
 
 
 @dataclass(eq=False, slots=True)
 class Structure:
-    """With no field set, it describes something that has no tangent."""
+    """A leaf has an `index`, and a node has `parts`. With neither, it keeps a constant's place.
 
-    leaf: type | None = None  # the tangent's type, if this is a float or an array of floats
-    template: Any = None  # an emptied container, or Tangent
+    A node is a container, an object, a bound method, a partial, or a value with a `packing`.
+    """
+
+    index: int | None = None  # in the list of leaves
+    cls: Any = None  # of a node, or the type to which a leaf's tangent is converted
     parts: dict[Any, Structure] | None = field(default=None, repr=False)
+    template: Any = None  # an emptied container, or a `Tangent` for an object
     packing: Packing | None = None
-    is_shared: bool = False  # a cycle leads back to it
     has_leaves: bool = False
+    is_varied: bool = True  # false in a constant field
+    is_shared: bool = False  # it occurs twice, or a cycle leads back to it
     is_integer: bool = False  # or a bool, or an array or a matrix of them
 
     @staticmethod
     def of(x: Any, leaves: list[Any]) -> Structure:
-        """Also appends the leaves that have tangents to `leaves`."""
-        return _describe(x, leaves, Cycles())
+        """Appends only the leaves that have tangents, so it cannot `build` the tree."""
+        return _Floats(leaves)(x)
 
-    def build(self, leaves: Iterator[Any], shared: dict[Structure, Any] | None = None) -> Any:
-        leaf, parts = self.leaf, self.parts
-        if leaf is not None:
-            x = next(leaves)
-            return x if leaf is np.ndarray or hasattr(type(x), "__packed__") else leaf(x)
-        if parts is None:
-            return None
-        shared = {} if shared is None else shared
-        if type(self.template) is tuple:
-            return tuple([part.build(leaves, shared) for part in parts.values()])
-        if self in shared:
-            return shared[self]
+    @staticmethod
+    def of_leaf(index: int) -> Structure:
+        return Structure(index, has_leaves=True)
+
+    @staticmethod
+    def of_tuple(*parts: Structure) -> Structure:
+        return Structure(None, tuple, dict(enumerate(parts)), (), None, bool(parts))
+
+    def __getitem__(self, key: Hashable) -> Structure:
+        assert self.parts is not None
+        return self.parts[key]
+
+    def walk(self, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[Structure, str]]:
+        """Itself and all below it, each once, with the path by which a message names it."""
+        seen = set() if seen is None else seen
+        if id(self) not in seen:
+            seen.add(id(self))
+            yield self, path
+            for key, part in (self.parts or {}).items():
+                yield from part.walk(
+                    path if self.packing else path + step(self.template, key), seen
+                )
+
+    def paths(self, path: str) -> dict[int, str]:
+        """Of each leaf, by its index."""
+        return {x.index: place for x, place in self.walk(path) if x.index is not None}
+
+    def places(self) -> list[int]:
+        """The leaves that a tangent has a place for, in its order."""
+        return [x.index for x, _ in self.walk() if x.index is not None and x.is_varied]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal if two differ at most in the numbers of leaves and the details of packings."""
+        return self._key({}, False)
+
+    def _key(self, shared: dict[int, int], is_exact: bool) -> Hashable:
         if self.is_shared:
-            shared[self] = rebuild(self.template, {})
-        built = {key: part.build(leaves, shared) for key, part in parts.items()}
+            if id(self) in shared:
+                return "again", shared[id(self)]
+            shared[id(self)] = len(shared)
+        if self.parts is None:
+            return self.cls, self.index if is_exact else self.has_leaves
+        kind = self.cls or (self.packing if is_exact else str(self.packing))
+        return kind, tuple(self.parts), *[x._key(shared, is_exact) for x in self.parts.values()]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Structure and self._key({}, True) == other._key({}, True)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def build(self, leaves: Sequence[Any], built: Built | None = None) -> Any:
+        """A new tree with these leaves. Trees that are given one `built` share their nodes."""
+        if self.parts is None:
+            return leaves[self.index]  # type: ignore[index]
+        built = {} if built is None else built
+        if id(self) in built:
+            return built[id(self)]
+        is_early = self.is_shared and not isinstance(self.template, tuple | None)
+        if is_early:  # its parts may refer to it
+            built[id(self)] = self._node({})
+        parts = {key: part.build(leaves, built) for key, part in self.parts.items()}
+        if is_early:
+            return refill(built[id(self)], parts)
+        return built.setdefault(id(self), self._node(parts))
+
+    def _node(self, parts: dict[Any, Any]) -> Any:
+        cls = self.cls
+        if cls is tuple or cls is list:
+            return cls(parts.values())
+        if cls is dict:
+            return parts
         if self.packing is not None:
-            return self.packing.build(list(built.values()))
-        return refill(shared[self], built) if self.is_shared else rebuild(self.template, built)
+            return self.packing.build(list(parts.values()))
+        if cls is MethodType:
+            return MethodType(*parts.values())
+        if cls is functools.partial:
+            return cls(parts["func"], *parts["args"], **parts["keywords"])
+        if type(self.template) is Tangent:
+            return refill(blank(cls), parts)
+        return rebuild(self.template, parts)
+
+    def tangent(self, leaves: Iterator[Any], built: Built | None = None) -> Any:
+        """The tangent that has one of these in each of its `places`."""
+        cls, parts = self.cls, self.parts
+        if not self.is_varied:
+            return None
+        if self.index is not None:
+            x = next(leaves)
+            return x if cls is None or hasattr(type(x), "__packed__") else cls(x)
+        if parts is None or cls in _BOUND:
+            return None
+        built = {} if built is None else built
+        if cls is tuple:
+            return tuple([part.tangent(leaves, built) for part in parts.values()])
+        if self.is_shared:
+            if id(self) in built:
+                return built[id(self)]
+            built[id(self)] = rebuild(self.template, {})
+        made = {key: part.tangent(leaves, built) for key, part in parts.items()}
+        if self.packing is not None:
+            return None if any(x is None for x in made.values()) else self._node(made)
+        return refill(built[id(self)], made) if self.is_shared else rebuild(self.template, made)
 
     def read(
-        self,
-        tangent: Any,
-        path: str,
-        seen: set[Structure] | None = None,
-        strays: Entries | None = None,
+        self, tangent: Any, path: str, strays: Entries | None = None, seen: set[int] | None = None
     ) -> Iterator[tuple[str, Any]]:
         """The leaves of a tangent that the user gave, each with its path.
 
         What it has in the places of integers is appended to `strays`.
         """
         seen = set() if seen is None else seen
-        if self.leaf is not None:
+        if self.index is not None:
             yield path, tangent
-        elif self.packing is not None:
-            parts = self.packing.tangent_parts(tangent)
-            if parts is None:
-                _mismatch(path, str(self.packing), tangent)
-            for k, part in enumerate(parts):
-                yield from (self.parts or {})[k].read(part, self.packing.path_of(path, k), seen)
-        elif self.parts is not None and self not in seen:
-            seen.add(self)
-            if tangent is not None or self.has_leaves:
-                for key, entry in self._entries(tangent, path, strays is not None).items():
-                    place = path + step(self.template, key)
-                    yield from self.parts[key].read(entry, place, seen, strays)
-        elif self.is_integer and tangent is not None and strays is not None:
-            strays += [(path, x) for x in (unpack(tangent) or (None, [tangent]))[1]]
+        elif self.parts is None:
+            if self.is_integer and tangent is not None and strays is not None:
+                strays += [(path, x) for x in (unpack(tangent) or (None, [tangent]))[1]]
+        elif id(self) not in seen and (tangent is not None or self.has_leaves):
+            seen.add(id(self))
+            if type(self.template) is Tangent:
+                given = self._attributes(tangent, path, strays is not None)
+            else:
+                given = self._items(tangent, path, unlike_primal)
+            for key, x in given.items():
+                yield from self.parts[key].read(x, self._path(path, key), strays, seen)
 
-    def _entries(self, tangent: Any, path: str, with_integers: bool) -> dict[Any, Any]:
+    def align(self, given: Any, path: str) -> Iterator[tuple[int, str, Any]]:
+        """What a rule gave in the place of each leaf. Here None may stand for a whole part."""
+        if self.index is not None:
+            yield self.index, path, given
+        elif given is MISSING:
+            yield from ((k, place, MISSING) for k, place in self.paths(path).items())
+        elif self.parts is not None and given is not None and self.cls not in _BOUND:
+            if type(self.template) is not Tangent:
+                is_rows = isinstance(given, np.ndarray) and given.ndim
+                if is_rows and isinstance(self.template, tuple | list):
+                    given = list(given)
+                given = dict(given) if isinstance(given, Mapping) else given
+                items = self._items(as_numpy(given) if self.packing else given, path, _mismatch)
+            elif is_object(given):
+                items = {name: getattr(given, name, MISSING) for name in self.parts}
+            else:
+                _mismatch(path, f"an object with the attributes {list(self.parts)}", given)
+            for key, x in items.items():
+                yield from self.parts[key].align(x, self._path(path, key))
+
+    def _path(self, path: str, key: Any) -> str:
+        return self.packing.path_of(path, key) if self.packing else path + step(self.template, key)
+
+    def _items(self, given: Any, path: str, fail: Callable[..., NoReturn]) -> dict[Any, Any]:
+        """Those of the tangent of a container or of a packed value."""
         assert self.parts is not None
-        if type(self.template) is Tangent:
-            names = [name for name, part in self.parts.items() if part.has_leaves]
-            if missing := [name for name in names if not hasattr(tangent, name)]:
-                _mismatch(path, f"an object with the attribute `{missing[0]}`", tangent)
-            if with_integers and len(names) < len(self.parts):
-                names += [name for name, part in self.parts.items() if part._moves(tangent, name)]
-            return {name: getattr(tangent, name) for name in names}
+        if self.packing is not None:
+            if (parts := self.packing.tangent_parts(given)) is None:
+                fail(path, str(self.packing), given)
+            return dict(enumerate(parts))
         is_dict = isinstance(self.template, dict)
-        given = (
-            children(tangent) if isinstance(tangent, dict if is_dict else tuple | list) else None
-        )
-        if given is None or given.keys() != self.parts.keys():
+        items = children(given) if isinstance(given, dict if is_dict else tuple | list) else None
+        if items is None or items.keys() != self.parts.keys():
             size = f"with the keys {list(self.parts)}" if is_dict else f"of {len(self.parts)}"
-            _mismatch(path, f"a {type(self.template).__name__} {size}", tangent)
-        fields = () if is_dict else getattr(type(self.template), "_fields", ())
-        if fields and (own := getattr(type(tangent), "_fields", fields)) != fields:
+            fail(path, f"a {self.cls.__name__} {size}", given)
+        fields = () if is_dict else getattr(self.cls, "_fields", ())
+        if fields and (own := getattr(type(given), "_fields", fields)) != fields:
             if set(own) == set(fields):
-                return {k: given[own.index(name)] for k, name in enumerate(fields)}
+                return {k: items[own.index(name)] for k, name in enumerate(fields)}
             if any(name in own and name != other for name, other in zip(fields, own)):
-                _mismatch(path, f"a named tuple with the fields {list(fields)}", tangent)
-        return {key: given[key] for key in self.parts}
+                fail(path, f"a named tuple with the fields {list(fields)}", given)
+        return {key: items[key] for key in self.parts}
+
+    def _attributes(self, tangent: Any, path: str, with_integers: bool) -> dict[str, Any]:
+        assert self.parts is not None
+        names = [name for name, part in self.parts.items() if part.has_leaves]
+        if missing := [name for name in names if not hasattr(tangent, name)]:
+            unlike_primal(path, f"an object with the attribute `{missing[0]}`", tangent)
+        if with_integers and len(names) < len(self.parts):
+            names += [name for name, part in self.parts.items() if part._moves(tangent, name)]
+        return {name: getattr(tangent, name) for name in names}
 
     def _moves(self, tangent: Any, name: str) -> bool:
         """Of an attribute. The user's own class may need its integers, so there floats count."""
         if self.has_leaves or not (self.is_integer or self.parts):
             return False
         x = getattr(tangent, name, None)
-        return x is not None and (type(tangent) is Tangent or is_float(x) or _is_plain(x))
-
-
-def _describe(x: Any, leaves: list[Any], cycles: Cycles) -> Structure:
-    x = plain_array(x)
-    if is_float(x):
-        leaves.append(x)
-        kind = x.__class__ if isinstance(x, np.floating) else float
-        return Structure(np.ndarray if isinstance(x, np.ndarray) else kind, has_leaves=True)
-    if (found := _differentiable_parts(x)) is not None:
-        parts = {k: _describe(part, leaves, cycles) for k, part in enumerate(found[1])}
-        return Structure(parts=parts, packing=found[0], has_leaves=True)
-    if (known := cycles.image(x)) is not None:
-        known.is_shared = True
-        return known  # type: ignore[no-any-return]
-    entries = children(x)
-    if entries is None:
-        if isinstance(x, np.ndarray | np.generic):
-            return Structure(is_integer=x.dtype.kind in "biu")
-        return Structure(is_integer=isinstance(x, int) or is_packed_type(type(x)))
-    is_container = isinstance(x, tuple | list | dict)
-    if is_container:
-        _require_floats_to_be_items(x, entries)
-    node, count = Structure(None, rebuild(x, {}) if is_container else Tangent()), len(leaves)
-    with cycles.visiting(x, node):
-        node.parts = {
-            key: Structure() if is_constant_field(x, key) else _describe(y, leaves, cycles)
-            for key, y in entries.items()
-        }
-    node.has_leaves = len(leaves) > count
-    return node
-
-
-def _require_floats_to_be_items(container: Any, items: dict[Any, Any]) -> None:
-    for name, value in own_attributes(container).items():
-        if items.get(name) is not value and (is_float(value) or unpack(value)):
-            what = f"the attribute `{name}` of a {type(container).__name__}, which is a container"
-            _no_tangent(what, "make it an item, or keep both in a dataclass")
-
-
-def _differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
-    found = unpack(x)
-    if found is None:
-        is_odd = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"
-        if is_odd or isinstance(x, complex) or is_packed_type(type(x)) or hides_floats(x):
-            what = f"values of dtype {x.dtype}" if is_odd else f"this {type(x).__name__}"
-            _no_tangent(what, "pass floats, or arrays of floats or complex numbers")
-        return None
-    packing, parts = found
-    has_tangent = [
-        isinstance(part, np.ndarray | np.floating) and part.dtype.kind in "fc" for part in parts
-    ]
-    if not any(has_tangent):
-        if hides_floats(x):
-            _no_tangent(f"this {type(x).__name__}: {packing.objection}", "use .astype(float)")
-        return None
-    if packing.objection or not all(has_tangent):
-        reason = packing.objection or "only some of its columns hold floats"
-        _no_tangent(f"this {x.__class__.__name__}: {reason}", "pass the floats on their own")
-    return found
-
-
-def plain_array(x: Any) -> Any:
-    """A float array of a subclass as a plain view, if it computes as one. Else `x` itself."""
-    cls = type(x)
-    if cls is np.ndarray or not issubclass(cls, np.ndarray) or x.dtype.kind in "biu":
-        return x
-    bases = cls.__mro__[: cls.__mro__.index(np.ndarray)]
-    names = {name for base in bases if base is not np.memmap for name in vars(base)}
-    if redefined := sorted(name for name in names - _HARMLESS if name in vars(np.ndarray)):
-        _no_tangent(
-            f"a {cls.__name__}, which computes in its own way (it redefines {redefined[0]})",
-            "pass np.asarray(x)",
-        )
-    return np.asarray(x)
-
-
-def _no_tangent(what: str, fix: str) -> NoReturn:
-    raise UnsupportedError(f"undertow has no tangent for {what}", fix)
+        return x is not None and (type(tangent) is Tangent or is_float(x) or is_plain(x))
 
 
 def _mismatch(path: str, wanted: str, found: Any) -> NoReturn:
-    if found is None:
-        what = "None"
-    elif isinstance(found, np.ndarray):
-        what = f"an array of {found.dtype} and shape {found.shape}"
-    elif isinstance(found, dict):
-        what = f"a dict with the keys {list(found)}"
-    else:
-        size = f" of {len(found)}" if isinstance(found, tuple | list) else ""
-        what = f"a {found.__class__.__name__}{size}"
-    raise TypeError(f"{path} must be {wanted}, like its primal, but it is {what}")
+    raise Mismatch(f"{path} must be {wanted}, but it is {describe(found)}")
 
 
-def require_zeros(strays: Entries) -> None:
-    for path, x in strays:
-        if (array := np.asarray(x)).dtype.kind in "biufc" and array.any():
-            raise TypeError(MOVES_AN_INTEGER.format(path))
+def unlike_primal(path: str, wanted: str, found: Any) -> NoReturn:
+    raise TypeError(f"{path} must be {wanted}, like its primal, but it is {describe(found)}")
 
 
-class TangentReader:
-    """Checks users' tangents against a primal as it is now, and turns them into inputs.
-
-    `structure` is the program's own account of a result. The cotangent of an integer in a result
-    may be anything, as it weighs a derivative of zero.
-    """
-
-    def __init__(self, primal: Any, structure: Structure | None = None) -> None:
-        leaves: list[Any] = []
-        self.is_result = structure is not None
-        self.structure = structure or Structure.of(primal, leaves)
-        if structure is not None:
-            leaves = [leaf for _, leaf in structure.read(primal, "the value")]
-        self.types = [
-            (np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves
-        ]
-
-    def __call__(self, tangent: Any, name: str) -> list[Any]:
-        inputs = []
-        strays: Entries | None = None if self.is_result else []
-        for (path, leaf), (dtype, shape) in zip(
-            self.structure.read(tangent, name, None, strays), self.types, strict=True
-        ):
-            array = np.asarray(leaf) if children(leaf) is None or shape else np.asarray(None)
-            if array.dtype.kind not in "fiu" or array.shape != (shape or ()):
-                wanted = "a real number" if shape is None else f"a real array of shape {shape}"
-                _mismatch(path, wanted, leaf)
-            inputs.append(dtype.type(leaf) if shape is None else np.array(array, dtype, order="C"))
-        if strays:
-            require_zeros(strays)
-        return inputs
-
-
-def map_floats(
-    function: Callable[[Any], Any],
-    tree: Any,
-    copied: Callable[[Any, Any], None] | None = None,
-) -> Any:
-    """A copy of a tree with `function` applied to each leaf that has a tangent.
-
-    `copied` is told of each container, object, packed value and array of a subclass.
-    """
-    if copied is None and _is_plain(tree):
-        return _map_plain(function, tree)
-    cycles, copied = Cycles(), copied or (lambda original, copy: None)
-
-    def visit(x: Any) -> Any:
-        if is_float(leaf := plain_array(x)):
-            copy = function(leaf)
-            if leaf is not x:
-                copied(x, copy)
-            return copy
-        if type(x) is MethodType and (owner := cycles.image(x.__self__)) is not None:
-            return MethodType(x.__func__, owner)
-        if (copy := cycles.image(x)) is not None:
-            return copy
-        if (found := _differentiable_parts(leaf)) is not None:
-            copy = found[0].build([visit(part) for part in found[1]])
-        elif (parts := children(x)) is not None and Structure.of(x, []).has_leaves:
-            copy = rebuild(x, {})
-            with cycles.visiting(x, copy):
-                parts = {k: y if is_constant_field(x, k) else visit(y) for k, y in parts.items()}
-            copy = rebuild(x, parts) if isinstance(x, tuple) else refill(copy, parts)
-        else:
-            return x
-        copied(x, copy)
-        return copy
-
-    return visit(tree)
-
-
-def _is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
+def is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
     """Whether this is only floats and their arrays in built-in containers, with no cycle.
 
     An optimiser ravels such a tree at every step, so it skips the general walk.
@@ -313,13 +273,128 @@ def _is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
     if not x or id(x) in inside or own_attributes(x):
         return False
     inside += (id(x),)
-    return all(_is_plain(part, inside) for part in (x.values() if kind is dict else x))
+    return all(is_plain(part, inside) for part in (x.values() if kind is dict else x))
 
 
-def _map_plain(function: Callable[[Any], Any], x: Any) -> Any:
-    if type(x) is dict:
-        return {key: _map_plain(function, part) for key, part in x.items()}
-    if not issubclass(type(x), list | tuple):
-        return function(x)
-    parts = [_map_plain(function, part) for part in x]
-    return parts if type(x) is list else tuple.__new__(type(x), parts)
+class Flattener:
+    """Takes trees apart. A subclass says in `__call__` what is a leaf, a node or packed."""
+
+    def __init__(self, leaves: list[Any]) -> None:
+        self.leaves = leaves
+        self.known: dict[int, tuple[Any, Structure]] = {}  # what is visited only once
+        self._cycles = Cycles()
+
+    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+        raise NotImplementedError
+
+    def leaf(self, x: Any, is_varied: bool = True, cls: type | None = None) -> Structure:
+        self.leaves.append(x)
+        return Structure(len(self.leaves) - 1, cls, None, None, None, True, is_varied)
+
+    def packed(self, packing: Packing, parts: Sequence[Any], is_varied: bool = True) -> Structure:
+        found = {k: self(part, is_varied) for k, part in enumerate(parts)}
+        return Structure(None, None, found, None, packing, True, is_varied)
+
+    def node(
+        self, x: Any, parts: dict[Any, Any], is_varied: bool = True, is_once: bool = False
+    ) -> Structure:
+        """With `is_once` it is `known` from now on, and else only if it leads to a cycle."""
+        cls, count = type(x), len(self.leaves)
+        node = Structure(None, cls, None, _TEMPLATES.get(cls), None, False, is_varied)
+        if is_once:
+            self.known[id(x)] = x, node
+        if cls is tuple or cls in _BOUND:
+            node.parts = {key: self(y, is_varied and cls is tuple) for key, y in parts.items()}
+        else:
+            if node.template is None:
+                node.template = (
+                    rebuild(x, {}) if issubclass(cls, tuple | list | dict) else Tangent()
+                )
+            with self._cycles.visiting(() if is_once else x, node):
+                node.parts = {
+                    key: self(y, is_varied and not is_constant_field(x, key))
+                    for key, y in parts.items()
+                }
+        node.has_leaves = len(self.leaves) > count
+        return node
+
+    def again(self, x: Any, is_once: bool = False) -> Structure | None:
+        """What was made of `x`, if it is not to be visited a second time."""
+        found = self.known.get(id(x), (x, None))[1] if is_once else self._cycles.image(x)
+        if found is not None:
+            found.is_shared = True
+        return found
+
+
+def parts_of(x: Any) -> dict[Any, Any] | None:
+    """Its children, or what a method or a partial binds."""
+    names = _BOUND.get(type(x))
+    return {name: getattr(x, name) for name in names} if names else children(x)
+
+
+class _Floats(Flattener):
+    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+        if not is_varied:
+            return Structure()
+        if is_float(x := plain_array(x)):
+            kind = x.__class__ if isinstance(x, np.floating) else float
+            return self.leaf(x, True, None if isinstance(x, np.ndarray) else kind)
+        if type(x) is not tuple:
+            if (found := differentiable_parts(x)) is not None:
+                return self.packed(*found)
+            if (known := self.again(x)) is not None:
+                return known
+        if (parts := children(x)) is None:
+            if isinstance(x, np.ndarray | np.generic):
+                return Structure(is_integer=x.dtype.kind in "biu")
+            return Structure(is_integer=isinstance(x, int) or is_packed_type(type(x)))
+        if isinstance(x, tuple | list | dict):
+            _require_floats_to_be_items(x, parts)
+        return self.node(x, parts)
+
+
+def _require_floats_to_be_items(container: Any, items: dict[Any, Any]) -> None:
+    for name, value in own_attributes(container).items():
+        if items.get(name) is not value and (is_float(value) or unpack(value)):
+            what = f"the attribute `{name}` of a {type(container).__name__}, which is a container"
+            no_tangent(what, "make it an item, or keep both in a dataclass")
+
+
+class _ByTest(Flattener):
+    def __init__(
+        self,
+        leaves: list[Any],
+        is_leaf: Callable[[Any], bool],
+        see: Callable[[Any], Any] | None,
+        unpacks: bool,
+    ) -> None:
+        super().__init__(leaves)
+        self.is_leaf, self.see, self.unpacks = is_leaf, see, unpacks
+
+    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+        cls = type(x := self.see(x) if self.see else x)
+        if cls is float:
+            return self.leaf(x, is_varied)
+        if self.unpacks and (found := unpack(x)) is not None:
+            if all(part is not None for part in found[1]) and not found[0].objection:
+                return self.packed(*found, is_varied)
+        elif cls is not np.ndarray and not self.is_leaf(x) and (parts := parts_of(x)) is not None:
+            if self.again(x) is not None:
+                raise Mismatch(f"{describe(x)} contains itself")
+            return self.node(x, parts, is_varied)
+        return self.leaf(x, is_varied)
+
+
+def flatten(
+    x: Any,
+    leaves: list[Any],
+    is_leaf: Callable[[Any], bool],
+    see: Callable[[Any], Any] | None = None,
+    unpacks: bool = True,
+) -> Structure:
+    """Appends all the leaves of `x`: what has no parts, and any node that `is_leaf`.
+
+    Each value goes through `see` first. With `unpacks`, a complex, sparse or labelled one is taken
+    apart before `is_leaf` is asked. A cycle raises `Mismatch`.
+    """
+    return _ByTest(leaves, is_leaf, see, unpacks)(x)
