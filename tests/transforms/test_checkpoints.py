@@ -5,6 +5,7 @@ import pytest
 
 import undertow as ut
 from tests.support import check, numbers
+from undertow.capture.program import Goal
 from undertow.runtime.dispatch import Dispatcher, Options, replay
 from undertow.transforms import pipeline
 from undertow.transforms.autodiff import budget
@@ -134,7 +135,7 @@ def test_a_split_loop_still_tells_an_inner_derivative_how_many_trips_it_made(bac
 
 def test_what_is_saved_stays_under_the_limit():
     def kept(limit):
-        dispatcher = Dispatcher(Options(0, False, True, "eager", memory_limit=limit))
+        dispatcher = Dispatcher(Options(Goal(0, needs_scalar=True), "eager", memory_limit=limit))
         args = numbers(100), 0.1, 900
         outcome = dispatcher.call(pipeline.value, in_place, args, {}, keep_inputs=True)
         return replay(outcome, saved_bytes, ())[0]

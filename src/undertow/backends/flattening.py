@@ -32,7 +32,7 @@ from undertow.backends.protocol import Arrays, Backend, holds_constants
 from undertow.backends.templates import Template
 from undertow.backends.tools import is_tracer, tool_of
 from undertow.backends.writes import Loan, is_plain_array
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.errors import UnsupportedError
 
 _PENDING: Any = object()
@@ -99,7 +99,7 @@ class FlatCall:
 
     def __init__(self, backend: Backend, request: Request) -> None:
         self.backend, self.request, self.is_nested = backend, request, is_nested(backend)
-        self._any_result = Request(request.function, (), {}, (), request.has_aux, False)
+        self._any_result = request.goal._replace(needs_scalar=False)
         self.arguments = arguments = Arguments(backend, request)
         self.inputs = Layout(request.select(request.args), backend)
         self._check_inputs()
@@ -170,9 +170,9 @@ class FlatCall:
     def _describe(self, result: Any) -> None:
         request = self.request
         self.outputs = Layout(self._differentiated(result), self.backend)
-        if request.needs_scalar:
+        if request.goal.needs_scalar:
             outline = self.outputs.outline
-            request.differentiated_result((outline, None) if request.has_aux else outline)
+            request.goal.differentiated_result((outline, None) if request.goal.has_aux else outline)
         self._refuse_complex(self.outputs, "result")
 
     def _differentiated(self, result: Any) -> Any:
@@ -311,7 +311,7 @@ class FlatCall:
         given, chosen = iter(values), iter(self.outputs.chosen)
         copier = Copier(lambda x, is_varied: next(given) if is_varied and next(chosen) else x)
         value = copier(self._differentiated(self.result))
-        return (value, self.result[1]) if self.request.has_aux else value
+        return (value, self.result[1]) if self.request.goal.has_aux else value
 
     def export(self, layout: Layout, arrays: Arrays) -> Any:
         """The tangent that the caller gets for the backend's arrays."""
@@ -354,7 +354,7 @@ def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, An
     """A plain call of a function that is written for this backend."""
     if not backend.array_types or is_nested(backend):
         return f(*args, **kwargs)
-    arguments = Arguments(backend, Request(f, tuple(args), kwargs, None, False, False))
+    arguments = Arguments(backend, Request(f, tuple(args), kwargs, Goal(None)))
 
     def convert(x: Any, is_varied: bool) -> Any:
         return _own(backend, x) if is_plain_array(x) or (is_varied and is_inexact(x)) else x

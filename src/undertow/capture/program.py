@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from undertow.capture.capturing import Capture
 from undertow.ir.analysis.aliasing import Aliasing, written_by
@@ -22,49 +22,14 @@ OVERLAP_IN_INNER_CALL = (
 )
 
 
-@dataclass
-class Request:
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    argnums: int | tuple[int, ...] | None  # None for all the positional arguments
-    has_aux: bool
-    needs_scalar: bool
+class Goal(NamedTuple):
+    """What is differentiated, and how. By default nothing is."""
+
+    argnums: int | tuple[int, ...] | None = ()  # None for all the positional arguments
+    has_aux: bool = False
+    needs_scalar: bool = False
     modes: Modes = ()  # of the derivatives that will be taken
     operator: Any = None  # what is to be applied to the function, inside the capture
-
-    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if self.operator is None:
-            return call(function, *args, **kwargs)
-        return self.operator.outermost(function, tuple(args), kwargs)
-
-    def positions(self) -> list[int]:
-        count = len(self.args)
-        if self.argnums is None:
-            return list(range(count))
-        numbers = (self.argnums,) if isinstance(self.argnums, int) else self.argnums
-        if not all(-count <= i < count for i in numbers):
-            raise TypeError(
-                f"argnums={self.argnums} names an argument that was not passed by position: "
-                f"the call has {count}"
-            )
-        if len({i % count for i in numbers}) < len(numbers):
-            raise ValueError(f"argnums={self.argnums} names an argument twice")
-        return [i % count for i in numbers]
-
-    def select(self, args: Sequence[Any]) -> Any:
-        """The differentiated arguments, arranged as their gradient is."""
-        chosen = tuple(args[i] for i in self.positions())
-        return chosen[0] if isinstance(self.argnums, int) else chosen
-
-    def require_variables(self, variables: Sequence[Any]) -> None:
-        if self.argnums != () and not variables:
-            kinds = ", ".join(self.args[i].__class__.__name__ for i in self.positions())
-            raise TypeError(
-                f"no differentiated argument holds a float (they are: {kinds or 'none'}). "
-                "Integers and integer arrays have no derivative: write 3.0 for 3, or use "
-                ".astype(float)"
-            )
 
     def differentiated_result(self, result: Any) -> Any:
         if self.has_aux:
@@ -85,6 +50,47 @@ class Request:
                 f"{found}. Sum the result, pass has_aux=True for a pair (value, aux), or use vjp"
             )
         return result
+
+
+@dataclass
+class Request:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    goal: Goal = Goal()  # noqa: RUF009
+
+    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self.goal.operator is None:
+            return call(function, *args, **kwargs)
+        return self.goal.operator.outermost(function, tuple(args), kwargs)
+
+    def positions(self) -> list[int]:
+        count, argnums = len(self.args), self.goal.argnums
+        if argnums is None:
+            return list(range(count))
+        numbers = (argnums,) if isinstance(argnums, int) else argnums
+        if not all(-count <= i < count for i in numbers):
+            raise TypeError(
+                f"argnums={argnums} names an argument that was not passed by position: "
+                f"the call has {count}"
+            )
+        if len({i % count for i in numbers}) < len(numbers):
+            raise ValueError(f"argnums={argnums} names an argument twice")
+        return [i % count for i in numbers]
+
+    def select(self, args: Sequence[Any]) -> Any:
+        """The differentiated arguments, arranged as their gradient is."""
+        chosen = tuple(args[i] for i in self.positions())
+        return chosen[0] if isinstance(self.goal.argnums, int) else chosen
+
+    def require_variables(self, variables: Sequence[Any]) -> None:
+        if self.goal.argnums != () and not variables:
+            kinds = ", ".join(self.args[i].__class__.__name__ for i in self.positions())
+            raise TypeError(
+                f"no differentiated argument holds a float (they are: {kinds or 'none'}). "
+                "Integers and integer arrays have no derivative: write 3.0 for 3, or use "
+                ".astype(float)"
+            )
 
 
 @dataclass
@@ -109,7 +115,7 @@ class Program:
         leaves: list[Any] = []
         structure = Structure()
         if variables:
-            value = request.differentiated_result(result)
+            value = request.goal.differentiated_result(result)
             structure = Structure.of(
                 value if trace.is_concrete else with_stacked_lists(value), leaves
             )

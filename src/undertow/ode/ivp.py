@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends.selection import ENGINES
 from undertow.errors import UnsupportedError
 from undertow.ode import arguments, tableaus
 from undertow.ode.arguments import GivenJacobian, RightHandSide
@@ -26,7 +27,6 @@ from undertow.ode.solving import solve
 from undertow.ode.writes import may_write
 from undertow.operators.intrinsics import modes
 from undertow.rules.switch import differentiate_with
-from undertow.runtime.dispatch import BACKENDS
 from undertow.solvers.effects import Effects, without_derivatives
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
@@ -145,7 +145,7 @@ def example(t_span: Any, y0: Any) -> tuple[Any, Any]:
 
 
 def _is_ours(backend: Any) -> bool:
-    return backend is None or (isinstance(backend, str) and backend in BACKENDS)
+    return backend is None or (isinstance(backend, str) and backend in ENGINES)
 
 
 def _check_options(method: str, adjoint: str, every: int | None, hints: dict[str, Any]) -> None:

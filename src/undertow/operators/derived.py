@@ -10,10 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from undertow.backends.selection import ENGINES
 from undertow.capture.capturing import current, state
 from undertow.capture.interpreter.attributes import attribute
+from undertow.capture.program import Goal
 from undertow.operators.buffers import fill
-from undertow.runtime.dispatch import BACKENDS, Dispatcher, Options, dispatcher, identity
+from undertow.runtime.dispatch import Dispatcher, Options, dispatcher, identity
 from undertow.runtime.settling.reruns import is_outermost, settled_inside
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call
@@ -38,11 +40,11 @@ class Operator:
         raise NotImplementedError
 
     def options(self) -> Options:
-        return Options((), False, False, self.backend, operator=self)
+        return Options(Goal(operator=self), self.backend)
 
     def dispatcher_for(self, f: Any) -> Dispatcher | None:
         """None if calls at top level are not compiled."""
-        if self.backend in BACKENDS:
+        if self.backend in ENGINES:
             return dispatcher(f, self.options())
         foreign().check(self, f)
         return None
@@ -61,7 +63,7 @@ class Operator:
 
     def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Apply to one call of `f`, at top level or inside a capture."""
-        if self.backend not in BACKENDS:
+        if self.backend not in ENGINES:
             return foreign().apply(self, f, args, kwargs)
         trace = state.trace
         if trace is None:
@@ -172,7 +174,7 @@ class Derived(SelfTracing):
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Derived:
         """Compile now for arguments like these, without running anything. Returns itself."""
-        if state.trace is None and self.operator.backend not in BACKENDS:
+        if state.trace is None and self.operator.backend not in ENGINES:
             foreign().prepare(self.operator, self.function, self.leading + args, kwargs)
         elif state.trace is None and self._dispatcher is not None:
             try:

@@ -13,7 +13,7 @@ from undertow import trees
 from undertow.backends.holding import require_steady
 from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
 from undertow.capture.capturing import current, state
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.capture.staging.checkpoints import run_checkpointed
 from undertow.errors import UnsupportedError
 from undertow.library.numpy.creation import without_gradient
@@ -69,14 +69,16 @@ class Gradient(Differentiation):
     present = Differentiation.arranged  # type: ignore[assignment]
 
     def options(self) -> Options:
-        settings = self.backend, self.debug, self.memory_limit
-        return Options(self.argnums, self.has_aux, True, *settings, (REVERSE,))
+        goal = Goal(self.argnums, self.has_aux, True, (REVERSE,))
+        return Options(goal, self.backend, self.debug, self.memory_limit)
 
     def derivative(self) -> Derivative:
         return pipeline.gradient
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, True, (REVERSE,)))
+        captured = capture(
+            Request(f, args, kwargs, Goal(self.argnums, self.has_aux, True, (REVERSE,)))
+        )
         if self.memory_limit is not None and not current().is_concrete:
             captured.problem = pipeline.within_memory(captured.problem, self.memory_limit)
         values = captured.apply(pipeline.gradient)
@@ -129,7 +131,7 @@ class Jit(Operator):
     differentiates = False
 
     def options(self) -> Options:
-        return Options((), False, False, self.backend)
+        return Options(Goal(), self.backend)
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         return call(f, *args, **kwargs)

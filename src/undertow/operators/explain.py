@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from undertow.capture.program import Goal
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control
 from undertow.ir.printer import show
@@ -104,7 +105,7 @@ def explain(
     program and its gradient. Other keyword arguments go to `f`.
     """
     positions = tuple(argnums) if isinstance(argnums, Sequence) else argnums
-    options = Options(positions, False, False, "auto", modes=(REVERSE,))
+    options = Options(Goal(positions, modes=(REVERSE,)))
     dispatcher, start = Dispatcher(options), time.perf_counter()
     try:
         outcome = dispatcher.call(pipeline.gradient, f, args, kwargs, keep_inputs=True)

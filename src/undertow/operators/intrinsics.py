@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.program import Goal
 from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.ir import control
@@ -42,7 +43,7 @@ def modes() -> Modes:
 
 @functools.lru_cache(maxsize=MOST_FUNCTIONS)
 def _dispatcher(solver: Callable[..., Any], key: Hashable) -> Dispatcher:
-    return Dispatcher(Options((), False, False, "auto"))
+    return Dispatcher(Options(Goal()))
 
 
 def compiled(solver: Callable[..., Any], function: Any, *args: Any) -> Any:

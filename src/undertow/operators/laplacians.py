@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.runtime.nesting import Captured, capture, run_function, visible
@@ -74,7 +74,9 @@ class _SumOverDirections(Differentiation):
 
     def captured(self, f: Any, args: Args, kwargs: Keywords, order: int) -> tuple[Captured, Any]:
         """Also how many numbers are differentiated."""
-        request = Request(f, args, kwargs, self.argnums, self.has_aux, False, modes_of_jet(order))
+        request = Request(
+            f, args, kwargs, Goal(self.argnums, self.has_aux, False, modes_of_jet(order))
+        )
         require_floats({i: visible(args[i]) for i in request.positions()})
         captured = capture(request)
         return captured, sum(math.prod(np.shape(x)) for x in captured.variables)

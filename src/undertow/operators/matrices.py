@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
@@ -136,7 +136,7 @@ class Jacobian(Differentiation):
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         modes = ({"auto": EITHER, "reverse": REVERSE}.get(self.mode, FORWARD),)
-        captured = capture(Request(f, args, kwargs, self.argnums, self.has_aux, False, modes))
+        captured = capture(Request(f, args, kwargs, Goal(self.argnums, self.has_aux, False, modes)))
         may_compile = self.backend != "eager"
         if self.sparse:
             given = None if self.sparse is True else self.sparse

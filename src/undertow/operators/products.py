@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.backends.selection import ENGINES
 from undertow.capture.capturing import current, state
 from undertow.capture.interpreter.attributes import attribute
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.capture.python_calls.opaque import running
 from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.operators.derived import Args, Keywords, Operator, foreign
-from undertow.runtime.dispatch import BACKENDS, Options, Outcome, dispatcher, replay
+from undertow.runtime.dispatch import Options, Outcome, dispatcher, replay
 from undertow.runtime.nesting import (
     Captured,
     as_derivative,
@@ -50,7 +51,7 @@ class Product(Operator):
 
     def options(self) -> Options:
         modes = (FORWARD, REVERSE) if self.of_gradient else (FORWARD,)
-        return Options(None, self.has_aux, self.of_gradient, self.backend, self.debug, None, modes)
+        return Options(Goal(None, self.has_aux, self.of_gradient, modes), self.backend, self.debug)
 
     def derivative(self) -> Derivative:
         return pipeline.hessian_product if self.of_gradient else pipeline.pushforward
@@ -64,8 +65,10 @@ class Product(Operator):
         (primals, tangents), leaves = args, list[Any]()
         structure = Structure.of(visible(primals), leaves)
         seeds = read_tangent(structure, leaves, tangents, "tangents", True)
-        modes = self.options().modes
-        captured = capture(Request(f, primals, {}, None, self.has_aux, self.of_gradient, modes))
+        modes = self.options().goal.modes
+        captured = capture(
+            Request(f, primals, {}, Goal(None, self.has_aux, self.of_gradient, modes))
+        )
         values = captured.apply(self.derivative(), seeds)
         if self.of_gradient:
             return captured.of_arguments(values[-len(seeds) :])
@@ -79,7 +82,7 @@ class Product(Operator):
                     f"{name} must be a tuple with one entry for each argument: write (x,) for x"
                 )
         primals, tangents = tuple(primals), tuple(tangents)
-        if state.trace is not None or self.backend not in BACKENDS:
+        if state.trace is not None or self.backend not in ENGINES:
             return self(f, primals, tangents)
         found = dispatcher(f, _options(self))
         if both := found.fast_path(f, primals, {}, tangents):
@@ -208,12 +211,14 @@ def vjp(
     Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
     its own copy of the inputs and may be called any number of times.
     """
-    if backend not in BACKENDS:
+    if backend not in ENGINES:
         return foreign().vjp(f, primals, has_aux, backend, debug)  # type: ignore[no-any-return]
-    options = Options(None, has_aux, False, backend, debug, None, (REVERSE,))
+    options = Options(Goal(None, has_aux, False, (REVERSE,)), backend, debug)
     pullback: Function
     if state.trace is not None:
-        pullback = InnerPullback(Request(f, primals, {}, None, has_aux, False, options.modes))
+        pullback = InnerPullback(
+            Request(f, primals, {}, Goal(None, has_aux, False, options.goal.modes))
+        )
         result = pullback.captured.result
     else:
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.series import gathered
 from undertow.runtime.nesting import capture, read_tangent, visible
@@ -48,7 +48,7 @@ class Jet(Operator):
             for k, (primal, terms) in enumerate(zip(primals, series))
             for x in read_series(primal, terms, order, f"series[{k}]")
         ]
-        captured = capture(Request(f, primals, {}, None, False, False, modes_of_jet(order)))
+        captured = capture(Request(f, primals, {}, Goal(None, False, False, modes_of_jet(order))))
         values = captured.apply(pipeline.jet(order), seeds)
         found = values[len(captured.objectives) :]
         terms = [captured.of_outputs(found[k::order]) for k in range(order)]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.guards.variability import NothingVaries
-from undertow.capture.program import Program, Request
+from undertow.capture.program import Goal, Program, Request
 from undertow.capture.python_calls.opaque import Log, Signatures, logging
 from undertow.capture.recording.concrete import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
@@ -31,37 +31,27 @@ from undertow.runtime.settling.runs import settled
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.runtime.traces import Traces
 from undertow.runtime.variants import NOT_FOUND, Found, Variants
-from undertow.tracing.modes import Modes
 from undertow.tracing.signals import STAGING_FIX, CannotStage
 from undertow.tracing.trace import SelfTracing, compiling_pieces
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 from undertow.transforms.sharing import Member
 
-BACKENDS = ("auto", "native", "eager")
 MOST_FUNCTIONS = 512
 MOST_REVISIONS = 8  # stagings that are tried because opaque calls returned something new
 
 
 @dataclass(frozen=True)
 class Options:
-    argnums: int | tuple[int, ...] | None
-    has_aux: bool
-    needs_scalar: bool
-    backend: str
+    goal: Goal
+    backend: str = "auto"
     debug: bool = False
     memory_limit: int | None = None
-    modes: Modes = ()
-    operator: Any = None
 
     def __post_init__(self) -> None:
         if self.memory_limit is not None and not self.memory_limit > 0:
             raise ValueError(
                 f"memory_limit must be a positive number of bytes, not {self.memory_limit}"
-            )
-        if self.backend not in BACKENDS:
-            raise ValueError(
-                f"backend must be one of {', '.join(map(repr, BACKENDS))}, not {self.backend!r}"
             )
 
 
@@ -154,7 +144,7 @@ class Dispatcher:
         """What the fast path gives: the result, and the tangent of the differentiated arguments."""
         try:
             outcome = self.call(derivative, f, args, kwargs)
-            if self.options.argnums == ():
+            if self.options.goal.argnums == ():
                 return outcome.result, None
             program = outcome.program
             found = outcome.last(outcome.derivatives, program.problem.variable_count)
@@ -185,17 +175,7 @@ class Dispatcher:
         self.fast_path = executable.fast_paths[derivative]
 
     def request(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Request:
-        options = self.options
-        return Request(
-            f,
-            args,
-            kwargs,
-            options.argnums,
-            options.has_aux,
-            options.needs_scalar,
-            options.modes,
-            options.operator,
-        )
+        return Request(f, args, kwargs, self.options.goal)
 
     def find(self, request: Request) -> Found[Executable | None] | None:
         return self.variants.find(request.function, request.args, request.kwargs) or self._stage(
@@ -273,7 +253,7 @@ class Dispatcher:
         return outcome
 
     def _record(self, request: Request, log: Log) -> Outcome:
-        is_plain = request.argnums == () and request.operator is None
+        is_plain = request.goal.argnums == () and request.goal.operator is None
         if is_plain and self.has_recorded and not (self.pieces.runs or log.entries or log.runs):
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]

@@ -186,7 +186,7 @@ def read_tangent(
 
 
 def capture(request: Request) -> Captured:
-    """Make the call. `request.modes` are the derivatives that will be taken of it."""
+    """Make the call. `request.goal.modes` are the derivatives that will be taken of it."""
     trace, args, positions = current(), list(request.args), request.positions()
     chosen = tuple(args[i] for i in positions)
     copies = Variables(chosen, visible(chosen))
@@ -199,14 +199,14 @@ def capture(request: Request) -> Captured:
     with (
         copies.noting_reads(),
         outlining.recording(copies.before_write) as excerpt,
-        differentiating((*trace.modes, *request.modes)),
+        differentiating((*trace.modes, *request.goal.modes)),
     ):
         try:
             result = call(request.function, *args, **request.kwargs)
         except Exception:  # writes made before it stay made
             copies.hand_back(excerpt.outline([]), excerpt, None)
             raise
-        value = request.differentiated_result(result)
+        value = request.goal.differentiated_result(result)
         outputs = Structure.of(
             value if trace.is_concrete else with_stacked_lists(value), objectives
         )
@@ -236,7 +236,7 @@ def capture(request: Request) -> Captured:
         variables,
         outputs,
         objectives,
-        request.has_aux,
+        request.goal.has_aux,
         is_alone,
     )
 

@@ -12,7 +12,7 @@ import numpy as np
 from undertow.capture.capturing import Capture, current
 from undertow.capture.guards.guard import Source
 from undertow.capture.guards.outside import Outside
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.capture.staging.export import Exporter, Maker
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Location
@@ -192,7 +192,7 @@ class Pieces:
         if isinstance(staged, Staged) and (op := _effect_in(staged.program.problem.function)):
             failure = CannotStage(f"it calls {op.attributes['name']}", location=op.location)
             staged = Unstageable(staged.fetch, failure)
-        traced = traces[-1].differentiated if request.modes else ()
+        traced = traces[-1].differentiated if request.goal.modes else ()
         piece = _Piece(staged, self.engine, traced) if isinstance(staged, Staged) else None
         if isinstance(staged, Unstageable):
             self.attempts[key] = Attempt(user_location(), what, staged.failure)
@@ -217,7 +217,7 @@ class Pieces:
             return NOT_COMPILED
         found = variants.find(function, args, kwargs)
         if found is None and variants.should_stage():
-            request = Request(function, args, kwargs, (), False, False, trace.modes)
+            request = Request(function, args, kwargs, Goal(modes=trace.modes))
             found = variants.add(*self._stage(key, what, request, variants), request)
         staged, piece, inputs, objects = found or NOT_FOUND
         if piece is None:

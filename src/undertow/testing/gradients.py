@@ -12,7 +12,7 @@ import numpy as np
 import undertow as ut
 from undertow.backends.numerical import FiniteDifferences
 from undertow.backends.selection import levels
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.differentiate import positions_of
 from undertow.operators.foreign import evaluate
 from undertow.testing.comparing import (
@@ -65,7 +65,7 @@ def check_grads(
 
 def chosen_positions(argnums: int | Sequence[int] | None, args: tuple[Any, ...]) -> tuple[int, ...]:
     chosen = None if argnums is None else positions_of(argnums)
-    return tuple(Request(_placing, args, {}, chosen, False, False).positions())
+    return tuple(Request(_placing, args, {}, Goal(chosen)).positions())
 
 
 def _placing(f: Function, positions: Any, fixed: Any, kwargs: Any, *varied: Any) -> Any:

@@ -414,7 +414,7 @@ class Recorded:
 def record(request: Request) -> Recorded:
     """Call the function once, with all its effects."""
     trace = ConcreteTrace()
-    trace.modes = request.modes
+    trace.modes = request.goal.modes
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
     def note_copy(real: Any, copy: Any) -> None:

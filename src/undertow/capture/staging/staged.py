@@ -180,7 +180,7 @@ class Unstageable:
 
 
 def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
-    outside, trace.modes = trace.outside, request.modes
+    outside, trace.modes = trace.outside, request.goal.modes
     float_errors.guard_traps(outside.guard)
     trace.error_modes = np.geterr()
     try:

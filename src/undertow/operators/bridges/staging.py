@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.backends.leaves import Copier
 from undertow.capture.guards.variability import Variability
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.capture.staging.staged import StagingTrace, stage
 from undertow.operators.derived import Args, Keywords
 from undertow.runtime.dispatch import Options, dispatcher
@@ -51,14 +51,14 @@ def _blank(x: Any, is_varied: bool) -> Any:
 def staged_result(f: Any, args: Sequence[Any]) -> tuple[Any] | None:
     """The result with zeros for its numbers, in a tuple, if the function stages."""
     watcher = _Watcher()
-    stage(Request(f, tuple(args), {}, (), False, False, (), watcher), StagingTrace(Variability()))
+    stage(Request(f, tuple(args), {}, Goal(operator=watcher)), StagingTrace(Variability()))
     return watcher.found
 
 
 def writes_to(f: Any, args: Sequence[Any], engine: str) -> bool:
     """Whether the call might write to one of these arguments."""
-    request = Request(f, tuple(args), {}, (), False, False)
-    found = dispatcher(f, Options((), False, False, engine)).find(request)
+    request = Request(f, tuple(args), {})
+    found = dispatcher(f, Options(Goal(), engine)).find(request)
     _, executable, inputs, _ = found or NOT_FOUND
     return executable is None or any(
         np.may_share_memory(inputs[k], x) for k in executable.written for x in args

@@ -12,7 +12,7 @@ from undertow.backends import flattening
 from undertow.backends.leaves import Copier, Layout, duplicate, is_foreign
 from undertow.backends.protocol import Arrays
 from undertow.backends.selection import levels
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.directions import Rows, along_each, unit_rows, width
 from undertow.operators.foreign.products import conformed, evaluate, one_backend
@@ -22,7 +22,7 @@ from undertow.operators.products import jvp
 
 
 def _request(operator: Laplacian | Bilaplacian, f: Any, args: Args, kwargs: Keywords) -> Request:
-    return Request(f, args, kwargs, operator.argnums, operator.has_aux, False)
+    return Request(f, args, kwargs, Goal(operator.argnums, operator.has_aux, False))
 
 
 def _size(operator: Laplacian | Bilaplacian, request: Request) -> int:
@@ -78,7 +78,7 @@ class _Sum:
         backend = one_backend(levels(self.operator.backend)[0])
         function = functools.partial(self._with_result, request.function)
         result, total = flattening.evaluate(backend, function, request.args, request.kwargs)
-        value = request.differentiated_result(result)
+        value = request.goal.differentiated_result(result)
         return self.operator.arranged(result, conformed(total, value, backend))
 
     def _with_result(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -95,7 +95,7 @@ class _Sum:
 
         entry = copy((f, args, kwargs))
         result = evaluate(f, args, kwargs, operator.backend)
-        outputs = Layout(request.differentiated_result(result), backend)
+        outputs = Layout(request.goal.differentiated_result(result), backend)
 
         def term(*leaves: Any) -> Arrays:
             (f, args, kwargs), n = copy(entry), len(inputs.leaves)

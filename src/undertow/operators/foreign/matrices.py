@@ -14,7 +14,7 @@ from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import LeafType
 from undertow.backends.protocol import Arrays, Flat, has_pushforward
 from undertow.backends.selection import levels
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.errors import UnsupportedError
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.foreign.directions import Rows, along_each, spans, unit_rows, width
@@ -165,7 +165,9 @@ def _require_complete(
 
 def jacobian(operator: Jacobian, f: Any, args: Args, kwargs: Keywords) -> Any:
     backend = one_backend(operator.backend)
-    call = FlatCall(backend, Request(f, args, kwargs, operator.argnums, operator.has_aux, False))
+    call = FlatCall(
+        backend, Request(f, args, kwargs, Goal(operator.argnums, operator.has_aux, False))
+    )
     with call.scope():
         derivative = _derivative(call, operator.mode)
         if operator.sparse:

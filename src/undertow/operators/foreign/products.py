@@ -12,7 +12,7 @@ from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import Layout
 from undertow.backends.protocol import Backend
 from undertow.backends.selection import first_order, levels
-from undertow.capture.program import Request
+from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.differentiate import Gradient, Jit
 from undertow.operators.products import Product, jvp
@@ -44,7 +44,9 @@ def switched(f: Any, backend: Any) -> Any:
 
 def gradient(operator: Gradient, f: Any, args: Args, kwargs: Keywords) -> Any:
     backend = one_backend(operator.backend)
-    call = FlatCall(backend, Request(f, args, kwargs, operator.argnums, operator.has_aux, True))
+    call = FlatCall(
+        backend, Request(f, args, kwargs, Goal(operator.argnums, operator.has_aux, True))
+    )
     with call.scope():
         values, pull = backend.pullback(call.function, call.primals)
         ones = [backend.asarray(kind.dtype.type(1)) for kind in call.outputs.types]
@@ -56,7 +58,7 @@ def product(operator: Product, f: Any, args: Args, kwargs: Keywords) -> Any:
     if operator.of_gradient:
         return _hessian_product(operator.backend, f, primals, tangents)
     backend = one_backend(operator.backend)
-    call = FlatCall(backend, Request(f, primals, {}, None, operator.has_aux, False))
+    call = FlatCall(backend, Request(f, primals, {}, Goal(None, operator.has_aux, False)))
     with call.scope():
         seeds = call.seeds(call.inputs, tangents, "tangents")
         values, slopes = backend.pushforward(call.function, call.primals, seeds)
@@ -84,7 +86,7 @@ def jit(operator: Jit, f: Any, args: Args, kwargs: Keywords) -> Any:
 
 
 def vjp(backend: Backend, f: Any, primals: Args, has_aux: bool) -> tuple[Any, ...]:
-    call = FlatCall(backend, Request(f, primals, {}, None, has_aux, False))
+    call = FlatCall(backend, Request(f, primals, {}, Goal(None, has_aux, False)))
     with call.scope():
         values, pull = backend.pullback(call.function, call.primals)
         result = call.result_with(values)

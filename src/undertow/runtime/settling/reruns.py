@@ -120,7 +120,7 @@ def moved(request: Request) -> Request:
         for i, x in zip(positions, chosen):
             given[i] = x
         result = call(request.function, *given, **kwargs)
-        for x in _leaves(request.differentiated_result(result)):
+        for x in _leaves(request.goal.differentiated_result(result)):
             trace.emit(doubts.doubt, [lift(x)], **doubts.attributes(VALUE.kind))
         return result
 
