@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.integrate
 import scipy.sparse
 import scipy.special
 from numpy.testing import assert_allclose
@@ -23,7 +24,7 @@ from tests.rules.boxes import (
     sine_jvp,
     sine_vjp,
 )
-from tests.support import numbers
+from tests.support import concretely, numbers
 from undertow.ir import control
 from undertow.rules import boxes, sites
 
@@ -484,6 +485,15 @@ def test_too_many_basis_vectors(monkeypatch):
     ut.rules.vjp(sine, override=True)(closed_vjp)
     with pytest.raises(ut.UnsupportedError, match=r"undertow\.rules\.jvp"):
         ut.jvp(sine, (numbers(4),), (numbers(4),))
+
+
+def test_a_solver_that_probes_its_function_leaves_earlier_calls_in_the_log():
+    def f(x):
+        return sine(x) + scipy.integrate.quad(lambda t: np.exp(x * t), 0, 1)[0] + sine(3 * x)
+
+    teach()
+    expected = np.cos(0.4) + (1 - 0.6 * np.exp(0.4)) / 0.4**2 + 3 * np.cos(1.2)
+    assert_allclose(ut.grad(concretely(f))(0.4), expected, rtol=1e-8)
 
 
 def test_calls_that_no_derivative_needs_are_not_all_kept(monkeypatch):

@@ -33,9 +33,8 @@ class Capture(Trace):
         self.copies: dict[int, tuple[Any, Any]] = {}  # each with its original
         self.pushes: dict[int, tuple[Any, Any]] = {}  # generators, and the second form of each
         self.hooked: dict[int, tuple[Any, FunctionType]] = {}  # each function's rewritten form
-        # What opaque calls return. None if such calls may not be part of the program.
-        self.signatures: dict[Any, Any] | None = None
-        self.result_types: dict[Any, Any] | None = None  # the same for black boxes
+        self.result_types: dict[Any, Any] = {}  # of calls that are left to Python, by site
+        self.calls_opaque_code = self.calls_boxes = False  # whether the program may make those
         self.call_unknown: Callable[..., Any] | None = None  # in a rule: compiled code's way in
         self.last_checks: list[Callable[[Problem], None]] = []  # of the whole staged program
         self.seen_by_rules: list[Value] = []  # their copies of their arguments

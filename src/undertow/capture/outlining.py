@@ -17,7 +17,7 @@ import numpy as np
 
 from undertow.capture.capturing import current
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
-from undertow.capture.python_calls.opaque import next_ticket, running
+from undertow.capture.python_calls.log import current_log, running
 from undertow.capture.staging.control import PathEnds, PathRaises
 from undertow.ir import arithmetic, control, doubts, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
@@ -199,7 +199,7 @@ class Excerpt:
         operands += [self._as_returned(x) for x in given]
         inner = (op for outer in ops for block in outer.blocks for op in block.walk())
         counts = not self.is_detached and any("recall" in op.attributes for op in inner)
-        operands += [self._first_ticket()] if counts else []
+        operands += [self._first_index()] if counts else []
         calls_python = function if function.has(control.python) else None
         function = pass_.of(function, aliasing, len(free), counts)
         return Closure(function, operands, free, written, calls_python)
@@ -227,10 +227,10 @@ class Excerpt:
         self.start += 1
         return op.result
 
-    def _first_ticket(self) -> Value:
+    def _first_index(self) -> Value:
         """Black boxes log their calls in order, so the outline can find each one by counting."""
-        attributes = {"function": next_ticket, "name": "the log", "only_displays": True}
-        op = Op(control.python, (), {**attributes, "recall": None})
+        attributes = {"name": "the log", "only_displays": True, "recall": None}
+        op = Op(control.python, (), {"function": lambda: current_log().boxes.index, **attributes})
         op.results = (Value(Type(INT), self.block, op),)
         self.block.ops.insert(self.start, op)
         self.start += 1
@@ -326,7 +326,7 @@ class _Repeatable(Transformer):
         first = [Value(Type(INT), function)] if counts else []
         params = [*function.params[:free_count], *given, *first, *function.params[free_count:]]
         self.add_params(params)
-        self.ticket = self.builder.full(self[first[0]], ()) if counts else None
+        self.counter = self.builder.full(self[first[0]], ()) if counts else None
         self.outer_lists = {x for x in params if x.type.is_list}
         for x in params:
             if x.is_array and aliasing.is_written(x):
@@ -340,8 +340,8 @@ class _Repeatable(Transformer):
     def on_python(self, op: Op) -> Results:
         if self.keeps_opaque_calls:
             return self.default(op)
-        if self.ticket is not None and "recall" in op.attributes:
-            return self._recalled(op, self.ticket)
+        if self.counter is not None and "recall" in op.attributes:
+            return self._recalled(op, self.counter)
         if not all(x in self.values for x in op.results):
             current().refuse(
                 f"an inner derivative calls {op.attributes['name']} in a loop or a branch",
@@ -351,10 +351,10 @@ class _Repeatable(Transformer):
 
     def _recalled(self, op: Op, counter: Value) -> Results:
         builder, callee = self.builder, op.attributes["recall"]
-        ticket, types = builder.apply(memory.load, counter), [*map(self.type_of, op.results[1:])]
+        index, types = builder.apply(memory.load, counter), [*map(self.type_of, op.results[1:])]
         if callee is not None:
-            builder.emit(memory.store, [counter, builder.apply(arithmetic.add, ticket, ONE)])
+            builder.emit(memory.store, [counter, builder.apply(arithmetic.add, index, ONE)])
         found = (
-            builder.emit(control.call, [ticket], {"callee": callee}, types=types) if types else ()
+            builder.emit(control.call, [index], {"callee": callee}, types=types) if types else ()
         )
-        return [ticket, *found]
+        return [index, *found]

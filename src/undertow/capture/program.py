@@ -166,7 +166,7 @@ def _refuse_returned_stand_ins(
 def _refuse_false_copies(function: Function, trace: Capture) -> None:
     """Each is a view of its base in a plain call. It shows if it is written, or read too late."""
     aliasing = Aliasing(function) if trace.false_copies else None
-    is_piece = not trace.is_concrete and trace.result_types is None  # so later writes are unknown
+    is_piece = not trace.is_concrete and not trace.calls_boxes  # so later writes are unknown
     for copy, base, stop in trace.false_copies:
         assert aliasing and copy.op and copy.block
         if copy.op not in aliasing.position:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.program import Goal
+from undertow.capture.python_calls.call import DerivedCall, Evaluate, PythonCall, emit_effect
 from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.ir import control
-from undertow.ir.calls import Callee, Passive
+from undertow.ir.calls import Passive
 from undertow.ir.nodes import FLOAT, Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
 from undertow.operators.ruled import stage_ruled
@@ -33,7 +34,7 @@ from undertow.transforms.autodiff.staged_rules import StagedRule
 from undertow.transforms.pipeline import transposed
 from undertow.trees import Structure, map_floats
 
-Linear = Callable[..., Any]
+LinearMap = Callable[..., Any]
 
 
 def modes() -> Modes:
@@ -71,7 +72,7 @@ def length_up_to(vector: Any, most: int) -> int | None:
 
 
 def with_derivative(
-    name: str, value: Any, inputs: Sequence[Any], pushforward: Linear, pullback: Linear
+    name: str, value: Any, inputs: Sequence[Any], pushforward: LinearMap, pullback: LinearMap
 ) -> Any:
     """The constant array `value`, given a first derivative by these numbers and arrays.
 
@@ -81,52 +82,32 @@ def with_derivative(
     if not trace.is_concrete:
         jvp, vjp = lambda _, seeds: (value, call(pushforward, *seeds)), lambda *_: (value, pullback)
         return stage_ruled(name, inputs, {}, jvp, vjp)
-    operands = [lift(x) for x in inputs]
-    callee = _InPython([x.type for x in operands], [lift(value).type], value, pushforward, pullback)
-    return like(value, *trace.call(callee, operands))
+    callee = _CustomDerivative([lift(value).type], value, pushforward, pullback)
+    return like(value, *trace.call(callee, [*map(lift, inputs)]))
 
 
 @dataclass(eq=False)
-class _InPython(Callee):
-    """A callee whose first derivatives are Python functions."""
-
-    inputs: list[Type]
+class _CustomDerivative(PythonCall):
     types: list[Type]
     value: Any
-    pushforward: Linear
-    pullback: Linear
+    pushforward: LinearMap
+    pullback: LinearMap
 
-    def __call__(self, *operands: Any) -> Any:
-        return self.value.copy()
+    def results(self, *operands: Any) -> list[Any]:
+        return [self.value.copy()]
 
-    def tangent(self, active: tuple[bool, ...]) -> _LinearPart:
-        def forward(*operands: Any) -> Any:
-            primals, given = operands[: len(active)], iter(operands[len(active) :])
-            return self.pushforward(
-                *[next(given) if a else np.zeros_like(x)[()] for a, x in zip(active, primals)]
-            )
+    def derive(self, derived: DerivedCall) -> Evaluate:
+        active = derived.active
 
-        def backward(*operands: Any) -> Any:
-            found = list(itertools.compress(self.pullback(operands[-1]), active))
-            return found[0] if len(found) == 1 else found
+        @tracing(None)
+        def evaluate(*operands: Any) -> list[Any]:
+            if derived.is_adjoint:
+                return [*itertools.compress(self.pullback(operands[-1]), active)]
+            given = iter(operands[len(active) :])
+            seeds = [next(given) if a else np.zeros_like(x)[()] for a, x in zip(active, operands)]
+            return [self.pushforward(*seeds)]
 
-        adjoint = _LinearPart(backward, list(itertools.compress(self.inputs, active)), None)
-        return _LinearPart(forward, self.types, adjoint)
-
-
-@dataclass(eq=False)
-class _LinearPart(Callee):
-    function: Linear
-    types: list[Type]
-    transpose: _LinearPart | None
-
-    @property
-    def adjoint(self) -> Callee:
-        return self.transpose or super().adjoint
-
-    def __call__(self, *operands: Any) -> Any:
-        with tracing(None):
-            return self.function(*operands)
+        return evaluate if derived.lower is self else super().derive(derived)
 
 
 @dataclass(eq=False)
@@ -163,9 +144,7 @@ def tell(report: Callable[..., None], *numbers: Any) -> None:
     if trace is None or trace.is_concrete:
         report(*numbers)
         return
-    operands = [lift(constant_copy(x)) for x in numbers]
-    attributes = {"function": report, "name": "a report", "only_displays": True}
-    current().builder.emit(control.python, operands, attributes, types=[])
+    emit_effect(report, "a report", [lift(constant_copy(x)) for x in numbers], [], True)
 
 
 def raising(report: Callable[..., None], *numbers: Any) -> Any:

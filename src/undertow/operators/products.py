@@ -14,7 +14,7 @@ from undertow.backends.selection import ENGINES
 from undertow.capture.capturing import current, state
 from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Goal, Request
-from undertow.capture.python_calls.opaque import running
+from undertow.capture.python_calls.log import running
 from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.operators.derived import Args, Keywords, Operator, foreign

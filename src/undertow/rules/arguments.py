@@ -12,12 +12,12 @@ from undertow import trees
 from undertow.capture.capturing import Capture, is_new_function
 from undertow.capture.interpreter import operations, pointers
 from undertow.capture.python_calls.opaque import is_library_function
+from undertow.capture.python_calls.signatures import Axis
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
 from undertow.operators.derived import Operator
 from undertow.rules.runs import Alias, Box, Call, is_array
-from undertow.rules.sites import Axis
 from undertow.tracing.modes import may_be_reversed
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced

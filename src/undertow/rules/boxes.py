@@ -116,7 +116,7 @@ class Written(Box):
 
     def _by_vjp(self, run: Run, numbers: Numbers, wanted: Sequence[int]) -> Numbers:
         given = self._pullback(run)(*of_outputs(run, numbers))
-        count = len(run.call.args.parts)
+        count = len(run.call.args.parts or ())
         if not isinstance(given, tuple | list) or len(given) != count:
             run.refuse(
                 f"the pullback of {self.name} returned {describe(given)}",

@@ -36,13 +36,13 @@ from undertow.trees.structure import flatten
 def _allowing(boxes: bool, unknown_calls: bool = False) -> Iterator[None]:
     """A box that ran for an attempt which then failed would run again as part of a larger one."""
     trace = current()
-    saved = trace.result_types, trace.call_unknown
-    trace.result_types = trace.result_types if boxes else None
-    trace.call_unknown = _call_unknown if unknown_calls and trace.result_types is not None else None
+    saved = trace.calls_boxes, trace.call_unknown
+    trace.calls_boxes &= boxes
+    trace.call_unknown = _call_unknown if unknown_calls and trace.calls_boxes else None
     try:
         yield
     finally:
-        trace.result_types, trace.call_unknown = saved
+        trace.calls_boxes, trace.call_unknown = saved
 
 
 def _call_unknown(function: Any, args: Any, kwargs: Any) -> Any:

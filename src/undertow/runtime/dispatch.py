@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.guards.variability import NothingVaries
 from undertow.capture.program import Goal, Program, Request
-from undertow.capture.python_calls.opaque import Log, Signatures, logging
+from undertow.capture.python_calls.log import Log, ResultTypes, logging
 from undertow.capture.recording.concrete import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Retry, UnsupportedError
@@ -83,9 +83,8 @@ class Dispatcher:
         if options.memory_limit is not None:  # the plan needs every length
             self.variants.variability = NothingVaries()
         self.pieces = Pieces(self.engine)
-        self.signatures: Signatures = {}
-        self.result_types: Signatures = {}  # of black boxes
-        self.revisions = 0  # how often the signatures have changed
+        self.result_types: ResultTypes = {}
+        self.revisions = 0  # how often a concrete run has changed those
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
         self.traces = Traces()
@@ -189,9 +188,8 @@ class Dispatcher:
             require_native()
         elif not self.variants.should_stage():
             return None
-        signatures = None if is_strict else self.signatures
         new_trace = functools.partial(
-            StagingTrace, signatures=signatures, result_types=self.result_types, engine=self.engine
+            StagingTrace, result_types=self.result_types, is_strict=is_strict, engine=self.engine
         )
         known = None
         while known != len(self.result_types):  # until no more rules turn out not to compile
@@ -241,12 +239,10 @@ class Dispatcher:
             raise UnsupportedError(cause, STAGING_FIX) from failure
         if (
             self.revisions < MOST_REVISIONS
-            and not log.signatures.items() <= self.signatures.items()
+            and not log.result_types.items() <= self.result_types.items()
         ):
-            self.signatures, self.revisions = (
-                {**self.signatures, **log.signatures},
-                self.revisions + 1,
-            )
+            self.result_types.update(log.result_types)
+            self.revisions += 1
             self.variants.forget(staged)
         if derivative is not pipeline.value:
             outcome.derivatives = replay(outcome, derivative, seeds)
@@ -254,7 +250,7 @@ class Dispatcher:
 
     def _record(self, request: Request, log: Log) -> Outcome:
         is_plain = request.goal.argnums == () and request.goal.operator is None
-        if is_plain and self.has_recorded and not (self.pieces.runs or log.entries or log.runs):
+        if is_plain and self.has_recorded and not (self.pieces.runs or log.has_calls):
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
@@ -305,9 +301,7 @@ def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Se
     """Run a call again from its kept inputs, with no effect on anything else."""
     executable = outcome.executable
     inputs = [x.copy() if k in executable.written else x for k, x in enumerate(outcome.inputs)]
-    log = copy.copy(outcome.log)
-    if log is not None:  # what a pullback adds to it belongs to that run alone
-        log.entries = list(log.entries)
+    log = outcome.log and outcome.log.fork()
     try:
         return executable.run(derivative, inputs, seeds, log, outcome.settle)
     except CheckFailed as failure:

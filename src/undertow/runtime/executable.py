@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.capture.python_calls.opaque import Log, logging, running
+from undertow.capture.python_calls.log import Log, logging, running
 from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir import doubts
 from undertow.ir.analysis.aliasing import Aliasing

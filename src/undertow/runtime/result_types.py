@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.program import Request
-from undertow.capture.python_calls.opaque import Log, Signatures
+from undertow.capture.python_calls.log import Log, ResultTypes
 from undertow.capture.staging.staged import Staged, Unstageable
 from undertow.errors import CheckFailed, Retry, RuleError
 from undertow.ir import control
@@ -41,7 +41,7 @@ def run_prefix(staged: Unstageable, request: Request, engine: str, log: Log) -> 
     return CheckFailed("a black box is called where its results cannot be learned")
 
 
-def learn(failure: CheckFailed, log: Log, known: Signatures) -> bool:
+def learn(failure: CheckFailed, log: Log, known: ResultTypes) -> bool:
     """Whether staging again will get further."""
     known.update(log.result_types)
     return failure.reason is Retry.NEW_RESULT_TYPES and len(log.result_types) <= MOST_LEARNED
@@ -51,11 +51,11 @@ def require_same_state(
     staged: Staged | Unstageable, call: Any, inputs: Sequence[Any], log: Log | None
 ) -> None:
     """The program read its inputs before it started, and so would miss a change to them."""
-    if log is None or not log.runs:
+    if log is None or not log.boxes.calls:
         return
     found = staged.fetch(*call)
     if found is None or not all(map(_is_same, inputs, found[0])):
-        names = ", ".join(dict.fromkeys(run.name for run in log.runs if run is not None))
+        names = ", ".join(dict.fromkeys(run.name for run in log.boxes.calls if run is not None))
         raise RuleError(
             f"a black box ({names}) changed a global or an attribute that its caller also reads",
             "let it return the new value, or take the object as an argument named in `writes=`",

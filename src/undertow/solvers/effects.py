@@ -14,7 +14,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.interpreter.operations import set_item
-from undertow.capture.python_calls.opaque import Log, logging, running
+from undertow.capture.python_calls.log import current_log, silent
 from undertow.capture.staging.control import PathRaises, promote_or_pass_on
 from undertow.errors import UnsupportedError
 from undertow.ir import control, memory
@@ -47,8 +47,8 @@ _HAS_EFFECTS = "a solver's function has effects, which have to be those of SciPy
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """During concrete capture. Whatever the block writes to older objects is taken back."""
-    trace, log = current(), running.log or Log()
-    with logging(log), log.silenced(), outlining.recording() as excerpt:
+    trace = current()
+    with silent(), outlining.recording() as excerpt:
         try:
             yield
         finally:
@@ -132,7 +132,7 @@ def may_keep(function: Callback, *args: Any) -> bool:
     with probing(), outlining.recording() as excerpt:
         given = trees.map_floats(outlining.new_variable, args)
         is_taken = unless_refused(lambda: [call(function, *given)]) is not None
-        return is_taken and bool(excerpt.snapshots or len(running.log.undo))  # type: ignore[union-attr]
+        return is_taken and bool(excerpt.snapshots or len(current_log().undo))
 
 
 class Observer(SelfTracing):

@@ -7,21 +7,23 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.integrate import quad
 
+from undertow.capture.python_calls.call import DerivedCall, Evaluate, PythonCall, results_of
+from undertow.capture.python_calls.marshalling import Filler
 from undertow.errors import CheckFailed, Location, SolveError, UnsupportedError
-from undertow.ir.calls import Callee
+from undertow.ir.calls import Active
 from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.closures import plain_operands
-from undertow.solvers.integrands import Active, Integrand
+from undertow.solvers.integrands import Integrand
 from undertow.solvers.jumps import NODES, Survey
 from undertow.solvers.pieces import TOLERANCE, Pieces, range_of
-from undertow.solvers.running import Filler, Settings
+from undertow.solvers.running import Settings
 
 LEAST_LIMIT = 200  # subintervals: a derivative is rougher than its function
 FEW = 12  # up to this many numbers, an integral for each is quicker than one mesh for all
@@ -126,74 +128,79 @@ def _divided(f: Any, options: Settings, spans: Sequence[Span]) -> list[tuple[Any
     return list(itertools.starmap(piece, spans))
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class _Term(Callee):
-    """A callee whose derivatives are those of `inner`, put through the same treatment."""
+@dataclass(frozen=True, repr=False)
+class _Term(PythonCall):
+    """Its derivatives are those of `inner`, put through some treatment."""
 
     inner: CompiledCallee
-    resembled: tuple[int, ...] = ()  # the operands that the results are like, if not one number
-    seeded: tuple[int, ...] = ()  # those that the latest derivative is taken by
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of quad>"
 
-    @property
-    def types(self) -> Sequence[Any]:
-        return self.inner.types
-
-    @property
-    def adjoint(self) -> Self:
-        return replace(self, inner=self.inner.adjoint, resembled=self.seeded)
-
-    def _derived(self, active: tuple[bool, ...], own: tuple[bool, ...]) -> Self:
-        seeded = tuple(k for k, is_active in enumerate(active) if is_active)
-        return replace(self, inner=self.inner.tangent(own), seeded=seeded)
-
-    def _zeros(self, operands: Sequence[Any]) -> list[Any]:
-        return [np.zeros_like(operands[k]) for k in self.resembled] or [np.zeros(())]
-
-    def _returned(self, arrays: list[Any]) -> Any:
-        results = [x if type.is_array else x[()] for x, type in zip(arrays, self.types)]
-        return results if len(results) > 1 else results[0]
+    def results(self, *operands: Any) -> list[Any]:
+        return [np.float64(0)]
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+def _derived(callee: CompiledCallee, steps: Iterable[tuple[Active, bool]]) -> CompiledCallee:
+    for active, is_adjoint in steps:
+        callee = callee.tangent(active).adjoint if is_adjoint else callee.tangent(active)
+    return callee
+
+
+def _zeros(resembled: list[int], operands: Sequence[Any]) -> list[Any]:
+    return [np.zeros_like(operands[k]) for k in resembled] or [np.zeros(())]
+
+
+def _returned(arrays: list[Any], inner: CompiledCallee) -> list[Any]:
+    return [x if type.is_array else x[()] for x, type in zip(arrays, inner.types)]
+
+
+@dataclass(frozen=True, repr=False)
 class UnderTheSign(_Term):
     """The operands are quad's options, then those of the integrand without its variable."""
 
-    integrand: Integrand  # what `inner` is a derivative of
+    integrand: Integrand
     moving: tuple[bool, ...]  # for the limits and then the points, which have terms of their own
     fill: Filler
     option_count: int
     location: Location | None
-    varied: tuple[int, ...] = ()  # the integrand's operands that any derivative is by
-    order: int = 0  # how many of the derivatives are by one of those
-    steps: tuple[Active | None, ...] = ()  # each tangent's active operands, or None for an adjoint
 
-    @property
-    def adjoint(self) -> UnderTheSign:
-        return replace(super().adjoint, steps=(*self.steps, None))
-
-    def tangent(self, active: Active) -> UnderTheSign:
-        if any(active[: self.option_count]):
+    def derive(self, derived: DerivedCall) -> Evaluate:
+        if any(derived.active[: self.option_count]):
             raise refusal_of_weight(self.location)
-        own, position = active[self.option_count :], self.integrand.position
-        return replace(
-            self._derived(active, (*own[:position], False, *own[position:])),
-            varied=tuple(k for k in range(position) if own[k] or k in self.varied),
-            order=self.order + any(own[:position]),
-            steps=(*self.steps, own),
-        )
+        return _DerivativeIntegral(self, derived).results
 
-    def __call__(self, *operands: Any) -> Any:
-        results = self._zeros(operands)
+
+class _DerivativeIntegral:
+    def __init__(self, term: UnderTheSign, derived: DerivedCall) -> None:
+        self.term, self.position, self.resembled = term, term.integrand.position, derived.resembled
+        self.steps = [(x.active[term.option_count :], x.is_adjoint) for x in derived.steps]
+        by_operands = [active[: self.position] for active, _ in self.steps]
+        self.varied = [k for k, column in enumerate(zip(*by_operands)) if any(column)]
+        self.order = sum(map(any, by_operands))  # the others are only by seeds
+        self.inner = self._of(term.inner, 1)
+
+    def _of(self, callee: CompiledCallee, count: int) -> CompiledCallee:
+        """This derivative of a function that has `count` operands in the variable's place."""
+        k, fixed = self.position, (False,) * count
+        return _derived(callee, [(x[:k] + fixed + x[k:], back) for x, back in self.steps])
+
+    def results(self, *operands: Any) -> list[Any]:
+        term, results = self.term, _zeros(self.resembled, operands)
         if not self.order:
-            return self._returned(results)
-        given, integrand = plain_operands(operands), self.integrand
-        (options, is_plain), own = self.fill(iter(given)), given[self.option_count :]
-        before, after = own[: integrand.position], own[integrand.position :]
+            return _returned(results, self.inner)
+        given, integrand = plain_operands(operands), term.integrand
+        (options, is_plain), own = term.fill(iter(given)), given[term.option_count :]
+        before, after = own[: self.position], own[self.position :]
+
+        def add(rule: CompiledCallee, table: Any) -> None:
+            """This derivative of a sum over the table's rows."""
+            found = results_of(self._of(rule, 2), *before, len(table), table, *after)
+            for result, part in zip(results, found):
+                result += part
+
         pieces = Pieces(
-            integrand, before, options, self.varied, self.order, self.moving, self.location
+            integrand, before, options, self.varied, self.order, term.moving, term.location
         )
         if integrand.switches or integrand.calls_out or pieces.edges or not is_plain:
             pieces.survey()
@@ -202,17 +209,17 @@ class UnderTheSign(_Term):
         if options.get("weight") is None and (is_divided or pieces.count > FEW):
             mesh = pieces.mesh()
             spans = mesh.left_over
-            self._add(results, integrand.rule, own, mesh.table() * [1, sign])
+            add(integrand.rule, mesh.table() * [1, sign])
         elif is_divided:
             spans = [*itertools.pairwise(pieces.ends().tolist())]
         if spans is None or spans:
             slopes = self._slopes(before, after)
-            integrator = Integrator(slopes, options, pieces.survey, is_plain, self.location, spans)
+            integrator = Integrator(slopes, options, pieces.survey, is_plain, term.location, spans)
             for k, result in enumerate(results, -len(results)):
                 integrator.add_to(result, k)
         if len(pieces.kinks):
-            self._add(results, integrand.kinks, own, pieces.kinks * [1, 1, sign])
-        return self._returned(results)
+            add(integrand.kinks, pieces.kinks * [1, 1, sign])
+        return _returned(results, self.inner)
 
     def _slopes(self, before: list[Any], after: list[Any]) -> Callable[[float], Any]:
         executable, derivative = self.inner.executable, self.inner.derivative
@@ -225,18 +232,6 @@ class UnderTheSign(_Term):
 
         return slopes
 
-    def _add(self, results: list[Any], callee: CompiledCallee, own: list[Any], table: Any) -> None:
-        """This derivative of a sum over the table's rows."""
-        k = self.integrand.position
-        for step in self.steps:
-            if step is None:
-                callee = callee.adjoint
-            else:
-                callee = callee.tangent((*step[:k], False, False, *step[k:]))
-        found = callee(*own[:k], len(table), table, *own[k:])
-        for result, part in zip(results, found if len(results) > 1 else [found]):
-            result += part
-
 
 def refusal_of_weight(location: Location | None) -> UnsupportedError:
     return UnsupportedError(
@@ -246,17 +241,19 @@ def refusal_of_weight(location: Location | None) -> UnsupportedError:
     )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, repr=False)
 class AtAnEdge(_Term):
     """What a moving limit adds. The integrand is not evaluated there unless the limit moves."""
 
     position: int  # of the limit, among the operands
-    moves: bool = False
 
-    def tangent(self, active: tuple[bool, ...]) -> AtAnEdge:
-        return replace(self._derived(active, active), moves=self.moves or active[self.position])
+    def derive(self, derived: DerivedCall) -> Evaluate:
+        inner = _derived(self.inner, [(x.active, x.is_adjoint) for x in derived.steps])
+        moves, resembled = any(x.active[self.position] for x in derived.steps), derived.resembled
 
-    def __call__(self, *operands: Any) -> Any:
-        if self.moves and np.isfinite(operands[self.position]):
-            return self.inner(*plain_operands(operands))
-        return self._returned(self._zeros(operands))
+        def evaluate(*operands: Any) -> Sequence[Any]:
+            if moves and np.isfinite(operands[self.position]):
+                return results_of(inner, *plain_operands(operands))
+            return _returned(_zeros(resembled, operands), inner)
+
+        return evaluate

@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.calls import Active
 from undertow.ir.nodes import (
     FLOAT,
     INT,
@@ -32,7 +33,6 @@ from undertow.transforms.optimise.simplify import simplify
 
 BISECTIONS = 54  # to neighbouring floats
 EPSILON = float(np.finfo(float).eps)
-Active = tuple[bool, ...]
 
 
 class _Loop:

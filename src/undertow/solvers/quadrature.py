@@ -15,6 +15,8 @@ import numpy as np
 import scipy.integrate as integrate
 
 from undertow.capture.interpreter.attributes import attribute
+from undertow.capture.python_calls.call import PythonCall
+from undertow.capture.python_calls.signatures import as_tracer
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import arithmetic, control
 from undertow.ir.calls import Passive
@@ -42,7 +44,7 @@ from undertow.solvers.others import register_refusals
 from undertow.solvers.running import (
     Settings,
     any_is_active,
-    filler,
+    marshal,
     run_now,
     solver_overlay,
     stage_solver,
@@ -160,17 +162,13 @@ def _staged(function: WithArguments, settings: Settings) -> Any:
     if any(map(_may_be_special, model.function.walk())):
         witness = _witnessed(model.__call__, settings["a"], settings["b"])
         nothing = arithmetic.scale(1.0 * (found["error"] < 0), witness)  # which no pass can remove
-        total += wrap(lift(nothing), frozenset([float]))
+        total += as_tracer(lift(nothing), float)
 
-    def term(callee: Any, operands: list[Value]) -> Any:
-        (value,) = trace.builder.emit(
-            control.call, operands, {"callee": callee}, types=[Type(FLOAT)]
-        )
-        return wrap(value, frozenset([float]))
+    def term(call: PythonCall, operands: list[Value]) -> Any:
+        return as_tracer(call.emit(operands, [Type(FLOAT)])[0], float)
 
-    options: list[Value] = []
     is_rough = bool(integrand.switches) or integrand.calls_out
-    fill = filler((settings, found["is_plain"]), None, options)
+    fill, options = marshal(settings, found["is_plain"])
     under = UnderTheSign(
         inner=model.callee,
         integrand=integrand,
@@ -306,7 +304,7 @@ def _nquad(target: Any, settings: Settings) -> Any:
     (error,) = trace.builder.emit(
         control.call, [], {"callee": Passive(_unknown_error)}, types=[Type(FLOAT)]
     )
-    return value, wrap(error, frozenset([float]))
+    return value, as_tracer(error, float)
 
 
 register_refusals(integrate)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import integrate
 
 from undertow.capture.interpreter.attributes import attribute
-from undertow.ir.nodes import FLOAT, INT, Value, array_type
+from undertow.ir.nodes import FLOAT, INT, array_type
 from undertow.operators.apart import call_of_unknown_lengths
 from undertow.solvers.closures import close, constants, plain_operands
 from undertow.solvers.effects import silently
@@ -20,8 +20,8 @@ from undertow.solvers.others import run_without_rule
 from undertow.solvers.running import (
     Settings,
     Solver,
-    filler,
     leaving_errors_to_python,
+    marshal,
     run_now,
     stage_solver,
 )
@@ -103,9 +103,8 @@ def calls_made(
             functools.partial(silently, _bound(function, args)), *example, writes_back=True
         )
 
-    operands: list[Value] = []
     with differentiating(()):
-        fill = filler((_map_callbacks(closed, callbacks), settings), None, operands)
+        fill, operands = marshal(_map_callbacks(closed, callbacks), settings)
 
     def logged(*given: Any) -> list[Any]:
         (functions, own), numbers = fill(iter(plain_operands(given))), itertools.count()

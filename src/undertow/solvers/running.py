@@ -17,9 +17,11 @@ from scipy.sparse.linalg import LinearOperator
 from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.interpreter import compiled
+from undertow.capture.python_calls.call import PythonCall
+from undertow.capture.python_calls.marshalling import Filler, Marshaller
+from undertow.capture.python_calls.signatures import as_tracer, type_of
 from undertow.errors import CheckFailed
-from undertow.ir import control, doubts
-from undertow.ir.calls import Callee
+from undertow.ir import doubts
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
 from undertow.operators.refusing import refuse_afterwards, without_derivative
 from undertow.solvers.closures import (
@@ -38,13 +40,12 @@ from undertow.tracing.registry import Applies, overlay
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
 from undertow.tracing.trace import NOT_COMPILED, call, current, differentiating, state, tracing
-from undertow.tracing.tracers import is_array, is_traced, kind_dtype, lift, wrap
+from undertow.tracing.tracers import is_array, is_traced, lift, wrap
 from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees.reach import Walk
 
 Settings = dict[str, Any]
 Solver = Callable[..., Mapping[str, Any]]  # (function, **settings) -> what it found, by name
-Filler = Callable[[Iterator[Any]], Any]  # makes a setting from the operation's operands
 
 
 def solver_overlay(*targets: Any, cases: Any = ()) -> Callable[[Any], Any]:
@@ -117,43 +118,45 @@ def stage_solver(
     solver: Solver, function: Any, settings: Settings, example: Any, fields: dict[str, Any]
 ) -> Sketch:
     """Emit the solver's run. `fields` has a type, or an array to resemble, for each result."""
-    trace, operands = current(), list[Value]()
     with differentiating(()):
-        fill = filler((function, settings), example, operands)
-    types = [lift(x).type if is_array(x) else Type(kind_dtype(x)) for x in fields.values()]
+        fill, operands = marshal(function, settings, example=example)
+    leaves = [lift(x).type if is_array(x) else x for x in fields.values()]
+    types = [*map(type_of, leaves)]
     lengths = [n for type in types for n in type.shape if isinstance(n, Value)]
-    callee = _Run(solver, fill, dict(zip(fields, types)))
-    operands = [*constants(operands), *lengths]
-    values = trace.builder.emit(control.call, operands, {"callee": callee}, types=types)
-    kinds = [None if is_array(x) else frozenset([x]) for x in fields.values()]
-    return Sketch(zip(fields, map(wrap, values, kinds)))
+    call = _SolverCall(solver, fill, dict(zip(fields, types)))
+    values = call.emit([*constants(operands), *lengths], types)
+    return Sketch(zip(fields, map(as_tracer, values, leaves)))
 
 
-def filler(x: Any, example: Any, operands: list[Value]) -> Filler:
-    x = see(x)
-    if isinstance(x, WithArguments):
-        count = 2 if isinstance(x, OfTwoVectors) else 1
-        x = close(x, *[example] * count, writes_back=True)
-    if isinstance(x, Closed):
-        operands += x.operands
+def marshal(*given: Any, example: Any = None) -> tuple[Filler, list[Value]]:
+    """Of a solver's settings. Its functions are staged on `example`."""
+    settings = _Settings(example)
+    return settings.filler(given), settings.operands
+
+
+class _Settings(Marshaller):
+    def __init__(self, example: Any) -> None:
+        super().__init__()
+        self.example = example
+
+    def filler(self, x: Any) -> Filler:
+        x = see(x)
+        if isinstance(x, WithArguments):
+            count = 2 if isinstance(x, OfTwoVectors) else 1
+            x = close(x, *[self.example] * count, writes_back=True)
+        if not isinstance(x, Closed):
+            return super().filler(x)
+        self.operands += x.operands
         return lambda given: x.bound([next(given) for _ in x.operands])
-    if is_traced(x) or is_array(x):
-        operands.append(lift(x))
-        kind = np.array if is_array(x) else x.__class__
-        return lambda given: kind(next(given))
-    if type(x) is dict:
-        named = {key: filler(part, example, operands) for key, part in x.items()}
-        return lambda given: {key: fill(given) for key, fill in named.items()}
-    if type(x) in (tuple, list):
-        fillers = [filler(part, example, operands) for part in x]
-        return lambda given: type(x)([fill(given) for fill in fillers])
-    if x is None or isinstance(x, str | int | float | np.generic | np.dtype):
-        return lambda given: x
-    raise CannotStage(f"a solver is given a {x.__class__.__name__}, which needs Python to run")
+
+    def require_constant(self, x: Any) -> None:
+        if is_traced(x) or not isinstance(x, str | int | float | np.generic | np.dtype | None):
+            cause = f"a solver is given a {x.__class__.__name__}, which needs Python to run"
+            raise CannotStage(cause)
 
 
 @dataclass(eq=False)
-class _Run(Callee):
+class _SolverCall(PythonCall):
     solver: Solver
     fill: Filler
     types: dict[str, Type]
@@ -161,12 +164,11 @@ class _Run(Callee):
     def __repr__(self) -> str:
         return "<a solver of SciPy's>"
 
-    def __call__(self, *operands: Any) -> Any:
+    def results(self, *operands: Any) -> list[Any]:
         given = iter(plain_operands(operands))
         function, settings = self.fill(given)
         found = leaving_errors_to_python(self.solver, function, settings)
-        results = [_checked(found.get(name), type, given) for name, type in self.types.items()]
-        return results if len(results) > 1 else results[0]
+        return [_checked(found.get(name), type, given) for name, type in self.types.items()]
 
 
 def leaving_errors_to_python(solver: Solver, function: Any, settings: Settings) -> Any:

@@ -247,7 +247,8 @@ def _call_cached(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
 
 def known_signature(trace: Capture, function: Any) -> Any:
     """What this call returned when Python last ran it, if it may be left to Python."""
-    return trace.signatures.get(opaque.site_of(name_of(function))) if trace.signatures else None
+    known = trace.calls_opaque_code and trace.result_types
+    return known.get(opaque.site_of(name_of(function))) if known else None
 
 
 def _hook_callback(x: Any, is_structural: bool) -> Any:

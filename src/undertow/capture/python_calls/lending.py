@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,17 +19,14 @@ class _Part(NamedTuple):
     place: int
 
 
-def _parts(call: functools.partial[Any], real: Sequence[Any]) -> list[Any]:
-    """The arrays and containers among the arguments. Those in `real` are never copied."""
-    skipped = set(map(id, real))
-
-    def walk(x: Any) -> Iterator[Any]:
-        if type(x) in (np.ndarray, tuple, list, dict) and id(x) not in skipped:
-            yield x
-            for item in () if type(x) is np.ndarray else x.values() if type(x) is dict else x:
-                yield from walk(item)
-
-    return [part for x in (*call.args, *call.keywords.values()) for part in walk(x)]
+def _parts(items: Iterable[Any], real: Sequence[Any]) -> list[Any]:
+    """The arrays and containers among some arguments. Those in `real` are never copied."""
+    found = []
+    for x in items:
+        if type(x) in (np.ndarray, tuple, list, dict) and not any(x is y for y in real):
+            inside = () if type(x) is np.ndarray else x.values() if type(x) is dict else x
+            found += [x, *_parts(inside, real)]
+    return found
 
 
 def _contents(x: Any) -> Any:
@@ -42,7 +39,7 @@ def _has_changed(x: Any, before: Any) -> bool:
 
 class LentArguments:
     def __init__(self, call: functools.partial[Any], real: Sequence[Any]) -> None:
-        self.parts = _parts(call, real)
+        self.parts = _parts((*call.args, *call.keywords.values()), real)
         self.before = [*map(_contents, self.parts)]
 
     def end(self) -> Writes:
@@ -59,7 +56,7 @@ class LentArguments:
 
 
 def repeat(writes: Writes, call: functools.partial[Any], real: Sequence[Any]) -> None:
-    parts = _parts(call, real)
+    parts = _parts((*call.args, *call.keywords.values()), real)
     for k, contents in writes.items():
         if type(contents) is np.ndarray:
             parts[k][...] = contents

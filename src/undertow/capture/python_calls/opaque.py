@@ -1,21 +1,16 @@
 """Calls that a staged program hands back to Python: `print`, and unknown code on passive data.
 
-Staging cannot know what such a call returns, so a concrete run notes its *signature* first.
-Every call goes through a log, and a run that starts again takes the logged results, so each
-effect happens once.
+A concrete run notes the signature of each, so that the next staging knows what it returns.
 """
 
 from __future__ import annotations
 
-import collections
 import copy
 import functools
-import itertools
 import sys
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import FunctionType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,53 +19,35 @@ from undertow import trees
 from undertow.capture.capturing import Capture
 from undertow.capture.interpreter.callables import module_of
 from undertow.capture.python_calls import lending
-from undertow.capture.python_calls.rehearsal import Tests, Transcript, quietly
+from undertow.capture.python_calls.call import PythonCall, emit_effect
+from undertow.capture.python_calls.log import Log, current_log, running
+from undertow.capture.python_calls.marshalling import Filler, Marshaller
+from undertow.capture.python_calls.rehearsal import Call, quietly
+from undertow.capture.python_calls.signatures import (
+    ONE_LEAF,
+    Constant,
+    Leaf,
+    Signature,
+    as_result,
+    leaf_of,
+)
 from undertow.capture.recording import files
-from undertow.capture.recording.undo import UndoLog
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import CheckFailed, is_installed
-from undertow.ir import control
-from undertow.ir.nodes import Type, Value, array_type
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
 from undertow.tracing.text import Text
 from undertow.tracing.trace import tracing
-from undertow.tracing.tracers import (
-    DTYPES,
-    NUMBER_TYPES,
-    ArrayTracer,
-    Method,
-    ScalarTracer,
-    kind_dtype,
-    lift,
-    wrap,
-)
+from undertow.tracing.tracers import Method
+from undertow.trees.structure import Structure, flatten
 
-Site = Hashable
-Signatures = dict[Site, Any]  # None where a site's results differ, or cannot be described
-Filler = Callable[[Iterator[Any]], Any]  # makes an argument from the operation's operands
-_CONSTANTS = (
-    type(None),
-    str,
-    bytes,
-    int,
-    float,
-    complex,
-    np.generic,
-    np.dtype,
-    type,
-    ModuleType,
-    slice,
-    range,
-)
+_CONSTANTS = NoneType, str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range
+_NONE = Constant(None)
 
 
-Call = functools.partial[Any]
-
-
-class Entry(NamedTuple):
-    site: Site
+class _Logged(NamedTuple):
+    site: Hashable
     result: Any
     error: BaseException | None
     writes: lending.Writes
@@ -97,148 +74,41 @@ def is_random_generator(cls: Any) -> bool:
     return is_numpy and cls.__name__ in ("Generator", "RandomState")
 
 
-class Log:
-    """The opaque calls of one use of an operator."""
-
-    def __init__(self, objects: Sequence[Any] = ()) -> None:
-        self.objects = objects  # those that the guard kept
-        self.entries: list[Entry] = []
-        self.cursor = 0
-        self.signatures: Signatures = {}
-        self.handles: dict[Handle, Any] = {}  # what each stands for at present
-        # The same for black boxes, whose derivatives come back to their entries.
-        self.runs: list[Any] = []
-        self.next_run = 0
-        self.result_types: Signatures = {}  # those that this use has learned
-        self.copies: dict[Hashable, Any] = {}  # of their large arguments
-        self.kept_bytes = 0
-        self.streams: dict[int, Any] = {}  # on which a staged program has shown floats
-
-        self.tallies: collections.Counter[Any] = collections.Counter()  # of doubts, by site
-        self.offset: Any = None  # from the point at which the calls were made, in a rehearsal
-        self.is_silent = False
-        self.undo, self.transcript = UndoLog(), Transcript()
-        self.salts = itertools.count(500)  # as a trace's, but alike in a run and its rehearsals
-        self.patterns: list[Any] = []  # of sparse derivatives, as the path at the point has them
-        self.strays: set[int] = set()  # the entries outside those, in a rehearsal
-        self.tests = Tests()
-
-    def rehearsal(self, offset: Any) -> Log:
-        """For a run at a neighbour. Of the logged calls, only black boxes are made anew."""
-        log = Log(self.objects)
-        log.entries, log.handles = list(self.entries), dict(self.handles)
-        log.offset, log.undo, log.transcript = offset, UndoLog(True), self.transcript.copy()
-        log.patterns = list(self.patterns)
-        return log
-
-    @contextmanager
-    def section(self) -> Iterator[Log]:
-        """A stretch of the run that can be rehearsed by itself, with its own doubts."""
-        fresh = vars(Log())
-        own = {name: fresh[name] for name in ("tallies", "undo", "transcript", "salts", "patterns")}
-        outer, section = {name: vars(self)[name] for name in own}, copy.copy(self)
-        vars(section).update(own, entries=self.entries[self.cursor :])
-        vars(self).update(own)
-        try:
-            yield section
-        finally:
-            vars(self).update(outer)
-
-    @contextmanager
-    def undone(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self.undo.undo()
-
-    @contextmanager
-    def silenced(self) -> Iterator[None]:
-        """For code that a plain call would not run. It prints nothing, and is then undone."""
-        outer = self.is_silent, self.undo
-        self.is_silent, self.undo = True, UndoLog(is_complete=True)
-        try:
-            with self.undone():
-                yield
-        finally:
-            self.is_silent, self.undo = outer
-
-    def is_next(self, site: Site) -> bool:
-        entries, cursor = self.entries, self.cursor
-        if self.offset is not None:  # another path may have left calls out
-            later = (k for k in range(cursor, len(entries)) if entries[k].site == site)
-            if (k := next(later, cursor)) > cursor:
-                entries.insert(cursor, entries.pop(k))
-        return cursor < len(entries) and entries[cursor].site == site
-
-    def record(self, site: Site, call: Call) -> None:
-        """Makes a call for a staged program, which hands over copies of its data."""
-        lent, result, error = lending.LentArguments(call, self.objects), None, None
-        try:
-            with tracing(None):
-                is_real = self.offset is None and not self.is_silent
-                result = call() if is_real else quietly(call, self.undo)
-        except CannotStage as stop:
-            raise stop.refusal from None
-        except Exception as raised:
-            error = raised
-        self.entries.insert(self.cursor, Entry(site, result, error, lent.end()))
-
-    def repeat(self, call: Call) -> Any:
-        """What the next entry's call returned, raised and wrote, without making it again."""
-        site, result, error, writes = self.entries[self.cursor]
-        self.cursor += 1
-        if writes:
-            lending.repeat(writes, call, self.objects)
-            self.signatures[site] = None
-        if error is not None:
-            raise error
-        has_arrays = isinstance(result, np.ndarray | tuple) and signature_of(result)
-        return copy.deepcopy(result) if has_arrays else result
-
-
-class _Current(threading.local):
-    log: Log | None = None
-
-
-running = _Current()
-
-
-@contextmanager
-def logging(log: Log) -> Iterator[None]:
-    """From the log's first entry."""
-    outer, running.log, log.cursor, log.next_run = running.log, log, 0, 0
-    try:
-        yield
-    finally:
-        running.log = outer
-
-
-def next_ticket() -> int:
-    assert running.log is not None
-    return running.log.next_run
-
-
-def site_of(name: str) -> Site:
+def site_of(name: str) -> Hashable:
     return user_location(), name
 
 
-def signature_of(result: Any) -> Any:
-    cls = type(result)
-    if result is None or cls in NUMBER_TYPES:
-        return cls
-    if cls is np.ndarray:
-        return array_type(result.dtype, result.shape) if result.dtype in DTYPES else None
-    if isinstance(result, tuple) and not hasattr(result, "__dict__"):
-        parts = tuple(map(signature_of, result))
-        return None if None in parts else (cls, parts)
-    return None
+def _is_upcoming(log: Log, site: Hashable) -> bool:
+    calls, index = log.opaque.calls, log.opaque.index
+    if log.offset is not None:  # another path may have left calls out
+        later = (k for k in range(index, len(calls)) if calls[k].site == site)
+        if (k := next(later, index)) > index:
+            calls.insert(index, calls.pop(k))
+    return index < len(calls) and calls[index].site == site
 
 
-def _fits(result: Any, signature: Any) -> bool:
-    """Whoever declares a length that is known only at run time vouches for it."""
-    if isinstance(signature, Type) and signature.size is None:
-        return type(result) is np.ndarray and result.dtype == signature.dtype
-    return bool(signature_of(result) == signature)
+def is_logged(name: str) -> bool:
+    """Whether an abandoned run has already made this call."""
+    return running.log is not None and _is_upcoming(running.log, site_of(name))
+
+
+def _is_leaf(x: Any) -> bool:
+    """Only a tuple that holds nothing but its items can be made again from them."""
+    has_items = type(x) is tuple or (isinstance(x, tuple) and "__slots__" in vars(type(x)))
+    return not has_items or hasattr(x, "__dict__")
+
+
+def _flattened(result: Any) -> tuple[Structure, list[Any]]:
+    if not isinstance(result, tuple):
+        return ONE_LEAF, [result]
+    leaves: list[Any] = []
+    return flatten(result, leaves, _is_leaf, unpacks=False), leaves
+
+
+def _signature_of(result: Any) -> Signature | None:
+    structure, leaves = _flattened(result)
+    found: list[Any] = [_NONE if x is None else leaf_of(x) for x in leaves]
+    return Signature(structure, tuple(found)) if all(found) else None
 
 
 def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
@@ -254,9 +124,16 @@ def _references(function: Callable[[], Any]) -> tuple[Any, list[int]]:
 _UNSHARED = _references(lambda: np.empty(1))[1][0]
 
 
-def is_logged(name: str) -> bool:
-    """Whether an abandoned run has already made this call."""
-    return running.log is not None and running.log.is_next(site_of(name))
+def _repeated(log: Log, call: Call) -> Any:
+    """What the upcoming call returned, raised and wrote, without making it again."""
+    site, result, error, writes = log.opaque.take()
+    if writes:
+        lending.repeat(writes, call, log.objects)
+        log.result_types[site] = None
+    if error is not None:
+        raise error
+    has_arrays = isinstance(result, np.ndarray | tuple) and _signature_of(result)
+    return copy.deepcopy(result) if has_arrays else result
 
 
 def call_for_real(name: str, function: Call) -> Any:
@@ -267,15 +144,16 @@ def call_for_real(name: str, function: Call) -> Any:
     if log.is_silent:
         return quietly(function, log.undo)
     site = site_of(name)
-    if log.is_next(site):
-        make = functools.partial(log.repeat, function)
+    if _is_upcoming(log, site):
+        make = functools.partial(_repeated, log, function)
     else:
         method = log.transcript.perform if log.offset is None else log.transcript.repeat
         make = functools.partial(method, site, function, log.undo)
     result, references = _references(make)
     # A staged program gets a copy, so it would miss writes to an array that others hold too.
-    signature = signature_of(result) if all(n <= _UNSHARED for n in references) else None
-    log.signatures[site] = signature if log.signatures.get(site, signature) == signature else None
+    signature = _signature_of(result) if all(n <= _UNSHARED for n in references) else None
+    is_steady = log.result_types.get(site, signature) == signature
+    log.result_types[site] = signature if is_steady else None
     return result
 
 
@@ -290,60 +168,70 @@ def is_library_function(x: Any) -> bool:
     )
 
 
-def _filler(trace: Capture, x: Any, operands: list[Value]) -> Filler:
-    outside, cls = trace.outside, type(x)
-    assert outside is not None
-    if cls is ScalarTracer or cls is ArrayTracer or cls is np.ndarray:
-        operands.append(lift(x))
-        convert: Any = x.__class__ if cls is ScalarTracer else np.array
-        return lambda given: convert(next(given))
-    if issubclass(cls, Text):
-        parts = _filler(trace, x.parts, operands)
-        return lambda given: x.make(*parts(given))
-    if outside.owns(x):
-        trace.shown_to_opaque_code.append(x)
-        position = outside.guard.keep(outside.source_of(x))
-        return lambda given: running.log and running.log.objects[position]
-    if cls is Handle:
-        return lambda given: running.log and running.log.handles[x]
-    # A generator that is no outside object is the one behind the functions of `numpy.random`.
-    if isinstance(x, _CONSTANTS) or is_library_function(x) or is_random_generator(cls):
-        return lambda given: x
-    if cls not in (tuple, list, dict):
-        raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")
-    if cls is dict:
-        named = {key: _filler(trace, part, operands) for key, part in x.items()}
-        return lambda given: {key: fill(given) for key, fill in named.items()}
-    fillers = [_filler(trace, part, operands) for part in x]
-    return lambda given: cls([fill(given) for fill in fillers])
+class _Arguments(Marshaller):
+    def __init__(self, trace: Capture) -> None:
+        super().__init__(trace.outside)
+        self.trace = trace
+
+    def leaf(self, x: Any) -> Filler:
+        if issubclass(type(x), Text):
+            parts = self.filler(x.parts)
+            return lambda given: x.make(*parts(given))
+        if type(x) is Handle:
+            return lambda given: current_log().handles[x]
+        if self.is_outside(x) and not self.is_operand(x):
+            self.trace.shown_to_opaque_code.append(x)
+        return super().leaf(x)
+
+    def require_constant(self, x: Any) -> None:
+        # A generator that is no outside object is the one behind the functions of `numpy.random`.
+        is_shared = isinstance(x, (*_CONSTANTS, ModuleType)) or is_random_generator(type(x))
+        if not (is_shared or is_library_function(x)):
+            raise CannotStage(f"a {x.__class__.__name__} is passed to code that cannot be compiled")
 
 
-def _types(signature: Any) -> list[Type]:
-    if isinstance(signature, tuple):
-        return [type for part in signature[1] for type in _types(part)]
-    if isinstance(signature, Type):
-        return [signature]
-    return [] if signature is type(None) else [Type(kind_dtype(signature))]
+@dataclass(eq=False, repr=False)
+class _OpaqueCall(PythonCall):
+    name: str
+    site: Hashable
+    fill: Filler
+    signature: Signature
+    handle: Handle | None  # for its result, which is then no part of the signature
+    shows_floats: bool
+    may_read: bool
 
+    def results(self, *operands: Any) -> Sequence[Any]:
+        log, name, (function, args, kwargs) = current_log(), self.name, self.fill(iter(operands))
+        call = functools.partial(function, *args, **kwargs)
+        if self.shows_floats:
+            log.streams.update((id(x), x) for x in files.streams_shown(args, kwargs))
+        elif self.may_read and log.streams and files.may_read_back(log.streams.values(), call):
+            raise CheckFailed(f"{name} may read numbers that this call has printed")
+        if not _is_upcoming(log, self.site):
+            log.opaque.insert(self._made(log, call))
+        _, result, error, writes = log.opaque.take()
+        if writes:  # to copies. Python will repeat them on the real ones.
+            raise CheckFailed(f"{name} changed one of its arguments")
+        if error is not None:
+            raise CheckFailed(f"{name} raised {error!r}")
+        if self.handle is not None:
+            log.handles[self.handle], result = result, None
+        structure, leaves = _flattened(result)
+        if not self.signature.fits(structure, leaves):
+            raise CheckFailed(f"{name} returned another type or shape than before")
+        return [as_result(x) for x in leaves if x is not None]
 
-def _leaves(result: Any) -> list[Any]:
-    if isinstance(result, tuple):
-        return [leaf for part in result for leaf in _leaves(part)]
-    if result is None:
-        return []
-    return [
-        np.array(result, order="C")
-        if type(result) is np.ndarray
-        else kind_dtype(type(result)).type(result)
-    ]
-
-
-def _build(signature: Any, values: Iterator[Value]) -> Any:
-    if isinstance(signature, tuple):
-        return tuple.__new__(signature[0], [_build(part, values) for part in signature[1]])
-    if isinstance(signature, Type):
-        return wrap(next(values))
-    return None if signature is type(None) else wrap(next(values), frozenset([signature]))
+    def _made(self, log: Log, call: Call) -> _Logged:
+        lent, result, error = lending.LentArguments(call, log.objects), None, None
+        try:
+            with tracing(None):
+                is_real = log.offset is None and not log.is_silent
+                result = call() if is_real else quietly(call, log.undo)
+        except CannotStage as stop:
+            raise stop.refusal from None
+        except Exception as raised:
+            error = raised
+        return _Logged(self.site, result, error, lent.end())
 
 
 def stage_call(
@@ -352,43 +240,21 @@ def stage_call(
     function: Any,
     args: Any,
     kwargs: Any,
-    signature: Any,
+    returns: Signature | Leaf,
     only_displays: bool = False,
 ) -> Any:
     """Emit the call. With `only_displays` it may be given differentiated values."""
-    operands: list[Value] = []
-    handle = Handle(signature) if is_random_generator(signature) else None
-    signature = type(None) if handle is not None else signature
-    fill, site = _filler(trace, (function, args, kwargs), operands), site_of(name)
+    handle = Handle(returns) if isinstance(returns, type) and is_random_generator(returns) else None
+    if not isinstance(returns, Signature):
+        returns = Signature(ONE_LEAF, (returns if handle is None else _NONE,))
+    arguments, types = _Arguments(trace), returns.types()
+    fill, operands = arguments.filler((function, args, kwargs)), arguments.operands
     shows_floats = only_displays and any(x.is_inexact for x in operands)
     may_read = not (only_displays or module_of(function).startswith("numpy.random"))
-
-    def run(*given: Any) -> Any:
-        log, (callee, positional, named) = running.log, fill(iter(given))
-        assert log is not None
-        call = functools.partial(callee, *positional, **named)
-        if shows_floats:
-            log.streams.update((id(x), x) for x in files.streams_shown(positional, named))
-        elif may_read and log.streams and files.may_read_back(log.streams.values(), call):
-            raise CheckFailed(f"{name} may read numbers that this call has printed")
-        if not log.is_next(site):
-            log.record(site, call)
-        if log.entries[log.cursor].writes:  # to copies. Python will repeat them on the real ones.
-            raise CheckFailed(f"{name} changed one of its arguments")
-        try:
-            result = log.repeat(call)
-        except Exception as error:
-            raise CheckFailed(f"{name} raised {error!r}") from None
-        if handle is not None:
-            log.handles[handle], result = result, None
-        if not _fits(result, signature):
-            raise CheckFailed(f"{name} returned another type or shape than before")
-        leaves = _leaves(result)
-        return leaves[0] if len(leaves) == 1 else leaves
-
-    attributes = {"function": run, "name": name, "only_displays": only_displays}
-    results = trace.builder.emit(control.python, operands, attributes, types=_types(signature))
-    return _build(signature, iter(results)) if handle is None else handle
+    call = _OpaqueCall(name, site_of(name), fill, returns, handle, shows_floats, may_read)
+    values = emit_effect(call, name, operands, [*types.values()], only_displays)
+    leaves = returns.traced(dict(zip(types, values)))
+    return returns.structure.build(leaves) if handle is None else handle
 
 
 def display(trace: Capture, name: str, function: Any, args: Any, kwargs: Any) -> None:
@@ -396,7 +262,7 @@ def display(trace: Capture, name: str, function: Any, args: Any, kwargs: Any) ->
     if trace.is_concrete:
         call = functools.partial(function, *untraced(args), **kwargs)
         trace.handovers.show(args, kwargs, functools.partial(call_for_real, name, call))
-    elif trace.signatures is None:
+    elif not trace.calls_opaque_code:
         trace.cannot_stage(f"it calls {name}")
     else:
-        stage_call(trace, name, function, args, kwargs, type(None), only_displays=True)
+        stage_call(trace, name, function, args, kwargs, _NONE, only_displays=True)

@@ -16,7 +16,7 @@ from undertow.capture.interpreter import pointers
 from undertow.capture.interpreter.compiled import Hooked
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.program import Program, Request
-from undertow.capture.python_calls.opaque import running
+from undertow.capture.python_calls.log import running
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks

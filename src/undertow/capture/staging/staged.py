@@ -14,7 +14,7 @@ from undertow.capture.guards.variability import Variability
 from undertow.capture.interpreter import float_errors
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.program import Program, Request
-from undertow.capture.python_calls.opaque import Signatures
+from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
 from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
@@ -53,12 +53,15 @@ class StagingTrace(Interpreter):
     def __init__(
         self,
         variability: Variability,
-        signatures: Signatures | None = None,
-        result_types: Signatures | None = None,
+        result_types: ResultTypes | None = None,
+        is_strict: bool = False,
         engine: str = "eager",
     ) -> None:
         super().__init__(LocatingBuilder())
-        self.signatures, self.result_types, self.engine = signatures, result_types, engine
+        self.engine = engine
+        if result_types is not None:
+            self.result_types, self.calls_boxes = result_types, True
+            self.calls_opaque_code = not is_strict
         self.outside = Outside(variability)
         self.differentiated: set[Value] = set()
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when

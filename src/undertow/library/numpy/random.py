@@ -93,7 +93,7 @@ def _by_formula(
 
 def _floats(method: Any, generator: Any, size: Any, *parameters: Any) -> Any:
     trace, args = current(), (generator, *parameters, size)
-    if trace.is_concrete or trace.signatures is None:
+    if trace.is_concrete or not trace.calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
     return stage_call(trace, name_of(method), method, args, {}, signature)
@@ -104,7 +104,7 @@ def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
     trace = current()
     if seed.__class__ is cls and function is not cls:
         return seed
-    if trace.is_concrete or trace.signatures is None or not (seed is None or is_scalar(seed)):
+    if trace.is_concrete or not trace.calls_opaque_code or not (seed is None or is_scalar(seed)):
         return NotImplemented
     return stage_call(trace, name_of(function), function, (seed,), {}, cls)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.capturing import current
-from undertow.capture.python_calls.opaque import running
+from undertow.capture.python_calls.log import running
 from undertow.engines import eager
 from undertow.errors import CheckFailed
 from undertow.ir import control, memory

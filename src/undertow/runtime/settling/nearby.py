@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.python_calls.opaque import Log, logging, running
+from undertow.capture.python_calls.log import Log, logging, running
 from undertow.engines import extended
 from undertow.ir import control, doubts
 from undertow.ir.analysis.aliasing import Aliasing

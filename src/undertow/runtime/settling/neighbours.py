@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from undertow.capture.python_calls.opaque import Log
+from undertow.capture.python_calls.log import Log
 from undertow.errors import CheckFailed
 from undertow.ir.offsets import Offset
 from undertow.runtime.executable import Executable

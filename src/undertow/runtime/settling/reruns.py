@@ -5,7 +5,6 @@ Each such run is undone. The first is at the point itself, and has to give what 
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +17,7 @@ from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.interpreter.float_errors import trapped
 from undertow.capture.program import Request
-from undertow.capture.python_calls.opaque import Log, logging, running
+from undertow.capture.python_calls.log import Log, logging, running
 from undertow.capture.python_calls.rehearsal import Outcomes, Tests
 from undertow.errors import CheckFailed, UnsupportedError
 from undertow.ir import doubts
@@ -171,7 +170,7 @@ def settled_inside(
         settle = Retrace(record, since or log).settled
         try:
             with tracing(None):
-                corrected = iter(executable.run(pipeline.value, inputs, (), copy.copy(log), settle))
+                corrected = iter(executable.run(pipeline.value, inputs, (), log.fork(), settle))
         except CheckFailed as failure:
             raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 
