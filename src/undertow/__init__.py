@@ -16,15 +16,15 @@ _REGISTRY.defer("scipy.integrate", "undertow.ode.overlays")
 
 # Most programs use none of these, so each is imported when it is first asked for.
 _LATER = {
-    "explain": "operators.explain",
-    "bilaplacian": "operators.laplacians",
-    "laplacian": "operators.laplacians",
-    "vmap": "operators.mapping",
-    "hessian": "operators.matrices",
-    "jacobian": "operators.matrices",
-    "value_and_jacobian": "operators.matrices",
-    "jet": "operators.taylor",
-    "differentiate_with": "rules.switch",
+    "explain": "undertow.operators.explain",
+    "bilaplacian": "undertow.operators.laplacians",
+    "laplacian": "undertow.operators.laplacians",
+    "vmap": "undertow.operators.mapping",
+    "hessian": "undertow.operators.matrices",
+    "jacobian": "undertow.operators.matrices",
+    "value_and_jacobian": "undertow.operators.matrices",
+    "jet": "undertow.operators.taylor",
+    "differentiate_with": "undertow.rules.switch",
 }
 if TYPE_CHECKING:
     from undertow.operators.explain import explain
@@ -65,7 +65,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LATER:
         raise AttributeError(f"module 'undertow' has no attribute '{name}'")
     with _tracing(None):
-        globals()[name] = getattr(importlib.import_module(f"undertow.{_LATER[name]}"), name)
+        globals()[name] = getattr(importlib.import_module(_LATER[name]), name)
     return globals()[name]
 
 

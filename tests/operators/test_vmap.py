@@ -207,18 +207,26 @@ def test_what_cannot_be_stacked_may_not_differ_between_items(f, tool):
         ut.vmap(f, backend=tool)(np.array([1.0, -2.0, 3.0]))
 
 
+def test_a_result_may_lead_back_to_itself():
+    def f(x):
+        ring = [2 * x]
+        ring.append(ring)
+        return ring
+
+    found = ut.vmap(f, backend="finite")(np.array([1.5]))
+    assert found[1] is found and found[0].tolist() == [3.0]
+
+
 def test_keys_in_another_order_are_not_mixed_up():
     def f(x):
         return {"a": x, "b": -x} if x > 0 else {"b": -x, "a": x}
 
     x = np.array([1.0, -2.0])
-    for tool in ("auto", "eager"):
+    for tool in ("auto", "eager", "finite", "autograd"):
         found = ut.vmap(f, backend=tool)(x)
         assert_allclose([found["a"], found["b"]], [x, -x])
     with pytest.raises(ut.UnsupportedError, match="on one path"):
         ut.vmap(f, backend="native")(x)
-    with pytest.raises(ValueError, match="between items"):
-        ut.vmap(f, backend="finite")(x)
 
 
 @pytest.mark.parametrize("tool", ["auto", "eager", "finite"])

@@ -29,11 +29,13 @@ from undertow.backends.leaves import (
 )
 from undertow.backends.numerical import ComplexStep, FiniteDifferences, is_round, nearby
 from undertow.backends.protocol import Arrays, Backend, holds_constants
+from undertow.backends.selection import first_order
 from undertow.backends.templates import Template
 from undertow.backends.tools import is_tracer, tool_of
 from undertow.backends.writes import Loan, is_plain_array
 from undertow.capture.program import Goal, Request
 from undertow.errors import UnsupportedError
+from undertow.tracing.trace import call
 
 _PENDING: Any = object()
 
@@ -153,9 +155,9 @@ class FlatCall:
     def _call_plainly(self) -> None:
         if self.is_nested:  # the enclosing derivative must see the effects
             varied = [_converted(self.backend, x, True) for x in self.arguments.varied]
-            call = functools.partial(self.arguments.call_with, varied)
+            function = functools.partial(self.arguments.call_with, varied)
             args, kwargs, _ = self.arguments.rest
-            self.result = call_with_own_arrays(self.backend, call, args, kwargs or {})
+            self.result = call_with_own_arrays(self.backend, function, args, kwargs or {})
             self._describe(self.result)
             return
         with running(None), self._recording():
@@ -350,10 +352,19 @@ def _own(backend: Backend, x: Any) -> Any:
     return backend.asarray(x)
 
 
-def evaluate(backend: Backend, f: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A plain call of a function that is written for this backend."""
-    if not backend.array_types or is_nested(backend):
-        return f(*args, **kwargs)
+def conformed(tangent: Any, primal: Any, backend: Backend) -> Any:
+    """A tool has one type for a scalar. This gives each the type of the primal's."""
+    if is_nested(backend):
+        return tangent
+    layout = Layout(primal, backend)
+    return layout.tangent(layout.read(tangent, "the derivative"))
+
+
+def evaluate(f: Any, args: Sequence[Any], kwargs: dict[str, Any], choice: Any) -> Any:
+    """A plain call, NumPy in and out, of a function that is written for this choice of backend."""
+    backend = first_order(choice)
+    if isinstance(backend, str) or not backend.array_types or is_nested(backend):
+        return call(f, *args, **kwargs)
     arguments = Arguments(backend, Request(f, tuple(args), kwargs, Goal(None)))
 
     def convert(x: Any, is_varied: bool) -> Any:

@@ -83,11 +83,16 @@ def _is_private(cls: type) -> bool:
     return hasattr(cls, "__del__") or any(is_installed(x) or is_ours(x) for x in files)
 
 
+def rebuildable(x: Any) -> Any:
+    """A tuple of a class written in C, such as the result of `torch.max`, gets a stand-in."""
+    cls: Any = type(x)
+    if cls is tuple or not issubclass(cls, tuple) or trees.is_python_class(cls):
+        return x
+    return tuple.__new__(_stand_in_class(cls), x)
+
+
 @functools.lru_cache(maxsize=1024)
-def _tuple_class(cls: type) -> Any:
-    """A class written in C, such as that of `torch.max`'s result, gets a stand-in."""
-    if trees.is_python_class(cls):
-        return cls
+def _stand_in_class(cls: type) -> Any:
     names = getattr(cls, "__match_args__", None)
     return collections.namedtuple(cls.__name__, names) if names else tuple
 
@@ -136,7 +141,7 @@ class Copier:
             return self.function(x, is_varied)
         if _is_private(type(x)) and not (is_varied and self._holds_numbers(x)):  # type: ignore[arg-type]
             return self.function(x, False)
-        like = tuple.__new__(_tuple_class(type(x))) if isinstance(x, tuple) else x
+        like = rebuildable(x)
         copy = trees.rebuild(like, {})
         if not (is_varied or isinstance(x, tuple)):
             self._fixed[id(x)] = x, copy

@@ -10,6 +10,7 @@ from undertow.backends.jax import Jax
 from undertow.backends.numerical import ComplexStep, FiniteDifferences
 from undertow.backends.protocol import Backend
 from undertow.backends.torch import Torch
+from undertow.errors import UnsupportedError
 
 ENGINES = ("auto", "native", "eager")
 NAMED: dict[str, Backend] = {
@@ -82,6 +83,13 @@ def first_order(backend: Any) -> str | Backend:
     return levels(found)[1] if isinstance(found, SecondOrder) else found
 
 
+def one_backend(backend: Any) -> Backend:
+    """For a choice that is known to be no engine."""
+    found = first_order(backend)
+    assert not isinstance(found, str)
+    return found
+
+
 def levels(backend: Any) -> tuple[str | Backend, str | Backend]:
     """What takes a second derivative, and what takes the first one inside it."""
     found = resolve(backend)
@@ -104,6 +112,16 @@ def levels(backend: Any) -> tuple[str | Backend, str | Backend]:
             f'one tool for both, or SecondOrder("finite", {found.inner!r})'
         )
     return (FiniteDifferences(order=4) if outer is NAMED["finite"] else outer), inner
+
+
+def require_order(backend: Any, order: int) -> None:
+    outer, inner = levels(backend)
+    if order > 2 and not one_backend(outer).nests:
+        raise UnsupportedError(
+            f"a derivative of order {order} by {inner!r} needs differences of differences, which "
+            "would be mostly rounding error",
+            'use backend="auto", "jax", "torch" or "autograd"',
+        )
 
 
 def _are_one_tool(outer: str | Backend, inner: str | Backend) -> bool:

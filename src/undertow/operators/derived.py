@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-import importlib
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
-from undertow.backends.selection import ENGINES
+from undertow.backends.selection import ENGINES, levels, require_order
 from undertow.capture.capturing import current, state
 from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Goal
+from undertow.errors import UnsupportedError
 from undertow.operators.buffers import fill
 from undertow.runtime.dispatch import Dispatcher, Options, dispatcher, identity
 from undertow.runtime.settling.reruns import is_outermost, settled_inside
 from undertow.runtime.tracebacks import hide_own_frames
+from undertow.tracing.locations import user_location
 from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
@@ -30,13 +32,23 @@ Keywords = dict[str, Any]
 class Operator:
     """The settings of an operator. Equal ones share their compiled code.
 
-    A subclass says in `inside` what it does on tracers. At top level that is what is compiled.
+    A subclass has two back halves. `inside` works on tracers, and at top level it is what is
+    compiled. `by_backend` works with a `Backend`.
     """
 
     backend: Any
-    differentiates: ClassVar[bool] = True
+    # Makes a function one operation of a capture, with a backend's derivative. `rules` sets it.
+    black_box: ClassVar[Callable[[Any, Any], Callable[..., Any]]]
+
+    @property
+    def order(self) -> int:
+        """How many derivatives it takes."""
+        return 1
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        raise NotImplementedError
+
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         raise NotImplementedError
 
     def options(self) -> Options:
@@ -46,7 +58,20 @@ class Operator:
         """None if calls at top level are not compiled."""
         if self.backend in ENGINES:
             return dispatcher(f, self.options())
-        foreign().check(self, f)
+        self.on_engine(f)
+        return None
+
+    def on_engine(self, f: Any) -> Self | None:
+        """Checks a backend that names no engine. A `SecondOrder` may leave all the work to one."""
+        if not callable(f):
+            raise TypeError(f"expected a function, not a {type(f).__name__}")
+        if isinstance(engine := levels(self.backend)[self.order < 2], str):
+            return replace(self, backend=engine)
+        if needs := [name for name in ("debug", "memory_limit") if getattr(self, name, None)]:
+            raise ValueError(
+                f"{needs[0]} works on undertow's own programs, so it needs the backend 'auto', "
+                f"'native' or 'eager', not {self.backend!r}"
+            )
         return None
 
     def derivative(self) -> Derivative:
@@ -64,7 +89,7 @@ class Operator:
     def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Apply to one call of `f`, at top level or inside a capture."""
         if self.backend not in ENGINES:
-            return foreign().apply(self, f, args, kwargs)
+            return self._with_backend(f, args, kwargs)
         trace = state.trace
         if trace is None:
             found = dispatcher(f, self.options())
@@ -72,12 +97,24 @@ class Operator:
             return self.present(*both)
         return self._settled(self._perhaps_compiled, f, args, kwargs)
 
+    def _with_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        if own := self.on_engine(f):
+            return own(f, *args, **kwargs)
+        if state.trace is None:
+            with as_the_users_error():
+                return self.by_backend(f, args, kwargs)
+        backend: Any = "finite"  # which leaves NumPy's arrays as they are
+        if state.trace.modes:
+            require_order(self.backend, self.order + 1)
+            backend = levels(self.backend)[self.order == 0]
+        return Operator.black_box(applied, backend)(self, f, *args, **kwargs)
+
     def outermost(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         """What a capture that was started for this operator runs."""
         return self._settled(self.inside, f, args, kwargs)
 
     def _settled(self, apply: Callable[..., Any], *arguments: Any) -> Any:
-        if self.differentiates and is_outermost():
+        if self.order and is_outermost():
             return settled_inside(functools.partial(apply, *arguments))
         return apply(*arguments)
 
@@ -92,9 +129,20 @@ class Operator:
         return self.inside(f, args, kwargs)
 
 
-def foreign() -> Any:
-    """The operators for other backends, which are built on these ones."""
-    return importlib.import_module("undertow.operators.foreign")
+@contextlib.contextmanager
+def as_the_users_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UnsupportedError) and error.location is None:
+            error.location = user_location()
+        hide_own_frames(error)
+        raise
+
+
+def applied(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """With `f` as an argument, which is copied and guarded like the others."""
+    return operator(f, *args, **kwargs)
 
 
 def _inside(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -175,7 +223,9 @@ class Derived(SelfTracing):
     def prepare(self, /, *args: Any, **kwargs: Any) -> Derived:
         """Compile now for arguments like these, without running anything. Returns itself."""
         if state.trace is None and self.operator.backend not in ENGINES:
-            foreign().prepare(self.operator, self.function, self.leading + args, kwargs)
+            # Other tools compile, if at all, when they are first called.
+            if own := self.operator.on_engine(self.function):
+                Derived(own, self.function, *self.leading).prepare(*args, **kwargs)
         elif state.trace is None and self._dispatcher is not None:
             try:
                 derivative = self.operator.derivative()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.backends.flattening import FlatCall, evaluate
 from undertow.backends.holding import require_steady
+from undertow.backends.selection import one_backend
 from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
 from undertow.capture.capturing import current, state
 from undertow.capture.program import Goal, Request
@@ -52,6 +55,9 @@ class Differentiation(Operator):
     has_aux: bool
     with_value: bool
 
+    def goal(self, needs_scalar: bool, *modes: Any) -> Goal:
+        return Goal(self.argnums, self.has_aux, needs_scalar, modes)
+
     def arranged(self, result: Any, derivative: Any) -> Any:
         if self.with_value:
             return result, derivative
@@ -69,21 +75,26 @@ class Gradient(Differentiation):
     present = Differentiation.arranged  # type: ignore[assignment]
 
     def options(self) -> Options:
-        goal = Goal(self.argnums, self.has_aux, True, (REVERSE,))
-        return Options(goal, self.backend, self.debug, self.memory_limit)
+        return Options(self.goal(True, REVERSE), self.backend, self.debug, self.memory_limit)
 
     def derivative(self) -> Derivative:
         return pipeline.gradient
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        captured = capture(
-            Request(f, args, kwargs, Goal(self.argnums, self.has_aux, True, (REVERSE,)))
-        )
+        captured = capture(Request(f, args, kwargs, self.goal(True, REVERSE)))
         if self.memory_limit is not None and not current().is_concrete:
             captured.problem = pipeline.within_memory(captured.problem, self.memory_limit)
         values = captured.apply(pipeline.gradient)
         gradients = values[len(captured.objectives) :]  # a result that is an integer is none
         return self.arranged(captured.result_from(values), captured.of_arguments(gradients))
+
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        backend = one_backend(self.backend)
+        flat = FlatCall(backend, Request(f, args, kwargs, self.goal(True)))
+        with flat.scope():
+            values, pull = backend.pullback(flat.function, flat.primals)
+            ones = [backend.asarray(kind.dtype.type(1)) for kind in flat.outputs.types]
+            return self.arranged(flat.result_with(values), flat.export(flat.inputs, pull(ones)))
 
 
 def derive(operator: Operator, f: Function | None, *leading: Any) -> Any:
@@ -128,13 +139,17 @@ def value_and_grad(
 
 @dataclass(frozen=True)
 class Jit(Operator):
-    differentiates = False
+    order = 0
 
     def options(self) -> Options:
         return Options(Goal(), self.backend)
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         return call(f, *args, **kwargs)
+
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        compiled = functools.partial(one_backend(self.backend).run_compiled, f)
+        return evaluate(compiled, args, kwargs, self.backend)
 
 
 def jit(f: Function | None = None, *, backend: Any = "auto") -> Any:

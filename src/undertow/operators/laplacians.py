@@ -1,7 +1,8 @@
-"""`laplacian` and `bilaplacian`, by collapsed Taylor mode."""
+"""`laplacian` and `bilaplacian`: by collapsed Taylor mode, or by nested pushforwards."""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -10,10 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.program import Goal, Request
+from undertow.backends.directions import Rows, along_each, unit_rows, width
+from undertow.backends.flattening import conformed, evaluate
+from undertow.backends.leaves import Copier, Layout, duplicate, is_foreign
+from undertow.backends.protocol import Arrays, Backend
+from undertow.backends.selection import levels, one_backend, require_order
+from undertow.capture.program import Request
 from undertow.operators.derived import Args, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
-from undertow.runtime.nesting import Captured, capture, run_function, visible
+from undertow.operators.products import jvp
+from undertow.runtime.nesting import capture, run_function, visible
 from undertow.tracing.modes import modes_of_jet
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call
@@ -53,7 +60,7 @@ def _integers(structure: Structure, path: str) -> Iterator[str]:
             yield from _integers(part, path + step(structure.template, key))
 
 
-def require_floats(chosen: dict[int, Any]) -> None:
+def _require_floats(chosen: dict[int, Any]) -> None:
     """A gradient shows None for an integer, but a sum would lack its term with no sign of it."""
     leaves: list[Any] = []
     paths = [p for i, x in chosen.items() for p in _integers(Structure.of(x, leaves), f"args[{i}]")]
@@ -66,69 +73,153 @@ def require_floats(chosen: dict[int, Any]) -> None:
 
 @dataclass(frozen=True)
 class _SumOverDirections(Differentiation):
+    """Its directions are the columns of a matrix, or else follow from the axes."""
+
     samples: int | None
 
     def __post_init__(self) -> None:
         if self.samples is not None and self.samples < 1:
             raise ValueError(f"samples must be at least 1, not {self.samples}")
 
-    def captured(self, f: Any, args: Args, kwargs: Keywords, order: int) -> tuple[Captured, Any]:
-        """Also how many numbers are differentiated."""
-        request = Request(
-            f, args, kwargs, Goal(self.argnums, self.has_aux, False, modes_of_jet(order))
-        )
-        require_floats({i: visible(args[i]) for i in request.positions()})
-        captured = capture(request)
-        return captured, sum(math.prod(np.shape(x)) for x in captured.variables)
+    def columns(self, args: Args, kwargs: Keywords) -> tuple[Args, Callable[[Any], Any]]:
+        """The function's own arguments, and that matrix for a count of differentiated numbers."""
+        raise NotImplementedError
 
-    def summed(
-        self, captured: Captured, order: int, directions: Directions, count: Any, *extras: Any
-    ) -> Any:
-        values = [lift(x) for x in extras]
-        types = [x.type.portable for x in values]
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        args, columns = self.columns(args, kwargs)
+        request = Request(f, args, kwargs, self.goal(False, *modes_of_jet(self.order)))
+        _require_floats({i: visible(args[i]) for i in request.positions()})
+        captured = capture(request)
+        size = sum(math.prod(np.shape(x)) for x in captured.variables)
+        if (matrix := columns(size)) is not None:
+            directions, count, extras = _COLUMNS, matrix.shape[1], [lift(matrix)]
+        elif self.order == 2:
+            directions, count, extras = _AXES, size, []
+        else:
+            directions, count, extras = _PAIRS, size * size, [lift(size)]
+        types = [x.type.portable for x in extras]
         problem, known = pipeline.prepared(captured.problem), None if is_traced(count) else count
-        function = sum_of_derivatives(problem, order, directions, types, known)
-        operands = [*captured.operands, *values, *([lift(count)] if known is None else [])]
+        function = sum_of_derivatives(problem, self.order, directions, types, known)
+        operands = [*captured.operands, *extras, *([lift(count)] if known is None else [])]
         return self.arranged(captured.result, captured.of_outputs(run_function(function, operands)))
+
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        require_order(self.backend, self.order)
+        backend, (args, columns) = one_backend(levels(self.backend)[0]), self.columns(args, kwargs)
+        request = Request(f, args, kwargs, self.goal(False))
+        inputs = Layout(request.select(args), backend)
+        request.require_variables(inputs.leaves)
+        _require_floats({i: Layout(args[i], backend).outline for i in request.positions()})
+        units = unit_rows(size := width(inputs.types))
+        if (matrix := columns(size)) is not None:
+            count, rows = matrix.shape[1], [matrix.T.__getitem__] * (self.order // 2)
+        elif self.order == 2:
+            count, rows = size, [units]
+        else:
+            count, rows = size * size, [lambda k: units(k // size), lambda k: units(k % size)]
+        summed = functools.partial(_Sum(self, backend, request.positions(), count, rows).of, f)
+        result, total = evaluate(summed, args, kwargs, backend)
+        value = request.goal.differentiated_result(result)
+        return self.arranged(result, conformed(total, value, backend))
+
+
+@dataclass
+class _Sum:
+    """Each of `count` terms takes two derivatives along a direction from each of `rows`."""
+
+    operator: _SumOverDirections
+    outer: Backend
+    positions: list[int]
+    count: int
+    rows: list[Rows]
+
+    def of(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The function's result and the sum, on the arrays of the outer backend."""
+        operator, backend, positions = self.operator, self.outer, self.positions
+        inputs = Layout(tuple(args[i] for i in positions), backend)
+
+        def copy(tree: Any) -> Any:
+            def leaf(x: Any, _: bool) -> Any:
+                return backend.asarray(x) if is_foreign(x, backend) else duplicate(x)
+
+            return Copier(leaf, backend)(tree, False)
+
+        entry = copy((f, args, kwargs))
+        result = evaluate(f, args, kwargs, operator.backend)
+        outputs = Layout(operator.goal(False).differentiated_result(result), backend)
+
+        def term(*leaves: Any) -> Arrays:
+            (f, args, kwargs), n = copy(entry), len(inputs.leaves)
+            directions = [inputs.build(leaves[k : k + n]) for k in range(0, len(leaves), n)] * 2
+            varied = [args[i] for i in positions]
+            fixed = [None if i in positions else x for i, x in enumerate(args)]
+            value = functools.partial(_value, operator.has_aux, positions, f, fixed, kwargs)
+            found = _along(operator.backend, value, directions, *varied)
+            return [*map(backend.asarray, outputs.read(found, "the derivative", is_nested=True))]
+
+        tables = along_each(backend, term, inputs.types, self.count, *self.rows)
+        return result, outputs.build([backend.namespace.sum(table, 0) for table in tables])
+
+
+def _value(
+    has_aux: bool, positions: list[int], f: Any, fixed: Any, kwargs: Any, *varied: Any
+) -> Any:
+    given = dict(zip(positions, varied))
+    result = f(*(given.get(i, x) for i, x in enumerate(fixed)), **kwargs)
+    return result[0] if has_aux else result
+
+
+def _along(backend: Any, f: Any, directions: list[Any], *primals: Any) -> Any:
+    if not directions:
+        return f(*primals)
+    below = functools.partial(_along, backend, f, directions[1:])
+    return jvp(below, primals, directions[0], backend=levels(backend)[len(directions) == 1])[1]
 
 
 @dataclass(frozen=True)
 class Laplacian(_SumOverDirections):
     """It takes the weights and the generator before the function's arguments."""
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    order = 2
+
+    def columns(self, args: Args, kwargs: Keywords) -> tuple[Args, Callable[[Any], Any]]:
         weights, rng, args = see(args[0]), args[1], args[2:]
         if weights is not None:  # read now, as the function may change it, or its own arguments
-            weights = call(weights, *args, **kwargs) if callable(weights) else weights
+            weights = (
+                evaluate(weights, args, kwargs, self.backend) if callable(weights) else weights
+            )
             weights = call(np.array, weights)
-        captured, size = self.captured(f, args, kwargs, 2)
-        if weights is not None:
-            reason = "weights must be a real matrix with a row for each differentiated number"
-            require(weights.ndim == 2 and weights.dtype.kind in "fiub", ValueError, reason)
-            require(weights.shape[0] == size, ValueError, reason)
-        if self.samples is not None:  # random signs have the least variance
+
+        def matrix(size: Any) -> Any:
+            if weights is not None:
+                reason = "weights must be a real matrix with a row for each differentiated number"
+                require(weights.ndim == 2 and weights.dtype.kind in "fiub", ValueError, reason)
+                require(weights.shape[0] == size, ValueError, reason)
+            if self.samples is None:
+                return weights
             shape = size if weights is None else weights.shape[1], self.samples
             uniform, length = call(np.random.Generator.random, rng, shape), self.samples**-0.5
-            signs = call(np.where, uniform < 0.5, -length, length)
-            weights = signs if weights is None else call(np.matmul, weights, signs)
-        if weights is None:
-            return self.summed(captured, 2, _AXES, size)
-        return self.summed(captured, 2, _COLUMNS, weights.shape[1], weights)
+            signs = call(np.where, uniform < 0.5, -length, length)  # which have the least variance
+            return signs if weights is None else call(np.matmul, weights, signs)
+
+        return args, matrix
 
 
 @dataclass(frozen=True)
 class Bilaplacian(_SumOverDirections):
     """It takes the generator before the function's arguments."""
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        captured, size = self.captured(f, args[1:], kwargs, 4)
-        if self.samples is None:
-            return self.summed(captured, 4, _PAIRS, size * size, size)
-        # Along a normal direction, the fourth derivative has three times the bi-Laplacian as mean.
-        normal = call(np.random.Generator.standard_normal, args[0], (size, self.samples))
-        return self.summed(
-            captured, 4, _COLUMNS, self.samples, normal * (3 * self.samples) ** -0.25
-        )
+    order = 4
+
+    def columns(self, args: Args, kwargs: Keywords) -> tuple[Args, Callable[[Any], Any]]:
+        def matrix(size: Any) -> Any:
+            if self.samples is None:
+                return None
+            # Along a normal direction, the fourth derivative averages three bi-Laplacians.
+            normal = call(np.random.Generator.standard_normal, args[0], (size, self.samples))
+            return normal * (3 * self.samples) ** -0.25
+
+        return args[1:], matrix
 
 
 def _sampling(samples: int | None, rng: Any) -> tuple[int | None, Any]:

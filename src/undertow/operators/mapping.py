@@ -5,109 +5,165 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from undertow import trees
-from undertow.backends.tools import tool_of
+from undertow.backends.flattening import evaluate
+from undertow.backends.leaves import is_foreign
+from undertow.backends.protocol import Arrays, Backend, maps_in_turn
+from undertow.backends.selection import one_backend
+from undertow.backends.templates import Template
 from undertow.capture import outlining
-from undertow.errors import Location
+from undertow.errors import Location, UnsupportedError
 from undertow.library.arrays import along
+from undertow.operators.axes import (
+    Axes,
+    Copies,
+    Numbers,
+    Visit,
+    frozen,
+    require_agreement,
+    require_mappable,
+)
 from undertow.operators.derived import Args, Derived, Keywords, Operator
 from undertow.runtime.nesting import run_function, visible
+from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import is_traced, lift, require, wrap, wrap_length
 from undertow.transforms.batching.tabulating import LengthsDiffer, tabulated
-from undertow.trees.nodes import is_constant_field, step
-from undertow.trees.packings import is_packed_type
 
-_NUMBERS = (np.ndarray, np.number, np.bool_, int, float, complex)
 _UNLIKE = "vmap needs results of one structure, shape and kind of number for all items"
-Visit = Callable[[Any, int | None, str], Any]
-Copies = list[tuple[Any, dict[Any, Any], str]]  # containers and objects, their parts and paths
 
 
-def _frozen(axes: Any) -> Any:
-    """A hashable form: an axis, None, or the pairs of a key and such a form."""
-    if axes is None or isinstance(axes, int | np.integer):
-        return None if axes is None else int(axes)
-    parts = trees.children(axes)
-    if parts is None:
-        raise TypeError(f"an axis must be an integer or None, not {axes!r}")
-    return tuple((key, _frozen(part)) for key, part in parts.items())
+class _Items:
+    """The calls of one use of `vmap`, whoever picks the items and stacks the results."""
+
+    def __init__(
+        self, settings: Map, f: Any, args: Args, kwargs: Keywords, backend: Backend | None = None
+    ) -> None:
+        self.f, self.out_axes, self.numbers = f, settings.out_axes, Numbers(backend)
+        self.arguments = (args, settings.in_axes, "args"), (kwargs, 0, "kwargs")
+        self.first: tuple[Any, Any] | None = None  # a result, and the same without its numbers
+        self.mapped: list[tuple[Any, int, str]] = []  # each array, with its axis and its path
+        for tree, axes, name in self.arguments:
+            self.numbers.map(self._note, tree, axes, name, [])
+            require_mappable(tree, axes, name)
+        if not self.mapped:
+            raise ValueError("vmap has no array to map over: check in_axes")
+        (first, self.count), *others = [(path, x.shape[axis]) for x, axis, path in self.mapped]
+        for path, n in others:
+            reason = f"vmap needs one length, but {first} and {path} differ"
+            require(n == self.count, ValueError, reason)
+
+    def _note(self, x: Any, axis: int, path: str) -> Any:
+        if not -(ndim := getattr(x, "ndim", 0)) <= axis < ndim:
+            raise ValueError(
+                f"vmap is to map axis {axis} of {path}, which has no such axis. "
+                "Pass an array, or give None in in_axes for an argument that is shared"
+            )
+        self.mapped.append((x, axis, path))
+        return x
+
+    def call(self, pick: Visit) -> list[Any]:
+        """The numbers in the result for one item."""
+        copies: Copies = []
+        args, kwargs = (self.numbers.map(pick, *each, copies) for each in self.arguments)
+        result = call(self.f, *args, **kwargs)
+        self._require_unchanged(copies)
+        result = self.numbers.in_order_of(self.first[0], result) if self.first else result
+        found = []
+
+        def take(x: Any, *_: Any) -> Any:
+            found.append(x)
+            return ...
+
+        rest = self.numbers.map(take, result, 0, "the result")
+        self.first = self.first or (result, rest)
+        require_agreement(self.first[1], rest, "the result")
+        return found
+
+    def _require_unchanged(self, copies: Copies) -> None:
+        """What is mapped is taken apart anew for each item, so a change to it has nowhere to go."""
+        for copy, parts, path in copies:
+            if trees.has_changed(copy, parts):
+                code = getattr(self.f, "__code__", None)
+                raise (UnsupportedError if self.numbers.backend else CannotStage)(
+                    f"a mapped function changes {path}, a {type(copy).__name__} that is mapped",
+                    "return the new value, write into the array as in u[...] = new, or pass what "
+                    "all items share as an argument of its own, with None in in_axes",
+                    Location(code, 0) if code else None,
+                )
+
+    def result(self, stack_for: Callable[[Any], Any]) -> Any:
+        """`stack_for` is given each number of the first result in turn."""
+        backend = self.numbers.backend
+        xp = backend.namespace if backend else np
+
+        def placed(x: Any, axis: int | None, path: str) -> Any:
+            stack = stack_for(x)
+            if axis is None:
+                are_same = (stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0]))
+                reason = f"out_axes is None for {path}, but it differs between items"
+                require(call(xp.all, are_same), ValueError, reason)
+                return stack[0]
+            if not (axis := normalize_axis_index(axis, stack.ndim)):
+                return stack
+            moved = call(xp.moveaxis, stack, 0, axis)
+            return moved if backend else call(np.copy, moved, order="C")
+
+        assert self.first is not None
+        return self.numbers.map(placed, self.first[0], self.out_axes, "the result")
 
 
-def is_other_array(x: Any) -> bool:
-    cls = x.__class__
-    converts = hasattr(cls, "__array__") and not isinstance(x, np.ndarray | np.generic)
-    is_masked = isinstance(x, np.ndarray) and hasattr(cls, "mask")
-    return converts or is_masked or is_packed_type(cls) or tool_of(x) is not None
+@dataclass(frozen=True)
+class Map(Operator):
+    order = 0
+    in_axes: Axes
+    out_axes: Axes
 
+    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        items = _Items(self, f, _opened(args, self.in_axes), visible(kwargs))
+        widths: list[int] = []  # of the first result's numbers, in real parts
 
-def other_array(x: Any, path: str) -> TypeError:
-    return TypeError(f"vmap cannot map {path}, a {x.__class__.__name__}: use a plain NumPy array")
+        def one(lane: Any) -> tuple[Any, ...]:
+            is_first = items.first is None
+            leaves = [_real_parts(x) for x in items.call(functools.partial(_item, lane))]
+            if is_first:
+                widths[:] = map(len, leaves)
+            require(widths == [*map(len, leaves)], ValueError, _UNLIKE)
+            return tuple(part for parts in leaves for part in parts)
 
+        if not (found := _batched(one, items.count)):
+            items.first = None
+            found = _looped(one, items.count)
+        return items.result(functools.partial(_joined_parts, iter(found)))
 
-def _is_blank(x: Any) -> bool:
-    """Whether it only keeps a place, as the parameters of a layer that has none do."""
-    return x is None or (type(x) in (tuple, list, dict) and not x)
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        return evaluate(functools.partial(self._mapped, f), args, kwargs, self.backend)
 
+    def _mapped(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+        backend, masks = one_backend(self.backend), list[list[Any]]()
+        items = _Items(self, f, args, kwargs, backend)
+        if not items.count:
+            raise ValueError(f"vmap with {backend!r} needs arrays of one length, which is not 0")
 
-def require_mappable(tree: Any, axes: Any, path: str) -> bool:
-    """Refuses a collection that every item would get whole. Says whether `tree` holds a number."""
-    if axes is None or isinstance(tree := see(tree), str | bytes):
-        return False
-    if isinstance(tree, _NUMBERS) or is_other_array(tree):
-        return True
-    parts = trees.children(tree)
-    each = dict(axes) if type(axes) is tuple else dict.fromkeys(parts or (), axes)
-    found = [
-        require_mappable(x, each.get(key), path + step(tree, key))
-        for key, x in (parts or {}).items()
-        if not is_constant_field(tree, key)
-    ]
-    if parts is None:
-        is_whole = isinstance(tree, Iterable) and not isinstance(tree, Enum)
-    else:
-        is_plain = type(tree) in (list, tuple) and type(axes) is int and path != "args"
-        is_whole = is_plain and not any(found) and not all(map(_is_blank, parts.values()))
-    if is_whole:
-        raise TypeError(
-            f"vmap cannot map {path}, a {tree.__class__.__name__} that holds no array. Pass a "
-            "NumPy array, or give None in in_axes for an argument that is shared"
-        )
-    return any(found)
+        def one(*rows: Any) -> Arrays:
+            given = iter(rows)
+            numbers = items.call(lambda *_: next(given))
+            masks.append([np.ma.getmaskarray(x) if hasattr(x, "mask") else None for x in numbers])
+            return [backend.asarray(x) for x in numbers]
 
-
-def _map_axes(visit: Visit, tree: Any, axes: Any, path: str, copies: Copies | None = None) -> Any:
-    """`axes` is a prefix of the tree. Whatever is not a number or an array is left as it is."""
-    tree = see(tree)
-    if axes is not None and is_other_array(tree):
-        raise other_array(tree, path)
-    parts = None if isinstance(tree, _NUMBERS) else trees.children(tree)
-    if type(axes) is tuple and (parts is None or parts.keys() != dict(axes).keys()):
-        raise ValueError(f"the axes that vmap was given for {path} do not match its structure")
-    if parts is None:
-        return visit(tree, axes, path) if isinstance(tree, _NUMBERS) else tree
-    each = dict(axes) if type(axes) is tuple else dict.fromkeys(parts, axes)
-    mapped = {
-        key: x
-        if is_constant_field(tree, key)
-        else _map_axes(visit, x, each[key], path + step(tree, key), copies)
-        for key, x in parts.items()
-    }
-    if any(mapped[key] is not parts[key] for key in parts):
-        current().journal.born(tree := trees.rebuild(tree, mapped))
-    if copies is not None and axes is not None:
-        copies.append((tree, mapped, path))
-    return tree
+        batches = [backend.namespace.moveaxis(x, axis, 0) for x, axis, _ in items.mapped]
+        run = functools.partial(backend.map, one, batches)
+        stacks = run() if maps_in_turn(backend) else _without_changes(backend, run, (args, kwargs))
+        masked = map(_stacked_masks, stacks, zip(*masks))
+        return items.result(lambda _: next(masked))
 
 
 def _opened(tree: Any, axes: Any) -> Any:
@@ -118,117 +174,10 @@ def _opened(tree: Any, axes: Any) -> Any:
     return trees.rebuild(tree, {key: _opened(parts[key], each) for key, each in axes})
 
 
-@dataclass(frozen=True)
-class Map(Operator):
-    differentiates = False
-    in_axes: Any
-    out_axes: Any
-
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        args, kwargs = _opened(args, self.in_axes), visible(kwargs)
-        count, first = self._count(args, kwargs), list[Any]()
-
-        def one(lane: Any) -> tuple[Any, ...]:
-            pick = functools.partial(_item, lane)
-            copies: Copies = []
-            positional = _map_axes(pick, args, self.in_axes, "args", copies)
-            result = call(f, *positional, **_map_axes(pick, kwargs, 0, "kwargs", copies))
-            require_unchanged(f, copies, CannotStage)
-            result = _in_order_of(first[0], result) if first else result
-            leaves: list[list[Any]] = []
-
-            def take(x: Any, *_: Any) -> Any:
-                leaves.append(_real_parts(x))
-                return ...
-
-            rest = _map_axes(take, result, 0, "the result")
-            first[:] = first or [result, rest, [*map(len, leaves)]]
-            require_agreement(first[1], rest, "the result")
-            require(first[2] == [*map(len, leaves)], ValueError, _UNLIKE)
-            return tuple(part for parts in leaves for part in parts)
-
-        if not (found := _batched(one, count)):
-            first.clear()
-            found = _looped(one, count)
-        stacks = iter(found)
-        return _map_axes(
-            lambda x, axis, path: _placed(x, stacks, axis, path),
-            first[0],
-            self.out_axes,
-            "the result",
-        )
-
-    def _count(self, args: Args, kwargs: Keywords) -> Any:
-        lengths: dict[str, Any] = {}
-
-        def note(x: Any, axis: int | None, path: str) -> Any:
-            if axis is not None:
-                if not isinstance(x, np.ndarray) or not -x.ndim <= axis < x.ndim:
-                    raise ValueError(
-                        f"vmap is to map axis {axis} of {path}, which has no such axis. "
-                        "Pass an array, or give None in in_axes for an argument that is shared"
-                    )
-                lengths[path] = x.shape[axis]
-            return x
-
-        for tree, axes, name in ((args, self.in_axes, "args"), (kwargs, 0, "kwargs")):
-            _map_axes(note, tree, axes, name)
-            require_mappable(tree, axes, name)
-        if not lengths:
-            raise ValueError("vmap has no array to map over: check in_axes")
-        (first, count), *others = lengths.items()
-        for path, n in others:
-            require(n == count, ValueError, f"vmap needs one length, but {first} and {path} differ")
-        return count
-
-
-def _item(lane: Any, x: Any, axis: int | None, path: str) -> Any:
-    if axis is None:
-        return x
+def _item(lane: Any, x: Any, axis: int, path: str) -> Any:
     if not is_traced(x.shape[axis]) and x.shape[axis] == 0:  # it only shows the results' shapes
         return call(np.sum, x, axis, x.dtype)
     return call(operator.getitem, x, along(axis % x.ndim, lane))
-
-
-def require_unchanged(f: Any, copies: Copies, stop: Callable[..., BaseException]) -> None:
-    """What is mapped is taken apart anew for each item, so a change to it has nowhere to go."""
-    for copy, parts, path in copies:
-        if trees.has_changed(copy, parts):
-            code = getattr(f, "__code__", None)
-            raise stop(
-                f"a mapped function changes {path}, a {type(copy).__name__} that is mapped",
-                "return the new value, write into the array as in u[...] = new, or pass what all "
-                "items share as an argument of its own, with None in in_axes",
-                Location(code, 0) if code else None,
-            )
-
-
-def _in_order_of(first: Any, tree: Any) -> Any:
-    """Results are stacked by position, so keys and attributes take the first item's order."""
-    wanted, parts = trees.children(first), trees.children(tree)
-    if first is tree or wanted is None or parts is None or wanted.keys() != parts.keys():
-        return tree
-    ordered = {
-        key: parts[key] if is_constant_field(tree, key) else _in_order_of(x, parts[key])
-        for key, x in wanted.items()
-    }
-    return trees.rebuild(tree, ordered) if trees.has_changed(tree, ordered) else tree
-
-
-def require_agreement(first: Any, other: Any, path: str) -> None:
-    """What cannot be stacked is taken from the first item, so the others must agree."""
-    if first is other:
-        return
-    reason = f"{path} differs between items, and vmap can stack only numbers and arrays"
-    if isinstance(first, _NUMBERS) and isinstance(other, _NUMBERS):
-        return require(call(np.array_equal, first, other), ValueError, reason)
-    require(first.__class__ is other.__class__, ValueError, reason)
-    parts, others = trees.children(first), trees.children(other)
-    if parts is None or others is None:
-        return require(first == other, ValueError, reason)
-    require(list(parts) == list(others), ValueError, reason)
-    for key, part in parts.items():
-        require_agreement(part, others[key], path + step(first, key))
 
 
 def _real_parts(x: Any) -> list[Any]:
@@ -275,18 +224,36 @@ def _put(stacks: list[Any], lane: Any, leaves: tuple[Any, ...]) -> None:
         call(operator.setitem, stack, lane, x)
 
 
-def _placed(example: Any, stacks: Iterator[Any], axis: int | None, path: str) -> Any:
+def _joined_parts(stacks: Iterator[Any], example: Any) -> Any:
     stack = next(stacks)
     if np.result_type(getattr(example, "dtype", example.__class__)).kind == "c":
         real, stack = stack, call(np.empty, stack.shape, np.result_type(stack.dtype, np.complex64))
         call(np.copyto, stack.real, real)
         call(np.copyto, stack.imag, next(stacks))
-    if axis is None:
-        is_shared = call(np.all, (stack == stack[0]) | ((stack != stack) & (stack[0] != stack[0])))
-        require(is_shared, ValueError, f"out_axes is None for {path}, but it differs between items")
-        return stack[0]
-    axis = normalize_axis_index(axis, stack.ndim)
-    return call(np.copy, call(np.moveaxis, stack, 0, axis), order="C") if axis else stack
+    return stack
+
+
+def _stacked_masks(stack: Any, masks: Arrays) -> Any:
+    if all(mask is None for mask in masks):
+        return stack
+    whole = [np.zeros(stack.shape[1:], bool) if mask is None else mask for mask in masks]
+    return np.ma.MaskedArray(stack, np.stack(whole))
+
+
+def _without_changes(backend: Backend, run: Callable[[], Arrays], arguments: Any) -> Arrays:
+    """One call stands for all the items, so it may do no more than fill a cache."""
+    for _ in range(2):
+        template, leaves = Template.of(arguments, is_foreign)[:2]
+        key, stacks = template.key, run()
+        after = Template.of(arguments, is_foreign)
+        if after.template.key == key and after.is_unchanged(template, leaves):
+            return stacks
+    raise UnsupportedError(
+        f"a mapped function changes an argument that all items share, but {backend!r} calls it "
+        "once for all of them",
+        'draw random numbers outside, return new values, or use backend="auto"',
+        user_location(),
+    )
 
 
 def vmap(
@@ -298,4 +265,4 @@ def vmap(
     for each argument. An entry may follow its argument's structure. Keyword arguments are mapped
     along axis 0. The effects are those of a loop over the items.
     """
-    return Derived(Map(backend, _frozen(in_axes), _frozen(out_axes)), f)
+    return Derived(Map(backend, frozen(in_axes), frozen(out_axes)), f)

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from undertow import trees
-from undertow.capture.program import Goal, Request
-from undertow.operators.derived import Args, Keywords
+from undertow.backends.directions import Linearised, has_complex, spans, unit_rows, width
+from undertow.backends.flattening import FlatCall
+from undertow.backends.protocol import has_pushforward
+from undertow.backends.selection import levels, one_backend
+from undertow.capture.program import Request
+from undertow.errors import UnsupportedError
+from undertow.operators.derived import Args, Keywords, applied
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
+from undertow.operators.sparse.by_backend import sparse_by_backend
 from undertow.operators.sparse.colouring import Pattern
 from undertow.runtime.nesting import Captured, as_derivative, capture, like, run_function
 from undertow.tracing.modes import EITHER, FORWARD, REVERSE
@@ -25,6 +32,11 @@ from undertow.trees import Structure
 from undertow.trees.packings import ComplexArray, ComplexNumber
 
 MODES = ("auto", "forward", "reverse")
+_NOT_HOLOMORPHIC = (
+    "a function from complex numbers to complex numbers has no complex Jacobian unless it is "
+    "holomorphic",
+    "take the real and the imaginary part as arguments, or use jvp or vjp",
+)
 Blocks = list[list[Any]]  # for each leaf of the result, for each leaf of the arguments
 
 
@@ -88,21 +100,30 @@ class _Entry:
         return self.is_paired or len(self.leaves) == 2
 
 
-def map_entries(structure: Structure, visit: Callable[[_Entry], Any], leaves: Iterator[int]) -> Any:
+def _map_entries(structure: Structure, visit: Callable[[_Entry], Any]) -> Any:
     """Like a tangent, but a sparse matrix or a table gives a plain array for each of its parts."""
     if structure.index is not None:
-        return visit(_Entry([next(leaves)]))
+        return visit(_Entry([structure.index]))
     if structure.parts is None:
         return None
     if structure.is_shared:
         raise TypeError("a Jacobian cannot follow a structure with cycles: use undertow.ravel")
     if isinstance(structure.packing, ComplexArray | ComplexNumber):
-        own = [next(leaves) for _ in structure.parts]
+        own = structure.places()
         return visit(_Entry(own, is_paired=len(own) == 1))
-    parts = {key: map_entries(part, visit, leaves) for key, part in structure.parts.items()}
+    parts = {key: _map_entries(part, visit) for key, part in structure.parts.items()}
     if structure.packing is not None:
         return parts[0] if len(parts) == 1 else tuple(parts.values())
     return trees.rebuild(structure.template, parts)
+
+
+def _nested(outputs: Structure, inputs: Structure, entry: Callable[[_Entry, _Entry], Any]) -> Any:
+    """The result's structure, with the arguments' structure at each leaf."""
+
+    def row(output: _Entry) -> Any:
+        return _map_entries(inputs, functools.partial(entry, output))
+
+    return _map_entries(outputs, row)
 
 
 def _assembled(captured: Captured, blocks: Blocks) -> Any:
@@ -113,48 +134,101 @@ def _assembled(captured: Captured, blocks: Blocks) -> Any:
             for j in input.leaves
         ]
         if output.is_complex and input.is_complex:
-            current().refuse(
-                "a function from complex numbers to complex numbers has no complex Jacobian "
-                "unless it is holomorphic",
-                "take the real and the imaginary part as arguments, or use jvp or vjp",
-            )
+            current().refuse(*_NOT_HOLOMORPHIC)
         if output.is_paired or input.is_paired:
             axis = np.ndim(captured.objectives[output.leaves[0]]) - 1 if output.is_paired else -1
             parts = [call(np.take, parts[0], k, axis) for k in (0, 1)]
         return parts[0] if len(parts) == 1 else parts[0] + 1j * parts[1]
 
-    def row(output: _Entry) -> Any:
-        return map_entries(captured.arguments, lambda x: entry(output, x), itertools.count())
+    return _nested(captured.outputs, captured.arguments, entry)
 
-    return map_entries(captured.outputs, row, itertools.count())
+
+def _linearised(flat: FlatCall, mode: str) -> Linearised:
+    backend = flat.backend
+    mode = mode if len(backend.modes) > 1 else backend.modes[0]
+    is_forward = mode in ("forward", "symmetric")
+    method = backend.linearize if is_forward else backend.pullback
+    values, linear = method(flat.function, flat.primals)
+    if mode == "auto" and is_forward_cheaper(width(flat.inputs.types), width(flat.outputs.types)):
+        is_forward = True
+        if has_pushforward(backend):
+            linear = backend.linearize(flat.function, flat.primals)[1]
+        else:
+            linear = backend.transpose(linear, values)
+    return Linearised(flat, values, linear, is_forward)
+
+
+def _dense_by_backend(derivative: Linearised) -> Any:
+    flat, seeded = derivative.flat, derivative.seeded
+    xp, inputs, outputs = flat.backend.namespace, flat.inputs.types, flat.outputs.types
+    if has_complex(inputs) and has_complex(outputs):
+        raise UnsupportedError(*_NOT_HOLOMORPHIC)
+    count, places = width(seeded), spans(seeded)
+    tables: Any = outputs and derivative.along(count, unit_rows(count))
+
+    def entry(output: _Entry, input: _Entry) -> Any:
+        (i,), (j,) = output.leaves, input.leaves
+        k, other = (j, i) if derivative.is_forward else (i, j)
+        rows = tables[other][places[k]]
+        rows = rows[::2] + 1j * rows[1::2] if seeded[k].dtype.kind == "c" else rows
+        rows = xp.moveaxis(rows, 0, -1) if derivative.is_forward else rows
+        found = xp.reshape(rows, outputs[i].shape + inputs[j].shape)
+        if flat.is_nested:
+            return found
+        dtype = np.result_type(outputs[i].dtype, inputs[j].dtype)
+        array = np.array(flat.backend.to_numpy(found), dtype, order="C")
+        return array if array.ndim else array[()]
+
+    return _nested(flat.outputs.structure, flat.inputs.structure, entry)
 
 
 @dataclass(frozen=True)
 class Jacobian(Differentiation):
     mode: str
-    sparse: Any
+    sparse: bool | Pattern
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        modes = ({"auto": EITHER, "reverse": REVERSE}.get(self.mode, FORWARD),)
-        captured = capture(Request(f, args, kwargs, Goal(self.argnums, self.has_aux, False, modes)))
+        mode = {"auto": EITHER, "reverse": REVERSE}.get(self.mode, FORWARD)
+        captured = capture(Request(f, args, kwargs, self.goal(False, mode)))
         may_compile = self.backend != "eager"
         if self.sparse:
-            given = None if self.sparse is True else self.sparse
-            matrix = sparse_matrix(captured, self.mode, given, may_compile)
+            matrix = sparse_matrix(captured, self.mode, self._pattern, may_compile)
             return self.arranged(captured.result, matrix)
         blocks = dense_blocks(captured, self.mode, may_compile) if captured.objectives else []
         return self.arranged(captured.result, _assembled(captured, blocks))
 
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        flat = FlatCall(one_backend(self.backend), Request(f, args, kwargs, self.goal(False)))
+        with flat.scope():
+            derivative = _linearised(flat, self.mode)
+            if self.sparse:
+                matrix = sparse_by_backend(derivative, self.mode, self._pattern)
+            else:
+                matrix = _dense_by_backend(derivative)
+            return self.arranged(flat.result_with(derivative.values), matrix)
+
+    @property
+    def _pattern(self) -> Pattern | None:
+        return None if isinstance(self.sparse, bool) else self.sparse
+
 
 @dataclass(frozen=True)
 class Hessian(Differentiation):
-    sparse: Any
+    order = 2
+    sparse: bool | Pattern
+
+    def _jacobians(self) -> tuple[Jacobian, Jacobian]:
+        (outer, inner), settings = levels(self.backend), (self.argnums, self.has_aux, False)
+        first = Jacobian(inner, *settings, "reverse", False)
+        return first, Jacobian(outer, *settings, "symmetric", self.sparse)
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
-        settings = self.backend, self.argnums, self.has_aux, False
-        first = Jacobian(*settings, "reverse", False)
-        second = Jacobian(*settings, "symmetric", self.sparse)
+        first, second = self._jacobians()
         return second.inside(lambda *args, **kwargs: first.inside(f, args, kwargs), args, kwargs)
+
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        first, second = self._jacobians()
+        return second(functools.partial(applied, first, f), *args, **kwargs)
 
 
 def _checked(mode: str) -> str:

@@ -10,14 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.selection import ENGINES
+from undertow.backends.flattening import FlatCall, conformed
+from undertow.backends.protocol import Backend
+from undertow.backends.selection import ENGINES, levels, one_backend
 from undertow.capture.capturing import current, state
 from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Goal, Request
 from undertow.capture.python_calls.log import running
 from undertow.errors import UnsupportedError
 from undertow.ir import memory
-from undertow.operators.derived import Args, Keywords, Operator, foreign
+from undertow.operators.derived import (
+    Args,
+    Keywords,
+    Operator,
+    applied,
+    as_the_users_error,
+)
+from undertow.operators.differentiate import Gradient
 from undertow.runtime.dispatch import Options, Outcome, dispatcher, replay
 from undertow.runtime.nesting import (
     Captured,
@@ -49,6 +58,10 @@ class Product(Operator):
     of_gradient: bool
     debug: bool
 
+    @property
+    def order(self) -> int:
+        return 1 + self.of_gradient
+
     def options(self) -> Options:
         modes = (FORWARD, REVERSE) if self.of_gradient else (FORWARD,)
         return Options(Goal(None, self.has_aux, self.of_gradient, modes), self.backend, self.debug)
@@ -65,25 +78,33 @@ class Product(Operator):
         (primals, tangents), leaves = args, list[Any]()
         structure = Structure.of(visible(primals), leaves)
         seeds = read_tangent(structure, leaves, tangents, "tangents", True)
-        modes = self.options().goal.modes
-        captured = capture(
-            Request(f, primals, {}, Goal(None, self.has_aux, self.of_gradient, modes))
-        )
+        captured = capture(Request(f, primals, {}, self.options().goal))
         values = captured.apply(self.derivative(), seeds)
         if self.of_gradient:
             return captured.of_arguments(values[-len(seeds) :])
         tangent = captured.of_outputs(values[len(captured.objectives) :])
         return self.arranged(captured.result_from(values), tangent)
 
-    def of(self, f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-        for name, values in (("primals", primals), ("tangents", tangents)):
-            if not isinstance(values, tuple | list):
-                raise TypeError(
-                    f"{name} must be a tuple with one entry for each argument: write (x,) for x"
-                )
-        primals, tangents = tuple(primals), tuple(tangents)
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        primals, tangents = args
+        if self.of_gradient:
+            outer, inner = levels(self.backend)
+            first = Gradient(inner, tuple(range(len(primals))), False, False, False, None)
+            found = jvp(functools.partial(applied, first, f), primals, tangents, backend=outer)
+            return conformed(found[1], primals, one_backend(outer))
+        backend = one_backend(self.backend)
+        flat = FlatCall(backend, Request(f, primals, {}, self.options().goal))
+        with flat.scope():
+            seeds = flat.seeds(flat.inputs, tangents, "tangents")
+            values, slopes = backend.pushforward(flat.function, flat.primals, seeds)
+            return self.arranged(flat.result_with(values), flat.export(flat.outputs, slopes))
+
+    def __call__(self, f: Function, primals: Any, tangents: Any, /) -> Any:
+        if type(primals) is not tuple or type(tangents) is not tuple:
+            require_one_each(primals=primals, tangents=tangents)
+            primals, tangents = tuple(primals), tuple(tangents)
         if state.trace is not None or self.backend not in ENGINES:
-            return self(f, primals, tangents)
+            return super().__call__(f, primals, tangents)
         found = dispatcher(f, _options(self))
         if both := found.fast_path(f, primals, {}, tangents):
             return self.arranged(*both)
@@ -99,6 +120,14 @@ class Product(Operator):
         return self.arranged(
             outcome.result, structure.tangent(outcome.last(outcome.derivatives, count))
         )
+
+
+def require_one_each(**given: Any) -> None:
+    for name, values in given.items():
+        if not isinstance(values, tuple | list):
+            raise TypeError(
+                f"{name} must be a tuple with one entry for each argument: write (x,) for x"
+            )
 
 
 _options = functools.cache(Product.options)
@@ -117,7 +146,7 @@ def jvp(
 
     Returns `(value, tangent)`, or `(value, tangent, aux)` with `has_aux`.
     """
-    return Product(backend, has_aux, False, debug).of(f, primals, tangents)  # type: ignore[no-any-return]
+    return Product(backend, has_aux, False, debug)(f, primals, tangents)  # type: ignore[no-any-return]
 
 
 def hvp(
@@ -129,7 +158,7 @@ def hvp(
     debug: bool = False,
 ) -> tuple[Any, ...]:
     """The Hessian of the scalar function `f` times `tangents`: one tangent for each primal."""
-    return Product(backend, False, True, debug).of(f, primals, tangents)  # type: ignore[no-any-return]
+    return Product(backend, False, True, debug)(f, primals, tangents)  # type: ignore[no-any-return]
 
 
 class Pullback(SelfTracing):
@@ -203,6 +232,23 @@ class InnerPullback(SelfTracing):
         )
 
 
+def _vjp_by_backend(backend: Backend, request: Request) -> tuple[Any, Function]:
+    flat = FlatCall(backend, request)
+    with flat.scope():
+        values, pull = backend.pullback(flat.function, flat.primals)
+        result = flat.result_with(values)
+        require_same_state = flat.watching_state()
+
+    def pullback(cotangent: Any) -> Any:
+        if state.trace is not None:  # it is linear, so differences are exact
+            return Operator.black_box(pullback, "finite")(cotangent)
+        with flat.scope():
+            require_same_state()
+            return flat.export(flat.inputs, pull(flat.seeds(flat.outputs, cotangent, "cotangent")))
+
+    return result, pullback
+
+
 def vjp(
     f: Function, *primals: Any, has_aux: bool = False, backend: Any = "auto", debug: bool = False
 ) -> tuple[Any, ...]:
@@ -211,18 +257,21 @@ def vjp(
     Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
     its own copy of the inputs and may be called any number of times.
     """
-    if backend not in ENGINES:
-        return foreign().vjp(f, primals, has_aux, backend, debug)  # type: ignore[no-any-return]
-    options = Options(Goal(None, has_aux, False, (REVERSE,)), backend, debug)
+    goal = Goal(None, has_aux, False, (REVERSE,))
     pullback: Function
-    if state.trace is not None:
-        pullback = InnerPullback(
-            Request(f, primals, {}, Goal(None, has_aux, False, options.goal.modes))
-        )
+    if backend not in ENGINES:
+        if own := Product(backend, has_aux, False, debug).on_engine(f):
+            return vjp(f, *primals, has_aux=has_aux, backend=own.backend, debug=debug)
+        if state.trace is not None:
+            return vjp(Operator.black_box(f, one_backend(backend)), *primals, has_aux=has_aux)
+        with as_the_users_error():
+            result, pullback = _vjp_by_backend(one_backend(backend), Request(f, primals, {}, goal))
+    elif state.trace is not None:
+        pullback = InnerPullback(Request(f, primals, {}, goal))
         result = pullback.captured.result
     else:
         try:
-            found = dispatcher(f, options)
+            found = dispatcher(f, Options(goal, backend, debug))
             outcome = found.call(pipeline.value, f, primals, {}, keep_inputs=True)
         except Exception as error:
             hide_own_frames(error)

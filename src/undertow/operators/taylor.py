@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from undertow.backends.flattening import conformed
+from undertow.backends.leaves import Layout
+from undertow.backends.selection import levels, one_backend, require_order
 from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.products import jvp, require_one_each
 from undertow.operators.series import gathered
 from undertow.runtime.nesting import capture, read_tangent, visible
 from undertow.tracing.modes import modes_of_jet
@@ -39,7 +44,11 @@ def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
 class Jet(Operator):
     """It takes the primals and their series."""
 
-    order: int
+    length: int  # of each series
+
+    @property
+    def order(self) -> int:
+        return self.length
 
     def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
         (primals, series), order = args, self.order
@@ -54,6 +63,26 @@ class Jet(Operator):
         terms = [captured.of_outputs(found[k::order]) for k in range(order)]
         return captured.result_from(values), gathered(captured.outputs, terms)
 
+    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+        """By nesting its pushforward."""
+        (primals, series), order = args, self.order
+        require_order(self.backend, order)
+        terms = [tuple(None if x is None else x[k] for x in series) for k in range(order)]
+        last, (value, *lower) = _derivatives(self.backend, f, primals, *terms)
+        backend = one_backend(levels(self.backend)[0] if order > 1 else self.backend)
+        found = [conformed(x, value, backend) for x in (*lower, last)]
+        return value, gathered(Layout(value, backend).structure, found)
+
+
+def _derivatives(backend: Any, f: Any, *path: Any) -> tuple[Any, tuple[Any, ...]]:
+    """Given a point and its first K derivatives, the K-th of `f` there, and the lower ones."""
+    if len(path) == 1:
+        return f(*path[0]), ()
+    level = levels(backend)[0] if len(path) > 2 else levels(backend)[1]
+    below = functools.partial(_derivatives, backend, f)
+    previous, last, lower = jvp(below, path[:-1], path[1:], has_aux=True, backend=level)
+    return last, (*lower, previous)
+
 
 def jet(
     f: Callable[..., Any], primals: Sequence[Any], series: Sequence[Any], *, backend: Any = "auto"
@@ -64,11 +93,7 @@ def jet(
     `x + x1 t + x2 t²/2! + ...`. Returns `(value, [y1, ..., yK])`, where `yk` is the k-th derivative
     in `t` at 0. If the value is a container, each of its floats and arrays has such a list.
     """
-    for name, values in (("primals", primals), ("series", series)):
-        if not isinstance(values, tuple | list):
-            raise TypeError(
-                f"{name} must be a tuple with one entry for each argument: write (x,) for x"
-            )
+    require_one_each(primals=primals, series=series)
     if state.trace is not None:
         primals, series = visible(primals), visible(series)
     if len(series) != len(primals):

@@ -19,6 +19,7 @@ __dialect__ = Dialect.DIRECT | Dialect.QUIET
 
 
 from undertow.capture.guards.scopes import Registry
+from undertow.operators.derived import Operator as _Operator
 from undertow.rules import entry_points as _entry_points  # noqa: F401
 
 __all__ = [
@@ -43,6 +44,15 @@ def _register(*settings: Any) -> None:
     from undertow.rules.rule import register  # which is too slow to import with undertow
 
     register(*settings)
+
+
+def _black_box(f: _Function, backend: Any) -> Any:
+    from undertow.rules.switch import differentiate_with  # which is as slow
+
+    return differentiate_with(f, backend)
+
+
+_Operator.black_box = _black_box
 
 
 def _decorator(

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from undertow.backends import flattening
+from undertow.backends.flattening import evaluate
 from undertow.backends.selection import first_order
 from undertow.capture.guards.scopes import SCOPE, using
 from undertow.operators import products
-from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
 from undertow.rules.runs import Alias, Box, Call, Numbers, Run, Slot, zero_like
 from undertow.rules.tangents import (

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from undertow.backends import flattening
+from undertow.backends.flattening import evaluate
 from undertow.backends.selection import first_order
 from undertow.capture.python_calls.call import DerivedCall
 from undertow.errors import UnsupportedError
 from undertow.operators import products
-from undertow.operators.foreign import evaluate
 from undertow.rules.boxes import Borrowed
 from undertow.rules.runs import Run
 from undertow.rules.tangents import require_places, require_same_value

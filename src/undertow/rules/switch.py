@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
+from undertow.backends.flattening import evaluate
 from undertow.backends.selection import first_order
 from undertow.backends.torch import Torch
 from undertow.capture.interpreter.attributes import attribute, special_method
 from undertow.operators import bridges
-from undertow.operators.foreign import evaluate
 from undertow.rules import tracing
 from undertow.rules.arguments import Arguments, has_traced_leaf
 from undertow.rules.boxes import Borrowed

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import undertow as ut
-from undertow.operators.foreign import evaluate, resolve
+from undertow.backends.flattening import evaluate
+from undertow.backends.selection import resolve
 from undertow.testing import cases
 from undertow.testing.cases import Scenario
 from undertow.testing.comparing import copy_of, random_tangent

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 import undertow as ut
+from undertow.backends.flattening import evaluate
 from undertow.backends.numerical import FiniteDifferences
 from undertow.backends.selection import levels
 from undertow.capture.program import Goal, Request
 from undertow.operators.differentiate import positions_of
-from undertow.operators.foreign import evaluate
 from undertow.testing.comparing import (
     assert_close,
     assert_same_types,

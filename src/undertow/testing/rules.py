@@ -13,9 +13,9 @@ import numpy as np
 
 import undertow as ut
 from undertow import trees
+from undertow.backends.flattening import evaluate
 from undertow.backends.selection import first_order
 from undertow.capture.guards import scopes
-from undertow.operators.foreign import evaluate
 from undertow.operators.ruled import read_pair
 from undertow.rules.rule import Rule, name_of
 from undertow.rules.runs import Box, Slot, is_float

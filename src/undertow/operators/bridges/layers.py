@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.flattening import running
+from undertow.backends.flattening import evaluate, running
 from undertow.backends.leaves import (
     NUMBERS,
     Copier,
@@ -28,7 +28,6 @@ from undertow.backends.templates import Template, fill, slots
 from undertow.backends.tools import is_tracer
 from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
-from undertow.operators import foreign
 from undertow.operators.bridges.staging import sample, staged_result, writes_to
 from undertow.operators.bridges.state import State, another_value
 from undertow.operators.derived import Args, Keywords
@@ -169,7 +168,7 @@ class CallLayer(Layer):
             elif isinstance(inner, str):
                 result = jit(function, backend=inner)(*inputs)
             else:
-                result = foreign.evaluate(function, inputs, {}, inner)
+                result = evaluate(function, inputs, {}, inner)
         return result
 
     def _describe(self, result: Any) -> list[Any]:
@@ -213,7 +212,7 @@ class CallLayer(Layer):
     def _try(self, inputs: Sequence[Any]) -> Any:
         try:
             with np.errstate(all="ignore"):
-                return foreign.evaluate(self.replayable(), inputs, {}, self.backend)
+                return evaluate(self.replayable(), inputs, {}, self.backend)
         except Exception as error:
             error.add_note(
                 "JAX needs the shapes of the results before there are any numbers, so undertow "

@@ -181,7 +181,7 @@ def _mode_for(captured: Captured, mode: str) -> str:
     return "forward" if mode == "symmetric" and has_rules else mode
 
 
-def _mirrored(pattern: Pattern) -> Pattern:
+def mirrored(pattern: Pattern) -> Pattern:
     return pattern.joined(pattern.transposed)
 
 
@@ -198,20 +198,24 @@ def _at_the_point(pattern: Pattern) -> Pattern:
     return pattern
 
 
+def require_fit(shape: tuple[int, int], mode: str, given: Pattern | None) -> None:
+    if mode == "symmetric" and shape[0] != shape[1]:
+        raise TypeError("a sparse Hessian needs a function that returns one real number")
+    if given is not None and given.shape != shape:
+        raise ValueError(f"the pattern has shape {given.shape}, but the derivative has {shape}")
+
+
 def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_compile: bool) -> Any:
     trace, shape = current(), shape_of(captured)
     if shape is None or any(x.type.is_list for x in captured.operands):
         trace.cannot_stage("a sparse Jacobian needs lengths that are known in advance")
     assert shape is not None
-    if mode == "symmetric" and shape[0] != shape[1]:
-        raise TypeError("a sparse Hessian needs a function that returns one real number")
-    if given is not None and given.shape != shape:
-        raise ValueError(f"the pattern has shape {given.shape}, but the derivative has {shape}")
+    require_fit(shape, mode, given)
     cls = importlib.import_module("scipy.sparse").csr_array
     if not captured.objectives:
         return cls(shape)
     pattern = given or _detected(captured, shape, may_compile)
-    pattern = _mirrored(pattern) if mode == "symmetric" else pattern
+    pattern = mirrored(pattern) if mode == "symmetric" else pattern
     found, pattern = pattern, _at_the_point(pattern)
     whole = found if found is pattern else found.joined(pattern)
     entries = _entries(captured, whole, plan(whole, _mode_for(captured, mode)), bool(given))
@@ -238,7 +242,7 @@ def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:
         return None
     if pattern is None or len(pattern.rows) * LEAST_SAVING > passes * min(shape):
         return None
-    pattern = _mirrored(pattern) if mode == "symmetric" else pattern
+    pattern = mirrored(pattern) if mode == "symmetric" else pattern
     sides = plan(pattern, _mode_for(captured, mode))
     if sum(side.count for side in sides) * LEAST_SAVING > passes:
         return None

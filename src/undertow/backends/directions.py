@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import LeafType
-from undertow.backends.protocol import Arrays, Backend, Flat
+from undertow.backends.protocol import Arrays, Backend, Flat, Linear
 
 MOST_DIRECTIONS = 256  # in one pass
 Rows = Callable[[Any], Any]  # from the numbers of some directions to a matrix with a row for each
@@ -51,3 +52,23 @@ def along_each(
         return [table[:0] for table in backend.map(function, [*zeros] * len(rows))]
     groups = np.split(np.arange(count), range(MOST_DIRECTIONS, count, MOST_DIRECTIONS))
     return [backend.namespace.concatenate(parts) for parts in zip(*map(one_pass, groups))]
+
+
+class Linearised(NamedTuple):
+    """A call's derivative, or its adjoint, as a function of the leaves that are `seeded`."""
+
+    flat: FlatCall
+    values: Arrays
+    linear: Linear
+    is_forward: bool
+
+    @property
+    def seeded(self) -> list[LeafType]:
+        return (self.flat.inputs if self.is_forward else self.flat.outputs).types
+
+    def along(self, count: int, rows: Rows) -> Arrays:
+        return along_each(self.flat.backend, lambda *x: self.linear(x), self.seeded, count, rows)
+
+
+def has_complex(types: Sequence[LeafType]) -> bool:
+    return any(kind.dtype.kind == "c" for kind in types)
