@@ -11,7 +11,7 @@ import undertow as ut
 from undertow.backends import FiniteDifferences
 from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
-from undertow.tracing.trace import state
+from undertow.tracing.trace import SelfTracing, state
 
 
 def numbers(*shape, seed=0):
@@ -61,12 +61,21 @@ def in_pieces(f):
     return unstageable
 
 
+class _StopCompiling(SelfTracing):
+    def __call__(self):
+        if state.trace:
+            state.trace.compiler = None
+
+
+_stop_compiling = _StopCompiling()
+
+
 def concretely(f):
     """`f`, captured with its values, one operation at a time."""
 
     def unstageable(*args):
         locals()
-        state.run_piece = None  # until this capture ends
+        _stop_compiling()
         return f(*args)
 
     return unstageable

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from undertow.capture.capturing import Capture
-from undertow.ir.analysis.aliasing import Aliasing, written_by
-from undertow.ir.nodes import Block, Function, Problem, Value
+from undertow.ir.nodes import Problem, Value
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.modes import Modes
-from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import is_array, is_scalar, lift
 from undertow.trees import Structure
@@ -116,73 +114,10 @@ class Program:
         structure = Structure()
         if variables:
             value = request.goal.differentiated_result(result)
-            structure = Structure.of(
-                value if trace.is_concrete else with_stacked_lists(value), leaves
-            )
+            structure = Structure.of(with_stacked_lists(value) if trace.stages else value, leaves)
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
-        _refuse_ambiguous_views(function, trace.ambiguous_views, trace.spent_views)
-        _refuse_false_copies(function, trace)
-        _refuse_returned_stand_ins(function, trace.stand_in_arrays, outputs)
-        _refuse_overlaps(function, trace.apart)
+        for copy, base, stop in trace.false_copies:
+            trace.hazards.false_copy(copy, base, stop)
+        trace.hazards.check(function, outputs, trace.stages and not trace.calls_boxes)
         problem = Problem(function, len(leaves), len(variables))
-        return Program(problem, arguments, structure, bool(trace.apart) or trace.has_read_inputs)
-
-
-def _refuse_overlaps(function: Function, pairs: list[tuple[Value, Value, CannotStage]]) -> None:
-    aliasing = Aliasing(function) if pairs else None
-    for a, b, stop in pairs:
-        if aliasing and aliasing.may_overlap(a, b):
-            raise stop
-
-
-def _refuse_ambiguous_views(function: Function, copies: list[Value], spent: set[Value]) -> None:
-    """Each of `copies` might be a view in NumPy. That matters only if either side changes."""
-    aliasing = Aliasing(function) if copies else None
-    for copy in copies:
-        assert aliasing and copy.op
-        if copy.op in aliasing.position and (
-            aliasing.is_written(copy)
-            or (copy not in spent and aliasing.is_overwritten_after(copy.op.operands[0], copy.op))
-        ):
-            raise CannotStage(
-                "whether this is a view or a copy depends on a memory layout that is not "
-                "known here, and the array is written to afterwards",
-                "call .copy() on the array first, or index it instead of reshaping it",
-                copy.op.location,
-            )
-
-
-def _refuse_returned_stand_ins(
-    function: Function, copies: list[Value], outputs: Sequence[Value]
-) -> None:
-    sites = map(Aliasing(function).sites, outputs) if copies else ()
-    if any(not own.isdisjoint(copies) for own in sites):
-        raise CannotStage(
-            "an inner derivative's function may return its own argument, chosen at run time",
-            "return a copy",
-        )
-
-
-def _refuse_false_copies(function: Function, trace: Capture) -> None:
-    """Each is a view of its base in a plain call. It shows if it is written, or read too late."""
-    aliasing = Aliasing(function) if trace.false_copies else None
-    is_piece = not trace.is_concrete and not trace.calls_boxes  # so later writes are unknown
-    for copy, base, stop in trace.false_copies:
-        assert aliasing and copy.op and copy.block
-        if copy.op not in aliasing.position:
-            continue
-        is_returned = any(copy in aliasing.sites(x) for x in function.results)
-        if aliasing.is_written(copy) or (is_returned and is_piece):
-            raise stop
-        if base is None or not aliasing.is_overwritten_after(base, copy.op):
-            continue
-        if aliasing.is_joined(copy) or is_returned:
-            raise stop
-        is_changed = False
-        for op in copy.block.ops[copy.block.ops.index(copy.op) + 1 :]:
-            inner = list(Block(ops=[op]).walk())
-            writes = any(aliasing.may_overlap(x, base) for y in inner for x in written_by(y))
-            reads = any(copy in aliasing.sites(x) for y in inner for x in y.operands)
-            if reads and (is_changed or (writes and op.blocks)):
-                raise stop
-            is_changed |= writes
+        return Program(problem, arguments, structure, trace.hazards.needs_inputs_apart)

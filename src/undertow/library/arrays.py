@@ -298,8 +298,8 @@ def fitted(value: Any, shape: Sequence[Dim], dtype: DType) -> Value:
 
 def destination(array: Any) -> Value:
     """The IR value through which to write to an array."""
-    trace: Any = current()
-    if type(array) is np.ndarray and trace.is_concrete:
+    trace = current()
+    if type(array) is np.ndarray:
         array = trace.adopt_buffer(array)
     if type(array) is np.ndarray and not array.size:
         array = to_array(array)
@@ -321,12 +321,12 @@ def _writes_back(array: Any, value: Any) -> bool:
 
 def assign(array: Any, value: Any) -> Any:
     """`array[...] = value`"""
-    if type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete:
+    if current().writes_directly(array):
         array[...] = value.peek("assignment") if is_traced(value) else value
     elif not _writes_back(array, value):
         target = destination(array)
         source = fitted(value, target.shape, target.dtype)
-        if current().is_concrete and target.ndim == source.ndim == 1:  # see `check_assignments`
+        if not current().stages and target.ndim == source.ndim == 1:  # see `check_assignments`
             source = as_numpy_reads(target, source)
         current().emit(memory.store, [target, source])
     return array

@@ -9,8 +9,7 @@ from typing import Any, ClassVar, NoReturn
 
 from undertow.capture.interpreter.callables import name_of
 from undertow.tracing.composites import Composite
-from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import current, tracing
+from undertow.tracing.trace import UNKNOWN, current
 from undertow.tracing.tracers import is_traced
 
 
@@ -59,13 +58,11 @@ def in_place_of(original: Any, function: Callable[..., Any], /, *args: Any, **kw
     try:
         return function(*args, **kwargs)
     except (TypeError, ValueError, LookupError) as error:
-        if not (current().is_concrete or isinstance(error, TypeError)):
-            raise  # it may be in a branch that is never taken
-        reason = str(error)
-    if current().is_concrete:
-        with tracing(None):
-            original(*untraced(args), **untraced(kwargs))
-    unsupported(f"this use of {name_of(original)} ({reason})")
+        failure = error
+    is_unknown = current().on_values(original, *args, **kwargs) is UNKNOWN
+    if is_unknown and not isinstance(failure, TypeError):
+        raise failure  # it may be in a branch that is never taken
+    unsupported(f"this use of {name_of(original)} ({failure})")
 
 
 def reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -78,7 +75,7 @@ def fixed(x: Any, purpose: str) -> Any:
         return type(x)([fixed(item, purpose) for item in x])
     if type(x) is slice:
         return slice(*fixed((x.start, x.stop, x.step), purpose))
-    if isinstance(x, Container) and not current().is_concrete:
+    if isinstance(x, Container) and current().stages:
         unsupported(f"{purpose} by a {x.__class__.__name__}")
     if is_traced(x):
         return x.require_data(purpose)

@@ -20,16 +20,9 @@ from undertow.errors import CheckFailed
 from undertow.library.complex.tracers import combined, holds_complex
 from undertow.library.numpy.creation import with_value, without_gradient
 from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import tracing
 from undertow.tracing.tracers import is_traced, require
 
 _AT_AN_EDGE = "an operand or a result is out of the ordinary range"
-
-
-def plainly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A call on the values of a concrete capture."""
-    with tracing(None):
-        return function(*untraced(args), **untraced(kwargs))
 
 
 def is_finite(*numbers: Any) -> Any:
@@ -39,20 +32,14 @@ def is_finite(*numbers: Any) -> Any:
     return functools.reduce(operator.and_, tests)
 
 
-def _leave_to_python_unless(condition: Any, reason: str) -> None:
-    if not (is_traced(condition) or condition):
-        current().cannot_stage(reason)
-    require(condition, CheckFailed, reason, deferred=True)
-
-
 def unless_at_edge(
     is_ordinary: Any, result: Any, function: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> Any:
     """`result`, or else its derivatives around what the real function returns."""
-    if not current().is_concrete:
-        _leave_to_python_unless(is_ordinary, _AT_AN_EDGE)
+    trace = current()
+    if trace.assume(is_ordinary, _AT_AN_EDGE):
         return result
-    return result if is_ordinary else _revalued(result, plainly(function, *args, **kwargs))
+    return _revalued(result, trace.on_values(function, *args, **kwargs))
 
 
 def _revalued(ours: Any, theirs: Any) -> Any:
@@ -81,29 +68,18 @@ def _is_insisted_on(category: type[Warning]) -> bool:
     return False
 
 
-def setting(read: Callable[..., bool], *args: Any) -> bool:
-    """A setting of the process. A staged program holds only while that stays the same."""
-    answer, outside = read(*args), current().outside
-    if outside:
-        call = outside.guard.constant(functools.partial(read, *args))
-        outside.guard.require(f"{call}() is {answer}")
-    return answer
-
-
 def is_heeded(category: type[Warning]) -> bool:
     """Whether the program could act on such a warning."""
     trace = current()
-    if trace.is_concrete and inspect.isbuiltin(vars(warnings)["_showwarnmsg_impl"]):
+    if not trace.stages and inspect.isbuiltin(vars(warnings)["_showwarnmsg_impl"]):
         return True  # that is the `append` of a list which records them
-    return bool(trace.is_concrete or trace.outside) and setting(_is_insisted_on, category)
+    return trace.setting(_is_insisted_on, category)
 
 
 def warn_unless(is_quiet: Any, warn: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     """For a warning that is heeded. `warn` is the real function, if it is to have the last word."""
-    if not current().is_concrete:
-        _leave_to_python_unless(is_quiet, "a function may issue a warning")
-    elif not is_quiet:
-        plainly(warn, *args, **kwargs)
+    if not current().assume(is_quiet, "a function may issue a warning"):
+        current().on_values(warn, *args, **kwargs)
 
 
 def expect(condition: Any, message: str) -> None:

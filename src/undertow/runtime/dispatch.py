@@ -32,7 +32,7 @@ from undertow.runtime.tracebacks import hide_own_frames
 from undertow.runtime.traces import Traces
 from undertow.runtime.variants import NOT_FOUND, Found, Variants
 from undertow.tracing.signals import STAGING_FIX, CannotStage
-from undertow.tracing.trace import SelfTracing, compiling_pieces
+from undertow.tracing.trace import SelfTracing
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 from undertow.transforms.sharing import Member
@@ -264,8 +264,8 @@ class Dispatcher:
 
     def _traced(self, request: Request, log: Log) -> Outcome:
         try:
-            with logging(log), compiling_pieces(None if self.options.debug else self.pieces.run):
-                recorded = record(request)
+            with logging(log):
+                recorded = record(request, None if self.options.debug else self.pieces.run)
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]

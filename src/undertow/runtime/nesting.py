@@ -12,6 +12,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.program import Request
 from undertow.ir import doubts
 from undertow.ir.analysis.activity import lost_in_python
@@ -38,8 +39,8 @@ _T = TypeVar("_T")
 
 def visible(tree: Any) -> Any:
     """While staging, the stand-in through which all of an outside object may be read."""
-    trace = current()
-    return trace.outside.open_tree(tree) if trace.outside else see(tree)
+    outside = outside_of(current())
+    return outside.open_tree(tree) if outside else see(tree)
 
 
 @functools.lru_cache(maxsize=16)
@@ -80,7 +81,7 @@ class Captured:
     def remembered(self, key: Hashable, build: Callable[[], _T]) -> _T:
         """Concrete captures mostly repeat, and then what was made from one serves the next."""
         problem = self.problem
-        if not current().is_concrete or len(problem.function.ops) > LONGEST_KEPT_TRACE:
+        if current().stages or len(problem.function.ops) > LONGEST_KEPT_TRACE:
             return build()
         box = _box(key, fingerprint(problem.function), problem.objective_count)
         if not box:
@@ -131,17 +132,14 @@ def as_derivative(value: Value, axes: int | None = None, of: int = 0) -> Value:
     """Marks what a special point may change."""
     trace = current()
     marked = trace.apply(doubts.derivative, value, axes=axes, of=of)
-    if trace.is_concrete and not trace.modes:  # `settled_inside` needs to know how it was made
-        trace.hide(marked)
-    elif trace.is_concrete and trace.known(marked) is not None:
-        trace.emit(doubts.doubt, [marked], **doubts.attributes(None, doubts.HANDED_TO_PYTHON))
+    trace.note_derivative(marked)
     return marked
 
 
 def like(leaf: Any, value: Value) -> Any:
     """What user code gets for a value that has the type of this leaf."""
     trace, kinds = current(), None if value.is_array else kinds_of(leaf)
-    data = trace.known(value) if trace.is_concrete else None
+    data = trace.passive(value)
     if data is None:
         return wrap(value, kinds)
     return data.copy() if value.is_array else leaf.__class__(data)
@@ -207,9 +205,7 @@ def capture(request: Request) -> Captured:
             copies.hand_back(excerpt.outline([]), excerpt, None)
             raise
         value = request.goal.differentiated_result(result)
-        outputs = Structure.of(
-            value if trace.is_concrete else with_stacked_lists(value), objectives
-        )
+        outputs = Structure.of(with_stacked_lists(value) if trace.stages else value, objectives)
         results = [lift(x) for x in (*objectives, *variables)]
     outline = excerpt.outline(results)
     if function := outline.calls_python:
@@ -230,7 +226,7 @@ def capture(request: Request) -> Captured:
         trace.emit(doubts.doubt, [x], **doubts.attributes(Doubt.VALUE))
     return Captured(
         result,
-        with_doubts(problem, trace.is_concrete),
+        with_doubts(problem, not trace.stages),
         operands,
         arguments,
         variables,

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import Capture, current
+from undertow.capture.capturing import current
 from undertow.capture.guards.guard import Source
 from undertow.capture.guards.outside import Outside
+from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Goal, Request
+from undertow.capture.recording.concrete import ConcreteTrace
+from undertow.capture.recording.marks import Marks
 from undertow.capture.staging.export import Exporter, Maker
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Location
@@ -42,20 +45,20 @@ def _peek(tracer: Any) -> Any:
 
 
 def _is_marked(x: Any) -> bool:
-    return x in current().marks
+    return x in Marks.of(current())
 
 
 class _TracedOutside(Outside):
     """Outside state in which some numbers are tracers of the enclosing, concrete capture."""
 
-    def __init__(self, trace: StagingTrace) -> None:
-        super().__init__(trace.outside.variability)
-        self.trace, self.enclosing = trace, current()
+    def __init__(self, variability: Variability, trace: StagingTrace) -> None:
+        super().__init__(variability)
+        self.trace, self.marks = trace, Marks.of(current())
 
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
-        if type(x) not in (ScalarTracer, ArrayTracer) or not x.trace_of.is_concrete:
+        if type(x) not in (ScalarTracer, ArrayTracer) or x.trace_of.stages:
             if type(x) not in NUMBER_TYPES:  # compiled code would not follow such text
-                is_marked = x in self.enclosing.marks
+                is_marked = x in self.marks
                 self.guard.require(f"{self.guard.constant(_is_marked)}({source}) is {is_marked}")
                 if is_marked:
                     raise CannotStage("it uses text that was made from differentiated numbers")
@@ -108,6 +111,13 @@ class _TracedExporter(Exporter):
         index, kinds = len(self.outputs), frozenset([x.__class__])
         self.outputs.append(x.value)
         return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)
+
+
+class _InnerTrace(StagingTrace):
+    new_exporter = _TracedExporter
+
+    def new_outside(self, variability: Variability) -> Outside:
+        return _TracedOutside(variability, self)
 
 
 class _SharingCallee(CompiledCallee):
@@ -183,10 +193,9 @@ class Pieces:
     ) -> tuple[Any, Any]:
         traces = []
 
-        def new_trace(variability: Any) -> StagingTrace:
-            traces.append(trace := StagingTrace(variability, engine=self.engine))
-            trace.outside, trace.new_exporter = _TracedOutside(trace), _TracedExporter
-            return trace
+        def new_trace(variability: Variability) -> StagingTrace:
+            traces.append(_InnerTrace(variability, engine=self.engine))
+            return traces[-1]
 
         staged = variants.stage(request, new_trace)
         if isinstance(staged, Staged) and (op := _effect_in(staged.program.problem.function)):
@@ -200,7 +209,7 @@ class Pieces:
 
     def run(
         self,
-        trace: Capture,
+        trace: ConcreteTrace,
         key: Hashable,
         what: str,
         function: Callable[..., Any],
@@ -234,7 +243,7 @@ class Pieces:
         return staged.finish(objects, outputs)
 
 
-def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
+def _call(trace: ConcreteTrace, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
     data = [untraced(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
     written = piece.executable.written
     if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
@@ -279,7 +288,7 @@ def _call(trace: Any, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
     ]
     for k, final in zip(written, finals):
         is_passive = type(inputs[k]) is np.ndarray and trace.known(final) is not None
-        if is_passive and not trace.shares_with_input(inputs[k]):
+        if is_passive and not trace.input_memory.holds(inputs[k]):
             trace.will_change(inputs[k])
             inputs[k][...] = found[final]
         else:

@@ -14,7 +14,9 @@ import numpy as np
 from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.capturing import current
+from undertow.capture.interpreter.calls import Copies
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
+from undertow.capture.recording.input_memory import InputMemory
 from undertow.ir import memory
 from undertow.ir.nodes import Block, Value
 from undertow.ir.transformer import Transformer
@@ -28,7 +30,8 @@ class Variables:
     """`opened` is `tree` with stand-ins for the outside objects in it."""
 
     def __init__(self, tree: Any, opened: Any) -> None:
-        self.trace: Any = current()
+        self.trace = current()
+        self.memory = InputMemory.of(self.trace)
         self.originals: dict[int, Any] = {}  # by the id of the copy
         self.entries: dict[Value, Value] = {}  # each variable as it was on entry
         self.arrays: dict[Value, tuple[Any, Any]] = {}  # the copy and the original
@@ -44,33 +47,33 @@ class Variables:
         self.entries[variable.ir], self.originals[id(variable)] = entry, x
         if is_array(x):
             self.arrays[variable.ir] = variable, x
-            if type(x) is np.ndarray and self.trace.is_concrete:
+            if type(x) is np.ndarray:
                 self.unmoved[variable.ir] = x.copy()
         return variable
 
     def _note(self, real: Any, copy: Any) -> None:
         self.originals[id(copy)] = real
         if not is_traced(copy):
-            self.trace.note_copy(real, copy)
+            Copies.of(self.trace).add(real, copy)
             self.holders.append((copy, trees.children(copy) or {}, real))
 
     @contextmanager
     def noting_reads(self) -> Iterator[None]:
         """Plain code reads a plain original without leaving an operation that would show it."""
-        pairs = self.arrays.values() if self.trace.is_concrete else ()
+        pairs = self.arrays.values()
         plain = [(id(copy), real) for copy, real in pairs if type(real) is np.ndarray]
         for key, real in plain:
-            self.trace.input_memory.watch(key, real)
+            self.memory.watch(key, real)
         try:
             yield
         finally:
             for key, real in plain:
-                self.trace.input_memory.unwatch(key, real)
+                self.memory.unwatch(key, real)
 
     def before_write(self, base: Value) -> None:
         """From now on a concrete trace has to see reads of a plain original, to refuse them."""
         if base in self.arrays and type(real := self.arrays[base][1]) is np.ndarray:
-            if self.trace.input_memory.note_write(real):
+            if self.memory.note_write(real):
                 self.trace.refuse(*OVERLAP_IN_INNER_CALL)
             self.trace.watch_buffer(real)
 
@@ -94,7 +97,7 @@ class Variables:
 
     def _require_one_name(self, outline: outlining.Closure) -> None:
         for value, (_, real) in self.arrays.items():
-            if type(real) is np.ndarray and self.trace.is_concrete:  # plain code may write to it
+            if type(real) is np.ndarray:  # plain code may write to it
                 entry = self.unmoved[value]
                 if not np.array_equal(real, entry, equal_nan=True):
                     self.trace.refuse(*OVERLAP_IN_INNER_CALL)
@@ -136,6 +139,6 @@ class Variables:
         self.reads_originals = bool(unwritten)
         for view, base in excerpt.sources_of(chosen):
             if base in self.arrays:  # it stays a copy, so it may be neither changed nor returned
-                self.trace.stand_in_arrays.append(base)
+                self.trace.hazards.stand_in(base)
                 for x in (view, lift(self.arrays[base][1])):
-                    self.trace.ambiguous_views.append(self.trace.builder.duplicate(x))
+                    self.trace.hazards.maybe_view(self.trace.builder.duplicate(x))

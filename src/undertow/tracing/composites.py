@@ -46,7 +46,7 @@ class Composite(Tracer):
         return self.packing, self.parts
 
     def __repr__(self) -> str:
-        return self._as_text(repr) if self.trace_of.is_concrete else "<traced value>"
+        return "<traced value>" if self.trace_of.peek(self) is None else self._as_text(repr)
 
     @property
     def value(self) -> NoReturn:

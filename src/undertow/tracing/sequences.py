@@ -24,7 +24,7 @@ from undertow.tracing.composites import Composite
 from undertow.tracing.joins import Form, Unjoinable, form_of, widen
 from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.trace import current
+from undertow.tracing.trace import Extension, Trace, current
 from undertow.tracing.tracers import (
     ArrayTracer,
     Method,
@@ -187,6 +187,11 @@ class Rows(NamedTuple):
     items: IRList
 
 
+class _PromotedTuples(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.by_id: dict[int, tuple[tuple[Any, ...], IRList]] = {}
+
+
 def promote(request: NeedsIRList) -> None:
     """Turn a Python list or tuple into an IR list, under all its names."""
     trace, items = current(), request.items
@@ -197,14 +202,14 @@ def promote(request: NeedsIRList) -> None:
         trace.journal.touch(items)
         items[:] = [Forwarding(promoted)]
     else:
-        trace.promoted[id(items)] = items, promoted
+        _PromotedTuples.of(trace).by_id[id(items)] = items, promoted
 
 
 def promoted_form(items: Any) -> Any:
     """The IR list that took this list's or tuple's place, or else the argument."""
     if type(items) is list:
         return items[0].promoted if len(items) == 1 and type(items[0]) is Forwarding else items
-    _, promoted = current().promoted.get(id(items), (None, None))
+    _, promoted = _PromotedTuples.of(current()).by_id.get(id(items), (None, None))
     return promoted if promoted is not None and promoted.columns[0].in_scope else items
 
 

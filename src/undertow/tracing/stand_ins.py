@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Collection
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from undertow import trees
 from undertow.tracing.journal import UNBOUND, Deferred
 from undertow.tracing.sequences import IRList, Range, promoted_form
-from undertow.tracing.trace import state
+from undertow.tracing.trace import Trace, state
 from undertow.tracing.tracers import NUMBER_TYPES, Tracer
 from undertow.trees.reach import Walk
 
@@ -55,11 +53,9 @@ def items_of(x: Any) -> Collection[Any]:
         return x if (seen := see(x)) is x else [seen]
     if cls is slice:
         return x.start, x.stop, x.step
-    if cls in _FLAT or issubclass(cls, Tracer) or not (state.trace and state.trace.is_concrete):
+    if cls in _FLAT or issubclass(cls, Tracer) or state.trace is None:
         return ()
-    if issubclass(cls, tuple | list | collections.deque):
-        return [*x]
-    return trees.attributes(x).values() if hasattr(cls, "__array__") and trees.is_object(x) else ()
+    return state.trace.items_inside(x)
 
 
 def untraced(x: Any) -> Any:
@@ -79,8 +75,8 @@ def untraced(x: Any) -> Any:
     return {key: untraced(item) for key, item in x.items()} if type(x) is dict else x
 
 
-def writable(trace: Any, array: Any) -> Any:
+def writable(trace: Trace, array: Any) -> Any:
     """The tracer through which to write traced values into a plain array."""
-    if type(array) is np.ndarray and trace.is_concrete and array.dtype.kind in "fc":
+    if type(array) is np.ndarray and array.dtype.kind in "fc":
         return trace.adopt_buffer(array)
     return array

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType, FunctionType
-from typing import Any, NoReturn, Protocol
+from types import FrameType, FunctionType, ModuleType
+from typing import Any, ClassVar, NoReturn, Protocol, Self
 
 from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Primitive, Value
+from undertow.ir.nodes import DType, Primitive, Value
+from undertow.tracing.hazards import Hazards
 from undertow.tracing.journal import Journal
 from undertow.tracing.locations import as_outermost, user_location
 from undertow.tracing.modes import Modes
 from undertow.tracing.patches import ignore_patches
+from undertow.tracing.semantics import Semantics
 from undertow.tracing.signals import CannotStage, Signal, raised
 from undertow.trees.reach import Sealed
 
@@ -40,38 +43,106 @@ class Recording(Protocol):
     def before_write(self, base: Value) -> None: ...
 
 
-class Trace(Sealed):
-    """Records what is done to tracers. Unless a subclass says otherwise, they have no values."""
+class Extension:
+    """What one module keeps for the length of a trace."""
 
-    is_concrete = False
+    def __init__(self, trace: Trace) -> None:
+        pass
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        found: Self | None = trace.extensions.get(cls)
+        if found is None:
+            found = trace.extensions[cls] = cls(trace)
+        return found
+
+
+UNKNOWN: Any = object()  # what a trace without values finds by calling a function on them
+NOT_COMPILED: Any = object()
+
+
+class Trace(Sealed, abc.ABC):
+    """Records what is done to tracers. They have values in a concrete trace, and else none."""
+
+    # Whether a loop, a branch or a call is to become a part of the program, or Python runs it now.
+    stages: ClassVar[bool]
+    why_unknown: ClassVar[str]  # for messages: what keeps a value from being used directly
+    hooks: ModuleType  # which rewritten code calls
+    python: Semantics
+    is_concrete: bool
     has_marks = False
-    trapped: frozenset[str] = frozenset()  # the floating-point errors to check operations for
+    checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
+    compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers
 
-    def __init__(self, builder: Builder, checks_indices: bool = True) -> None:
-        self.builder, self.checks_indices = builder, checks_indices
-        self.journal = Journal()
-        self._written: set[Value] = set()  # the roots that `will_write` has noted
-        self.promoted: dict[int, tuple[Any, Any]] = {}  # tuples that have a copy in an IR list
+    def __init__(self, builder: Builder) -> None:
+        self.builder, self.journal, self.hazards = builder, Journal(), Hazards()
+        self.extensions: dict[type, Any] = {}
         self.modes: Modes = ()
         self.excerpts: list[Recording] = []
         self.salts = itertools.count(1000)  # for the directions in which inner variables move
         self.is_finished = False
-        self._home = _place()
-        self.stopped: CannotStage | None = None
         self.signals: list[Signal] = []
+        self.stopped: CannotStage | None = None
+        self._written: set[Value] = set()  # the roots that `will_write` has noted
+        self._home = _place()
 
+    @abc.abstractmethod
     def interpret(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A call as the user's code makes it."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def dispatch(self, function: Any, args: Any, kwargs: Any) -> Any:
         """A call that NumPy's protocols or a tracer's operator has intercepted."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def enter(self, function: FunctionType, args: Any, kwargs: Any) -> Any:
         """A call that runs the function's own code, whatever overlay it has."""
-        raise NotImplementedError
+
+    @abc.abstractmethod
+    def peek(self, tracer: Any) -> Any:
+        """Its value in this run, whatever derivative it has. None if there is no run."""
+
+    @abc.abstractmethod
+    def on_values(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """What the real function makes of this run's values. UNKNOWN if there is no run."""
+
+    @abc.abstractmethod
+    def assume(self, condition: Any, reason: str) -> bool:
+        """Whether to go on as if it held. A staged program leaves the other calls to Python."""
+
+    @abc.abstractmethod
+    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+        """A setting of the process. A staged program holds only while that stays the same."""
+
+    @abc.abstractmethod
+    def cannot_stage(self, cause: str) -> None:
+        """For code that only Python can run."""
+
+    @abc.abstractmethod
+    def require_staging(self, what: str) -> None:
+        """For code that Python cannot run."""
+
+    @abc.abstractmethod
+    def refuse_unknown(self, purpose: str) -> NoReturn:
+        """For a use of a value that `known` does not give."""
+
+    def run_compiled(
+        self, key: Hashable, what: str, function: Any, args: Any, kwargs: Any, at_once: bool = False
+    ) -> Any:
+        """Offers a call to be compiled by itself. NOT_COMPILED if it is still to be made."""
+        if self.compiler is None:
+            return NOT_COMPILED
+        return self.compiler(self, key, what, function, args, kwargs, at_once)
+
+    @contextmanager
+    def without_compiled_parts(self) -> Iterator[None]:
+        """For code of which a concrete trace has to see every operation."""
+        outer, self.compiler = self.compiler, None
+        try:
+            yield
+        finally:
+            self.compiler = outer
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
@@ -96,6 +167,25 @@ class Trace(Sealed):
     def plain(self, value: Value) -> Any:
         """The data to hand out in place of a tracer for this new value, or None."""
         return value.constant
+
+    def passive(self, value: Value) -> Any:
+        """Its data, if it has no derivative and such data is kept out of the trace. Else None."""
+
+    def writes_directly(self, array: Any) -> bool:
+        """Whether this is a plain array that takes the values of tracers, and stays plain."""
+        return False
+
+    def watch_buffer(self, array: Any) -> None:
+        """Capture all further use of a plain float array's memory."""
+
+    def adopt_buffer(self, array: Any) -> Any:
+        """The tracer through which to write to a plain array, if there can be one."""
+        self.watch_buffer(array)
+        return self.see_array(array)
+
+    def items_inside(self, x: Any) -> Collection[Any]:
+        """What NumPy may find in an object that is no list or tuple, and that may be traced."""
+        return ()
 
     def see_array(self, array: Any) -> Any:
         """What stands for a plain array."""
@@ -130,9 +220,9 @@ class Trace(Sealed):
     def hide(self, value: Value) -> None:
         """Told of a value whose data may not be used directly, whatever it was made from."""
 
-    def require_staging(self, what: str) -> None:
-        if self.is_concrete:
-            raise CannotStage(f"{what} is in code that cannot be compiled", "see undertow.explain")
+    def keep_apart(self, written: Value, others: Sequence[Value], advice: tuple[str, str]) -> None:
+        """Refuse, now or when the program is complete, if any of these overlaps `written`."""
+        self.hazards.keep_apart(written, others, advice)
 
     def holds_tracers(self, *holders: Any) -> None:
         """Told of objects into which tracers may be stored, before they are changed."""
@@ -144,18 +234,26 @@ class Trace(Sealed):
         """Whether this is a real object from before the call, which only hooks may look into."""
         return False
 
+    def guarded(self, x: Any) -> Any:
+        """What stands for an old object, whose own identity follows from what is guarded."""
+        return x
+
     def note_formatted(self, text: str, frame: FrameType) -> None:
         """Told of text that shows a differentiated number."""
 
-    def note_result(self, result: Any, args: Sequence[Any]) -> None:
-        """Told what compiled code returned for these arguments."""
+    def note_conversion(self, tracer: Any, dtype: DType) -> None:
+        """Told that Python has made an int or a bool of a float, which may be at a tie."""
+
+    def note_derivative(self, value: Value) -> None:
+        """Told of each result of an inner operator."""
+
+    def note_refusal(self, stop: CannotStage) -> None:
+        """Told before it is raised."""
 
     def refuse(
         self, cause: str, fix: str, kind: type[UnsupportedError] = UnsupportedError
     ) -> NoReturn:
-        stop = CannotStage(cause, fix, kind=kind)
-        if self.is_concrete:
-            self.stopped = self.stopped or stop
+        self.note_refusal(stop := CannotStage(cause, fix, kind=kind))
         raise stop if self._home == _place() else stop.refusal  # a pool reports only an `Exception`
 
     def raise_if_stopped(self) -> None:
@@ -174,13 +272,13 @@ class Trace(Sealed):
                 "keep this work in the thread that called undertow",
             )
 
-    def cannot_stage(self, cause: str) -> None:
-        raise CannotStage(f"this cannot be compiled: {cause}")
-
 
 class _State(threading.local, Sealed):
     trace: Trace | None = None
-    run_piece: Callable[..., Any] | None = None
+
+    @property
+    def run_piece(self) -> Any:
+        return self.trace and self.trace.compiler
 
 
 state = _State()
@@ -217,17 +315,8 @@ def differentiating(modes: Modes) -> Iterator[None]:
         trace.modes = outer
 
 
-NOT_COMPILED: Any = object()
-
-
-@contextmanager
-def compiling_pieces(run_piece: Callable[..., Any] | None) -> Iterator[None]:
-    """Concrete capture offers each loop and call to `run_piece` before it traces it."""
-    outer, state.run_piece = state.run_piece, run_piece
-    try:
-        yield
-    finally:
-        state.run_piece = outer
+def compiling_pieces(_: None) -> Any:
+    return current().without_compiled_parts()
 
 
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:

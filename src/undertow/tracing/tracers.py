@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.errors import MissingRuleError
 from undertow.ir import memory
 from undertow.ir.arithmetic import cast, product, select
 from undertow.ir.nodes import (
@@ -98,24 +97,12 @@ class Tracer(Sealed):
 
     def require_data(self, purpose: str) -> Any:
         data = self.data()
-        if data is not None:
-            return data
-        if not self.trace_of.is_concrete:
-            raise CannotStage(f"{purpose} needs a value that is known only at run time")
-        self.trace_of.refuse(
-            f"{purpose} would drop the derivative of a differentiated value. This happens in "
-            "compiled code, and in Python code whose source cannot be found",
-            "give the enclosing function a rule (see undertow.rules) or wrap it in "
-            "undertow.differentiate_with, compute this with NumPy or math functions in a source "
-            "file, or pass undertow.stop_gradient(value) if it should count as a constant",
-            MissingRuleError,
-        )
+        return self.trace_of.refuse_unknown(purpose) if data is None else data
 
     def peek(self, purpose: str) -> Any:
         """The data, for a use that has no derivative."""
-        if self.trace_of.is_concrete:
-            return self.trace_of.peek(self)  # type: ignore[attr-defined]
-        return self.require_data(purpose)
+        data = self.trace_of.peek(self)
+        return self.require_data(purpose) if data is None else data
 
     def __primitive__(self, primitive: Primitive, operands: Any, attributes: Any) -> Any:
         if primitive.elementwise:  # plain numbers adopt the dtype of the data
@@ -155,9 +142,8 @@ class Tracer(Sealed):
     def _decided(self, dtype: DType, purpose: str) -> Any:
         """The data, for a conversion that a concrete trace has to know of, as it may be a tie."""
         data = self.peek(purpose)
-        if self.dtype.kind == "f" and state.trace is self.trace_of and self.trace_of.is_concrete:
-            with np.errstate(invalid="ignore"):
-                lift(self, dtype)
+        if self.dtype.kind == "f" and state.trace is self.trace_of:
+            self.trace_of.note_conversion(self, dtype)
         return data
 
     def __int__(self) -> int:
@@ -174,9 +160,9 @@ class Tracer(Sealed):
         return bool(self._decided(BOOL, "this test"))
 
     def _as_text(self, make: Callable[[Any], str]) -> str:
-        text, trace = make(self.peek("formatting")), self.trace_of
-        if trace.is_concrete and self.data() is None:
-            trace.note_formatted(text, sys._getframe(2))
+        text = make(self.peek("formatting"))
+        if self.data() is None:
+            self.trace_of.note_formatted(text, sys._getframe(2))
         return text
 
     def __format__(self, specification: str) -> str:
@@ -186,7 +172,7 @@ class Tracer(Sealed):
         return self._as_text(str)
 
     def __repr__(self) -> str:
-        return self._as_text(repr) if self.trace_of.is_concrete else f"<traced {self.dtype}>"
+        return f"<traced {self.dtype}>" if self.trace_of.peek(self) is None else self._as_text(repr)
 
     def __round__(self, digits: Any = None) -> Any:
         return dispatch(round, self, digits)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import undertow.library  # noqa: F401  (rules are written in NumPy)
-from undertow.capture.interpreter.interpreting import Interpreter
+from undertow.capture.staging.symbolic import SymbolicTrace
 from undertow.ir import arithmetic
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL, Op, Type, Value, constant
@@ -20,7 +20,7 @@ from undertow.tracing.tracers import ArrayTracer, ScalarTracer, c_layout, lift
 
 
 def rule_trace(builder: Builder) -> Trace:
-    return Interpreter(builder, checks_indices=False)
+    return SymbolicTrace(builder, checks_indices=False)
 
 
 def traced(value: Value | None) -> Any:

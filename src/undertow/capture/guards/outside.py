@@ -27,7 +27,7 @@ from undertow.tracing import lists, subclasses
 from undertow.tracing.registry import REGISTRY, compose
 from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.trace import current
+from undertow.tracing.trace import Trace, current
 from undertow.tracing.tracers import (
     DTYPES,
     NUMBER_TYPES,
@@ -73,6 +73,7 @@ class Outside:
     def __init__(self, variability: Variability) -> None:
         self.guard, self.variability = Guard(), variability
         self.rules = Consulted(self.guard)
+        self.error_modes = np.geterr()  # on entry
         self.contiguous: list[bool] = []  # for each input
         self.examples: dict[Value, tuple[Any, Source]] = {}  # scalar inputs that may be fixed
         self.sources: dict[int, tuple[Any, Source]] = {}  # by the id of the stand-in
@@ -336,6 +337,11 @@ class Outside:
             if not _is_value(key):
                 adopt = self._adopt_keys if isinstance(key, tuple) else self.adopt
                 adopt(key, guard.item(source, k))
+
+
+def outside_of(trace: Trace | None) -> Outside | None:
+    """Only a staging has one."""
+    return None if trace is None else trace.extensions.get(Outside)
 
 
 def _is_value(x: Any) -> bool:

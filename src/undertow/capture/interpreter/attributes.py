@@ -20,9 +20,11 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.capturing import Capture, state
+from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.guards.slots import Imported
-from undertow.capture.interpreter import compiled, pointers
+from undertow.capture.interpreter import compiled
 from undertow.capture.interpreter.callables import STABLE_PACKAGES
+from undertow.capture.recording.marks import Marks
 from undertow.dialects import Dialect, speaks
 from undertow.ir import memory
 from undertow.tracing.composites import Composite
@@ -36,7 +38,6 @@ from undertow.trees.packings import is_packed_type
 
 PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
 _DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__")
-_GIVE_AN_ADDRESS = ("ctypes", "data", "__array_interface__", "__array_struct__")
 
 
 def _is_stable(module_name: str) -> bool:
@@ -59,7 +60,7 @@ def _content(cell: CellType) -> Any:
 
 
 def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str) -> Any:
-    outside = state.trace and state.trace.outside
+    outside = outside_of(state.trace)
     value = namespace.get(name, UNBOUND)
     if not outside:
         return value
@@ -91,8 +92,8 @@ def read_global(namespace: dict[str, Any], name: str) -> Any:
 
 def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
     trace = state.trace
-    if trace and trace.outside:
-        _overwrite(trace, trace.outside.slots.entry(namespace, namespace, name), value)
+    if trace and (outside := outside_of(trace)):
+        _overwrite(trace, outside.slots.entry(namespace, namespace, name), value)
         return
     if trace:
         trace.holds_tracers(Place(namespace, name))
@@ -103,7 +104,7 @@ def write_global(namespace: dict[str, Any], name: str, value: Any) -> None:
 
 
 def pin_bases(cls: Any) -> None:
-    outside = state.trace and state.trace.outside
+    outside = outside_of(state.trace)
     if outside and isinstance(cls, type) and has_python_methods(cls):
         outside.slots.pin_bases(cls)
 
@@ -139,8 +140,7 @@ def _bind(found: Any, instance: Any, cls: type) -> Any:
 
 def _inner_function(function: Any) -> Any:
     """The function inside a descriptor, whose own identity the guard has established."""
-    outside = state.trace and state.trace.outside
-    return outside.adopt_constant(function) if outside else function
+    return state.trace.guarded(function) if state.trace else function
 
 
 def special_method(x: Any, name: str) -> Any:
@@ -155,8 +155,8 @@ def special_method(x: Any, name: str) -> Any:
 
 def attribute(x: Any, name: str) -> Any:
     value, trace = _attribute(x, name), state.trace
-    if trace and trace.has_marks and id(x) in trace.marks.marked:
-        trace.marks.read(x, value)
+    if trace and trace.has_marks and id(x) in Marks.of(trace).marked:
+        Marks.of(trace).read(x, value)
     return value
 
 
@@ -168,11 +168,7 @@ def _attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if cls is np.ndarray and name == "flat":  # which could be given traced values later
         return writable(trace, x).flat
-    if trace.is_concrete and pointers.is_view_type(cls):
-        if cls is np.ndarray and name in _GIVE_AN_ADDRESS:
-            trace.readers.expose(x)
-        elif pointers.leads_to_c(x):  # its `value`, or a field
-            trace.will_read_array(x)
+    trace.python.will_read_attribute(x, name)
     if cls is ModuleType:
         if name not in vars(x) and _is_stable(x.__name__):
             getattr(x, name, None)  # it may be loaded now, which should not count as a change
@@ -189,18 +185,23 @@ def _attribute(x: Any, name: str) -> Any:
         if found is UNBOUND:
             return see(_unlisted(trace, x, name, x.__module__))
         return see(_bind(found, None, x))
-    is_outside = bool(trace.outside and trace.outside.owns_attributes(x))
-    if not (has_python_methods(cls) or is_outside):
+    outside = _owner_of_attributes(trace, x)
+    if not (has_python_methods(cls) or outside):
         return see(getattr(x, name))
     if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
         trace.cannot_stage(f"{cls.__name__} defines __getattribute__")
         return call(custom, name)
     try:
-        return see(_instance_attribute(trace, x, name, is_outside))
+        return see(_instance_attribute(trace, x, name, outside))
     except AttributeError:
         if (fallback := special_method(x, "__getattr__")) is UNBOUND:
             raise
     return call(fallback, name)
+
+
+def _owner_of_attributes(trace: Capture, x: Any) -> Outside | None:
+    outside = outside_of(trace)
+    return outside if outside and outside.owns_attributes(x) else None
 
 
 def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
@@ -220,14 +221,13 @@ def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
     return call(fallback, name) if is_computed else getattr(x, name)
 
 
-def _instance_attribute(trace: Capture, x: Any, name: str, is_outside: bool) -> Any:
+def _instance_attribute(trace: Capture, x: Any, name: str, outside: Outside | None) -> Any:
     cls, found = type(x), class_attribute(type(x), name)
     if found is vars(enum.Enum)["value"]:
         name, found = "_value_", UNBOUND
-    if is_outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
-        assert trace.outside
+    if outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
         if is_python_class(found.__objclass__) and type(found) is MemberDescriptorType:
-            value = _content(trace.outside.slots.member(x, found))
+            value = _content(outside.slots.member(x, found))
         elif name in _DESCRIPTIVE:
             value = getattr(x, name)
         elif name == "__dict__":
@@ -238,9 +238,8 @@ def _instance_attribute(trace: Capture, x: Any, name: str, is_outside: bool) -> 
         return _bind(found, x, cls)
     else:
         namespace = getattr(x, "__dict__", {})
-        if is_outside and hasattr(x, "__dict__"):
-            assert trace.outside
-            value = _content(trace.outside.slots.entry(x, namespace, name))
+        if outside and hasattr(x, "__dict__"):
+            value = _content(outside.slots.entry(x, namespace, name))
         else:
             value = namespace.get(name, UNBOUND)
         if value is UNBOUND and found is not UNBOUND:
@@ -276,13 +275,13 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         call(_inner_function(found.fset), x, value)
     elif value is not UNBOUND and setter is not UNBOUND:
         call(setter, x, value)
-    elif trace.outside and (trace.outside.owns_attributes(x) or issubclass(cls, type)):
+    elif (outside := outside_of(trace)) and (outside.owns_attributes(x) or issubclass(cls, type)):
         if type(found) is MemberDescriptorType and is_python_class(found.__objclass__):
-            _overwrite(trace, trace.outside.slots.member(x, found), value)
+            _overwrite(trace, outside.slots.member(x, found), value)
         elif hasattr(type(found), "__set__") or not hasattr(x, "__dict__"):
             raise CannotStage(f"`{name}` of an outside {cls.__name__} is assigned")
         else:
-            _overwrite(trace, trace.outside.slots.entry(x, vars(x), name), value)
+            _overwrite(trace, outside.slots.entry(x, vars(x), name), value)
     else:
         trace.journal.touch(x)
         trace.holds_tracers(x)

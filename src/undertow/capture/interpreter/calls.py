@@ -25,9 +25,12 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.capturing import Capture, current, is_new_function, state
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.scopes import SCOPE, key_of
 from undertow.capture.interpreter import attributes, compiled, float_errors, sourceless
 from undertow.capture.interpreter.callables import is_pure, name_of
+from undertow.capture.recording.handovers import Handovers
+from undertow.capture.recording.marks import Marks
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
@@ -37,18 +40,24 @@ from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
 from undertow.tracing.locations import as_outermost
 from undertow.tracing.registry import REGISTRY, Applies, Entry
+from undertow.tracing.semantics import Args, Keywords
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, items_of, see, untraced
-from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call, tracing
+from undertow.tracing.trace import (
+    NOT_COMPILED,
+    UNKNOWN,
+    Extension,
+    SelfTracing,
+    Trace,
+    call,
+)
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, ScalarTracer, Tracer
 from undertow.trees import is_python_class
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
-Args = tuple[Any, ...]
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
-Keywords = dict[str, Any]
 _OF_A_PARTIAL = ("func", "args", "keywords")
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
 _DATA = (
@@ -75,14 +84,14 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return ruled
     if entry is not None:
         if (
-            trace.left_by_boxes
+            trace.python.left_by_boxes
             and function not in (id, setattr)
             and not hasattr(function, "__objclass__")
         ):
-            args = tuple(map(trace.with_items_taken, args))
+            args = tuple(map(trace.python.with_items_taken, args))
         if entry.applies is Applies.ALWAYS or holds_tracer((*args, *kwargs.values())):
             return _call_overlay(trace, function, entry, args, kwargs)
-        if entry.applies is Applies.WHEN_STAGING and not trace.is_concrete:
+        if entry.applies is Applies.WHEN_STAGING and trace.stages:
             return _call_overlay(trace, function, entry, args, kwargs)
         return compiled.call_compiled(trace, function, args, kwargs)
     cls = type(function)
@@ -145,11 +154,11 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
 
 def _ruled(trace: Capture, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
     """The result by the first of the user's entries that takes the call, or NotImplemented."""
-    if trace.outside:
-        trace.outside.rules.note(key_of(function)[0])
+    if outside := outside_of(trace):
+        outside.rules.note(key_of(function)[0])
     entries = SCOPE.get().entries(function)
-    if trace.copies and not entries:
-        _require_no_rule_on_original(trace, function)
+    if not entries and (copies := trace.extensions.get(Copies)):
+        copies.require_no_rule_on_original(trace, function)
     if not entries or (own is not None and Dialect.FORMULA in _dialect_of_caller()):
         return NotImplemented
     for entry in entries:
@@ -159,16 +168,26 @@ def _ruled(trace: Capture, function: Any, own: Entry | None, args: Args, kwargs:
     return NotImplemented
 
 
-def _require_no_rule_on_original(trace: Capture, function: Any) -> None:
-    is_method = type(function) is MethodType
-    if found := trace.copies.get(id(function.__self__ if is_method else function)):
-        if SCOPE.get().entries(MethodType(function.__func__, found[1]) if is_method else found[1]):
-            trace.refuse(
-                f"a rule is attached to this {type(found[1]).__name__}, which is itself "
-                "differentiated",
-                "keep the object out of the differentiated arguments, or attach the rule to a "
-                "function that takes its numbers as arguments",
-            )
+class Copies(Extension):
+    """The objects that stand in for parts of differentiated arguments."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._by_id: dict[int, tuple[Any, Any]] = {}  # each with its original
+
+    def add(self, real: Any, copy: Any) -> None:
+        self._by_id[id(copy)] = copy, self._by_id.get(id(real), (real, real))[1]
+
+    def require_no_rule_on_original(self, trace: Trace, function: Any) -> None:
+        is_method = type(function) is MethodType
+        if found := self._by_id.get(id(function.__self__ if is_method else function)):
+            real = found[1]
+            if SCOPE.get().entries(MethodType(function.__func__, real) if is_method else real):
+                trace.refuse(
+                    f"a rule is attached to this {type(real).__name__}, which is itself "
+                    "differentiated",
+                    "keep the object out of the differentiated arguments, or attach the rule to a "
+                    "function that takes its numbers as arguments",
+                )
 
 
 def _dialect_of_caller() -> Dialect:
@@ -183,9 +202,7 @@ def _dialect_of_caller() -> Dialect:
 
 def guarded(function: Any) -> Any:
     """What to call for a function that came from a registry, so that its state is read anew."""
-    outside = current().outside
-    is_old = outside is not None and not is_new_function(function)
-    return outside.adopt_constant(function) if outside and is_old else function
+    return function if is_new_function(function) else current().guarded(function)
 
 
 def _call_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
@@ -195,9 +212,7 @@ def _call_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwarg
     if Dialect.QUIET in _dialect_of_caller():
         with np.errstate(all="ignore"):
             return run()
-    if trace.is_concrete:
-        return float_errors.concrete_call(function, untraced(args), untraced(kwargs), run)
-    return float_errors.staged_call(trace, function, (*args, *kwargs.values()), run)
+    return trace.python.call_with_traps(function, args, kwargs, run)
 
 
 def _is_arithmetic(function: Any, values: Args) -> bool:
@@ -212,43 +227,36 @@ def _is_arithmetic(function: Any, values: Args) -> bool:
 
 
 def _run_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
-    if (
-        trace.is_concrete
-        and entry.applies is Applies.WITHOUT_VALUES
-        and not holds_tracer(kwargs.get("out"))
-    ):
-        with tracing(None):
-            result = function(*untraced(args), **untraced(kwargs))
-        if type(result) is str and trace.marks.are_shown_by(args, kwargs):
-            trace.marks.add(result)
-        _record_decision(trace, function, entry, args, kwargs, result)
-        return result
+    if entry.applies is Applies.WITHOUT_VALUES and not holds_tracer(kwargs.get("out")):
+        if (result := trace.on_values(function, *args, **kwargs)) is not UNKNOWN:
+            if type(result) is str and Marks.of(trace).are_shown_by(args, kwargs):
+                Marks.of(trace).add(result)
+            _record_decision(trace, function, entry, args, kwargs, result)
+            return result
     overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:
         return overlay(*args, **kwargs)
-    known_views = len(trace.ambiguous_views)
+    mark = trace.hazards.mark()
     try:
         result = overlay(*args, **kwargs)
     except (RecursionError, MemoryError):
         raise
     except Exception as error:
-        if not trace.is_concrete and not isinstance(error, TypeError | AttributeError):
-            raise
         failure = error
     else:
-        if views := trace.ambiguous_views[known_views:]:
-            trace.spent_views.update(x for x in views if _is_apart(result, x))
+        if trace.hazards.mark() != mark:
+            trace.hazards.spend_since(mark, functools.partial(_is_apart, result))
         return (
             compiled.call_compiled(trace, function, args, kwargs)
             if result is NotImplemented
             else result
         )
-    if trace.is_concrete:  # let the original raise, so that the user gets its very exception
-        with tracing(None):
-            result = function(*untraced(args), **untraced(kwargs))
-        if _has_no_numbers((*args, *kwargs.values()), result):
-            return result
+    result = trace.on_values(function, *args, **kwargs)  # so the user gets its very exception
+    if result is UNKNOWN and not isinstance(failure, TypeError | AttributeError):
+        raise failure
+    if result is not UNKNOWN and _has_no_numbers((*args, *kwargs.values()), result):
+        return result
     reason = (
         failure.reason
         if isinstance(failure, CheckFailed)
@@ -313,10 +321,16 @@ class _Identity:
     value: dict[str, Any] = dataclasses.field(compare=False)
 
 
+class _Rewritten(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.by_id: dict[int, tuple[Any, FunctionType]] = {}  # each function, and its new form
+
+
 def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType | None:
     """The rewritten form of a Python function, or None if it has no source."""
-    if id(function) in trace.hooked:
-        return trace.hooked[id(function)][1]
+    known = _Rewritten.of(trace).by_id
+    if id(function) in known:
+        return known[id(function)][1]
     original = function.__code__
     is_rewritten = always or HOOKS in original.co_freevars
     code = (
@@ -326,9 +340,9 @@ def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType 
     )
     if code is None:
         return None
-    if is_rewritten and not (trace.outside and trace.outside.owns(function)):
+    if is_rewritten and not trace.is_outside(function):
         return function  # type: ignore[no-any-return]
-    cells, defaults, keyword_defaults = trace.closure_of(function)
+    cells, defaults, keyword_defaults = trace.python.closure_of(function)
     named = {
         **dict(zip(original.co_freevars, cells)),
         HOOKS: CellType(trace.hooks),
@@ -336,7 +350,7 @@ def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType 
     closure = tuple(named[name] for name in code.co_freevars)
     result = FunctionType(code, function.__globals__, function.__name__, defaults, closure)
     result.__kwdefaults__ = keyword_defaults
-    trace.hooked[id(function)] = function, result
+    known[id(function)] = function, result
     return result
 
 
@@ -345,16 +359,17 @@ def _call_python(trace: Capture, function: FunctionType, args: Args, kwargs: Key
         function, "is_hooked"
     ):
         return function(*args, **kwargs)
-    if function.__code__ is _REPLACE and not (trace.outside and trace.outside.owns(args[0])):
+    if function.__code__ is _REPLACE and not trace.is_outside(args[0]):
         return function(*args, **kwargs)  # it only moves references, and its source is slow to find
     if compiled.needs_no_entering(trace, function, args, kwargs):
-        if trace.is_concrete:
+        try:
             return compiled.call_compiled(trace, function, args, kwargs)
-        with contextlib.suppress(CannotStage):  # then its source may do better
-            return compiled.call_compiled(trace, function, args, kwargs)
+        except CannotStage:  # then its source may do better
+            if not trace.stages:
+                raise
     result = enter(trace, function, args, kwargs)
     if trace.has_marks and not is_ours(function.__code__.co_filename):
-        trace.handovers.entered(function, args, kwargs, result)
+        Handovers.of(trace).entered(function, args, kwargs, result)
     return result
 
 
@@ -362,13 +377,12 @@ def enter(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) 
     rewritten = hooked(trace, function)
     if rewritten is None:
         return sourceless.call_without_source(trace, function, args, kwargs)
+    code = function.__code__
     # The outermost function has already failed to stage.
-    is_piece = (
-        trace.is_concrete and len(trace.hooked) > 1 and not is_ours(function.__code__.co_filename)
-    )
-    if is_piece and state.run_piece and not function.__code__.co_flags & inspect.CO_GENERATOR:
+    is_part = trace.compiler and len(_Rewritten.of(trace).by_id) > 1
+    if is_part and not (is_ours(code.co_filename) or code.co_flags & inspect.CO_GENERATOR):
         what = f"the call of {function.__name__}"
-        result = state.run_piece(trace, function.__code__, what, function, args, kwargs)
+        result = trace.run_compiled(code, what, function, args, kwargs)
         if result is not NOT_COMPILED:
             return result
     result = rewritten(*args, **kwargs)

@@ -34,7 +34,7 @@ from undertow.ir.nodes import (
 from undertow.primitives.float_errors import NOT_FINITE, REASON, anywhere, errs, forbid
 from undertow.tracing.composites import Composite
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.trace import Trace, tracing
+from undertow.tracing.trace import Extension, Trace, tracing
 from undertow.tracing.tracers import PYTHON_DTYPES, is_array, is_scalar, is_traced, kinds_of, lift
 
 # A new object whenever the settings change. Reading it takes a fiftieth of the time of `np.geterr`.
@@ -118,14 +118,19 @@ def stopping_at_traps() -> StagedSettings:
     return StagedSettings(all="ignore", **dict.fromkeys(trapped(), "call"))
 
 
-@contextlib.contextmanager
-def _checking(trace: Trace, kinds: frozenset[str]) -> Iterator[None]:
-    outer, trace.trapped = trace.trapped, kinds
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        trace.trapped = outer
+class Traps(Extension):
+    """The kinds of error that a staging checks each new operation for."""
+
+    kinds: frozenset[str] = frozenset()
+
+    @contextlib.contextmanager
+    def checking(self, kinds: frozenset[str]) -> Iterator[None]:
+        outer, self.kinds = self.kinds, kinds
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            self.kinds = outer
 
 
 def _numbers(x: Any) -> list[Any]:
@@ -154,7 +159,7 @@ def staged_call(trace: Trace, function: Any, args: Any, overlay: Callable[[], An
     is_single &= not any(isinstance(x, Composite | complex) for x in args)
     block = trace.builder.blocks[-1]
     start = len(block.ops)
-    with _checking(trace, kinds if is_single else kinds & {"under"}):
+    with Traps.of(trace).checking(kinds if is_single else kinds & {"under"}):
         result = overlay()
     emitted = Block(ops=block.ops[start:]).walk()
     if kinds - {"under"} and not is_single and any(_may_err(op.primitive) for op in emitted):

@@ -6,16 +6,13 @@ import functools
 import importlib.util
 import itertools
 import operator
-import re
 import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from undertow import trees
 from undertow.capture.capturing import Capture, current, state
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, calls, compiled, operations
 from undertow.capture.interpreter.float_errors import StagedSettings
 from undertow.capture.staging import generators
@@ -28,15 +25,13 @@ from undertow.capture.staging.control import (
 )
 from undertow.errors import is_ours
 from undertow.ir.arithmetic import logical_not
-from undertow.ir.nodes import BOOL
 from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.sequences import Indexed, IRList, Rows, as_indexed
 from undertow.tracing.signals import CannotStage, Signal
-from undertow.tracing.stand_ins import holds_tracer, see, untraced
-from undertow.tracing.text import Text
+from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import NOT_COMPILED
-from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
+from undertow.tracing.tracers import ArrayTracer, is_traced, require, wrap
 from undertow.trees.reach import Walk
 
 Thunk = Callable[[], Any]
@@ -49,7 +44,7 @@ unary, binary, in_place = operations.unary, operations.binary, operations.in_pla
 
 def _taken(x: Any) -> Any:
     trace = state.trace
-    return trace.taken(x) if trace and trace.left_by_boxes else x
+    return trace.python.taken(x) if trace and trace.python.left_by_boxes else x
 
 
 def read(x: Any) -> Any:
@@ -66,7 +61,7 @@ def item(x: Any, key: Any) -> Any:
 
 def _staging() -> Capture | None:
     trace = state.trace
-    return None if trace is None or trace.is_concrete else trace
+    return trace if trace and trace.stages else None
 
 
 def cannot_stage(cause: str) -> None:
@@ -80,16 +75,8 @@ def in_own_frame(function: Any) -> Any:
 
 
 def as_code(source: Any) -> Any:
-    if (trace := state.trace) and trace.is_concrete:
-        frame = sys._getframe(1)
-        names = (
-            re.findall(r"\w+", source) if type(source) is str else getattr(source, "co_names", ())
-        )
-        named = [*map((frame.f_globals | frame.f_locals).get, names)]
-        trace.will_read(*named)
-        texts = [x for x in named if not trees.is_object(x)]
-        if source in trace.marks or trace.marks.are_in(texts):
-            trace.marks.refuse()
+    if trace := state.trace:
+        trace.python.will_evaluate(source, sys._getframe(1))
     return source
 
 
@@ -133,9 +120,9 @@ def imported(module: str, name: str) -> Any:
 
 
 def has_imported(*modules: str) -> None:
-    if (trace := state.trace) and trace.outside:
+    if outside := outside_of(state.trace):
         for name in modules:
-            trace.outside.slots.pin(sys.modules, sys.modules, name)
+            outside.slots.pin(sys.modules, sys.modules, name)
 
 
 class _Target:
@@ -156,9 +143,8 @@ class _Target:
 class Items(_Target):
     @staticmethod
     def write(x: Any, key: Any, value: Any) -> None:
-        trace: Any = state.trace
-        if type(x) is ArrayTracer and trace and trace.left_by_boxes and trace.is_concrete:
-            x = trace.arrays_of_boxes.get(x.ir, x)
+        if (trace := state.trace) and trace.python.left_by_boxes:
+            x = trace.python.untaken(x)
         operations.set_item(x, key, value)
 
 
@@ -194,24 +180,14 @@ class Context:
 
 def inspected(x: Any) -> Any:
     """A value that CPython is about to match."""
-    if trace := _staging():
-        if trace.outside and Walk(x).finds(trace.outside.owns):
-            raise CannotStage(f"a {type(x).__name__} is formatted or matched")
+    if (outside := outside_of(state.trace)) and Walk(x).finds(outside.owns):
+        raise CannotStage(f"a {type(x).__name__} is formatted or matched")
     return x
 
 
 def formatted(make: Callable[..., str], *parts: Any) -> Any:
     """A string, or while staging a promise of one if it depends on run-time values."""
-    if _staging() and Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
-        return Text(make, *parts)
-    trace = state.trace
-    if not (trace and trace.is_concrete):
-        return make(*map(inspected, parts))
-    count, is_telling = trace.marks.count, trace.marks.are_shown_by(parts)
-    text = make(*untraced(parts))
-    if is_telling or trace.marks.count != count:
-        trace.marks.add(text)
-    return text
+    return state.trace.python.format(make, parts) if state.trace else make(*parts)
 
 
 def about_to_raise() -> None:
@@ -238,19 +214,10 @@ def truth(x: Any) -> Any:
     """A Python bool, or a traced one."""
     if x is True or x is False:
         return x
-    if _staging():
-        if type(x) is ArrayTracer:
-            require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
-            x = x[(0,) * x.ndim]
-        if is_traced(x) or type(x) is IRList:
-            return wrap(lift(x if is_traced(x) else x.length, BOOL), _BOOL_KIND)
     for name in ("__bool__", "__len__"):
         if (method := attributes.special_method(x, name)) is not UNBOUND:
             return truth(call(method))
-    trace = _staging()
-    if trace and trace.outside and trace.outside.owns(x) and hasattr(type(x), "__len__"):
-        raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
-    return bool(x)
+    return state.trace.python.truth(x) if state.trace else bool(x)
 
 
 def negate(condition: Any) -> Any:
@@ -268,13 +235,8 @@ def identical(a: Any, b: Any) -> Any:
 def is_in(x: Any, container: Any) -> Any:
     if (method := attributes.special_method(container, "__contains__")) is not UNBOUND:
         return truth(call(method, x))
-    if _staging() and type(container) in (ArrayTracer, IRList):
-        return truth(call(np.any, call(np.asarray, container) == x))
-    is_compared = isinstance(x, Text) or holds_tracer((x, container))
-    if _staging() and type(container) in (tuple, list) and is_compared:
-        return functools.reduce(
-            operator.or_, (truth(operations.binary("eq", y, x)) for y in container), False
-        )
+    if state.trace and (found := state.trace.python.contains(container, x)) is not NotImplemented:
+        return found
     return call(
         operator.contains,
         container if hasattr(type(container), "__contains__") else operations.iterate(container),
@@ -300,10 +262,10 @@ def short_circuit(is_and: bool, first: Any, second: Thunk, assigned: Any) -> Any
 def _ran_compiled(what: str, hook: Any, body: Any, *args: Any) -> bool:
     """Offers a loop of a concrete capture to be compiled by itself."""
     trace = state.trace
-    if not (trace and trace.is_concrete and state.run_piece) or is_ours(body.__code__.co_filename):
+    if not (trace and trace.compiler) or is_ours(body.__code__.co_filename):
         return False
     key = body.__code__, what
-    return state.run_piece(trace, key, what, _stage_alone, (hook, *args), {}) is not NOT_COMPILED
+    return trace.run_compiled(key, what, _stage_alone, (hook, *args), {}) is not NOT_COMPILED
 
 
 def _stage_alone(hook: Any, *args: Any) -> None:
@@ -343,19 +305,7 @@ def for_loop(
     live: tuple[str, ...],
 ) -> None:
     source = operations.iterate(source)
-    if _staging() and generators.is_pushable(source):
-        generators.feed(source, body, proceed, Variables.of(assigned, live))
-        return
-    items = as_indexed(source) if _staging() else None
-    if items is not None:
-        before = items.length
-        stage_for(items, body, proceed, Variables.of(assigned, live))
-        if isinstance(source, list):
-            after = as_indexed(see(source))
-            assert after is not None
-            if not is_traced(same := after.length == before) and not same:
-                raise CannotStage("a list changes its length while it is iterated")
-            require(same, RuntimeError, "a list changes its length while it is iterated")
+    if state.trace and state.trace.python.stage_for(source, body, proceed, assigned, live):
         return
     iterator = iter(source)
     for x in iterator:

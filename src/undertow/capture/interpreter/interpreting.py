@@ -10,7 +10,7 @@ from undertow.capture.interpreter import calls, hooks
 
 
 class Interpreter(Capture):
-    """As it stands it serves derivative rules, which reach nothing outside them."""
+    """A trace that runs Python code through the hooks."""
 
     hooks = hooks
     interpret = staticmethod(calls.interpret)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.capturing import Capture, state
-from undertow.capture.interpreter import attributes, compiled, pointers
-from undertow.tracing.composites import Composite
+from undertow.capture.guards.outside import outside_of
+from undertow.capture.interpreter import attributes, pointers
+from undertow.capture.recording.input_memory import InputMemory
+from undertow.capture.recording.marks import Marks
 from undertow.tracing.journal import UNBOUND
-from undertow.tracing.sequences import IRList, python_item
-from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, untraced, writable
-from undertow.tracing.text import OneOf
+from undertow.tracing.sequences import IRList
+from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 
@@ -33,30 +33,13 @@ def item(x: Any, key: Any) -> Any:
         return call(method, key)
     if cls is IRList and type(key) is slice:
         return call(list.__getitem__, x, key)
-    if trace.is_concrete or cls is IRList:
-        result = x[key]
-        if trace.has_marks:
-            trace.marks.note_item(x, key, result)
-        is_view = type(result) is cls is np.ndarray and np.may_share_memory(result, x)
-        if pointers.is_view_type(cls) and not is_view:
-            trace.will_read_array(x)
-        return see(result)
-    if isinstance(x, list | tuple):
-        result = python_item(x, key)
-        if type(key) is slice:
-            trace.journal.born(result)
-        return see(result)
-    if compiled.is_lookup(trace, operator.getitem, (x, key)):
-        return compiled.guarded_call(trace, operator.getitem, x, key)
-    if hasattr(cls, "__missing__") and key not in x:
-        trace.journal.touch(x)
-    return see(_implicitly(trace, operator.getitem, x, key))
+    return see(x[key]) if cls is IRList else trace.python.item(x, key)
 
 
-def _must_trace_write(trace: Any, array: Any, *operands: Any) -> bool:
+def _must_trace_write(trace: Capture, array: Any, *operands: Any) -> bool:
     if not isinstance(array, np.ndarray) or is_traced(array):
         return is_traced(array)
-    return holds_tracer(operands) or (trace.is_concrete and trace.shares_with_input(array))
+    return holds_tracer(operands) or InputMemory.of(trace).holds(array)
 
 
 def set_item(x: Any, key: Any, value: Any) -> None:
@@ -69,44 +52,19 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         dispatch(operator.setitem, writable(trace, x), key, value)
     elif (method := attributes.special_method(x, f"__{name}__")) is not UNBOUND:
         call(method, *args)
-    elif type(x) is list and is_traced(key) and not trace.is_concrete and key.data() is None:
-        python_item(x, key)  # makes it an IR list, if a region is there to start again
-        raise CannotStage("a list is assigned to at a run-time index")
     else:
+        trace.python.will_store(x, key, value)
         if not isinstance(x, np.ndarray):
             trace.journal.touch(x)
             trace.holds_tracers(x)
         else:
             trace.will_read(value)
             trace.will_change(x)
-        if trace.has_marks and isinstance(x, np.ndarray | bytearray):
-            trace.handovers.note_changed([x])
-            trace.marks.note_stored(x, value)
-        _implicitly(trace, getattr(operator, name), x, *args)
+        trace.python.operate(getattr(operator, name), x, *args)
 
 
 def _marked(trace: Capture | None, result: Any, *operands: Any) -> Any:
-    return trace.marks.pass_on(result, *operands) if trace and trace.has_marks else result
-
-
-def _is_view(x: Any) -> bool:
-    return pointers.is_view_type(type(x)) or isinstance(x, np.ndarray)
-
-
-def _implicitly(trace: Capture, function: Any, *operands: Any) -> Any:
-    """Apply an operator to objects that are neither traced nor defined in Python."""
-    if trace.is_concrete:
-        if function is not operator.setitem and any(map(_is_view, operands)):
-            trace.will_read(*operands)
-        result = _marked(trace, function(*operands), *operands)
-        if all(type(x) is np.ndarray or type(x) in attributes.PLAIN_TYPES for x in operands):
-            trace.readers.note_made(result, operands)
-        return result
-    compiled.assert_visible(
-        trace, function, operands[: 2 if function is operator.setitem else None]
-    )
-    with compiled.only_hooked_code("an operator"):
-        return function(*operands)
+    return Marks.of(trace).pass_on(result, *operands) if trace and trace.has_marks else result
 
 
 @functools.cache
@@ -125,7 +83,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
         if trace and trace.has_marks and name in ("eq", "ne"):
-            trace.marks.compared(a, b)
+            Marks.of(trace).compared(a, b)
         return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
         return call(str.__mod__, a, b)
@@ -152,15 +110,15 @@ def binary(name: str, a: Any, b: Any) -> Any:
             return _with_object(trace, function, a, b)
         else:
             return dispatch(function, a, b)
-    if name in ("eq", "ne") and trace.outside:
-        if any(trace.outside.owns(x) and not _compares_by_value(x) for x in (a, b)):
+    if name in ("eq", "ne") and outside_of(trace):
+        if any(trace.is_outside(x) and not _compares_by_value(x) for x in (a, b)):
             return identical(a, b) == (name == "eq")
         if type(a) is type(b) and type(a) in (tuple, list) and holds_tracer((a, b)):
             is_equal = functools.reduce(
                 operator.and_, map(functools.partial(binary, "eq"), a, b), len(a) == len(b)
             )
             return is_equal if name == "eq" else is_equal ^ True
-    result = _implicitly(trace, function, a, b)
+    result = trace.python.operate(function, a, b)
     trace.journal.born(result)
     return result
 
@@ -226,47 +184,15 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if hasattr(type(a), f"__i{name}__"):
         trace.journal.touch(a)
         trace.holds_tracers(a)
-        return _implicitly(trace, function, a, b)
+        return trace.python.operate(function, a, b)
     return binary(name, a, b)
 
 
 def identical(a: Any, b: Any) -> Any:
-    trace: Any = state.trace
+    trace = state.trace
     if trace is None or a is b:
         return a is b
-    if trace.is_concrete:
-        a, b = untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
-    elif OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
-        raise CannotStage("which str this is will be decided at run time")
-    elif isinstance(a, Composite) and type(a) is type(b):
-        raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
-    elif type(a) is ArrayTracer and type(b) is ArrayTracer:
-        return _identical_arrays(trace, a, b)
-    elif is_traced(a) or is_traced(b):
-        number, other = (a, b) if is_traced(a) else (b, a)
-        if type(other) is bool and bool in getattr(number, "kinds", ()):
-            return number == other
-    elif trace.outside:
-        if trace.outside.owns(a) and trace.outside.owns(b):
-            trace.outside.guard.require(
-                f"{trace.outside.source_of(a)} is not {trace.outside.source_of(b)}"
-            )
-        elif type(a) is type(b):
-            trace.outside.pin(a), trace.outside.pin(b)
-    return a is b
-
-
-def _identical_arrays(trace: Any, a: ArrayTracer, b: ArrayTracer) -> bool:
-    inputs = [trace.outside.examples.get(x.ir) for x in (a, b)]
-    if all(inputs):
-        (first, first_source), (second, second_source) = inputs
-        trace.outside.guard.require(f"({first_source} is {second_source}) is {first is second}")
-        return first is second
-    for x, known in zip((a, b), inputs):
-        op = x.ir.op
-        if not known and (op is None or op.blocks or any(y.type.is_list for y in op.operands)):
-            raise CannotStage("which array this is will be decided at run time")
-    return False
+    return trace.python.identical(a, b)
 
 
 def iterate(x: Any) -> Any:
@@ -282,14 +208,7 @@ def iterate(x: Any) -> Any:
         return _by_index(x)
     if (method := attributes.special_method(x, "__next__")) is not UNBOUND:
         return _by_next(method)
-    if not trace.is_concrete:
-        compiled.assert_visible(trace, iter, [x])
-    elif type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "fc":
-        return (item(see(x), k) for k in range(len(x)))  # it may be given traced values
-    elif pointers.is_second_view(x):
-        trace.will_read_array(x)
-    x = trace.with_items_taken(x) if trace.left_by_boxes else x
-    return trace.marks.items(x) if trace.has_marks else x
+    return trace.python.iterable(x)
 
 
 def _by_index(x: Any) -> Iterator[Any]:

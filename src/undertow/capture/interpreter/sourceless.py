@@ -20,18 +20,25 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture, current, state
+from undertow.capture.capturing import Capture, state
 from undertow.capture.interpreter import attributes, compiled, operations
+from undertow.capture.recording.marks import Marks
 from undertow.capture.syntax.source import nested_code
 from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import call
+from undertow.tracing.trace import Extension, Trace, call
 from undertow.tracing.tracers import ARITHMETIC, is_traced
-from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 5000  # of a staged function, whose loops are all unrolled
 _warned: weakref.WeakSet[CodeType] = weakref.WeakSet()
+
+
+class _Exposed(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.stand_ins: dict[int, _Instance] = {}  # by the id of the object
+        self.lists: list[list[Any]] = []  # that hold those for the moment
+        self.has_warned = False
 
 
 class _Module:
@@ -149,13 +156,13 @@ def _super(*args: Any) -> Any:
 
 
 def _exposed(x: Any) -> Any:
-    trace: Any = state.trace
+    trace = state.trace
     if trace is None or is_traced(x) or isinstance(x, compiled.Hooked):
         return x
-    if trace.has_marks and (id(x) in trace.marks.marked or _holds_marks(trace, x)):
-        trace.marks.lose_track()
+    if trace.has_marks:
+        Marks.of(trace).note_exposed(x)
     if type(x) is np.ndarray:
-        return trace.adopt_buffer(x) if trace.is_concrete and x.dtype.kind == "f" else x
+        return trace.adopt_buffer(x) if x.dtype.kind == "f" else x
     if type(x) is tuple:
         return tuple(map(_exposed, x))
     if isinstance(x, ModuleType):
@@ -165,29 +172,15 @@ def _exposed(x: Any) -> Any:
     if isinstance(x, type):
         return x if issubclass(x, BaseException) else _class_stand_in(cast(Any, x))
     if trees.is_object(x):
-        return trace.stand_ins.setdefault(id(x), _Instance(x))
+        return _Exposed.of(trace).stand_ins.setdefault(id(x), _Instance(x))
     if callable(x):
         return _Callable(x)
-    if type(x) is list and any(map(trees.is_object, x)) and trace.is_concrete:
+    if type(x) is list and any(map(trees.is_object, x)) and not trace.stages:
         x[:] = map(_exposed, x)  # undone when the function returns
-        trace.exposed_lists.append(x)
-    _hand_over(trace, x)
-    return x
-
-
-def _holds_marks(trace: Capture, x: Any) -> bool:
-    return type(x) in (list, dict, set) and trace.marks.are_in(x)
-
-
-def _hand_over(trace: Capture, x: Any) -> None:
-    """Unhooked code may read and change anything that it can reach."""
+        _Exposed.of(trace).lists.append(x)
     trace.holds_tracers(x)
-    if not trace.is_concrete:
-        for part in Walk(x):
-            if trace.outside and trace.outside.owns_attributes(part):
-                raise CannotStage(f"a function without source uses a {type(part).__name__}")
-            if isinstance(part, list | dict) or trees.is_object(part):
-                trace.journal.touch(part)
+    trace.python.hand_over(x)
+    return x
 
 
 class _Globals(dict[str, Any]):
@@ -199,7 +192,7 @@ class _Globals(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         trace = state.trace
-        if trace and not trace.is_concrete and len(trace.builder.blocks[-1].ops) > MOST_OPERATIONS:
+        if trace and trace.stages and len(trace.builder.blocks[-1].ops) > MOST_OPERATIONS:
             raise CannotStage("a function without source has a long loop")
         value = attributes.read_global(self.real, name)
         if trace and any(value is function for function in (globals, locals, eval, exec)):
@@ -230,13 +223,14 @@ def call_without_source(trace: Capture, function: FunctionType, args: Any, kwarg
         trace.cannot_stage(
             f"{code.co_name} has no source, and it imports or assigns outer variables"
         )
+    exposed = _Exposed.of(trace)
     if has_loop and code not in _warned:
-        if not trace.has_warned:
+        if not exposed.has_warned:
             _warn(code)
         _warned.add(code)
-        trace.has_warned = True
-    lists = len(trace.exposed_lists)
-    real_cells, defaults, keyword_defaults = trace.closure_of(function)
+        exposed.has_warned = True
+    lists = len(exposed.lists)
+    real_cells, defaults, keyword_defaults = trace.python.closure_of(function)
     contents = [Place(cell).get() for cell in real_cells]
     shown = [
         x if x is UNBOUND else see(x) if name == "__class__" else _exposed(see(x))
@@ -248,13 +242,11 @@ def call_without_source(trace: Capture, function: FunctionType, args: Any, kwarg
     copy.__kwdefaults__ = keyword_defaults
     args, kwargs = _exposed(tuple(args)), {name: _exposed(x) for name, x in kwargs.items()}
     try:
-        if trace.is_concrete:
-            return compiled.unhooked(copy(*args, **kwargs))
-        with compiled.only_hooked_code(code.co_name, allowed=list(nested_code(code))):
+        with trace.python.without_hooks(code.co_name, nested_code(code)):
             return compiled.unhooked(copy(*args, **kwargs))
     finally:
-        while len(trace.exposed_lists) > lists:
-            compiled.unhooked(trace.exposed_lists.pop())
+        while len(exposed.lists) > lists:
+            compiled.unhooked(exposed.lists.pop())
         for name in namespace.keys() - {"__builtins__", "__name__"}:
             attributes.write_global(namespace.real, name, compiled.unhooked(namespace[name]))
         for real, cell, before in zip(real_cells, cells, shown):
@@ -279,19 +271,17 @@ def _initialise_dataclass(trace: Capture, init: FunctionType, args: Any, kwargs:
     instance = args[0]
     owner: Any = next(cls for cls in type(instance).__mro__ if vars(cls).get("__init__") is init)
     given = inspect.signature(init).bind(*args, **kwargs).arguments
-    outside, extras = current().outside, []
+    extras = []
     for field in owner.__dataclass_fields__.values():
         is_stored = field in dataclasses.fields(owner)
         if field.name in given:
             value = given[field.name]
         elif field.default_factory is not dataclasses.MISSING:
-            value = call(
-                outside.adopt_constant(field.default_factory) if outside else field.default_factory
-            )
+            value = call(trace.guarded(field.default_factory))
         elif field.default is not dataclasses.MISSING and (
             is_stored or field.name in init.__code__.co_varnames
         ):
-            value = outside.adopt_constant(field.default) if outside else field.default
+            value = trace.guarded(field.default)
         else:
             continue
         if not is_stored:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import FrameType, FunctionType, TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from undertow import trees
 from undertow.capture.guards.outside import array_input
 from undertow.capture.interpreter import pointers
+from undertow.capture.interpreter.calls import Copies
 from undertow.capture.interpreter.compiled import Hooked
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.program import Program, Request
@@ -20,24 +21,28 @@ from undertow.capture.python_calls.log import running
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
+from undertow.capture.recording.observing import Observing
 from undertow.capture.recording.readers import Readers
 from undertow.capture.recording.untracing import Untracer
-from undertow.errors import CheckFailed
-from undertow.ir import control, memory
-from undertow.ir.nodes import Effect, Op, Type, Value, array_type, constant
+from undertow.errors import CheckFailed, MissingRuleError
+from undertow.ir import control, doubts, memory
+from undertow.ir.nodes import DType, Effect, Op, Type, Value, array_type, constant
 from undertow.tracing import subclasses
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import Place
 from undertow.tracing.locations import LocatingBuilder
+from undertow.tracing.modes import Modes
 from undertow.tracing.registry import compose
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import untraced
 from undertow.tracing.trace import run_traced, tracing
 from undertow.tracing.tracers import (
-    DTYPES,
     ArrayTracer,
     ScalarTracer,
     Tracer,
     is_traced,
     kind_dtype,
+    lift,
     require_dtype,
 )
 from undertow.trees.overlap import as_pairs, flat_span, owner_of, placement
@@ -83,25 +88,26 @@ class _RunningBuilder(LocatingBuilder):
 class ConcreteTrace(Interpreter):
     """Passive data stays in plain arrays. One that is given a traced value gets an IR twin."""
 
-    is_concrete = True
+    stages = False
+    why_unknown = "depends on what you are differentiating"
     builder: _RunningBuilder
+    python: Observing
 
-    def __init__(self) -> None:
+    def __init__(self, modes: Modes, compiler: Callable[..., Any] | None) -> None:
         super().__init__(_RunningBuilder())
+        self.modes, self.compiler, self.python = modes, compiler, Observing(self)
         self.inputs: list[Any] = []  # the real memory behind each parameter
         self.snapshots: list[Any] = []  # and its contents when it became one
         self.originals: dict[Value, Any] = {}
-        self.input_memory = InputMemory()
-        self.readers, self.marks = Readers(self), Marks(self)
-        self.handovers = Handovers(self.marks)
+        self.input_memory, self.readers = InputMemory.of(self), Readers.of(self)
+        self.readers.active = self.builder.active
+        self.marks, self.handovers = Marks.of(self), Handovers.of(self)
         self._twins: dict[int, tuple[Any, Any, Value]] = {}
         self._has_borrowed_twin = False
         self._apart_from_a_list: set[Value] = set()
-        self.arrays_of_boxes: dict[Value, Any] = {}  # by the copy that a reader was given
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
-        self._iterators: dict[int, dict[int, list[Any]]] = {}  # by the plain array that they read
 
     def add_input(self, x: Any) -> Any:
         if type(x) is np.ndarray:
@@ -143,6 +149,16 @@ class ConcreteTrace(Interpreter):
         data = self.originals.get(tracer.ir, self.builder.data.get(tracer.ir, tracer.ir.constant))
         return data if type(tracer) is ArrayTracer else tracer.__class__(data)
 
+    def on_values(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with tracing(None):
+            return function(*untraced(args), **untraced(kwargs))
+
+    def assume(self, condition: Any, reason: str) -> bool:
+        return bool(condition)
+
+    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+        return read(*args)
+
     def known(self, value: Value) -> Any:
         if memory.root(value) in self.builder.active and not self.is_finished:
             return None
@@ -162,6 +178,18 @@ class ConcreteTrace(Interpreter):
         if log and log.offset and value.op and value.dtype == bool:
             return log.tests.outcome(value.op.location, data)
         return data
+
+    def passive(self, value: Value) -> Any:
+        return self.known(value)
+
+    def writes_directly(self, array: Any) -> bool:
+        return type(array) is np.ndarray and array.dtype.kind in "biu"
+
+    def items_inside(self, x: Any) -> Collection[Any]:
+        if issubclass(type(x), tuple | list | collections.deque):
+            return [*x]
+        is_array_like = hasattr(type(x), "__array__") and trees.is_object(x)
+        return trees.attributes(x).values() if is_array_like else ()
 
     def lift_array(self, array: Any) -> Value:
         self.will_read(array)
@@ -249,20 +277,11 @@ class ConcreteTrace(Interpreter):
         if any(np.may_share_memory(owner, span) for _, span, _ in self._twins.values()):
             self.builder.active.add(self._add_twin(owner))
 
-    def adopt_buffer(self, array: Any) -> Any:
-        self.watch_buffer(array)
-        return self.see_array(array)
-
     def watch_buffer(self, array: Any) -> None:
-        """Capture all further use of a plain float array's memory."""
         owner = owner_of(array)
         require_dtype(array.real.dtype)
         if id(owner) not in self._twins and array.size:
-            if any(map(_is_held, self._iterators.pop(id(owner), {}).values())):
-                self.refuse(
-                    "an iterator of compiled code reads an array that is given a traced value here",
-                    "loop over the array itself or over its indices, or give the iterator a copy",
-                )
+            self.python.require_no_iterator(owner)
             twin = self._add_twin(owner)
             if self.input_memory.holds(owner):
                 self.builder.active.add(twin)
@@ -279,16 +298,18 @@ class ConcreteTrace(Interpreter):
     def note_formatted(self, text: str, frame: FrameType) -> None:
         self.marks.note_formatted(text, frame)
 
-    def note_result(self, result: Any, args: Sequence[Any]) -> None:
-        """An iterator may not carry a number where its derivative cannot follow."""
-        if hasattr(type(result), "__next__"):
-            box = [result]
-            for x in (y for arg in args for y in (arg if type(arg) in (list, tuple) else [arg])):
-                if type(x) is np.ndarray:
-                    self._iterators.setdefault(id(owner_of(x)), {})[id(result)] = box
+    def note_conversion(self, tracer: Tracer, dtype: DType) -> None:
+        with np.errstate(invalid="ignore"):
+            lift(tracer, dtype)
 
-    def shares_with_input(self, array: Any) -> bool:
-        return self.input_memory.holds(array)
+    def note_derivative(self, value: Value) -> None:
+        if not self.modes:  # `settled_inside` needs to know how it was made
+            self.hide(value)
+        elif self.known(value) is not None:
+            self.emit(doubts.doubt, [value], **doubts.attributes(None, doubts.HANDED_TO_PYTHON))
+
+    def note_refusal(self, stop: CannotStage) -> None:
+        self.stopped = self.stopped or stop
 
     def forbid_writes(self, array: Any) -> None:
         """For an array, or a list's copy of it, where a plain call would have one memory."""
@@ -297,19 +318,9 @@ class ConcreteTrace(Interpreter):
         if type(array) is ArrayTracer:
             self._apart_from_a_list.add(memory.root(array.ir))
 
-    def taken(self, x: Any) -> Any:
-        """Such a number is no constant, and has no known derivative."""
-        found = self.left_by_boxes.get(id(owner_of(x) if type(x) is np.ndarray else x))
-        if found is None or (type(x) is np.ndarray and x.dtype not in DTYPES):
-            return x
-        tracer = found[1](x)
-        if type(x) is np.ndarray:
-            self.arrays_of_boxes[tracer.ir] = x
-        return tracer
-
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
-        if base in self.arrays_of_boxes:
+        if base in self.python.arrays_of_boxes:
             self.refuse(
                 "this writes to an array in which a black box has stored differentiated values",
                 "assign plain numbers to it by index, or write to a copy",
@@ -378,6 +389,19 @@ class ConcreteTrace(Interpreter):
     def cannot_stage(self, cause: str) -> None:
         pass
 
+    def require_staging(self, what: str) -> None:
+        raise CannotStage(f"{what} is in code that cannot be compiled", "see undertow.explain")
+
+    def refuse_unknown(self, purpose: str) -> NoReturn:
+        self.refuse(
+            f"{purpose} would drop the derivative of a differentiated value. This happens in "
+            "compiled code, and in Python code whose source cannot be found",
+            "give the enclosing function a rule (see undertow.rules) or wrap it in "
+            "undertow.differentiate_with, compute this with NumPy or math functions in a source "
+            "file, or pass undertow.stop_gradient(value) if it should count as a constant",
+            MissingRuleError,
+        )
+
     def release(self, result: Any, originals: dict[int, Any]) -> Any:
         """Put plain values wherever tracers were stored, and return the plain result."""
         self.is_finished = True
@@ -397,12 +421,6 @@ class ConcreteTrace(Interpreter):
                 )
 
 
-def _is_held(box: list[Any]) -> bool:
-    """Whether anything but the box refers to what is in it."""
-    alone = [object()]
-    return sys.getrefcount(box[0]) > sys.getrefcount(alone[0])
-
-
 @dataclass
 class Recorded:
     program: Program
@@ -411,10 +429,9 @@ class Recorded:
     snapshots: list[Any]
 
 
-def record(request: Request) -> Recorded:
+def record(request: Request, compiler: Callable[..., Any] | None) -> Recorded:
     """Call the function once, with all its effects."""
-    trace = ConcreteTrace()
-    trace.modes = request.goal.modes
+    trace = ConcreteTrace(request.goal.modes, compiler)
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
     def note_copy(real: Any, copy: Any) -> None:
@@ -423,7 +440,7 @@ def record(request: Request) -> Recorded:
         elif type(copy) is ArrayTracer:
             subclasses.note(copy, real)
         else:
-            trace.note_copy(real, copy)
+            Copies.of(trace).add(real, copy)
             copies.append((copy, trees.children(copy) or {}, real))
 
     result = None

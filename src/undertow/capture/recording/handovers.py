@@ -44,6 +44,7 @@ from undertow.capture.recording.marks import (
     is_open,
 )
 from undertow.tracing.stand_ins import is_stand_in
+from undertow.tracing.trace import Extension, Trace
 from undertow.tracing.tracers import is_traced
 from undertow.trees.reach import Walk, is_users, mentions
 
@@ -52,11 +53,11 @@ _QUEUES = ("queue", "_queue")
 _READS = re.compile("open|load|read|from(file|txt)|subprocess|system")
 
 
-class Handovers:
+class Handovers(Extension):
     """A call is judged from outside, by what it returns and what it leaves in its arguments."""
 
-    def __init__(self, marks: Marks) -> None:
-        self.marks = marks
+    def __init__(self, trace: Trace) -> None:
+        self.marks = Marks.of(trace)
         self._shared: dict[int, tuple[Any, set[bytes]]] = {}  # with other threads, and its numbers
         self._packages: set[str] = set()  # that may have kept such text in their own state
 

@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from undertow.tracing.trace import Extension, Trace
 from undertow.trees.overlap import overlap, owner_of
 
 
-class InputMemory:
+class InputMemory(Extension):
     """An array is known by its position among the inputs, or by the id of an inner variable."""
 
-    def __init__(self) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.arrays: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of their owner
         self.unwritten: set[int] = set()
         self.perhaps_written: set[int] = set()  # by a piece that changed nothing

@@ -33,7 +33,7 @@ from undertow import trees
 from undertow.capture.recording.files import Files, status_of
 from undertow.errors import is_installed, is_ours
 from undertow.tracing.stand_ins import is_stand_in
-from undertow.tracing.trace import Trace
+from undertow.tracing.trace import Extension, Trace
 from undertow.tracing.tracers import Tracer, is_traced
 from undertow.trees.overlap import owner_of
 from undertow.trees.packings import is_packed_type
@@ -61,7 +61,7 @@ class Identities(Objects):
                 self.add(x)
 
 
-class Marks:
+class Marks(Extension):
     """An older object that was only handed such text is marked *weakly*.
 
     A progress bar is one. Its own library may go on computing with it, and the user may not take
@@ -109,6 +109,11 @@ class Marks:
         self.trace.has_marks = True
         self.files.note_written([array.filename])
         self.files.note_left()
+
+    def note_exposed(self, x: Any) -> None:
+        """A function without source is given this."""
+        if id(x) in self.marked or (type(x) in (list, dict, set) and self.are_in(x)):
+            self.lose_track()
 
     def lose_track(self) -> None:
         self._is_lost = True

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -23,6 +23,7 @@ from undertow.capture.interpreter.callables import is_pure, name_of, package_of
 from undertow.errors import is_installed, is_ours
 from undertow.ir.nodes import Value
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import Extension, Trace
 from undertow.tracing.tracers import NUMBER_TYPES, Tracer
 from undertow.trees.overlap import owner_of
 from undertow.trees.reach import Walk
@@ -31,11 +32,12 @@ _MEET_THREADS = frozenset("threading _thread queue _queue concurrent".split())
 _KEEP_NO_ADDRESS = NUMBER_TYPES | {np.ndarray, tuple, type(None)}
 
 
-class Readers:
+class Readers(Extension):
     """An array is *private* if this call made it, and has shown it to NumPy alone."""
 
-    def __init__(self, trace: Any) -> None:
+    def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self.active: Container[Value] = ()  # the buffers that may have a derivative
         self._private = weakref.WeakValueDictionary[int, Any]()
         self._twins: dict[int, tuple[pointers.Bounds, Value]] = {}  # by the id of the owner
         self._shared: dict[int, tuple[pointers.Bounds, Value]] = {}  # those that are not private
@@ -67,7 +69,7 @@ class Readers:
     def shares(self, bounds: pointers.Bounds | None) -> bool:
         """Whether this memory may hold differentiated values that others can find."""
         return bounds is not None and any(
-            low < bounds[1] and bounds[0] < high and twin in self.trace.builder.active
+            low < bounds[1] and bounds[0] < high and twin in self.active
             for (low, high), twin in self._shared.values()
         )
 

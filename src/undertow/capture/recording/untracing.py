@@ -9,6 +9,7 @@ from typing import Any
 
 from undertow import trees
 from undertow.tracing.journal import UNBOUND, Place
+from undertow.tracing.trace import Trace
 from undertow.tracing.tracers import is_traced
 from undertow.trees.packings import is_sparse_type
 
@@ -16,7 +17,7 @@ from undertow.trees.packings import is_sparse_type
 class Untracer:
     """Changes what is mutable in place. `originals` are what to use for some objects, by id."""
 
-    def __init__(self, trace: Any, originals: dict[int, Any]) -> None:
+    def __init__(self, trace: Trace, originals: dict[int, Any]) -> None:
         self.trace, self.seen = trace, dict(originals)
 
     def __call__(self, x: Any) -> Any:

@@ -14,7 +14,7 @@ from undertow.tracing.trace import call, state
 
 def run_checkpointed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace = state.trace
-    if trace is None or trace.is_concrete:  # compiled pieces are run again anyway
+    if trace is None or not trace.stages:  # compiled parts are run again anyway
         return call(function, *args, **kwargs)
     result, block = CellType(None), trace.builder.blocks[-1]
     start = len(block.ops)

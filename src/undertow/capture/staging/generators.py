@@ -7,22 +7,29 @@ from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any
 
-from undertow.capture.capturing import current
 from undertow.capture.staging.control import Variables
 from undertow.tracing.journal import Place
 from undertow.tracing.sequences import use_iterator
+from undertow.tracing.trace import Extension, Trace, current
 
 Sink = Callable[[Any], Any]  # takes an item, and says whether it wants more
 Push = Callable[[Sink], None]
 
 
+class _Pushes(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.by_id: dict[int, tuple[Any, Push]] = {}  # generators, and the second form of each
+
+
 def offer(generator: Any, push: Push) -> None:
     """`push` does what the generator would, and hands each item to a sink."""
-    current().pushes[id(generator)] = generator, push
+    _Pushes.of(current()).by_id[id(generator)] = generator, push
 
 
 def is_pushable(x: Any) -> bool:
-    return id(x) in current().pushes and inspect.getgeneratorstate(x) == inspect.GEN_CREATED
+    return (
+        id(x) in _Pushes.of(current()).by_id and inspect.getgeneratorstate(x) == inspect.GEN_CREATED
+    )
 
 
 def feed(
@@ -48,7 +55,7 @@ def feed(
             place.set(before)
         return going
 
-    current().pushes[id(generator)][1](sink)
+    _Pushes.of(current()).by_id[id(generator)][1](sink)
 
 
 def push_from_loops(loops: Callable[..., None], source: Any, sink: Sink) -> None:

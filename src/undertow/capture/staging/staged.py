@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +13,12 @@ from undertow.capture.guards.guard import Fetch, Guard, Source
 from undertow.capture.guards.outside import Outside
 from undertow.capture.guards.variability import Variability
 from undertow.capture.interpreter import float_errors
-from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.program import Program, Request
 from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
 from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
+from undertow.capture.staging.symbolic import SymbolicTrace
 from undertow.ir import memory
 from undertow.ir.arithmetic import add, stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
@@ -43,11 +44,10 @@ class Staged:
     number_type: type | None  # set if all that `finish` does is to convert the first output
 
 
-class StagingTrace(Interpreter):
+class StagingTrace(SymbolicTrace):
     """Works out a value when Python insists on one, and guards the inputs that it came from."""
 
     outside: Outside
-    error_modes: Any  # what `np.geterr` gave on entry
     new_exporter: type[Exporter] = Exporter
 
     def __init__(
@@ -62,11 +62,26 @@ class StagingTrace(Interpreter):
         if result_types is not None:
             self.result_types, self.calls_boxes = result_types, True
             self.calls_opaque_code = not is_strict
-        self.outside = Outside(variability)
+        self.outside = self.extensions[Outside] = self.new_outside(variability)
+        self._traps = float_errors.Traps.of(self)
         self.differentiated: set[Value] = set()
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
         self._fixed: set[Value] = set()
         self._emitted = 0
+
+    def new_outside(self, variability: Variability) -> Outside:
+        return Outside(variability)
+
+    def is_outside(self, x: Any) -> bool:
+        return self.outside.owns(x)
+
+    def guarded(self, x: Any) -> Any:
+        return self.outside.adopt_constant(x)
+
+    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+        answer, guard = read(*args), self.outside.guard
+        guard.require(f"{guard.constant(functools.partial(read, *args))}() is {answer}")
+        return answer
 
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
@@ -77,11 +92,11 @@ class StagingTrace(Interpreter):
                 f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
                 "operations"
             )
-        if self.trapped and primitive is memory.accumulate and len(operands) == 2:
+        if self._traps.kinds and primitive is memory.accumulate and len(operands) == 2:
             self.emit(add, operands)  # for its check
         results = self.builder.emit(primitive, operands, attributes)
-        if self.trapped:
-            float_errors.check(self.builder, self.trapped, primitive, operands, results)
+        if self._traps.kinds:
+            float_errors.check(self.builder, self._traps.kinds, primitive, operands, results)
         return results
 
     def preview(self, value: Value) -> Any:
@@ -103,7 +118,7 @@ class StagingTrace(Interpreter):
                 example, source = self.outside.examples[used]
                 if used.is_array:  # comparing bytes is quickest, and lets NaN equal itself
                     guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
-                    self.has_read_inputs = True
+                    self.hazards.needs_inputs_apart = True
                 else:
                     guard.require(f"{source} == {guard.constant(example)}")
                 self._fixed.add(used)
@@ -185,7 +200,6 @@ class Unstageable:
 def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside, trace.modes = trace.outside, request.goal.modes
     float_errors.guard_traps(outside.guard)
-    trace.error_modes = np.geterr()
     try:
         with tracing(trace), float_errors.StagedSettings():
             function, args, kwargs = _adopt_call(request, outside)

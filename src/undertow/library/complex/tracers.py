@@ -15,7 +15,7 @@ from undertow.tracing.composites import Composite, as_constant
 from undertow.tracing.joins import Packed
 from undertow.tracing.registry import MAKERS, REGISTRY, Applies, Family, overlay
 from undertow.tracing.sequences import IRList, row
-from undertow.tracing.stand_ins import see
+from undertow.tracing.stand_ins import see, writable
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import (
     ARITHMETIC,
@@ -242,9 +242,7 @@ def unboxed(z: ComplexArray) -> Any:
 
 def target_array(array: Any) -> Any:
     """The tracer through which to write to an array."""
-    trace: Any = current()
-    if type(array) is np.ndarray and trace.is_concrete and array.dtype.kind in "fc":
-        array = trace.adopt_buffer(array)
+    array = writable(current(), array)
     return to_any_array(array) if type(array) is np.ndarray and not array.size else array
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from undertow.capture.capturing import current
 from undertow.capture.interpreter import attributes
+from undertow.capture.recording.marks import Marks
 from undertow.ir import memory
 from undertow.ir.arithmetic import stop_gradient
 from undertow.ir.nodes import INT, DType
@@ -175,17 +176,18 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
         return arange_(items.start, items.stop, items.step, dtype)
     if is_scalar(items) or is_array(items):
         return items
-    if type(items) is collections.deque and current().is_concrete:
+    if type(items) is collections.deque:
+        current().cannot_stage("a deque is converted to an array")
         items = list(items)
     if not isinstance(items, list | tuple):
         convert = attributes.special_method(items, "__array__")
         if convert is not UNBOUND:
-            return call(convert) if current().is_concrete else dispatch(convert)
+            return dispatch(convert) if current().stages else call(convert)
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         current().will_read(items)
-        if current().has_marks and items in current().marks:
-            current().marks.refuse()
+        if current().has_marks and items in Marks.of(current()):
+            Marks.of(current()).refuse()
         return np.array(items, dtype)
     if not holds_tracer(items) and all(is_scalar(x) for x in items):
         return np.array(items, dtype)
@@ -258,7 +260,7 @@ def array(
             and source.dtype == result.dtype
             and is_traced(result)
         ):
-            current().ambiguous_views.append(memory.root(result.ir))
+            current().hazards.maybe_view(memory.root(result.ir))
     if result.ndim < ndmin:
         return permuted(to_array(result), [*[None] * (ndmin - result.ndim), *range(result.ndim)])
     return result
@@ -340,7 +342,7 @@ def tolist(a: Any) -> Any:
 
 def without_gradient(x: Any) -> Any:
     """A copy of a traced number or array that has no derivative."""
-    if current().is_concrete or not is_traced(x):
+    if not (current().stages and is_traced(x)):
         return np.copy(untraced(x)) if is_array(x) else untraced(x)
     if type(x) is ArrayTracer and not x.ndim:
         return to_array(without_gradient(to_operand(x)))

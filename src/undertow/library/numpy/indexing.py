@@ -203,10 +203,6 @@ class Selection:
         current().emit(primitive, [target, fitting, *self.indices])
 
 
-def _is_plain_integer_array(array: Any) -> bool:
-    return type(array) is np.ndarray and array.dtype.kind in "biu" and current().is_concrete
-
-
 @overlay(
     operator.getitem,
     np.ndarray.__getitem__,
@@ -240,7 +236,7 @@ def getitem(array: Any, key: Any) -> Any:
 def setitem(array: Any, key: Any, value: Any) -> None:
     if not isinstance(array, np.ndarray):
         return operations.set_item(array, key, value)
-    if _is_plain_integer_array(array):
+    if current().writes_directly(array):
         array[untraced(key)] = untraced(value)
         return None
     array = _traced_buffer(array)

@@ -34,7 +34,7 @@ def require_read_first(target: Any, sources: Sequence[Any], write: Callable[...,
     if type(target) is not ArrayTracer:
         return
     near = [x for x in sources if type(x) is ArrayTracer and _may_share(target, x)]
-    if near and not trace.is_concrete:
+    if near and trace.stages:
         trace.keep_apart(target.ir, [x.ir for x in near], _ADVICE)
     elif any(overlap(untraced(target), untraced(x)) for x in near):
         plain = [untraced(x) for x in (target, *sources)]

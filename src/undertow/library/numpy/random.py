@@ -66,7 +66,7 @@ def _as_double(parameter: Any) -> Any:
 def _draw(method: Any, formula: Any, *args: Any, **named: Any) -> Any:
     """A staged run logs standard draws, so Python needs the formula too when it takes over."""
     trace = current()
-    is_plain = trace.is_concrete and not holds_tracer((*args, *named.values()))
+    is_plain = not (trace.stages or holds_tracer((*args, *named.values())))
     if is_plain and not is_logged(name_of(method)):
         return call_compiled(trace, method, args, named)
     return _by_formula(method, formula, *args, **named)
@@ -93,7 +93,7 @@ def _by_formula(
 
 def _floats(method: Any, generator: Any, size: Any, *parameters: Any) -> Any:
     trace, args = current(), (generator, *parameters, size)
-    if trace.is_concrete or not trace.calls_opaque_code:
+    if not trace.calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
     return stage_call(trace, name_of(method), method, args, {}, signature)
@@ -104,7 +104,7 @@ def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
     trace = current()
     if seed.__class__ is cls and function is not cls:
         return seed
-    if trace.is_concrete or not trace.calls_opaque_code or not (seed is None or is_scalar(seed)):
+    if not trace.calls_opaque_code or not (seed is None or is_scalar(seed)):
         return NotImplemented
     return stage_call(trace, name_of(function), function, (seed,), {}, cls)
 
@@ -114,7 +114,7 @@ def _standard(
 ) -> Any:
     """The type of the result is known, so Python need not run the function first to find it."""
     trace = current()
-    if trace.is_concrete or out is not None:
+    if not trace.stages or out is not None:
         return NotImplemented
     signature = float if size is None else array_type(to_dtype(dtype), to_shape(size))
     return stage_call(trace, name_of(method), method, (generator, size, dtype), {}, signature)

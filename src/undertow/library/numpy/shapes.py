@@ -278,7 +278,8 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     if copy or not a.is_contiguous:
         require(copy is not False, ValueError, "unable to avoid a copy while reshaping")
         is_sure, a = copy or _numpy_surely_copies(a, shape), to_array(copied(a))
-        trace.ambiguous_views += [] if is_sure else [a.ir]
+        if not is_sure:
+            trace.hazards.maybe_view(a.ir)
     value = trace.apply(memory.reshape, a.value, *map(as_value, shape))
     return ArrayTracer(value, c_layout(shape), a.writeable)
 
@@ -299,7 +300,8 @@ def ravel(a: Any, order: str = "C") -> Any:
         a = permuted(a, axes)
     if not a.is_contiguous:
         is_sure, a = a.layout is not None and a.ir.type.size is not None, to_array(copied(a))
-        current().ambiguous_views += [] if is_sure else [a.ir]
+        if not is_sure:
+            current().hazards.maybe_view(a.ir)
     return reshape(a, -1)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas
 
 from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.library.arrays import to_array
 from undertow.library.containers import Container, fixed, unsupported
 from undertow.tracing.registry import MAKERS
@@ -176,7 +177,7 @@ class Labelled(Container):
 
     def replace_with(self, result: Any) -> Labelled:
         """For the operators that work in place."""
-        outside = current().outside
+        outside = outside_of(current())
         if self.original is not None or (outside and id(self) in outside.sources):
             unsupported(f"changing a {self.__class__.__name__} from outside the function in place")
         self.parts = to_labelled(result).parts

@@ -55,7 +55,7 @@ def range_(*numbers: Any) -> Any:
 def _combined(sources: list[Any], combine: Callable[..., Any], strict: bool = False) -> Any:
     """An iterator over `combine(index, *items)`, or None if some source has no getter."""
     trace = current()
-    if trace.is_concrete or not sources or not all(map(is_indexed, sources)):
+    if not trace.stages or not sources or not all(map(is_indexed, sources)):
         return None
     if len({id(x) for x in sources if type(x) is IndexedIterator}) < sum(
         type(x) is IndexedIterator for x in sources
@@ -120,7 +120,7 @@ def reversed_(x: Any) -> Any:
         return call(method)
     if type(x) is np.ndarray and x.ndim:
         return iter_(x[::-1])
-    items = None if current().is_concrete or type(x) is IndexedIterator else as_indexed(x)
+    items = as_indexed(x) if current().stages and type(x) is not IndexedIterator else None
     if items is None:
         return original(reversed, x)
     return IndexedIterator(
@@ -182,7 +182,7 @@ def _extreme(
             f"{function.__name__}() needs one iterable, or several values and no default"
         )
     items = operations.iterate(args[0]) if len(args) == 1 else args
-    if current().is_concrete:
+    if not current().stages:
         return original(
             function, items, key=key, **({} if default is UNBOUND else {"default": default})
         )

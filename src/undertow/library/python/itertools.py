@@ -32,7 +32,7 @@ def _staged(target: Any, applies: Callable[..., bool]) -> Callable[[Any], Any]:
 
     def register(function: Any) -> Any:
         def overlaid(*args: Any, **kwargs: Any) -> Any:
-            if current().is_concrete or not applies(*args):
+            if not current().stages or not applies(*args):
                 return original(target, *args, **kwargs)
             return function(*args, **kwargs)
 

@@ -23,7 +23,7 @@ def original(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 @always(list)
 def list_(iterable: Any = ()) -> Any:
-    if type(iterable) in (list, tuple) or current().is_concrete:
+    if type(iterable) in (list, tuple) or not current().stages:
         return original(list, operations.iterate(iterable))
     return collected(iterable)
 
@@ -46,7 +46,7 @@ def append(items: Any, item: Any) -> None:
 
 @always(list.extend)
 def extend(items: Any, more: Any) -> None:
-    if current().is_concrete or (type(items) is list and type(more) in (list, tuple)):
+    if not current().stages or (type(items) is list and type(more) in (list, tuple)):
         original(list.extend, items, operations.iterate(more))
     else:
         _append_each(items, more)

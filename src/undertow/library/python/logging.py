@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import calls, compiled
 from undertow.capture.python_calls import opaque
 from undertow.library.registering import always
@@ -34,7 +35,7 @@ def _emit(logger: logging.Logger, level: int, place: Any, message: Any, args: An
 def _asked(function: Any, *args: Any) -> Any:
     """While staging, the guard asks again on every call."""
     trace = current()
-    return compiled.guarded_call(trace, function, *args) if trace.outside else function(*args)
+    return compiled.guarded_call(trace, function, *args) if outside_of(trace) else function(*args)
 
 
 def _log(method: Any, level: int, logger: Any, message: Any, *args: Any, **options: Any) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from undertow.ir.arithmetic import scale
 from undertow.library.arrays import to_array
-from undertow.library.edges import plainly
 from undertow.library.numpy.creation import without_gradient
 from undertow.library.python.numbers import as_python, to_float, to_int
 from undertow.library.registering import always, without_values
@@ -20,7 +19,7 @@ from undertow.primitives import elementary
 from undertow.primitives.reductions import exact_sum
 from undertow.tracing.registry import Case, overlay
 from undertow.tracing.stand_ins import holds_tracer
-from undertow.tracing.trace import call, current, with_hooks
+from undertow.tracing.trace import UNKNOWN, call, current, with_hooks
 from undertow.tracing.tracers import is_array, require
 
 _LARGEST_EXPONENT = math.log(np.finfo(float).max)
@@ -139,9 +138,7 @@ def fsum(numbers: Any) -> Any:
         return math.fsum(numbers)
     terms = to_array(to_array(numbers).astype(float, copy=False))
     result = exact_sum(terms)
-    if current().is_concrete:
-        plainly(math.fsum, terms)  # for its exceptions
-    else:
+    if current().on_values(math.fsum, terms) is UNKNOWN:  # a call would raise its exceptions
         total, terms = without_gradient(result), without_gradient(terms)
         is_regular = (total == total) | (np.any(terms != terms) & ~np.any(abs(terms) > 1e290))
         require(is_regular, OverflowError, "math.fsum may overflow", deferred=True)

@@ -17,7 +17,7 @@ from undertow.tracing.joins import require_whole
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.stand_ins import is_stand_in
-from undertow.tracing.trace import call
+from undertow.tracing.trace import UNKNOWN, call
 from undertow.tracing.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 
 
@@ -40,7 +40,7 @@ def to_int(x: Any) -> Any:
     x = _number(x)
     if not is_traced(x):
         return int(x)
-    if current().is_concrete:
+    if not current().stages:
         if abs(whole := int(x)) >= 2**52 and current().may_be_active(x.value):
             current().refuse(
                 "a differentiated float is turned into an integer that keeps all its digits, as in "
@@ -69,8 +69,8 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
-    if current().is_concrete:
-        return round(number.peek("rounding"), ndigits)
+    if (rounded := current().on_values(round, number, ndigits)) is not UNKNOWN:
+        return rounded
     if ndigits is None:
         return to_int(number if isinstance(number, int | np.integer) else np.rint(number))
     if not isinstance(number, np.generic):  # Python rounds the exact decimal expansion

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.float_errors import StagedSettings
 from undertow.capture.python_calls import opaque
@@ -24,7 +25,7 @@ from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
 from undertow.tracing.text import Text
-from undertow.tracing.trace import call, compiling_pieces
+from undertow.tracing.trace import call
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
 
 
@@ -91,11 +92,10 @@ def result_type(*operands: Any) -> Any:
 
 @always(id)
 def id_(x: Any) -> int:
-    trace = current()
-    if trace.is_concrete:  # a plain array gets a new tracer each time that it is read
+    if not current().stages:  # a plain array gets a new tracer each time that it is read
         return id(untraced(x) if type(x) is ArrayTracer else x)
-    if trace.outside:
-        trace.outside.pin(x)
+    if outside := outside_of(current()):
+        outside.pin(x)
     return id(x)
 
 
@@ -128,15 +128,15 @@ def hasattr_(x: Any, name: str) -> bool:
 
 @always(np.errstate)
 def errstate(**modes: Any) -> Any:
-    return np.errstate(**modes) if current().is_concrete else StagedSettings(**modes)
+    return (StagedSettings if current().stages else np.errstate)(**modes)
 
 
 @always(np.geterr)
 def geterr() -> Any:
-    trace: Any = current()
-    if trace.outside:
-        constant = trace.outside.guard.constant
-        trace.outside.guard.require(f"{constant(np.geterr)}() == {constant(trace.error_modes)}")
+    trace = current()
+    if outside := outside_of(trace):
+        constant = outside.guard.constant
+        outside.guard.require(f"{constant(np.geterr)}() == {constant(outside.error_modes)}")
     trace.journal.born(modes := np.geterr())
     return modes
 
@@ -152,10 +152,10 @@ class _Listening:
     """Compiled code issues no warnings, so none runs while the function collects them."""
 
     def __init__(self, catching: Any) -> None:
-        self.catching, self.stack = catching, contextlib.ExitStack()
+        self.catching, self.trace, self.stack = catching, current(), contextlib.ExitStack()
 
     def __enter__(self) -> Any:
-        self.stack.enter_context(compiling_pieces(None))
+        self.stack.enter_context(self.trace.without_compiled_parts())
         return self.stack.enter_context(self.catching)
 
     def __exit__(self, *details: object) -> None:
@@ -191,12 +191,7 @@ def _makes_text(function: Any) -> None:
     def overlaid(*args: Any, **named: Any) -> Any:
         for name in {str: ("__str__", "__repr__"), repr: ("__repr__",)}.get(function, ()):
             if args and (method := attributes.special_method(args[0], name)) is not UNBOUND:
-                trace = current()
-                count = trace.marks.count if trace.is_concrete else None
-                text = call(method)
-                if trace.is_concrete and trace.marks.count != count:  # it may have no source
-                    trace.marks.add(text)
-                return text
+                return current().python.made_text(functools.partial(call, method))
         return hooks.formatted(lambda args, named: function(*args, **named), args, named)
 
     always(function)(overlaid)

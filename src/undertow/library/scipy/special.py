@@ -16,7 +16,6 @@ from undertow.capture.capturing import current
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import into, to_array, to_operand
-from undertow.library.edges import plainly, setting
 from undertow.library.numpy.creation import with_value, without_gradient
 from undertow.library.numpy.ufuncs import apply_primitive, call_ufunc, choose, common_dtype
 from undertow.library.registering import always
@@ -48,10 +47,12 @@ def _reporting(target: Any, cases: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         def run(*args: Any, **options: Any) -> Any:
             trace = current()
-            if not ((trace.is_concrete or trace.outside) and setting(_reports_errors)):
+            if not trace.setting(_reports_errors):
                 return function(*args, **options)
             trace.cannot_stage("scipy.special is set to report errors")
-            plainly(target, *copy.deepcopy(untraced(args)), **copy.deepcopy(untraced(options)))
+            trace.on_values(
+                target, *copy.deepcopy(untraced(args)), **copy.deepcopy(untraced(options))
+            )
             with special.errstate(all="ignore"):
                 return function(*args, **options)
 

@@ -66,7 +66,7 @@ def _store(buffers: tuple[Any, ...], i: Any, result: Any) -> None:
 
 def _plain_where_possible(buffer: Any) -> Any:
     """Concrete capture keeps passive data in plain arrays."""
-    data = buffer.data() if current().is_concrete else None
+    data = None if current().stages else buffer.data()
     return buffer if data is None else data.copy()
 
 
@@ -102,7 +102,7 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     shapes = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
     batch = dispatch(np.broadcast_shapes, *shapes)
     columns = [_plain_where_possible(_as_batches(x, batch, rank)) for x, rank in zip(arrays, ranks)]
-    if current().is_concrete and 0 in batch:
+    if not current().stages and 0 in batch:
         return _plain_call(np.vectorize.__call__, self, *untraced(args), **untraced(kwargs))
     require(math.prod(batch) > 0, ValueError, "np.vectorize is given no elements")
 

@@ -175,7 +175,7 @@ def _update_one_by_one(ufunc: Any, flat: Any, places: Any, values: Any) -> None:
     ],
 )
 def at(ufunc: np.ufunc, array: Any, key: Any, value: Any = None) -> Any:
-    if current().is_concrete and not is_traced(see(array)) and array.dtype.kind in "biu":
+    if not (current().stages or is_traced(see(array))) and array.dtype.kind in "biu":
         return NotImplemented
     value = None if value is None else to_operand(value)
     if ufunc in (np.add, np.subtract) and array.dtype != BOOL:

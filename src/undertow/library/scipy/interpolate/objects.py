@@ -18,8 +18,7 @@ from undertow.library.arrays import require_same_length, to_array, to_axes
 from undertow.library.numpy.matrices import TALL
 from undertow.library.samples import RISING, SHORT, VECTOR, Expression
 from undertow.tracing.registry import Applies, overlay
-from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import call, tracing
+from undertow.tracing.trace import call
 from undertow.tracing.tracers import dispatch, require
 
 
@@ -44,9 +43,8 @@ def method(original: Any, cases: Sequence[Any]) -> Callable[[Any], Any]:
             try:
                 result = function(*args, **kwargs)
             except ValueError:
-                if trace.is_concrete and compiled.needs_no_entering(trace, original, args[:1], {}):
-                    with tracing(None):  # so that the user gets SciPy's very exception
-                        original(*untraced(args), **untraced(kwargs))
+                if not trace.stages and compiled.needs_no_entering(trace, original, args[:1], {}):
+                    trace.on_values(original, *args, **kwargs)  # for SciPy's very exception
                 raise
             return enter(trace, original, args, kwargs) if result is NotImplemented else result
 

@@ -137,7 +137,7 @@ def _warn_if_singular(category: Any, x: Any, function: Any, a: Any, q: Any, *res
     """Where the equation is nearly singular, its solution is huge."""
     if is_heeded(category):
         of_x, of_a, of_q = (abs(without_gradient(to_array(y))).sum() for y in (x, a, q))
-        is_quiet = not current().is_concrete and of_x * of_a < of_q * np.finfo(x.dtype).eps ** -0.8
+        is_quiet = current().stages and of_x * of_a < of_q * np.finfo(x.dtype).eps ** -0.8
         warn_unless(is_quiet, function, a, q, *rest)
 
 

@@ -158,7 +158,7 @@ def is_well_conditioned(a: Any) -> Any:
 
     Python has SciPy at hand, which knows for sure.
     """
-    if current().is_concrete:
+    if not current().stages:
         return False
     a = without_gradient(a)
     probe = np.cos(np.square(dispatch(np.arange, a.shape[-1]) + 1.0)).astype(a.dtype)

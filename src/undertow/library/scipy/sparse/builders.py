@@ -118,7 +118,7 @@ def _spdiags(data: Any, diags: Any, m: Any, n: Any = None, format: str | None = 
     numbers = dispatch(np.atleast_2d, to_any_array(data))
     if format in (None, "dia") and isinstance(data, np.ndarray):  # SciPy keeps this very array
         numbers = numbers.copy()
-        current().ambiguous_views.append(getattr(numbers, "pairs", numbers).ir)
+        current().hazards.maybe_view(getattr(numbers, "pairs", numbers).ir)
     offsets = np.atleast_1d(fixed(diags, "the offsets of diagonals"))
     m, n = fixed(m if n is None else (m, n), "the shape of a sparse matrix")
     require(

@@ -52,7 +52,7 @@ def takes_over(target: Any, function: Callable[..., Any], cases: Sequence[Any] =
 
     def overlaid(*args: Any, **kwargs: Any) -> Any:
         trace, values = current(), (*args, *kwargs.values())
-        if trace.is_concrete and not _is_any_traced(values):
+        if not (trace.stages or _is_any_traced(values)):
             return call_compiled(trace, target, args, kwargs)
         return in_place_of(target, function, *args, **kwargs)
 
@@ -190,7 +190,7 @@ def construct(
         if dense.ndim < 2 and not issubclass(cls, scipy.sparse.spmatrix):
             unsupported("a sparse array of one dimension")
         dense = dispatch(np.atleast_2d, dense)
-        known = None if current().is_concrete else dense.data()
+        known = dense.data() if current().stages else None
         if known is not None:
             return to_sparse(cls(known, shape=shape, dtype=dtype))
         own = fixed(dense.shape, "the shape of a sparse matrix")

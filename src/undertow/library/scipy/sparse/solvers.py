@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse.linalg
 
 from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import combined, to_any_array
 from undertow.library.containers import unsupported
@@ -97,7 +98,7 @@ class Factors:
     ],
 )
 def _solve_with_factors(factors: Any, rhs: Any, trans: str = "N") -> Any:
-    if outside := current().outside:
+    if outside := outside_of(current()):
         outside.pin(factors)
     b, dtype = to_array(rhs), factors.L.dtype
     if dtype.kind == "c":

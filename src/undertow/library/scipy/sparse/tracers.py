@@ -109,7 +109,7 @@ class Sparse(Container):
         if self.original is not None and not self.borrowed and self.format in LISTED_FORMATS:
             self.borrowed = [(x, x.copy()) for x in index_arrays(self.original)]
         for array, before in self.borrowed:
-            if self.trace_of.is_concrete:
+            if not self.trace_of.stages:
                 if not np.array_equal(untraced(array), untraced(before)):
                     self.trace_of.refuse(_MOVED, "give the matrix copies of its index arrays")
             elif self.trace_of.may_change(lift(array)):
@@ -169,7 +169,7 @@ class Sparse(Container):
         if name in ("data", "nnz", "size"):
             return self.entries if name == "data" else self.entries.shape[0]
         index = getattr(self.packing.restore([np.zeros(len(self.rows_of))]), name)
-        index = index if current().is_concrete else to_any_array(index)
+        index = to_any_array(index) if current().stages else index
         return dispatch(np.broadcast_to, index, index.shape)  # a write would be lost
 
     def set_attribute(self, name: str, value: Any) -> None:

@@ -1,0 +1,368 @@
+"""A trace whose tracers have no values, and what Python's operations mean to it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MappingProxyType,
+    ModuleType,
+    NoneType,
+)
+from typing import Any, NoReturn
+
+import numpy as np
+
+from undertow import trees
+from undertow.capture.capturing import Capture
+from undertow.capture.guards.outside import Outside, outside_of
+from undertow.capture.interpreter import compiled, float_errors, hooks, operations
+from undertow.capture.interpreter.callables import STABLE_PACKAGES, name_of, package_of
+from undertow.capture.interpreter.interpreting import Interpreter
+from undertow.capture.staging import generators
+from undertow.capture.staging.control import Variables, stage_for
+from undertow.capture.syntax.templates import HOOKS
+from undertow.errors import CheckFailed, is_ours
+from undertow.ir.builder import Builder
+from undertow.ir.nodes import BOOL
+from undertow.tracing.composites import Composite, as_constant
+from undertow.tracing.semantics import Args, Keywords, Semantics
+from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.stand_ins import holds_tracer, see
+from undertow.tracing.text import OneOf, Text
+from undertow.tracing.trace import UNKNOWN, call, current, tracing
+from undertow.tracing.tracers import DTYPES, ArrayTracer, Tracer, is_traced, lift, require, wrap
+from undertow.trees.reach import Walk, mentions
+
+_COMPARE_ITEMS = frozenset("contains count index remove eq ne lt le gt ge".split())
+_LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
+
+
+class SymbolicTrace(Interpreter):
+    """As it stands it serves derivative rules, which reach nothing outside them."""
+
+    stages = True
+    why_unknown = "is known only at run time"
+
+    def __init__(self, builder: Builder, checks_indices: bool = True) -> None:
+        super().__init__(builder)
+        self.python, self.checks_indices = _Symbolic(self), checks_indices
+
+    def peek(self, tracer: Any) -> None:
+        return None
+
+    def on_values(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return UNKNOWN
+
+    def assume(self, condition: Any, reason: str) -> bool:
+        if not (is_traced(condition) or condition):
+            self.cannot_stage(reason)
+        require(condition, CheckFailed, reason, deferred=True)
+        return True
+
+    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+        return False
+
+    def cannot_stage(self, cause: str) -> None:
+        raise CannotStage(f"this cannot be compiled: {cause}")
+
+    def require_staging(self, what: str) -> None:
+        pass
+
+    def refuse_unknown(self, purpose: str) -> NoReturn:
+        raise CannotStage(f"{purpose} needs a value that {self.why_unknown}")
+
+
+class _Symbolic(Semantics):
+    """Whatever an operation learns of an outside object has to be guarded."""
+
+    def __init__(self, trace: Capture) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def truth(self, x: Any) -> Any:
+        if type(x) is ArrayTracer:
+            require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
+            x = x[(0,) * x.ndim]
+        if is_traced(x) or type(x) is IRList:
+            return wrap(lift(x if is_traced(x) else x.length, BOOL), frozenset([bool]))
+        if self.trace.is_outside(x) and hasattr(type(x), "__len__"):
+            raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
+        return bool(x)
+
+    def contains(self, container: Any, x: Any) -> Any:
+        if type(container) in (ArrayTracer, IRList):
+            return hooks.truth(call(np.any, call(np.asarray, container) == x))
+        if type(container) in (tuple, list) and (
+            isinstance(x, Text) or holds_tracer((x, container))
+        ):
+            tests = (hooks.truth(operations.binary("eq", y, x)) for y in container)
+            return functools.reduce(operator.or_, tests, False)
+        return NotImplemented
+
+    def item(self, x: Any, key: Any) -> Any:
+        if isinstance(x, list | tuple):
+            result = python_item(x, key)
+            if type(key) is slice:
+                self.trace.journal.born(result)
+            return see(result)
+        if self._is_lookup(operator.getitem, (x, key)):
+            return compiled.guarded_call(self.trace, operator.getitem, x, key)
+        if hasattr(type(x), "__missing__") and key not in x:
+            self.trace.journal.touch(x)
+        return see(self.operate(operator.getitem, x, key))
+
+    def will_store(self, x: Any, key: Any, value: Any) -> None:
+        if type(x) is list and is_traced(key) and key.data() is None:
+            python_item(x, key)  # makes it an IR list, if a region is there to start again
+            raise CannotStage("a list is assigned to at a run-time index")
+
+    def operate(self, function: Any, *operands: Any) -> Any:
+        self._require_visible(function, operands[: 2 if function is operator.setitem else None])
+        with _only_hooked_code("an operator"):
+            return function(*operands)
+
+    def identical(self, a: Any, b: Any) -> Any:
+        outside = outside_of(self.trace)
+        if OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
+            raise CannotStage("which str this is will be decided at run time")
+        if isinstance(a, Composite) and type(a) is type(b):
+            raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
+        if type(a) is ArrayTracer and type(b) is ArrayTracer:
+            assert outside
+            return _identical_arrays(outside, a, b)
+        if is_traced(a) or is_traced(b):
+            number, other = (a, b) if is_traced(a) else (b, a)
+            if type(other) is bool and bool in getattr(number, "kinds", ()):
+                return number == other
+        elif outside and outside.owns(a) and outside.owns(b):
+            outside.guard.require(f"{outside.source_of(a)} is not {outside.source_of(b)}")
+        elif outside and type(a) is type(b):
+            outside.pin(a)
+            outside.pin(b)
+        return False
+
+    def iterable(self, x: Any) -> Any:
+        self._require_visible(iter, [x])
+        return x
+
+    def stage_for(self, source: Any, body: Any, proceed: Any, *variables: Any) -> bool:
+        if generators.is_pushable(source):
+            generators.feed(source, body, proceed, Variables.of(*variables))
+            return True
+        if (items := as_indexed(source)) is None:
+            return False
+        before = items.length
+        stage_for(items, body, proceed, Variables.of(*variables))
+        if isinstance(source, list):
+            after = as_indexed(see(source))
+            assert after is not None
+            if not is_traced(same := after.length == before) and not same:
+                raise CannotStage("a list changes its length while it is iterated")
+            require(same, RuntimeError, "a list changes its length while it is iterated")
+        return True
+
+    def format(self, make: Callable[..., str], parts: Args) -> Any:
+        if Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
+            return Text(make, *parts)
+        return make(*map(hooks.inspected, parts))
+
+    def closure_of(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
+        if (outside := outside_of(self.trace)) and outside.owns(function):
+            return outside.slots.open_function(function)
+        return super().closure_of(function)
+
+    def without_hooks(
+        self, name: str, codes: Iterable[CodeType]
+    ) -> contextlib.AbstractContextManager[None]:
+        return _only_hooked_code(name, list(codes))
+
+    def hand_over(self, x: Any) -> None:
+        outside = outside_of(self.trace)
+        for part in Walk(x):
+            if outside and outside.owns_attributes(part):
+                raise CannotStage(f"a function without source uses a {type(part).__name__}")
+            if isinstance(part, list | dict) or trees.is_object(part):
+                self.trace.journal.touch(part)
+
+    def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
+        if compiled.known_signature(self.trace, function) is not None:
+            return True
+        if package_of(function) not in ("numpy", "scipy"):
+            return False
+        walk, outside = Walk(function, args, kwargs), outside_of(self.trace)
+        if outside and walk.finds(lambda x: x is not function and outside.owns(x)):
+            return False
+        return compiled.needs_no_hooks(walk)
+
+    def call_on_constants(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        arrays = list(Walk(args, kwargs).of_type(np.ndarray))
+        if (outside := outside_of(self.trace)) and type(function) is FunctionType:
+            _pin_constants(outside, function, args)
+        if any(isinstance(x, compiled.Hooked) for x in (*args, *kwargs.values())):
+            raise CannotStage(f"{name_of(function)} calls back into Python")
+        try:
+            with tracing(None), float_errors.stopping_at_traps():
+                result = function(*args, **kwargs)
+        except Exception as error:
+            if arrays:  # it may have tried to write to one of the read-only copies
+                raise CannotStage(f"{name_of(function)} raised {error!r}") from error
+            raise
+        return _lifted_result(function, arrays, result)
+
+    def call_cached(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if outside_of(self.trace):
+            return compiled.guarded_call(self.trace, function, *args, **kwargs)
+        with tracing(None):
+            return function(*args, **kwargs)
+
+    def call_structural(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if self._is_lookup(function, args):
+            return compiled.guarded_call(self.trace, function, *args)
+        compiled.note_if_changed(self.trace, function, args)
+        self._require_visible(function, (*args, *kwargs.values()))
+        with _only_hooked_code(name_of(function)):
+            result = function(*args, **kwargs)
+        name = getattr(function, "__name__", "")
+        if isinstance(function, type) or name in ("copy", "sorted", "iter", "split"):
+            self.trace.journal.born(result)
+        return see(result)
+
+    def call_with_traps(
+        self, function: Any, args: Args, kwargs: Keywords, overlay: Callable[[], Any]
+    ) -> Any:
+        return float_errors.staged_call(self.trace, function, (*args, *kwargs.values()), overlay)
+
+    def _is_lookup(self, function: Any, args: Args) -> bool:
+        """Of a constant key, in an outside set or mapping that has no stand-in."""
+        if not (args and self.trace.is_outside(args[0])):
+            return False
+        is_table = isinstance(args[0], dict | set | frozenset | MappingProxyType)
+        has_constant_key = all(
+            isinstance(x, (*_LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
+        )
+        is_reading = getattr(function, "__name__", "") in ("get", "getitem", "contains", "len")
+        return is_table and has_constant_key and is_reading
+
+    def _require_visible(self, function: Any, args: Any) -> None:
+        """Compiled code may hold outside objects, but what it does with them must be guarded."""
+        name, outside = getattr(function, "__name__", ""), outside_of(self.trace)
+        stores_only = name in ("append", "insert", "partial")
+        if outside and name.strip("_") in _COMPARE_ITEMS:
+            for item in (item for x in args if type(x) in (list, tuple) for item in x):
+                if outside.owns(item) and isinstance(item, Collection):
+                    raise CannotStage(f"{name_of(function)} looks into a {type(item).__name__}")
+        for position, x in enumerate(args):
+            if hasattr(type(x), "__next__"):
+                use_iterator(x)
+            if outside and outside.owns(x) and not (stores_only and (position or callable(x))):
+                is_key = isinstance(args[0], dict | set) and not outside.owns(args[0])
+                if type(x) is not FunctionType and not is_key:
+                    raise CannotStage(f"{name_of(function)} looks into a {type(x).__name__}")
+                outside.pin(x)
+
+
+def _identical_arrays(outside: Outside, a: ArrayTracer, b: ArrayTracer) -> bool:
+    inputs = [outside.examples.get(x.ir) for x in (a, b)]
+    if inputs[0] and inputs[1]:
+        (first, first_source), (second, second_source) = inputs[0], inputs[1]
+        outside.guard.require(f"({first_source} is {second_source}) is {first is second}")
+        return first is second
+    for x, known in zip((a, b), inputs):
+        op = x.ir.op
+        if not known and (op is None or op.blocks or any(y.type.is_list for y in op.operands)):
+            raise CannotStage("which array this is will be decided at run time")
+    return False
+
+
+def _pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
+    """A call that is made once for all runs may read a number of its module, or a table."""
+    source = inspect.unwrap(function)
+    for name in sorted(mentions(source.__code__).variables) if type(source) is FunctionType else ():
+        value = source.__globals__.get(name)
+        if isinstance(value, int | float | dict):
+            outside.slots.pin(source.__globals__, source.__globals__, name)
+        for key in args if type(value) is dict else ():
+            if type(key) is str and key in value:
+                outside.slots.pin(value, value, key)
+
+
+def _lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
+    """What a call that was given these arrays has returned, with tracers for its own."""
+    known: dict[int, Any] = {}
+
+    def lifted(x: Any) -> Any:
+        if id(x) not in known:  # a result may hold one array twice
+            known[id(x)] = newly_lifted(x)
+        return known[id(x)]
+
+    def newly_lifted(x: Any) -> Any:
+        is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
+        if not is_view and (composite := as_constant(x)) is not None:
+            return composite
+        if type(x) is np.ndarray:
+            if x.dtype not in DTYPES or is_view:
+                raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
+            array = wrap(lift(x))
+            array.layout = array.layout if x.flags.c_contiguous else None
+            return array
+        if isinstance(x, tuple | list):
+            current().journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
+            return items
+        if not (x is None or isinstance(x, (*_LEAVES, complex, np.finfo, np.iinfo, slice))):
+            raise CannotStage(f"{name_of(function)} returns a {type(x).__name__}")
+        return x
+
+    return lifted(result)
+
+
+@contextlib.contextmanager
+def _only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
+    """Stop staging if CPython itself starts a function whose reads and writes nobody guards."""
+
+    def watch(frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if (
+            event != "call"
+            or HOOKS in code.co_freevars
+            or code in allowed
+            or is_ours(code.co_filename)
+            or _is_run_by_the_collector(code)
+        ):
+            return
+        outer = frame.f_back
+        if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
+            raise CannotStage(f"{caller} calls {code.co_qualname} where undertow cannot follow")
+
+    boundary, previous = sys._getframe(2), sys.getprofile()
+    if previous is not None and not isinstance(previous, FunctionType):
+        yield  # a profiler written in C could not be put back
+        return
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)
+
+
+def _is_run_by_the_collector(code: CodeType) -> bool:
+    """It may start at any moment, and an exception in it would only end the watch."""
+    callbacks = (getattr(callback, "__code__", None) for callback in gc.callbacks)
+    return code.co_name == "__del__" or code in callbacks
+
+
+def _is_stable(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {
+        "contextlib",
+        "enum",
+    }
