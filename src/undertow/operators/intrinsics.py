@@ -12,27 +12,25 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture import outlining
 from undertow.capture.program import Goal
 from undertow.capture.python_calls.call import DerivedCall, Evaluate, PythonCall, emit_effect
-from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.calls import Passive
 from undertow.ir.nodes import FLOAT, Op, Type, as_value
 from undertow.operators.differentiate import constant_copy
-from undertow.operators.ruled import stage_ruled
+from undertow.operators.ruled import attached, stage_ruled
 from undertow.runtime.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
 from undertow.runtime.nesting import convert_closure, like
-from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import Modes
-from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import NOT_COMPILED, call, current, state, tracing
 from undertow.tracing.tracers import is_traced, lift, wrap
 from undertow.transforms import pipeline
 from undertow.transforms.autodiff.staged_rules import StagedRule
 from undertow.transforms.pipeline import transposed
-from undertow.trees import Structure, map_floats
+from undertow.trees.floats import floats_of
 
 LinearMap = Callable[..., Any]
 
@@ -125,17 +123,13 @@ def without_derivative(name: str, tree: Any, sources: Any, function: Any, *args:
 
     No derivative was to come. If one does, as when a rule is transposed, it is refused.
     """
-    trace, outputs, inputs = state.trace, list[Any](), list[Any]()
-    if trace is None or trace.is_concrete:
+    if state.trace is None or state.trace.is_concrete:
         return tree
-    Structure.of(tree, outputs)
-    Structure.of(sources, inputs)
-    with contextlib.suppress(CannotStage, NeedsIRList, PathRaises):
+    inputs = floats_of(sources)
+    with contextlib.suppress(*outlining.FAILURES):
         inputs += convert_closure(function, *args)[1]
-    operands = [lift(x) for x in (*outputs, *filter(is_traced, inputs))]
-    rule = _NoRule(name, None, None, len(outputs), 0, 0, transposed)
-    results = map(like, outputs, trace.emit(control.attach, operands, rule=rule))
-    return map_floats(lambda _: next(results), tree)
+    rule = _NoRule(name, None, None, len(floats_of(tree)), 0, 0, transposed)
+    return attached(rule, tree, [lift(x) for x in inputs if is_traced(x)])
 
 
 def tell(report: Callable[..., None], *numbers: Any) -> None:

@@ -15,6 +15,7 @@ from undertow.runtime.nesting import like
 from undertow.tracing.locations import user_location
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import lift
+from undertow.trees import map_floats
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,13 @@ def without_derivative(
     return like(x, found[0])
 
 
+def floats_without_derivative(tree: Any, sources: list[Value], cause: str, fix: str) -> Any:
+    """The same for each float in a tree."""
+    return map_floats(lambda x: without_derivative(x, sources, cause, fix), tree)
+
+
 def refuse_afterwards(variable: Value, sources: list[Value], cause: str, fix: str) -> None:
-    """The same for a copy that a concrete trace has recorded, of values that came before it."""
+    """The same for a copy in a concrete trace, of values that came before it."""
     op: Any = variable.op
     op.primitive, op.operands = control.call, (op.operands[0], *sources)
     op.attributes = {"callee": _Refusing(SolveError, cause, fix, op.location, (variable.type,))}

@@ -28,8 +28,10 @@ from undertow.tracing.tracers import is_array, lift, require, wrap
 from undertow.transforms.autodiff.staged_rules import StagedRule
 from undertow.transforms.pipeline import transposed
 from undertow.trees import Structure
+from undertow.trees.floats import floats_of, with_floats
 
 Rule = Callable[..., Any]
+_Linearised = tuple[Any, outlining.Closure, list[Value]]  # as in a `_Side`
 _SECOND = {"jvp": "tangent", "vjp": "pullback", "jet": "series"}
 
 
@@ -70,8 +72,7 @@ def stage_ruled(
     """
     trace = current()
     trace.require_staging(f"the rule for {name}")
-    args, inputs = visible(tuple(args)), list[Any]()
-    Structure.of(args, inputs)
+    inputs = floats_of(args := visible(tuple(args)))
     modes, values = trace.modes, [trace.builder.duplicate(lift(x)) for x in inputs]
     order = order_of_jet(trace.modes) if jet else 0
     with differentiating(trace.modes[: -(order or 1)]):
@@ -86,12 +87,10 @@ def stage_ruled(
         if forward and not (backward or order) and may_be_reversed(modes):
             _require_linear(name, forward, len(inputs))
     sides = [side for side in (forward, backward) if side]
-    outputs: list[Any] = []
-    Structure.of(sides[-1].value, outputs)
-    if not outputs:
+    if not (outputs := floats_of(sides[-1].value)):
         return sides[-1].value
     residuals = [x for side in sides for x in side.outline.operands]
-    if any(x.type.is_list for x in residuals):
+    if any(side.outline.reads_lists for side in sides):
         trace.cannot_stage(f"the rule for {name} keeps a list of run-time length")
     rule = StagedRule(
         name,
@@ -103,10 +102,15 @@ def stage_ruled(
         transposed,
         order,
     )
-    operands = [*map(lift, outputs), *values, *residuals]
-    operands += [x for side in sides for x in side.unaccounted]
-    results = map(like, outputs, trace.emit(control.attach, operands, rule=rule))
-    return trees.map_floats(lambda _: next(results), sides[-1].value)
+    unaccounted = [x for side in sides for x in side.unaccounted]
+    return attached(rule, sides[-1].value, [*values, *residuals, *unaccounted])
+
+
+def attached(rule: StagedRule, tree: Any, operands: Sequence[Value]) -> Any:
+    """A copy of `tree`, whose floats have the derivative that this rule gives."""
+    outputs = floats_of(tree)
+    results = current().emit(control.attach, [*map(lift, outputs), *operands], rule=rule)
+    return with_floats(tree, map(like, outputs, results))
 
 
 def _require_linear(name: str, side: _Side, seed_count: int) -> None:
@@ -122,19 +126,18 @@ def _require_linear(name: str, side: _Side, seed_count: int) -> None:
             require(is_zero, ValueError, f"the rule for {name} does not multiply by its tangents")
 
 
-def _stage(name: str, stage: Any, rule: Rule, args: Any, kwargs: dict[str, Any]) -> _Side:
-    trace, leaves = current(), list[Any]()
+def _stage(
+    name: str, stage: Callable[..., _Linearised], rule: Rule, args: Any, kwargs: dict[str, Any]
+) -> _Side:
+    trace = current()
     primals = trees.map_floats(outlining.new_variable if trace.modes else _constant, args)
-    structure = Structure.of(primals, leaves)
-    whole = outlining.Excerpt()
-    value, outline, at_zero = stage(name, rule, primals, structure, leaves, kwargs)
+    leaves, whole = floats_of(primals), outlining.Excerpt()
+    value, outline, at_zero = stage(name, rule, primals, kwargs)
     own = {lift(x) for x in leaves}
     if not trace.seen_by_rules:
         trace.last_checks.append(functools.partial(_require_no_by_products, trace.seen_by_rules))
     trace.seen_by_rules += own
-    outputs: list[Any] = []
-    Structure.of(value, outputs)
-    results = [*map(lift, outputs), *outline.operands]
+    results = [*map(lift, floats_of(value)), *outline.operands]
     if own & whole.written():
         trace.refuse(
             f"the rule for {name} writes to one of its arguments",
@@ -187,17 +190,10 @@ def _or_zeros(tangent: Any, structure: Structure, leaves: Sequence[Any], name: s
     return read_tangent(structure, leaves, tangent, name)
 
 
-def _forward(
-    order: int,
-    name: str,
-    rule: Rule,
-    primals: Any,
-    structure: Structure,
-    leaves: list[Any],
-    kwargs: Any,
-) -> tuple[Any, outlining.Closure, list[Value]]:
+def _forward(order: int, name: str, rule: Rule, primals: Any, kwargs: Any) -> _Linearised:
     """By a jet rule of this order, or by a jvp rule if that is 0."""
-    count, outputs = order or 1, list[Any]()
+    count, leaves, outputs = order or 1, list[Any](), list[Any]()
+    structure = Structure.of(primals, leaves)
     seeds = [*map(outlining.new_variable, _zeros_like([x for x in leaves for _ in range(count)]))]
     excerpt = outlining.Excerpt()
     tangents = [structure.tangent(iter(seeds[k::count])) for k in range(count)]
@@ -212,9 +208,7 @@ def _forward(
     return value, _checked(excerpt.outline(results, [x.ir for x in seeds])), results
 
 
-def _backward(
-    name: str, rule: Rule, primals: Any, structure: Structure, leaves: list[Any], kwargs: Any
-) -> tuple[Any, outlining.Closure, list[Value]]:
+def _backward(name: str, rule: Rule, primals: Any, kwargs: Any) -> _Linearised:
     value, pullback = read_pair(call(rule, *primals, **kwargs), "vjp", name)
     outputs: list[Any] = []
     described = Structure.of(value, outputs)

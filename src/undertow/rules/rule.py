@@ -17,7 +17,7 @@ from undertow.capture.guards.scopes import SCOPE, SHIPPED, using
 from undertow.capture.interpreter.calls import guarded
 from undertow.errors import is_ours
 from undertow.library.arrays import into
-from undertow.rules import series, staging, tracing
+from undertow.rules import jets, staging, tracing
 from undertow.rules.arguments import Arguments
 from undertow.rules.boxes import Borrowed, Written
 from undertow.rules.runs import Box, Slot
@@ -68,7 +68,7 @@ class Rule:
     def first_order(self) -> tuple[Any, Any]:
         """The jvp rule and the vjp rule. A jet rule stands in if there is neither."""
         if self.kinds == ("jet",):
-            return functools.partial(series.as_jvp, name_of(self.target), self.bodies["jet"]), None
+            return functools.partial(jets.as_jvp, name_of(self.target), self.bodies["jet"]), None
         return self.bodies.get("jvp"), self.bodies.get("vjp")
 
     @functools.cached_property

@@ -21,7 +21,7 @@ from undertow.capture.python_calls.marshalling import Filler
 from undertow.capture.python_calls.signatures import Axis, Constant, Signature, as_result, leaf_of
 from undertow.errors import CheckFailed, Location, Retry, RuleError, UnsupportedError
 from undertow.ir.calls import Active
-from undertow.rules import higher, series, state
+from undertow.rules import higher, jets, state
 from undertow.rules.runs import Alias, Call, Numbers, Run, is_array, zero_like
 from undertow.trees.leaves import CONSTANTS
 
@@ -81,6 +81,8 @@ class BoxSignature(Signature):
 
 def _without_objects(run: Run) -> list[Any]:
     """The outputs, with None for an object that is one of the arguments."""
+    if not run.origins:
+        return run.outputs
     return [None if j in run.origins and not is_array(x) else x for j, x in enumerate(run.outputs)]
 
 
@@ -169,7 +171,7 @@ class Outputs(PythonCall):
     def _jet(self, inputs: list[int], order: int, index: Any, *operands: Any) -> list[Any]:
         run, seeds = current_log().boxes.calls[index], operands[len(self.inputs) :]
         with self._deriving(run):
-            terms = series.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
+            terms = jets.push(run, [dict(zip(inputs, seeds[k::order])) for k in range(order)])
         return [as_result(x.get(j, zero_like(run.outputs[j]))) for j in self.outputs for x in terms]
 
     def _higher(self, derived: DerivedCall, *operands: Any) -> list[Any]:

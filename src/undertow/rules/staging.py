@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow import trees
 from undertow.backends.leaves import is_generator
 from undertow.capture import outlining
 from undertow.capture.capturing import current
@@ -29,6 +28,7 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import ArrayTracer, is_traced, lift
+from undertow.trees.floats import floats_of
 from undertow.trees.structure import flatten
 
 
@@ -92,9 +92,9 @@ def by_rules(arguments: Arguments, args: Any, kwargs: Any, jvp: Any, vjp: Any) -
     uses_jvp_alone = jvp is not None and (vjp is None or not arguments.call.is_reversed)
     with _allowing(uses_jvp_alone and _is_repeatable(arguments), unknown_calls=True):
         result, *finals = stage_ruled(name, args, kwargs, jvp and rules.jvp, vjp and rules.vjp)
-    results = _floats(result)
+    results = floats_of(result)
     for j, k in rules.views:
-        note_view(trace, name, results[j], _floats(args)[k], "one of its arguments")
+        note_view(trace, name, results[j], floats_of(args)[k], "one of its arguments")
     for target, final in zip(written, finals):
         operations.set_item(target, ..., final)
     return result if rules.returned is None else written[rules.returned]
@@ -108,12 +108,6 @@ def by_jet_rule(arguments: Arguments, args: Any, kwargs: Any, jet: Any) -> Any:
 
 def _is_repeatable(arguments: Arguments) -> bool:
     return not any(map(is_generator, arguments.leaves))
-
-
-def _floats(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    trees.Structure.of(tree, leaves)
-    return leaves
 
 
 class _Functional:
@@ -141,11 +135,11 @@ class _Functional:
         self.returned = next((k for k, x in enumerate(finals) if x is value), None)
         value = value if self.returned is None else None
         roots = {
-            memory.root(x.ir): k for k, x in enumerate(_floats(args)) if type(x) is ArrayTracer
+            memory.root(x.ir): k for k, x in enumerate(floats_of(args)) if type(x) is ArrayTracer
         }
         self.views = [
             (j, roots[memory.root(x.ir)])
-            for j, x in enumerate(_floats(value))
+            for j, x in enumerate(floats_of(value))
             if type(x) is ArrayTracer and memory.root(x.ir) in roots
         ]
         return value, *finals

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -31,7 +31,7 @@ from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import without_checksums
 from undertow.transforms.pipeline import Derivative
 from undertow.trees import Structure
-from undertow.trees.floats import MOVES_AN_INTEGER
+from undertow.trees.floats import MOVES_AN_INTEGER, floats_of, with_floats
 from undertow.trees.structure import Entries
 
 _T = TypeVar("_T")
@@ -254,31 +254,20 @@ def convert_closure(
     trace = current()
     trace.require_staging("a function that closes over differentiated values")
     args = visible(args)
-    given = _floats(args)
+    given = floats_of(args)
 
     def on_leaves(*leaves: Any) -> Any:
-        return call(function, *_with_floats(args, leaves))
+        return call(function, *with_floats(args, leaves))
 
     what = "a function that is called many times"
-    closure = outlining.outline(what, on_leaves, *given, results=_floats)
+    closure = outlining.outline(what, on_leaves, *given, results=floats_of)
     if closure.written or closure.reads_lists:
         trace.cannot_stage(f"{what} changes an array outside it")
-    objectives, params = _floats(closure.result), closure.function.params[len(closure.operands) :]
+    objectives, params = floats_of(closure.result), closure.function.params[len(closure.operands) :]
 
     def closed(values: Sequence[Any], *args: Any) -> Any:
-        seeds = [lift(x, y.dtype) for x, y in zip(_floats(args), params, strict=True)]
+        seeds = [lift(x, y.dtype) for x, y in zip(floats_of(args), params, strict=True)]
         outputs = run_function(closure.function, [*map(lift, values), *seeds])
-        return _with_floats(closure.result, map(like, objectives, outputs))
+        return with_floats(closure.result, map(like, objectives, outputs))
 
     return closed, [wrap(x) for x in closure.operands]
-
-
-def _floats(tree: Any) -> list[Any]:
-    leaves: list[Any] = []
-    Structure.of(tree, leaves)
-    return leaves
-
-
-def _with_floats(tree: Any, leaves: Iterable[Any]) -> Any:
-    given = iter(leaves)
-    return trees.map_floats(lambda _: next(given), tree)

@@ -17,8 +17,9 @@ from scipy.sparse.linalg import splu, spsolve
 
 from undertow.capture import outlining
 from undertow.ir import control
+from undertow.ir.nodes import Value
 from undertow.library.samples import UnstagedExpression
-from undertow.operators.refusing import without_derivative
+from undertow.operators.refusing import floats_without_derivative
 from undertow.runtime.callee import CompiledCallee
 from undertow.solvers.closures import tied
 from undertow.solvers.correction import Unsound
@@ -105,14 +106,11 @@ def _array(x: Any) -> Any:
     return None if x is None else call(np.asarray, x)
 
 
-def _refused(result: Any, sources: list[Any], failure: Unsound) -> dict[str, Any]:
-    def refuse(z: Any) -> Any:
-        if np.iscomplexobj(z):
-            return refuse(z.real.copy()) + 1j * refuse(z.imag.copy())
-        return z if z is None else without_derivative(z, sources, *failure.args)
-
-    spline = call(PPoly, refuse(np.moveaxis(result.sol.c, 2, 0)), result.x, True, 1)
-    return {name: refuse(result[name]) for name in ("y", "yp", "p")} | {"sol": spline}
+def _refused(result: Any, sources: list[Value], failure: Unsound) -> dict[str, Any]:
+    found: dict[str, Any] = {name: result[name] for name in ("y", "yp", "p")}
+    found["sol"] = np.moveaxis(result.sol.c, 2, 0)
+    found = floats_without_derivative(found, sources, *failure.args)
+    return found | {"sol": call(PPoly, found["sol"], result.x, True, 1)}
 
 
 class _Equations:

@@ -22,6 +22,7 @@ from undertow.solvers.closures import constant, shaped_like, tied
 from undertow.tracing.trace import call, compiling_pieces, current
 from undertow.tracing.tracers import lift, require
 
+Map = Callable[[Any], Any]
 WORST_CONDITION = 1e14
 # A solver may report failure only because it was asked for more digits than there are.
 ROUNDING = 1e-6  # a Newton step this small, relative to the solution, overrules the report
@@ -57,7 +58,7 @@ class Equation:
     """`residual` takes and returns tracers. `sources` are the values that it depends on."""
 
     solver: str
-    residual: Callable[[Any], Any]
+    residual: Map
     sources: list[Value]
     slack: Any  # how far from exact a solution may be, relative to 1 + its size
     is_elementwise: bool = False
@@ -99,7 +100,7 @@ class Equation:
         x = shaped_like(x, found) if np.ndim(found) else x
         return lift(to_array(x) if isinstance(found, np.ndarray) else x, lift(found).dtype)
 
-    def _inverse(self, residual: Callable[[Any], Any], x: Any) -> Callable[[Any], Any]:
+    def _inverse(self, residual: Map, x: Any) -> Map:
         if not np.ndim(x) or self.is_elementwise:
             slope = _along(residual, x, x * 0 + 1)
             insist(np.all(np.isfinite(slope) & (slope != 0)), *_SINGULAR)
@@ -125,7 +126,7 @@ class Equation:
         return lambda r: inverse @ r
 
     def _check(
-        self, residual: Any, divide: Any, x: Any, step: Any, has_converged: Any, failure: str
+        self, residual: Map, divide: Map, x: Any, step: Any, has_converged: Any, failure: str
     ) -> None:
         """The Newton step shows how far the true solution is, and whether J holds that far."""
         size, distance = _largest(x), _largest(step)
@@ -146,7 +147,7 @@ class Equation:
         insist(~np.any(persists & is_smooth & matters), stopped, _SMOOTH)
 
 
-def _along(function: Callable[[Any], Any], x: Any, direction: Any) -> Any:
+def _along(function: Map, x: Any, direction: Any) -> Any:
     return constant(jvp(function, (x,), (direction,))[1])
 
 

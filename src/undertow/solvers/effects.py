@@ -24,6 +24,7 @@ from undertow.operators.products import jvp
 from undertow.operators.refusing import without_derivative
 from undertow.runtime.dispatch import identity
 from undertow.runtime.nesting import run_function
+from undertow.solvers.closures import Callback
 from undertow.solvers.results import KEPT
 from undertow.tracing.journal import NeedsIRList, Region
 from undertow.tracing.sequences import promote
@@ -40,7 +41,6 @@ from undertow.tracing.trace import (
 )
 from undertow.tracing.tracers import NUMBER_TYPES, ScalarTracer, is_traced, lift, wrap
 
-Callback = Callable[..., Any]
 _HAS_EFFECTS = "a solver's function has effects, which have to be those of SciPy's own calls"
 
 
@@ -123,7 +123,7 @@ def kept_from_a_solver(x: Any, sources: Sequence[Any]) -> Any:
     """A number that a solver tried on its way. It is an error to use its derivative."""
     if np.iscomplexobj(x):
         return kept_from_a_solver(x.real, sources) + 1j * kept_from_a_solver(x.imag, sources)
-    parts = (part for y in sources for part in ((y.real, y.imag) if np.iscomplexobj(y) else (y,)))
+    parts = chain(*map(_parts, sources))
     return without_derivative(x, [lift(y) for y in parts if is_traced(y)], *KEPT)
 
 
@@ -159,14 +159,15 @@ class Observer(SelfTracing):
 
         given = [*map(handed, args)]
         result = call(function, *given)
-        for x, after in zip(args, given):  # the solver sees what the function writes
-            if (
-                not is_staged
-                and type(x) is np.ndarray
-                and not np.array_equal(x, untraced(after), True)
-            ):
-                x[...] = untraced(after)
+        for x, after in () if is_staged else zip(args, given):
+            write_back(x, after)
         return result
+
+
+def write_back(x: Any, given: Any) -> None:
+    """The solver sees what its function wrote to the stand-in for `x`, as in a plain call."""
+    if type(x) is np.ndarray and not np.array_equal(x, after := untraced(given), equal_nan=True):
+        x[...] = after
 
 
 def without_derivatives(function: Callback, *args: Any) -> Any:

@@ -110,7 +110,7 @@ class Integrand:
         self.position = len(function.params) - 1
         self.switches = find_switches(function, function.params[-1])
         self.calls_out = function.has(control.call, control.attach)  # as to an inner integral
-        self._tabulated: dict[CompiledCallee, CompiledCallee] = {}
+        self._tabulated: dict[Function, CompiledCallee] = {}
 
     @functools.cached_property
     def has_special_points(self) -> bool:
@@ -131,14 +131,17 @@ class Integrand:
         """Of the largest array that it makes for itself."""
         return max([0, *(x.type.size or 0 for op in self.function.walk() for x in op.results)])
 
-    @functools.cached_property
-    def _signer(self) -> CompiledCallee:
-        loop = _Loop(self._signature, self.position, 1)
-        return CompiledCallee.of(loop.mapped(lambda x: [loop.f(x)]), self.engine)
+    def _at(self, function: Function, operands: Sequence[Any], x: Any, *seeds: Any) -> Any:
+        """A function like the integrand, at each of these places."""
+        if function not in self._tabulated:
+            loop = _Loop(function, self.position, 1)
+            table = loop.mapped(lambda x: [loop.f(x)])
+            self._tabulated[function] = CompiledCallee.of(table, self.engine)
+        with np.errstate(all="ignore"):
+            return self._tabulated[function](*operands, len(x), x[:, None], *seeds)[:, 0]
 
     def signatures(self, operands: Sequence[Any], x: Any) -> Any:
-        with np.errstate(all="ignore"):
-            return self._signer(*operands, len(x), x[:, None])[:, 0]
+        return self._at(self._signature, operands, x)
 
     @functools.cached_property
     def _bisector(self) -> CompiledCallee:
@@ -203,13 +206,7 @@ class Integrand:
         self, callee: CompiledCallee, operands: Sequence[Any], x: Any, seeds: Sequence[Any]
     ) -> Any:
         """Of the integrand, or of what `along` gave, at each of these places."""
-        if callee not in self._tabulated:
-            loop = _Loop(callee.body, self.position, 1)
-            self._tabulated[callee] = CompiledCallee.of(
-                loop.mapped(lambda x: [loop.f(x)]), self.engine
-            )
-        with np.errstate(all="ignore"):
-            return self._tabulated[callee](*operands, len(x), x[:, None], *seeds)[:, 0]
+        return self._at(callee.body, operands, x, *seeds)
 
     @functools.cached_property
     def rule(self) -> CompiledCallee:

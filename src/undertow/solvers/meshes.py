@@ -53,6 +53,12 @@ class Mesh:
         x, factors = self._rule(slice(None))
         return np.column_stack([x.ravel(), (factors * _WEIGHTS).ravel()])
 
+    def pilot(self) -> Any:
+        """The same with uneven weights, so that no slope cancels by symmetry."""
+        table = self.table()
+        table[:, 1] *= generic((len(table),), 0) - 0.9
+        return table
+
     def refine(self, f: Callable[[Any], Any], tolerance: float, most: int) -> None:
         """Until the error is small beside the integral of |f|, or there are `most` intervals."""
         if not len(self.lows):

@@ -10,15 +10,15 @@ import functools
 from types import ModuleType
 from typing import Any
 
-from undertow import trees
 from undertow.capture import outlining
 from undertow.capture.interpreter.compiled import unhooked
-from undertow.operators.refusing import without_derivative
+from undertow.operators.refusing import floats_without_derivative
 from undertow.solvers.running import active_inputs, run_now
 from undertow.tracing.registry import Applies, overlay
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_traced, lift
+from undertow.trees.floats import floats_of
 from undertow.trees.reach import Walk
 
 NAMES = """
@@ -44,17 +44,10 @@ def run_without_rule(target: Any, what: str, fix: str, /, *args: Any, **kwargs: 
     trace.cannot_stage(f"it calls {what}")
     excerpt, args, kwargs = outlining.Excerpt(), unhooked(args), unhooked(kwargs)
     result = run_now(lambda positional, **named: target(*positional, **named), args, kwargs)
-    given = [x for x in map(see, Walk(args, kwargs)) if is_traced(x)]
-    leaves: list[Any] = []
-    trees.Structure.of(given, leaves)
-    active = [*active_inputs(excerpt), *(x for x in map(lift, leaves) if trace.known(x) is None)]
-    refuse = functools.partial(
-        without_derivative,
-        sources=active,
-        cause=f"{what} has no derivative rule",
-        fix=fix,
-    )
-    return trees.map_floats(refuse, result) if active else result
+    given = floats_of([x for x in map(see, Walk(args, kwargs)) if is_traced(x)])
+    active = [*active_inputs(excerpt), *(x for x in map(lift, given) if trace.known(x) is None)]
+    cause = f"{what} has no derivative rule"
+    return floats_without_derivative(result, active, cause, fix) if active else result
 
 
 def register_refusals(module: ModuleType) -> None:

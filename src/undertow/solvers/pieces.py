@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import IntegrationWarning, quad
 
+from undertow.capture.python_calls.call import results_of
 from undertow.errors import CheckFailed, Location, SolveError
 from undertow.solvers.integrands import Integrand
 from undertow.solvers.jumps import (
@@ -266,13 +267,12 @@ class Pieces:
 
     def mesh(self) -> Mesh:
         mesh, operands = Mesh(self.ends()), self.operands
-        table = mesh.table()
-        table[:, 1] *= generic((len(table),), 0) - 0.9  # so that no slope cancels by symmetry
+        table = mesh.pilot()
         with np.errstate(all="ignore"):
             adjoint = self.integrand.rule.tangent((*self._active, False)).adjoint
-            slopes = adjoint(*operands, len(table), table, 1.0)
+            slopes = results_of(adjoint, *operands, len(table), table, 1.0)
         values = [operands[k] for k in self.varied]
-        direction = in_own_units(values, slopes if len(values) > 1 else [slopes])
+        direction = in_own_units(values, list(slopes))
         direction = [*map(_like, values, direction)]
         most = 500 + 40 * (len(mesh.pieces) + self.count)
         for order in range(1, self.order + 1):

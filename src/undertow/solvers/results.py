@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from undertow import trees
 from undertow.errors import CheckFailed
-from undertow.operators.refusing import without_derivative
+from undertow.ir.nodes import Value
+from undertow.operators.refusing import floats_without_derivative
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import Text
 from undertow.tracing.trace import current
@@ -65,14 +63,10 @@ class Sketch(dict[str, Any]):
         return self.kind
 
 
-def refuse_by_products(found: Any, sources: Sequence[Any]) -> None:
+def refuse_by_products(found: Any, sources: list[Value]) -> None:
     """They depend on the path that the solver took. A staged result does not have them."""
     for name in _BY_PRODUCTS if current().is_concrete else ():
         if name in found:
-            refuse = functools.partial(
-                without_derivative,
-                sources=list(sources),
-                cause=f"`{name}` in a solver's result has no derivative",
-                fix="compute it from the solution, or apply undertow.stop_gradient to it",
-            )
-            found[name] = trees.map_floats(refuse, found[name])
+            cause = f"`{name}` in a solver's result has no derivative"
+            fix = "compute it from the solution, or apply undertow.stop_gradient to it"
+            found[name] = floats_without_derivative(found[name], sources, cause, fix)

@@ -23,8 +23,12 @@ from undertow.capture.python_calls.signatures import as_tracer, type_of
 from undertow.errors import CheckFailed
 from undertow.ir import doubts
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
-from undertow.operators.refusing import refuse_afterwards, without_derivative
+from undertow.operators.refusing import (
+    floats_without_derivative,
+    refuse_afterwards,
+)
 from undertow.solvers.closures import (
+    Callback,
     Closed,
     OfTwoVectors,
     WithArguments,
@@ -32,7 +36,7 @@ from undertow.solvers.closures import (
     constants,
     plain_operands,
 )
-from undertow.solvers.effects import Observer, silenced
+from undertow.solvers.effects import Observer, silenced, write_back
 from undertow.solvers.results import ABSENT, KEPT, Sketch
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import EITHER, Modes
@@ -223,7 +227,7 @@ def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
         return solver(function, **settings)
 
 
-def outside_capture(function: Any, *args: Any) -> Any:
+def outside_capture(function: Callback, *args: Any) -> Any:
     """For a method of what `run_now` returned."""
     with tracing(None):
         return function(*args)
@@ -241,14 +245,19 @@ def _plain(x: Any) -> Any:
             with tracing(trace):
                 return _plain(call(x, *args, **kwargs))
 
-        with contextlib.suppress(ValueError):  # SciPy tells callbacks apart by their parameters
-            hooked.__signature__ = inspect.signature(x)  # type: ignore[attr-defined]
-        return hooked
+        return _with_parameters_of(x, hooked)
     is_setting = type(x) in (tuple, list, dict) or type(x).__name__.endswith(
         ("Bounds", "Constraint")
     )
     parts = trees.children(x) if is_setting else None
     return trees.rebuild(x, {key: _plain(part) for key, part in parts.items()}) if parts else x
+
+
+def _with_parameters_of(callback: Callback, wrapper: Any) -> Any:
+    """SciPy tells callbacks apart by them."""
+    with contextlib.suppress(ValueError):
+        wrapper.__signature__ = inspect.signature(callback)
+    return wrapper
 
 
 class Evaluations:
@@ -281,19 +290,15 @@ class Evaluations:
     def all_sources(self) -> list[Value]:
         return [*self.sources, *map(lift, self.starts)]
 
-    def watching(self, callback: Any) -> Any:
+    def watching(self, callback: Callback) -> Any:
         """The solver's `callback`. What that keeps of its arguments has no derivative either."""
 
-        def refused(x: Any) -> Any:
-            return without_derivative(x, sources, *KEPT) if (sources := self.all_sources()) else x
-
         def watched(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = trees.map_floats(refused, (args, kwargs))
+            if sources := self.all_sources():
+                args, kwargs = floats_without_derivative((args, kwargs), sources, *KEPT)
             return call(callback, *args, **kwargs)
 
-        with contextlib.suppress(ValueError):
-            watched.__signature__ = inspect.signature(callback)  # type: ignore[attr-defined]
-        return watched
+        return _with_parameters_of(callback, watched)
 
     def observing(self, derivative: WithArguments) -> Any:
         """The same for a `jac` or a `hess`."""
@@ -312,8 +317,7 @@ class Evaluations:
         # The function may keep its argument, or what it makes of it.
         self.sources = self.sources or [y for y in active_inputs(excerpt) if y is not variable.ir]
         refuse_afterwards(variable.ir, self.all_sources(), *KEPT)
-        if is_array(x) and not np.array_equal(after := untraced(variable), x, equal_nan=True):
-            x[...] = after  # the solver sees what the function writes, as in a plain call
+        write_back(x, variable)
         return result, lambda: Closed(doubting(excerpt.outline([value], [variable.ir])))
 
     def model_near(self, x: Any) -> Closed | None:

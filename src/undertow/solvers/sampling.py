@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture import outlining
+from undertow.capture.python_calls.call import results_of
 from undertow.errors import UnsupportedError
 from undertow.ir import arithmetic
 from undertow.ir.fingerprint import fingerprint
@@ -20,7 +21,7 @@ from undertow.solvers.closures import WithArguments, constant, shaped_like, tied
 from undertow.solvers.effects import may_keep, probing
 from undertow.solvers.integrals import Integrator
 from undertow.solvers.jumps import MOVING_JUMP, MOVING_SINGULARITY, NODES, Survey, beside_limits
-from undertow.solvers.meshes import Mesh, generic, in_own_units
+from undertow.solvers.meshes import Mesh, in_own_units
 from undertow.solvers.pieces import ends_of, points_of, range_of
 from undertow.solvers.running import Settings, active_inputs, any_is_active
 from undertow.solvers.switches.breaks import NO_BREAKS, Breaks, beside, find_breaks
@@ -223,9 +224,7 @@ class Samples:
 
     def _mesh(self, ends: Any) -> Mesh:
         mesh = Mesh(ends)
-        table = mesh.table()
-        table[:, 1] *= generic((len(table),), 0) - 0.9
-        if rough := self._summed(table):
+        if rough := self._summed(mesh.pilot()):
             data: Any = self.trace.builder.data  # type: ignore[attr-defined]
             tangents = in_own_units([data[x] for x in rough], [*map(np.asarray, rough.values())])
             direction = dict(zip(rough, tangents))
@@ -266,9 +265,10 @@ class Samples:
         if (key := (fingerprint(function), active)) not in self._adjoints:
             self._adjoints[key] = CompiledCallee.of(function, "eager").tangent(active).adjoint
         data = [trace.builder.data[operand] for operand in outline.operands]
+        data += [x.constant for x in general.constants]
         with tracing(None):
-            slopes = self._adjoints[key](*data, *(c.constant for c in general.constants), 1.0)
-        for source, slope in zip(sources, slopes if len(sources) > 1 else [slopes]):
+            slopes = results_of(self._adjoints[key], *data, 1.0)
+        for source, slope in zip(sources, slopes):
             if np.any(slope):
                 found[source] = slope
                 self.sources += [] if source in self.sources else [source]

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from undertow.trees.leaves import differentiable_parts, is_float, plain_array
-from undertow.trees.nodes import (
-    Cycles,
-    children,
-    is_constant_field,
-    rebuild,
-    refill,
-)
+from undertow.trees.nodes import Cycles, children, is_constant_field, rebuild, refill
 from undertow.trees.structure import Entries, Structure, is_plain, unlike_primal
 
 MOVES_AN_INTEGER = (
@@ -108,3 +102,16 @@ def _map_plain(function: Callable[[Any], Any], x: Any) -> Any:
         return function(x)
     parts = [_map_plain(function, part) for part in x]
     return parts if type(x) is list else tuple.__new__(type(x), parts)
+
+
+def floats_of(tree: Any) -> list[Any]:
+    """The leaves that have tangents."""
+    leaves: list[Any] = []
+    Structure.of(tree, leaves)
+    return leaves
+
+
+def with_floats(tree: Any, leaves: Iterable[Any]) -> Any:
+    """A copy with these in the places of its `floats_of`."""
+    given = iter(leaves)
+    return map_floats(lambda _: next(given), tree)

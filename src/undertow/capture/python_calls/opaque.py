@@ -18,7 +18,6 @@ import numpy as np
 from undertow import trees
 from undertow.capture.capturing import Capture
 from undertow.capture.interpreter.callables import module_of
-from undertow.capture.python_calls import lending
 from undertow.capture.python_calls.call import PythonCall, emit_effect
 from undertow.capture.python_calls.log import Log, current_log, running
 from undertow.capture.python_calls.marshalling import Filler, Marshaller
@@ -31,6 +30,7 @@ from undertow.capture.python_calls.signatures import (
     as_result,
     leaf_of,
 )
+from undertow.capture.python_calls.writes import Writes, WriteWatcher, repeat_writes
 from undertow.capture.recording import files
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import CheckFailed, is_installed
@@ -50,7 +50,7 @@ class _Logged(NamedTuple):
     site: Hashable
     result: Any
     error: BaseException | None
-    writes: lending.Writes
+    writes: Writes
 
 
 class Handle:
@@ -128,7 +128,7 @@ def _repeated(log: Log, call: Call) -> Any:
     """What the upcoming call returned, raised and wrote, without making it again."""
     site, result, error, writes = log.opaque.take()
     if writes:
-        lending.repeat(writes, call, log.objects)
+        repeat_writes(writes, call, log.objects)
         log.result_types[site] = None
     if error is not None:
         raise error
@@ -222,7 +222,7 @@ class _OpaqueCall(PythonCall):
         return [as_result(x) for x in leaves if x is not None]
 
     def _made(self, log: Log, call: Call) -> _Logged:
-        lent, result, error = lending.LentArguments(call, log.objects), None, None
+        watcher, result, error = WriteWatcher(call, log.objects), None, None
         try:
             with tracing(None):
                 is_real = log.offset is None and not log.is_silent
@@ -231,7 +231,7 @@ class _OpaqueCall(PythonCall):
             raise stop.refusal from None
         except Exception as raised:
             error = raised
-        return _Logged(self.site, result, error, lent.end())
+        return _Logged(self.site, result, error, watcher.end())
 
 
 def stage_call(

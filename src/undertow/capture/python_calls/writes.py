@@ -37,7 +37,7 @@ def _has_changed(x: Any, before: Any) -> bool:
     return bool(x.tobytes() != before) if type(x) is np.ndarray else trees.has_changed(x, before)
 
 
-class LentArguments:
+class WriteWatcher:
     def __init__(self, call: functools.partial[Any], real: Sequence[Any]) -> None:
         self.parts = _parts((*call.args, *call.keywords.values()), real)
         self.before = [*map(_contents, self.parts)]
@@ -55,7 +55,7 @@ class LentArguments:
         return writes
 
 
-def repeat(writes: Writes, call: functools.partial[Any], real: Sequence[Any]) -> None:
+def repeat_writes(writes: Writes, call: functools.partial[Any], real: Sequence[Any]) -> None:
     parts = _parts((*call.args, *call.keywords.values()), real)
     for k, contents in writes.items():
         if type(contents) is np.ndarray:
