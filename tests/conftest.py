@@ -44,13 +44,13 @@ def compilations(monkeypatch):
     return seen
 
 
-@pytest.fixture(params=["native", "eager", "concrete", "pieces"])
+@pytest.fixture(params=["native", "eager", "concrete", "parts"])
 def way(request):
     """Calls an operator in each way a function can run: `way(ut.grad, f)(x)`."""
-    from tests.support import concretely, in_pieces
+    from tests.support import concretely, in_parts
 
     def apply(operator, f, *args, **options):
-        if wrap := {"concrete": concretely, "pieces": in_pieces}.get(request.param):
+        if wrap := {"concrete": concretely, "parts": in_parts}.get(request.param):
             return operator(wrap(f), *args, **options)
         return operator(f, *args, backend=request.param, **options)
 

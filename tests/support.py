@@ -51,7 +51,7 @@ def check_or_raises(f, *args, backend="auto", modes=("reverse", "forward")):
         check(f, *args, backend=backend, modes=modes)
 
 
-def in_pieces(f):
+def in_parts(f):
     """`f` inside a function that cannot be staged, so that it may be compiled as a part of it."""
 
     def unstageable(*args):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.capture.traps import control_flow, numbers, objects, references, streams, sweeps
-from tests.support import check_or_raises, concretely, in_pieces, without_source
+from tests.support import check_or_raises, concretely, in_parts, without_source
 
 TRAPS = {
     name: f
@@ -41,8 +41,8 @@ def test_concrete_capture(name):
     run(concretely(TRAPS[name]), "eager", ["reverse"])
 
 
-def test_as_a_piece(name):
-    run(in_pieces(TRAPS[name]), "eager", ["reverse"])
+def test_as_a_part(name):
+    run(in_parts(TRAPS[name]), "eager", ["reverse"])
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
-from tests.support import in_pieces, numbers
+from tests.support import in_parts, numbers
 from undertow.engines.cpu import engine
 
 RADII = np.linspace(0.5, 2, 60).tolist()
@@ -115,14 +115,14 @@ def rests(r, x):
     return out
 
 
-def test_python_gets_every_bit_from_a_compiled_piece():
+def test_python_gets_every_bit_from_a_compiled_part():
     def f(c, r, x):
         locals()
         return c * np.sum(np.sqrt(rests(r, x)))
 
     for r in RADII[:8]:
         x = np.linspace(0, r, 20_000)
-        assert_allclose(ut.grad(in_pieces(f))(1.0, r, x), np.sum(np.sqrt(r * r - x * x)))
+        assert_allclose(ut.grad(in_parts(f))(1.0, r, x), np.sum(np.sqrt(r * r - x * x)))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

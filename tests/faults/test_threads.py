@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.environments.running import run_script
-from tests.support import in_pieces, numbers
+from tests.support import in_parts, numbers
 
 THREADS = 8
 
@@ -39,9 +39,9 @@ def frequent_switches():
     "f",
     [
         power_by_steps,
-        *(pytest.param(f, marks=pytest.mark.slow) for f in (announced, in_pieces(power_by_steps))),
+        *(pytest.param(f, marks=pytest.mark.slow) for f in (announced, in_parts(power_by_steps))),
     ],
-    ids=["compiled", "calls Python", "pieces"],
+    ids=["compiled", "calls Python", "parts"],
 )
 def test_the_first_call_is_shared(f):
     gradient, start = ut.grad(f), threading.Barrier(THREADS)

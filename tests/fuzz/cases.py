@@ -89,8 +89,8 @@ def inner_derivative_writes_to_arguments_that_overlap(x, y, n):
     return x @ WEIGHTS
 
 
-@case(ways=("gradient eager-pieces", "gradient pieces"))
-def piece_returns_a_strided_view_that_is_then_written(x, y, n):
+@case(ways=("gradient eager-parts", "gradient parts"))
+def part_returns_a_strided_view_that_is_then_written(x, y, n):
     def first_column(m):
         for i in range(3):
             m[i] *= np.sin(m[i - 1])
@@ -101,8 +101,8 @@ def piece_returns_a_strided_view_that_is_then_written(x, y, n):
     return (y * GRID).sum()
 
 
-@case(ways=("gradient eager-pieces",), is_refused=True)
-def piece_returns_a_transposed_array_whose_ravel_is_written(x, y, n):
+@case(ways=("gradient eager-parts",), is_refused=True)
+def part_returns_a_transposed_array_whose_ravel_is_written(x, y, n):
     def transposed(m):
         for _ in range(3):
             m = np.sin(m) * x
@@ -124,8 +124,8 @@ def two_small_results_turn_out_to_be_one(x, y, n):
     return x[0], (a, b)
 
 
-@case(ways=("gradient eager-pieces",), half=19, is_refused=True)
-def piece_returns_a_list_of_views_and_one_is_written(x, y, n):
+@case(ways=("gradient eager-parts",), half=19, is_refused=True)
+def part_returns_a_list_of_views_and_one_is_written(x, y, n):
     def rows(m):
         return [row for row in m]
 
@@ -182,7 +182,7 @@ def inner_operator_is_given_an_integer_result(x, y, n):
 
 
 @case(ways=("forward nested", "gradient nested"), layout="read-only")
-def piece_writes_a_global_and_then_an_inner_operator_s_read_only_argument(x, y, n):
+def part_writes_a_global_and_then_an_inner_operator_s_read_only_argument(x, y, n):
     for _ in range(500):
         TABLE[:] += y[1, 0]
     x[1] += y[0].prod()
@@ -241,8 +241,8 @@ def _subtract_a_row(x, y, n):
     return x
 
 
-@case(ways=("value eager-pieces",), n=4, is_refused=True)
-def piece_writes_to_a_variable_that_it_also_reads_as_a_global(x, n):
+@case(ways=("value eager-parts",), n=4, is_refused=True)
+def part_writes_to_a_variable_that_it_also_reads_as_a_global(x, n):
     return ut.grad(lambda e: _subtract_a_row(e, y, n) @ WEIGHTS, backend="eager")(y[1]) @ x
 
 
@@ -282,7 +282,7 @@ def variable_overlaps_an_array_that_is_written_on_a_path_not_taken(x, y, n):
 
 
 @case(ways=("second_in_reverse eager",), half=32, layout="strided", is_refused=True)
-def piece_ravels_an_inner_operator_s_copy_of_a_strided_argument(x, y, n):
+def part_ravels_an_inner_operator_s_copy_of_a_strided_argument(x, y, n):
     for _ in y[1]:
         y.ravel()[:: len(y)] += x
     return x @ WEIGHTS

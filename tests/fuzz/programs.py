@@ -69,7 +69,7 @@ COMPILED = {
     "forward native": 8,
     "value native": 8,
     "second native": 3,
-    "gradient pieces": 3,
+    "gradient parts": 3,
 }
 OCCASIONAL = {
     None: 60,
@@ -81,8 +81,8 @@ OCCASIONAL = {
     "second eager": 5,
     "gradient concrete": 4,
     "forward concrete": 1,
-    "gradient eager-pieces": 5,
-    "forward eager-pieces": 1,
+    "gradient eager-parts": 5,
+    "forward eager-parts": 1,
     "gradient nested": 3,
     "forward nested": 1,
     "pullback nested": 1,
@@ -183,7 +183,7 @@ def write_program(random):
     ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
     if "unstageable" in features:  # so that its loops and calls are compiled one by one
         body = ["locals()", *body, *writer.write()]
-        engine = writer.pick("pieces", "nested", *["eager-pieces"] * 3)
+        engine = writer.pick("parts", "nested", *["eager-parts"] * 3)
         ways = ("forward concrete", f"gradient {engine}")
     is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"
     if is_pure and half < 8:

@@ -9,7 +9,7 @@ import numpy as np
 import undertow as ut
 from tests.fuzz import along
 from tests.fuzz.world import leaves
-from tests.support import concretely, in_pieces
+from tests.support import concretely, in_parts
 from undertow.capture.guards.variability import Variability
 from undertow.engines.cpu import threads
 from undertow.ir.transformer import Transformer
@@ -17,8 +17,8 @@ from undertow.runtime import dispatch, partial_compilation, variants
 from undertow.transforms.autodiff import budget, one_sweep, zero_paths
 from undertow.transforms.optimise import counting, freeze, simplify, wavefront
 
-BACKENDS = {"native": "auto", "threads": "auto", "pieces": "auto"}  # the others are eager
-WRAPPERS = {"concrete": concretely, "pieces": in_pieces, "eager-pieces": in_pieces}
+BACKENDS = {"native": "auto", "threads": "auto", "parts": "auto"}  # the others are eager
+WRAPPERS = {"concrete": concretely, "parts": in_parts, "eager-parts": in_parts}
 OPTIMISATIONS = {  # and what stands in for each
     simplify.simplify: lambda function: Transformer().run(function),
     counting.count_loops: lambda function: function,
@@ -179,7 +179,7 @@ def settings(way, plan):
                 replace_everywhere(stack, original, replacement)
         if engine == "threads":
             stack.enter_context(mock.patch.object(threads, "WORK_PER_THREAD", 8))
-        if engine.endswith("pieces"):
+        if engine.endswith("parts"):
             stack.enter_context(mock.patch.object(partial_compilation, "COMPILE_COST", 0))
         yield
 

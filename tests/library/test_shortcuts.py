@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import signal, stats
 
 import undertow as ut
-from tests.support import concretely, in_pieces
+from tests.support import concretely, in_parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.signal.BadCoefficients")
 X, TIMES = np.array([0.3, 0.9, 1.1]), np.linspace(0, 1, 3)
@@ -55,7 +55,7 @@ def line(offset, slope):
 
 
 def test_compiled_code_looks_on_every_run(backend):
-    for f in (line, in_pieces(line)) if backend != "native" else (line,):
+    for f in (line, in_parts(line)) if backend != "native" else (line,):
         gradient = ut.grad(f, argnums=1, backend=backend)
         assert gradient(1.0, 3.0) == gradient(1.0, 0.0) == 1
 

@@ -10,7 +10,7 @@ from scipy import integrate
 import undertow as ut
 from tests.ode import models
 from tests.ode.models import ROBERTSON, TIGHT, WEIGHTS
-from tests.support import concretely, finite_gradient, in_pieces
+from tests.support import concretely, finite_gradient, in_parts
 from undertow.ode import solve_ivp
 
 slow = pytest.mark.slow
@@ -69,7 +69,7 @@ def test_a_backend_that_is_called_back():
 
 
 @slow
-@pytest.mark.parametrize("wrap", [concretely, in_pieces])
+@pytest.mark.parametrize("wrap", [concretely, in_parts])
 @pytest.mark.parametrize("adjoint", ["discrete", "gauss"])
 def test_inside_a_function_that_does_not_compile(adjoint, wrap):
     assert_linear_gradients(adjoint, tolerance=1e-5, wrap=wrap)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize
 
 import undertow as ut
-from tests.support import concretely, finite_gradient, in_pieces
+from tests.support import concretely, finite_gradient, in_parts
 from undertow.ir.nodes import PRIMITIVES, Doubt
 from undertow.ode import SolveError, solve_ivp
 from undertow.solvers.switches import rules
@@ -74,7 +74,7 @@ def test_another_adjoint_gives_way_at_a_switch(adjoint):
 @slow
 def test_a_caller_that_does_not_compile():
     p = np.array([0.8, 0.2, 1.7])
-    assert_allclose(ut.grad(in_pieces(relay))(p), ut.grad(exact_relay)(p), rtol=1e-6)
+    assert_allclose(ut.grad(in_parts(relay))(p), ut.grad(exact_relay)(p), rtol=1e-6)
 
 
 def test_a_switch_in_a_right_hand_side_that_does_not_compile_is_refused():

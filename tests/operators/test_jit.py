@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import concretely, in_pieces, numbers
+from tests.support import concretely, in_parts, numbers
 
 
 def running_product(x, start=1):
@@ -38,7 +38,7 @@ def test_jit_of_integers():
 
 
 def test_code_that_cannot_be_compiled_runs_as_it_is_or_is_refused():
-    f = in_pieces(lambda x: 2 * x)
+    f = in_parts(lambda x: 2 * x)
     assert ut.jit(f)(2.0) == 4.0
     with pytest.raises(ut.UnsupportedError, match="locals"):
         ut.jit(f, backend="native")(2.0)
@@ -51,7 +51,7 @@ def test_derivatives_pass_through_jit(backend):
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda f: f, concretely, in_pieces], ids=["staged", "concrete", "pieces"]
+    "wrap", [lambda f: f, concretely, in_parts], ids=["staged", "concrete", "parts"]
 )
 def test_stop_gradient_in_every_mode(wrap):
     f, x, v = wrap(lambda x: np.sum(x**2 * ut.stop_gradient(x))), numbers(3), numbers(3, seed=1)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import undertow as ut
-from tests.support import concretely, in_pieces
+from tests.support import concretely, in_parts
 
 X = np.array([0.5, 2.0, 3.0])
 
@@ -143,7 +143,7 @@ def collects_warnings(x):
 @pytest.mark.parametrize("f", [sets_errors, sets_a_filter, collects_warnings])
 def test_a_function_that_sets_its_own_trap(f):
     for x in (X, X, 400 * X):
-        assert_allclose(ut.value_and_grad(in_pieces(f))(x)[0], f(x))
+        assert_allclose(ut.value_and_grad(in_parts(f))(x)[0], f(x))
 
 
 def test_a_handler_is_called_once_for_each_error():

@@ -6,7 +6,7 @@ import scipy.special
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import concretely, finite_gradient, in_pieces, numbers
+from tests.support import concretely, finite_gradient, in_parts, numbers
 
 
 def clipping(x, floor):
@@ -45,7 +45,7 @@ def test_a_write_joins_them(f, backend):
     assert_allclose(ut.grad(f, backend=backend)(x := start(), x, 1.5), wanted, rtol=1e-6)
 
 
-@pytest.mark.parametrize("traced", [concretely, in_pieces])
+@pytest.mark.parametrize("traced", [concretely, in_parts])
 @pytest.mark.parametrize(
     "read",
     [
@@ -101,7 +101,7 @@ def test_a_model_is_given_its_own_parameters(way):
     assert_allclose(way(ut.grad, loss)(model["weights"]), 3 * numbers(4) ** 2)
 
 
-def test_a_read_after_a_piece_that_may_have_written_is_refused():
+def test_a_read_after_a_part_that_may_have_written_is_refused():
     anchor = start()
 
     def f(x):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import interpolate, linalg, optimize, signal, special, stats
 
 import undertow as ut
-from tests.support import concretely, finite_gradient, in_pieces
+from tests.support import concretely, finite_gradient, in_parts
 from undertow.runtime import partial_compilation
 from undertow.transforms import pipeline
 
@@ -467,7 +467,7 @@ def test_a_cache_that_is_asked_in_a_loop(way, tolerance):
     assert_close(way(ut.grad, f)(x), 3 * np.cos(x))
 
 
-def test_a_compiled_piece_that_lacks_the_other_path(monkeypatch):
+def test_a_compiled_part_that_lacks_the_other_path(monkeypatch):
     monkeypatch.setattr(partial_compilation, "COMPILE_COST", 0)
     seen = []
 
@@ -478,7 +478,7 @@ def test_a_compiled_piece_that_lacks_the_other_path(monkeypatch):
         seen.append((z.copy(), np.sin(z)))
         return seen[-1][1]
 
-    gradient = ut.grad(in_pieces(lambda x: remembered(2 * x).sum()))
+    gradient = ut.grad(in_parts(lambda x: remembered(2 * x).sum()))
     for _ in range(3):
         assert_close(gradient(np.array([0.0, 0.5])), 2 * np.cos([0, 1]))
 
@@ -507,7 +507,7 @@ def test_a_step_that_rounding_swallows_leaves_no_tie(way):
     assert_close(way(ut.hessian, f)(0.0), 10)
 
 
-def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatch):
+def test_a_compiled_part_is_counted_alike_at_the_point_and_beside_it(monkeypatch):
     monkeypatch.setattr(partial_compilation, "COMPILE_COST", 0)
 
     def parts(z):
@@ -522,7 +522,7 @@ def test_a_compiled_piece_is_counted_alike_at_the_point_and_beside_it(monkeypatc
         y = np.sum(np.exp(parts(1.3 * x)))
         return y + kernel(x)
 
-    unstageable, x = in_pieces(f), np.array([0.5, 0, 1, 2])
+    unstageable, x = in_parts(f), np.array([0.5, 0, 1, 2])
     gradient = ut.jit(lambda x: ut.grad(unstageable)(x), backend="eager")
     assert_close(gradient(x), finite_gradient(f, [x]))
 

@@ -293,7 +293,7 @@ RETURNS = {
     "codes": lambda x: float(bytes(list(str(x).encode()))),
     "formatted in eval": lambda x: eval("float(str(x))"),
     "beside a number": lambda x: np.array([x, str(x)], float)[1],
-    "in a piece": lambda x: long_parser(str(x)),
+    "in a part": lambda x: long_parser(str(x)),
     **{f.__name__: f for f in (file_in_memory, file_of_a_logger)},
     **{name: f for name, f in globals().copy().items() if name.startswith("by_")},
 }

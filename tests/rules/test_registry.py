@@ -54,7 +54,7 @@ def test_a_new_rule_reaches_compiled_functions_and_leaves_with_its_scope(compila
     assert len(compilations) == 3
 
 
-def test_a_new_rule_reaches_the_pieces_of_a_function_that_does_not_compile():
+def test_a_new_rule_reaches_the_parts_of_a_function_that_does_not_compile():
     def f(x):
         locals()
         for _ in range(200):

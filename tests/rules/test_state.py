@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.rules.boxes import opaque
-from tests.support import concretely, in_pieces
+from tests.support import concretely, in_parts
 
 GAIN = 2.0
 
@@ -175,7 +175,7 @@ def test_traced_code_may_look_at_what_a_box_stores(name):
 
 @pytest.mark.parametrize("kind", ["vjp", "jvp"])
 @pytest.mark.parametrize("hide", [opaque, lambda x: x], ids=["called back", "compiled"])
-@pytest.mark.parametrize("wrap", [lambda f: f, in_pieces], ids=["whole", "in pieces"])
+@pytest.mark.parametrize("wrap", [lambda f: f, in_parts], ids=["whole", "in parts"])
 def test_what_a_compiled_rule_stores_has_no_derivative(wrap, hide, kind):
     kept = types.SimpleNamespace(square=0.0)
 

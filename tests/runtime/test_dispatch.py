@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import undertow as ut
-from tests.support import in_pieces, numbers
+from tests.support import in_parts, numbers
 
 
 def test_a_lambda_in_a_training_loop_compiles_once(compilations):
@@ -52,7 +52,7 @@ def decay(x, steps):
     return u.sum()
 
 
-@pytest.mark.parametrize("f", [decay, in_pieces(decay)], ids=["staged", "pieces"])
+@pytest.mark.parametrize("f", [decay, in_parts(decay)], ids=["staged", "parts"])
 def test_threads_share_a_gradient(f, backend):
     gradient = ut.grad(f, backend="auto" if backend == "native" else backend)
 

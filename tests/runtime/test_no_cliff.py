@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import undertow as ut
-from tests.support import check, finite_gradient, in_pieces, numbers
+from tests.support import check, finite_gradient, in_parts, numbers
 
 
 def smooth(x):
@@ -133,7 +133,7 @@ def test_inner_loops_are_compiled_and_keep_swapped_buffers_apart():
     }
 
 
-def test_results_of_a_piece_that_share_memory_still_do():
+def test_results_of_a_part_that_share_memory_still_do():
     def both(x):
         y = x.copy()
         for _ in range(40):
@@ -149,9 +149,9 @@ def test_results_of_a_piece_that_share_memory_still_do():
     check(f, numbers(4))
 
 
-def test_second_derivatives_through_a_piece():
+def test_second_derivatives_through_a_part():
     x, v = numbers(4), numbers(4, seed=1)
-    np.testing.assert_allclose(ut.hvp(in_pieces(smooth), (x,), (v,)), ut.hvp(smooth, (x,), (v,)))
+    np.testing.assert_allclose(ut.hvp(in_parts(smooth), (x,), (v,)), ut.hvp(smooth, (x,), (v,)))
 
 
 def test_a_write_reaches_an_array_that_unknown_code_handed_out():

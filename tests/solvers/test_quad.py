@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import undertow as ut
 from tests.solvers.checking import agrees, slow_except
-from tests.support import concretely, in_pieces
+from tests.support import concretely, in_parts
 
 INTEGRALS = {  # the call, and its closed form
     "args and limits": (
@@ -97,7 +97,7 @@ def test_an_integrand_with_effects_and_with_code_that_has_no_rule():
         ut.hvp(lambda p: f(p, []), ([3.0, 1.0],), ([1.0, 0.0],))
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, in_pieces, concretely])
+@pytest.mark.parametrize("wrap", [lambda f: f, in_parts, concretely])
 def test_what_has_no_derivative_is_an_error(wrap):
     with pytest.raises(ut.UnsupportedError, match="quad did not converge, so"):
         with pytest.warns(IntegrationWarning):

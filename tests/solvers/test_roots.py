@@ -11,7 +11,7 @@ from scipy.optimize.elementwise import find_minimum, find_root
 
 import undertow as ut
 from tests.solvers.checking import agrees, slow_except
-from tests.support import concretely, in_pieces, numbers
+from tests.support import concretely, in_parts, numbers
 
 
 def cubic(x, a, b):
@@ -216,7 +216,7 @@ def test_a_problem_with_no_derivative_needs_no_rules():
     assert ut.grad(fitted)(1.0) == pytest.approx(3)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, in_pieces, concretely])
+@pytest.mark.parametrize("wrap", [lambda f: f, in_parts, concretely])
 def test_scipy_s_own_exceptions(wrap):
     gradient = ut.grad(wrap(square_root))
     with pytest.raises(ValueError, match="must have different signs"):

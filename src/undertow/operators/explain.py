@@ -133,7 +133,7 @@ def explain(
                 bailed or getattr(staged, "failure", RuntimeError()),
             )
         ]
-        for attempt in dispatcher.pieces.attempts.values():
+        for attempt in dispatcher.parts.attempts.values():
             where = (
                 f"{attempt.what} in line {attempt.location.line}, stopped"
                 if attempt.location

@@ -1,4 +1,4 @@
-"""A compiled piece of a function that is otherwise traced one operation at a time."""
+"""A compiled part of a function that is otherwise traced one operation at a time."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import as_strided
 from undertow.capture.guards.variability import NothingVaries
 from undertow.capture.program import Goal, Program, Request
 from undertow.capture.python_calls.log import Log, ResultTypes, logging
-from undertow.capture.recording.concrete import record
+from undertow.capture.recording.record import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir.analysis.activity import lost_in_python
@@ -25,7 +25,7 @@ from undertow.runtime.debug import WatchedExecutable
 from undertow.runtime.engines import require_native
 from undertow.runtime.executable import Executable, Groups, Role, Settle
 from undertow.runtime.fast_path import FastPath, make_fast_path, no_fast_path
-from undertow.runtime.partial_compilation import Pieces
+from undertow.runtime.partial_compilation import CompiledParts
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
 from undertow.runtime.tracebacks import hide_own_frames
@@ -82,7 +82,7 @@ class Dispatcher:
         self.variants: Variants[Executable | None] = Variants()
         if options.memory_limit is not None:  # the plan needs every length
             self.variants.variability = NothingVaries()
-        self.pieces = Pieces(self.engine)
+        self.parts = CompiledParts(self.engine)
         self.result_types: ResultTypes = {}
         self.revisions = 0  # how often a concrete run has changed those
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
@@ -250,7 +250,7 @@ class Dispatcher:
 
     def _record(self, request: Request, log: Log) -> Outcome:
         is_plain = request.goal.argnums == () and request.goal.operator is None
-        if is_plain and self.has_recorded and not (self.pieces.runs or log.has_calls):
+        if is_plain and self.has_recorded and not (self.parts.runs or log.has_calls):
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
@@ -265,7 +265,7 @@ class Dispatcher:
     def _traced(self, request: Request, log: Log) -> Outcome:
         try:
             with logging(log):
-                recorded = record(request, None if self.options.debug else self.pieces.run)
+                recorded = record(request, None if self.options.debug else self.parts.run)
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]

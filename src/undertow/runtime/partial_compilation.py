@@ -37,7 +37,7 @@ from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.marking import function_with_doubts
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
-LEAST_WORK = 8  # operations, below which tracing a piece is quicker than calling it
+LEAST_WORK = 8  # operations, below which tracing a part is quicker than calling it
 
 
 def _peek(tracer: Any) -> Any:
@@ -134,12 +134,12 @@ class _SharingCallee(CompiledCallee):
 
 
 def _effect_in(function: Function) -> Op | None:
-    """A call, such as a random draw, that each derivative of a piece would make again."""
+    """A call, such as a random draw, that each derivative of a part would make again."""
     opaque = (op for op in function.walk() if op.primitive is control.python)
     return next((op for op in opaque if not op.attributes["only_displays"]), None)
 
 
-class _Piece:
+class _Part:
     def __init__(self, staged: Staged, engine: str, traced: Collection[Value]) -> None:
         self.traced = traced  # the parameters that may be differentiated
         self.function = function = staged.program.problem.function
@@ -179,12 +179,12 @@ class Attempt:
     failure: BaseException | None
 
 
-class Pieces:
-    """The compiled pieces of one function, found again by their code."""
+class CompiledParts:
+    """The compiled parts of one function, found again by their code."""
 
     def __init__(self, engine: str) -> None:
         self.engine = engine
-        self.variants: dict[Hashable, Variants[_Piece | None]] = {}
+        self.variants: dict[Hashable, Variants[_Part | None]] = {}
         self.attempts: dict[Hashable, Attempt] = {}
         self.runs = 0
 
@@ -202,10 +202,10 @@ class Pieces:
             failure = CannotStage(f"it calls {op.attributes['name']}", location=op.location)
             staged = Unstageable(staged.fetch, failure)
         traced = traces[-1].differentiated if request.goal.modes else ()
-        piece = _Piece(staged, self.engine, traced) if isinstance(staged, Staged) else None
+        part = _Part(staged, self.engine, traced) if isinstance(staged, Staged) else None
         if isinstance(staged, Unstageable):
             self.attempts[key] = Attempt(user_location(), what, staged.failure)
-        return staged, piece
+        return staged, part
 
     def run(
         self,
@@ -228,12 +228,12 @@ class Pieces:
         if found is None and variants.should_stage():
             request = Request(function, args, kwargs, Goal(modes=trace.modes))
             found = variants.add(*self._stage(key, what, request, variants), request)
-        staged, piece, inputs, objects = found or NOT_FOUND
-        if piece is None:
+        staged, part, inputs, objects = found or NOT_FOUND
+        if part is None:
             variants.note_useless()
             return NOT_COMPILED
-        is_due = piece.is_due() or at_once
-        outputs = _call(trace, piece, [see(x) for x in inputs]) if is_due else None
+        is_due = part.is_due() or at_once
+        outputs = _call(trace, part, [see(x) for x in inputs]) if is_due else None
         if outputs is None:
             return NOT_COMPILED
         self.runs += 1
@@ -243,12 +243,12 @@ class Pieces:
         return staged.finish(objects, outputs)
 
 
-def _call(trace: ConcreteTrace, piece: _Piece, inputs: list[Any]) -> list[Any] | None:
+def _call(trace: ConcreteTrace, part: _Part, inputs: list[Any]) -> list[Any] | None:
     data = [untraced(x) if type(x) in (ScalarTracer, ArrayTracer) else x for x in inputs]
-    written = piece.executable.written
-    if not all(piece.executable.contiguous[k] for k in piece.returned_inputs):
+    written = part.executable.written
+    if not all(part.executable.contiguous[k] for k in part.returned_inputs):
         return None  # the callee would be given a copy, and return that
-    if piece.executable.for_overlap(data)[2]:
+    if part.executable.for_overlap(data)[2]:
         return None
     unwritten = {k: trace.input_memory.not_surely_written(data[k]) for k in written}
     if any(
@@ -258,12 +258,12 @@ def _call(trace: ConcreteTrace, piece: _Piece, inputs: list[Any]) -> list[Any] |
         return None  # the derivative depends on whether a write is reached
     if not all(data[k].flags.writeable for k in written):
         return None
-    for k in written:  # first, so that the piece's reads under other names count as later ones
+    for k in written:  # first, so that the part's reads under other names count as later ones
         if type(inputs[k]) is ArrayTracer:
             trace.will_write(inputs[k].ir)
     operands = [lift(x) for x in inputs]
     try:
-        results = trace.call(piece.callee, operands)
+        results = trace.call(part.callee, operands)
     except CheckFailed:
         return None
     found = trace.builder.data

@@ -6,31 +6,33 @@ that depends on it is refused.
 
 from __future__ import annotations
 
-import weakref
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from undertow.ir.nodes import Value
-from undertow.tracing.trace import Trace, call, current
+from undertow.tracing.trace import Extension, Trace, call, current
 
-_ARGUMENTS: weakref.WeakKeyDictionary[Trace, dict[Value, Any]] = weakref.WeakKeyDictionary()
+
+class _Arguments(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.originals: dict[Value, Any] = {}
 
 
 def note(tracer: Any, original: Any) -> None:
-    _ARGUMENTS.setdefault(current(), {})[tracer.ir] = original
+    _Arguments.of(current()).originals[tracer.ir] = original
 
 
 def examples(tracer: Any) -> list[Any]:
     """A plain object of each type that a traced array may have."""
-    originals = _ARGUMENTS.get(tracer.trace_of, {}).values()
+    originals = _Arguments.of(tracer.trace_of).originals.values()
     return [np.empty((1,) * tracer.ndim, tracer.dtype), *originals]
 
 
 def attribute(tracer: Any, name: str, default: Any) -> Any:
     """An attribute that `ndarray` lacks."""
-    trace, arguments = tracer.trace_of, _ARGUMENTS.get(tracer.trace_of, {})
+    trace, arguments = tracer.trace_of, _Arguments.of(tracer.trace_of).originals
     owners = [x for x in arguments.values() if name in dir(x)]
     if not owners:
         return default

@@ -295,14 +295,26 @@ def current() -> Trace:
     return trace
 
 
-@contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
-    outer = state.trace, raised.signals
-    state.trace, raised.signals = trace, None if trace is None else trace.signals
-    try:
-        yield
-    finally:
-        state.trace, raised.signals = outer
+class tracing:
+    """Makes a trace the running one. Every concrete operation does that, so it is no generator."""
+
+    def __init__(self, trace: Trace | None) -> None:
+        self.trace = trace
+
+    def __enter__(self) -> None:
+        self.outer = state.trace, raised.signals
+        state.trace, raised.signals = self.trace, self.trace.signals if self.trace else None
+
+    def __exit__(self, *error: object) -> None:
+        state.trace, raised.signals = self.outer
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with tracing(self.trace):
+                return function(*args, **kwargs)
+
+        return run
 
 
 @contextmanager

@@ -17,7 +17,7 @@ FAMILIES = {
     "spectrum": 10,
     "lasting tie": 12,
 }
-ENGINES = {"eager": 40, "concrete": 38, "eager-pieces": 6, "native": 14, "pieces": 2}
+ENGINES = {"eager": 40, "concrete": 38, "eager-parts": 6, "native": 14, "parts": 2}
 DATA = (0.25, 0.5, 0.75, 0.5)
 GLOBALS = {  # a program has those that it names
     "functools": "import functools",
@@ -144,7 +144,7 @@ class Program:
 
     def __str__(self):
         lines = []
-        if self.engine.endswith("pieces"):
+        if self.engine.endswith("parts"):
             lines += [
                 "from undertow.runtime import partial_compilation",
                 "partial_compilation.COMPILE_COST = 0",

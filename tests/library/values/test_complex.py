@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.library.values.checking import check_scalar, check_value
-from tests.support import check, concretely, in_pieces, numbers
+from tests.support import check, concretely, in_parts, numbers
 
 Z = numbers(4) + 1j * (numbers(4, seed=1) - 1)
 both_captures = pytest.mark.parametrize("capture", [lambda f: f, concretely], ids=["staged", "run"])
@@ -156,7 +156,7 @@ def test_identity_after_a_compiled_loop(backend):
         return np.abs(z).sum() * (2 if doubled_while_large(z) is z else 1)
 
     assert ut.jit(doubled_while_large, backend=backend)(Z) is Z
-    assert_allclose(ut.grad(in_pieces(f))(Z), 2 * Z / abs(Z))
+    assert_allclose(ut.grad(in_parts(f))(Z), 2 * Z / abs(Z))
 
 
 def writes_through_results(z):

@@ -143,7 +143,7 @@ def test_factors_are_used_again_at_each_step():
     check_scalar(implicit_steps, X, sp.csc_array(DENSE))
 
 
-def test_a_passive_matrix_from_a_compiled_piece_is_a_real_one():
+def test_a_passive_matrix_from_a_compiled_part_is_a_real_one():
     def build(n):
         return sum(sp.diags(np.full(n, 1.0 + k)).tocsr() for k in range(3)) + sp.csr_matrix(DENSE)
 

@@ -68,7 +68,7 @@ def test_loops_branches_and_writes(way):
     assert_allclose([value, *terms], exactly(lambda x: relax(x, mp), 0.7, 6), rtol=1e-9)
 
 
-def test_a_compiled_piece_is_called_again():
+def test_a_compiled_part_is_called_again():
     def f(x):
         locals()
         return relax(x) * relax(x / 2)

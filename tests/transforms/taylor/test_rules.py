@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from tests.rules.boxes import opaque
-from tests.support import in_pieces, numbers
+from tests.support import in_parts, numbers
 
 SERIES = ([1.0, -0.5, 0.3, 2.0],)
 
@@ -75,7 +75,7 @@ def test_a_jet_goes_through_each_kind_of_rule(kind, backend):
     f = lambda x: program(x, sine)
     _, terms = ut.jet(f, (0.4,), SERIES, backend=backend)
     assert_allclose(terms, expected_jet(), rtol=1e-12)
-    assert_allclose(ut.jet(in_pieces(f), (0.4,), SERIES)[1], terms, rtol=1e-12)
+    assert_allclose(ut.jet(in_parts(f), (0.4,), SERIES)[1], terms, rtol=1e-12)
 
 
 @pytest.mark.parametrize("kind", RULES)

@@ -84,21 +84,21 @@ class Outside:
         self.complex_arrays: list[tuple[Source, Source]] = []  # each with its real pairs
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
-        self._lent: dict[int, Source] = {}
+        self._owned: dict[int, Source] = {}
         self._pinned: set[int] = set()  # constants that have attributes
-        self._opened: dict[int, Any] = {}  # the stand-in for all of a lent object
+        self._opened: dict[int, Any] = {}  # the stand-in for all of an outside object
         self._lengths: dict[int, tuple[Value, str]] = {}
 
     def owns(self, x: Any) -> bool:
         """Whether this is a real outside object, which only hooks may look into."""
-        return id(x) in self._lent
+        return id(x) in self._owned
 
     def owns_attributes(self, x: Any) -> bool:
         """Also true of an object that is otherwise a constant, such as a member of an enum."""
-        return id(x) in self._lent or id(x) in self._pinned or isinstance(x, enum.Enum)
+        return id(x) in self._owned or id(x) in self._pinned or isinstance(x, enum.Enum)
 
     def source_of(self, x: Any) -> Source:
-        return self._lent[id(x)]
+        return self._owned[id(x)]
 
     def pin(self, x: Any) -> None:
         """Specialise on an outside object's identity."""
@@ -199,7 +199,7 @@ class Outside:
         if is_bound and not self.owns(owner := part("__self__")):
             return getattr(owner, part("__name__"))
         self._adopted[id(x)] = x, x, source
-        self._lent[id(x)] = source
+        self._owned[id(x)] = source
         self.sources[id(x)] = x, source
         return x
 

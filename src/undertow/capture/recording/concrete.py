@@ -1,10 +1,9 @@
-"""Concrete capture: the function really runs, and its float operations are recorded."""
+"""A trace whose tracers have values. It follows the plain memory that comes to hold them."""
 
 from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, NoReturn
 
@@ -13,10 +12,8 @@ import numpy as np
 from undertow import trees
 from undertow.capture.guards.outside import array_input
 from undertow.capture.interpreter import pointers
-from undertow.capture.interpreter.calls import Copies
 from undertow.capture.interpreter.compiled import Hooked
 from undertow.capture.interpreter.interpreting import Interpreter
-from undertow.capture.program import Program, Request
 from undertow.capture.python_calls.log import running
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.input_memory import InputMemory
@@ -24,10 +21,9 @@ from undertow.capture.recording.marks import Marks
 from undertow.capture.recording.observing import Observing
 from undertow.capture.recording.readers import Readers
 from undertow.capture.recording.untracing import Untracer
-from undertow.errors import CheckFailed, MissingRuleError
+from undertow.errors import MissingRuleError
 from undertow.ir import control, doubts, memory
 from undertow.ir.nodes import DType, Effect, Op, Type, Value, array_type, constant
-from undertow.tracing import subclasses
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import Place
 from undertow.tracing.locations import LocatingBuilder
@@ -35,7 +31,7 @@ from undertow.tracing.modes import Modes
 from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import run_traced, tracing
+from undertow.tracing.trace import tracing
 from undertow.tracing.tracers import (
     ArrayTracer,
     ScalarTracer,
@@ -48,11 +44,6 @@ from undertow.tracing.tracers import (
 from undertow.trees.overlap import as_pairs, flat_span, owner_of, placement
 from undertow.trees.packings import ComplexArray
 from undertow.trees.reach import Walk
-
-_RECURSION_NOTE = (
-    "While undertow traces a function, each level of a recursion takes five or more of Python's "
-    "frames. If this recursion ends, raise the limit with sys.setrecursionlimit, or use a loop."
-)
 
 
 class _RunningBuilder(LocatingBuilder):
@@ -86,7 +77,7 @@ class _RunningBuilder(LocatingBuilder):
 
 
 class ConcreteTrace(Interpreter):
-    """Passive data stays in plain arrays. One that is given a traced value gets an IR twin."""
+    """Passive data stays in plain arrays. One that is given a traced value gets an IR buffer."""
 
     stages = False
     why_unknown = "depends on what you are differentiating"
@@ -102,8 +93,8 @@ class ConcreteTrace(Interpreter):
         self.input_memory, self.readers = InputMemory.of(self), Readers.of(self)
         self.readers.active = self.builder.active
         self.marks, self.handovers = Marks.of(self), Handovers.of(self)
-        self._twins: dict[int, tuple[Any, Any, Value]] = {}
-        self._has_borrowed_twin = False
+        self._buffers: dict[int, tuple[Any, Any, Value]] = {}  # each with its owner and its span
+        self._has_borrowed_buffer = False
         self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
@@ -208,16 +199,18 @@ class ConcreteTrace(Interpreter):
         owner = owner_of(array)
         if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
             self._see_second_name(array, owner)
-        if id(owner) not in self._twins and (self._has_borrowed_twin or not owner.flags.owndata):
+        if id(owner) not in self._buffers and (
+            self._has_borrowed_buffer or not owner.flags.owndata
+        ):
             self._see_second_owner(owner)
-        twin = self._twins.get(id(owner))
-        if twin is None or not array.size:
+        buffer = self._buffers.get(id(owner))
+        if buffer is None or not array.size:
             return array
         if array.dtype.kind == "c":
             composite = compose(ComplexArray(), [self.see_array(as_pairs(array))])
             composite.original = array
             return composite
-        _, span, value = twin
+        _, span, value = buffer
         place = placement(array, span)
         if place is None:
             self.refuse(
@@ -235,7 +228,7 @@ class ConcreteTrace(Interpreter):
 
     def _see_second_name(self, array: Any, owner: Any) -> None:
         inputs = self.input_memory
-        if id(owner) not in self._twins and not inputs.has_second_name:
+        if id(owner) not in self._buffers and not inputs.has_second_name:
             inputs.has_second_name = bool(inputs.overlapping(array))
         if inputs.perhaps_written and inputs.perhaps_written & inputs.overlapping(array):
             self.refuse(
@@ -245,7 +238,7 @@ class ConcreteTrace(Interpreter):
             )
 
     def will_read(self, *objects: Any, is_elsewhere: bool = False) -> None:
-        if not (self._twins or self.input_memory.has_second_name):
+        if not (self._buffers or self.input_memory.has_second_name):
             return
         skipped = (TracebackType,) if is_elsewhere else (TracebackType, FunctionType, Hooked)
         walk = Walk(*objects, through_globals=is_elsewhere, skipped=skipped)
@@ -253,13 +246,13 @@ class ConcreteTrace(Interpreter):
             self.will_read_array(x)
 
     def will_read_array(self, array: Any) -> None:
-        if not (self._twins or self.input_memory.has_second_name):
+        if not (self._buffers or self.input_memory.has_second_name):
             return
         array = array.obj if type(array) is memoryview else array
         owner = owner_of(array) if issubclass(type(array), np.ndarray) else None
-        twin = self._twins.get(id(owner))
-        if twin is not None:
-            is_active = twin[2] in self.builder.active and array.size
+        buffer = self._buffers.get(id(owner))
+        if buffer is not None:
+            is_active = buffer[2] in self.builder.active and array.size
         else:
             is_apart = owner is not None and owner.flags.owndata
             is_active = not is_apart and self.readers.shares(pointers.bounds_of(array))
@@ -274,26 +267,26 @@ class ConcreteTrace(Interpreter):
 
     def _see_second_owner(self, owner: Any) -> None:
         """Arrays on one foreign buffer, as `np.frombuffer` makes them, have no common base."""
-        if any(np.may_share_memory(owner, span) for _, span, _ in self._twins.values()):
-            self.builder.active.add(self._add_twin(owner))
+        if any(np.may_share_memory(owner, span) for _, span, _ in self._buffers.values()):
+            self.builder.active.add(self._add_buffer(owner))
 
     def watch_buffer(self, array: Any) -> None:
         owner = owner_of(array)
         require_dtype(array.real.dtype)
-        if id(owner) not in self._twins and array.size:
+        if id(owner) not in self._buffers and array.size:
             self.python.require_no_iterator(owner)
-            twin = self._add_twin(owner)
+            buffer = self._add_buffer(owner)
             if self.input_memory.holds(owner):
-                self.builder.active.add(twin)
+                self.builder.active.add(buffer)
 
-    def _add_twin(self, owner: Any) -> Value:
+    def _add_buffer(self, owner: Any) -> Value:
         span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
-        self._has_borrowed_twin |= not owner.flags.owndata
-        self._twins[id(owner)] = owner, span, (twin := self._array_input(span).ir)
-        self.readers.note_twin(owner, twin)
+        self._has_borrowed_buffer |= not owner.flags.owndata
+        self._buffers[id(owner)] = owner, span, (buffer := self._array_input(span).ir)
+        self.readers.note_buffer(owner, buffer)
         if isinstance(owner, np.memmap):
             self.marks.note_mapped(owner)
-        return twin
+        return buffer
 
     def note_formatted(self, text: str, frame: FrameType) -> None:
         self.marks.note_formatted(text, frame)
@@ -412,64 +405,10 @@ class ConcreteTrace(Interpreter):
 
     def require_inputs_unchanged(self) -> None:
         for param, real, before in zip(self.builder.function.params, self.inputs, self.snapshots):
-            unwritten = param.is_array and id(owner_of(real)) not in self._twins
+            unwritten = param.is_array and id(owner_of(real)) not in self._buffers
             if unwritten and not np.array_equal(real, before, equal_nan=True):
                 self.refuse(
                     "a differentiated array was changed through another name, by code that is "
                     "not traced",
                     "pass a copy of the array",
                 )
-
-
-@dataclass
-class Recorded:
-    program: Program
-    result: Any
-    inputs: list[Any]
-    snapshots: list[Any]
-
-
-def record(request: Request, compiler: Callable[..., Any] | None) -> Recorded:
-    """Call the function once, with all its effects."""
-    trace = ConcreteTrace(request.goal.modes, compiler)
-    copies: list[tuple[Any, dict[Any, Any], Any]] = []
-
-    def note_copy(real: Any, copy: Any) -> None:
-        if isinstance(copy, Composite):
-            copy.original = real
-        elif type(copy) is ArrayTracer:
-            subclasses.note(copy, real)
-        else:
-            Copies.of(trace).add(real, copy)
-            copies.append((copy, trees.children(copy) or {}, real))
-
-    result = None
-    try:
-        with tracing(trace):
-            args, positions = list(request.args), request.positions()
-            chosen = trees.map_floats(trace.add_input, tuple(args[i] for i in positions), note_copy)
-            for i, stand_in in zip(positions, chosen):
-                args[i] = stand_in
-            leaves: list[Any] = []
-            structure = trees.Structure.of(request.select(args), leaves)
-            variables = [leaf.value for leaf in leaves]
-            try:
-                result = run_traced(request.run, request.function, tuple(args), request.kwargs)
-            except CheckFailed as failure:
-                trace.refuse(failure.reason, "avoid this case")
-            except RecursionError as error:
-                error.add_note(_RECURSION_NOTE)
-                raise
-            trace.require_inputs_unchanged()
-            trace.handovers.require_no_answers()
-            program = Program.of(trace, request, structure, variables, result, [])
-    finally:
-        trace.holds_tracers(*(real for _, _, real in copies))
-        for copy, before, real in copies:
-            if trees.has_changed(copy, before):
-                trees.refill(real, trees.children(copy) or {})
-        result = trace.release(result, {id(copy): real for copy, _, real in copies})
-    # A differentiated array that no write came near is apart from the rest of its memory.
-    unwritten = trace.input_memory.unwritten
-    inputs = [trace.snapshots[k] if k in unwritten else x for k, x in enumerate(trace.inputs)]
-    return Recorded(program, result, inputs, trace.snapshots)

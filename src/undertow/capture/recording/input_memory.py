@@ -19,7 +19,7 @@ class InputMemory(Extension):
     def __init__(self, trace: Trace) -> None:
         self.arrays: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of their owner
         self.unwritten: set[int] = set()
-        self.perhaps_written: set[int] = set()  # by a piece that changed nothing
+        self.perhaps_written: set[int] = set()  # by a compiled part that changed nothing
         self.read_plainly: set[int] = set()
         self.has_second_name = False
         self._input_owners: set[int] = set()

@@ -285,18 +285,20 @@ def is_inexact(x: Any) -> bool:
     return issubclass(cls, numbers.Number) and not issubclass(cls, numbers.Integral)
 
 
-def _frames() -> Iterator[FrameType]:
+def foreign_frames() -> Iterator[FrameType]:
     """Those that are not undertow's, innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return (frame for frame in frames if not is_ours(frame.f_code.co_filename))
 
 
 def is_called_by_user() -> bool:
-    return not any(is_installed(x.f_code.co_filename) for x in itertools.islice(_frames(), 1))
+    return not any(
+        is_installed(x.f_code.co_filename) for x in itertools.islice(foreign_frames(), 1)
+    )
 
 
 def _may_be_made_from_a_number(text: Any) -> bool:
     if not _NUMBER.search(text if type(text) is str else text.decode("latin-1")):
         return False
-    constants = [frame.f_code.co_consts for frame in itertools.islice(_frames(), 1)]
+    constants = [frame.f_code.co_consts for frame in itertools.islice(foreign_frames(), 1)]
     return status_of(text) is None and not any(x is text for x in contents(constants))

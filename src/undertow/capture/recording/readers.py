@@ -20,7 +20,8 @@ from numpy.lib.array_utils import byte_bounds
 
 from undertow.capture.interpreter import pointers
 from undertow.capture.interpreter.callables import is_pure, name_of, package_of
-from undertow.errors import is_installed, is_ours
+from undertow.capture.recording.marks import foreign_frames
+from undertow.errors import is_installed
 from undertow.ir.nodes import Value
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import Extension, Trace
@@ -39,14 +40,14 @@ class Readers(Extension):
         self.trace = trace
         self.active: Container[Value] = ()  # the buffers that may have a derivative
         self._private = weakref.WeakValueDictionary[int, Any]()
-        self._twins: dict[int, tuple[pointers.Bounds, Value]] = {}  # by the id of the owner
+        self._buffers: dict[int, tuple[pointers.Bounds, Value]] = {}  # by the id of the owner
         self._shared: dict[int, tuple[pointers.Bounds, Value]] = {}  # those that are not private
         self._in_package: dict[tuple[str, int], list[Any]] = {}
 
-    def note_twin(self, owner: Any, twin: Value) -> None:
-        self._twins[id(owner)] = byte_bounds(owner), twin
+    def note_buffer(self, owner: Any, buffer: Value) -> None:
+        self._buffers[id(owner)] = byte_bounds(owner), buffer
         if id(owner) not in self._private:
-            self._shared[id(owner)] = self._twins[id(owner)]
+            self._shared[id(owner)] = self._buffers[id(owner)]
 
     def note_made(self, result: Any, operands: Any) -> None:
         if type(result) is np.ndarray and result.flags.owndata:
@@ -63,21 +64,21 @@ class Readers(Extension):
     def expose(self, *objects: Any) -> None:
         for array in Walk(*objects).of_type(np.ndarray) if self._private else ():
             key = id(owner_of(array))
-            if self._private.pop(key, None) is not None and key in self._twins:
-                self._shared[key] = self._twins[key]
+            if self._private.pop(key, None) is not None and key in self._buffers:
+                self._shared[key] = self._buffers[key]
 
     def shares(self, bounds: pointers.Bounds | None) -> bool:
         """Whether this memory may hold differentiated values that others can find."""
         return bounds is not None and any(
-            low < bounds[1] and bounds[0] < high and twin in self.active
-            for (low, high), twin in self._shared.values()
+            low < bounds[1] and bounds[0] < high and buffer in self.active
+            for (low, high), buffer in self._shared.values()
         )
 
     def before_call(self, function: Any, args: tuple[Any, ...]) -> None:
         """For compiled code, and for a library's Python code whether or not it is entered."""
         if function is getattr(os, "fork", None):
             self._before_fork()
-        if self._twins and (package_of(function) in _MEET_THREADS or function is time.sleep):
+        if self._buffers and (package_of(function) in _MEET_THREADS or function is time.sleep):
             own = threading.current_thread()
             self.hand_to_threads(*(x for x in threading.enumerate() if x is not own))
         if self.shares(pointers.ANYWHERE) and pointers.may_follow_pointers(function, args):
@@ -105,7 +106,7 @@ class Readers(Extension):
 
     def needs_hooks(self, function: FunctionType, *given: Any) -> bool:
         """Whether a library's function may get at such an array other than by its arguments."""
-        if not self._twins:
+        if not self._buffers:
             return False
         arrays = list(Walk(*given, through_globals=True).of_type(np.ndarray))
         if (package := package_of(function)) not in pointers.TRUSTED and self._shared:
@@ -114,7 +115,7 @@ class Readers(Extension):
             if (key := (package, len(self._shared))) not in self._in_package:
                 self._in_package[key] = list(Walk(*_data_of(package)).of_type(np.ndarray))
             arrays += self._in_package[key]
-        return any(id(owner_of(x)) in self._twins for x in arrays)
+        return any(id(owner_of(x)) in self._buffers for x in arrays)
 
 
 def _is_plain(x: Any) -> bool:
@@ -124,16 +125,12 @@ def _is_plain(x: Any) -> bool:
 
 def _forking_frames() -> Iterator[FrameType]:
     """Those of the library that forks, or else the user's own."""
-    frame: FrameType | None = sys._getframe()
-    is_first = True
-    while frame is not None:
-        if not is_ours(filename := frame.f_code.co_filename):
-            if is_first or is_installed(filename):
-                yield frame
-            if not is_installed(filename):
-                return
-            is_first = False
-        frame = frame.f_back
+    for depth, frame in enumerate(foreign_frames()):
+        is_library = is_installed(frame.f_code.co_filename)
+        if is_library or not depth:
+            yield frame
+        if not is_library:
+            return
 
 
 def _data_of(package: str) -> Iterator[Any]:

@@ -62,7 +62,7 @@ class Compiled(Neighbours):
     def sample(self, offset: Offset) -> Sample | None:
         if not self.rerun:
             return self._replayed(offset)
-        # A compiled piece of a trace stops at a path that it lacks, where Python would go on.
+        # A compiled part of a trace stops at a path that it lacks, where Python would go on.
         replayed = None if self.program.has_constants_from_python else self._replayed(offset)
         return replayed or self.steered.sample(offset)
 

@@ -36,7 +36,7 @@ def corrections(neighbours: Compiled, tallies: Tallies, outputs: Sequence[Any]) 
     with np.errstate(all="ignore"):
         if search := _site(tallies, Doubt.SEARCH):
             _require_explained(neighbours, search)
-        # A replay may pass through a compiled piece more often than the call did.
+        # A replay may pass through a compiled part more often than the call did.
         if neighbours.rerun and neighbours.program.has_calls:
             centre = neighbours.sample(CENTRE)
             counts = centre.tallies if centre else tallies

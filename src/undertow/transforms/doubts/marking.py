@@ -73,7 +73,7 @@ def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
 
 
 def _is_doubting(op: Op) -> bool:
-    """Whether it calls a compiled piece that may raise doubts."""
+    """Whether it calls a compiled part that may raise doubts."""
     return bool(op.results and op.primitive is control.call and op.attributes["callee"].has_doubts)
 
 
