@@ -17,25 +17,27 @@ import numpy as np
 
 from undertow.backends.holding import Constants
 from undertow.backends.leaves import (
-    NUMBERS,
-    Copier,
+    Convert,
     Layout,
+    Leaves,
     duplicate,
     is_foreign,
     is_inexact,
     is_masked,
+    is_plain_array,
     leaves_of,
     unbound,
 )
 from undertow.backends.numerical import ComplexStep, FiniteDifferences, is_round, nearby
 from undertow.backends.protocol import Arrays, Backend, holds_constants
 from undertow.backends.selection import first_order
-from undertow.backends.templates import Template
 from undertow.backends.tools import is_tracer, tool_of
-from undertow.backends.writes import Loan, is_plain_array
+from undertow.backends.writes import write_back
 from undertow.capture.program import Goal, Request
 from undertow.errors import UnsupportedError
 from undertow.tracing.trace import call
+from undertow.trees import Structure
+from undertow.trees.leaves import NUMBERS
 
 _PENDING: Any = object()
 
@@ -77,8 +79,12 @@ class Arguments:
             args[i] = None
         f, whole, kwargs = unbound(f, tuple(args), kwargs)
         self.positions = [i + len(whole) - len(args) for i in positions]
-        self.function = f
+        self.backend, self.function = backend, f
         self.rest = whole, kwargs or None, None if backend.array_types else f
+        self.flat = Leaves(backend)
+        varied = self.flat.take(self.varied)
+        self._varied_count = len(self.flat.leaves)
+        self.structure = Structure.of_tuple(varied, self.flat.take(self.rest, False))
 
     def call(self, varied: Sequence[Any], rest: Any) -> Any:
         args, kwargs, f = list(rest[0]), rest[1] or {}, rest[2]
@@ -89,11 +95,28 @@ class Arguments:
     def call_with(self, varied: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
         return self.call(varied, (args, kwargs, None))
 
+    def call_converted(self, convert: Convert, check: Callable[[Any], None]) -> tuple[Any, Any]:
+        """The call that counts, on a tool's arrays. Its result as it is, and in NumPy."""
+        given, built, result = self.flat.mapped(convert), dict[int, Any](), None
+        arguments = self.structure.build(given, built)
+        try:
+            with running(self.backend):
+                found = self.call(*arguments)
+            check(found)
+            result = found
+        finally:
+            leaves = [(x, copy) for x, copy in zip(self.flat.leaves, given) if copy is not x]
+            nodes = [(x, built[id(node)]) for x, node in self.flat.nodes]
+            in_numpy = write_back(self.backend, leaves, nodes, result)
+        return result, in_numpy
+
     def holds_doubles(self) -> bool:
         """A Python float that is not differentiated takes the type of what it meets."""
-        fixed = [x for x in leaves_of(self.rest) if isinstance(x, np.ndarray | np.generic)]
-        numbers = filter(is_inexact, (*leaves_of(self.varied), *fixed))
-        return any(np.finfo(np.result_type(x)).bits == 64 for x in numbers)
+        return any(
+            np.finfo(np.result_type(x)).bits == 64
+            for k, x in enumerate(self.flat.leaves)
+            if is_inexact(x) and (k < self._varied_count or isinstance(x, np.ndarray | np.generic))
+        )
 
 
 class FlatCall:
@@ -108,8 +131,7 @@ class FlatCall:
         self.is_double = bool(backend.array_types) and (
             any(kind.dtype == np.float64 for kind in self.inputs.types) or arguments.holds_doubles()
         )
-        snapshot = Copier(self._keep, backend)
-        self._entry = snapshot(arguments.varied), snapshot(arguments.rest, False)
+        self._entry = arguments.flat.mapped(self._keep)
         with self.scope():
             self.primals = [backend.asarray(x) for x in self.inputs.leaves]
         self.result: Any = _PENDING
@@ -198,7 +220,7 @@ class FlatCall:
             self._require_repeat(values, self._values)
         return values
 
-    def _placing(self, arrays: Arrays, other: Callable[[Any], Any]) -> Callable[[Any, bool], Any]:
+    def _placing(self, arrays: Arrays, other: Callable[[Any], Any]) -> Convert:
         given, chosen = iter(zip(arrays, self.inputs.types)), iter(self.inputs.chosen)
 
         def place(x: Any, is_varied: bool) -> Any:
@@ -217,14 +239,8 @@ class FlatCall:
         return self.backend.asarray(x) if is_plain_array(x) else x
 
     def _call_for_real(self, arrays: Arrays) -> Arrays:
-        loan, result = Loan(self.backend, self._placing(arrays, self._convert)), None
-        varied, rest = loan.lend(self.arguments.varied), loan.lend(self.arguments.rest, False)
-        try:
-            with running(self.backend):
-                result = self.arguments.call(varied, rest)
-            self._describe(result)
-        finally:
-            self.result = loan.settle(result)
+        convert = self._placing(arrays, self._convert)
+        result, self.result = self.arguments.call_converted(convert, self._describe)
         return self._flatten(result)
 
     def _call_with_constants(self, arrays: Arrays) -> Any:
@@ -248,10 +264,10 @@ class FlatCall:
             x = self._duplicate(x)
             return self._convert(x) if self.backend.array_types else x
 
-        copier = Copier(self._placing(arrays, fresh), self.backend)
-        varied, rest = copier(self._entry[0]), copier(self._entry[1], False)
+        arguments = self.arguments
+        leaves = list(map(self._placing(arrays, fresh), self._entry, arguments.flat.are_varied))
         with running(self.backend):
-            return self.arguments.call(varied, rest)
+            return arguments.call(*arguments.structure.build(leaves))
 
     def _flatten(self, result: Any) -> Arrays:
         found = leaves_of(self._differentiated(result), True, self.backend)
@@ -311,8 +327,11 @@ class FlatCall:
             _require_untraced(values)
             return self.result
         given, chosen = iter(values), iter(self.outputs.chosen)
-        copier = Copier(lambda x, is_varied: next(given) if is_varied and next(chosen) else x)
-        value = copier(self._differentiated(self.result))
+        value = Leaves().copy(
+            lambda x, is_varied: next(given) if is_varied and next(chosen) else x,
+            self._differentiated(self.result),
+            True,
+        )
         return (value, self.result[1]) if self.request.goal.has_aux else value
 
     def export(self, layout: Layout, arrays: Arrays) -> Any:
@@ -371,16 +390,7 @@ def evaluate(f: Any, args: Sequence[Any], kwargs: dict[str, Any], choice: Any) -
         return _own(backend, x) if is_plain_array(x) or (is_varied and is_inexact(x)) else x
 
     with backend.scope(arguments.holds_doubles()):
-        loan, result = Loan(backend, convert), None
-        varied, rest = loan.lend(arguments.varied), loan.lend(arguments.rest, False)
-        try:
-            with running(backend):
-                found = arguments.call(varied, rest)
-            _require_untraced(leaves_of(found))
-            result = found
-        finally:
-            result = loan.settle(result)
-    return result
+        return arguments.call_converted(convert, lambda x: _require_untraced(leaves_of(x)))[1]
 
 
 def call_with_own_arrays(
@@ -409,6 +419,5 @@ def _converted(backend: Backend, tree: Any, is_varied: bool) -> Any:
             )
         return array
 
-    return (
-        Copier(convert, backend)(tree, is_varied) if Template.of(tree, is_wanted).leaves else tree
-    )
+    structure = (flat := Leaves(backend)).take(tree, is_varied)
+    return structure.build(flat.mapped(convert)) if any(map(is_wanted, flat.leaves)) else tree

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.leaves import is_foreign, is_inexact, unbound
+from undertow.backends.leaves import is_foreign, is_inexact, is_plain_array, unbound
 from undertow.backends.protocol import Arrays, Flat, Linear
 from undertow.backends.surroundings import Surroundings, differences, has_grown
 from undertow.backends.templates import Template
 from undertow.backends.tools import Tool, is_tracer, load
-from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
 
 MOST_PROGRAMS = 1024  # of one function, and functions that have any

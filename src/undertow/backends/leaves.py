@@ -6,6 +6,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import itertools
 import random
 import sys
 from collections.abc import Callable
@@ -20,9 +21,11 @@ from undertow.backends.tools import is_tracer, tool_of
 from undertow.errors import UnsupportedError, is_installed, is_ours
 from undertow.trees.floats import require_zeros
 from undertow.trees.packings import is_packed_type
-from undertow.trees.structure import Entries
+from undertow.trees.reach import Walk
+from undertow.trees.structure import Entries, Flattener, Structure, parts_of
 
-NUMBERS = (int, float, complex, np.number, np.bool_)
+Test = Callable[[Any], bool]
+Convert = Callable[[Any, bool], Any]  # of a leaf, and whether it is varied
 _NEVER_OPENED = frozenset([np.ndarray, np.float64, float, int, bool, str, NoneType, FunctionType])
 
 
@@ -36,6 +39,10 @@ def is_inexact(x: Any) -> bool:
     """Of a Python or NumPy value."""
     is_array = isinstance(x, np.ndarray)
     return x.dtype.kind in "fc" if is_array else isinstance(x, float | complex | np.inexact)
+
+
+def is_plain_array(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind in "biufc"
 
 
 def is_masked(x: Any) -> bool:
@@ -97,105 +104,94 @@ def _stand_in_class(cls: type) -> Any:
     return collections.namedtuple(cls.__name__, names) if names else tuple
 
 
-class Copier:
-    """Copies trees, with `function(leaf, is_varied)` in place of each leaf.
+class Leaves(Flattener):
+    """Those of trees, as a backend sees them.
 
-    Varied leaves come in the order of `trees.Structure`. What is not varied is copied once,
-    however often it occurs.
+    Varied leaves come in the order of `Structure.of`. What is not varied is taken once, however
+    often it occurs. A library's object is opened only if something in it `is_wanted`.
     """
 
-    def __init__(self, function: Callable[[Any, bool], Any], backend: Backend | None = None):
-        self.function, self.backend = function, backend
-        self.pairs: list[tuple[Any, Any]] = []  # each container or object, and its copy
-        self._cycles = trees.Cycles()
-        self._fixed: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, backend: Backend | None = None, is_wanted: Test | None = None) -> None:
+        super().__init__([])
+        self.backend, self.is_wanted = backend, is_wanted
+        self.are_varied: list[bool] = []
+        self.nodes: list[tuple[Any, Structure]] = []  # each container or object
 
-    def __call__(self, x: Any, is_varied: bool = True) -> Any:
+    def take(self, x: Any, is_varied: bool = True) -> Structure:
         if type(x) in _NEVER_OPENED and (is_varied or type(x) is not np.ndarray):
-            return self.function(x, is_varied)
-        if is_varied:
-            image = self._cycles.image(x)
-            return self._visit(x, True) if image is None else image
-        if id(x) not in self._fixed:
-            self._fixed[id(x)] = x, self._visit(x, False)
-        return self._fixed[id(x)][1]
+            return self.leaf(x, is_varied)
+        if (found := self.again(x, not is_varied)) is None:
+            found = self._visit(x, is_varied)
+            if not is_varied:
+                self.known[id(x)] = x, found
+        return found
 
-    def _visit(self, x: Any, is_varied: bool) -> Any:
-        if type(x) is np.ndarray:
-            return self.function(x, is_varied)
-        if type(x) is tuple:  # a shortcut, as this runs for every evaluation
-            self.pairs.append((x, tuple([self(item, is_varied) for item in x])))
-            return self.pairs[-1][1]
-        if type(x) is MethodType:
-            return self._visit_method(x)
-        if type(x) is functools.partial and not is_varied:
-            parts = self((x.func, x.args, x.keywords), False)
-            self.pairs.append((x, functools.partial(parts[0], *parts[1], **parts[2])))
-            return self.pairs[-1][1]
-        if is_foreign(x, self.backend):
-            return self.function(x, is_varied)
-        if is_varied and is_packed_type(type(x)) and trees.Structure.of(x, []).has_leaves:
-            return self.visit_packed(x)
-        parts = trees.children(x)
-        if parts is None:
-            return self.function(x, is_varied)
-        if _is_private(type(x)) and not (is_varied and self._holds_numbers(x)):  # type: ignore[arg-type]
-            return self.function(x, False)
-        like = rebuildable(x)
-        copy = trees.rebuild(like, {})
-        if not (is_varied or isinstance(x, tuple)):
-            self._fixed[id(x)] = x, copy
-        with self._cycles.visiting(x if is_varied else (), copy):
-            parts = {
-                key: self(part, is_varied and not trees.is_constant_field(x, key))
-                for key, part in parts.items()
-            }
-        copy = trees.rebuild(like, parts) if isinstance(x, tuple) else trees.refill(copy, parts)
-        self.pairs.append((x, copy))
-        return copy
+    def leaf(self, x: Any, is_varied: bool = True, cls: type | None = None) -> Structure:
+        self.leaves.append(x)
+        self.are_varied.append(is_varied)
+        return Structure(len(self.leaves) - 1)
 
-    def _visit_method(self, x: MethodType) -> MethodType:
+    def _visit(self, x: Any, is_varied: bool) -> Structure:
+        cls = type(x)
+        if cls not in (tuple, list, dict):
+            if cls is np.ndarray or is_foreign(x, self.backend):
+                return self.leaf(x, is_varied)
+            if cls is MethodType:
+                return self._method(x)
+            if is_varied and is_packed_type(cls):
+                return self._packed(x)
+        if (parts := trees.children(x) if is_varied else parts_of(x)) is None:
+            return self.leaf(x, is_varied)
+        if _is_private(cls) and not (is_varied and self._holds_wanted(x)):
+            return self.leaf(x, False)
+        self.nodes.append((x, node := self.node(rebuildable(x), parts, is_varied, not is_varied)))
+        return node
+
+    def _method(self, x: MethodType) -> Structure:
         """Its object may be written to as well. A tool gets it as its author made it."""
-        owner = self._cycles.image(x.__self__)
+        owner = self.again(x.__self__)
         is_copied = self.backend is not None and not self.backend.array_types
-        if owner is None and (is_copied or id(x.__self__) in self._fixed):
-            owner = self(x.__self__, False)
-        return x if owner is None or owner is x.__self__ else MethodType(x.__func__, owner)
+        if owner is None and (is_copied or id(x.__self__) in self.known):
+            owner = self.take(x.__self__, False)
+        if owner is None:
+            return self.leaf(x, False)
+        parts = {"__func__": self.leaf(x.__func__, False), "__self__": owner}
+        return Structure(None, MethodType, parts)
 
-    def _holds_numbers(self, x: Any) -> bool:
-        pending, seen = [x], set()
-        while pending:
-            if id(y := pending.pop()) not in seen:
-                seen.add(id(y))
-                if self.is_number(y):
-                    return True
-                pending += (trees.children(y) or {}).values()
-        return False
-
-    def is_number(self, x: Any) -> bool:
-        return is_inexact(x) or is_foreign(x, self.backend) or is_packed_type(type(x))
-
-    def visit_packed(self, x: Any) -> Any:
+    def _packed(self, x: Any) -> Structure:
+        if self.is_wanted or not Structure.of(x, []).has_leaves:
+            return self.leaf(x, True)
         if self.backend is not None and "sparse" in self.backend.unsupported:
             raise UnsupportedError(
                 f"{self.backend!r} has no type for a {type(x).__name__}",
                 'pass its numbers as an array, or use backend="auto" or "finite"',
             )
-        packing, parts = trees.unpack(x)  # type: ignore[misc]
-        return packing.restore([self.function(part, True) for part in parts])
+        return self.packed(*trees.unpack(x))  # type: ignore[misc]
+
+    def _holds_wanted(self, x: Any) -> bool:
+        def is_number(y: Any) -> bool:
+            return is_inexact(y) or is_foreign(y, self.backend) or is_packed_type(type(y))
+
+        walk = Walk(x, with_values=True, parts=lambda y: (trees.children(y) or {}).values())
+        return bool(walk.finds(self.is_wanted or is_number))
+
+    def mapped(self, function: Convert) -> list[Any]:
+        return list(map(function, self.leaves, self.are_varied))
+
+    def copy(self, function: Convert, tree: Any, is_varied: bool = False) -> Any:
+        """With `function` of each leaf in its place."""
+        return self.take(tree, is_varied).build(self.mapped(function))
+
+
+def copy_of(tree: Any, backend: Backend | None = None) -> Any:
+    """A copy of all that a call might change, in which shared objects are still shared."""
+    return Leaves(backend).copy(lambda x, _: duplicate(x), tree)
 
 
 def leaves_of(tree: Any, is_varied: bool = False, backend: Backend | None = None) -> list[Any]:
     """With `is_varied`, only those outside constant fields, as often as they occur."""
-    found = []
-
-    def note(x: Any, varies: bool) -> Any:
-        if varies or not is_varied:
-            found.append(x)
-        return x
-
-    Copier(note, backend)(tree, is_varied)
-    return found
+    (flat := Leaves(backend)).take(tree, is_varied)
+    return list(itertools.compress(flat.leaves, flat.are_varied)) if is_varied else flat.leaves
 
 
 class LeafType(NamedTuple):
@@ -217,12 +213,19 @@ class Layout:
         self.leaves: list[Any] = []
         self.types: list[LeafType] = []
         self.chosen: list[bool] = []  # for each varied leaf, whether it is among `leaves`
-        self.outline = Copier(self._note, backend)(tree)  # the tree, with NumPy's types
+        self._structure = (flat := Leaves(backend)).take(tree)
+        self._outlines, self._are_varied = flat.mapped(self._note), flat.are_varied
+
+    @property
+    def outline(self) -> Any:
+        """The tree, with NumPy's types."""
+        return self._structure.build(self._outlines)
 
     @functools.cached_property
-    def structure(self) -> trees.Structure:
+    def structure(self) -> Structure:
         """Real arrays stand for all the leaves, so that a tangent's pass through as they are."""
-        return trees.Structure.of(Copier(_real_blank)(self.outline), [])
+        blanks = list(map(_real_blank, self._outlines, self._are_varied))
+        return Structure.of(self._structure.build(blanks), [])
 
     def _note(self, x: Any, is_varied: bool) -> Any:
         if not is_varied:

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.backends.leaves import NUMBERS, is_foreign, is_generator, leaves_of
+from undertow.backends.leaves import is_foreign, is_generator, leaves_of
 from undertow.tracing.journal import Place
+from undertow.trees.leaves import NUMBERS
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk, is_users, mentions
 

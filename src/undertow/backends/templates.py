@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from undertow import trees
-from undertow.backends.leaves import Copier, is_generator
+from undertow.backends.leaves import Leaves, is_generator
 
 _SLOT = "\0slot "  # and a number. Compiled code is guarded on strings by their value
 
@@ -22,25 +22,11 @@ def _is_slot(x: Any) -> bool:
     return type(x) is str and x.startswith(_SLOT)
 
 
-class _Opener(Copier):
-    """Opens a library's object only if something in it is wanted."""
-
-    def __init__(self, function: Callable[[Any, bool], Any], is_wanted: Callable[[Any], bool]):
-        super().__init__(function)
-        self.is_wanted = is_wanted
-
-    def is_number(self, x: Any) -> bool:
-        return self.is_wanted(x)
-
-    def visit_packed(self, x: Any) -> Any:
-        return self.function(x, True)
-
-
 def fill(tree: Any, leaves: Sequence[Any]) -> Any:
     def place(x: Any, is_varied: bool) -> Any:
         return leaves[int(x[len(_SLOT) :])] if _is_slot(x) else x
 
-    return _Opener(place, _is_slot)(tree)
+    return Leaves(None, _is_slot).copy(place, tree, True)
 
 
 class Emptied(NamedTuple):
@@ -69,7 +55,7 @@ class Template:
             are_varied.append(is_varied)
             return f"{_SLOT}{len(leaves) - 1}"
 
-        return Emptied(Template(_Opener(take, is_wanted)(tree)), leaves, are_varied)
+        return Emptied(Template(Leaves(None, is_wanted).copy(take, tree, True)), leaves, are_varied)
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
         return fill(self.tree, leaves)

@@ -13,7 +13,7 @@ import numpy as np
 
 from undertow.backends.directions import Rows, along_each, unit_rows, width
 from undertow.backends.flattening import conformed, evaluate
-from undertow.backends.leaves import Copier, Layout, duplicate, is_foreign
+from undertow.backends.leaves import Layout, Leaves, duplicate, is_foreign
 from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.selection import levels, one_backend, require_order
 from undertow.capture.program import Request
@@ -138,18 +138,16 @@ class _Sum:
         operator, backend, positions = self.operator, self.outer, self.positions
         inputs = Layout(tuple(args[i] for i in positions), backend)
 
-        def copy(tree: Any) -> Any:
-            def leaf(x: Any, _: bool) -> Any:
-                return backend.asarray(x) if is_foreign(x, backend) else duplicate(x)
+        def fresh(x: Any) -> Any:
+            return backend.asarray(x) if is_foreign(x, backend) else duplicate(x)
 
-            return Copier(leaf, backend)(tree, False)
-
-        entry = copy((f, args, kwargs))
+        structure = (flat := Leaves(backend)).take((f, args, kwargs), False)
+        entry = [*map(fresh, flat.leaves)]
         result = evaluate(f, args, kwargs, operator.backend)
         outputs = Layout(operator.goal(False).differentiated_result(result), backend)
 
         def term(*leaves: Any) -> Arrays:
-            (f, args, kwargs), n = copy(entry), len(inputs.leaves)
+            (f, args, kwargs), n = structure.build([*map(fresh, entry)]), len(inputs.leaves)
             directions = [inputs.build(leaves[k : k + n]) for k in range(0, len(leaves), n)] * 2
             varied = [args[i] for i in positions]
             fixed = [None if i in positions else x for i, x in enumerate(args)]

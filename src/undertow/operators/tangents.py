@@ -36,8 +36,8 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     ravel in the same order. Both functions can be differentiated.
     """
     template, leaves = _copy_and_leaves(_visible(tree))
-    pieces = [call(np.ravel, leaf) for leaf in leaves]
-    vector = call(np.concatenate, pieces) if pieces else call(np.zeros, 0)
+    parts = [call(np.ravel, leaf) for leaf in leaves]
+    vector = call(np.concatenate, parts) if parts else call(np.zeros, 0)
     return vector, functools.partial(_unravel, template)
 
 

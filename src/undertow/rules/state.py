@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.backends.leaves import NUMBERS, is_foreign
+from undertow.backends.leaves import is_foreign
 from undertow.backends.surroundings import Readable
 from undertow.tracing.journal import UNBOUND, Place
+from undertow.trees.leaves import NUMBERS
 from undertow.trees.overlap import owner_of
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk, is_users, mentions

@@ -35,6 +35,7 @@ from undertow.tracing.trace import NOT_COMPILED
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.marking import function_with_doubts
+from undertow.trees import Structure
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
 LEAST_WORK = 8  # operations, below which tracing a part is quicker than calling it
@@ -87,7 +88,7 @@ class _TracedExporter(Exporter):
     def _write_backs(self) -> Any:
         """A list's arrays come out as copies, which is right until one of a pair is written."""
         yield from super()._write_backs()
-        exported = [x for x, _ in self._makers.values()]
+        exported = [x for x, _ in self.known.values()]
         stacked = [x for x in exported if type(x) is StackedList and x.originals]
         if not stacked:
             return
@@ -98,19 +99,22 @@ class _TracedExporter(Exporter):
             others = [x for x in named if type(x) is ArrayTracer and sites & aliasing.sites(x.ir)]
             if others or not all(site.op and aliasing.loops[site.op] for site in sites):
                 position = self.outside.guard.keep(Source("f", ("f",)))
-                yield position, _forbid_writes, self.export((items, others))
+                yield position, _forbid_writes, self.take((items, others))
 
-    def _new_maker(self, x: Any) -> Maker:
-        if type(x) is ArrayTracer and not x.is_contiguous and id(x) not in self.outside.sources:
-            make = super()._new_maker(x)  # it arrives in C order, where NumPy would have another
+    def _maker(self, x: Any) -> Maker | None:
+        if (make := super()._maker(x)) and type(x) is ArrayTracer and not x.is_contiguous:
+            # It arrives in C order, where NumPy would have another.
             return lambda *given: with_unknown_layout(make(*given))
+        return make
+
+    def _visit(self, x: Any) -> Structure:
         if type(x) is not ScalarTracer or x.in_python:
-            return super()._new_maker(x)
+            return super()._visit(x)
         if len({kind_dtype(kind).kind for kind in x.kinds}) > 1:
             raise CannotStage("a number is an integer or a float, depending on the path taken")
         index, kinds = len(self.outputs), frozenset([x.__class__])
         self.outputs.append(x.value)
-        return lambda objects, outputs, built: wrap(lift(outputs[index]), kinds)
+        return self.leaf(lambda objects, outputs, made: wrap(lift(outputs[index]), kinds))
 
 
 class _InnerTrace(StagingTrace):

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.backends.leaves import NUMBERS, Copier, Layout, duplicate, is_inexact
+from undertow.backends import leaves
+from undertow.backends.leaves import Layout, is_inexact
 from undertow.backends.numerical import FiniteDifferences
+from undertow.trees.leaves import NUMBERS
 from undertow.trees.packings import is_packed_type
 
 _ON_NUMPY = FiniteDifferences()
 
 
 def copy_of(tree: Any) -> Any:
-    """A copy of all that a call might change, in which shared objects are still shared."""
-    return Copier(lambda x, _: duplicate(x), _ON_NUMPY)(tree, False)
+    return leaves.copy_of(tree, _ON_NUMPY)
 
 
 def random_tangent(primal: Any, rng: np.random.Generator) -> Any:
@@ -51,9 +52,9 @@ def scaled(tangent: Any, factors: Iterable[float]) -> Any:
 
 def numbers_of(tree: Any) -> Any:
     """All the differentiable numbers, as one vector of float64."""
-    leaves: list[Any] = []
-    trees.Structure.of(tree, leaves)
-    return np.concatenate([np.zeros(0), *map(np.ravel, leaves)])
+    found: list[Any] = []
+    trees.Structure.of(tree, found)
+    return np.concatenate([np.zeros(0), *map(np.ravel, found)])
 
 
 def epsilon_of(*values: Any) -> float:

@@ -63,7 +63,7 @@ class Structure:
     @staticmethod
     def of(x: Any, leaves: list[Any]) -> Structure:
         """Appends only the leaves that have tangents, so it cannot `build` the tree."""
-        return _Floats(leaves)(x)
+        return _Floats(leaves).take(x)
 
     @staticmethod
     def of_leaf(index: int) -> Structure:
@@ -277,14 +277,14 @@ def is_plain(x: Any, inside: tuple[int, ...] = ()) -> bool:
 
 
 class Flattener:
-    """Takes trees apart. A subclass says in `__call__` what is a leaf, a node or packed."""
+    """Takes trees apart. A subclass says in `take` what is a leaf, a node or packed."""
 
     def __init__(self, leaves: list[Any]) -> None:
         self.leaves = leaves
         self.known: dict[int, tuple[Any, Structure]] = {}  # what is visited only once
         self._cycles = Cycles()
 
-    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+    def take(self, x: Any, is_varied: bool = True) -> Structure:
         raise NotImplementedError
 
     def leaf(self, x: Any, is_varied: bool = True, cls: type | None = None) -> Structure:
@@ -292,7 +292,7 @@ class Flattener:
         return Structure(len(self.leaves) - 1, cls, None, None, None, True, is_varied)
 
     def packed(self, packing: Packing, parts: Sequence[Any], is_varied: bool = True) -> Structure:
-        found = {k: self(part, is_varied) for k, part in enumerate(parts)}
+        found = {k: self.take(part, is_varied) for k, part in enumerate(parts)}
         return Structure(None, None, found, None, packing, True, is_varied)
 
     def node(
@@ -304,7 +304,7 @@ class Flattener:
         if is_once:
             self.known[id(x)] = x, node
         if cls is tuple or cls in _BOUND:
-            node.parts = {key: self(y, is_varied and cls is tuple) for key, y in parts.items()}
+            node.parts = {key: self.take(y, is_varied and cls is tuple) for key, y in parts.items()}
         else:
             if node.template is None:
                 node.template = (
@@ -312,7 +312,7 @@ class Flattener:
                 )
             with self._cycles.visiting(() if is_once else x, node):
                 node.parts = {
-                    key: self(y, is_varied and not is_constant_field(x, key))
+                    key: self.take(y, is_varied and not is_constant_field(x, key))
                     for key, y in parts.items()
                 }
         node.has_leaves = len(self.leaves) > count
@@ -333,7 +333,7 @@ def parts_of(x: Any) -> dict[Any, Any] | None:
 
 
 class _Floats(Flattener):
-    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+    def take(self, x: Any, is_varied: bool = True) -> Structure:
         if not is_varied:
             return Structure()
         if is_float(x := plain_array(x)):
@@ -371,7 +371,7 @@ class _ByTest(Flattener):
         super().__init__(leaves)
         self.is_leaf, self.see, self.unpacks = is_leaf, see, unpacks
 
-    def __call__(self, x: Any, is_varied: bool = True) -> Structure:
+    def take(self, x: Any, is_varied: bool = True) -> Structure:
         cls = type(x := self.see(x) if self.see else x)
         if cls is float:
             return self.leaf(x, is_varied)
@@ -397,4 +397,4 @@ def flatten(
     Each value goes through `see` first. With `unpacks`, a complex, sparse or labelled one is taken
     apart before `is_leaf` is asked. A cycle raises `Mismatch`.
     """
-    return _ByTest(leaves, is_leaf, see, unpacks)(x)
+    return _ByTest(leaves, is_leaf, see, unpacks).take(x)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -21,47 +20,38 @@ from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import OneOf, Text
 from undertow.tracing.tracers import ScalarTracer, is_traced, lift, wrap
+from undertow.trees.leaves import CONSTANTS, NUMBERS
 from undertow.trees.packings import ComplexArray
+from undertow.trees.structure import Built, Flattener, Structure
 
-# (objects kept by the guard, outputs, objects already rebuilt) -> object
-Maker = Callable[[Sequence[Any], Sequence[Any], dict[int, Any]], Any]
+# From the objects that the guard kept, the outputs and the leaves before it, to a leaf.
+Maker = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
 Finish = Callable[[Sequence[Any], Sequence[Any]], Any]
-_CONSTANTS = (
-    type(None),
-    bool,
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    slice,
-    np.generic,
-    np.dtype,
-    type,
-    ModuleType,
-    enum.Enum,
-    np.ufunc,
-)
+_CONSTANTS = (*CONSTANTS, *NUMBERS, np.generic, ModuleType, np.ufunc)
 
 
-class Exporter:
+class Exporter(Flattener):
+    """Its leaves are makers. An object that occurs twice is one object in the result too."""
+
     def __init__(self, outside: Outside) -> None:
+        super().__init__([])
         self.outside = outside
         self.outputs: list[Value] = []
-        self._makers: dict[int, tuple[Any, Maker]] = {}
 
     def finisher(self, result: Any) -> Finish:
         """A function that applies the writes to outside state and returns the result."""
-        make_result, effects = self.export(result), [*self._write_backs()]
-        if not effects:
-            return lambda objects, outputs: make_result(objects, outputs, {})
+        structure, effects, makers = self.take(result), [*self._write_backs()], self.leaves
+        if not effects and structure.index == 0 == len(makers) - 1:
+            return lambda objects, outputs, make=makers[0]: make(objects, outputs, ())
 
         def finish(objects: Sequence[Any], outputs: Sequence[Any]) -> Any:
-            built: dict[int, Any] = {}
-            for position, write, make in effects:
-                write(objects[position], make(objects, outputs, built))
-            return make_result(objects, outputs, built)
+            made: list[Any] = []
+            for make in makers:
+                made.append(make(objects, outputs, made))
+            built: Built = {}
+            for position, write, contents in effects:
+                write(objects[position], contents.build(made, built))
+            return structure.build(made, built)
 
         return finish
 
@@ -78,19 +68,19 @@ class Exporter:
             elif trees.has_changed(stand_in, before):
                 after = trees.children(stand_in)
                 self._require_distinct(real, source, containers)
-                yield outside.guard.keep(source), trees.refill, self.export(after)
+                yield outside.guard.keep(source), trees.refill, self.take(after)
         for items, real, source in listed:
             self._require_distinct(real, source, containers)
             write = _extend_items if lists.only_grows(items) else _replace_items
             if write is _replace_items and any(type(x) is np.ndarray for x in real):
                 raise CannotStage("an outside list of arrays is rearranged at run time")
             stacked = lists.StackedList.of(items, len(real) if write is _extend_items else 0)
-            yield outside.guard.keep(source), write, self.export(stacked)
+            yield outside.guard.keep(source), write, self.take(stacked)
         for slot in outside.slots:
             if slot.is_assigned:
                 others = [(other.owner, other.source) for other in outside.slots]
                 self._require_distinct(slot.owner, slot.source, others)
-                yield outside.guard.keep(slot.source), slot.write, self.export(slot.content)
+                yield outside.guard.keep(slot.source), slot.write, self.take(slot.content)
 
     def _require_distinct(
         self, real: Any, source: Source, others: list[tuple[Any, Source]]
@@ -105,76 +95,63 @@ class Exporter:
                         f"a differentiated {type(real).__name__} is changed, and has a second name"
                     )
 
-    def export(self, x: Any) -> Maker:
-        if isinstance(x, Imported):
-            x = x.resolve()
-        key = id(x)
-        if key not in self._makers:
-            self._makers[key] = x, lambda *given: self._makers[key][1](*given)  # for cycles
-            self._makers[key] = x, self._new_maker(x)
-        return self._makers[key][1]
+    def take(self, x: Any, is_varied: bool = True) -> Structure:
+        x = x.resolve() if isinstance(x, Imported) else x
+        if (found := self.again(x, is_once=True)) is None:
+            self.known[id(x)] = x, (found := self._visit(x))
+        return found
 
-    def _new_maker(self, x: Any) -> Maker:
+    def _visit(self, x: Any) -> Structure:
         if id(x) in self.outside.sources:
             position = self.outside.guard.keep(self.outside.sources[id(x)][1])
-            return lambda objects, outputs, built: objects[position]
+            return self.leaf(lambda objects, outputs, made: objects[position])
         if type(x) is list and promoted_form(x) is not x:
-            return self.export(promoted_form(x))
+            return self.take(promoted_form(x))
+        if type(x) is IRList:
+            return self.take(lists.StackedList.of(x))
+        if (maker := self._maker(x)) is not None:
+            return self.leaf(maker)
+        if (parts := None if isinstance(x, Deferred) else trees.children(x)) is None:
+            raise CannotStage(f"a {type(x).__name__} outlives the call")
+        return self.node(x, parts, is_once=True)
+
+    def _maker(self, x: Any) -> Maker | None:
         if type(x) is ScalarTracer and x.in_python:
             is_python, exact = x.in_python
             forms = wrap(is_python), wrap(exact, frozenset([float])), wrap(x.value)
-            test, first, second = map(self.export, forms)
-            return lambda *given: (first if test(*given) else second)(*given)
-        if type(x) is IRList:
-            return self.export(lists.StackedList.of(x))
+            test, first, second = map(self.take, forms)
+            return lambda objects, outputs, made: (first if test.build(made) else second).build(
+                made
+            )
         if (found := trees.unpack(x)) is not None:
             return self._packed_maker(*found)
         if is_traced(x) or type(x) is np.ndarray:
             index = len(self.outputs)
             self.outputs.append(lift(x))
             if type(x) is not ScalarTracer:
-                return lambda objects, outputs, built: outputs[index]
+                return lambda objects, outputs, made: outputs[index]
             kind = x.__class__
-            return lambda objects, outputs, built: kind(outputs[index])
+            return lambda objects, outputs, made: kind(outputs[index])
         if type(x) is OneOf:
-            number = self.export(x.number)
-            return lambda *given, options=x.options: options[number(*given)]
+            number, options = self.take(x.number), x.options
+            return lambda objects, outputs, made: options[number.build(made)]
         if isinstance(x, Text):
             raise CannotStage("a string made from run-time values outlives the call")
-        if x is UNBOUND or isinstance(x, _CONSTANTS):
-            return lambda objects, outputs, built: x
-        parts = None if isinstance(x, Deferred) else trees.children(x)
-        if parts is None:
-            raise CannotStage(f"a {type(x).__name__} outlives the call")
-        makers = {key: self.export(part) for key, part in parts.items()}
-        template = trees.rebuild(x, {})
-
-        def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
-            if id(make) in built:
-                return built[id(make)]
-            if not isinstance(template, tuple):  # before its parts, which may refer to it
-                built[id(make)] = trees.rebuild(template, {})
-            values = {key: maker(objects, outputs, built) for key, maker in makers.items()}
-            if isinstance(template, tuple):
-                return built.setdefault(id(make), trees.rebuild(template, values))
-            return trees.refill(built[id(make)], values)
-
-        return make
+        is_constant = x is UNBOUND or isinstance(x, _CONSTANTS)
+        return (lambda objects, outputs, made: x) if is_constant else None
 
     def _packed_maker(self, packing: trees.Packing, parts: tuple[Any, ...]) -> Maker:
         if any(part is None for part in parts):
             raise CannotStage("a table with columns that are not numbers outlives the call")
-        makers = [self.export(part) for part in parts]
+        structures = [self.take(part) for part in parts]
         # A branch or a loop may hand back an input, which then has to be that very array.
         candidates = self.outside.complex_arrays if type(packing) is ComplexArray else []
         inputs = [tuple(map(self.outside.guard.keep, sources)) for sources in candidates]
 
-        def make(objects: Sequence[Any], outputs: Sequence[Any], built: dict[int, Any]) -> Any:
-            if id(make) not in built:
-                made = [maker(objects, outputs, built) for maker in makers]
-                same = [objects[array] for array, pairs in inputs if objects[pairs] is made[0]]
-                built[id(make)] = same[0] if same else plain_if_passive(packing.build(made))
-            return built[id(make)]
+        def make(objects: Sequence[Any], outputs: Sequence[Any], made: Sequence[Any]) -> Any:
+            own = [part.build(made) for part in structures]
+            same = [objects[array] for array, pairs in inputs if objects[pairs] is own[0]]
+            return same[0] if same else plain_if_passive(packing.build(own))
 
         return make
 

@@ -10,8 +10,8 @@ import autograd.numpy as anp
 import numpy as np
 from autograd import builtins, extend, tracer
 
-from undertow.backends.leaves import Copier, leaves_of
-from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
+from undertow.backends.leaves import Leaves, leaves_of
+from undertow.operators.bridges.layers import CallLayer, Layer, LinearLayer, Mask, Type
 from undertow.operators.derived import Args, Keywords
 
 
@@ -39,7 +39,7 @@ def _opened(tree: Any) -> Any:
         return getattr(value, "_make", type(value))(items)
 
     def visit(x: Any) -> Any:
-        return Copier(open_box)(x, False) if any(map(tracer.isbox, leaves_of(x))) else x
+        return Leaves().copy(open_box, x) if any(map(tracer.isbox, leaves_of(x))) else x
 
     if isinstance(tree, dict):
         return {name: visit(x) for name, x in tree.items()}
@@ -71,7 +71,9 @@ def _vjp(positions: Args, result: Any, args: Args, kwargs: Keywords) -> Callable
 
     def pull(cotangents: Any) -> Args:  # autograd wants the transpose, not the adjoint
         seeds = [_conjugate(cotangents[k]) for k in range(sum(layer.varies))]
-        found = _run(Linear(layer, mask, types, True), [], *operands, *seeds) if any(mask) else ()
+        found = (
+            _run(LinearLayer(layer, mask, types, True), [], *operands, *seeds) if any(mask) else ()
+        )
         given = (_conjugate(found[k]) for k in itertools.count())
         return tuple(next(given) if mask[k - 2] else np.zeros(*types[k - 2]) for k in positions)
 
@@ -81,7 +83,7 @@ def _vjp(positions: Args, result: Any, args: Args, kwargs: Keywords) -> Callable
 def _jvp(positions: Args, tangents: Args, result: Any, args: Args, kwargs: Keywords) -> Any:
     layer, _, *operands = args
     mask = _mask(layer, positions)
-    linear = Linear(layer, mask, _types(operands), False)
+    linear = LinearLayer(layer, mask, _types(operands), False)
     if not any(mask):
         return builtins.tuple([np.zeros(*kind) for kind in linear.infer(())])
     return _run(linear, [], *operands, *(v for k, v in zip(positions, tangents) if mask[k - 2]))

@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from undertow.backends.jax import is_key
 from undertow.backends.tools import is_tracer
 from undertow.errors import UnsupportedError
-from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Type, hidden_value
+from undertow.operators.bridges.layers import CallLayer, Layer, LinearLayer, Type, hidden_value
 from undertow.operators.derived import Args, Keywords
 
 Batch = tuple[int, ...]
@@ -111,15 +111,15 @@ def _jvp(primals: Args, tangents: Args, *, layer: Layer, batch: Batch) -> Any:
     zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) for y in values]
     if not (any(mask) and any(layer.varies)):
         return values, zeros
-    linear = Linear(layer, mask, _types(primals, batch), is_adjoint=False)
+    linear = LinearLayer(layer, mask, _types(primals, batch), is_adjoint=False)
     seeds = itertools.compress(tangents, mask)
     slopes = iter(_layer.bind(*primals, *seeds, layer=linear, batch=batch))
     return values, [next(slopes) if varies else zero for zero, varies in zip(zeros, layer.varies)]
 
 
 def _transpose(cotangents: Args, *operands: Any, layer: Layer, batch: Batch) -> list[Any]:
-    count = len(layer.mask) if isinstance(layer, Linear) else len(operands)
-    if not isinstance(layer, Linear) or any(map(ad.is_undefined_primal, operands[:count])):
+    count = len(layer.mask) if isinstance(layer, LinearLayer) else len(operands)
+    if not isinstance(layer, LinearLayer) or any(map(ad.is_undefined_primal, operands[:count])):
         raise UnsupportedError(
             "JAX transposes a function from differentiate_with, which is not known to be linear",
             "use jax.vjp",

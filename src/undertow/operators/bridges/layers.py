@@ -12,21 +12,20 @@ import numpy as np
 
 from undertow.backends.flattening import evaluate, running
 from undertow.backends.leaves import (
-    NUMBERS,
-    Copier,
     Layout,
+    copy_of,
     duplicate,
     is_foreign,
     is_generator,
     is_inexact,
     is_masked,
+    is_plain_array,
     leaves_of,
 )
 from undertow.backends.numerical import is_round, nearby
 from undertow.backends.selection import NAMED, levels
 from undertow.backends.templates import Template, fill, slots
 from undertow.backends.tools import is_tracer
-from undertow.backends.writes import is_plain_array
 from undertow.errors import UnsupportedError
 from undertow.operators.bridges.staging import sample, staged_result, writes_to
 from undertow.operators.bridges.state import State, another_value
@@ -36,6 +35,7 @@ from undertow.operators.products import jvp, vjp
 from undertow.runtime.nesting import visible
 from undertow.tracing.locations import user_location
 from undertow.tracing.trace import call, state, tracing
+from undertow.trees.leaves import NUMBERS
 from undertow.trees.packings import is_packed_type
 
 Type = tuple[tuple[int, ...], np.dtype[Any]]
@@ -72,7 +72,7 @@ class Layer:
         assert self.types is not None
         return self.types
 
-    def may_lend(self, arrays: Sequence[Any]) -> bool:
+    def only_reads(self, arrays: Sequence[Any]) -> bool:
         """Whether `function` surely writes to none of them."""
         return False
 
@@ -82,7 +82,7 @@ class Layer:
         for view in views:
             view.flags.writeable = False
         views = [x if x.ndim else x[()] if x.dtype.kind in "fc" else x.item() for x in views]
-        return views if self.may_lend(views) else [*map(duplicate, views)]
+        return views if self.only_reads(views) else [*map(duplicate, views)]
 
     def replayable(self) -> Callable[..., Any]:
         """`function`, for one use that starts from the state in which the call began."""
@@ -111,7 +111,7 @@ class CallLayer(Layer):
         self.takes_tangent = tuple(are_varied)
         # The call that counts gets the caller's own objects, so that it has its effects on them.
         self._arguments = _with_originals(args, kwargs, self.template.tree, is_input)
-        self._entry = _snapshot(self.template.tree)
+        self._entry = copy_of(self.template.tree)
         self.function = functools.partial(_call, f, self._entry)
         self.state = State(f, self._entry)
         self._kept: tuple[Mask, Callable[..., Any]] | None = None
@@ -121,9 +121,9 @@ class CallLayer(Layer):
         self.to_keep: Mask | None = None  # the inputs for which the next run keeps a pullback
 
     def replayable(self) -> Callable[..., Any]:
-        return functools.partial(_call, self.f, _snapshot(self._entry))
+        return functools.partial(_call, self.f, copy_of(self._entry))
 
-    def may_lend(self, arrays: Sequence[Any]) -> bool:
+    def only_reads(self, arrays: Sequence[Any]) -> bool:
         inner = levels(self.backend)[1]
         if not isinstance(inner, str):
             return "mutation" in inner.unsupported
@@ -133,7 +133,7 @@ class CallLayer(Layer):
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         arguments, self._arguments = self._arguments, None
-        return self._run(_snapshot(self._entry) if arguments is None else arguments, arrays)
+        return self._run(copy_of(self._entry) if arguments is None else arguments, arrays)
 
     def run_later(self) -> Callable[[Sequence[Any]], list[Any]]:
         if any(is_generator(x) for x in leaves_of(self._entry)):
@@ -143,7 +143,7 @@ class CallLayer(Layer):
                 "draw the numbers outside, and pass them in as an array",
             )
         self.state.require_unchanged()
-        return lambda arrays: self._run(_snapshot(self._entry), arrays)
+        return lambda arrays: self._run(copy_of(self._entry), arrays)
 
     def _run(self, arguments: Any, arrays: Sequence[Any]) -> list[Any]:
         if self.to_probe is not None:  # first, so that the call itself has the last effects
@@ -223,7 +223,7 @@ class CallLayer(Layer):
     def witness(self, arrays: Sequence[Any], value: tuple[Any] | None) -> None:
         """For what `state` misses: the function's own writes, and what it cannot reach."""
         if self._last is None:  # JAX compiled the derivative without the value
-            self._run(_snapshot(self._entry), arrays)
+            self._run(copy_of(self._entry), arrays)
         assert self._last is not None
         digest, then = self._last
         if digest != _digest(arrays):
@@ -235,7 +235,7 @@ class CallLayer(Layer):
         may_be_rounding = now is None or _agree(now, then, arrays, 0.25)
         if not (
             may_be_rounding
-            and _agree(self._outputs(_snapshot(self._entry), arrays), then, arrays, 0.5)
+            and _agree(self._outputs(copy_of(self._entry), arrays), then, arrays, 0.5)
         ):
             raise another_value()
 
@@ -257,7 +257,7 @@ class CallLayer(Layer):
         point = [nearby(x) if is_moved else x for x, is_moved in zip(arrays, are_moved)]
         try:
             with np.errstate(all="ignore"):
-                result = self._result(_snapshot(self._entry), point)
+                result = self._result(copy_of(self._entry), point)
         except Exception:  # outside its domain. Any other error comes again
             return None
         return _digest(point), [np.array(x) for x in leaves_of(result) if is_inexact(x)]
@@ -266,7 +266,7 @@ class CallLayer(Layer):
         return self._kept[1] if self._kept and self._kept[0] == mask else None
 
 
-class Linear(Layer):
+class LinearLayer(Layer):
     """Takes the inputs of `parent`, then tangents of those in `mask`, or else cotangents."""
 
     def __init__(self, parent: Layer, mask: Mask, types: Sequence[Type], is_adjoint: bool) -> None:
@@ -285,8 +285,8 @@ class Linear(Layer):
         self.layout = Layout(blanks, _PLAIN) if is_adjoint else parent.layout
         self.function = functools.partial(_derivative, self._both(parent.function))
 
-    def transposed(self) -> Linear:
-        return Linear(self.parent, self.mask, self.parent_types, not self.is_adjoint)
+    def transposed(self) -> LinearLayer:
+        return LinearLayer(self.parent, self.mask, self.parent_types, not self.is_adjoint)
 
     def _both(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.is_adjoint:
@@ -334,10 +334,6 @@ def _with_originals(args: Args, kwargs: Keywords, emptied: Any, is_input: Any) -
 
     named = {name: choose(x, emptied[1][name]) for name, x in kwargs.items()}
     return tuple(map(choose, args, emptied[0])), named
-
-
-def _snapshot(tree: Any) -> Any:
-    return Copier(lambda x, _: duplicate(x))(tree, False)
 
 
 def _digest(arrays: Sequence[Any]) -> int:

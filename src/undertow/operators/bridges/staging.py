@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.backends.leaves import Copier
+from undertow.backends.leaves import Leaves
 from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Goal, Request
 from undertow.capture.staging.staged import StagingTrace, stage
@@ -37,7 +37,7 @@ class _Watcher:
     found: tuple[Any] | None = None
 
     def outermost(self, f: Any, args: Args, kwargs: Keywords) -> None:
-        self.found = (Copier(_blank)(visible(call(f, *args, **kwargs)), False),)
+        self.found = (Leaves().copy(_blank, visible(call(f, *args, **kwargs))),)
 
 
 def _blank(x: Any, is_varied: bool) -> Any:

@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 from undertow.backends.torch import Torch
 from undertow.errors import UnsupportedError
-from undertow.operators.bridges.layers import CallLayer, Layer, Linear, Mask, Type
+from undertow.operators.bridges.layers import CallLayer, Layer, LinearLayer, Mask, Type
 from undertow.operators.bridges.torch_reads import Reads
 from undertow.operators.derived import Args, Keywords
 from undertow.tracing.locations import user_location
@@ -123,7 +123,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
         mask = _mask(layer, context.needs_input_grad[1:])
         if not any(mask):
             return (None,) * (1 + len(mask))
-        adjoint = Linear(layer, mask, _types(operands), is_adjoint=True)
+        adjoint = LinearLayer(layer, mask, _types(operands), is_adjoint=True)
         seeds = itertools.compress(cotangents, layer.varies)
         found = iter(_Layer.apply(adjoint, *operands, *seeds))
         return None, *(next(found) if is_chosen else None for is_chosen in mask)
@@ -133,7 +133,7 @@ class _Layer(torch.autograd.Function):  # type: ignore[misc]
         layer, operands = context.layer, context.saved_tensors
         are_inexact = [x.is_floating_point() or x.is_complex() for x in operands]
         mask = _mask(layer, [v is not None and ok for v, ok in zip(tangents, are_inexact)])
-        linear = Linear(layer, mask, _types(operands), is_adjoint=False)
+        linear = LinearLayer(layer, mask, _types(operands), is_adjoint=False)
         if any(mask):
             found = iter(_Layer.apply(linear, *operands, *itertools.compress(tangents, mask)))
         else:
