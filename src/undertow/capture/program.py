@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from undertow.capture.capturing import Capture
 from undertow.ir.nodes import Problem, Value
-from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.modes import Modes
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import is_array, is_scalar, lift
@@ -114,7 +113,7 @@ class Program:
         structure = Structure()
         if variables:
             value = request.goal.differentiated_result(result)
-            structure = Structure.of(with_stacked_lists(value) if trace.stages else value, leaves)
+            structure = Structure.of(trace.python.as_result(value), leaves)
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
         for copy, base, stop in trace.false_copies:
             trace.hazards.false_copy(copy, base, stop)

@@ -23,7 +23,6 @@ from undertow.library.arrays import to_array, to_operand
 from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.traces import LONGEST_KEPT_TRACE
 from undertow.runtime.variables import Variables
-from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, differentiating
 from undertow.tracing.tracers import is_array, kinds_of, lift, require, wrap
@@ -205,7 +204,7 @@ def capture(request: Request) -> Captured:
             copies.hand_back(excerpt.outline([]), excerpt, None)
             raise
         value = request.goal.differentiated_result(result)
-        outputs = Structure.of(with_stacked_lists(value) if trace.stages else value, objectives)
+        outputs = Structure.of(trace.python.as_result(value), objectives)
         results = [lift(x) for x in (*objectives, *variables)]
     outline = excerpt.outline(results)
     if function := outline.calls_python:

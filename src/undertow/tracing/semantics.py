@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
+import numpy as np
+
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -34,6 +36,10 @@ class Semantics(abc.ABC):
     @abc.abstractmethod
     def identical(self, a: Any, b: Any) -> Any:
         """For two objects that are not the same one, but may stand for it."""
+
+    @abc.abstractmethod
+    def identity(self, x: Any) -> int:
+        """What `id` gives."""
 
     @abc.abstractmethod
     def iterable(self, x: Any) -> Any:
@@ -75,6 +81,19 @@ class Semantics(abc.ABC):
     def stage_for(self, source: Any, body: Any, proceed: Any, *variables: Any) -> bool:
         """Whether it has made the loop a part of the program. If not, Python runs it."""
         return False
+
+    def as_result(self, x: Any) -> Any:
+        """A function's result, in a form whose floats can be listed."""
+        return x
+
+    def errstate(self, **modes: Any) -> AbstractContextManager[None]:
+        return np.errstate(**modes)
+
+    def exception(self, cls: type[BaseException], args: Args, kwargs: Keywords) -> BaseException:
+        return cls(*args, **kwargs)
+
+    def will_call(self, function: Any, args: Args) -> None:
+        """Told of compiled code that is called now, and will be no part of the program."""
 
     def closure_of(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
         """Its cells and its two kinds of defaults, or what stands in for them."""

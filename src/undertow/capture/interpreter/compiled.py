@@ -33,7 +33,7 @@ from undertow.tracing.locations import user_location
 from undertow.tracing.registry import REGISTRY
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import STAND_INS, holds_tracer, is_stand_in, see, untraced
+from undertow.tracing.stand_ins import STAND_INS, holds_tracer, is_stand_in, see
 from undertow.tracing.trace import call, tracing
 from undertow.tracing.tracers import Tracer
 from undertow.trees.reach import Walk
@@ -120,7 +120,7 @@ def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any
         args = tuple(_hook_callback(x, is_structural) for x in args)
         kwargs = {key: _hook_callback(x, is_structural) for key, x in kwargs.items()}
     if isinstance(function, type) and issubclass(function, BaseException):
-        error = function(*(untraced(args) if trace.stages else args), **kwargs)
+        error = trace.python.exception(function, args, kwargs)
         trace.holds_tracers(error)  # it may carry a result to a handler
         return error
     if not is_structural and (signature := known_signature(trace, function)) is not None:
@@ -131,10 +131,7 @@ def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     if trace.call_unknown and not is_structural and _is_numerical(function, args):
         return trace.call_unknown(function, args, kwargs)
-    if trace.stages and not is_foldable(function, args):
-        raise CannotStage(
-            f"{name_of(function)} may have effects, or read state that cannot be guarded"
-        )
+    trace.python.will_call(function, args)
     if is_structural:
         return trace.python.call_structural(function, args, kwargs)
     try:

@@ -20,14 +20,14 @@ from undertow.capture.staging.control import (
     PathRaises,
     Variables,
     stage_branch,
-    stage_for,
     stage_loop,
+    stage_rest,
 )
 from undertow.errors import is_ours
 from undertow.ir.arithmetic import logical_not
 from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Place
-from undertow.tracing.sequences import Indexed, IRList, Rows, as_indexed
+from undertow.tracing.sequences import IRList, Rows, as_indexed
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import NOT_COMPILED
@@ -312,23 +312,9 @@ def for_loop(
         body(x)
         going = proceed is None or proceed()
         if is_traced(going):
-            rest = _remaining(iterator)
-            items = Indexed(len(rest), rest.__getitem__)
-            stage_for(items, body, proceed, Variables.of(assigned, live), going, unroll=True)
+            stage_rest(iterator, body, proceed, Variables.of(assigned, live), going)
         if going is not True:
             return
-
-
-def _remaining(iterator: Any) -> list[Any]:
-    if type(iterator).__name__ not in (
-        "dict_itemiterator",
-        "dict_keyiterator",
-        "dict_valueiterator",
-    ):
-        raise CannotStage(
-            f"how far this {type(iterator).__name__} is advanced depends on run-time values"
-        )
-    return list(iterator)
 
 
 def while_loop(

@@ -70,6 +70,10 @@ class Observing(Semantics):
         a, b = untraced((a, b)) if is_traced(a) or is_traced(b) else (a, b)
         return a is b
 
+    def identity(self, x: Any) -> int:
+        """A plain array gets a new tracer each time that it is read."""
+        return id(untraced(x) if type(x) is ArrayTracer else x)
+
     def iterable(self, x: Any) -> Any:
         if type(x) is np.ndarray and x.ndim == 1 and x.dtype.kind in "fc":
             # It may be given traced values meanwhile.

@@ -352,3 +352,18 @@ def stage_for(
 
     unroll |= items.is_python and not is_traced(items.length) and items.length <= SHORT
     stage_loop(items.length, go, step, variables, unroll)
+
+
+def stage_rest(
+    iterator: Iterator[Any],
+    body: Callable[[Any], Any],
+    proceed: Callable[[], Any] | None,
+    variables: Variables,
+    go: Any,
+) -> None:
+    """For a loop that Python has begun, once whether it goes on is a run-time value."""
+    name = type(iterator).__name__
+    if name not in ("dict_itemiterator", "dict_keyiterator", "dict_valueiterator"):
+        raise CannotStage(f"how far this {name} is advanced depends on run-time values")
+    rest = list(iterator)
+    stage_for(Indexed(len(rest), rest.__getitem__), body, proceed, variables, go, unroll=True)

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import inspect
 import operator
-import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from types import (
     CellType,
     CodeType,
-    FrameType,
     FunctionType,
     MappingProxyType,
-    ModuleType,
     NoneType,
 )
 from typing import Any, NoReturn
@@ -26,26 +21,26 @@ from undertow import trees
 from undertow.capture.capturing import Capture
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.interpreter import compiled, float_errors, hooks, operations
-from undertow.capture.interpreter.callables import STABLE_PACKAGES, name_of, package_of
+from undertow.capture.interpreter.callables import is_foldable, name_of, package_of
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
-from undertow.capture.syntax.templates import HOOKS
-from undertow.errors import CheckFailed, is_ours
+from undertow.capture.staging.unhooked import LEAVES, lifted_result, only_hooked_code, pin_constants
+from undertow.errors import CheckFailed
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL
-from undertow.tracing.composites import Composite, as_constant
+from undertow.tracing.composites import Composite
+from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
 from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import holds_tracer, see
+from undertow.tracing.stand_ins import holds_tracer, see, untraced
 from undertow.tracing.text import OneOf, Text
-from undertow.tracing.trace import UNKNOWN, call, current, tracing
-from undertow.tracing.tracers import DTYPES, ArrayTracer, Tracer, is_traced, lift, require, wrap
-from undertow.trees.reach import Walk, mentions
+from undertow.tracing.trace import UNKNOWN, call, tracing
+from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
+from undertow.trees.reach import Walk
 
 _COMPARE_ITEMS = frozenset("contains count index remove eq ne lt le gt ge".split())
-_LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
 
 
 class SymbolicTrace(Interpreter):
@@ -129,7 +124,7 @@ class _Symbolic(Semantics):
 
     def operate(self, function: Any, *operands: Any) -> Any:
         self._require_visible(function, operands[: 2 if function is operator.setitem else None])
-        with _only_hooked_code("an operator"):
+        with only_hooked_code("an operator"):
             return function(*operands)
 
     def identical(self, a: Any, b: Any) -> Any:
@@ -151,6 +146,11 @@ class _Symbolic(Semantics):
             outside.pin(a)
             outside.pin(b)
         return False
+
+    def identity(self, x: Any) -> int:
+        if outside := outside_of(self.trace):
+            outside.pin(x)
+        return id(x)
 
     def iterable(self, x: Any) -> Any:
         self._require_visible(iter, [x])
@@ -177,6 +177,21 @@ class _Symbolic(Semantics):
             return Text(make, *parts)
         return make(*map(hooks.inspected, parts))
 
+    def as_result(self, x: Any) -> Any:
+        return with_stacked_lists(x)
+
+    def errstate(self, **modes: Any) -> float_errors.StagedSettings:
+        return float_errors.StagedSettings(**modes)
+
+    def exception(self, cls: type[BaseException], args: Args, kwargs: Keywords) -> BaseException:
+        return cls(*untraced(args), **kwargs)
+
+    def will_call(self, function: Any, args: Args) -> None:
+        if not is_foldable(function, args):
+            raise CannotStage(
+                f"{name_of(function)} may have effects, or read state that cannot be guarded"
+            )
+
     def closure_of(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
         if (outside := outside_of(self.trace)) and outside.owns(function):
             return outside.slots.open_function(function)
@@ -185,7 +200,7 @@ class _Symbolic(Semantics):
     def without_hooks(
         self, name: str, codes: Iterable[CodeType]
     ) -> contextlib.AbstractContextManager[None]:
-        return _only_hooked_code(name, list(codes))
+        return only_hooked_code(name, list(codes))
 
     def hand_over(self, x: Any) -> None:
         outside = outside_of(self.trace)
@@ -208,7 +223,7 @@ class _Symbolic(Semantics):
     def call_on_constants(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         arrays = list(Walk(args, kwargs).of_type(np.ndarray))
         if (outside := outside_of(self.trace)) and type(function) is FunctionType:
-            _pin_constants(outside, function, args)
+            pin_constants(outside, function, args)
         if any(isinstance(x, compiled.Hooked) for x in (*args, *kwargs.values())):
             raise CannotStage(f"{name_of(function)} calls back into Python")
         try:
@@ -218,7 +233,7 @@ class _Symbolic(Semantics):
             if arrays:  # it may have tried to write to one of the read-only copies
                 raise CannotStage(f"{name_of(function)} raised {error!r}") from error
             raise
-        return _lifted_result(function, arrays, result)
+        return lifted_result(function, arrays, result)
 
     def call_cached(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if outside_of(self.trace):
@@ -231,7 +246,7 @@ class _Symbolic(Semantics):
             return compiled.guarded_call(self.trace, function, *args)
         compiled.note_if_changed(self.trace, function, args)
         self._require_visible(function, (*args, *kwargs.values()))
-        with _only_hooked_code(name_of(function)):
+        with only_hooked_code(name_of(function)):
             result = function(*args, **kwargs)
         name = getattr(function, "__name__", "")
         if isinstance(function, type) or name in ("copy", "sorted", "iter", "split"):
@@ -249,7 +264,7 @@ class _Symbolic(Semantics):
             return False
         is_table = isinstance(args[0], dict | set | frozenset | MappingProxyType)
         has_constant_key = all(
-            isinstance(x, (*_LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
+            isinstance(x, (*LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
         )
         is_reading = getattr(function, "__name__", "") in ("get", "getitem", "contains", "len")
         return is_table and has_constant_key and is_reading
@@ -283,86 +298,3 @@ def _identical_arrays(outside: Outside, a: ArrayTracer, b: ArrayTracer) -> bool:
         if not known and (op is None or op.blocks or any(y.type.is_list for y in op.operands)):
             raise CannotStage("which array this is will be decided at run time")
     return False
-
-
-def _pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
-    """A call that is made once for all runs may read a number of its module, or a table."""
-    source = inspect.unwrap(function)
-    for name in sorted(mentions(source.__code__).variables) if type(source) is FunctionType else ():
-        value = source.__globals__.get(name)
-        if isinstance(value, int | float | dict):
-            outside.slots.pin(source.__globals__, source.__globals__, name)
-        for key in args if type(value) is dict else ():
-            if type(key) is str and key in value:
-                outside.slots.pin(value, value, key)
-
-
-def _lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
-    """What a call that was given these arrays has returned, with tracers for its own."""
-    known: dict[int, Any] = {}
-
-    def lifted(x: Any) -> Any:
-        if id(x) not in known:  # a result may hold one array twice
-            known[id(x)] = newly_lifted(x)
-        return known[id(x)]
-
-    def newly_lifted(x: Any) -> Any:
-        is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
-        if not is_view and (composite := as_constant(x)) is not None:
-            return composite
-        if type(x) is np.ndarray:
-            if x.dtype not in DTYPES or is_view:
-                raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
-            array = wrap(lift(x))
-            array.layout = array.layout if x.flags.c_contiguous else None
-            return array
-        if isinstance(x, tuple | list):
-            current().journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
-            return items
-        if not (x is None or isinstance(x, (*_LEAVES, complex, np.finfo, np.iinfo, slice))):
-            raise CannotStage(f"{name_of(function)} returns a {type(x).__name__}")
-        return x
-
-    return lifted(result)
-
-
-@contextlib.contextmanager
-def _only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
-    """Stop staging if CPython itself starts a function whose reads and writes nobody guards."""
-
-    def watch(frame: FrameType, event: str, argument: Any) -> None:
-        code = frame.f_code
-        if (
-            event != "call"
-            or HOOKS in code.co_freevars
-            or code in allowed
-            or is_ours(code.co_filename)
-            or _is_run_by_the_collector(code)
-        ):
-            return
-        outer = frame.f_back
-        if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
-            raise CannotStage(f"{caller} calls {code.co_qualname} where undertow cannot follow")
-
-    boundary, previous = sys._getframe(2), sys.getprofile()
-    if previous is not None and not isinstance(previous, FunctionType):
-        yield  # a profiler written in C could not be put back
-        return
-    sys.setprofile(watch)
-    try:
-        yield
-    finally:
-        sys.setprofile(previous)
-
-
-def _is_run_by_the_collector(code: CodeType) -> bool:
-    """It may start at any moment, and an exception in it would only end the watch."""
-    callbacks = (getattr(callback, "__code__", None) for callback in gc.callbacks)
-    return code.co_name == "__del__" or code in callbacks
-
-
-def _is_stable(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {
-        "contextlib",
-        "enum",
-    }

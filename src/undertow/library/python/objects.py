@@ -13,7 +13,6 @@ import numpy as np
 from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
-from undertow.capture.interpreter.float_errors import StagedSettings
 from undertow.capture.python_calls import opaque
 from undertow.errors import is_ours
 from undertow.library.registering import always
@@ -23,7 +22,6 @@ from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import untraced
 from undertow.tracing.text import Text
 from undertow.tracing.trace import call
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
@@ -90,15 +88,7 @@ def result_type(*operands: Any) -> Any:
     return {_by_type(np.result_type, x, *others) for x in operands}.pop()
 
 
-@always(id)
-def id_(x: Any) -> int:
-    if not current().stages:  # a plain array gets a new tracer each time that it is read
-        return id(untraced(x) if type(x) is ArrayTracer else x)
-    if outside := outside_of(current()):
-        outside.pin(x)
-    return id(x)
-
-
+always(id)(lambda x: current().python.identity(x))
 always(super)(super)
 always(slice)(slice)
 always(setattr)(attributes.set_attribute)
@@ -128,7 +118,7 @@ def hasattr_(x: Any, name: str) -> bool:
 
 @always(np.errstate)
 def errstate(**modes: Any) -> Any:
-    return (StagedSettings if current().stages else np.errstate)(**modes)
+    return current().python.errstate(**modes)
 
 
 @always(np.geterr)

@@ -1,0 +1,108 @@
+"""Code without hooks that runs during a staging: what it may read, call and return."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from undertow.capture.guards.outside import Outside
+from undertow.capture.interpreter.callables import STABLE_PACKAGES, name_of
+from undertow.capture.syntax.templates import HOOKS
+from undertow.errors import is_ours
+from undertow.tracing.composites import as_constant
+from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import current
+from undertow.tracing.tracers import DTYPES, lift, wrap
+from undertow.trees.reach import mentions
+
+LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
+
+
+def pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
+    """A call that is made once for all runs may read a number of its module, or a table."""
+    source = inspect.unwrap(function)
+    for name in sorted(mentions(source.__code__).variables) if type(source) is FunctionType else ():
+        value = source.__globals__.get(name)
+        if isinstance(value, int | float | dict):
+            outside.slots.pin(source.__globals__, source.__globals__, name)
+        for key in args if type(value) is dict else ():
+            if type(key) is str and key in value:
+                outside.slots.pin(value, value, key)
+
+
+def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
+    """What a call that was given these arrays has returned, with tracers for its own."""
+    known: dict[int, Any] = {}
+
+    def lifted(x: Any) -> Any:
+        if id(x) not in known:  # a result may hold one array twice
+            known[id(x)] = newly_lifted(x)
+        return known[id(x)]
+
+    def newly_lifted(x: Any) -> Any:
+        is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
+        if not is_view and (composite := as_constant(x)) is not None:
+            return composite
+        if type(x) is np.ndarray:
+            if x.dtype not in DTYPES or is_view:
+                raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
+            array = wrap(lift(x))
+            array.layout = array.layout if x.flags.c_contiguous else None
+            return array
+        if isinstance(x, tuple | list):
+            current().journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
+            return items
+        if not (x is None or isinstance(x, (*LEAVES, complex, np.finfo, np.iinfo, slice))):
+            raise CannotStage(f"{name_of(function)} returns a {type(x).__name__}")
+        return x
+
+    return lifted(result)
+
+
+@contextlib.contextmanager
+def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
+    """Stop staging if CPython itself starts a function whose reads and writes nobody guards."""
+
+    def watch(frame: FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if (
+            event != "call"
+            or HOOKS in code.co_freevars
+            or code in allowed
+            or is_ours(code.co_filename)
+            or _is_run_by_the_collector(code)
+        ):
+            return
+        outer = frame.f_back
+        if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
+            raise CannotStage(f"{caller} calls {code.co_qualname} where undertow cannot follow")
+
+    boundary, previous = sys._getframe(2), sys.getprofile()
+    if previous is not None and not isinstance(previous, FunctionType):
+        yield  # a profiler written in C could not be put back
+        return
+    sys.setprofile(watch)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)
+
+
+def _is_run_by_the_collector(code: CodeType) -> bool:
+    """It may start at any moment, and an exception in it would only end the watch."""
+    callbacks = (getattr(callback, "__code__", None) for callback in gc.callbacks)
+    return code.co_name == "__del__" or code in callbacks
+
+
+def _is_stable(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in STABLE_PACKAGES | {
+        "contextlib",
+        "enum",
+    }
