@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,20 +11,19 @@ import numpy as np
 from undertow.backends.flattening import FlatCall
 from undertow.backends.leaves import LeafType
 from undertow.backends.protocol import Arrays, Backend, Flat, Linear
+from undertow.trees.floats import spans
 
 MOST_DIRECTIONS = 256  # in one pass
 Rows = Callable[[Any], Any]  # from the numbers of some directions to a matrix with a row for each
 
 
+def widths(types: Sequence[LeafType]) -> list[int]:
+    """How many real numbers each of these leaves holds."""
+    return [math.prod(kind.shape) * (1 + (kind.dtype.kind == "c")) for kind in types]
+
+
 def width(types: Sequence[LeafType]) -> int:
-    """How many real numbers these leaves hold."""
-    return sum(math.prod(kind.shape) * (1 + (kind.dtype.kind == "c")) for kind in types)
-
-
-def spans(types: Sequence[LeafType]) -> list[slice]:
-    """Where each leaf is in the order of `ravel`."""
-    edges = itertools.accumulate((width([kind]) for kind in types), initial=0)
-    return [slice(*span) for span in itertools.pairwise(edges)]
+    return sum(widths(types))
 
 
 def unit_rows(size: int) -> Rows:
@@ -39,7 +37,7 @@ def along_each(
 
     def leaves(matrix: Any) -> Arrays:
         found = []
-        for kind, span in zip(types, spans(types)):
+        for kind, span in zip(types, spans(widths(types))):
             part = np.array(matrix[:, span], np.finfo(kind.dtype).dtype, order="C")
             found.append(backend.asarray(part.view(kind.dtype).reshape(len(part), *kind.shape)))
         return found

@@ -132,7 +132,7 @@ class Leaves(Flattener):
         return Structure(len(self.leaves) - 1)
 
     def _visit(self, x: Any, is_varied: bool) -> Structure:
-        cls = type(x)
+        cls: Any = type(x)
         if cls not in (tuple, list, dict):
             if cls is np.ndarray or is_foreign(x, self.backend):
                 return self.leaf(x, is_varied)

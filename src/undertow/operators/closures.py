@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
@@ -24,6 +22,7 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
 from undertow.tracing.trace import SelfTracing, call, current, state, tracing
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced, lift
+from undertow.trees.floats import size_of, spans
 
 _UNCOMPILED = "a function that cannot be compiled, and that a derivative will call again,"
 _FIX = "pass all that it reads as its arguments, or use adjoint='discrete'"
@@ -76,12 +75,11 @@ def _joined(leaves: Sequence[Any]) -> Any:
 
 
 def _split(vector: Any, leaves: Sequence[Any]) -> list[Any]:
-    ends = itertools.accumulate((math.prod(np.shape(x)) for x in leaves), initial=0)
     return [
-        call(np.asarray, vector[start:stop], x.dtype).reshape(x.shape)
+        call(np.asarray, vector[span], x.dtype).reshape(x.shape)
         if isinstance(x, np.ndarray)
-        else call(x.__class__, vector[start])
-        for x, (start, stop) in zip(leaves, itertools.pairwise(ends))
+        else call(x.__class__, vector[span.start])
+        for x, span in zip(leaves, spans(map(size_of, leaves)))
     ]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from undertow.transforms import pipeline
 from undertow.transforms.batching.jacobians import unit_vectors
 from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives
 from undertow.trees import Structure
+from undertow.trees.floats import size_of
 from undertow.trees.nodes import step
 
 Function = Callable[..., Any]
@@ -90,7 +90,7 @@ class _SumOverDirections(Differentiation):
         request = Request(f, args, kwargs, self.goal(False, *modes_of_jet(self.order)))
         _require_floats({i: visible(args[i]) for i in request.positions()})
         captured = capture(request)
-        size = sum(math.prod(np.shape(x)) for x in captured.variables)
+        size = sum(map(size_of, captured.variables))
         if (matrix := columns(size)) is not None:
             directions, count, extras = _COLUMNS, matrix.shape[1], [lift(matrix)]
         elif self.order == 2:

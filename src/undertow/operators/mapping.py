@@ -73,7 +73,9 @@ class _Items:
     def call(self, pick: Visit) -> list[Any]:
         """The numbers in the result for one item."""
         copies: Copies = []
-        args, kwargs = (self.numbers.map(pick, *each, copies) for each in self.arguments)
+        args, kwargs = (
+            self.numbers.map(pick, x, axes, at, copies) for x, axes, at in self.arguments
+        )
         result = call(self.f, *args, **kwargs)
         self._require_unchanged(copies)
         result = self.numbers.in_order_of(self.first[0], result) if self.first else result

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from undertow import trees
-from undertow.backends.directions import Linearised, has_complex, spans, unit_rows, width
+from undertow.backends.directions import Linearised, has_complex, unit_rows, width, widths
 from undertow.backends.flattening import FlatCall
 from undertow.backends.protocol import has_pushforward
 from undertow.backends.selection import levels, one_backend
@@ -29,6 +27,7 @@ from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import is_traced, lift, wrap
 from undertow.transforms.batching.jacobians import in_many_directions, linear_map, unit_vectors
 from undertow.trees import Structure
+from undertow.trees.floats import size_of, spans
 from undertow.trees.packings import ComplexArray, ComplexNumber
 
 MODES = ("auto", "forward", "reverse")
@@ -40,15 +39,6 @@ _NOT_HOLOMORPHIC = (
 Blocks = list[list[Any]]  # for each leaf of the result, for each leaf of the arguments
 
 
-def _sizes(leaves: Sequence[Any]) -> list[Any]:
-    return [math.prod(np.shape(x)) for x in leaves]
-
-
-def _spans(leaves: Sequence[Any]) -> list[slice]:
-    edges = itertools.accumulate(_sizes(leaves), initial=0)
-    return [slice(*span) for span in itertools.pairwise(edges)]
-
-
 def is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
     """A length that is only known at run time is taken to be the larger."""
     if is_traced(inputs) or is_traced(outputs):
@@ -57,14 +47,14 @@ def is_forward_cheaper(inputs: Any, outputs: Any) -> bool:
 
 
 def dense_blocks(captured: Captured, mode: str, may_compile: bool) -> Blocks:
-    inputs, outputs = captured.variables, captured.objectives
+    inputs, outputs = [*map(size_of, captured.variables)], [*map(size_of, captured.objectives)]
     if (matrix := dense_matrix(captured, mode, may_compile)) is not None:
-        return [[matrix[rows, columns] for columns in _spans(inputs)] for rows in _spans(outputs)]
+        return [[matrix[rows, columns] for columns in spans(inputs)] for rows in spans(outputs)]
     is_forward = mode in ("forward", "symmetric") or (
-        mode == "auto" and is_forward_cheaper(sum(_sizes(inputs)), sum(_sizes(outputs)))
+        mode == "auto" and is_forward_cheaper(sum(inputs), sum(outputs))
     )
     seeded = inputs if is_forward else outputs
-    count = sum(_sizes(seeded))
+    count = sum(seeded)
     fixed = None if is_traced(count) else count
 
     def build() -> Any:
@@ -74,10 +64,9 @@ def dense_blocks(captured: Captured, mode: str, may_compile: bool) -> Blocks:
     function = captured.remembered(("dense", is_forward), build)
     operands = [*captured.operands, *([lift(count)] if is_traced(count) else [])]
     tables = [wrap(x) for x in run_function(function, operands)]
-    spans = _spans(seeded)
     if is_forward:
-        return [[table[..., span] for span in spans] for table in tables]
-    return [[table[span] for table in tables] for span in spans]
+        return [[table[..., span] for span in spans(seeded)] for table in tables]
+    return [[table[span] for table in tables] for span in spans(seeded)]
 
 
 def _finished(block: Any, output: Any, input: Any, of: int) -> Any:
@@ -163,7 +152,7 @@ def _dense_by_backend(derivative: Linearised) -> Any:
     xp, inputs, outputs = flat.backend.namespace, flat.inputs.types, flat.outputs.types
     if has_complex(inputs) and has_complex(outputs):
         raise UnsupportedError(*_NOT_HOLOMORPHIC)
-    count, places = width(seeded), spans(seeded)
+    count, places = width(seeded), spans(widths(seeded))
     tables: Any = outputs and derivative.along(count, unit_rows(count))
 
     def entry(output: _Entry, input: _Entry) -> Any:

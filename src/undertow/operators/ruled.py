@@ -19,7 +19,7 @@ from undertow.ir.analysis.activity import Activity, dependences
 from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import Block, Op, Problem, Value
 from undertow.library.numpy.creation import without_gradient
-from undertow.operators.series import scattered
+from undertow.operators.taylor import scattered
 from undertow.runtime.nesting import like, read_tangent, refuse_opaque_uses, visible
 from undertow.tracing.modes import REVERSE, may_be_reversed, order_of_jet
 from undertow.tracing.signals import CannotStage

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +12,7 @@ from undertow import trees
 from undertow.runtime.nesting import visible
 from undertow.tracing.trace import call, state
 from undertow.tracing.tracers import dispatch, is_traced, require
+from undertow.trees.floats import size_of, spans
 
 
 def _visible(tree: Any) -> Any:
@@ -48,18 +47,18 @@ def _copy_and_leaves(tree: Any) -> tuple[Any, list[Any]]:
 
 def _unravel(template: Any, vector: Any) -> Any:
     template = _visible(template)
-    sizes = [math.prod(np.shape(leaf)) for leaf in _copy_and_leaves(template)[1]]
+    sizes = [size_of(leaf) for leaf in _copy_and_leaves(template)[1]]
     vector, total = call(np.asarray, vector), sum(sizes)
     reason = "unravel needs a real vector as long as the one that ravel returned"
     require(vector.ndim == 1 and vector.dtype.kind != "c", ValueError, reason)
     require(vector.shape[0] == total, ValueError, reason)
-    spans = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    places = iter(spans(sizes))
 
     def take(leaf: Any) -> Any:
-        start, stop = next(spans)
+        span = next(places)
         if isinstance(leaf, np.ndarray):
-            return vector[start:stop].astype(leaf.dtype).reshape(leaf.shape)
+            return vector[span].astype(leaf.dtype).reshape(leaf.shape)
         kind = leaf.__class__ if isinstance(leaf, np.floating) else float
-        return dispatch(kind, vector[start]) if is_traced(vector) else kind(vector[start])
+        return dispatch(kind, vector[span.start]) if is_traced(vector) else kind(vector[span.start])
 
     return trees.map_floats(take, template)

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from undertow import trees
 from undertow.backends.flattening import conformed
 from undertow.backends.leaves import Layout
 from undertow.backends.selection import levels, one_backend, require_order
 from undertow.capture.program import Goal, Request
 from undertow.operators.derived import Args, Keywords, Operator
 from undertow.operators.products import jvp, require_one_each
-from undertow.operators.series import gathered
 from undertow.runtime.nesting import capture, read_tangent, visible
 from undertow.tracing.modes import modes_of_jet
 from undertow.tracing.trace import state
 from undertow.transforms import pipeline
-from undertow.trees import Structure
+from undertow.trees import Structure, Tangent
 
 
 def read_series(primal: Any, terms: Any, order: int, name: str) -> list[Any]:
@@ -112,3 +112,45 @@ def jet(
             f"every series must have the same length, of at least 1, but they have {sorted(orders)}"
         )
     return Jet(backend, orders.pop())(f, tuple(primals), tuple(series))  # type: ignore[no-any-return]
+
+
+def gathered(structure: Structure, terms: Sequence[Any]) -> Any:
+    """From a list of tangents to one tangent of lists, which is how JAX returns a series."""
+    if structure.index is not None or structure.packing is not None:
+        return list(terms)
+    if structure.parts is None:
+        return None
+    _require_no_cycle(structure)
+    columns = [trees.children(x) or {} for x in terms]
+    parts = {
+        key: gathered(part, [x[key] for x in columns]) for key, part in structure.parts.items()
+    }
+    return trees.rebuild(structure.template, parts)
+
+
+def scattered(structure: Structure, series: Any, order: int, path: str) -> list[Any]:
+    """The inverse of `gathered`."""
+    if not structure.has_leaves:
+        return [None] * order
+    if structure.parts is None or structure.packing is not None:
+        if not isinstance(series, list | tuple) or len(series) != order:
+            raise TypeError(f"{path} must be a list of {order} derivatives")
+        return list(series)
+    _require_no_cycle(structure)
+    template = structure.template
+    if type(template) is Tangent:
+        given = {key: getattr(series, key, None) for key in structure.parts}
+    elif (given := trees.children(series) or {}).keys() != structure.parts.keys():
+        raise TypeError(f"{path} must be a {type(template).__name__} of lists, like the value")
+    columns = {
+        key: scattered(part, given[key], order, path + trees.step(template, key))
+        for key, part in structure.parts.items()
+    }
+    return [
+        trees.rebuild(template, {key: x[k] for key, x in columns.items()}) for k in range(order)
+    ]
+
+
+def _require_no_cycle(structure: Structure) -> None:
+    if structure.is_shared:
+        raise TypeError("a series cannot follow a result with cycles: use undertow.ravel")

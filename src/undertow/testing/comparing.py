@@ -52,9 +52,7 @@ def scaled(tangent: Any, factors: Iterable[float]) -> Any:
 
 def numbers_of(tree: Any) -> Any:
     """All the differentiable numbers, as one vector of float64."""
-    found: list[Any] = []
-    trees.Structure.of(tree, found)
-    return np.concatenate([np.zeros(0), *map(np.ravel, found)])
+    return np.concatenate([np.zeros(0), *map(np.ravel, trees.floats_of(tree))])
 
 
 def epsilon_of(*values: Any) -> float:

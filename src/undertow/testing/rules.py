@@ -304,9 +304,7 @@ class _RuleCheck:
 
 
 def _holds_float_array(x: Any) -> bool:
-    leaves: list[Any] = []
-    trees.Structure.of(x, leaves)
-    return any(isinstance(leaf, np.ndarray) for leaf in leaves)
+    return any(isinstance(leaf, np.ndarray) for leaf in trees.floats_of(x))
 
 
 def _as_numpy(tree: Any) -> Any:
@@ -316,10 +314,7 @@ def _as_numpy(tree: Any) -> Any:
 
 def _like(outputs: Any, plain: Any) -> Any:
     """The value, once its floats are known to be as precise as those of the plain call."""
-    found: list[Any] = []
-    wanted: list[Any] = []
-    trees.Structure.of(outputs, found), trees.Structure.of(plain, wanted)
-    for a, b in zip(found, wanted):
+    for a, b in zip(trees.floats_of(outputs), trees.floats_of(plain)):
         if np.result_type(a) != np.result_type(b):
             raise AssertionError(f"the value has {describe(a)} in the place of {describe(b)}")
     return outputs

@@ -1,6 +1,6 @@
 """Structured values as trees of real numbers and arrays, and the tangents that mirror them."""
 
-from undertow.trees.floats import TangentReader, map_floats
+from undertow.trees.floats import TangentReader, floats_of, map_floats
 from undertow.trees.leaves import is_float, plain_array
 from undertow.trees.nodes import (
     Cycles,
@@ -30,6 +30,7 @@ __all__ = [
     "children",
     "constant_field",
     "flatten",
+    "floats_of",
     "has_changed",
     "is_constant_field",
     "is_float",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
@@ -102,6 +104,15 @@ def _map_plain(function: Callable[[Any], Any], x: Any) -> Any:
         return function(x)
     parts = [_map_plain(function, part) for part in x]
     return parts if type(x) is list else tuple.__new__(type(x), parts)
+
+
+def spans(sizes: Iterable[Any]) -> list[slice]:
+    """Where leaves of these sizes are, laid end to end. A size may be traced."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
+def size_of(x: Any) -> Any:
+    return math.prod(np.shape(x))
 
 
 def floats_of(tree: Any) -> list[Any]:

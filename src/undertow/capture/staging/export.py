@@ -42,7 +42,8 @@ class Exporter(Flattener):
         """A function that applies the writes to outside state and returns the result."""
         structure, effects, makers = self.take(result), [*self._write_backs()], self.leaves
         if not effects and structure.index == 0 == len(makers) - 1:
-            return lambda objects, outputs, make=makers[0]: make(objects, outputs, ())
+            only = makers[0]
+            return lambda objects, outputs: only(objects, outputs, ())
 
         def finish(objects: Sequence[Any], outputs: Sequence[Any]) -> Any:
             made: list[Any] = []
