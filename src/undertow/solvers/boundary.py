@@ -107,10 +107,10 @@ def _array(x: Any) -> Any:
 
 
 def _refused(result: Any, sources: list[Value], failure: Unsound) -> dict[str, Any]:
-    found: dict[str, Any] = {name: result[name] for name in ("y", "yp", "p")}
+    found = {name: result[name] for name in ("y", "yp", "p")}
     found["sol"] = np.moveaxis(result.sol.c, 2, 0)
     found = floats_without_derivative(found, sources, *failure.args)
-    return found | {"sol": call(PPoly, found["sol"], result.x, True, 1)}
+    return {**found, "sol": call(PPoly, found["sol"], result.x, True, 1)}
 
 
 class _Equations:
@@ -214,7 +214,7 @@ def _defect(
     equations: _Equations, spline: Any, mesh: Any, p: Any, result: Any, excerpt: outlining.Excerpt
 ) -> float:
     """How far any derivative is from satisfying the equation, relative to its own size."""
-    trace: Any = current()
+    trace = current()
     x = (mesh[:-1, None] + (mesh[1:] - mesh[:-1])[:, None] * _SAMPLES).reshape(-1)
     y, own = call(spline, x), outlining.Excerpt()
     slope = equations.slope(x, y, p, starts=False)
@@ -223,7 +223,7 @@ def _defect(
         _require_no_jump(equations, result, untraced(x), untraced(slope))
     arrays = [call(spline, x, 1) - slope, slope, y / (mesh[-1] - mesh[0])]
     outline = excerpt.outline([*map(lift, arrays)])
-    data = [trace.builder.data[z] for z in outline.operands]
+    data = [*map(trace.specialise, outline.operands)]
     active = tuple(z.is_inexact and trace.known(z) is None for z in outline.operands)
     values = [z for z, is_active in zip(data, active) if is_active]
     weights, worst = np.repeat(np.diff(untraced(mesh)), len(_SAMPLES)), 0.0

@@ -79,7 +79,7 @@ def probing() -> Iterator[None]:
 
 def unless_refused(function: Callback, *args: Any) -> Any:
     """During concrete capture. None if it hands a traced number to code that cannot take one."""
-    trace: Any = current()
+    trace = current()
     stopped = trace.stopped
     try:
         return call(function, *args)

@@ -40,7 +40,7 @@ WITHOUT_RULE = {  # the names in each module, and the fix
 
 
 def run_without_rule(target: Any, what: str, fix: str, /, *args: Any, **kwargs: Any) -> Any:
-    trace: Any = current()
+    trace = current()
     trace.cannot_stage(f"it calls {what}")
     excerpt, args, kwargs = outlining.Excerpt(), unhooked(args), unhooked(kwargs)
     result = run_now(lambda positional, **named: target(*positional, **named), args, kwargs)

@@ -225,7 +225,7 @@ def _swept(f: _Integrand, limit: Any) -> Any:
 
 
 def _now(function: WithArguments, settings: Settings) -> Any:
-    trace: Any = current()
+    trace = current()
     samples = Samples(function, [settings["a"], settings["b"], *_points(settings)])
     found = run_now(_run, samples, settings)
     value, rest = found["value"], found["rest"] if settings.pop("full_output", 0) else ()
@@ -248,7 +248,7 @@ def _now(function: WithArguments, settings: Settings) -> Any:
 
 def _first_order(samples: Samples, settings: Settings, has_converged: bool) -> Any:
     """A linear function with the integral's first derivatives."""
-    trace: Any = current()
+    trace = current()
     if len(trace.modes) > 1:
         raise UnsupportedError(
             "higher derivatives of quad need an integrand that compiles, and no full_output",

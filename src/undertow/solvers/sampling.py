@@ -165,7 +165,7 @@ class Samples:
 
     def _decisions(self, x: float) -> tuple[float, dict[Any, list[Any]]]:
         """The value, and the numbers in and out of each operation on variables that can jump."""
-        trace: Any = self.trace
+        trace = self.trace
         with compiling_pieces(None), probing():
             result, excerpt = outlining.record(self.function, x)
             value = np.asarray(untraced(result)).item()
@@ -225,8 +225,8 @@ class Samples:
     def _mesh(self, ends: Any) -> Mesh:
         mesh = Mesh(ends)
         if rough := self._summed(mesh.pilot()):
-            data: Any = self.trace.builder.data  # type: ignore[attr-defined]
-            tangents = in_own_units([data[x] for x in rough], [*map(np.asarray, rough.values())])
+            values = [*map(self.trace.specialise, rough)]
+            tangents = in_own_units(values, [*map(np.asarray, rough.values())])
             direction = dict(zip(rough, tangents))
 
             def along(places: Any) -> Any:
@@ -248,7 +248,7 @@ class Samples:
         return self._gradients[x]
 
     def _gradient(self, x: float) -> dict[Value, Any]:
-        trace: Any = self.trace
+        trace = self.trace
         found: dict[Value, Any] = _Gradient()
         with tracing(trace):
             if x not in self.records:
@@ -264,7 +264,7 @@ class Samples:
             return found
         if (key := (fingerprint(function), active)) not in self._adjoints:
             self._adjoints[key] = CompiledCallee.of(function, "eager").tangent(active).adjoint
-        data = [trace.builder.data[operand] for operand in outline.operands]
+        data = [*map(trace.specialise, outline.operands)]
         data += [x.constant for x in general.constants]
         with tracing(None):
             slopes = results_of(self._adjoints[key], *data, 1.0)
