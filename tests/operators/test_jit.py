@@ -93,3 +93,13 @@ def test_stop_gradient_refuses_what_it_cannot_copy(hold):
     assert ut.grad(f, backend="eager")(3.0, 2.0) == 2.0
     with pytest.raises(ut.UnsupportedError, match="stop_gradient cannot copy"):
         ut.grad(f, 1, backend="eager")(3.0, 2.0)
+
+
+def test_a_result_may_be_a_tuple_that_leads_back_to_itself():
+    def f(x):
+        pair = ([2 * x], x.sum())
+        pair[0].append(pair)
+        return pair
+
+    found = ut.jit(f, backend="native")(np.ones(2))
+    assert found[0][1] is found and found[1] == 2

@@ -142,7 +142,11 @@ class Leaves(Flattener):
                 return self._packed(x)
         if (parts := trees.children(x) if is_varied else parts_of(x)) is None:
             return self.leaf(x, is_varied)
-        if _is_private(cls) and not (is_varied and self._holds_wanted(x)):
+        if (
+            cls is not functools.partial
+            and _is_private(cls)
+            and not (is_varied and self._holds_wanted(x))
+        ):
             return self.leaf(x, False)
         self.nodes.append((x, node := self.node(rebuildable(x), parts, is_varied, not is_varied)))
         return node

@@ -323,6 +323,9 @@ class Flattener:
         found = self.known.get(id(x), (x, None))[1] if is_once else self._cycles.image(x)
         if found is not None:
             found.is_shared = True
+            if found.cls and found.parts is None and isinstance(found.template, tuple | None):
+                for _, node in self.known.values():  # it cannot be made early, so the others are
+                    node.is_shared |= node.parts is None
         return found
 
 
