@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from undertow import rules, solvers  # noqa: F401  (`solvers` registers its overlays)
 from undertow.errors import UnsupportedError
-from undertow.operators.differentiate import checkpoint, grad, jit, stop_gradient, value_and_grad
+from undertow.operators.differentiate import checkpoint, grad, jit, value_and_grad
 from undertow.operators.products import hvp, jvp, vjp
+from undertow.operators.stopping import stop_gradient
 from undertow.operators.tangents import ravel, zero_tangent
 from undertow.tracing.registry import REGISTRY as _REGISTRY
 from undertow.tracing.trace import tracing as _tracing

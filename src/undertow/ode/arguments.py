@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.ode.marching import EPSILON, Control
 from undertow.ode.problems import Problem, as_complex, as_real
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 
 
 @dataclass(eq=False)

@@ -15,8 +15,8 @@ from undertow.ode.problems import Parametrised, Problem
 from undertow.ode.results import DERIVATIVE, raise_if_failed
 from undertow.ode.sensitivities import sensitivities
 from undertow.operators.closures import close_over, may_be_active
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import modes, with_derivative
+from undertow.operators.stopping import constant_copy
 
 LEAN = "lean"  # the default adjoint, where it has to save memory
 TIGHTENING = 5  # the power of the steps' length to which the tolerances are taken to belong

@@ -18,8 +18,8 @@ from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
 from undertow.ode.radau import implicit_step
 from undertow.ode.steps import Knots, Samples
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import modes
+from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 
 

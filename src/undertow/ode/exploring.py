@@ -15,8 +15,8 @@ from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
 from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.apart import apart
 from undertow.operators.closures import staged_once
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import modes
+from undertow.operators.stopping import constant_copy
 
 
 class Plan(NamedTuple):

@@ -15,7 +15,7 @@ from undertow.ir.nodes import FLOAT, Doubt, Function, Value
 from undertow.ir.offsets import scattered
 from undertow.ode import forcing, tableaus
 from undertow.ode.marching import Field
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 from undertow.runtime.nesting import run_function
 from undertow.solvers.switches import holding
 from undertow.tracing.trace import SelfTracing, call, current

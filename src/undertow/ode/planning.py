@@ -17,9 +17,9 @@ from undertow.ode.results import DERIVATIVE, failure
 from undertow.ode.retracing import Task
 from undertow.ode.scouting import scout
 from undertow.operators.apart import apart
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import modes
 from undertow.operators.linear import cotangent, is_staging
+from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from undertow.ode import radau, tableaus
 from undertow.ode.explicit import Explicit
 from undertow.ode.marching import Control, Field, Solver
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
+from undertow.operators.stopping import constant_copy
 
 
 class Problem(NamedTuple):

@@ -22,8 +22,8 @@ from undertow.ode.marching import (
     Solver,
 )
 from undertow.ode.steps import Step, Trajectory, width
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import constant_slopes
+from undertow.operators.stopping import constant_copy
 
 Jacobian = Callable[[Any, Any], Any]  # (t, y) -> the matrix of the field's derivatives by y
 ERROR_ORDER = 4

@@ -29,7 +29,6 @@ from undertow.ode.results import DERIVATIVE, unless_failed
 from undertow.ode.retracing import Task, occurrences_on
 from undertow.operators.apart import apart
 from undertow.operators.closures import close_over
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import length_up_to, modes, with_derivative
 from undertow.operators.linear import (
     cotangent,
@@ -40,6 +39,7 @@ from undertow.operators.linear import (
     value_and_tangent,
 )
 from undertow.operators.ruled import stage_ruled
+from undertow.operators.stopping import constant_copy
 from undertow.tracing.modes import FORWARD, REVERSE
 
 NAME = "solve_ivp"

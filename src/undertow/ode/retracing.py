@@ -18,8 +18,8 @@ from undertow.ode.models import TABLEAU, Model
 from undertow.ode.problems import Problem
 from undertow.ode.radau import solved_step
 from undertow.ode.steps import Step, locate, powers, width
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import tangent
+from undertow.operators.stopping import constant_copy
 
 
 class Path(NamedTuple):

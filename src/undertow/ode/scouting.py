@@ -16,7 +16,7 @@ from undertow.ode.models import STILL, Model, generic
 from undertow.ode.problems import Problem
 from undertow.ode.radau import jacobian_of
 from undertow.ode.steps import Step, Trajectory, powers, width
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 
 HOP = 1e-9  # of a step: how far past a switch the next mode is chosen
 BRIEF, MOST_BRIEF = 1e-4, 40  # so many modes in a row that last this share of a step are chatter

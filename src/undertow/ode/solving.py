@@ -15,8 +15,8 @@ from undertow.ode.marching import FINISHED, INTERRUPTED, UNSETTLED
 from undertow.ode.planning import plan_derivative
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import DERIVATIVE, OdeResult, OdeSolution, Unfinished, failure, finished
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.intrinsics import compiled, modes, without_derivative
+from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import REVERSE
 from undertow.tracing.tracers import leave_to_python

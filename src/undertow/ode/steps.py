@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 
 
 def width(start: Any, end: Any) -> Any:

@@ -17,8 +17,8 @@ from undertow.ode.models import STILL, Model
 from undertow.ode.problems import Problem
 from undertow.ode.scouting import BRIEF, MOST_BRIEF, Watcher, ends_at
 from undertow.ode.steps import Step
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.linear import is_staging
+from undertow.operators.stopping import constant_copy
 from undertow.solvers.effects import unless_refused
 
 BISECTIONS = 30

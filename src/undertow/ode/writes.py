@@ -15,7 +15,7 @@ from undertow.capture import outlining
 from undertow.errors import SolveError
 from undertow.ir import memory
 from undertow.ode.problems import Problem
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 from undertow.tracing.trace import SelfTracing, call, state
 from undertow.tracing.tracers import lift

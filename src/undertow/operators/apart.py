@@ -13,7 +13,7 @@ from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.calls import Callee
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.nesting import like, run_function
 from undertow.tracing.trace import call, current, tracing

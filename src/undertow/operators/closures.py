@@ -14,7 +14,7 @@ from undertow import trees
 from undertow.capture.guards.scopes import SCOPE
 from undertow.capture.staging.control import PathRaises
 from undertow.errors import UnsupportedError
-from undertow.operators.differentiate import constant_copy
+from undertow.operators.stopping import constant_copy
 from undertow.runtime.nesting import convert_closure
 from undertow.tracing.journal import UNBOUND, NeedsIRList, Place
 from undertow.tracing.registry import REGISTRY

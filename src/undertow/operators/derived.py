@@ -24,6 +24,7 @@ from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 
+Function = Callable[..., Any]
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -45,23 +46,23 @@ class Operator:
         """How many derivatives it takes."""
         return 1
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         raise NotImplementedError
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         raise NotImplementedError
 
     def options(self) -> Options:
         return Options(Goal(operator=self), self.backend)
 
-    def dispatcher_for(self, f: Any) -> Dispatcher | None:
+    def dispatcher_for(self, f: Function) -> Dispatcher | None:
         """None if calls at top level are not compiled."""
         if self.backend in ENGINES:
             return dispatcher(f, self.options())
         self.on_engine(f)
         return None
 
-    def on_engine(self, f: Any) -> Self | None:
+    def on_engine(self, f: Function) -> Self | None:
         """Checks a backend that names no engine. A `SecondOrder` may leave all the work to one."""
         if not callable(f):
             raise TypeError(f"expected a function, not a {type(f).__name__}")
@@ -86,7 +87,7 @@ class Operator:
         """Where the derivative is in what the user gets, unless it is all of it."""
         return None
 
-    def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Apply to one call of `f`, at top level or inside a capture."""
         if self.backend not in ENGINES:
             return self._with_backend(f, args, kwargs)
@@ -97,7 +98,7 @@ class Operator:
             return self.present(*both)
         return self._settled(self._perhaps_compiled, f, args, kwargs)
 
-    def _with_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def _with_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         if own := self.on_engine(f):
             return own(f, *args, **kwargs)
         if state.trace is None:
@@ -109,7 +110,7 @@ class Operator:
             backend = levels(self.backend)[self.order == 0]
         return Operator.black_box(applied, backend)(self, f, *args, **kwargs)
 
-    def outermost(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def outermost(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         """What a capture that was started for this operator runs."""
         return self._settled(self.inside, f, args, kwargs)
 
@@ -118,7 +119,7 @@ class Operator:
             return settled_inside(functools.partial(apply, *arguments))
         return apply(*arguments)
 
-    def _perhaps_compiled(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def _perhaps_compiled(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         trace = current()
         if trace.is_concrete and state.run_piece:
             what = f"the derivative of {getattr(f, '__name__', 'a function')}"
@@ -140,12 +141,12 @@ def as_the_users_error() -> Iterator[None]:
         raise
 
 
-def applied(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def applied(operator: Operator, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """With `f` as an argument, which is copied and guarded like the others."""
     return operator(f, *args, **kwargs)
 
 
-def _inside(operator: Operator, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _inside(operator: Operator, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _pinned(operator).inside(f, args, kwargs)
 
 

@@ -1,42 +1,27 @@
-"""`grad`, `value_and_grad`, `jit`, `checkpoint` and `stop_gradient`."""
+"""`grad`, `value_and_grad`, `jit` and `checkpoint`."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from undertow import trees
 from undertow.backends.flattening import FlatCall, evaluate
-from undertow.backends.holding import require_steady
 from undertow.backends.selection import one_backend
-from undertow.backends.stopping import carries_derivative, detached, kept, must_hold
-from undertow.capture.capturing import current, state
+from undertow.capture.capturing import current
 from undertow.capture.program import Goal, Request
 from undertow.capture.staging.checkpoints import run_checkpointed
-from undertow.errors import UnsupportedError
-from undertow.library.numpy.creation import without_gradient
-from undertow.operators.derived import Args, Derived, Keywords, Operator
+from undertow.operators.derived import Args, Derived, Function, Keywords, Operator
 from undertow.runtime.dispatch import Options
 from undertow.runtime.nesting import capture
-from undertow.tracing.locations import user_location
-from undertow.tracing.modes import REVERSE
-from undertow.tracing.sequences import IRList
-from undertow.tracing.stand_ins import see
+from undertow.tracing.modes import REVERSE, Mode
 from undertow.tracing.trace import call
-from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
-from undertow.trees.packings import is_packed_type
-from undertow.trees.reach import Walk
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-_CONSTANTS = frozenset([float, np.float64, int, bool])
 
 
 def positions_of(argnums: Argnums) -> int | tuple[int, ...]:
@@ -55,7 +40,7 @@ class Differentiation(Operator):
     has_aux: bool
     with_value: bool
 
-    def goal(self, needs_scalar: bool, *modes: Any) -> Goal:
+    def goal(self, needs_scalar: bool, *modes: Mode) -> Goal:
         return Goal(self.argnums, self.has_aux, needs_scalar, modes)
 
     def arranged(self, result: Any, derivative: Any) -> Any:
@@ -80,7 +65,7 @@ class Gradient(Differentiation):
     def derivative(self) -> Derivative:
         return pipeline.gradient
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         captured = capture(Request(f, args, kwargs, self.goal(True, REVERSE)))
         if self.memory_limit is not None and not current().is_concrete:
             captured.problem = pipeline.within_memory(captured.problem, self.memory_limit)
@@ -88,7 +73,7 @@ class Gradient(Differentiation):
         gradients = values[len(captured.objectives) :]  # a result that is an integer is none
         return self.arranged(captured.result_from(values), captured.of_arguments(gradients))
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         backend = one_backend(self.backend)
         flat = FlatCall(backend, Request(f, args, kwargs, self.goal(True)))
         with flat.scope():
@@ -144,10 +129,10 @@ class Jit(Operator):
     def options(self) -> Options:
         return Options(Goal(), self.backend)
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         return call(f, *args, **kwargs)
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         compiled = functools.partial(one_backend(self.backend).run_compiled, f)
         return evaluate(compiled, args, kwargs, self.backend)
 
@@ -158,73 +143,13 @@ def jit(f: Function | None = None, *, backend: Any = "auto") -> Any:
 
 
 class Checkpoint(Operator):
-    def dispatcher_for(self, f: Any) -> None:
+    def dispatcher_for(self, f: Function) -> None:
         return None
 
-    def __call__(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
         return run_checkpointed(f, args, kwargs)
 
 
 def checkpoint(f: Function) -> Function:
     """`f`, run again in the reverse pass so that nothing inside it has to be saved."""
     return Derived(Checkpoint("auto"), f)
-
-
-def stop_gradient(x: Any) -> Any:
-    """`x` as a constant. Arrays are copied; containers and objects are rebuilt around them."""
-    return _stopped(x, must_hold())
-
-
-def constant_copy(x: Any) -> Any:
-    """For a solver that supplies the derivative in another way. Differences go through it."""
-    return _stopped(x, False)
-
-
-def _stopped(x: Any, holds: bool) -> Any:
-    x = see(x) if state.trace else x
-    if is_traced(x) or (holds and is_packed_type(type(x))):
-        if found := trees.unpack(x):
-            packing, parts = found[0], [_stopped(part, holds) for part in found[1]]
-            return packing.build(parts) if is_traced(x) else packing.restore(parts)
-    if (copy := _copy_of_numbers(x)) is not None:
-        return kept(copy) if holds else copy
-    if x is None or type(x) is str:
-        return x
-    if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
-        state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
-    entries = trees.children(x)
-    if entries is not None:
-        return trees.rebuild(x, {key: _stopped(entry, holds) for key, entry in entries.items()})
-    cause = f"stop_gradient cannot copy a {x.__class__.__name__} that holds a differentiated value"
-    fix = "apply it to the numbers themselves, or to a list, a tuple or a dict of them"
-    if Walk(x).finds(_may_vary):
-        if state.trace:
-            state.trace.refuse(cause, fix)
-        raise UnsupportedError(cause, fix, user_location())
-    if holds:
-        require_steady(x, cause, fix)
-    return x
-
-
-def _copy_of_numbers(x: Any) -> Any:
-    """None unless `x` is a number or an array."""
-    if is_traced(x):
-        return without_gradient(x)
-    if type(x) in _CONSTANTS:
-        return x
-    if not state.trace and (copy := detached(x)) is not None:
-        return copy
-    if isinstance(x, np.ndarray):
-        return x.copy()
-    return x if isinstance(x, np.number | np.bool_ | float) or type(x) is complex else None
-
-
-def _may_vary(x: Any) -> bool:
-    trace = state.trace
-    if trace is None:
-        return carries_derivative(x)
-    if type(x) is np.ndarray and trace.is_concrete:  # a traced value may have been stored in it
-        x = see(x)
-    if type(x) in (ScalarTracer, ArrayTracer):
-        return trace.may_be_active(x.ir) if trace.is_concrete else bool(x.ir.is_inexact)
-    return is_traced(x) or type(x) is IRList

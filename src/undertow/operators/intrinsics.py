@@ -19,8 +19,8 @@ from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.calls import Passive
 from undertow.ir.nodes import FLOAT, Op, Type, as_value
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.ruled import attached, stage_ruled
+from undertow.operators.stopping import constant_copy
 from undertow.runtime.dispatch import MOST_FUNCTIONS, Dispatcher, Options, identity
 from undertow.runtime.nesting import convert_closure, like
 from undertow.tracing.locations import user_location

@@ -16,7 +16,7 @@ from undertow.backends.leaves import Layout, Leaves, duplicate, is_foreign
 from undertow.backends.protocol import Arrays, Backend
 from undertow.backends.selection import levels, one_backend, require_order
 from undertow.capture.program import Request
-from undertow.operators.derived import Args, Keywords
+from undertow.operators.derived import Args, Function, Keywords
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.products import jvp
 from undertow.runtime.nesting import capture, run_function, visible
@@ -30,8 +30,6 @@ from undertow.transforms.taylor.collapsing import Directions, sum_of_derivatives
 from undertow.trees import Structure
 from undertow.trees.floats import size_of
 from undertow.trees.nodes import step
-
-Function = Callable[..., Any]
 
 
 def _polarising(start: Any, stop: Any, lane: Any, size: Any) -> Any:
@@ -85,7 +83,7 @@ class _SumOverDirections(Differentiation):
         """The function's own arguments, and that matrix for a count of differentiated numbers."""
         raise NotImplementedError
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         args, columns = self.columns(args, kwargs)
         request = Request(f, args, kwargs, self.goal(False, *modes_of_jet(self.order)))
         _require_floats({i: visible(args[i]) for i in request.positions()})
@@ -103,7 +101,7 @@ class _SumOverDirections(Differentiation):
         operands = [*captured.operands, *extras, *([lift(count)] if known is None else [])]
         return self.arranged(captured.result, captured.of_outputs(run_function(function, operands)))
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         require_order(self.backend, self.order)
         backend, (args, columns) = one_backend(levels(self.backend)[0]), self.columns(args, kwargs)
         request = Request(f, args, kwargs, self.goal(False))
@@ -133,7 +131,7 @@ class _Sum:
     count: int
     rows: list[Rows]
 
-    def of(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def of(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
         """The function's result and the sum, on the arrays of the outer backend."""
         operator, backend, positions = self.operator, self.outer, self.positions
         inputs = Layout(tuple(args[i] for i in positions), backend)
@@ -160,14 +158,14 @@ class _Sum:
 
 
 def _value(
-    has_aux: bool, positions: list[int], f: Any, fixed: Any, kwargs: Any, *varied: Any
+    has_aux: bool, positions: list[int], f: Function, fixed: Any, kwargs: Any, *varied: Any
 ) -> Any:
     given = dict(zip(positions, varied))
     result = f(*(given.get(i, x) for i, x in enumerate(fixed)), **kwargs)
     return result[0] if has_aux else result
 
 
-def _along(backend: Any, f: Any, directions: list[Any], *primals: Any) -> Any:
+def _along(backend: Any, f: Function, directions: list[Any], *primals: Any) -> Any:
     if not directions:
         return f(*primals)
     below = functools.partial(_along, backend, f, directions[1:])

@@ -11,9 +11,9 @@ from typing import Any
 
 from undertow.capture.outlining import outline
 from undertow.ir.nodes import Problem, Value
-from undertow.operators.differentiate import constant_copy
 from undertow.operators.matrices import jacobian
 from undertow.operators.products import jvp, vjp
+from undertow.operators.stopping import constant_copy
 from undertow.runtime.nesting import run_function
 from undertow.tracing.modes import FORWARD, REVERSE, Mode
 from undertow.tracing.trace import call, differentiating, state

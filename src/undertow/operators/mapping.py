@@ -30,7 +30,7 @@ from undertow.operators.axes import (
     require_agreement,
     require_mappable,
 )
-from undertow.operators.derived import Args, Derived, Keywords, Operator
+from undertow.operators.derived import Args, Derived, Function, Keywords, Operator
 from undertow.runtime.nesting import run_function, visible
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
@@ -45,7 +45,12 @@ class _Items:
     """The calls of one use of `vmap`, whoever picks the items and stacks the results."""
 
     def __init__(
-        self, settings: Map, f: Any, args: Args, kwargs: Keywords, backend: Backend | None = None
+        self,
+        settings: Map,
+        f: Function,
+        args: Args,
+        kwargs: Keywords,
+        backend: Backend | None = None,
     ) -> None:
         self.f, self.out_axes, self.numbers = f, settings.out_axes, Numbers(backend)
         self.arguments = (args, settings.in_axes, "args"), (kwargs, 0, "kwargs")
@@ -129,7 +134,7 @@ class Map(Operator):
     in_axes: Axes
     out_axes: Axes
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         items = _Items(self, f, _opened(args, self.in_axes), visible(kwargs))
         widths: list[int] = []  # of the first result's numbers, in real parts
 
@@ -146,10 +151,10 @@ class Map(Operator):
             found = _looped(one, items.count)
         return items.result(functools.partial(_joined_parts, iter(found)))
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         return evaluate(functools.partial(self._mapped, f), args, kwargs, self.backend)
 
-    def _mapped(self, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _mapped(self, f: Function, /, *args: Any, **kwargs: Any) -> Any:
         backend, masks = one_backend(self.backend), list[list[Any]]()
         items = _Items(self, f, args, kwargs, backend)
         if not items.count:
@@ -258,9 +263,7 @@ def _without_changes(backend: Backend, run: Callable[[], Arrays], arguments: Any
     )
 
 
-def vmap(
-    f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, backend: Any = "auto"
-) -> Any:
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, *, backend: Any = "auto") -> Any:
     """`f`, applied to each item along an axis of its arguments, with the results stacked.
 
     `in_axes` is an axis, None for an argument that all items share, or a tuple with one entry

@@ -16,7 +16,7 @@ from undertow.backends.protocol import has_pushforward
 from undertow.backends.selection import levels, one_backend
 from undertow.capture.program import Request
 from undertow.errors import UnsupportedError
-from undertow.operators.derived import Args, Keywords, applied
+from undertow.operators.derived import Args, Function, Keywords, applied
 from undertow.operators.differentiate import Argnums, Differentiation, derive, positions_of
 from undertow.operators.sparse.assembly import dense_matrix, sparse_matrix
 from undertow.operators.sparse.by_backend import sparse_by_backend
@@ -78,7 +78,7 @@ def _finished(block: Any, output: Any, input: Any, of: int) -> Any:
 
 
 @dataclass
-class _Entry:
+class _Component:
     """One number or array of a tree: a real leaf, or a complex one as its two parts."""
 
     leaves: list[int]
@@ -89,34 +89,36 @@ class _Entry:
         return self.is_paired or len(self.leaves) == 2
 
 
-def _map_entries(structure: Structure, visit: Callable[[_Entry], Any]) -> Any:
+def _map_entries(structure: Structure, visit: Callable[[_Component], Any]) -> Any:
     """Like a tangent, but a sparse matrix or a table gives a plain array for each of its parts."""
     if structure.index is not None:
-        return visit(_Entry([structure.index]))
+        return visit(_Component([structure.index]))
     if structure.parts is None:
         return None
     if structure.is_shared:
         raise TypeError("a Jacobian cannot follow a structure with cycles: use undertow.ravel")
     if isinstance(structure.packing, ComplexArray | ComplexNumber):
         own = structure.places()
-        return visit(_Entry(own, is_paired=len(own) == 1))
+        return visit(_Component(own, is_paired=len(own) == 1))
     parts = {key: _map_entries(part, visit) for key, part in structure.parts.items()}
     if structure.packing is not None:
         return parts[0] if len(parts) == 1 else tuple(parts.values())
     return trees.rebuild(structure.template, parts)
 
 
-def _nested(outputs: Structure, inputs: Structure, entry: Callable[[_Entry, _Entry], Any]) -> Any:
+def _nested(
+    outputs: Structure, inputs: Structure, entry: Callable[[_Component, _Component], Any]
+) -> Any:
     """The result's structure, with the arguments' structure at each leaf."""
 
-    def row(output: _Entry) -> Any:
+    def row(output: _Component) -> Any:
         return _map_entries(inputs, functools.partial(entry, output))
 
     return _map_entries(outputs, row)
 
 
 def _assembled(captured: Captured, blocks: Blocks) -> Any:
-    def entry(output: _Entry, input: _Entry) -> Any:
+    def entry(output: _Component, input: _Component) -> Any:
         parts = [
             _finished(blocks[i][j], captured.objectives[i], captured.variables[j], output.leaves[0])
             for i in output.leaves
@@ -155,7 +157,7 @@ def _dense_by_backend(derivative: Linearised) -> Any:
     count, places = width(seeded), spans(widths(seeded))
     tables: Any = outputs and derivative.along(count, unit_rows(count))
 
-    def entry(output: _Entry, input: _Entry) -> Any:
+    def entry(output: _Component, input: _Component) -> Any:
         (i,), (j,) = output.leaves, input.leaves
         k, other = (j, i) if derivative.is_forward else (i, j)
         rows = tables[other][places[k]]
@@ -176,7 +178,7 @@ class Jacobian(Differentiation):
     mode: str
     sparse: bool | Pattern
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         mode = {"auto": EITHER, "reverse": REVERSE}.get(self.mode, FORWARD)
         captured = capture(Request(f, args, kwargs, self.goal(False, mode)))
         may_compile = self.backend != "eager"
@@ -186,7 +188,7 @@ class Jacobian(Differentiation):
         blocks = dense_blocks(captured, self.mode, may_compile) if captured.objectives else []
         return self.arranged(captured.result, _assembled(captured, blocks))
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         flat = FlatCall(one_backend(self.backend), Request(f, args, kwargs, self.goal(False)))
         with flat.scope():
             derivative = _linearised(flat, self.mode)
@@ -211,11 +213,11 @@ class Hessian(Differentiation):
         first = Jacobian(inner, *settings, "reverse", False)
         return first, Jacobian(outer, *settings, "symmetric", self.sparse)
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         first, second = self._jacobians()
         return second.inside(lambda *args, **kwargs: first.inside(f, args, kwargs), args, kwargs)
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         first, second = self._jacobians()
         return second(functools.partial(applied, first, f), *args, **kwargs)
 
@@ -231,7 +233,7 @@ def _pattern(sparse: Any) -> bool | Pattern:
 
 
 def jacobian(
-    f: Callable[..., Any] | None = None,
+    f: Function | None = None,
     argnums: Argnums = 0,
     has_aux: bool = False,
     *,
@@ -252,7 +254,7 @@ def jacobian(
 
 
 def value_and_jacobian(
-    f: Callable[..., Any] | None = None,
+    f: Function | None = None,
     argnums: Argnums = 0,
     has_aux: bool = False,
     *,
@@ -267,7 +269,7 @@ def value_and_jacobian(
 
 
 def hessian(
-    f: Callable[..., Any] | None = None,
+    f: Function | None = None,
     argnums: Argnums = 0,
     has_aux: bool = False,
     *,

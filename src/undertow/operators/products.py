@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,7 @@ from undertow.errors import UnsupportedError
 from undertow.ir import memory
 from undertow.operators.derived import (
     Args,
+    Function,
     Keywords,
     Operator,
     applied,
@@ -47,8 +48,6 @@ from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 from undertow.trees import Structure, TangentReader
 
-Function = Callable[..., Any]
-
 
 @dataclass(frozen=True)
 class Product(Operator):
@@ -74,7 +73,7 @@ class Product(Operator):
             return tangent
         return (result[0], tangent, result[1]) if self.has_aux else (result, tangent)
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         (primals, tangents), leaves = args, list[Any]()
         structure = Structure.of(visible(primals), leaves)
         seeds = read_tangent(structure, leaves, tangents, "tangents", True)
@@ -85,7 +84,7 @@ class Product(Operator):
         tangent = captured.of_outputs(values[len(captured.objectives) :])
         return self.arranged(captured.result_from(values), tangent)
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         primals, tangents = args
         if self.of_gradient:
             outer, inner = levels(self.backend)

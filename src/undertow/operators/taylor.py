@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from undertow.backends.flattening import conformed
 from undertow.backends.leaves import Layout
 from undertow.backends.selection import levels, one_backend, require_order
 from undertow.capture.program import Goal, Request
-from undertow.operators.derived import Args, Keywords, Operator
+from undertow.operators.derived import Args, Function, Keywords, Operator
 from undertow.operators.products import jvp, require_one_each
 from undertow.runtime.nesting import capture, read_tangent, visible
 from undertow.tracing.modes import modes_of_jet
@@ -50,7 +50,7 @@ class Jet(Operator):
     def order(self) -> int:
         return self.length
 
-    def inside(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         (primals, series), order = args, self.order
         seeds = [
             x
@@ -63,7 +63,7 @@ class Jet(Operator):
         terms = [captured.of_outputs(found[k::order]) for k in range(order)]
         return captured.result_from(values), gathered(captured.outputs, terms)
 
-    def by_backend(self, f: Any, args: Args, kwargs: Keywords) -> Any:
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         """By nesting its pushforward."""
         (primals, series), order = args, self.order
         require_order(self.backend, order)
@@ -74,7 +74,7 @@ class Jet(Operator):
         return value, gathered(Layout(value, backend).structure, found)
 
 
-def _derivatives(backend: Any, f: Any, *path: Any) -> tuple[Any, tuple[Any, ...]]:
+def _derivatives(backend: Any, f: Function, *path: Any) -> tuple[Any, tuple[Any, ...]]:
     """Given a point and its first K derivatives, the K-th of `f` there, and the lower ones."""
     if len(path) == 1:
         return f(*path[0]), ()
@@ -85,7 +85,7 @@ def _derivatives(backend: Any, f: Any, *path: Any) -> tuple[Any, tuple[Any, ...]
 
 
 def jet(
-    f: Callable[..., Any], primals: Sequence[Any], series: Sequence[Any], *, backend: Any = "auto"
+    f: Function, primals: Sequence[Any], series: Sequence[Any], *, backend: Any = "auto"
 ) -> tuple[Any, Any]:
     """`f(*primals)` and its first K derivatives along a path, at O(K²) for each operation.
 

@@ -55,7 +55,7 @@ class Arguments:
         written = box.written(args, kwargs)
         self._written = {id(self.given[slot]) for slot in written}
         try:
-            forms = [flatten(x, self.leaves, self._is_whole, see) for x in (args, kwargs)]
+            structures = [flatten(x, self.leaves, self._is_whole, see) for x in (args, kwargs)]
             function = flatten(subject, self.leaves, self._is_whole, see)
         except Mismatch as mismatch:
             trace.refuse(f"among the arguments of {box.name}, {mismatch}", "pass its parts")
@@ -65,7 +65,7 @@ class Arguments:
             if trace.modes and is_operand(x) and x.ir.is_inexact and trace.may_be_active(x.value)
         )
         is_reversed = may_be_reversed(trace.modes)
-        positional, named = forms
+        positional, named = structures
         self.call = Call(box, function, positional, named, written, varying, is_reversed)
 
     def _is_whole(self, x: Any) -> bool:
@@ -106,8 +106,8 @@ class Arguments:
     def key(self) -> Hashable:
         """Calls with equal keys are expected to return equal types, in any staging."""
         call = self.call
-        forms = call.subject.key, call.args.key, call.kwargs.key
-        return call.box.key, self.trace.modes, *forms, *map(self._key_of, self.leaves)
+        structures = call.subject.key, call.args.key, call.kwargs.key
+        return call.box.key, self.trace.modes, *structures, *map(self._key_of, self.leaves)
 
     def _key_of(self, x: Any) -> Any:
         if type(x) is ScalarTracer:
@@ -137,7 +137,7 @@ class Arguments:
 
     def finish(
         self,
-        form: Structure,
+        structure: Structure,
         outputs: list[Any],
         origins: dict[int, int],
         views: Sequence[tuple[int, int | None]],
@@ -151,13 +151,13 @@ class Arguments:
             what = "another of its results" if base is None else self.call.label(base)
             source = None if base is None else self.leaves[base]
             note_view(self.trace, self.call.box.name, outputs[j], source, what)
-        written, (first, *others) = {}, (form.parts or {}).values()
+        written, (first, *others) = {}, (structure.parts or {}).values()
         for slot, part in zip(self.call.written, others):
             written[id(part)] = self._refilled(self.given[slot], part.build(outputs))
         for j, x in enumerate(outputs):
             if type(x) is Alias:
-                same = [written[id(part)] for part in others if part == x.form]
-                outputs[j] = same[0] if same else x.form.build(outputs)
+                same = [written[id(part)] for part in others if part == x.structure]
+                outputs[j] = same[0] if same else x.structure.build(outputs)
         result = first.build(outputs)
         self._note_births(result, {id(x) for x in (*self.leaves, *written.values())})
         return result

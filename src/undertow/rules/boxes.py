@@ -250,7 +250,7 @@ class Borrowed(Box):
     def problem(self, run: Run, slots: list[Slot], subject: Any, args: Any, kwargs: Any) -> Any:
         """A function of the chosen arguments that returns the outputs, and those arguments."""
         function, written = subject[1], run.call.written
-        result = run.form[0].build(run.outputs) if written else ()
+        result = run.structure[0].build(run.outputs) if written else ()
         has_result = not (result is None or type(result) is Alias)
 
         def outputs(fixed: dict[Slot, Any], *chosen: Any) -> tuple[Any, ...]:

@@ -37,7 +37,7 @@ def derivative(
     def flat(subject: Any, leaves: list[Any]) -> list[Any]:
         given = run.call.args.build(leaves), run.call.kwargs.build(leaves)
         returned = box.problem(run, [], subject, *given)[0]()
-        found = {j: x for j, _, x in run.form.align(returned, "the result")}
+        found = {j: x for j, _, x in run.structure.align(returned, "the result")}
         return [found[j] for j in outputs]
 
     def use(subject: Any, args: Any, kwargs: Any) -> Any:
@@ -59,7 +59,7 @@ def first_only(name: str) -> str:
 
 def _can_nest(run: Run) -> bool:
     call = run.call
-    if any(part.packing for x in (call.args, call.kwargs, run.form) for part, _ in x.walk()):
+    if any(part.packing for x in (call.args, call.kwargs, run.structure) for part, _ in x.walk()):
         return False
     return bool(getattr(first_order(call.subject.build(run.inputs)[2]), "nests", False))
 

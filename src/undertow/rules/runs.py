@@ -99,7 +99,7 @@ class Call:
     @functools.cached_property
     def slots(self) -> dict[int, Slot]:
         """The argument that each leaf belongs to."""
-        return {k: slot for slot, form in self.arguments.items() for k in form.paths("")}
+        return {k: slot for slot, structure in self.arguments.items() for k in structure.paths("")}
 
     @functools.cached_property
     def mutable(self) -> frozenset[int]:
@@ -116,7 +116,7 @@ class Call:
 class Alias:
     """A result that is a written argument, or an array in one."""
 
-    form: Structure  # among the outputs
+    structure: Structure  # among the outputs
 
 
 def is_array(x: Any) -> bool:
@@ -165,7 +165,7 @@ class Run:
     Its outputs are the result and then each written argument.
     """
 
-    form: Structure
+    structure: Structure
     outputs: list[Any]
 
     def __init__(self, call: Call, given: Sequence[Any], copies: dict[Any, Any]) -> None:
@@ -254,23 +254,23 @@ class Run:
                 if x.shape != reference[k].shape or not is_same(x, reference[k]):
                     self._undeclared(call.label(k))
         written = {}
-        for slot, form in call.arguments.items():
+        for slot, structure in call.arguments.items():
             argument = args[slot] if isinstance(slot, int) else kwargs[slot]
             if slot in call.written:
                 written[slot] = argument
-            elif form.cls and not self._is_intact(argument, form, leaves):
+            elif structure.cls and not self._is_intact(argument, structure, leaves):
                 self._undeclared(call.box.label(slot))
         return result, *map(written.get, call.written)
 
     def _is_whole(self, x: Any) -> bool:
         return id(x) in self.objects
 
-    def _is_intact(self, argument: Any, form: Structure, leaves: list[Any]) -> bool:
+    def _is_intact(self, argument: Any, structure: Structure, leaves: list[Any]) -> bool:
         found: list[Any] = []
-        return flatten(argument, found, self._is_whole).key == form.key and all(
+        return flatten(argument, found, self._is_whole).key == structure.key and all(
             x is leaves[k] or (x == leaves[k] if is_float(x) and not is_array(x) else False)
             or (is_array(x) and _place(x) == _place(leaves[k]))
-            for x, k in zip(found, form.paths(""))
+            for x, k in zip(found, structure.paths(""))
         )  # fmt: skip
 
     def _floats_in_objects(self) -> set[tuple[str, bytes]]:
@@ -296,16 +296,19 @@ class Run:
     def _take(self, outputs: tuple[Any, ...], leaves: list[Any], given: Sequence[Any]) -> None:
         result, *written = outputs
         if not written and (type(result) in NUMBER_TYPES or is_array(result)):  # the usual case
-            self.form, self.outputs = _ONE_LEAF, [result.copy() if is_array(result) else result]
+            self.structure, self.outputs = (
+                _ONE_LEAF,
+                [result.copy() if is_array(result) else result],
+            )
             if type(result) is np.ndarray:
                 self._note_views(0, [result], leaves)
             return
         found: list[Any] = []
-        forms = [flatten(x, found, self._is_whole) for x in written]
+        structures = [flatten(x, found, self._is_whole) for x in written]
         aliases = {id(x): Alias(Structure.of_leaf(j)) for j, x in enumerate(found) if is_array(x)}
-        for x, form in zip(written, forms):
-            if form.index is None:
-                aliases[id(x)] = Alias(form)
+        for x, structure in zip(written, structures):
+            if structure.index is None:
+                aliases[id(x)] = Alias(structure)
         count, converts = len(found), self.call.box.is_differentiable and self.call.varying
         first = flatten(
             result,
@@ -313,7 +316,7 @@ class Run:
             lambda x: type(x) is Alias or self._is_whole(x),
             lambda x: aliases.get(id(x)) or (_result(x) if converts else x),
         )
-        self.form = Structure.of_tuple(first, *forms)
+        self.structure = Structure.of_tuple(first, *structures)
         self.outputs = [x.copy() if is_array(x) else x for x in found]
         places = {_place(leaves[k]): k for k in self.call.mutable if is_array(leaves[k])}
         for j, x in enumerate(found):

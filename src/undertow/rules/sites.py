@@ -72,11 +72,11 @@ class BoxSignature(Signature):
         ]
         if not all(leaves):
             return None
-        return BoxSignature(run.form, tuple(leaves), run.origins, run.views, run.stored)
+        return BoxSignature(run.structure, tuple(leaves), run.origins, run.views, run.stored)
 
     def fits_run(self, run: Run) -> bool:
         is_alike = (self.origins, self.views) == (run.origins, run.views)
-        return is_alike and self.fits(run.form, _without_objects(run), run.inputs)
+        return is_alike and self.fits(run.structure, _without_objects(run), run.inputs)
 
 
 def _without_objects(run: Run) -> list[Any]:

@@ -18,8 +18,8 @@ from undertow.capture.interpreter.calls import guarded
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.ir import memory
 from undertow.library.numpy.creation import without_gradient
-from undertow.operators.differentiate import stop_gradient
 from undertow.operators.ruled import read_pair, stage_ruled
+from undertow.operators.stopping import stop_gradient
 from undertow.operators.tangents import zero_tangent
 from undertow.rules import tracing
 from undertow.rules.arguments import Arguments, is_operand, note_view
@@ -62,18 +62,18 @@ def as_it_stands(target: Any, args: Any, kwargs: Any) -> Any:
 
 def as_constant(arguments: Arguments, target: Any) -> Any:
     """The function's own body, with no derivative going in or coming out."""
-    form, excerpt = arguments.call, outlining.Excerpt()
-    if form.written:
+    made, excerpt = arguments.call, outlining.Excerpt()
+    if made.written:
         raise CannotStage("it writes to an argument")
     leaves = [
         without_gradient(x) if is_operand(x) and x.ir.is_inexact else x for x in arguments.leaves
     ]
-    args, kwargs = form.args.build(leaves), form.kwargs.build(leaves)
+    args, kwargs = made.args.build(leaves), made.kwargs.build(leaves)
     result = stop_gradient(as_it_stands(target, args, kwargs))
     after: list[Any] = []
     found = [flatten(x, after, arguments.trace.outside.owns, see) for x in (args, kwargs)]
     arrays = {memory.root(x.ir) for x in leaves if type(x) is ArrayTracer and x.ir.is_inexact}
-    is_intact = found == [form.args, form.kwargs] and all(a is b for a, b in zip(after, leaves))
+    is_intact = found == [made.args, made.kwargs] and all(a is b for a, b in zip(after, leaves))
     if not is_intact or arrays & excerpt.written():
         raise CannotStage("it changes an argument")
     return result

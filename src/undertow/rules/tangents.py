@@ -17,20 +17,20 @@ from undertow.trees.structure import MISSING, Mismatch, Structure
 SAME_VALUE = 1e-5  # loose, as a solver may stop elsewhere when it also carries tangents
 
 
-def _tangent(form: Structure, numbers: Numbers, primals: Sequence[Any]) -> Any:
+def _tangent(structure: Structure, numbers: Numbers, primals: Sequence[Any]) -> Any:
     def of_leaf(k: int) -> Any:
         x = primals[k]
         if k in numbers:
             return np.array(numbers[k]) if type(x) is np.ndarray else type(x)(numbers[k])
         if type(x) is Alias:  # its cotangent comes as that of the argument
-            return _tangent(x.form, {}, primals)
+            return _tangent(x.structure, {}, primals)
         if is_float(x):
             return zero_like(x)
         leaves: list[Any] = []  # of an object that was passed whole, being constant
-        structure = trees.Structure.of(x, leaves) if trees.is_object(x) else trees.Structure()
-        return structure.tangent(map(zero_like, leaves))
+        whole = Structure.of(x, leaves) if trees.is_object(x) else Structure()
+        return whole.tangent(map(zero_like, leaves))
 
-    return form.tangent(map(of_leaf, form.places()))
+    return structure.tangent(map(of_leaf, structure.places()))
 
 
 def of_inputs(run: Run, numbers: Numbers, slot: Slot | None = None) -> Any:
@@ -41,14 +41,14 @@ def of_inputs(run: Run, numbers: Numbers, slot: Slot | None = None) -> Any:
 
 
 def of_outputs(run: Run, numbers: Numbers) -> Any:
-    return _tangent(run.form, numbers, run.outputs)
+    return _tangent(run.structure, numbers, run.outputs)
 
 
 def read_outputs(run: Run, given: Sequence[Any], what: str = "tangent") -> Numbers:
     numbers: Numbers = {}
     names = ["the result", *map(run.call.box.label, run.call.written)]
-    for form, x, name in zip((run.form.parts or {}).values(), given, names):
-        numbers |= _read(run, form, x, f"the {what} of {name}", run.outputs, run.floats())
+    for structure, x, name in zip((run.structure.parts or {}).values(), given, names):
+        numbers |= _read(run, structure, x, f"the {what} of {name}", run.outputs, run.floats())
     return numbers
 
 
@@ -62,7 +62,7 @@ def read_inputs(run: Run, given: Mapping[Slot, Any], wanted: Collection[int]) ->
 
 def _read(
     run: Run,
-    form: Structure,
+    structure: Structure,
     given: Any,
     what: str,
     primals: Sequence[Any],
@@ -72,7 +72,7 @@ def _read(
     try:
         return {
             k: _converted(run, as_numpy(x), primals[k], path)
-            for k, path, x in form.align(given, what)
+            for k, path, x in structure.align(given, what)
             if k in wanted and x is not None
         }
     except Mismatch as mismatch:

@@ -98,7 +98,7 @@ def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None 
         for j, value in _tied(arguments, constant(index), sorted(call.varying), types).items():
             trace.hide(value)
             outputs[j] = as_tracer(value, leaves[j])
-    return arguments.finish(run.form, outputs, run.origins, run.views)
+    return arguments.finish(run.structure, outputs, run.origins, run.views)
 
 
 def stage(arguments: Arguments, compiled: Thunk | None = None) -> Any:

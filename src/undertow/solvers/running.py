@@ -23,10 +23,7 @@ from undertow.capture.python_calls.signatures import as_tracer, type_of
 from undertow.errors import CheckFailed
 from undertow.ir import doubts
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
-from undertow.operators.refusing import (
-    floats_without_derivative,
-    refuse_afterwards,
-)
+from undertow.operators.refusing import floats_without_derivative, refuse_afterwards
 from undertow.solvers.closures import (
     Callback,
     Closed,

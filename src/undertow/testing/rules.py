@@ -323,10 +323,10 @@ def _like(outputs: Any, plain: Any) -> Any:
 def _typed(given: Any, primal: Any, what: str) -> Any:
     """The tangent, with zeros for None. Its arrays are the rule's own, so reuse of them shows."""
     leaves: list[Any] = []
-    form = flatten(primal, leaves, lambda x: False)
+    structure = flatten(primal, leaves, lambda x: False)
     found = {k: np.zeros_like(x)[()] for k, x in enumerate(leaves) if is_float(x)}
     try:
-        for k, path, x in form.align(given, what):
+        for k, path, x in structure.align(given, what):
             if k in found and x is not None:
                 x, like = as_numpy(x), leaves[k]
                 if np.ndim(like):
@@ -339,4 +339,4 @@ def _typed(given: Any, primal: Any, what: str) -> Any:
                 found[k] = x
     except Mismatch as mismatch:
         raise AssertionError(f"it has the wrong tangent type: {mismatch}") from None
-    return form.tangent(map(found.get, form.places()))
+    return structure.tangent(map(found.get, structure.places()))

@@ -43,14 +43,7 @@ from undertow.tracing.registry import REGISTRY, Applies, Entry
 from undertow.tracing.semantics import Args, Keywords
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, items_of, see, untraced
-from undertow.tracing.trace import (
-    NOT_COMPILED,
-    UNKNOWN,
-    Extension,
-    SelfTracing,
-    Trace,
-    call,
-)
+from undertow.tracing.trace import NOT_COMPILED, UNKNOWN, Extension, SelfTracing, Trace, call
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, ScalarTracer, Tracer
 from undertow.trees import is_python_class
 from undertow.trees.packings import is_packed_type
