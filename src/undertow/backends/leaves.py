@@ -27,10 +27,11 @@ from undertow.trees.structure import Entries, Flattener, Structure, parts_of
 Test = Callable[[Any], bool]
 Convert = Callable[[Any, bool], Any]  # of a leaf, and whether it is varied
 _NEVER_OPENED = frozenset([np.ndarray, np.float64, float, int, bool, str, NoneType, FunctionType])
+_ALWAYS_OPENED = frozenset([tuple, list, dict, functools.partial])
 
 
 def is_foreign(x: Any, backend: Backend | None = None) -> bool:
-    if type(x) in _NEVER_OPENED or type(x) in (list, dict):
+    if type(x) in _NEVER_OPENED or type(x) in _ALWAYS_OPENED:
         return False
     return tool_of(x) is not None or (backend is not None and isinstance(x, backend.array_types))
 
@@ -133,20 +134,16 @@ class Leaves(Flattener):
 
     def _visit(self, x: Any, is_varied: bool) -> Structure:
         cls: Any = type(x)
-        if cls not in (tuple, list, dict):
-            if cls is np.ndarray or is_foreign(x, self.backend):
-                return self.leaf(x, is_varied)
-            if cls is MethodType:
-                return self._method(x)
-            if is_varied and is_packed_type(cls):
-                return self._packed(x)
+        if cls is np.ndarray or is_foreign(x, self.backend):
+            return self.leaf(x, is_varied)
+        if cls is MethodType:
+            return self._method(x)
+        if is_varied and cls not in _ALWAYS_OPENED and is_packed_type(cls):
+            return self._packed(x)
         if (parts := trees.children(x) if is_varied else parts_of(x)) is None:
             return self.leaf(x, is_varied)
-        if (
-            cls is not functools.partial
-            and _is_private(cls)
-            and not (is_varied and self._holds_wanted(x))
-        ):
+        is_private = cls not in _ALWAYS_OPENED and _is_private(cls)
+        if is_private and not (is_varied and self._holds_wanted(x)):
             return self.leaf(x, False)
         self.nodes.append((x, node := self.node(rebuildable(x), parts, is_varied, not is_varied)))
         return node

@@ -22,11 +22,12 @@ def _is_slot(x: Any) -> bool:
     return type(x) is str and x.startswith(_SLOT)
 
 
-def fill(tree: Any, leaves: Sequence[Any]) -> Any:
-    def place(x: Any, is_varied: bool) -> Any:
-        return leaves[int(x[len(_SLOT) :])] if _is_slot(x) else x
+def _filled(x: Any, leaves: Sequence[Any]) -> Any:
+    return leaves[int(x[len(_SLOT) :])] if _is_slot(x) else x
 
-    return Leaves(None, _is_slot).copy(place, tree, True)
+
+def fill(tree: Any, leaves: Sequence[Any]) -> Any:
+    return Leaves(None, _is_slot).copy(lambda x, _: _filled(x, leaves), tree, True)
 
 
 class Emptied(NamedTuple):
@@ -41,8 +42,8 @@ class Emptied(NamedTuple):
 class Template:
     """Equal templates have the same structure and equal constants."""
 
-    def __init__(self, tree: Any) -> None:
-        self.tree = tree
+    def __init__(self, structure: trees.Structure, contents: list[Any]) -> None:
+        self.structure, self.contents = structure, contents  # constants and slots
 
     @staticmethod
     def of(tree: Any, is_wanted: Callable[[Any], bool]) -> Emptied:
@@ -55,10 +56,16 @@ class Template:
             are_varied.append(is_varied)
             return f"{_SLOT}{len(leaves) - 1}"
 
-        return Emptied(Template(Leaves(None, is_wanted).copy(take, tree, True)), leaves, are_varied)
+        structure = (flat := Leaves(None, is_wanted)).take(tree)
+        return Emptied(Template(structure, flat.mapped(take)), leaves, are_varied)
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
-        return fill(self.tree, leaves)
+        return self.structure.build([_filled(x, leaves) for x in self.contents])
+
+    @functools.cached_property
+    def tree(self) -> Any:
+        """With its slots, as data that a capture can read."""
+        return self.structure.build(self.contents)
 
     @functools.cached_property
     def key(self) -> Hashable:

@@ -13,6 +13,7 @@ import numpy as np
 from undertow.backends.flattening import evaluate, running
 from undertow.backends.leaves import (
     Layout,
+    Leaves,
     copy_of,
     duplicate,
     is_foreign,
@@ -330,7 +331,8 @@ def hidden_value() -> UnsupportedError:
 
 def _with_originals(args: Args, kwargs: Keywords, emptied: Any, is_input: Any) -> Any:
     def choose(real: Any, copy: Any) -> Any:
-        return copy if Template.of(real, is_input).leaves else real
+        (flat := Leaves(None, is_input)).take(real)
+        return copy if any(map(is_input, flat.leaves)) else real
 
     named = {name: choose(x, emptied[1][name]) for name, x in kwargs.items()}
     return tuple(map(choose, args, emptied[0])), named
