@@ -123,6 +123,8 @@ def constant_field(**options: Any) -> Any:
 
 
 def is_constant_field(x: Any, key: Any) -> bool:
+    if type(x) is dict or type(x) is list:  # a failed lookup on a class is slow
+        return False
     field = getattr(type(x), "__dataclass_fields__", {}).get(key)
     return field is not None and _CONSTANT in field.metadata
 

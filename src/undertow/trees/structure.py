@@ -303,8 +303,9 @@ class Flattener:
         node = Structure(None, cls, None, _TEMPLATES.get(cls), None, False, is_varied)
         if is_once:
             self.known[id(x)] = x, node
-        if cls is tuple or cls in _BOUND:
-            node.parts = {key: self.take(y, is_varied and cls is tuple) for key, y in parts.items()}
+        if cls is tuple or cls in _BOUND or (is_once and cls in _TEMPLATES):  # no cycle to track
+            are_varied = is_varied and cls not in _BOUND
+            node.parts = {key: self.take(y, are_varied) for key, y in parts.items()}
         else:
             if node.template is None:
                 node.template = (
