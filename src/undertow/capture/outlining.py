@@ -15,17 +15,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
-from undertow.capture.python_calls.log import current_log, running
+from undertow.capture.python_calls.log import current_log
 from undertow.capture.staging.control import PathEnds, PathRaises
-from undertow.ir import arithmetic, control, doubts, memory
+from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
-from undertow.ir.offsets import displaced
 from undertow.ir.transformer import Results, Transformer
 from undertow.tracing.journal import NeedsIRList
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, c_layout, is_array, kinds_of, lift
 
 _T = TypeVar("_T")
@@ -85,21 +84,6 @@ def outline(
     return replace(closure, result=result, written_arguments=written)
 
 
-def movable(x: Value, salt: int | None = None) -> Value:
-    """A copy of an operator's variable, which is elsewhere when the run is at a neighbour.
-
-    Each goes its own way, or a function that remembers its last call would still find a tie.
-    """
-    trace, log = current(), running.log
-    if salt is None:
-        salt = next(log.salts if trace.is_concrete and log else trace.salts)
-    moved = trace.apply(doubts.variable, x, salt=salt, is_outermost=not trace.modes)
-    if trace.is_concrete and log and log.offset:
-        data = trace.builder.data  # type: ignore[attr-defined]
-        data[moved] = displaced(data[moved], log.offset, salt)
-    return moved
-
-
 def new_variable(x: Any, source: Value | None = None) -> Any:
     """A copy that is no other value, so that a derivative by it sees only its own uses."""
     trace, source = current(), source or lift(x)
@@ -156,7 +140,7 @@ class Excerpt:
         """Whether another number, or other memory with the same contents, could take its place."""
         if not is_array(x):
             return True
-        if type(x) is not ArrayTracer or not x.is_contiguous or self.trace.is_concrete:
+        if type(x) is not ArrayTracer or not x.is_contiguous or not self.trace.stages:
             return False
         ops = set(self.ops)
         if any(y is not x and memory.root(y.ir).op in ops for y in self.live_arrays()):
@@ -221,7 +205,7 @@ class Excerpt:
     def _on_entry(self, base: Value) -> Value:
         if self.is_detached:
             return base
-        if self.trace.is_concrete:
+        if not self.trace.stages:
             return self.snapshots[base]
         self.block.ops.insert(self.start, op := _copying(base, self.block))
         self.start += 1

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from undertow.capture.capturing import Capture
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.ir.nodes import Problem, Value
 from undertow.tracing.modes import Modes
-from undertow.tracing.trace import call
+from undertow.tracing.trace import Trace, call
 from undertow.tracing.tracers import is_array, is_scalar, lift
 from undertow.trees import Structure
 
@@ -101,7 +101,7 @@ class Program:
 
     @staticmethod
     def of(
-        trace: Capture,
+        trace: Trace,
         request: Request,
         arguments: Structure,
         variables: list[Value],
@@ -115,8 +115,7 @@ class Program:
             value = request.goal.differentiated_result(result)
             structure = Structure.of(trace.python.as_result(value), leaves)
         function = trace.builder.finish([*outputs, *map(lift, leaves), *variables])
-        for copy, base, stop in trace.false_copies:
-            trace.hazards.false_copy(copy, base, stop)
-        trace.hazards.check(function, outputs, trace.stages and not trace.calls_boxes)
         problem = Problem(function, len(leaves), len(variables))
+        is_part = trace.stages and not Callouts.of(trace).calls_boxes
+        trace.hazards.check(problem, outputs, is_part)
         return Program(problem, arguments, structure, trace.hazards.needs_inputs_apart)

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.errors import CheckFailed
 from undertow.library.complex.tracers import combined, holds_complex
 from undertow.library.numpy.creation import with_value, without_gradient
 from undertow.tracing.stand_ins import untraced
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_traced, require
 
 _AT_AN_EDGE = "an operand or a result is out of the ordinary range"

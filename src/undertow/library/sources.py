@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import calls, compiled
+from undertow.tracing.trace import current
 
 
 def by_source(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import SolveError
-from undertow.operators.linear import is_staging
 from undertow.operators.stopping import constant_copy
 from undertow.solvers import reports
 from undertow.solvers.effects import Effects, Observer, effects_of, kept_from_a_solver, silently
 from undertow.tracing.locations import user_location
+from undertow.tracing.trace import is_staging
 
 Callbacks = tuple[Any, ...]  # each takes a time and a state, in either order, and then `args`
 

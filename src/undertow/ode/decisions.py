@@ -14,7 +14,7 @@ from undertow.ir.nodes import Op
 from undertow.ode.marching import Field
 from undertow.solvers.effects import probing
 from undertow.solvers.switches.rules import RULES, TESTS, may_switch
-from undertow.tracing.trace import SelfTracing, call, compiling_pieces, current, tracing
+from undertow.tracing.trace import SelfTracing, call, current, tracing
 from undertow.transforms.doubts.tolerances import TINY
 
 
@@ -48,7 +48,7 @@ class _Decisions(SelfTracing):
     ) -> tuple[list[Decision], bool]:
         """Also whether it calls a black box."""
         trace = current()
-        with probing(), compiling_pieces(None):
+        with probing(), current().without_compiled_parts():
             t, y = outlining.new_variable(t) if sees_time else t, outlining.new_variable(y)
             _, excerpt = outlining.record(call, field, t, y)
             ops = [op for op in excerpt.ops if may_switch(op) and op.primitive not in TESTS]

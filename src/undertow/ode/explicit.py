@@ -9,7 +9,7 @@ import numpy as np
 from undertow.ode.marching import MOST_GROWTH, MOST_SHRINKING, SAFETY, Control, Field, Solver
 from undertow.ode.steps import Step
 from undertow.ode.tableaus import Tableau
-from undertow.operators.linear import is_staging
+from undertow.tracing.trace import is_staging
 
 
 def explicit_step(

@@ -114,7 +114,7 @@ def _is_finite(x: Any) -> Any:
 class _ModelOf(SelfTracing):
     def __call__(self, field: Field, t: Any, y: Any) -> Model:
         trace = current()
-        if trace.is_concrete:
+        if not trace.stages:
             return Model(field, None, True)
         t, y = constant_copy(t), constant_copy(y)
         with np.errstate(all="ignore"):

@@ -25,8 +25,7 @@ from undertow.operators.intrinsics import compiled
 from undertow.solvers import reports
 from undertow.solvers.effects import Effects
 from undertow.tracing.registry import Applies, overlay
-from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import call, current, tracing
+from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import leave_to_python
 
 _OPTIONS = "atol first_step jac jac_sparsity lband max_step min_step rtol uband".split()
@@ -39,9 +38,8 @@ def _replaces(original: Any, case: Expression) -> Callable[[Any], Any]:
 
     def run(replacement: Any, /, *args: Any, **kwargs: Any) -> Any:
         trace = current()
-        if trace.is_concrete and not trace.modes:  # nothing to compile or to differentiate
-            with tracing(None):
-                return original(*untraced(args), **untraced(kwargs))
+        if not (trace.stages or trace.modes):  # nothing to compile or to differentiate
+            return trace.on_values(original, *args, **kwargs)
         return call(replacement, *args, **kwargs)
 
     def decorate(replacement: Any) -> Any:

@@ -18,9 +18,10 @@ from undertow.ode.retracing import Task
 from undertow.ode.scouting import scout
 from undertow.operators.apart import apart
 from undertow.operators.intrinsics import modes
-from undertow.operators.linear import cotangent, is_staging
+from undertow.operators.linear import cotangent
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
+from undertow.tracing.trace import is_staging
 
 
 def plan_derivative(problem: Problem, plan: Plan, found: Found) -> tuple[Task, Any, Any]:

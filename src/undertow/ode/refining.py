@@ -33,7 +33,6 @@ from undertow.operators.intrinsics import length_up_to, modes, with_derivative
 from undertow.operators.linear import (
     cotangent,
     highest_derivative,
-    is_staging,
     slopes,
     tangent,
     value_and_tangent,
@@ -41,6 +40,7 @@ from undertow.operators.linear import (
 from undertow.operators.ruled import stage_ruled
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.modes import FORWARD, REVERSE
+from undertow.tracing.trace import is_staging
 
 NAME = "solve_ivp"
 FEW = 8  # parameters

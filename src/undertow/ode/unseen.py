@@ -17,9 +17,9 @@ from undertow.ode.models import STILL, Model
 from undertow.ode.problems import Problem
 from undertow.ode.scouting import BRIEF, MOST_BRIEF, Watcher, ends_at
 from undertow.ode.steps import Step
-from undertow.operators.linear import is_staging
 from undertow.operators.stopping import constant_copy
 from undertow.solvers.effects import unless_refused
+from undertow.tracing.trace import is_staging
 
 BISECTIONS = 30
 HOP = 0.01  # of the first step, by when the ties of a state at rest have been broken

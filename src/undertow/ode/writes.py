@@ -17,14 +17,14 @@ from undertow.ir import memory
 from undertow.ode.problems import Problem
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
-from undertow.tracing.trace import SelfTracing, call, state
+from undertow.tracing.trace import SelfTracing, call, is_staging
 from undertow.tracing.tracers import lift
 
 
 class _MayWrite(SelfTracing):
     def __call__(self, problem: Problem) -> bool:
         """False only if staging shows that `fun` leaves `y` alone. It emits no code."""
-        if state.trace is None or state.trace.is_concrete:
+        if not is_staging():
             return True
         field: Any = problem.field
         t, real = map(outlining.new_variable, (problem.start, problem.y0))

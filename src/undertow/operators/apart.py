@@ -27,7 +27,7 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
     passes, sees one call of a function that is compiled by itself.
     """
     trace, leaves = current(), list[Any]()
-    if trace.is_concrete:
+    if not trace.stages:
         with tracing(None):
             return routine(*args)
     if not trace.excerpts:

@@ -20,7 +20,7 @@ from undertow.tracing.journal import UNBOUND, NeedsIRList, Place
 from undertow.tracing.registry import REGISTRY
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import SelfTracing, call, current, state, tracing
+from undertow.tracing.trace import SelfTracing, call, current, is_staging, state, tracing
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced, lift
 from undertow.trees.floats import size_of, spans
 
@@ -38,7 +38,7 @@ def staged_once(function: Any, *args: Any) -> Callable[..., Any] | None:
 
     That is far quicker than staging it again. None unless staging, or if it has effects.
     """
-    if state.trace is None or state.trace.is_concrete:
+    if not is_staging():
         return None
     try:
         converted, values = convert_closure(function, *args)
@@ -54,7 +54,7 @@ def close_over(
 
     A function that cannot be staged is checked at `args`, and at each row of `columns`.
     """
-    if current().is_concrete:
+    if not current().stages:
         snapshot = _Snapshot(function, [args, *zip(*columns)])
         return snapshot, _joined(snapshot.leaves)
     with np.errstate(all="ignore"):  # derivatives call it at points that a plain call never sees

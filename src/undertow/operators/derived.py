@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from undertow.backends.selection import ENGINES, levels, require_order
-from undertow.capture.capturing import current, state
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Goal
 from undertow.errors import UnsupportedError
@@ -20,7 +20,7 @@ from undertow.runtime.dispatch import Dispatcher, Options, dispatcher, identity
 from undertow.runtime.settling.reruns import is_outermost, settled_inside
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.tracing.locations import user_location
-from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call
+from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call, current, state
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 
@@ -121,10 +121,10 @@ class Operator:
 
     def _perhaps_compiled(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         trace = current()
-        if trace.is_concrete and state.run_piece:
+        if trace.compiler:
             what = f"the derivative of {getattr(f, '__name__', 'a function')}"
-            key, piece = (self, identity(f)), functools.partial(_inside, self)
-            result = state.run_piece(trace, key, what, piece, (f, *args), kwargs)
+            key, part = (self, identity(f)), functools.partial(_inside, self)
+            result = trace.run_compiled(key, what, part, (f, *args), kwargs)
             if result is not NOT_COMPILED:
                 return result
         return self.inside(f, args, kwargs)
@@ -152,7 +152,7 @@ def _inside(operator: Operator, f: Function, /, *args: Any, **kwargs: Any) -> An
 
 def _pinned(operator: Operator) -> Operator:
     """Specialise the program that is being staged on these settings."""
-    outside = current().outside
+    outside = outside_of(current())
     if outside and outside.owns(operator):
         source, known = outside.source_of(operator), outside.guard.constant(operator)
         outside.guard.require(f"{source} is {known} or {source} == {known}")
@@ -186,7 +186,7 @@ class Derived(SelfTracing):
         """Read so that the guard sees them."""
         trace = current()
         is_known = self._made_in is trace or str(self.__module__).startswith("undertow.")
-        if trace.outside and not is_known and not trace.outside.owns(self):
+        if outside_of(trace) and not is_known and not trace.is_outside(self):
             trace.cannot_stage("a derivative is called where undertow cannot follow")
         operator = _pinned(attribute(self, "operator"))
         return operator, attribute(self, "function"), attribute(self, "leading")

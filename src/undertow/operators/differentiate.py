@@ -10,14 +10,13 @@ from typing import Any
 
 from undertow.backends.flattening import FlatCall, evaluate
 from undertow.backends.selection import one_backend
-from undertow.capture.capturing import current
 from undertow.capture.program import Goal, Request
 from undertow.capture.staging.checkpoints import run_checkpointed
 from undertow.operators.derived import Args, Derived, Function, Keywords, Operator
 from undertow.runtime.dispatch import Options
 from undertow.runtime.nesting import capture
 from undertow.tracing.modes import REVERSE, Mode
-from undertow.tracing.trace import call
+from undertow.tracing.trace import call, current
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
 
@@ -67,7 +66,7 @@ class Gradient(Differentiation):
 
     def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
         captured = capture(Request(f, args, kwargs, self.goal(True, REVERSE)))
-        if self.memory_limit is not None and not current().is_concrete:
+        if self.memory_limit is not None and current().stages:
             captured.problem = pipeline.within_memory(captured.problem, self.memory_limit)
         values = captured.apply(pipeline.gradient)
         gradients = values[len(captured.objectives) :]  # a result that is an integer is none

@@ -25,7 +25,7 @@ from undertow.runtime.dispatch import MOST_FUNCTIONS, Dispatcher, Options, ident
 from undertow.runtime.nesting import convert_closure, like
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import Modes
-from undertow.tracing.trace import NOT_COMPILED, call, current, state, tracing
+from undertow.tracing.trace import NOT_COMPILED, call, current, is_staging, state, tracing
 from undertow.tracing.tracers import is_traced, lift, wrap
 from undertow.transforms import pipeline
 from undertow.transforms.autodiff.staged_rules import StagedRule
@@ -54,9 +54,9 @@ def compiled(solver: Callable[..., Any], function: Any, *args: Any) -> Any:
     if trace is None:
         found = _dispatcher(solver, identity(function))
         return (found.fast_path(solver, args, {}) or found.run(pipeline.value, solver, args, {}))[0]
-    if trace.is_concrete and state.run_piece:
+    if trace.compiler:
         key, what = (solver, identity(function)), "the solver"
-        result = state.run_piece(trace, key, what, solver, args, {}, at_once=True)
+        result = trace.run_compiled(key, what, solver, args, {}, at_once=True)
         if result is not NOT_COMPILED:
             return result
     return call(solver, *args)
@@ -77,7 +77,7 @@ def with_derivative(
     `pushforward` takes a tangent for each input. `pullback` returns a cotangent for each.
     """
     trace: Any = current()
-    if not trace.is_concrete:
+    if trace.stages:
         jvp, vjp = lambda _, seeds: (value, call(pushforward, *seeds)), lambda *_: (value, pullback)
         return stage_ruled(name, inputs, {}, jvp, vjp)
     callee = _CustomDerivative([lift(value).type], value, pushforward, pullback)
@@ -123,7 +123,7 @@ def without_derivative(name: str, tree: Any, sources: Any, function: Any, *args:
 
     No derivative was to come. If one does, as when a rule is transposed, it is refused.
     """
-    if state.trace is None or state.trace.is_concrete:
+    if not is_staging():
         return tree
     inputs = floats_of(sources)
     with contextlib.suppress(*outlining.FAILURES):
@@ -134,8 +134,7 @@ def without_derivative(name: str, tree: Any, sources: Any, function: Any, *args:
 
 def tell(report: Callable[..., None], *numbers: Any) -> None:
     """Have Python run `report(*numbers)`. A rule, unlike other code, cannot fall back to raise."""
-    trace = state.trace
-    if trace is None or trace.is_concrete:
+    if not is_staging():
         report(*numbers)
         return
     emit_effect(report, "a report", [lift(constant_copy(x)) for x in numbers], [], True)
@@ -152,7 +151,7 @@ def raising(report: Callable[..., None], *numbers: Any) -> Any:
         return np.float64(0.0)
 
     trace = state.trace
-    if trace is None or trace.is_concrete:
+    if trace is None or not trace.stages:
         return callee(*numbers)
     operands = [lift(constant_copy(x)) for x in numbers]
     (zero,) = trace.builder.emit(

@@ -16,16 +16,12 @@ from undertow.operators.products import jvp, vjp
 from undertow.operators.stopping import constant_copy
 from undertow.runtime.nesting import run_function
 from undertow.tracing.modes import FORWARD, REVERSE, Mode
-from undertow.tracing.trace import call, differentiating, state
+from undertow.tracing.trace import call, differentiating, is_staging, state
 from undertow.tracing.tracers import lift, wrap
 from undertow.transforms import pipeline
 from undertow.transforms.batching.jacobians import in_many_directions, linear_map, unit_vectors
 
 Function = Callable[[Any], Any]
-
-
-def is_staging() -> bool:
-    return state.trace is not None and not state.trace.is_concrete
 
 
 def _outlined(function: Function, x: Any, *modes: Mode) -> tuple[Problem, list[Value]]:

@@ -195,7 +195,7 @@ def _real_parts(x: Any) -> list[Any]:
 def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | None:
     """None if the function has effects, whose order only a loop keeps."""
     trace = current()
-    if trace.is_concrete:
+    if not trace.stages:
         return None
 
     def at_any_lane() -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from undertow.backends.flattening import FlatCall, conformed
 from undertow.backends.protocol import Backend
 from undertow.backends.selection import ENGINES, levels, one_backend
-from undertow.capture.capturing import current, state
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter.attributes import attribute
 from undertow.capture.program import Goal, Request
 from undertow.capture.python_calls.log import running
@@ -42,7 +42,7 @@ from undertow.runtime.settling.reruns import is_outermost, settled_inside
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import FORWARD, REVERSE
-from undertow.tracing.trace import SelfTracing
+from undertow.tracing.trace import SelfTracing, current, state
 from undertow.tracing.tracers import lift, wrap
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
@@ -181,8 +181,8 @@ class Pullback(SelfTracing):
                 "inside another operator",
                 "call vjp inside that operator's function too",
             )
-        if trace.outside:
-            trace.outside.pin(executable)
+        if outside := outside_of(trace):
+            outside.pin(executable)
         function = executable.derived(pipeline.pullback)
         operands = [trace.builder.duplicate(lift(x)) for x in attribute(self, "inputs")]
         examples = [

@@ -47,10 +47,7 @@ def without_derivative(
     trace: Any = current()
     operands = [lift(x), *sources]
     callee = _Refusing(kind, cause, fix, user_location(), (operands[0].type,))
-    found = (
-        trace.call(callee, operands) if trace.is_concrete else callee.emit(operands, callee.types)
-    )
-    return like(x, found[0])
+    return like(x, trace.call(callee, operands)[0])
 
 
 def floats_without_derivative(tree: Any, sources: list[Value], cause: str, fix: str) -> Any:

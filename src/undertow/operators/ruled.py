@@ -12,7 +12,6 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import outlining
-from undertow.capture.capturing import current
 from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
 from undertow.ir.analysis.activity import Activity, dependences
@@ -23,7 +22,7 @@ from undertow.operators.taylor import scattered
 from undertow.runtime.nesting import like, read_tangent, refuse_opaque_uses, visible
 from undertow.tracing.modes import REVERSE, may_be_reversed, order_of_jet
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.trace import call, differentiating
+from undertow.tracing.trace import Extension, Trace, call, current, differentiating
 from undertow.tracing.tracers import is_array, lift, require, wrap
 from undertow.transforms.autodiff.staged_rules import StagedRule
 from undertow.transforms.pipeline import transposed
@@ -126,6 +125,12 @@ def _require_linear(name: str, side: _Side, seed_count: int) -> None:
             require(is_zero, ValueError, f"the rule for {name} does not multiply by its tangents")
 
 
+class _SeenByRules(Extension):
+    def __init__(self, trace: Trace) -> None:
+        self.primals: list[Value] = []  # their copies of their arguments
+        trace.hazards.check_at_end(functools.partial(_require_no_by_products, self.primals))
+
+
 def _stage(
     name: str, stage: Callable[..., _Linearised], rule: Rule, args: Any, kwargs: dict[str, Any]
 ) -> _Side:
@@ -134,9 +139,7 @@ def _stage(
     leaves, whole = floats_of(primals), outlining.Excerpt()
     value, outline, at_zero = stage(name, rule, primals, kwargs)
     own = {lift(x) for x in leaves}
-    if not trace.seen_by_rules:
-        trace.last_checks.append(functools.partial(_require_no_by_products, trace.seen_by_rules))
-    trace.seen_by_rules += own
+    _SeenByRules.of(trace).primals.extend(own)
     results = [*map(lift, floats_of(value)), *outline.operands]
     if own & whole.written():
         trace.refuse(

@@ -12,13 +12,14 @@ from undertow.backends.flattening import running_backend
 from undertow.backends.holding import held, is_holding, require_steady
 from undertow.backends.numerical import ComplexStep
 from undertow.backends.tools import is_tracer, load, tool_of
-from undertow.capture.capturing import state
+from undertow.capture.guards.outside import outside_of
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Primitive
 from undertow.library.numpy.creation import without_gradient
 from undertow.tracing.locations import user_location
 from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_array, is_traced, lift, wrap
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
@@ -50,7 +51,7 @@ def _stopped(x: Any, holds: bool) -> Any:
         return _kept(copy) if holds else copy
     if x is None or type(x) is str:
         return x
-    if state.trace and (type(x) is IRList or (state.trace.outside and state.trace.outside.owns(x))):
+    if state.trace and (type(x) is IRList or state.trace.is_outside(x)):
         state.trace.cannot_stage(f"stop_gradient is applied to a whole {x.__class__.__name__}")
     entries = trees.children(x)
     if entries is not None:
@@ -83,10 +84,10 @@ def _may_vary(x: Any) -> bool:
     trace = state.trace
     if trace is None:
         return _carries_derivative(x)
-    if type(x) is np.ndarray and trace.is_concrete:  # a traced value may have been stored in it
+    if type(x) is np.ndarray:  # a traced value may have been stored in it
         x = see(x)
     if type(x) in (ScalarTracer, ArrayTracer):
-        return trace.may_be_active(x.ir) if trace.is_concrete else bool(x.ir.is_inexact)
+        return bool(x.ir.is_inexact) if trace.stages else trace.may_be_active(x.ir)
     return is_traced(x) or type(x) is IRList
 
 
@@ -115,7 +116,7 @@ def _detached(x: Any) -> Any:
 
 def _must_hold() -> bool:
     """Whether a backend is sampling. A program that is being staged depends on the answer."""
-    outside = state.trace.outside if state.trace else None
+    outside = outside_of(state.trace)
     if outside is not None and not any(x is is_holding for x in outside.guard.constants.values()):
         outside.guard.require(f"{outside.guard.constant(is_holding)}() is {is_holding()}")
     return is_holding()
@@ -124,7 +125,7 @@ def _must_hold() -> bool:
 def _kept(x: Any) -> Any:
     """For a constant copy of a number or an array, the one from the point that is sampled."""
     trace, place, tool = state.trace, user_location(), tool_of(x)
-    if trace is not None and not trace.is_concrete:
+    if trace is not None and trace.stages:
         if not is_traced(x):
             return x
         return wrap(trace.apply(_held, lift(x), place=place), None if is_array(x) else x.kinds)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture, is_new_function
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import operations, pointers
+from undertow.capture.interpreter.callables import is_new_function
 from undertow.capture.python_calls.opaque import is_library_function
 from undertow.capture.python_calls.signatures import Axis
+from undertow.capture.recording.readers import Readers
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import RuleError
 from undertow.ir.nodes import Value
@@ -21,6 +23,7 @@ from undertow.rules.runs import Alias, Box, Call, is_array
 from undertow.tracing.modes import may_be_reversed
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
+from undertow.tracing.trace import Trace
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced
 from undertow.trees.leaves import CONSTANTS, describe
 from undertow.trees.reach import Walk
@@ -50,6 +53,7 @@ class Arguments:
     """An object is passed whole, as itself, unless it holds traced values or is written."""
 
     def __init__(self, trace: Any, box: Box, subject: Any, args: Any, kwargs: Any) -> None:
+        self.outside: Any = outside_of(trace)
         self.trace, self.leaves = trace, list[Any]()
         self.given = {**dict(enumerate(args)), **kwargs}
         written = box.written(args, kwargs)
@@ -69,8 +73,8 @@ class Arguments:
         self.call = Call(box, function, positional, named, written, varying, is_reversed)
 
     def _is_whole(self, x: Any) -> bool:
-        if self.trace.outside:
-            return bool(self.trace.outside.owns(x))
+        if self.outside:
+            return bool(self.outside.owns(x))
         return trees.is_object(x) and id(x) not in self._written and not has_traced_leaf(x)
 
     def objects(self) -> list[Any]:
@@ -85,7 +89,7 @@ class Arguments:
         seen = map(see, walk.of_type(Tracer, np.ndarray))
         if any(is_traced(x) and x.trace_of is self.trace for x in seen):
             return True
-        shares = self.trace.readers.shares
+        shares = Readers.of(self.trace).shares
         walk = Walk(*self.objects(), through_globals=True, with_values=True)
         return bool(shares(pointers.ANYWHERE)) and any(map(shares, pointers.memory_behind(walk)))
 
@@ -115,8 +119,8 @@ class Arguments:
         if type(x) is ArrayTracer or is_array(x):
             shape = x.ir.shape if is_traced(x) else x.shape
             return x.dtype, *(n if type(n) is int else None for n in shape)
-        if self.trace.outside.owns(x):
-            return self.trace.outside.source_of(x).path, type(x), getattr(x, "__code__", None)
+        if self.outside.owns(x):
+            return self.outside.source_of(x).path, type(x), getattr(x, "__code__", None)
         if type(x) is FunctionType:
             return x.__code__
         if issubclass(type(x), (*CONSTANTS, np.ufunc, Operator)):
@@ -124,7 +128,7 @@ class Arguments:
         return type(x), getattr(x, "__name__", None)
 
     def require_stageable(self) -> None:
-        name, outside = self.call.box.name, self.trace.outside
+        name, outside = self.call.box.name, self.outside
         if any(is_new_function(x) and not _is_constant(x) for x in self.call.box.bodies):
             raise CannotStage(f"the rule for {name} is a closure, and only Python can run it")
         for k, x in enumerate(self.leaves):
@@ -183,7 +187,7 @@ class Arguments:
         return trees.refill(old, parts)
 
 
-def note_view(trace: Capture, name: str, result: Any, base: Any, what: str) -> None:
+def note_view(trace: Trace, name: str, result: Any, base: Any, what: str) -> None:
     """The function returns shared memory, and the program has a copy. No write may show that."""
     if is_traced(result):
         stop = CannotStage(
@@ -192,4 +196,4 @@ def note_view(trace: Capture, name: str, result: Any, base: Any, what: str) -> N
             "return a copy",
             kind=RuleError,
         )
-        trace.false_copies.append((result.ir, base.ir if is_traced(base) else None, stop))
+        trace.hazards.false_copy(result.ir, base.ir if is_traced(base) else None, stop)

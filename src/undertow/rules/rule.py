@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from undertow.backends.tools import TOOLS
-from undertow.capture.capturing import is_new_function
 from undertow.capture.guards import scopes
 from undertow.capture.guards.scopes import SCOPE, SHIPPED, using
+from undertow.capture.interpreter.callables import is_new_function
 from undertow.capture.interpreter.calls import guarded
 from undertow.errors import is_ours
 from undertow.library.arrays import into
@@ -100,11 +100,11 @@ class Rule:
         if self.tool:
             subject = (None if is_stand_in else subject, guarded(bodies[self.tool]), self.tool)
         arguments = Arguments(trace, self.box, subject, args, kwargs)
-        if not trace.is_concrete:
+        if trace.stages:
             compiled = None if is_stand_in else self._compiled(arguments, args, kwargs)
             return tracing.stage(arguments, compiled)
-        as_piece = None if self.tool else functools.partial(self._as_piece, args, kwargs)
-        return tracing.record(arguments, None if is_stand_in else lambda: NotImplemented, as_piece)
+        as_part = None if self.tool else functools.partial(self._as_part, args, kwargs)
+        return tracing.record(arguments, None if is_stand_in else lambda: NotImplemented, as_part)
 
     def _compiled(self, arguments: Arguments, args: Any, kwargs: Any) -> Callable[[], Any] | None:
         target, bodies = guarded(self.target), self.bodies
@@ -118,12 +118,12 @@ class Rule:
             return None
         return functools.partial(staging.by_rules, arguments, args, kwargs, *self.first_order)
 
-    def _as_piece(self, args: Any, kwargs: Any) -> Any:
+    def _as_part(self, args: Any, kwargs: Any) -> Any:
         is_passing = scopes.carried_by(self.target) and len(current().modes) < 2
-        if state.run_piece is None or is_passing:  # the next call could not use the piece
+        if is_passing:  # the next call could not use the part
             return NOT_COMPILED
         what = f"the rule for {self.box.name}"
-        return state.run_piece(current(), self, what, self.target, args, kwargs, at_once=True)
+        return current().run_compiled(self, what, self.target, args, kwargs, at_once=True)
 
     def _call_with_out(self, ufunc: np.ufunc, args: Any, kwargs: dict[str, Any]) -> Any:
         outs = kwargs.pop("out", args[ufunc.nin :])

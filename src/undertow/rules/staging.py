@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from undertow.backends.leaves import is_generator
 from undertow.capture import outlining
-from undertow.capture.capturing import current
 from undertow.capture.guards.scopes import SCOPE, using
 from undertow.capture.interpreter import operations
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.calls import guarded
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.ir import memory
 from undertow.library.numpy.creation import without_gradient
 from undertow.operators.ruled import read_pair, stage_ruled
@@ -26,23 +26,15 @@ from undertow.rules.arguments import Arguments, is_operand, note_view
 from undertow.rules.runs import Box
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import call
+from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import ArrayTracer, is_traced, lift
 from undertow.trees.floats import floats_of
 from undertow.trees.structure import flatten
 
 
-@contextlib.contextmanager
-def _allowing(boxes: bool, unknown_calls: bool = False) -> Iterator[None]:
+def _allowing(boxes: bool, unknown_calls: bool = False) -> contextlib.AbstractContextManager[None]:
     """A box that ran for an attempt which then failed would run again as part of a larger one."""
-    trace = current()
-    saved = trace.calls_boxes, trace.call_unknown
-    trace.calls_boxes &= boxes
-    trace.call_unknown = _call_unknown if unknown_calls and trace.calls_boxes else None
-    try:
-        yield
-    finally:
-        trace.calls_boxes, trace.call_unknown = saved
+    return Callouts.of(current()).restricted(boxes, _call_unknown if unknown_calls else None)
 
 
 def _call_unknown(function: Any, args: Any, kwargs: Any) -> Any:
@@ -71,7 +63,7 @@ def as_constant(arguments: Arguments, target: Any) -> Any:
     args, kwargs = made.args.build(leaves), made.kwargs.build(leaves)
     result = stop_gradient(as_it_stands(target, args, kwargs))
     after: list[Any] = []
-    found = [flatten(x, after, arguments.trace.outside.owns, see) for x in (args, kwargs)]
+    found = [flatten(x, after, arguments.outside.owns, see) for x in (args, kwargs)]
     arrays = {memory.root(x.ir) for x in leaves if type(x) is ArrayTracer and x.ir.is_inexact}
     is_intact = found == [made.args, made.kwargs] and all(a is b for a, b in zip(after, leaves))
     if not is_intact or arrays & excerpt.written():

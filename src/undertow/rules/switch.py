@@ -52,7 +52,7 @@ class Switched(SelfTracing):
             args, kwargs = (*bound, *args), named | kwargs
         box = Borrowed(name_of(function), function, writes, is_pure=False)
         arguments = Arguments(trace, box, (None, function, backend), args, kwargs)
-        return tracing.record(arguments, None) if trace.is_concrete else tracing.stage(arguments)
+        return tracing.stage(arguments) if trace.stages else tracing.record(arguments, None)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.python_calls.call import emit_effect
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.marshalling import Marshaller
 from undertow.capture.python_calls.signatures import as_tracer, leaf_of, type_of
 from undertow.capture.staging.control import PathEnds
@@ -90,7 +92,7 @@ def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None 
         take = functools.partial(
             _underived, call.box.name, [lift(arguments.leaves[k]) for k in call.varying]
         )
-        trace.left_by_boxes.update((id(x), (x, take)) for x in run.stored)
+        trace.python.note_left_by_box(run.stored, take)
     outputs = [x.copy() if is_array(x) else x for x in run.outputs]
     if call.varying and call.box.is_differentiable and run.floats():
         leaves: dict[int, Any] = {j: leaf_of(outputs[j]) for j in run.floats()}
@@ -104,11 +106,12 @@ def record(arguments: Arguments, original: Thunk | None, compiled: Thunk | None 
 def stage(arguments: Arguments, compiled: Thunk | None = None) -> Any:
     """In a staged trace. `compiled` stages the call without a box, or raises."""
     trace, name = arguments.trace, arguments.call.box.name
-    key, known = arguments.key(), trace.result_types
-    if not trace.calls_boxes or (compiled is not None and key not in known):
+    callouts = Callouts.of(trace)
+    key, known = arguments.key(), callouts.result_types
+    if not callouts.calls_boxes or (compiled is not None and key not in known):
         if compiled is None:
             raise CannotStage(f"{name} has to be called by Python")
-        return _attempt(arguments, key, compiled) if trace.calls_boxes else compiled()
+        return _attempt(arguments, key, compiled) if callouts.calls_boxes else compiled()
     arguments.require_stageable()
     signature = known.get(key, _UNKNOWN)
     if isinstance(signature, RuleError):
@@ -131,15 +134,15 @@ def _attempt(arguments: Arguments, key: Hashable, compiled: Thunk) -> Any:
                 higher.FIX,
             ) from failure
     # The attempt has left its marks. The new entry tells the operator to stage afresh.
-    trace.result_types[key] = _UNKNOWN
+    Callouts.of(trace).learn(key, _UNKNOWN)
     raise PathEnds
 
 
 def _emit(arguments: Arguments, key: Hashable, signature: BoxSignature | None) -> Any:
     trace, box, leaves = arguments.trace, arguments.call.box, arguments.leaves
-    marshaller = _Leaves(trace.outside)
+    marshaller = _Leaves(outside_of(trace))
     fill = marshaller.filler(leaves)
-    trace.shown_to_boxes += arguments.objects()
+    Callouts.of(trace).show_to_box(arguments.objects())
     types = signature.types(leaves) if signature else {}
     is_tied = bool(trace.modes) and box.is_differentiable
     tied = {j: type for j, type in types.items() if is_tied and type.dtype.kind == "f"}
@@ -157,7 +160,7 @@ def _emit(arguments: Arguments, key: Hashable, signature: BoxSignature | None) -
     if signature is None:
         raise PathEnds
     if box.is_differentiable:
-        trace.left_by_boxes.update((id(x), (x, None)) for x in signature.stored)
+        trace.python.note_left_by_box(signature.stored, None)
     found = dict(zip(returned, values))
     if tied:
         numbers = [k for k, x in enumerate(leaves) if marshaller.is_operand(x)]

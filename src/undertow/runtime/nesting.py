@@ -11,7 +11,6 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import outlining
-from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.program import Request
 from undertow.ir import doubts
@@ -24,7 +23,7 @@ from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.traces import LONGEST_KEPT_TRACE
 from undertow.runtime.variables import Variables
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import call, differentiating
+from undertow.tracing.trace import call, current, differentiating
 from undertow.tracing.tracers import is_array, kinds_of, lift, require, wrap
 from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import without_checksums
@@ -123,7 +122,7 @@ class Captured:
 
 def with_moved(operands: Sequence[Value], positions: Sequence[int]) -> list[Value]:
     """The operands of a derivative, of which those at `positions` are its variables."""
-    moved = {k: outlining.movable(operands[k]) for k in positions}
+    moved = {k: current().movable(operands[k]) for k in positions}
     return [moved.get(k, x) for k, x in enumerate(operands)]
 
 
@@ -148,7 +147,7 @@ def run_function(function: Function, operands: Sequence[Value]) -> list[Value]:
     """Emit a function that writes to no parameter. Each result has memory of its own."""
     trace: Any = current()
     builder = trace.builder
-    if trace.is_concrete:
+    if not trace.stages:
         return trace.call(_callee(function), operands)  # type: ignore[no-any-return]
     try:
         results = Transformer(builder).inline(function, operands)

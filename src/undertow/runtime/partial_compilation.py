@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.guards.guard import Source
 from undertow.capture.guards.outside import Outside
 from undertow.capture.guards.variability import Variability
@@ -31,7 +30,7 @@ from undertow.tracing.lists import StackedList
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import NOT_COMPILED
+from undertow.tracing.trace import NOT_COMPILED, current
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.marking import function_with_doubts

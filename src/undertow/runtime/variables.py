@@ -13,7 +13,6 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture import outlining
-from undertow.capture.capturing import current
 from undertow.capture.interpreter.calls import Copies
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.recording.input_memory import InputMemory
@@ -21,6 +20,7 @@ from undertow.ir import memory
 from undertow.ir.nodes import Block, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_array, is_traced, lift
 from undertow.transforms.autodiff.transpose import substitute
 from undertow.trees.reach import Walk
@@ -42,7 +42,7 @@ class Variables:
         self.tree = trees.map_floats(self._variable, opened, self._note)
 
     def _variable(self, x: Any) -> Any:
-        entry = outlining.movable(lift(x))
+        entry = current().movable(lift(x))
         variable = outlining.new_variable(x, entry)
         self.entries[variable.ir], self.originals[id(variable)] = entry, x
         if is_array(x):

@@ -19,7 +19,7 @@ from undertow.operators.products import jvp
 from undertow.operators.refusing import without_derivative
 from undertow.runtime.nesting import like
 from undertow.solvers.closures import constant, shaped_like, tied
-from undertow.tracing.trace import call, compiling_pieces, current
+from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import lift, require
 
 Map = Callable[[Any], Any]
@@ -41,7 +41,7 @@ class Unsound(Exception):
 
 def insist(condition: Any, cause: str, fix: str) -> None:
     """A staged program that fails here is abandoned, and concrete capture then says why."""
-    if not current().is_concrete:
+    if current().stages:
         require(condition, RuntimeError, cause)
     elif not condition:
         raise Unsound(cause, fix)
@@ -66,7 +66,7 @@ class Equation:
     def solution(self, found: Any, has_converged: Any) -> Any:
         """`found`, with derivatives."""
         try:
-            with compiling_pieces(None), np.errstate(all="ignore"):
+            with current().without_compiled_parts(), np.errstate(all="ignore"):
                 return like(found, self._corrected(found, has_converged))
         except Unsound as failure:
             return without_derivative(found, self.sources, *failure.args)

@@ -16,7 +16,6 @@ from undertow.capture import outlining
 from undertow.capture.interpreter.operations import set_item
 from undertow.capture.python_calls.log import current_log, silent
 from undertow.capture.staging.control import PathRaises, promote_or_pass_on
-from undertow.errors import UnsupportedError
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.nodes import BOOL, Block, Effect, Op, Value
@@ -79,13 +78,9 @@ def probing() -> Iterator[None]:
 
 def unless_refused(function: Callback, *args: Any) -> Any:
     """During concrete capture. None if it hands a traced number to code that cannot take one."""
-    trace = current()
-    stopped = trace.stopped
-    try:
+    with current().forgiving():
         return call(function, *args)
-    except (CannotStage, UnsupportedError):
-        trace.stopped = stopped
-        return None
+    return None
 
 
 def silently(function: Callback, *args: Any) -> Any:
@@ -93,7 +88,7 @@ def silently(function: Callback, *args: Any) -> Any:
     if state.trace is None:  # only a capture can hold effects back
         captured = functools.partial(_captured, function, args)
         return jvp(captured, (0.0,), (0.0,), backend="eager")[0]
-    return (_traced if state.trace.is_concrete else _staged)(function, [*map(see, args)])
+    return (_staged if state.trace.stages else _traced)(function, [*map(see, args)])
 
 
 @with_hooks
@@ -146,7 +141,7 @@ class Observer(SelfTracing):
         self.traces_arrays, self.may_keep = traces_arrays, list[bool]()
 
     def __call__(self, function: Callback, sources: Sequence[Any], *args: Any) -> Any:
-        is_staged = not current().is_concrete
+        is_staged = current().stages
         if not (is_staged or self.may_keep):
             self.may_keep.append(may_keep(function, *args))
 
@@ -349,12 +344,10 @@ class Effects(enum.IntEnum):
 
 
 def effects_of(function: Callback, *args: Any) -> Effects:
-    trace, found = current(), NOT_COMPILED
-    if not trace.is_concrete:
+    trace = current()
+    if trace.stages:
         found = _survey(function, *args)
-    elif state.run_piece:
+    else:
         key, given = (_survey, identity(function)), (function, *args)
-        found = state.run_piece(
-            trace, key, "the solver's function", _survey, given, {}, at_once=True
-        )
+        found = trace.run_compiled(key, "the solver's function", _survey, given, {}, at_once=True)
     return Effects.LASTING if found is NOT_COMPILED else Effects(found)

@@ -123,7 +123,7 @@ def _iterative(target: Any, settings: Settings) -> Any:
         attribute(A, "dtype") if _is_matrix(A) or isinstance(A, linalg.LinearOperator) else None
     )
     solver = functools.partial(_run, target)
-    if trace.is_concrete:
+    if not trace.stages:
         products = Evaluations(_product(A), trace.modes, any_is_active(b))
         settings["M"] = M if M is None or _is_matrix(M) else _product(M)
         found = run_now(solver, A if _is_matrix(A) else products, settings)

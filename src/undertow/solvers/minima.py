@@ -26,7 +26,7 @@ from undertow.solvers.correction import Equation, slack_for
 from undertow.solvers.others import USE_MINIMIZE, register_refusals, run_without_rule
 from undertow.solvers.results import COUNTERS, refuse_by_products
 from undertow.solvers.running import Settings, Solved, solve, solver_overlay
-from undertow.tracing.trace import compiling_pieces
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_traced, lift
 
 SLACK = 1e-2  # a minimum is known to fewer digits than a root
@@ -43,7 +43,7 @@ def _limits(bounds: Any) -> tuple[Any, Any]:
 
 def _pressed(slope: Any, x: Any, limits: tuple[Any, Any]) -> list[Any]:
     """For each limit, the unknowns that Newton's step would take past it, whatever their units."""
-    with compiling_pieces(None), np.errstate(all="ignore"):
+    with current().without_compiled_parts(), np.errstate(all="ignore"):
         x = to_operand(x)
         gradient, hessian = map(constant, value_and_jacobian(slope)(x))
         curvature = np.maximum(np.diagonal(hessian) if np.ndim(x) else hessian, 0.0)
@@ -77,7 +77,7 @@ def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any
 
 
 def _value_at(model: Closed, x: Any, value: Any) -> Any:
-    with compiling_pieces(None):
+    with current().without_compiled_parts():
         return like(value, lift(tied(value, shaped_like(model(x), value))))
 
 

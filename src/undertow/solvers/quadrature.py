@@ -88,7 +88,7 @@ def _quad(target: Any, settings: Settings) -> Any:
     function = bind_arguments(settings, "func")
     if settings.pop("complex_func", False):
         return _by_parts(function, settings)
-    return (_now if current().is_concrete else _staged)(function, settings)
+    return (_staged if current().stages else _now)(function, settings)
 
 
 @functools.cache
@@ -102,7 +102,7 @@ def _by_parts(function: WithArguments, settings: Settings) -> Any:
         a, b = settings["a"], settings["b"]
         settings["a"], settings["b"] = call(min, a, b), call(max, b, a)
     real, imaginary = (
-        (_now if current().is_concrete else _staged)(
+        (_staged if current().stages else _now)(
             WithArguments(lambda x, part=part: attribute(function(x), part)), dict(settings)
         )
         for part in ("real", "imag")
@@ -282,7 +282,7 @@ def _unknown_error() -> NoReturn:
 def _nquad(target: Any, settings: Settings) -> Any:
     """SciPy's own keeps the largest error estimate so far, which is an effect."""
     trace = current()
-    if trace.is_concrete or settings.get("full_output"):
+    if not trace.stages or settings.get("full_output"):
         return by_source(target, **settings)
     ranges, options = list(see(settings["ranges"])), see(settings.get("opts"))
     options = (

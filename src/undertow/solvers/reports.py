@@ -134,7 +134,7 @@ def calls_made(
 def odeint_details(settings: Settings, args: Any, func: Any, Dfun: Any) -> dict[str, Any]:
     """With `success`, and with no effects. A staged program runs it only if it reads one."""
     func, Dfun = (x and functools.partial(silently, _bound(x, args)) for x in (func, Dfun))
-    if current().is_concrete:
+    if not current().stages:
         found = run_now(_odeint, func, {**settings, "Dfun": Dfun})
     else:
         examples = (settings["y0"], 0.0)[:: -1 if settings["tfirst"] else 1]
@@ -151,7 +151,7 @@ def odeint_succeeds(settings: Settings, args: Any, func: Any, Dfun: Any) -> Any:
     try:
         return odeint_details(settings, args, func, Dfun)["success"]
     except CannotStage:
-        if current().is_concrete:
+        if not current().stages:
             raise
     return require(False, RuntimeError, "SciPy's odeint has to say whether it fails")
 

@@ -65,7 +65,7 @@ class Sketch(dict[str, Any]):
 
 def refuse_by_products(found: Any, sources: list[Value]) -> None:
     """They depend on the path that the solver took. A staged result does not have them."""
-    for name in _BY_PRODUCTS if current().is_concrete else ():
+    for name in () if current().stages else _BY_PRODUCTS:
         if name in found:
             cause = f"`{name}` in a solver's result has no derivative"
             fix = "compute it from the solution, or apply undertow.stop_gradient to it"

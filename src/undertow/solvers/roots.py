@@ -146,7 +146,7 @@ def _root(target: Any, settings: Settings) -> Any:
         extra_orders=int(method == "lm"),
     )
     found, model = solved.found, solved.model
-    if model is None or not current().is_concrete or np.size(found.fun) <= np.size(found.x):
+    if model is None or current().stages or np.size(found.fun) <= np.size(found.x):
         return _attach(target, solved, settings, ("x", "success"))
     # With more equations than unknowns, this method minimises the sum of squares.
     slope = grad(lambda x: np.sum(model(x) ** 2))
@@ -187,5 +187,5 @@ def _fsolve(target: Any, settings: Settings) -> Any:
     found = _attach(target, solved, settings, ("x", "success"))
     if not is_full:
         return found["x"]
-    details = {name: found[name] for name in found["details"]} if current().is_concrete else found
+    details = found if current().stages else {name: found[name] for name in found["details"]}
     return found["x"], details, found["status"], found["message"]

@@ -40,7 +40,7 @@ from undertow.tracing.modes import EITHER, Modes
 from undertow.tracing.registry import Applies, overlay
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import NOT_COMPILED, call, current, differentiating, state, tracing
+from undertow.tracing.trace import NOT_COMPILED, call, current, differentiating, tracing
 from undertow.tracing.tracers import is_array, is_traced, lift, wrap
 from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees.reach import Walk
@@ -64,9 +64,9 @@ def solver_overlay(*targets: Any, cases: Any = ()) -> Callable[[Any], Any]:
 def _enter(function: Any, target: Any, signature: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = current()
     args, kwargs = compiled.unhooked(args), compiled.unhooked(kwargs)
-    if trace.is_concrete and state.run_piece:
+    if trace.compiler:
         key, what = (target, user_location()), f"the call of {target.__name__}"
-        result = state.run_piece(trace, key, what, target, args, kwargs, at_once=True)
+        result = trace.run_compiled(key, what, target, args, kwargs, at_once=True)
         if result is not NOT_COMPILED:
             return result
     try:
@@ -100,7 +100,7 @@ def solve(
     """
     trace = current()
     modes = trace.modes and (EITHER,) * (1 + extra_orders) + trace.modes[1:]
-    if trace.is_concrete:
+    if not trace.stages:
         given = [x for x in settings.values() if not callable(x)]
         evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")), given)
         derivatives = {k: x for k, x in settings.items() if isinstance(x, WithArguments)}

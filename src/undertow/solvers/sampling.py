@@ -27,7 +27,7 @@ from undertow.solvers.running import Settings, active_inputs, any_is_active
 from undertow.solvers.switches.breaks import NO_BREAKS, Breaks, beside, find_breaks
 from undertow.solvers.switches.rules import may_switch
 from undertow.tracing.stand_ins import untraced
-from undertow.tracing.trace import compiling_pieces, current, tracing
+from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import lift, wrap
 
 FAILED = (
@@ -166,7 +166,7 @@ class Samples:
     def _decisions(self, x: float) -> tuple[float, dict[Any, list[Any]]]:
         """The value, and the numbers in and out of each operation on variables that can jump."""
         trace = self.trace
-        with compiling_pieces(None), probing():
+        with current().without_compiled_parts(), probing():
             result, excerpt = outlining.record(self.function, x)
             value = np.asarray(untraced(result)).item()
         counts, found = collections.Counter[Any](), {}

@@ -1,11 +1,11 @@
-"""Places where the program's aliasing may differ from NumPy's. Only a later write can show that."""
+"""Where a program may differ from a plain call, in ways that only later operations can show."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
 from undertow.ir.analysis.aliasing import Aliasing, written_by
-from undertow.ir.nodes import Block, Function, Value
+from undertow.ir.nodes import Block, Function, Problem, Value
 from undertow.tracing.signals import CannotStage
 
 
@@ -18,6 +18,7 @@ class Hazards:
         self._stand_ins: list[Value] = []
         self._false_copies: list[tuple[Value, Value | None, CannotStage]] = []
         self._apart: list[tuple[Value, Value, CannotStage]] = []
+        self._last_checks: list[Callable[[Problem], None]] = []
         self.needs_inputs_apart = False
 
     def maybe_view(self, copy: Value) -> None:
@@ -43,10 +44,17 @@ class Hazards:
         self._apart += [(written, other, CannotStage(*advice)) for other in others]
         self.needs_inputs_apart |= bool(self._apart)
 
-    def check(self, function: Function, outputs: Sequence[Value], is_part: bool) -> None:
+    def check_at_end(self, check: Callable[[Problem], None]) -> None:
+        self._last_checks.append(check)
+
+    def check(self, problem: Problem, outputs: Sequence[Value], is_part: bool) -> None:
         """What the caller of a compiled part goes on to write is unknown."""
-        if not (self._maybe_views or self._false_copies or self._stand_ins or self._apart):
-            return
+        if self._maybe_views or self._false_copies or self._stand_ins or self._apart:
+            self._check_aliases(problem.function, outputs, is_part)
+        for check in self._last_checks:
+            check(problem)
+
+    def _check_aliases(self, function: Function, outputs: Sequence[Value], is_part: bool) -> None:
         aliasing = Aliasing(function)
         for copy in self._maybe_views:
             self._check_view(aliasing, copy)

@@ -50,6 +50,10 @@ class Semantics(abc.ABC):
         """The string `make(*parts)`, or a promise of it."""
 
     @abc.abstractmethod
+    def display(self, name: str, function: Any, args: Args, kwargs: Keywords) -> None:
+        """A call that only shows its arguments, and so may be given differentiated values."""
+
+    @abc.abstractmethod
     def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
         """Whether a library's function may run without hooks."""
 
@@ -118,6 +122,9 @@ class Semantics(abc.ABC):
 
     def note_result(self, result: Any, args: Sequence[Any]) -> None:
         """Told what compiled code returned for these arguments."""
+
+    def note_left_by_box(self, stored: Iterable[Any], take: Callable[[Any], Any] | None) -> None:
+        self.left_by_boxes.update((id(x), (x, take)) for x in stored)
 
     def taken(self, x: Any) -> Any:
         """What the user's code gets for an object that a black box may have stored."""

@@ -14,7 +14,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any, ClassVar, NoReturn, Protocol, Self
 
 from undertow.errors import UnsupportedError
-from undertow.ir import memory
+from undertow.ir import doubts, memory
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import DType, Primitive, Value
 from undertow.tracing.hazards import Hazards
@@ -69,7 +69,6 @@ class Trace(Sealed, abc.ABC):
     why_unknown: ClassVar[str]  # for messages: what keeps a value from being used directly
     hooks: ModuleType  # which rewritten code calls
     python: Semantics
-    is_concrete: bool
     has_marks = False
     checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
@@ -80,10 +79,10 @@ class Trace(Sealed, abc.ABC):
         self.extensions: dict[type, Any] = {}
         self.modes: Modes = ()
         self.excerpts: list[Recording] = []
-        self.salts = itertools.count(1000)  # for the directions in which inner variables move
         self.is_finished = False
         self.signals: list[Signal] = []
         self.stopped: CannotStage | None = None
+        self._salts = itertools.count(1000)  # for the directions in which inner variables move
         self._written: set[Value] = set()  # the roots that `will_write` has noted
         self._home = _place()
 
@@ -127,6 +126,10 @@ class Trace(Sealed, abc.ABC):
     def refuse_unknown(self, purpose: str) -> NoReturn:
         """For a use of a value that `known` does not give."""
 
+    @abc.abstractmethod
+    def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
+        """Record a separately compiled function as one operation."""
+
     def run_compiled(
         self, key: Hashable, what: str, function: Any, args: Any, kwargs: Any, at_once: bool = False
     ) -> Any:
@@ -151,6 +154,14 @@ class Trace(Sealed, abc.ABC):
 
     def apply(self, primitive: Primitive, *operands: Value, **attributes: Any) -> Value:
         return self.emit(primitive, operands, **attributes)[0]
+
+    def movable(self, value: Value, salt: int | None = None) -> Value:
+        """A copy of an operator's variable, which is elsewhere when the run is at a neighbour.
+
+        Each goes its own way, or a function that remembers its last call would still find a tie.
+        """
+        salt = next(self._salts) if salt is None else salt
+        return self.apply(doubts.variable, value, salt=salt, is_outermost=not self.modes)
 
     def known(self, value: Value) -> Any:
         """The data in `value` if using it directly loses nothing, else None."""
@@ -256,6 +267,15 @@ class Trace(Sealed, abc.ABC):
         self.note_refusal(stop := CannotStage(cause, fix, kind=kind))
         raise stop if self._home == _place() else stop.refusal  # a pool reports only an `Exception`
 
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """For a caller that deals with a refusal itself."""
+        before = self.stopped
+        try:
+            yield
+        except (CannotStage, UnsupportedError):
+            self.stopped = before
+
     def raise_if_stopped(self) -> None:
         """For a refusal that a handler, compiled code or another thread kept from its way up."""
         lost = next((signal for signal in self.signals if signal.was_swallowed), None)
@@ -276,10 +296,6 @@ class Trace(Sealed, abc.ABC):
 class _State(threading.local, Sealed):
     trace: Trace | None = None
 
-    @property
-    def run_piece(self) -> Any:
-        return self.trace and self.trace.compiler
-
 
 state = _State()
 
@@ -293,6 +309,10 @@ def current() -> Trace:
             user_location(),
         )
     return trace
+
+
+def is_staging() -> bool:
+    return state.trace is not None and state.trace.stages
 
 
 class tracing:
@@ -325,10 +345,6 @@ def differentiating(modes: Modes) -> Iterator[None]:
         yield
     finally:
         trace.modes = outer
-
-
-def compiling_pieces(_: None) -> Any:
-    return current().without_compiled_parts()
 
 
 def run_traced(function: Any, *args: Any, **kwargs: Any) -> Any:

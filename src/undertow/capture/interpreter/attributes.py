@@ -19,7 +19,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import Capture, state
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter import compiled
@@ -31,7 +30,7 @@ from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, writable
-from undertow.tracing.trace import call
+from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
 from undertow.trees import is_object, is_python_class
 from undertow.trees.packings import is_packed_type
@@ -75,7 +74,7 @@ def _entry(owner: Any, namespace: Mapping[str, Any], name: str, module_name: str
     return value
 
 
-def _overwrite(trace: Capture, cell: CellType, value: Any) -> None:
+def _overwrite(trace: Trace, cell: CellType, value: Any) -> None:
     trace.journal.touch(cell)
     Place(cell).set(value)
 
@@ -199,12 +198,12 @@ def _attribute(x: Any, name: str) -> Any:
     return call(fallback, name)
 
 
-def _owner_of_attributes(trace: Capture, x: Any) -> Outside | None:
+def _owner_of_attributes(trace: Trace, x: Any) -> Outside | None:
     outside = outside_of(trace)
     return outside if outside and outside.owns_attributes(x) else None
 
 
-def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
+def _unlisted(trace: Trace, x: Any, name: str, module_name: str) -> Any:
     """An attribute of a class or a module that is not in its own namespace."""
     if _is_stable(module_name) or name in _DESCRIPTIVE:
         return getattr(x, name)
@@ -221,7 +220,7 @@ def _unlisted(trace: Capture, x: Any, name: str, module_name: str) -> Any:
     return call(fallback, name) if is_computed else getattr(x, name)
 
 
-def _instance_attribute(trace: Capture, x: Any, name: str, outside: Outside | None) -> Any:
+def _instance_attribute(trace: Trace, x: Any, name: str, outside: Outside | None) -> Any:
     cls, found = type(x), class_attribute(type(x), name)
     if found is vars(enum.Enum)["value"]:
         name, found = "_value_", UNBOUND
@@ -295,7 +294,7 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 
 
-def _set_array_attribute(trace: Capture, array: Any, name: str, value: Any) -> None:
+def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
     if is_packed_type(array.__class__):
         array.set_attribute(name, value)
         return

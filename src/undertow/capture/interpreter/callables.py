@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.syntax.templates import HOOKS
+from undertow.tracing.trace import current
+
 # Packages whose functions depend on their arguments alone, and whose names are seldom rebound.
 STABLE_PACKAGES = frozenset(
     "builtins math cmath numpy scipy operator _operator itertools functools _functools "
@@ -61,3 +64,10 @@ def _parameters(function: Any) -> tuple[str, ...]:
 def is_foldable(function: Any, args: Any) -> bool:
     """Whether this call gives the same result every time, with no effect."""
     return is_pure(function) and not any(type(x) is str and x in _CLOCK_READINGS for x in args)
+
+
+def is_new_function(x: Any) -> bool:
+    """Whether the running capture has made it."""
+    trace = current()
+    is_inner = type(x) is FunctionType and HOOKS in x.__code__.co_freevars
+    return is_inner and not trace.is_outside(x)

@@ -24,11 +24,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import Capture, current, is_new_function, state
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.scopes import SCOPE, key_of
 from undertow.capture.interpreter import attributes, compiled, float_errors, sourceless
-from undertow.capture.interpreter.callables import is_pure, name_of
+from undertow.capture.interpreter.callables import is_new_function, is_pure, name_of
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.marks import Marks
 from undertow.capture.syntax.source import find_definition
@@ -43,7 +42,16 @@ from undertow.tracing.registry import REGISTRY, Applies, Entry
 from undertow.tracing.semantics import Args, Keywords
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, items_of, see, untraced
-from undertow.tracing.trace import NOT_COMPILED, UNKNOWN, Extension, SelfTracing, Trace, call
+from undertow.tracing.trace import (
+    NOT_COMPILED,
+    UNKNOWN,
+    Extension,
+    SelfTracing,
+    Trace,
+    call,
+    current,
+    state,
+)
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, ScalarTracer, Tracer
 from undertow.trees import is_python_class
 from undertow.trees.packings import is_packed_type
@@ -145,7 +153,7 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
     return _call_overlay(state.trace, function, entry, args, kwargs)
 
 
-def _ruled(trace: Capture, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
+def _ruled(trace: Trace, function: Any, own: Entry | None, args: Args, kwargs: Keywords) -> Any:
     """The result by the first of the user's entries that takes the call, or NotImplemented."""
     if outside := outside_of(trace):
         outside.rules.note(key_of(function)[0])
@@ -198,7 +206,7 @@ def guarded(function: Any) -> Any:
     return function if is_new_function(function) else current().guarded(function)
 
 
-def _call_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
     run = functools.partial(_run_overlay, trace, function, entry, args, kwargs)
     if not (float_errors.trapped() and _is_arithmetic(function, (*args, *kwargs.values()))):
         return run()
@@ -219,7 +227,7 @@ def _is_arithmetic(function: Any, values: Args) -> bool:
     )
 
 
-def _run_overlay(trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
     if entry.applies is Applies.WITHOUT_VALUES and not holds_tracer(kwargs.get("out")):
         if (result := trace.on_values(function, *args, **kwargs)) is not UNKNOWN:
             if type(result) is str and Marks.of(trace).are_shown_by(args, kwargs):
@@ -272,7 +280,7 @@ def _has_no_numbers(values: Args, result: Any) -> bool:
 
 
 def _record_decision(
-    trace: Capture, function: Any, entry: Entry, args: Args, kwargs: Keywords, result: Any
+    trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords, result: Any
 ) -> None:
     """The overlay's operations show whether a truth value or an index came from a tie."""
     answer = result[0] if type(result) is tuple and result else result
@@ -319,7 +327,7 @@ class _Rewritten(Extension):
         self.by_id: dict[int, tuple[Any, FunctionType]] = {}  # each function, and its new form
 
 
-def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType | None:
+def hooked(trace: Trace, function: Any, always: bool = False) -> FunctionType | None:
     """The rewritten form of a Python function, or None if it has no source."""
     known = _Rewritten.of(trace).by_id
     if id(function) in known:
@@ -347,7 +355,7 @@ def hooked(trace: Capture, function: Any, always: bool = False) -> FunctionType 
     return result
 
 
-def _call_python(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     if speaks(function.__globals__.get("__name__"), Dialect.DIRECT) and not hasattr(
         function, "is_hooked"
     ):
@@ -366,7 +374,7 @@ def _call_python(trace: Capture, function: FunctionType, args: Args, kwargs: Key
     return result
 
 
-def enter(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
+def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
     rewritten = hooked(trace, function)
     if rewritten is None:
         return sourceless.call_without_source(trace, function, args, kwargs)
@@ -384,7 +392,7 @@ def enter(trace: Capture, function: FunctionType, args: Args, kwargs: Keywords) 
     return result
 
 
-def _instantiate(trace: Capture, cls: Any, args: Args, kwargs: Keywords) -> Any:
+def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
     new = attributes.attribute(cls, "__new__")
     if new is object.__new__:
         instance = new(cls)

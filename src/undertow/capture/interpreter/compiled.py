@@ -16,25 +16,25 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture, current, is_new_function
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.scopes import SCOPE
-from undertow.capture.interpreter import pointers
 from undertow.capture.interpreter.callables import (
     STABLE_PACKAGES,
     is_foldable,
+    is_new_function,
     is_pure,
     name_of,
     package_of,
 )
 from undertow.capture.python_calls import opaque
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.errors import MissingRuleError, is_installed, is_ours
 from undertow.tracing.locations import user_location
 from undertow.tracing.registry import REGISTRY
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, is_stand_in, see
-from undertow.tracing.trace import call, tracing
+from undertow.tracing.trace import Trace, call, current, tracing
 from undertow.tracing.tracers import Tracer
 from undertow.trees.reach import Walk
 
@@ -88,7 +88,7 @@ def _is_user_function(x: Any) -> bool:
     return type(x) is FunctionType and not is_installed(x.__code__.co_filename)
 
 
-def needs_no_entering(trace: Capture, function: FunctionType, args: Any, kwargs: Any) -> bool:
+def needs_no_entering(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> bool:
     """Library code runs as it is when nothing traced can reach it."""
     if not is_installed(function.__code__.co_filename) or is_ours(function.__code__.co_filename):
         return False
@@ -103,13 +103,13 @@ def needs_no_hooks(walk: Walk) -> bool:
     )
 
 
-def call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
+def call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     result = _call_compiled(trace, function, args, kwargs)
     trace.python.note_result(result, args)
     return result
 
 
-def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     if outside_of(trace) and function in _READS_SETTINGS:
         return guarded_call(trace, function, *args)
     if type(function) is _CACHED:
@@ -127,10 +127,11 @@ def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any
         with contextlib.suppress(_NotConstant):
             if is_foldable(function, args) and not holds_tracer((*args, *kwargs.values())):
                 return _call_on_constants(trace, function, args, kwargs)
-        trace.follows_pointers |= pointers.may_follow_pointers(function, args)
+        Callouts.of(trace).note_opaque_call(function, args)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
-    if trace.call_unknown and not is_structural and _is_numerical(function, args):
-        return trace.call_unknown(function, args, kwargs)
+    call_unknown = None if is_structural else Callouts.of(trace).call_unknown
+    if call_unknown and _is_numerical(function, args):
+        return call_unknown(function, args, kwargs)
     trace.python.will_call(function, args)
     if is_structural:
         return trace.python.call_structural(function, args, kwargs)
@@ -150,7 +151,7 @@ def _call_compiled(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any
         )
 
 
-def _call_on_constants(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     """Raises `_NotConstant` before it has any effect."""
     copies: list[Any] = []
     plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), copies)
@@ -170,7 +171,7 @@ def _is_numerical(function: Any, args: Any) -> bool:
     return is_compiled and holds_tracer(args)
 
 
-def guarded_call(trace: Capture, function: Any, *args: Any, **kwargs: Any) -> Any:
+def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
     """For a call that is harmless to repeat: the guard makes it, and adopts its result."""
     outside = outside_of(trace)
     assert outside is not None
@@ -185,7 +186,7 @@ def guarded_call(trace: Capture, function: Any, *args: Any, **kwargs: Any) -> An
     return outside.adopt(result, guard.read(invocation, (name_of(function), user_location())))
 
 
-def _call_cached(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
+def _call_cached(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     """A cache promises that the arguments decide the result, so it may be looked through."""
     if (
         not trace.is_outside(function)
@@ -202,9 +203,10 @@ def _call_cached(trace: Capture, function: Any, args: Any, kwargs: Any) -> Any:
     return trace.python.call_cached(function, plain_args, plain_kwargs)
 
 
-def known_signature(trace: Capture, function: Any) -> Any:
+def known_signature(trace: Trace, function: Any) -> Any:
     """What this call returned when Python last ran it, if it may be left to Python."""
-    known = trace.calls_opaque_code and trace.result_types
+    callouts = Callouts.of(trace)
+    known = callouts.calls_opaque_code and callouts.result_types
     return known.get(opaque.site_of(name_of(function))) if known else None
 
 
@@ -221,7 +223,7 @@ class _NotConstant(Exception):
     pass
 
 
-def _constant_data(trace: Capture, x: Any, copies: list[Any]) -> Any:
+def _constant_data(trace: Trace, x: Any, copies: list[Any]) -> Any:
     """Adds to `copies` each container that stands in for the caller's own."""
     if type(x) is np.ndarray or type(x) is list:
         x = see(x)
@@ -245,7 +247,7 @@ def _constant_data(trace: Capture, x: Any, copies: list[Any]) -> Any:
     return copies[-1]
 
 
-def note_if_changed(trace: Capture, function: Any, args: Any) -> bool:
+def note_if_changed(trace: Trace, function: Any, args: Any) -> bool:
     """Whether a structural function may change its first argument."""
     is_method = hasattr(function, "__objclass__")
     may_change = is_method and getattr(function, "__name__", "") not in _READ_ONLY_METHODS

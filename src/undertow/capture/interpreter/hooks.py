@@ -11,7 +11,6 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from undertow.capture.capturing import Capture, current, state
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, calls, compiled, operations
 from undertow.capture.interpreter.float_errors import StagedSettings
@@ -30,7 +29,7 @@ from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.sequences import IRList, Rows, as_indexed
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import NOT_COMPILED
+from undertow.tracing.trace import NOT_COMPILED, current, is_staging, state
 from undertow.tracing.tracers import ArrayTracer, is_traced, require, wrap
 from undertow.trees.reach import Walk
 
@@ -57,11 +56,6 @@ def attribute(x: Any, name: str) -> Any:
 
 def item(x: Any, key: Any) -> Any:
     return _taken(operations.item(x, key))
-
-
-def _staging() -> Capture | None:
-    trace = state.trace
-    return trace if trace and trace.stages else None
 
 
 def cannot_stage(cause: str) -> None:
@@ -167,7 +161,7 @@ class Context:
         return self._call("__enter__")
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
-        if isinstance(error, Signal) and _staging():
+        if isinstance(error, Signal) and is_staging():
             if isinstance(self.manager, StagedSettings):
                 self.manager.__exit__(kind, error, traceback)
             return False  # staging is being undone, and left nothing else to release
@@ -191,8 +185,7 @@ def formatted(make: Callable[..., str], *parts: Any) -> Any:
 
 
 def about_to_raise() -> None:
-    trace = _staging()
-    if trace and trace.journal.regions:
+    if is_staging() and current().journal.regions:
         raise PathRaises
 
 
@@ -290,7 +283,7 @@ def for_statement(
         if not _ran_compiled("the body of the loop", _one_trip, body, body, [item], assigned, live):
             body(item)
 
-    for_loop(source(), body if _staging() else trip, proceed, assigned, live)
+    for_loop(source(), body if is_staging() else trip, proceed, assigned, live)
 
 
 def _one_trip(body: Callable[[Any], Any], item: list[Any], *variables: Any) -> None:
@@ -328,7 +321,7 @@ def while_loop(
         return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
 
     going = test()
-    if _staging():
+    if is_staging():
         stage_loop(None, going, step, Variables.of(assigned, live))
     else:
         while going:
@@ -360,20 +353,20 @@ def iterate(x: Any, pattern: Any = None) -> Any:
 
 def build_list(loops: Callable[..., None]) -> Any:
     items = created([])
-    loops(functools.partial(call, list.append, items) if _staging() else items.append, None)
+    loops(functools.partial(call, list.append, items) if is_staging() else items.append, None)
     return see(items)
 
 
 def generator(pulled: Callable[..., Any], pushed: Callable[..., None], *args: Any) -> Any:
     result = created(pulled(*args))
-    if _staging():
+    if is_staging():
         generators.offer(result, functools.partial(pushed, *args))
     return result
 
 
 def generator_over(source: Any, pulled: Callable[[Any], Any], loops: Callable[..., None]) -> Any:
     source = operations.iterate(source)
-    if not _staging():
+    if not is_staging():
         return pulled(source)
     result = pulled(created(generators.lazily(source)))
     generators.offer(result, functools.partial(generators.push_from_loops, loops, source))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any
 
-from undertow.capture.capturing import Capture
 from undertow.capture.interpreter import calls, hooks
+from undertow.tracing.trace import Trace
 
 
-class Interpreter(Capture):
+class Interpreter(Trace):
     """A trace that runs Python code through the hooks."""
 
     hooks = hooks

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import Capture, state
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, pointers
 from undertow.capture.recording.input_memory import InputMemory
@@ -17,7 +16,7 @@ from undertow.capture.recording.marks import Marks
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
-from undertow.tracing.trace import call
+from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -36,7 +35,7 @@ def item(x: Any, key: Any) -> Any:
     return see(x[key]) if cls is IRList else trace.python.item(x, key)
 
 
-def _must_trace_write(trace: Capture, array: Any, *operands: Any) -> bool:
+def _must_trace_write(trace: Trace, array: Any, *operands: Any) -> bool:
     if not isinstance(array, np.ndarray) or is_traced(array):
         return is_traced(array)
     return holds_tracer(operands) or InputMemory.of(trace).holds(array)
@@ -63,7 +62,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         trace.python.operate(getattr(operator, name), x, *args)
 
 
-def _marked(trace: Capture | None, result: Any, *operands: Any) -> Any:
+def _marked(trace: Trace | None, result: Any, *operands: Any) -> Any:
     return Marks.of(trace).pass_on(result, *operands) if trace and trace.has_marks else result
 
 
@@ -123,7 +122,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     return result
 
 
-def _with_object(trace: Capture, function: Any, a: Any, b: Any) -> Any:
+def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:
     """A number or an array, and an object whose own methods have passed it on."""
     traced, other = (a, b) if is_traced(a) or type(a) is np.ndarray else (b, a)
     is_array_like = isinstance(other, tuple | list) or hasattr(type(other), "__array__")

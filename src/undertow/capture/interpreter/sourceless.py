@@ -20,14 +20,13 @@ from typing import Any, cast
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture, state
 from undertow.capture.interpreter import attributes, compiled, operations
 from undertow.capture.recording.marks import Marks
 from undertow.capture.syntax.source import nested_code
 from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import Extension, Trace, call
+from undertow.tracing.trace import Extension, Trace, call, state
 from undertow.tracing.tracers import ARITHMETIC, is_traced
 
 MOST_OPERATIONS = 5000  # of a staged function, whose loops are all unrolled
@@ -205,7 +204,7 @@ def _opcodes(code: CodeType) -> frozenset[str]:
     return frozenset(i.opname for inner in nested_code(code) for i in dis.get_instructions(inner))
 
 
-def call_without_source(trace: Capture, function: FunctionType, args: Any, kwargs: Any) -> Any:
+def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs: Any) -> Any:
     code = function.__code__
     if isinstance(function.__globals__, _Globals):  # defined inside one that is already running
         return function(*args, **kwargs)
@@ -265,7 +264,7 @@ def _warn(code: CodeType) -> None:
     )
 
 
-def _initialise_dataclass(trace: Capture, init: FunctionType, args: Any, kwargs: Any) -> None:
+def _initialise_dataclass(trace: Trace, init: FunctionType, args: Any, kwargs: Any) -> None:
     """What the generated `__init__` does, with `__post_init__` hooked."""
 
     instance = args[0]

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter.callables import module_of
 from undertow.capture.python_calls.call import PythonCall, emit_effect
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.log import Log, current_log, running
 from undertow.capture.python_calls.marshalling import Filler, Marshaller
 from undertow.capture.python_calls.rehearsal import Call, quietly
@@ -36,14 +37,13 @@ from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import CheckFailed, is_installed
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import untraced
 from undertow.tracing.text import Text
-from undertow.tracing.trace import tracing
+from undertow.tracing.trace import Trace, tracing
 from undertow.tracing.tracers import Method
 from undertow.trees.structure import Structure, flatten
 
 _CONSTANTS = NoneType, str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range
-_NONE = Constant(None)
+NONE = Constant(None)
 
 
 class _Logged(NamedTuple):
@@ -107,7 +107,7 @@ def _flattened(result: Any) -> tuple[Structure, list[Any]]:
 
 def _signature_of(result: Any) -> Signature | None:
     structure, leaves = _flattened(result)
-    found: list[Any] = [_NONE if x is None else leaf_of(x) for x in leaves]
+    found: list[Any] = [NONE if x is None else leaf_of(x) for x in leaves]
     return Signature(structure, tuple(found)) if all(found) else None
 
 
@@ -169,8 +169,8 @@ def is_library_function(x: Any) -> bool:
 
 
 class _Arguments(Marshaller):
-    def __init__(self, trace: Capture) -> None:
-        super().__init__(trace.outside)
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(outside_of(trace))
         self.trace = trace
 
     def leaf(self, x: Any) -> Filler:
@@ -180,7 +180,7 @@ class _Arguments(Marshaller):
         if type(x) is Handle:
             return lambda given: current_log().handles[x]
         if self.is_outside(x) and not self.is_operand(x):
-            self.trace.shown_to_opaque_code.append(x)
+            Callouts.of(self.trace).show_to_opaque_code(x)
         return super().leaf(x)
 
     def require_constant(self, x: Any) -> None:
@@ -235,7 +235,7 @@ class _OpaqueCall(PythonCall):
 
 
 def stage_call(
-    trace: Capture,
+    trace: Trace,
     name: str,
     function: Any,
     args: Any,
@@ -246,7 +246,7 @@ def stage_call(
     """Emit the call. With `only_displays` it may be given differentiated values."""
     handle = Handle(returns) if isinstance(returns, type) and is_random_generator(returns) else None
     if not isinstance(returns, Signature):
-        returns = Signature(ONE_LEAF, (returns if handle is None else _NONE,))
+        returns = Signature(ONE_LEAF, (returns if handle is None else NONE,))
     arguments, types = _Arguments(trace), returns.types()
     fill, operands = arguments.filler((function, args, kwargs)), arguments.operands
     shows_floats = only_displays and any(x.is_inexact for x in operands)
@@ -255,14 +255,3 @@ def stage_call(
     values = emit_effect(call, name, operands, [*types.values()], only_displays)
     leaves = returns.traced(dict(zip(types, values)))
     return returns.structure.build(leaves) if handle is None else handle
-
-
-def display(trace: Capture, name: str, function: Any, args: Any, kwargs: Any) -> None:
-    """A call that only shows its arguments, and so may be given differentiated values."""
-    if trace.is_concrete:
-        call = functools.partial(function, *untraced(args), **kwargs)
-        trace.handovers.show(args, kwargs, functools.partial(call_for_real, name, call))
-    elif not trace.calls_opaque_code:
-        trace.cannot_stage(f"it calls {name}")
-    else:
-        stage_call(trace, name, function, args, kwargs, _NONE, only_displays=True)

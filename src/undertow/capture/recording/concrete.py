@@ -24,6 +24,7 @@ from undertow.capture.recording.untracing import Untracer
 from undertow.errors import MissingRuleError
 from undertow.ir import control, doubts, memory
 from undertow.ir.nodes import DType, Effect, Op, Type, Value, array_type, constant
+from undertow.ir.offsets import displaced
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import Place
 from undertow.tracing.locations import LocatingBuilder
@@ -341,6 +342,15 @@ class ConcreteTrace(Interpreter):
     def hide(self, value: Value) -> None:
         self.builder.active.add(value)
 
+    def movable(self, value: Value, salt: int | None = None) -> Value:
+        if (log := running.log) is None:
+            return super().movable(value, salt)
+        salt = next(log.salts) if salt is None else salt
+        moved, data = super().movable(value, salt), self.builder.data
+        if log.offset:
+            data[moved] = displaced(data[moved], log.offset, salt)
+        return moved
+
     def forget_literals(self) -> None:
         """So that what is recorded next takes no copy of a plain array from what came before."""
         self._literals.clear()
@@ -359,7 +369,6 @@ class ConcreteTrace(Interpreter):
             self.refuse(*advice)
 
     def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
-        """Record a separately compiled function as one operation."""
         types = [type.portable for type in callee.types]
         results = self.builder.emit(control.call, operands, {"callee": callee}, types=types)
         if any(None in type.shape for type in types):

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture
 from undertow.capture.interpreter import compiled, float_errors, operations, pointers
 from undertow.capture.interpreter.attributes import PLAIN_TYPES
 from undertow.capture.interpreter.callables import name_of, package_of
@@ -24,7 +23,7 @@ from undertow.capture.recording.readers import Readers
 from undertow.ir.nodes import Value
 from undertow.tracing.semantics import Args, Keywords, Semantics
 from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import tracing
+from undertow.tracing.trace import Trace, tracing
 from undertow.tracing.tracers import DTYPES, ArrayTracer, is_traced
 from undertow.trees.overlap import owner_of
 from undertow.trees.reach import Walk
@@ -35,7 +34,7 @@ _HOLD_WITHOUT_READING = sys.stdlib_module_names - _READ_BUFFERS
 
 
 class Observing(Semantics):
-    def __init__(self, trace: Capture) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__()
         self.trace, self.readers = trace, Readers.of(trace)
         self.marks, self.handovers = Marks.of(trace), Handovers.of(trace)
@@ -89,6 +88,10 @@ class Observing(Semantics):
         if is_telling or self.marks.count != count:
             self.marks.add(text)
         return text
+
+    def display(self, name: str, function: Any, args: Args, kwargs: Keywords) -> None:
+        call = functools.partial(function, *untraced(args), **kwargs)
+        self.handovers.show(args, kwargs, functools.partial(opaque.call_for_real, name, call))
 
     def made_text(self, make: Callable[[], Any]) -> Any:
         count, text = self.marks.count, make()

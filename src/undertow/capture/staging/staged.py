@@ -14,6 +14,7 @@ from undertow.capture.guards.outside import Outside
 from undertow.capture.guards.variability import Variability
 from undertow.capture.interpreter import float_errors
 from undertow.capture.program import Program, Request
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
 from undertow.capture.staging.export import Exporter, Finish
@@ -59,9 +60,9 @@ class StagingTrace(SymbolicTrace):
     ) -> None:
         super().__init__(LocatingBuilder())
         self.engine = engine
+        self.callouts = Callouts.of(self)
         if result_types is not None:
-            self.result_types, self.calls_boxes = result_types, True
-            self.calls_opaque_code = not is_strict
+            self.callouts.allow(result_types, opaque_code=not is_strict)
         self.outside = self.extensions[Outside] = self.new_outside(variability)
         self._traps = float_errors.Traps.of(self)
         self.differentiated: set[Value] = set()
@@ -209,17 +210,15 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
             trace.differentiated.update(map(memory.root, variables))
             result = run_traced(request.run, function, args, kwargs)
             _require_unshared(trace)
-            require_unread(outside, trace.left_by_boxes)
+            require_unread(outside, trace.python.left_by_boxes)
             _require_fixed_patterns(trace)
-            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
+            require_unseen_by_boxes(outside, trace.callouts.shown_to_boxes, trace._written)
             exporter = trace.new_exporter(outside)
             finish = exporter.finisher(result)
             program = Program.of(trace, request, structure, variables, result, exporter.outputs)
-            for check in trace.last_checks:
-                check(program.problem)
     except PathEnds:
         try:
-            require_unseen_by_boxes(outside, trace.shown_to_boxes, trace._written)
+            require_unseen_by_boxes(outside, trace.callouts.shown_to_boxes, trace._written)
         except CannotStage as failure:
             return Unstageable(outside.guard.compile(), failure)
         prefix = Problem(trace.builder.finish([]), 0, 0), outside.contiguous
@@ -236,7 +235,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
 def _require_unshared(trace: StagingTrace) -> None:
     """Opaque code sees the real objects, so the program may not rely on copies of their state."""
     outside = trace.outside
-    shown = set(map(id, Walk(*trace.shown_to_opaque_code)))
+    shown = set(map(id, Walk(*trace.callouts.shown_to_opaque_code)))
     copied = [real for _, _, real, _ in outside.copies]
     copied += [x for x, _ in outside.examples.values() if type(x) is np.ndarray]
     for slot in outside.slots:
@@ -245,7 +244,7 @@ def _require_unshared(trace: StagingTrace) -> None:
     if any(id(x) in shown for x in copied):
         raise CannotStage("an object is used both here and by code that cannot be compiled")
     arrays = (value for value in outside.examples if value.is_array and value.is_inexact)
-    if trace.follows_pointers and any(map(trace.has_written, arrays)):
+    if trace.callouts.follows_pointers and any(map(trace.has_written, arrays)):
         raise CannotStage("compiled code may hold a pointer to an array that is written here")
 
 

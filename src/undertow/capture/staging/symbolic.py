@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from types import (
     CellType,
     CodeType,
@@ -18,17 +18,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow import trees
-from undertow.capture.capturing import Capture
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.interpreter import compiled, float_errors, hooks, operations
 from undertow.capture.interpreter.callables import is_foldable, name_of, package_of
 from undertow.capture.interpreter.interpreting import Interpreter
+from undertow.capture.python_calls import opaque
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
 from undertow.capture.staging.unhooked import LEAVES, lifted_result, only_hooked_code, pin_constants
 from undertow.errors import CheckFailed
+from undertow.ir import control
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import BOOL
+from undertow.ir.nodes import BOOL, Value
 from undertow.tracing.composites import Composite
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
@@ -36,7 +38,7 @@ from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iter
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
 from undertow.tracing.text import OneOf, Text
-from undertow.tracing.trace import UNKNOWN, call, tracing
+from undertow.tracing.trace import UNKNOWN, Trace, call, tracing
 from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.trees.reach import Walk
 
@@ -65,6 +67,9 @@ class SymbolicTrace(Interpreter):
         require(condition, CheckFailed, reason, deferred=True)
         return True
 
+    def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
+        return [*self.builder.emit(control.call, operands, {"callee": callee}, types=callee.types)]
+
     def setting(self, read: Callable[..., bool], *args: Any) -> bool:
         return False
 
@@ -81,7 +86,7 @@ class SymbolicTrace(Interpreter):
 class _Symbolic(Semantics):
     """Whatever an operation learns of an outside object has to be guarded."""
 
-    def __init__(self, trace: Capture) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__()
         self.trace = trace
 
@@ -191,6 +196,11 @@ class _Symbolic(Semantics):
             raise CannotStage(
                 f"{name_of(function)} may have effects, or read state that cannot be guarded"
             )
+
+    def display(self, name: str, function: Any, args: Args, kwargs: Keywords) -> None:
+        if not Callouts.of(self.trace).calls_opaque_code:
+            self.trace.cannot_stage(f"it calls {name}")
+        opaque.stage_call(self.trace, name, function, args, kwargs, opaque.NONE, only_displays=True)
 
     def closure_of(self, function: FunctionType) -> tuple[tuple[CellType, ...], Any, Any]:
         if (outside := outside_of(self.trace)) and outside.owns(function):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import attributes
 from undertow.capture.recording.marks import Marks
 from undertow.ir import memory
@@ -42,7 +41,7 @@ from undertow.tracing.registry import Case, overlay
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
-from undertow.tracing.trace import call, with_hooks
+from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import (
     PYTHON_DTYPES,
     ArrayTracer,

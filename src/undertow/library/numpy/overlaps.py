@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from undertow.capture.capturing import current
 from undertow.ir import memory
 from undertow.ir.nodes import INT, Effect, Value
 from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import tracing
+from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import ArrayTracer, lift
 from undertow.trees.overlap import flat_span, overlap, placement
 

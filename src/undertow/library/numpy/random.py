@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.compiled import call_compiled
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.opaque import is_logged, stage_call
 from undertow.ir.nodes import FLOAT, array_type
 from undertow.library.arrays import to_dtype, to_operand, to_shape
 from undertow.library.python.numbers import as_python, to_float
 from undertow.library.registering import always, creates
 from undertow.tracing.stand_ins import holds_tracer
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, is_scalar, require
 
 Draw = Callable[..., Any]  # the same method, on standard parameters
@@ -93,7 +94,7 @@ def _by_formula(
 
 def _floats(method: Any, generator: Any, size: Any, *parameters: Any) -> Any:
     trace, args = current(), (generator, *parameters, size)
-    if not trace.calls_opaque_code:
+    if not Callouts.of(trace).calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
     return stage_call(trace, name_of(method), method, args, {}, signature)
@@ -104,7 +105,7 @@ def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
     trace = current()
     if seed.__class__ is cls and function is not cls:
         return seed
-    if not trace.calls_opaque_code or not (seed is None or is_scalar(seed)):
+    if not Callouts.of(trace).calls_opaque_code or not (seed is None or is_scalar(seed)):
         return NotImplemented
     return stage_call(trace, name_of(function), function, (seed,), {}, cls)
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from undertow.capture.capturing import current
 from undertow.ir import memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import ONE, ZERO, Dim, as_value, constant
@@ -33,6 +32,7 @@ from undertow.library.numpy.creation import array
 from undertow.library.registering import without_values
 from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
     ArrayTracer,
     c_layout,

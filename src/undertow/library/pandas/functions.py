@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.complex.tracers import to_any_array
@@ -18,6 +17,7 @@ from undertow.library.pandas.tracers import NAMED_OPERATORS, Labelled, is_labell
 from undertow.library.python.operators import BINARY, COMPARISONS, UNARY
 from undertow.tracing.registry import REGISTRY, Applies, Family, overlay
 from undertow.tracing.stand_ins import holds_tracer, see
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, require
 from undertow.trees.packings import Labels
 

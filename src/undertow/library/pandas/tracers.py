@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas
 
-from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.library.arrays import to_array
 from undertow.library.containers import Container, fixed, unsupported
 from undertow.tracing.registry import MAKERS
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, is_traced, require
 from undertow.trees.packings import Labels, is_labelled_type
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import operations
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.numpy.indexing import slice_span
@@ -13,7 +12,7 @@ from undertow.tracing.joins import Record
 from undertow.tracing.sequences import IRList, checked_index
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
-from undertow.tracing.trace import with_hooks
+from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import is_traced, lift, require, wrap_length
 
 

@@ -6,12 +6,11 @@ import functools
 import logging
 from typing import Any
 
-from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import calls, compiled
-from undertow.capture.python_calls import opaque
 from undertow.library.registering import always
 from undertow.tracing.locations import user_location
+from undertow.tracing.trace import current
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 
@@ -46,7 +45,7 @@ def _log(method: Any, level: int, logger: Any, message: Any, *args: Any, **optio
         calls.enter(trace, method, (logger, message, *args), options)
         return
     place = where.code.co_filename, where.line, where.code.co_name
-    opaque.display(trace, "a logger", _emit, (logger, level, place, message, args), {})
+    trace.python.display("a logger", _emit, (logger, level, place, message, args), {})
 
 
 def _log_to_root(method: Any, level: int, *args: Any, **options: Any) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.arrays import require_fit, to_operand
@@ -17,7 +16,7 @@ from undertow.tracing.joins import require_whole
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.stand_ins import is_stand_in
-from undertow.tracing.trace import UNKNOWN, call
+from undertow.tracing.trace import UNKNOWN, call, current
 from undertow.tracing.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 
 

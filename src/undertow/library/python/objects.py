@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.python_calls import opaque
@@ -23,7 +22,7 @@ from undertow.tracing.registry import overlay
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import Text
-from undertow.tracing.trace import call
+from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
 
 
@@ -174,7 +173,7 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any
 
 @always(print)
 def print_(*args: Any, **options: Any) -> None:
-    opaque.display(current(), "print", print, args, options)
+    current().python.display("print", print, args, options)
 
 
 def _makes_text(function: Any) -> None:

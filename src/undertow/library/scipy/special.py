@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from undertow.capture.capturing import current
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import into, to_array, to_operand
@@ -23,6 +22,7 @@ from undertow.primitives import elementary
 from undertow.primitives.special import DEFINED, POINTS, spherical_jn, spherical_yn, zeta
 from undertow.tracing.registry import Case, overlay
 from undertow.tracing.stand_ins import untraced
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_scalar, is_traced, require
 
 _ROWS = np.array([[0.5, -1.2, 2.0], [1.5, 0.3, -0.7]])

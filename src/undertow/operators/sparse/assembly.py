@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
+from undertow.capture.guards.outside import outside_of
 from undertow.capture.python_calls.log import running
 from undertow.engines import eager
 from undertow.errors import CheckFailed
@@ -19,7 +19,7 @@ from undertow.ir.nodes import Value
 from undertow.operators.sparse.colouring import Passes, Pattern, plan
 from undertow.operators.sparse.detection import Prober, detect
 from undertow.runtime.nesting import Captured, as_derivative, like, run_function
-from undertow.tracing.trace import call, tracing, with_hooks
+from undertow.tracing.trace import call, current, tracing, with_hooks
 from undertow.tracing.tracers import lift, require, wrap
 from undertow.transforms.autodiff.sparsity import structural_maps
 from undertow.transforms.batching.jacobians import (
@@ -58,7 +58,7 @@ def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> 
         return (Prober(each, shape, may_compile) for each in maps)
 
     key = "patterns", fixed, masks, may_compile
-    for prober in captured.remembered(key, lambda: [*lazily()]) if trace.is_concrete else lazily():
+    for prober in lazily() if trace.stages else captured.remembered(key, lambda: [*lazily()]):
         reads = prober.structural.reads
         if not set(reads) <= set(fixed):
             trace.cannot_stage("which entries of this Jacobian are zero depends on the point")
@@ -77,7 +77,7 @@ def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> 
 
 def _constant(array: Any) -> Value:
     """As an input, a large array costs the compiler nothing."""
-    outside = current().outside
+    outside = outside_of(current())
     return lift(outside.adopt_constant(array) if outside and array.ndim else array)
 
 
@@ -100,7 +100,7 @@ def _table(
     extras = [_constant(x) for x in (passes.colours, weights) if x is not None]
     extra = len(extras) - 1
     # A trace needs one pass even for no entries, in which to raise its doubts.
-    count, is_scaled = max(passes.count + extra, int(current().is_concrete)), scale is not None
+    count, is_scaled = max(passes.count + extra, int(not current().stages)), scale is not None
     extras += [lift(scale)] if is_scaled else []
     lanes_first = size >= LARGE or count < VECTOR
 
@@ -111,7 +111,7 @@ def _table(
         return in_many_directions(flattened(function), seeds, seeding, types, lanes_first, count)
 
     function = captured.remembered(("table", passes.is_forward, count, extra, is_scaled), build)
-    may_presolve = not (current().is_concrete or is_scaled)
+    may_presolve = current().stages and not is_scaled
     if may_presolve and (halves := presolved(simplify(function), len(extras))):
         with tracing(None):  # the seeds are constants, and so is all that is linear in them alone
             known = eager.compile_function(halves[0])(passes.colours, *[weights][:extra])
@@ -151,7 +151,7 @@ def _entries(captured: Captured, pattern: Pattern, sides: list[Passes], is_given
     sizes = call(np.bincount, rows, abs(entries * factors), len(probed))
     eps = max(float(np.finfo(lift(x).dtype).eps) for x in leaves)
     slack = ROUNDINGS * eps * sizes
-    check = _require_complete if current().is_concrete else with_hooks(_require_complete)
+    check = with_hooks(_require_complete) if current().stages else _require_complete
     with np.errstate(invalid="ignore"):  # a row may be infinite
         check(misses(entries, probed), slack, lambda scale: misses(*computed(scale)))
     return entries
@@ -188,7 +188,7 @@ def mirrored(pattern: Pattern) -> Pattern:
 def _at_the_point(pattern: Pattern) -> Pattern:
     """A trace finds the pattern of one path, but a neighbour must give the point's own entries."""
     trace, log = current(), running.log
-    if not (trace.is_concrete and log) or trace.modes:
+    if trace.stages or not log or trace.modes:
         return pattern
     if log.offset is None:
         log.patterns.append(pattern)
@@ -228,7 +228,7 @@ def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_comp
 def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:
     """None unless the pattern is the same for all inputs, and saves most of the passes."""
     shape, operands = shape_of(captured), captured.operands
-    if shape is None or current().is_concrete or any(x.type.is_list for x in operands):
+    if shape is None or not current().stages or any(x.type.is_list for x in operands):
         return None
     passes = {"auto": min(shape), "reverse": shape[0]}.get(mode, shape[1])
     if passes < LEAST_DENSE_PASSES or (mode == "symmetric" and shape[0] != shape[1]):

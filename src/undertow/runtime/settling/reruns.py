@@ -113,7 +113,7 @@ def moved(request: Request) -> Request:
     def function(*args: Any, **kwargs: Any) -> Any:
         trace, given, salts = current(), list(args), itertools.count()  # as a replay moves them
         chosen = trees.map_floats(
-            lambda x: outlining.new_variable(x, outlining.movable(lift(x), next(salts))),
+            lambda x: outlining.new_variable(x, current().movable(lift(x), next(salts))),
             tuple(args[i] for i in positions),
         )
         for i, x in zip(positions, chosen):
@@ -129,7 +129,7 @@ def moved(request: Request) -> Request:
 def is_outermost() -> bool:
     """Whether a derivative taken now is in a concrete capture that takes none of it in turn."""
     trace = current()
-    return trace.is_concrete and not trace.modes
+    return not trace.stages and not trace.modes
 
 
 def settled_inside(

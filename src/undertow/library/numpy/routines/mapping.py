@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import compiled
 from undertow.errors import CheckFailed
 from undertow.library.arrays import empty, to_array, to_axis
@@ -23,7 +22,7 @@ from undertow.library.registering import always
 from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 from undertow.tracing.registry import Case
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, untraced
-from undertow.tracing.trace import call, with_hooks
+from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import dispatch, is_array, is_scalar, require
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import scipy
 from scipy.interpolate import BSpline, PPoly
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter import compiled
 from undertow.capture.interpreter.calls import enter
 from undertow.ir.nodes import FLOAT
@@ -18,7 +17,7 @@ from undertow.library.arrays import require_same_length, to_array, to_axes
 from undertow.library.numpy.matrices import TALL
 from undertow.library.samples import RISING, SHORT, VECTOR, Expression
 from undertow.tracing.registry import Applies, overlay
-from undertow.tracing.trace import call
+from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import dispatch, require
 
 

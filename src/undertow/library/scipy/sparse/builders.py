@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from undertow.capture.capturing import current
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers import fixed
 from undertow.library.samples import OTHER, SHORT, VECTOR, Expression
 from undertow.library.scipy.sparse.functions import construct, joined, takes_over
 from undertow.library.scipy.sparse.tracers import Sparse, in_format, is_sparse, to_sparse
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, require
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from undertow.capture.capturing import current
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.ir.nodes import INT
@@ -29,7 +28,7 @@ from undertow.library.scipy.sparse.tracers import (
 )
 from undertow.tracing.registry import REGISTRY, Applies, Family, overlay
 from undertow.tracing.stand_ins import holds_tracer, see
-from undertow.tracing.trace import tracing
+from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import dispatch, is_array, is_traced, require
 from undertow.trees.packings import has_as_indices
 

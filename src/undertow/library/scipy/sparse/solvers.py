@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse.linalg
 
-from undertow.capture.capturing import current
 from undertow.capture.guards.outside import outside_of
 from undertow.library.arrays import to_array
 from undertow.library.complex.tracers import combined, to_any_array
@@ -20,6 +19,7 @@ from undertow.library.scipy.sparse.functions import takes_over
 from undertow.library.scipy.sparse.tracers import Sparse, is_sparse, to_sparse
 from undertow.primitives.sparse import solve_with_factors, sparse_solve
 from undertow.tracing.registry import overlay
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, require
 
 _RANK_WARNING = scipy.sparse.linalg.MatrixRankWarning
