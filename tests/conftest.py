@@ -23,6 +23,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def passes_run_if_patched(request):
+    """A program from the disk would not show the patch, and a patched one must not get there."""
+    if "monkeypatch" in request.fixturenames:
+        patch = request.getfixturevalue("monkeypatch")
+        patch.setattr("undertow.engines.cpu.programs._sources", lambda: None)
+
+
 @pytest.fixture(params=["native", "eager"])
 def backend(request):
     return request.param

@@ -9,9 +9,11 @@ import linecache
 import os
 import sysconfig
 import textwrap
+import time
 from types import CodeType
 from typing import NamedTuple
 
+IMPORTED_AT = time.time()  # this is the first of undertow's modules to run
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -158,7 +159,7 @@ def test_another_toolchain_compiles_again(monkeypatch, folder):
     text = "define i64 @f() { ret i64 7 }"
     jit.load(text, {}, ["f"])
     before = len(entries(folder))
-    monkeypatch.setattr(jit, "_toolchain", jit._toolchain.__wrapped__)
+    monkeypatch.setattr(jit, "toolchain", jit.toolchain.__wrapped__)
     jit.load(text, {}, ["f"])
     assert len(entries(folder)) == before
     monkeypatch.setattr(jit.binding, "get_host_cpu_name", lambda: "another")
@@ -171,7 +172,7 @@ def test_another_toolchain_compiles_again(monkeypatch, folder):
 def test_addresses_are_bound_when_an_entry_is_loaded():
     text = "@x = external global i64\ndefine i64 @f() { %x = load i64, ptr @x\nret i64 %x }"
     numbers = [ctypes.c_int64(3), ctypes.c_int64(4)]
-    libraries = [jit.load(text, {"x": ctypes.addressof(x)}, ["f"]) for x in numbers]
+    libraries = [jit.load(text, {"x": partial(ctypes.addressof, x)}, ["f"]) for x in numbers]
     assert [call(library) for library in libraries] == [3, 4]
 
 

@@ -52,11 +52,11 @@ PORTABLE = r"(ut_|Py)\w+|sin|cos|memcpy|memset|bzero|pthread_(create|join)"
 def test_code_for_arm_calls_only_portable_functions(triple, monkeypatch):
     texts = []
 
-    def stop(text, symbols, exports):
+    def stop(text):
         texts.append(text)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(engine.jit, "load", stop)
+    monkeypatch.setattr(engine.jit, "compile_text", stop)
     with pytest.raises(KeyboardInterrupt):
         ut.grad(varied, backend="native")(numbers(100))
     binding.initialize_all_targets()
@@ -66,4 +66,4 @@ def test_code_for_arm_calls_only_portable_functions(triple, monkeypatch):
     assembly = machine.emit_assembly(jit.optimised(texts[0]))
     called = set(re.findall(r"\bbl\s+_?(\w[\w.]*)", assembly))
     assert "ut_release" in called
-    assert not {name for name in called if not re.fullmatch(rf"or\..*|{PORTABLE}", name)}
+    assert not {name for name in called if not re.fullmatch(rf"core|or\..*|{PORTABLE}", name)}

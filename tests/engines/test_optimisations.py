@@ -10,7 +10,8 @@ import pytest
 
 import undertow as ut
 from tests.support import numbers
-from undertow.engines.cpu import engine
+from undertow.engines.cpu.target import Cpu
+from undertow.engines.llvm.lowering import write_module
 
 
 def assert_right(f, *args):
@@ -159,8 +160,8 @@ def test_finished_arrays_give_their_memory_to_later_ones(compilations):
     x, w = numbers(200, 40), numbers(40, 40) - 1
     value = ut.jit(chain_of_products, backend="native")(x, w)
     np.testing.assert_allclose(value, chain_of_products(x, w))
-    _, lowering = engine.lower(compilations[0][0], [True, True])
-    assert lowering.allocator.fixed_bytes < 4 * x.nbytes
+    core = write_module(compilations[0][0], [True, True], False, Cpu())
+    assert core.allocator.fixed_bytes < 4 * x.nbytes
 
 
 def named_again_later(x, w):

@@ -14,12 +14,11 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
-from undertow.engines.cpu import jit
-from undertow.engines.llvm import blas
+from undertow.engines.cpu import blas, jit
+from undertow.engines.cpu.products import planning, tiling
+from undertow.engines.cpu.products.multiplication import call_product
+from undertow.engines.cpu.products.substitution import call_substitution
 from undertow.engines.llvm.assembler import Assembler, Buffer
-from undertow.engines.llvm.products import planning, tiling
-from undertow.engines.llvm.products.multiplication import call_product
-from undertow.engines.llvm.products.substitution import call_substitution
 from undertow.primitives.linalg import solve_triangular
 from undertow.runtime import dispatch
 
@@ -205,8 +204,8 @@ def test_lengths_known_only_at_run_time(monkeypatch, compilations):
 
 @pytest.mark.parametrize(("n", "calls_blas"), [(20, False), (300, True)])
 def test_only_large_products_call_blas(monkeypatch, n, calls_blas):
-    find, asked = blas.scipy_function, []
-    monkeypatch.setattr(blas, "scipy_function", lambda *name: asked.append(name) or find(*name))
+    find, asked = blas.fortran_routine, []
+    monkeypatch.setattr(blas, "fortran_routine", lambda *name: asked.append(name) or find(*name))
     x = integers(n, n)
     assert_array_equal(compiled(lambda x: x @ x.T)(x), x @ x.T)
     assert bool(asked) == calls_blas

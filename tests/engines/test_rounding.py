@@ -146,7 +146,7 @@ def test_what_reaches_no_edge_is_still_fused_and_reordered(compilations):
         return np.sqrt(total) + np.sum(x * x - 2 * x)
 
     ut.grad(length, backend="native")(numbers(100))
-    text, _ = engine.lower(compilations[0][0], [True])
+    text, *_ = engine.lower(compilations[0][0], [True])
     assert "fadd contract reassoc" in text
     assert "fadd double" not in text
     assert "fsub double" not in text

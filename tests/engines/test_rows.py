@@ -6,8 +6,8 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import undertow as ut
-from undertow.engines.llvm import rows
-from undertow.engines.llvm.products import tiling
+from undertow.engines.cpu.kernels import rows
+from undertow.engines.cpu.products import tiling
 from undertow.ir.arithmetic import UFUNCS
 from undertow.runtime import dispatch
 

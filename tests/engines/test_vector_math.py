@@ -161,8 +161,10 @@ def test_division_with_remainder_is_exact(name, dtype, processor):
 def test_loops_are_vectorised(name, dtype, monkeypatch):
     if name == "power" and not jit.has_fused_multiply_add():
         pytest.skip("the C library computes powers on this processor")
-    texts, load = [], jit.load
-    monkeypatch.setattr(jit, "load", lambda text, *rest: texts.append(text) or load(text, *rest))
+    texts, load = [], jit.compile_text
+    monkeypatch.setattr(
+        jit, "compile_text", lambda text, *rest: texts.append(text) or load(text, *rest)
+    )
     compiled(name)(*[np.ones(1000, dtype)] * ufunc(name).nin)
     code = str(jit.optimised(texts[0]))
     assert re.search(r"fmul <\d+ x (double|float)>", code)

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.integrate import quad
 
 import undertow as ut
 from undertow.capture.staging import control, staged
@@ -22,11 +23,19 @@ def test_runaway_recursion_is_a_recursion_error():
 
 
 def test_recursion_on_data_states_its_limit_when_it_must_compile():
+    def f(x):
+        return quad(lambda t: descend(x * t), 0, 1)[0]  # a solver has to see every operation
+
     with pytest.raises(ut.UnsupportedError, match=f"more than {control.MOST_NESTED} deep"):
-        ut.grad(descend, backend="native")(3.5)
+        ut.grad(f, backend="native")(3.5)
+
+
+LEAVES = []
 
 
 def doubling(x, depth):
+    """Its effect keeps it from becoming a subroutine."""
+    LEAVES[:] = [depth]
     return x if depth == 0 else doubling(x * 0.25, depth - 1) + doubling(x * 0.75, depth - 1)
 
 

@@ -87,8 +87,8 @@ def test_only_the_arrays_that_reach_a_list_are_kept(tmp_path):
 REPEATS = """
 ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # no huge pages, so that each new page is one fault
 x, gradient = np.linspace(0.1, 1, 10_000), ut.grad(settle)
-from undertow.engines.llvm import interface
-interface.KEPT_BYTES = 100 << 20
+from undertow.engines.cpu import entry
+entry.KEPT_BYTES = 100 << 20
 gradient(x, 20), gradient(x, 21)
 for steps in (700, 1250):
     for _ in range(3):

@@ -201,6 +201,7 @@ def write_program(random):
         changes=(*changes, *["code"] * ("outside" in features and writer.chance(0.15))),
         is_foreseen=writer.chance(0.9),
         is_single="single" in features and writer.chance(0.3),
+        shares_repeats=writer.chance(0.4),
     )
     return Program("\n".join(lines) + "\n", plan)
 

@@ -11,11 +11,11 @@ from tests.fuzz import along
 from tests.fuzz.world import leaves
 from tests.support import concretely, in_parts
 from undertow.capture.guards.variability import Variability
-from undertow.engines.cpu import threads
+from undertow.engines.cpu import programs, threads
 from undertow.ir.transformer import Transformer
 from undertow.runtime import dispatch, partial_compilation, variants
 from undertow.transforms.autodiff import budget, one_sweep, zero_paths
-from undertow.transforms.optimise import counting, freeze, simplify, wavefront
+from undertow.transforms.optimise import counting, freeze, repeats, simplify, wavefront
 
 BACKENDS = {"native": "auto", "threads": "auto", "parts": "auto"}  # the others are eager
 WRAPPERS = {"concrete": concretely, "parts": in_parts, "eager-parts": in_parts}
@@ -170,6 +170,10 @@ def settings(way, plan):
     operator, engine = way.split()
     dispatch._dispatcher.cache_clear()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(programs, "_sources", lambda: None))
+        if plan.shares_repeats:
+            for test in ("_saves_enough", "_works_enough"):
+                stack.enter_context(mock.patch.object(repeats, test, lambda *_: True))
         if plan.is_foreseen:
             _foresee(stack, plan)
         if operator == "limited":

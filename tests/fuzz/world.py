@@ -30,6 +30,7 @@ class Plan:
     layout: str = "plain"
     changes: tuple[str, ...] = ()  # of "lengths", "integers" and "code"
     is_foreseen: bool = True  # whether the first compilation already expects those changes
+    shares_repeats: bool = False  # whether every call that can becomes a subroutine
     is_single: bool = False  # whether `x` is float32
 
     def __str__(self):

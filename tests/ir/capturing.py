@@ -8,4 +8,4 @@ from undertow.capture.staging.staged import StagingTrace, stage
 def problem_of(f, *args):
     """`f`, staged for a gradient with respect to its first argument."""
     request = Request(f, args, {}, Goal(0, needs_scalar=True))
-    return stage(request, StagingTrace(Variability())).program.problem
+    return stage(request, lambda: StagingTrace(Variability())).program.problem

@@ -538,3 +538,27 @@ def test_the_reruns_at_a_special_point_share_one_derivative(monkeypatch):
     terms = ut.jet(concretely(f), (np.ones(2),), (series,), backend="eager")[1]
     assert_allclose(terms, [0, -1 / 3], atol=1e-6)
     assert len(built) <= 3
+
+
+@pytest.mark.parametrize("count", range(2, 7))
+@pytest.mark.parametrize("stops_by", ["while", "break"])
+def test_warm_starts_in_a_trace_however_many_steps_the_others_take(count, stops_by):
+    state = {"root": 1.0}
+
+    def residual(root, z):
+        return root**3 + root - z
+
+    def solve(z):
+        root = state["root"]
+        while stops_by == "while" and abs(residual(root, z)) > 1e-13:
+            root = root - residual(root, z) / (3 * root**2 + 1)
+        for _ in range(50 if stops_by == "break" else 0):
+            if abs(residual(root, z)) < 1e-13:
+                break
+            root = root - residual(root, z) / (3 * root**2 + 1)
+        state["root"] = root
+        return root
+
+    gradient = ut.grad(concretely(lambda x: sum(solve(3 * e) for e in x)), backend="eager")
+    for _ in range(2):
+        assert_allclose(gradient(np.zeros(count)), 3, rtol=1e-6)

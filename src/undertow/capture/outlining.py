@@ -18,8 +18,10 @@ import numpy as np
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.python_calls.log import current_log
 from undertow.capture.staging.control import PathEnds, PathRaises
+from undertow.capture.staging.recursion import Recursions
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.closing import closed, views_onto
 from undertow.ir.nodes import INT, ONE, Block, Function, Op, Type, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.tracing.journal import NeedsIRList
@@ -54,18 +56,20 @@ def outline(
     *examples: Any,
     results: Callable[[Any], Iterable[Any]] = lambda result: [result],
     returns_writes: bool = False,
+    may_call: bool = False,
 ) -> Closure:
     """Stages `function` on numbers and arrays like these. It may change no Python object.
 
     `results` lists the numbers and arrays in what it returns. Any parameters that it declares
     through the builder come after those for the examples. A failure names it as `what`.
+    Unless it `may_call` subroutines, the function shows every operation.
     """
     trace = current()
     trace.require_staging(what)
     given = [*map(new_variable, examples)]
     seeds, region = [x.ir for x in given], trace.journal.open(())
     try:
-        with trace.builder.nested() as block:
+        with trace.builder.nested() as block, Recursions.of(trace).in_place(unless=may_call):
             excerpt = Excerpt(is_detached=True)
             result = function(*given)
             values = [x if type(x) is Value else lift(x) for x in results(result)]
@@ -145,20 +149,20 @@ class Excerpt:
         ops = set(self.ops)
         if any(y is not x and memory.root(y.ir).op in ops for y in self.live_arrays()):
             return False
-        function, _ = _closed(self.ops, [x.ir], ())
+        function, _ = closed(self.ops, [x.ir], ())
         aliasing, (result,) = Aliasing(function), function.results
         return not aliasing.is_listed(result) and aliasing.sites(result).isdisjoint(function.params)
 
     def sources_of(self, arrays: Sequence[Value]) -> list[tuple[Value, Value]]:
         """Each of these arrays, with each outer one whose memory it may name."""
-        function, free = _closed(self.ops, arrays, ())
+        function, free = closed(self.ops, arrays, ())
         sites = map(Aliasing(function).sites, function.results)
         outer = dict(zip(function.params, map(memory.root, free)))
         return [(x, outer[site]) for x, own in zip(arrays, sites) for site in own if site in outer]
 
     def written(self) -> set[Value]:
         """The outer arrays that it may write to."""
-        function, free = _closed(self.ops, (), ())
+        function, free = closed(self.ops, (), ())
         return _written(function, Aliasing(function), free)
 
     def skip_to_first_use(self, values: Sequence[Value]) -> None:
@@ -169,11 +173,11 @@ class Excerpt:
 
     def outline(self, results: Sequence[Value], seeds: Sequence[Value] = ()) -> Closure:
         ops = self.ops
-        function, free = _closed(ops, results, seeds)
+        function, free = closed(ops, results, seeds)
         aliasing = Aliasing(function)
         if written := _written(function, aliasing, free):
             ops = [*views_onto(written, free), *ops]  # so that all its names see each write
-            function, free = _closed(ops, results, seeds)
+            function, free = closed(ops, results, seeds)
             aliasing = Aliasing(function)
         self._check_lists(function, aliasing)
         opaque = [] if self.is_detached else [op for op in ops if op.primitive is control.python]
@@ -255,45 +259,6 @@ def require_apart(written: Sequence[Value], others: Sequence[Value]) -> None:
 def _written(function: Function, aliasing: Aliasing, free: Sequence[Value]) -> set[Value]:
     pairs = zip(free, function.params)
     return {memory.root(x) for x, param in pairs if x.is_array and aliasing.is_written(param)}
-
-
-def views_onto(roots: set[Value], values: Sequence[Value]) -> list[Op]:
-    chains: dict[Op, None] = {}
-    for value in values:
-        chain = []
-        while memory.root(value) in roots and value not in roots:
-            assert value.op is not None
-            chain.append(value.op)
-            value = value.op.operands[0]
-        chains.update(dict.fromkeys(reversed(chain)))
-    return list(chains)
-
-
-def free_values(block: Block) -> list[Value]:
-    """What a block takes from outside, run-time lengths included. Numbers come first."""
-    blocks = [block, *(nested for op in block.walk() for nested in op.blocks)]
-    defined = dict.fromkeys(value for each in blocks for value in each.values())
-    used = dict.fromkeys(block.uses())
-    lengths = [n for x in (*used, *defined) for n in x.shape if isinstance(n, Value) and n.in_scope]
-    free = (x for x in dict.fromkeys([*lengths, *used]) if x.block and x not in defined)
-    return sorted(free, key=lambda x: x.is_reference)
-
-
-class _Closing(Transformer):
-    def type_of(self, value: Value) -> Type:
-        """The old function is still open, so a length with no new name would pass as in scope."""
-        shape = [n if type(n) is int or n in self.values else None for n in value.shape]
-        return super().type_of(Value(replace(value.type, shape=tuple(shape))))
-
-
-def _closed(
-    ops: list[Op], results: Sequence[Value], seeds: Sequence[Value]
-) -> tuple[Function, list[Value]]:
-    block = Block(list(seeds), ops, list(results))
-    free, pass_ = free_values(block), _Closing()
-    pass_.add_params([*free, *seeds])
-    pass_.visit_ops(block)
-    return pass_.finish(pass_.yields(block)), free
 
 
 class _Repeatable(Transformer):

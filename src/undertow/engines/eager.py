@@ -12,6 +12,8 @@ from undertow.errors import CheckFailed
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.nodes import TRUE, Block, Effect, Function, Op, Value
+from undertow.ir.subroutines import TOO_DEEP, Subroutine, subroutine_of
+from undertow.transforms.optimise.simplify import simplify
 
 _INFIX = {
     "add": "+",
@@ -28,19 +30,22 @@ def compile_function(function: Function) -> Callable[..., Sequence[Any]]:
 
 
 class Writer:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, namespace: dict[str, Any] | None = None) -> None:
         self.aliasing = Aliasing(function)
         self.variables: dict[Any, str] = {}
-        self.namespace: dict[str, Any] = {"np": np, "CheckFailed": CheckFailed}
+        self.namespace = namespace or {"np": np, "CheckFailed": CheckFailed}
 
-    def compiled(self) -> Callable[..., Sequence[Any]]:
+    def define(self, name: str, converts_numbers: bool = False) -> None:
         function = self.aliasing.function
-        lines = [f"def run({self.names(function.params)}):"]
-        for x in function.params:
+        lines = [f"def {name}({self.names(function.params)}):"]
+        for x in function.params if converts_numbers else ():
             if not x.is_array:
                 lines.append(f" {self.name(x)} = {self.constant(x.dtype.type)}({self.name(x)})")
         lines += [*self.block(function), f" return [{self.names(function.results)}]"]
         exec(compile("\n".join(lines), "<undertow eager>", "exec"), self.namespace)
+
+    def compiled(self) -> Callable[..., Sequence[Any]]:
+        self.define("run", converts_numbers=True)
         body = self.namespace["run"]
 
         def run(*inputs: Any) -> Sequence[Any]:
@@ -49,6 +54,8 @@ class Writer:
                     return body(*inputs)  # type: ignore[no-any-return]
             except (np.linalg.LinAlgError, Warning) as error:
                 raise CheckFailed(str(error)) from None
+            except RecursionError:
+                raise CheckFailed(TOO_DEEP) from None
 
         return run
 
@@ -91,12 +98,26 @@ class Writer:
             for header, block in zip((f"if {operands[0]}:", "else:"), op.blocks):
                 yield header
                 yield from self.block(block, self.assign(op.results, block.results))
+        elif op.primitive is control.kernel:
+            yield "if True:"
+            yield from self.block(op.blocks[0], self.assign(op.results, op.blocks[0].results))
+        elif callee := subroutine_of(op):
+            yield f"[{self.names(op.results)}] = {self.subroutine(callee)}({', '.join(operands)})"
+            for x in op.results:
+                if x.ndim > 1 and self.aliasing.is_written(x):
+                    yield f"{self.name(x)} = np.ascontiguousarray({self.name(x)})"
         elif op.primitive is control.check:
             details = self.constant((op.attributes["reason"], op.location))
             yield f"if not {operands[0]}: raise CheckFailed(*{details})"
         else:
             targets = self.names(op.results).removesuffix(", ")
             yield f"{targets or '_'} = {self.expression(op, operands)}"
+
+    def subroutine(self, callee: Subroutine) -> str:
+        if (name := f"f{id(callee)}") not in self.namespace:
+            self.namespace[name] = self.constant(callee)  # until it is defined
+            type(self)(simplify(callee.body), self.namespace).define(name)
+        return name
 
     def loop(self, op: Op) -> Iterator[str]:
         (body,), (limit, go, *initial), (trips, *results) = op.blocks, op.operands, op.results

@@ -143,7 +143,7 @@ class Builder:
         if primitive is control.check and operands[0] is TRUE:
             return ()
         key = None
-        if _ignores_memory(primitive, operands):
+        if ignores_memory(primitive, operands):
             if (simpler := self._simplify(primitive, operands, attributes)) is not None:
                 return (simpler,)
             key = primitive, operands, *attributes.values()
@@ -189,7 +189,7 @@ class Builder:
             value.type = replace(value.type, shape=named)
 
 
-def _ignores_memory(primitive: Primitive, operands: tuple[Value, ...]) -> bool:
+def ignores_memory(primitive: Primitive, operands: tuple[Value, ...]) -> bool:
     """Whether the result depends on the operands alone, wherever the operation stands."""
     if primitive.elementwise:
         return not any([operand.type.is_array for operand in operands])

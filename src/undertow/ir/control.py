@@ -23,6 +23,12 @@ loop = Primitive("loop", _runs_its_blocks, effect=Effect.REGION)
 branch = Primitive("branch", _runs_its_blocks, effect=Effect.REGION)
 
 
+# *results = kernel(*lengths) { -> *results }
+# The same as its body, whose operations all range over these lengths and meet only element by
+# element. So each step can run them all, and only the results need memory.
+kernel = Primitive("kernel", _runs_its_blocks, effect=Effect.REGION)
+
+
 def _check(condition: Any, reason: str, deferred: bool) -> None:
     if not condition:
         raise CheckFailed(reason)

@@ -30,7 +30,8 @@ from undertow.ir.nodes import (
     constant,
 )
 from undertow.ir.printer import LOOP_MARKS, dtype_name
-from undertow.ir.verifier import verify
+from undertow.ir.subroutines import Subroutine, subroutine_of
+from undertow.ir.verifier import verify, verify_call
 
 _DTYPES = {dtype_name(x): x for x in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())}
 _NAMES = {**_DTYPES, "inf": np.inf, "nan": np.nan}
@@ -44,11 +45,15 @@ def parse(text: str) -> Function:
     """Lines that start with # are comments. A primitive is known once its module is imported."""
     parser = _Parser(text)
     try:
-        function = parser.function()
+        bodies = parser.functions()
     except (KeyError, ValueError, SyntaxError, TypeError) as error:
         raise ValueError(f"cannot read the IR at `{parser.line}`: {error!r}") from None
-    verify(function)
-    return function
+    for function in bodies.values():
+        verify(function)
+        for op in function.walk():
+            if callee := subroutine_of(op):
+                verify_call(op, callee.body)
+    return bodies[""]
 
 
 def _items(text: str) -> Iterator[str]:
@@ -85,7 +90,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         lines = [x.rstrip() for x in text.splitlines() if x.strip()[:1] not in ("", "#")]
         self.pending, self.line = lines[::-1], ""
-        self.builder, self.values = Builder(), dict[str, Value]()
+        self.bodies, self.callees = dict[str, Function](), dict[str, Subroutine]()
 
     def next_indent(self) -> int:
         return len(self.pending[-1]) - len(self.pending[-1].lstrip()) if self.pending else -1
@@ -122,15 +127,22 @@ class _Parser:
         value.type, value.block, value.op = type, self.builder.blocks[-1], op
         return value
 
-    def function(self) -> Function:
-        indent = self.next_indent()
-        if not (header := re.fullmatch(r"function\((.*)\):", self.take())):
-            raise ValueError("the text must start with `function(...):`")
-        self.builder.function.params = [self.define(*x) for x in self.declared(header[1])]
-        results = self.body(indent)
-        if self.pending:
-            raise ValueError(f"`{self.take()}` is outside the function")
-        return self.builder.finish(results)
+    def functions(self) -> dict[str, Function]:
+        """By name. The first has none, and the others are its subroutines."""
+        while self.pending or not self.bodies:
+            indent, name = self.next_indent(), r" (@\d+)" if self.bodies else "()"
+            if not (header := re.fullmatch(rf"function{name}\((.*)\):", self.take())):
+                raise ValueError(
+                    f"`{self.line}` is outside the function"
+                    if self.bodies
+                    else "the text must start with `function(...):`"
+                )
+            self.builder, self.values = Builder(), dict[str, Value]()
+            self.builder.function.params = [self.define(*x) for x in self.declared(header[2])]
+            self.bodies[header[1]] = self.builder.finish(self.body(indent))
+        if missing := self.callees.keys() - self.bodies.keys():
+            raise ValueError(f"{min(missing)} is not defined")
+        return self.bodies
 
     def body(self, outer: int) -> list[Value]:
         """Reads what is indented further than `outer`. Returns what that yields."""
@@ -154,10 +166,20 @@ class _Parser:
             return self.branch(rest.removesuffix(":"), indent)
         if name == "view":
             return self.view(rest, declared[0][1])
+        if name == "call" and rest.startswith("@"):
+            return self.call(*rest.removesuffix(")").split("(", 1))
+        if name == "kernel":
+            with self.builder.nested() as body:
+                body.results = self.body(indent)
+            return Op(control.kernel, tuple(map(self.value, _items(rest))), {}, (body,))
         operands, *named = re.split(r"(?:^|, )(?=\w+=)", rest, maxsplit=1)
         call: Any = ast.parse(f"f({''.join(named)})", mode="eval").body
         attributes = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
         return Op(PRIMITIVES[name], tuple(map(self.value, _items(operands))), attributes)
+
+    def call(self, name: str, operands: str) -> Op:
+        callee = self.callees.setdefault(name, Subroutine(name, lambda: self.bodies[name]))
+        return Op(control.call, tuple(map(self.value, _items(operands))), {"callee": callee})
 
     def branch(self, condition: str, indent: int) -> Op:
         with self.builder.nested() as then:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from undertow.ir.nodes import (
     Type,
     Value,
 )
+from undertow.ir.subroutines import Subroutine, called_from, subroutine_of
 
 MOST_NUMBERS = 32  # of an array, to be written out
 LOOP_MARKS = {"checkpoint": "checkpointed", "independent": "independent"}
@@ -33,15 +34,19 @@ def dtype_name(dtype: DType) -> str:
 
 
 def show(function: Function, lines: bool = False) -> str:
-    """The function's text. With `lines`, each operation names its source line."""
-    printer = _Printer(function, lines)
-    header = f"function({printer.declare(function.params)}):"
-    return "\n".join([header, *printer.block(function, "return")])
+    """The function's text, then its subroutines'. With `lines`, each operation names its line."""
+    callees = {x: f"@{k}" for k, x in enumerate(called_from(function))}
+    text = []
+    for name, body in (("", function), *((f" {name}", x.body) for x, name in callees.items())):
+        printer = _Printer(body, lines, callees)
+        text += [f"function{name}({printer.declare(body.params)}):", *printer.block(body, "return")]
+    return "\n".join(text)
 
 
 class _Printer:
-    def __init__(self, function: Function, lines: bool) -> None:
+    def __init__(self, function: Function, lines: bool, callees: Mapping[Subroutine, str]) -> None:
         self.names: dict[Value, str] = {}
+        self.callees = callees
         self.used, self.lines = set(function.uses()), lines
 
     def name(self, value: Any) -> str:
@@ -89,6 +94,8 @@ class _Printer:
                 yield from ("else:", *otherwise)
         elif op.primitive is memory.view:
             yield f"{self.assign(op.results)}view {self.name(op.operands[0])}[{self.window(op)}]"
+        elif callee := subroutine_of(op):
+            yield f"{self.assign(op.results)}call {self.callees[callee]}({self.list(op.operands)})"
         else:
             attributes = (f"{key}={_attribute(x)}" for key, x in op.attributes.items())
             arguments = ", ".join([*map(self.name, op.operands), *attributes])

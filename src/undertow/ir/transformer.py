@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from undertow.ir import memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Block, Function, Op, Type, Value, as_dim
+from undertow.ir.nodes import Block, Function, Op, Type, Value, as_dim, as_value
 from undertow.ir.verifier import after_a_pass
 
 Results = Sequence[Value | None]
@@ -56,7 +56,10 @@ class Transformer:
 
     def add_params(self, params: Sequence[Value]) -> None:
         for param in params:
-            self.values[param] = self.builder.param(self.type_of(param))
+            new = self.values[param] = self.builder.param(self.type_of(param))
+            for old, n in zip(param.shape, new.shape):  # a later parameter may share these
+                if isinstance(old, Value) and old.op and old.op.operands == (param,):
+                    self.values[old] = as_value(n)
 
     def type_of(self, value: Value) -> Type:
         """The value's type, with each run-time length renamed, or forgotten if out of reach."""

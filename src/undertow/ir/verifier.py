@@ -6,7 +6,7 @@ import os
 
 from undertow.ir import control, memory
 from undertow.ir.arithmetic import select
-from undertow.ir.nodes import BOOL, INT, Block, Function, Op, Type, Value
+from undertow.ir.nodes import BOOL, INT, Block, Function, Op, Type, Value, as_dim
 from undertow.ir.printer import show
 
 VERIFY = bool(os.environ.get("UNDERTOW_VERIFY"))
@@ -31,6 +31,15 @@ def after_a_pass(function: Function, is_taped: bool = True) -> Function:
     if VERIFY:
         verify(function, is_taped)
     return function
+
+
+def verify_call(op: Op, body: Function) -> None:
+    """Apart from the rest, as a pass may end before the bodies that it calls have been made."""
+    for given, declared in ((op.operands, body.params), (op.results, body.results)):
+        fits = len(given) == len(declared) and all(
+            _agree(a.type, b.type) for a, b in zip(given, declared)
+        )
+        _require(fits, op, "does not fit its callee")
 
 
 def _require(condition: object, op: Op | None, complaint: str) -> None:
@@ -77,6 +86,16 @@ def _verify_types(op: Op) -> None:
     elif primitive in (control.branch, control.check):
         _require(types == [Type(BOOL)], op, "needs one boolean")
         _require(all(len(b.results) == len(op.results) for b in op.blocks), op, "loses a result")
+    elif primitive is control.kernel:
+        (body,), lengths = op.blocks, Type(BOOL, tuple(map(as_dim, op.operands)))
+        yielded = [_agree(x.type, y.type) for x, y in zip(body.results, op.results)]
+        _require(all(yielded) and len(body.results) == len(op.results), op, "loses a result")
+        for inner in body.ops:
+            domains = [x.shape for x in (*inner.operands, *inner.results)]
+            if inner.primitive in (memory.store, memory.accumulate):
+                domains = [memory.selection_shape(inner.operands[0], inner.operands[2:])]
+            fits = any(_agree(lengths, Type(BOOL, shape)) for shape in domains)
+            _require(fits and not inner.blocks, inner, "does not range over its kernel")
     elif primitive is control.loop:
         (body,) = op.blocks
         counts = {len(types) - 1, len(body.params), len(body.results), len(op.results)}

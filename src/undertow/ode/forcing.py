@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from undertow.ir import memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.analysis.cost import guessed_size
 from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.nodes import FLOAT, INT, Block, Function, Op, Type, Value, array_type
 from undertow.ir.transformer import Transformer
 from undertow.tracing.trace import tracing
 from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.autodiff.taping import guessed_size
 from undertow.transforms.batching.jacobians import flattened
 from undertow.transforms.batching.tabulating import tabulated
 from undertow.transforms.optimise.dead_code import drop_dead_code

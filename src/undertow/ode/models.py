@@ -16,7 +16,7 @@ from undertow.ir.offsets import scattered
 from undertow.ode import forcing, tableaus
 from undertow.ode.marching import Field
 from undertow.operators.stopping import constant_copy
-from undertow.runtime.nesting import run_function
+from undertow.runtime.nesting import run_shared
 from undertow.solvers.switches import holding
 from undertow.tracing.trace import SelfTracing, call, current
 from undertow.tracing.tracers import lift, wrap
@@ -49,7 +49,7 @@ class _Form(SelfTracing):
         return self.at(self.operands, args)
 
     def at(self, operands: Sequence[Value], args: Sequence[Any]) -> Any:
-        return wrap(run_function(self.function, [*operands, *[lift(x, FLOAT) for x in args]])[0])
+        return wrap(run_shared(self.function, [*operands, *[lift(x, FLOAT) for x in args]])[0])
 
 
 class _Nudged(_Form):

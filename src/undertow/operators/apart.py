@@ -13,6 +13,7 @@ from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.calls import Callee
 from undertow.ir.nodes import INT, LENGTH_BOUNDS, Type, Value, as_value
+from undertow.ir.subroutines import calls_out
 from undertow.operators.stopping import constant_copy
 from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.nesting import like, run_function
@@ -40,7 +41,7 @@ def apart(routine: Callable[..., Any], *args: Any) -> Any:
         return [*map(trace.builder.duplicate, values)]
 
     closure = outlining.outline("a solver", lambda: call(routine, *args), results=copies)
-    if closure.function.has(control.python, control.call):  # which only the program can make
+    if calls_out(closure.function):  # which only the program can make
         found = run_function(closure.function, closure.operands)
     else:
         callee, types = CompiledCallee.of(closure.function, trace.engine), [x.type for x in values]

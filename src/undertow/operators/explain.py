@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import importlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -82,8 +81,9 @@ def _failed(what: str, failure: BaseException) -> Part:
 def _calls_into_python(executable: Executable) -> Iterator[Part]:
     function, _ = executable.lower(pipeline.gradient)
     contiguous = executable.contiguous
-    _, lowering = importlib.import_module("undertow.engines.cpu.engine").lower(function, contiguous)
-    for op in lowering.callbacks:
+    from undertow.engines.cpu import engine  # LLVM is slow to load
+
+    for op in engine.lower(function, contiguous)[2].callbacks:
         if op.primitive is control.python:
             yield Part(f"the call of {op.attributes['name']}", op.location, "it is made by Python")
         elif op.primitive is control.call:

@@ -202,7 +202,7 @@ def _batched(one: Callable[[Any], tuple[Any, ...]], count: Any) -> list[Any] | N
         return one(wrap_length(trace.builder.index_param(lift(count))))
 
     with contextlib.suppress(*outlining.FAILURES, LengthsDiffer):
-        closure = outlining.outline("a mapped function", at_any_lane, results=list)
+        closure = outlining.outline("a mapped function", at_any_lane, results=list, may_call=True)
         if not (closure.written or closure.reads_lists or closure.calls_python):
             function = tabulated(closure.function, True, None if is_traced(count) else count)
             operands = [*closure.operands, *([lift(count)] if is_traced(count) else [])]

@@ -16,6 +16,7 @@ from undertow.errors import RuleError
 from undertow.ir import arithmetic, control
 from undertow.ir.analysis.activity import Activity, dependences
 from undertow.ir.analysis.dependence import Dependence
+from undertow.ir.closing import free_values
 from undertow.ir.nodes import Block, Op, Problem, Value
 from undertow.library.numpy.creation import without_gradient
 from undertow.operators.taylor import scattered
@@ -149,7 +150,7 @@ def _stage(
     passive = (arithmetic.stop_gradient, control.python)
     ops = whole.ops
     used = {x for op in Block(ops=ops).walk() if op.primitive not in passive for x in op.operands}
-    free = outlining.free_values(Block([], ops, results))
+    free = free_values(Block([], ops, results))
     unaccounted = [x for x in free if x.is_inexact and (x in used or x in results) and x not in own]
     return _Side(value, outline, unaccounted, at_zero)
 

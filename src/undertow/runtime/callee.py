@@ -41,7 +41,7 @@ class CompiledCallee(Callee):
         return cls(executable, pipeline.value, [x.type for x in function.results])
 
     def __repr__(self) -> str:
-        return f"<{self.derivative.__name__} of a {self.executable.engine} function>"
+        return f"<a separate {self.executable.engine} function>"
 
     def __call__(self, *inputs: Any) -> Any:
         dense = [np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs]

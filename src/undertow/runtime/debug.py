@@ -36,6 +36,9 @@ class WatchedExecutable(Executable):
         elif not self.origins:
             self.origins.append(location)
 
+    def _outlined(self, problem: Problem) -> Problem:
+        return problem
+
     def _ignored(self, derivative: Derivative) -> set[Doubt]:
         return set()
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from undertow.engines import eager
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Function
+
+_Notes = TypeVar("_Notes")
 
 
 def native_obstacle() -> str | None:
@@ -41,3 +43,18 @@ def compile_function(
     from undertow.engines.cpu import engine as native
 
     return native.compile_function(function, contiguous, is_observed)
+
+
+def compile_program(
+    engine: str,
+    source: Any,
+    lower: Callable[[], tuple[Function, Sequence[bool], _Notes]],
+    is_observed: bool,
+) -> tuple[Callable[..., Sequence[Any]], _Notes]:
+    """The same for the function that `lower` makes from `source`, unless that is on disk."""
+    if _usable(engine) == "eager":
+        function, _, notes = lower()
+        return eager.compile_function(function), notes
+    from undertow.engines.cpu import programs
+
+    return programs.compile_program(source, lower, is_observed)

@@ -18,7 +18,8 @@ from undertow.ir import doubts
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Doubt, Function, Problem
-from undertow.runtime.engines import compile_function
+from undertow.runtime.collector import collecting_seldom
+from undertow.runtime.engines import compile_function, compile_program
 from undertow.runtime.settling.nearby import Nearby, Runnable
 from undertow.transforms import pipeline
 from undertow.transforms.assignments import check_assignments
@@ -27,6 +28,7 @@ from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import EVIDENCE, Site, raised, tallied, without_checksums
 from undertow.transforms.optimise.float_errors import assume_finite
 from undertow.transforms.optimise.nan_speculation import assume_no_nan
+from undertow.transforms.optimise.repeats import outline_repeats
 from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.pipeline import Derivative, within_memory
 from undertow.transforms.sharing import Member, share_memory
@@ -102,14 +104,25 @@ class Executable:
         self._memory_limit = memory_limit
         return self
 
+    def _outlined(self, problem: Problem) -> Problem:
+        """A plan for the memory has counted on the code as it stands."""
+        if self.role is Role.TRACE or self._memory_limit is not None:
+            return problem
+        return replace(problem, function=outline_repeats(problem.function))
+
+    @functools.cached_property
+    def _unmarked(self) -> Problem:
+        return self._outlined(self.problem)
+
     @functools.cached_property
     def _marked(self) -> Problem:
+        """The doubts come first, as their patterns may reach across a call."""
         if self.role is Role.PART:
-            return self.problem
-        return with_doubts(self.problem, is_trace=self.role is Role.TRACE)
+            return self._unmarked
+        return self._outlined(with_doubts(self.problem, is_trace=self.role is Role.TRACE))
 
     def _problem_for(self, derivative: Derivative) -> Problem:
-        return self.problem if derivative is pipeline.value else self._marked
+        return self._unmarked if derivative is pipeline.value else self._marked
 
     def _ignored(self, derivative: Derivative) -> set[Doubt]:
         """A pole matters only beside a zero, and a whole program shows that by a NaN."""
@@ -132,9 +145,12 @@ class Executable:
             function = assume_no_nan(assume_finite(function))
         return simplify(function), sites
 
+    def _layouts(self, function: Function) -> list[bool]:
+        """Seeds are in C order."""
+        return self.contiguous + [True] * (len(function.params) - len(self.contiguous))
+
     def _compile(self, function: Function) -> Runnable:
-        contiguous = self.contiguous + [True] * (len(function.params) - len(self.contiguous))
-        return compile_function(self.engine, function, contiguous, self.is_observed)
+        return compile_function(self.engine, function, self._layouts(function), self.is_observed)
 
     def compiled(self, derivative: Derivative) -> Runnable:
         """For a caller that has no use for doubts."""
@@ -143,9 +159,16 @@ class Executable:
 
     def build(self, derivative: Derivative) -> Build:
         if (build := self._compiled.get(derivative)) is None:
-            with np.errstate(all="ignore"):
+
+            def lower() -> tuple[Function, list[bool], list[Site]]:
                 function, sites = self.lower(derivative)
-                build = self._compiled[derivative] = Build(self._compile(function), sites)
+                return function, self._layouts(function), sites
+
+            options = self.role, derivative in self._careful, self._memory_limit is None
+            source = self.problem, derivative, self.contiguous, options
+            with np.errstate(all="ignore"), collecting_seldom():
+                build = Build(*compile_program(self.engine, source, lower, self.is_observed))
+            self._compiled[derivative] = build
         return build
 
     def nearby(self, derivative: Derivative, moves_variables: bool = True) -> Nearby:

@@ -15,8 +15,11 @@ from undertow.capture.guards.outside import outside_of
 from undertow.capture.program import Request
 from undertow.ir import doubts
 from undertow.ir.analysis.activity import lost_in_python
+from undertow.ir.analysis.cost import code_size
+from undertow.ir.call_sites import as_body, call_with, fits_a_subroutine
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Doubt, Function, Problem, Value
+from undertow.ir.subroutines import Subroutine
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import to_array, to_operand
 from undertow.runtime.callee import CompiledCallee
@@ -27,11 +30,13 @@ from undertow.tracing.trace import call, current, differentiating
 from undertow.tracing.tracers import is_array, kinds_of, lift, require, wrap
 from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import without_checksums
+from undertow.transforms.optimise.preparing import prepare
 from undertow.transforms.pipeline import Derivative
 from undertow.trees import Structure
 from undertow.trees.floats import MOVES_AN_INTEGER, floats_of, with_floats
 from undertow.trees.structure import Entries
 
+LEAST_CALLED = 600  # operations, from which a call costs little beside them
 _T = TypeVar("_T")
 
 
@@ -159,6 +164,30 @@ def run_function(function: Function, operands: Sequence[Value]) -> list[Value]:
     return results
 
 
+@functools.lru_cache(maxsize=16)
+def _subroutine(function: Function) -> Subroutine | None:
+    if code_size(function) < LEAST_CALLED or not all(map(fits_a_subroutine, function.walk())):
+        return None
+    body = prepare(as_body(function))
+    lengths = {n for x in body.results for n in x.shape if isinstance(n, Value)}
+    is_passable = lengths <= set(body.params) and not any(x.type.is_list for x in body.params)
+    # A solver may stage one function several times.
+    box = _box(Subroutine, fingerprint(body), *(op.location for op in body.walk()))
+    box[:] = box or [Subroutine("a function that is called many times", lambda: body)]
+    return box[0] if is_passable else None
+
+
+def run_shared(function: Function, operands: Sequence[Value]) -> list[Value]:
+    """The same for one that a solver runs from many places. A long one is compiled only once."""
+    trace = current()
+    if not trace.stages or (callee := _subroutine(function)) is None:
+        return run_function(function, operands)
+    results = call_with(trace.builder, callee, operands)
+    for x in results:
+        trace.hide(x)
+    return results
+
+
 def read_tangent(
     structure: Structure, leaves: Sequence[Any], tangent: Any, name: str, is_direction: bool = False
 ) -> list[Value]:
@@ -265,7 +294,7 @@ def convert_closure(
 
     def closed(values: Sequence[Any], *args: Any) -> Any:
         seeds = [lift(x, y.dtype) for x, y in zip(floats_of(args), params, strict=True)]
-        outputs = run_function(closure.function, [*map(lift, values), *seeds])
+        outputs = run_shared(closure.function, [*map(lift, values), *seeds])
         return with_floats(closure.result, map(like, objectives, outputs))
 
     return closed, [wrap(x) for x in closure.operands]

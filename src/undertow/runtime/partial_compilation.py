@@ -20,6 +20,7 @@ from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.analysis.cost import work_of
 from undertow.ir.nodes import Function, Op, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign, with_unknown_layout
@@ -32,7 +33,6 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
 from undertow.tracing.trace import NOT_COMPILED, current
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
-from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees import Structure
 

@@ -17,6 +17,7 @@ from undertow.capture.interpreter.calls import Copies
 from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.ir import memory
+from undertow.ir.closing import views_onto
 from undertow.ir.nodes import Block, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign
@@ -119,7 +120,7 @@ class Variables:
                 pass_.values[base] = lift(
                     real if is_traced(real) else self.trace.adopt_buffer(real)
                 )
-                for op in outlining.views_onto({base}, [tracer.ir]):
+                for op in views_onto({base}, [tracer.ir]):
                     pass_.bind(
                         op.results, pass_.copy(op, [pass_[op.operands[0]], *op.operands[1:]])
                     )

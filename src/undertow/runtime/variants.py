@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable, stage
+from undertow.runtime.collector import collecting_seldom
 
 MOST_VARIANTS = 32
 PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses
@@ -46,12 +47,13 @@ class Variants(Generic[_T]):
     def is_hopeless(self) -> bool:
         return self.useless > HOPELESS
 
+    @collecting_seldom()
     def stage(
         self, request: Request, new_trace: Callable[[Variability], StagingTrace]
     ) -> Staged | Unstageable:
-        staged = stage(request, new_trace(self.variability))
+        staged = stage(request, lambda: new_trace(self.variability))
         if isinstance(staged, Unstageable) and not staged.prefix and self.variability.changing:
-            return stage(request, new_trace(Variability()))  # some length has to be a constant
+            return stage(request, lambda: new_trace(Variability()))  # some length must be fixed
         return staged
 
     def add(self, staged: Staged | Unstageable, payload: _T, request: Request) -> Found[_T] | None:

@@ -18,6 +18,7 @@ from undertow.capture.python_calls.log import current_log, silent
 from undertow.capture.staging.control import PathRaises, promote_or_pass_on
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import written_by
+from undertow.ir.closing import free_values
 from undertow.ir.nodes import BOOL, Block, Effect, Op, Value
 from undertow.operators.products import jvp
 from undertow.operators.refusing import without_derivative
@@ -287,7 +288,7 @@ def _builds_on(first: Block, before: Any, second: outlining.Excerpt, after: Any)
 def _changed(block: Block, excerpt: outlining.Excerpt) -> set[Value]:
     """The outer arrays and lists that it writes to."""
     targets = {x for op in block.walk() for x in written_by(op) if x.type.is_list}
-    return excerpt.written() | targets.intersection(outlining.free_values(block))
+    return excerpt.written() | targets.intersection(free_values(block))
 
 
 def _is_work_array(block: Block, target: Value) -> bool:

@@ -22,6 +22,7 @@ from undertow.capture.python_calls.marshalling import Filler, Marshaller
 from undertow.capture.python_calls.signatures import as_tracer, type_of
 from undertow.errors import CheckFailed
 from undertow.ir import doubts
+from undertow.ir.closing import free_values
 from undertow.ir.nodes import FLOAT, TRUE, Block, Type, Value
 from undertow.operators.refusing import floats_without_derivative, refuse_afterwards
 from undertow.solvers.closures import (
@@ -204,7 +205,7 @@ def any_is_active(*values: Any) -> bool:
 
 def active_inputs(excerpt: outlining.Excerpt) -> list[Value]:
     """The numbers with derivatives that it read, if only to compare them."""
-    return [x for x in outlining.free_values(Block(ops=excerpt.ops)) if current().known(x) is None]
+    return [x for x in free_values(Block(ops=excerpt.ops)) if current().known(x) is None]
 
 
 def doubting(outline: outlining.Closure) -> outlining.Closure:

@@ -32,6 +32,9 @@ class Hazards:
         """Of the possible views since the mark, nothing will read these again."""
         self._spent.update(filter(is_spent, self._maybe_views[mark:]))
 
+    def may_be_views(self, values: Iterable[Value]) -> bool:
+        return not set(values).isdisjoint([*self._maybe_views, *self._stand_ins])
+
     def stand_in(self, copy: Value) -> None:
         """No caller may get this copy in place of its original."""
         self._stand_ins.append(copy)

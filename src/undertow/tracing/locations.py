@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
-from types import FrameType
+from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 from undertow.errors import Location, is_installed, is_ours
 from undertow.ir.builder import Builder
+from undertow.ir.origins import Activation, Within
 
 
 def as_outermost(function: Any, args: Any, kwargs: Any) -> Any:
@@ -30,5 +34,22 @@ def user_location() -> Location | None:
 
 
 class LocatingBuilder(Builder):
+    activations: tuple[Activation, ...] = ()
+    _numbers = itertools.count()
+
     def locate(self) -> Location | None:
-        return self.location or user_location()
+        if self.location or not (location := user_location()):
+            return self.location
+        if self.activations:
+            location = Within(*location)
+            location.activations = self.activations
+        return location
+
+    @contextlib.contextmanager
+    def activation(self, code: CodeType) -> Iterator[None]:
+        outer = self.activations
+        self.activations = (*outer, (code, next(self._numbers)))
+        try:
+            yield
+        finally:
+            self.activations = outer

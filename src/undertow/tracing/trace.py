@@ -255,6 +255,9 @@ class Trace(Sealed, abc.ABC):
     def note_conversion(self, tracer: Any, dtype: DType) -> None:
         """Told that Python has made an int or a bool of a float, which may be at a tie."""
 
+    def note_ending(self, bounds: Sequence[int]) -> None:
+        """Told that Python has stopped a loop, with the trace's length between its trips."""
+
     def note_derivative(self, value: Value) -> None:
         """Told of each result of an inner operator."""
 

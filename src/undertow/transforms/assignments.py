@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ir import memory
+from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.call_sites import in_all_bodies
 from undertow.ir.nodes import BOOL, INT, ONE, Effect, Function, Op, Primitive, Problem, Type, Value
 from undertow.ir.transformer import Results, Transformer
 
@@ -82,6 +83,12 @@ class _CheckAssignments(Transformer):
         return self.default(op)
 
 
+def _checked(function: Function, aliasing: Aliasing | None = None) -> Function:
+    pass_ = _CheckAssignments(function, aliasing or Aliasing(function))
+    return pass_.run(function) if pass_.doubtful else function
+
+
 def check_assignments(problem: Problem, aliasing: Aliasing) -> Problem:
-    pass_ = _CheckAssignments(problem.function, aliasing)
-    return replace(problem, function=pass_.run(problem.function)) if pass_.doubtful else problem
+    old = problem.function
+    new = in_all_bodies(old, _checked) if old.has(control.call) else _checked(old, aliasing)
+    return problem if new is old else replace(problem, function=new)

@@ -9,26 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from undertow.ir import arithmetic, control, memory
+from undertow.ir.analysis.cost import UNKNOWN_INNER_TRIPS, most_trips
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import ONE, Block, Function, Op, Problem, Type, Value, as_value, constant
+from undertow.ir.nodes import ONE, Block, Function, Problem, Type, Value, as_value, constant
 from undertow.ir.transformer import Transformer
-from undertow.transforms.autodiff.budget import (
-    UNKNOWN_INNER_TRIPS,
-    SplitLoops,
-    most_trips,
-    size_in_bytes,
-)
-from undertow.transforms.autodiff.checkpointing import keep_final_state, recompute_marked_loops
+from undertow.transforms.autodiff.budget import SplitLoops, size_in_bytes
 from undertow.transforms.autodiff.forward import linearise
-from undertow.transforms.autodiff.one_sweep import merge_sweeps
+from undertow.transforms.autodiff.reverse import Untaped, reverse, untaped
 from undertow.transforms.autodiff.staged_rules import inline_rules
 from undertow.transforms.autodiff.taping import Tape
-from undertow.transforms.autodiff.transpose import Mirror, transpose
-from undertow.transforms.autodiff.zero_paths import skip_zero_paths
-from undertow.transforms.optimise.counting import count_loops
-from undertow.transforms.optimise.freeze import freeze
-from undertow.transforms.optimise.simplify import simplify
-from undertow.transforms.optimise.wavefront import skew_recurrences
+from undertow.transforms.optimise.preparing import prepare
 from undertow.transforms.taylor.propagation import push_series
 
 Derivative = Callable[[Problem], Problem]
@@ -38,50 +28,39 @@ def _through(problem: Problem, pass_: Callable[[Function], Function]) -> Problem
     return replace(problem, function=pass_(problem.function))
 
 
-def _prepared(function: Function) -> Function:
-    return freeze(skew_recurrences(simplify(count_loops(function))))
-
-
 def prepared(problem: Problem) -> Problem:
     """In the form that is quickest to differentiate."""
-    return _through(problem, _prepared)
+    return _through(problem, prepare)
 
 
 def value(problem: Problem) -> Problem:
     """No derivative: the objectives become ordinary results."""
-    return replace(_through(problem, _prepared), objective_count=0)
+    return replace(_through(problem, prepare), objective_count=0)
 
 
 def pushforward(problem: Problem) -> Problem:
     """Takes a tangent for each variable, and adds the objectives' tangents."""
-    return _through(linearise(_through(problem, _prepared)), inline_rules)
+    return _through(linearise(_through(problem, prepare)), inline_rules)
 
 
 @functools.cache  # what is made for a derivative is found again by its identity
 def jet(order: int) -> Derivative:
     """Takes `order` derivatives of each variable along a path, and adds those of the objectives."""
-
-    def series(problem: Problem) -> Problem:
-        return push_series(prepared(problem), order)
-
-    return series
+    return functools.partial(_series, order)
 
 
-def untaped_pullback(problem: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], set[Op]]:
-    """Also the blocks that need tapes, and the forward sweep's outermost operations."""
-    reversed_, mirrors, count = transpose(linearise(_through(problem, _prepared)), unit_seed)
-    forward = set(reversed_.function.ops[:count])
-    recompute_marked_loops(reversed_.function, mirrors, forward)
-    keep_final_state(reversed_.function, forward)
-    return reversed_, merge_sweeps(reversed_.function, mirrors), forward
+def _series(order: int, problem: Problem) -> Problem:
+    return push_series(prepared(problem), order)
 
 
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
-    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed)
-    function = Tape(reversed_.function, mirrors).run(reversed_.function)
-    skip_zero_paths(function)
-    return replace(reversed_, function=inline_rules(function))
+    return _through(reverse(linearise(prepared(problem)), unit_seed), inline_rules)
+
+
+def untaped_pullback(problem: Problem) -> Untaped:
+    """With a seed of one."""
+    return untaped(linearise(prepared(problem)), unit_seed=True)
 
 
 def transposed(function: Function, seed_count: int) -> Function:
@@ -114,12 +93,12 @@ def _patternless(builder: Builder, type: Type, offset: int) -> Value:
 
 def within_memory(problem: Problem, limit: int) -> Problem:
     """The same problem, with checkpoints that keep its pullback's tapes under `limit` bytes."""
-    function = _prepared(problem.function)
+    function = prepare(problem.function)
     loops = [op for op in function.walk() if op.primitive is control.loop]
     for number, op in enumerate(loops):
         op.attributes = {**op.attributes, "number": number}  # to know it again in the pullback
     problem = replace(problem, function=function)
-    reversed_, mirrors, _ = untaped_pullback(problem, unit_seed=True)
+    reversed_, mirrors, _ = untaped_pullback(problem)
     tape = Tape(reversed_.function, mirrors)
 
     def taped(block: Block) -> int:

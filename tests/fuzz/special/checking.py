@@ -72,7 +72,10 @@ def check(program):
     """Raises `WrongAnswer`."""
     ours, plain = define(program.script()), define(program.source())
     way = f"{program.operator} {program.engine}"
-    with ways.settings(way, Plan(is_foreseen=False)), ways.counting_fallbacks() as fallbacks:
+    with (
+        ways.settings(way, Plan(is_foreseen=False, shares_repeats=len(program.source()) % 3 == 0)),
+        ways.counting_fallbacks() as fallbacks,
+    ):
         for k, call in enumerate(program.calls):
             try:
                 _compare(program, call, ours, plain)

@@ -30,6 +30,7 @@ from undertow.capture.interpreter import attributes, compiled, float_errors, sou
 from undertow.capture.interpreter.callables import is_new_function, is_pure, name_of
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.marks import Marks
+from undertow.capture.staging.recursion import Recursions
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
@@ -37,7 +38,7 @@ from undertow.dialects import Dialect, dialect_of, speaks
 from undertow.errors import CheckFailed, is_ours
 from undertow.ir import memory
 from undertow.ir.nodes import Primitive, Value
-from undertow.tracing.locations import as_outermost
+from undertow.tracing.locations import LocatingBuilder, as_outermost
 from undertow.tracing.registry import REGISTRY, Applies, Entry
 from undertow.tracing.semantics import Args, Keywords
 from undertow.tracing.signals import CannotStage
@@ -386,10 +387,17 @@ def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) ->
         result = trace.run_compiled(code, what, function, args, kwargs)
         if result is not NOT_COMPILED:
             return result
-    result = rewritten(*args, **kwargs)
-    if function.__code__.co_flags & inspect.CO_GENERATOR:
-        trace.journal.born(result)
-    return result
+    if code.co_flags & inspect.CO_GENERATOR:
+        trace.journal.born(generator := rewritten(*args, **kwargs))
+        return generator
+    if (
+        is_ours(code.co_filename)
+        or not isinstance(trace.builder, LocatingBuilder)
+        or not trace.stages
+    ):
+        return rewritten(*args, **kwargs)
+    with trace.builder.activation(code):
+        return Recursions.of(trace).call(function, rewritten, args, kwargs)
 
 
 def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:

@@ -300,14 +300,27 @@ def for_loop(
     source = operations.iterate(source)
     if state.trace and state.trace.python.stage_for(source, body, proceed, assigned, live):
         return
-    iterator = iter(source)
+    iterator, bounds = iter(source), [_recorded()]
     for x in iterator:
         body(x)
-        going = proceed is None or proceed()
+        if proceed is None:
+            continue
+        going = proceed()
+        bounds.append(_recorded())
         if is_traced(going):
             stage_rest(iterator, body, proceed, Variables.of(assigned, live), going)
         if going is not True:
+            _note_ending(bounds)
             return
+
+
+def _recorded() -> int:
+    return len(state.trace.builder.blocks[-1].ops) if state.trace else 0
+
+
+def _note_ending(bounds: list[int]) -> None:
+    if state.trace:
+        state.trace.note_ending(bounds)
 
 
 def while_loop(
@@ -322,10 +335,13 @@ def while_loop(
 
     going = test()
     if is_staging():
+    bounds, going = [_recorded()], test()
         stage_loop(None, going, step, Variables.of(assigned, live))
-    else:
-        while going:
-            going = step(None)
+        return
+    while going:
+        bounds.append(_recorded())
+        going = step(None)
+    _note_ending([*bounds, _recorded()])
 
 
 def unpack(x: Any, pattern: Any) -> Any:

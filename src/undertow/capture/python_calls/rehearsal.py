@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 import os
 from collections import defaultdict, deque
 from collections.abc import Hashable
@@ -119,12 +120,15 @@ Outcomes = dict[Location | None, list[Any]]  # of tests of traced values, in ord
 class Tests:
     """Those of one rehearsal. The ones that are `fixed` do not depend on its numbers."""
 
-    def __init__(self, fixed: Outcomes | None = None) -> None:
-        self.fixed, self.outcomes = fixed or {}, Outcomes()
+    def __init__(self, fixed: Outcomes | None = None, most: float = math.inf) -> None:
+        self.fixed, self.most, self.outcomes = fixed or {}, most, Outcomes()
         self.last: Location | None = None
 
     def outcome(self, location: Location | None, computed: Any) -> Any:
         earlier, self.last = self.outcomes.setdefault(location, []), location
+        if len(earlier) > self.most:
+            cause = "this loop does not end beside a special point, whose derivative needs it to"
+            raise CannotStage(cause, "start a little away from this point, or limit its trips")
         fixed = self.fixed.get(location, [])[len(earlier) : len(earlier) + 1]
         earlier.append(computed.copy())
         return fixed[0].copy() if fixed and fixed[0].shape == computed.shape else computed

@@ -17,6 +17,7 @@ from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.python_calls.log import running
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.input_memory import InputMemory
+from undertow.capture.recording.iterations import mark_ending
 from undertow.capture.recording.marks import Marks
 from undertow.capture.recording.observing import Observing
 from undertow.capture.recording.readers import Readers
@@ -170,6 +171,9 @@ class ConcreteTrace(Interpreter):
         if log and log.offset and value.op and value.dtype == bool:
             return log.tests.outcome(value.op.location, data)
         return data
+
+    def note_ending(self, bounds: Sequence[int]) -> None:
+        mark_ending(self.builder.blocks[-1].ops, bounds, self.builder.data)
 
     def passive(self, value: Value) -> Any:
         return self.known(value)

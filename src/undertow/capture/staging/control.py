@@ -11,8 +11,9 @@ from typing import Any
 
 from undertow.capture.guards.slots import Imported
 from undertow.ir import control
+from undertow.ir.analysis.cost import code_size
 from undertow.ir.arithmetic import select
-from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Effect, Op, Value
+from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
 from undertow.tracing.joins import (
     Fixed,
     Form,
@@ -42,7 +43,6 @@ MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
 MOST_UNROLLED = 20_000  # operations, or trips
-ARRAY_OPERATION = 10  # counts as this many: it becomes loops, which LLVM is slow to optimise
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
@@ -329,13 +329,7 @@ def _unroll(
             raise failure or CannotStage(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
         start = len(block.ops)
         go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
-        done, size = done + 1, size + sum(map(_size, Block(ops=block.ops[start:]).walk()))
-
-
-def _size(op: Op) -> int:
-    arrays = op.operands[1:] if op.primitive.effect is Effect.WRITE else op.results
-    works = op.primitive.effect in (Effect.PURE, Effect.WRITE)
-    return ARRAY_OPERATION if works and any(x.is_array for x in arrays) else 1
+        done, size = done + 1, size + code_size(Block(ops=block.ops[start:]))
 
 
 def stage_for(

@@ -19,10 +19,12 @@ from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
 from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
+from undertow.capture.staging.recursion import Choices, Recursions, Restage
 from undertow.capture.staging.symbolic import SymbolicTrace
 from undertow.ir import memory
 from undertow.ir.arithmetic import add, stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
+from undertow.ir.subroutines import subroutine_of
 from undertow.tracing.journal import UNBOUND, NeedsIRList
 from undertow.tracing.locations import LocatingBuilder
 from undertow.tracing.signals import CannotStage
@@ -144,7 +146,7 @@ class StagingTrace(SymbolicTrace):
                 found[value] = example if value.is_array else value.dtype.type(example)
             elif op.primitive is memory.dim and op.operands[0].op is None:
                 return False
-            elif op.primitive.effect not in (Effect.PURE, Effect.VIEW):
+            elif op.primitive.effect not in (Effect.PURE, Effect.VIEW) or subroutine_of(op):
                 return False
             elif missing := [operand for operand in op.operands if operand not in found]:
                 pending += missing
@@ -198,7 +200,19 @@ class Unstageable:
     prefix: tuple[Problem, list[bool]] | None = None  # to run, to learn what a black box returns
 
 
-def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
+def stage(request: Request, new_trace: Callable[[], StagingTrace]) -> Staged | Unstageable:
+    """Starts again for each recursion. If subroutines then fail, all calls run in place."""
+    choices, staged = Choices(), None
+    while staged is None or isinstance(getattr(staged, "failure", None), Restage):
+        Recursions.of(trace := new_trace()).choices = choices
+        staged = _stage(request, trace)
+    if isinstance(staged, Staged) or staged.prefix or None not in choices.values():
+        return staged
+    in_place = _stage(request, new_trace())
+    return in_place if isinstance(in_place, Staged) or in_place.prefix else staged
+
+
+def _stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside, trace.modes = trace.outside, request.goal.modes
     float_errors.guard_traps(outside.guard)
     try:
@@ -224,7 +238,7 @@ def stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
         prefix = Problem(trace.builder.finish([]), 0, 0), outside.contiguous
         unknown = CannotStage("what a black box returns is not known until it has been called")
         return Unstageable(outside.guard.compile(), unknown, prefix)
-    except (Exception, CannotStage, NeedsIRList) as failure:
+    except (Exception, CannotStage, NeedsIRList, Restage) as failure:
         return Unstageable(outside.guard.compile(), failure)
     is_plain = type(result) is ScalarTracer and not (result.in_python or outside.guard.objects)
     number_type = result.__class__ if is_plain else None

@@ -30,18 +30,27 @@ def folder() -> Path | None:
 
 def fetch(recipe: bytes, build: Callable[[], bytes]) -> bytes:
     """The result of `build`, which has to depend on nothing but `recipe`."""
-    root, key = folder(), hashlib.sha256(recipe).digest()
-    if root is None:
-        return build()
-    path = root / f"{key[0] % _SHELVES:02}" / f"{key.hex()}.code"
-    with contextlib.suppress(OSError):
-        if (code := _read(path, key)) is not None:
-            return code
-    code = build()
-    with contextlib.suppress(OSError):
-        _write(path, _checksum(key, code) + code)
-        _trim(path.parent)
+    if (code := find(recipe)) is None:
+        keep(recipe, code := build())
     return code
+
+
+def find(recipe: bytes) -> bytes | None:
+    with contextlib.suppress(OSError):
+        return _read(*place) if (place := _place(recipe)) else None
+    return None
+
+
+def keep(recipe: bytes, contents: bytes) -> None:
+    if place := _place(recipe):
+        with contextlib.suppress(OSError):
+            _write(place[0], _checksum(place[1], contents) + contents)
+            _trim(place[0].parent)
+
+
+def _place(recipe: bytes) -> tuple[Path, bytes] | None:
+    root, key = folder(), hashlib.sha256(recipe).digest()
+    return (root / f"{key[0] % _SHELVES:02}" / f"{key.hex()}.code", key) if root else None
 
 
 def _checksum(key: bytes, code: bytes) -> bytes:

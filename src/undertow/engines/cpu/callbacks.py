@@ -8,21 +8,27 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from undertow.errors import CheckFailed
+from undertow.engines.llvm.core import OUT_OF_MEMORY
+from undertow.errors import CheckFailed, Location
 from undertow.ir import control
-from undertow.ir.nodes import Op, Value
+from undertow.ir.nodes import Primitive, Type
 
 # All of memory as one buffer, which is the quickest way to an array at an address.
 _LOWEST = 64
 _MEMORY = memoryview((ctypes.c_char * (sys.maxsize // 2)).from_address(_LOWEST))
 
 
-def _array_at(like: Value, words: Iterator[Any], owner: Any = None) -> Any:
+def _words(type: Type) -> int:
+    """In a descriptor: the address, the lengths and the strides."""
+    return 1 + 2 * len(type.shape)
+
+
+def _array_at(like: Type, words: Iterator[Any], owner: Any = None) -> Any:
     address = next(words)
     shape, strides = ([next(words) for _ in like.shape] for _ in range(2))
     if 0 in shape:
@@ -37,9 +43,9 @@ def _array_at(like: Value, words: Iterator[Any], owner: Any = None) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface, base=owner))
 
 
-def _viewer(value: Value, start: int) -> Callable[[Sequence[int]], Any]:
+def _viewer(value: Type, start: int) -> Callable[[Sequence[int]], Any]:
     """The array whose descriptor begins at `start`. A scalar is an array of no dimensions."""
-    dtype, middle, end = value.dtype, start + 1 + value.ndim, start + 1 + 2 * value.ndim
+    dtype, middle, end = value.dtype, start + 1 + len(value.shape), start + _words(value)
     size = dtype.itemsize
 
     def view(words: Sequence[int]) -> Any:
@@ -51,32 +57,37 @@ def _viewer(value: Value, start: int) -> Callable[[Sequence[int]], Any]:
     return view
 
 
-def evaluator(op: Op) -> Callable[..., None]:
-    values = [*op.operands, *op.results]
-    starts = itertools.accumulate((1 + 2 * x.ndim for x in values), initial=0)
-    viewers = list(map(_viewer, values, starts))
-    readers = [(view, x.is_array) for view, x in zip(viewers, op.operands)]
+def evaluator(
+    primitive: Primitive,
+    attributes: dict[str, Any],
+    location: Location | None,
+    operands: Sequence[Type],
+    results: Sequence[Type],
+) -> Callable[..., None]:
+    types = [*operands, *results]
+    viewers = list(map(_viewer, types, itertools.accumulate(map(_words, types), initial=0)))
+    readers = [(view, x.is_array) for view, x in zip(viewers, operands)]
     writers = viewers[len(readers) :]
-    function: Callable[..., Any] = functools.partial(op.primitive.evaluate, **op.attributes)
-    if op.primitive is not control.python:  # the user's own calls keep their warnings
+    function: Callable[..., Any] = functools.partial(primitive.evaluate, **attributes)
+    if primitive is not control.python:  # the user's own calls keep their warnings
         function = np.errstate(all="ignore")(function)
 
     def evaluate(*words: int) -> None:
         try:
-            results = function(*[v(words) if is_array else v(words)[()] for v, is_array in readers])
+            found = function(*[v(words) if is_array else v(words)[()] for v, is_array in readers])
         except (ArithmeticError, ValueError, Warning) as error:
             if hasattr(error, "__notes__"):  # from a user's rule, and Python would fare no better
                 raise
-            raise CheckFailed(str(error), op.location) from None
-        for view, data in zip(writers, results if len(writers) > 1 else [results]):
+            raise CheckFailed(str(error), location) from None
+        for view, data in zip(writers, found if len(writers) > 1 else [found]):
             view(words)[...] = data
 
     return evaluate
 
 
-def exporter(arrays: list[Value]) -> Callable[..., Any]:
+def exporter(arrays: list[Type]) -> Callable[..., Any]:
     """For the first of these results. It may be an argument, a view, or part of the workspace."""
-    result, count = arrays[0], sum(1 + 2 * x.ndim for x in arrays)
+    result, count = arrays[0], sum(map(_words, arrays))
 
     def export(*arguments: Any) -> Any:
         descriptor, owners = arguments[:count], arguments[count:]
@@ -97,3 +108,15 @@ def exporter(arrays: list[Value]) -> Callable[..., Any]:
         return array.copy()
 
     return export
+
+
+def raiser(failures: Sequence[tuple[str, Location | None]]) -> Callable[[int], NoReturn]:
+    def raise_for(status: int) -> NoReturn:
+        if status != OUT_OF_MEMORY:
+            raise CheckFailed(*failures[status - 1])
+        raise MemoryError(
+            "compiled code could not allocate an array, or the values that a loop saves for the "
+            "reverse pass. To save fewer, pass memory_limit=<bytes> to grad or value_and_grad"
+        )
+
+    return raise_for

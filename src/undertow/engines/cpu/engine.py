@@ -1,23 +1,20 @@
-"""From IR to a callable: expand, simplify, lower, and hand the text to LLVM."""
+"""From IR to a callable: write the module, hand its text to LLVM, and load the machine code."""
 
 from __future__ import annotations
 
 import ctypes
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from undertow.engines.cpu import jit
-from undertow.engines.llvm.lowering import Lowering
-from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
-from undertow.engines.schedule.copies import ExplicitCopies
-from undertow.engines.schedule.stencils import GatherStencils
-from undertow.ir import memory
+from undertow.engines.cpu.entry import Entry
+from undertow.engines.cpu.target import Cpu
+from undertow.engines.llvm.assembler import Address
+from undertow.engines.llvm.core import Header
+from undertow.engines.llvm.environment import Module
+from undertow.engines.llvm.lowering import write_module
 from undertow.ir.nodes import Function
-from undertow.primitives.linalg import matmul
-from undertow.transforms.expand import expand
-from undertow.transforms.optimise.freeze import freeze
-from undertow.transforms.optimise.simplify import simplify
 
 _METH_FASTCALL = 0x80
 
@@ -46,40 +43,46 @@ class _Code:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.definition))
         # Not __del__: in a garbage cycle the library could be unloaded first.
         release = jit.workspace_releaser()
-        weakref.finalize(self, lambda: release(library["workspace"], slots, 0)).atexit = False
+        start = 8 * len(Header)
+        finaliser = weakref.finalize(self, lambda: release(library["workspace"] + start, slots, 0))
+        finaliser.atexit = False
+
+
+class Image(NamedTuple):
+    """Machine code, with what it takes to load it into any process on this machine."""
+
+    code: bytes
+    symbols: dict[str, Address]
+    objects: list[Callable[[], Any]]
+    slots: int
+
+    def load(self) -> Callable[..., Sequence[Any]]:
+        code = _Code(jit.link(self.code, self.symbols, ["entry", "workspace"]), self.slots)
+        owned = *(make() for make in self.objects), code
+        builtin = _new_builtin(ctypes.addressof(code.definition), owned, None)
+        return cast(Callable[..., Sequence[Any]], builtin)
 
 
 def lower(
     function: Function, contiguous: Sequence[bool], is_observed: bool = False
-) -> tuple[str, Lowering]:
-    """`function` has been simplified. Passes that would find nothing are skipped."""
-    if (expanded := expand(function)) is not function:
-        function = simplify(freeze(expanded))
-    if function.has(matmul) and (transposing := TransposeProducts(function)).products:
-        function = simplify(transposing.run(function))
-    given = function
-    if function.has(matmul) and function.has(memory.accumulate):
-        function = AddProducts(function).run(function)
-    if (gathering := GatherStencils(function)).groups:
-        function = gathering.run(function)
-    if function is not given:
-        function = simplify(function)
-    if function.has(memory.store, memory.accumulate, memory.reshape, memory.append):
-        function = ExplicitCopies(function, contiguous).run(function)
-    lowering = Lowering(function, contiguous, is_observed)
-    return lowering.module(), lowering
+) -> tuple[str, Module, Cpu]:
+    """`function` has been simplified. The first result is the LLVM text."""
+    target = Cpu()
+    core = write_module(function, contiguous, is_observed, target)
+    return Entry(core, target.objects).text(), core.module, target
 
 
 def compile_function(
-    function: Function, contiguous: Sequence[bool], is_observed: bool = False
+    function: Function,
+    contiguous: Sequence[bool],
+    is_observed: bool = False,
+    keep: Callable[[Image], None] = lambda image: None,
 ) -> Callable[..., Sequence[Any]]:
     """`contiguous` says for each parameter whether its argument will be in C order.
 
     `is_observed` says that the function is part of a larger one, which may need every bit.
     """
-    text, lowering = lower(function, contiguous, is_observed)
-    library = jit.load(text, lowering.assembler.symbols, ["entry", "workspace"])
-    code = _Code(library, lowering.allocator.slots)
-    owned = *lowering.interface.objects, code
-    builtin = _new_builtin(ctypes.addressof(code.definition), owned, None)
-    return cast(Callable[..., Sequence[Any]], builtin)
+    text, module, target = lower(function, contiguous, is_observed)
+    symbols, objects = module.assembler.symbols, target.objects.recipes
+    keep(image := Image(jit.compile_text(text), symbols, objects, module.slots))
+    return image.load()

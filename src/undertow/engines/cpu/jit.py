@@ -16,6 +16,7 @@ import llvmlite.binding as binding
 
 from undertow.engines.cpu import cache
 from undertow.engines.cpu.symbols import python_function
+from undertow.engines.llvm.assembler import Address
 from undertow.ir.verifier import VERIFY
 
 RUNTIME_FUNCTIONS = (
@@ -28,8 +29,6 @@ RUNTIME_FUNCTIONS = (
     "ut_poll",
 )
 _RUNTIME_NEEDS = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals")
-# The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
-INLINED_LATE = "weak"
 LIBRARIES_PER_LINKER = 16
 # llvmlite takes this for each of its calls. A target machine serves one compilation at a time,
 # so we hold it for longer. A fork waits for it, or the child might inherit it locked.
@@ -125,7 +124,7 @@ def source(name: str) -> str:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """All that decides the machine code, beside the text. This file holds the options."""
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
     versions = llvmlite.__version__, binding.llvm_version_info
@@ -137,7 +136,7 @@ def _machine_code(text: str, optimise: bool) -> bytes:
         module = optimised(text) if optimise else parse(text)
         return bytes(target_machine(2 if optimise else 0).emit_object(module))
 
-    return cache.fetch(f"{_toolchain()}{optimise}{text}".encode(), build)
+    return cache.fetch(f"{toolchain()}{optimise}{text}".encode(), build)
 
 
 def _link(code: bytes, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
@@ -162,10 +161,20 @@ def load_runtime() -> dict[str, int]:
         return {name: _runtime()[name] for name in RUNTIME_FUNCTIONS}
 
 
-def load(text: str, symbols: Mapping[str, int], exports: Sequence[str]) -> Any:
-    """The exported addresses, by name. The code lives as long as the result does."""
+def compile_text(text: str) -> bytes:
     with _lock:
-        return _link(_machine_code(text, optimise=True), {**load_runtime(), **symbols}, exports)
+        return _machine_code(text, optimise=True)
+
+
+def link(code: bytes, symbols: Mapping[str, Address], exports: Sequence[str]) -> Any:
+    """The exported addresses, by name. The code lives as long as the result does."""
+    addresses = {name: find() for name, find in symbols.items()}
+    with _lock:
+        return _link(code, {**load_runtime(), **addresses}, exports)
+
+
+def load(text: str, symbols: Mapping[str, Address], exports: Sequence[str]) -> Any:
+    return link(compile_text(text), symbols, exports)
 
 
 def workspace_releaser() -> Any:

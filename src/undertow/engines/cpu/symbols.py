@@ -8,6 +8,8 @@ import importlib
 import re
 from typing import Any
 
+from undertow.engines.llvm.assembler import Address
+
 # Offsets in bytes. An object's head is longer in some builds of Python.
 ARRAY_DATA, ARRAY_SHAPE, ARRAY_STRIDES = (object.__basicsize__ + 8 * k for k in (0, 2, 3))
 TUPLE_ITEMS = tuple.__basicsize__
@@ -56,3 +58,15 @@ def scipy_function(library: str, name: str, signature: str | None = None) -> int
             if signature is None or _capsule_name(capsule).decode() == signature:
                 return _unwrap(capsule)
     return 0
+
+
+def fortran_routine(name: str) -> int:
+    return scipy_function("blas", name) or scipy_function("lapack", name)
+
+
+def special_function(name: str, count: int) -> Address | None:
+    """In double precision."""
+    signature = f"double ({'double, ' * count}int __pyx_skip_dispatch)"
+    name = "psi" if name == "digamma" else name
+    find = functools.partial(scipy_function, "special", name, signature)
+    return find if find() else None

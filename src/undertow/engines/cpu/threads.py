@@ -27,6 +27,10 @@ def _thread_count() -> int:
 THREAD_COUNT = ctypes.c_int64(_thread_count())
 
 
+def _address_of_the_count() -> int:
+    return ctypes.addressof(THREAD_COUNT)
+
+
 def plan_chunks(assembler: Assembler, work: Integer) -> tuple[str, str]:
     """How many chunks to make, and how many threads they are worth."""
     worthwhile = assembler.let(f"sdiv i64 {work}, {WORK_PER_THREAD}")
@@ -46,14 +50,12 @@ def for_each_chunk(
         assembler.set(type, assembler.offset(context, "i64", k), value)
     assembler.do(f"call void @ut_parallel(ptr {name}, ptr {context}, i64 {chunks}, i64 {threads})")
     assembler.globals["threads"] = jit.source("threads.ll")
-    assembler.symbols["ut_thread_count"] = ctypes.addressof(THREAD_COUNT)
+    assembler.symbols["ut_thread_count"] = _address_of_the_count
 
     outer, assembler.entry, assembler.lines = (assembler.entry, assembler.lines), [], []
     for k, (value, type) in enumerate(captured.items()):
         assembler.do(f"{value} = load {type}, ptr {assembler.offset('%context', 'i64', k)}")
     yield "%chunk"
-    body = "\n".join([*assembler.entry, *assembler.lines, "ret void"])
-    assembler.globals[name] = (
-        f"define internal void {name}(ptr %context, i64 %chunk) nounwind {{\n{body}\n}}"
-    )
+    assembler.do("ret void")
+    assembler.define(name, f"define internal void {name}(ptr %context, i64 %chunk) nounwind")
     assembler.entry, assembler.lines = outer

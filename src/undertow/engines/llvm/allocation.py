@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
 from undertow.engines.llvm.assembler import Buffer, Integer, memory_type
+from undertow.engines.llvm.core import Core, Header, word
 from undertow.engines.llvm.environment import Environment
-from undertow.engines.llvm.interface import FIXED_SIZE, SLOT_WORDS, Interface
 from undertow.engines.schedule.storage import Lifetime
 from undertow.ir.analysis.aliasing import flows
 from undertow.ir.nodes import Block, Value
 
 STACK_ARRAY = 1024  # bytes
-STACK_TOTAL = 64 * 1024
+STACK_TOTAL, STACK_OF_A_SUBROUTINE = 64 * 1024, 2 * 1024
+SLOT_WORDS = 4  # as in runtime.ll
 CACHE_LINE = 64
 LEAST_REUSED = 16 * 1024  # bytes
 
@@ -28,15 +30,15 @@ class Place(NamedTuple):
 
 
 class Allocator:
-    def __init__(self, environment: Environment, interface: Interface) -> None:
-        self.interface = interface
+    def __init__(self, environment: Environment, core: Core) -> None:
+        self.core = core
         self.environment, self.assembler, self.storage = (
             environment,
             environment.assembler,
             environment.storage,
         )
-        self.slots = self.stack_bytes = self.fixed_bytes = 0
-        self.fixed = ""
+        self.slots = self.fixed_bytes = 0
+        self.stack_room = STACK_OF_A_SUBROUTINE if environment.subroutine else STACK_TOTAL
         self.arenas: dict[Block, int] = {}
         self.lent: dict[Value, Place] = {}
         self.spare: list[Place] = []  # the latest to be released comes first
@@ -55,11 +57,37 @@ class Allocator:
         return self.slots - count
 
     def slot(self, number: int) -> str:
-        return self.assembler.offset(self.interface.workspace, "i64", SLOT_WORDS * number)
+        return word(self.assembler, "%slots", SLOT_WORDS * number)
 
-    def enter(self) -> None:
-        """Arrays of constant size share one block."""
-        self.fixed = self.request("ut_reserve", self.slot(self.new_slots(1)), FIXED_SIZE, "i64 0")
+    @contextmanager
+    def frame(self) -> Iterator[None]:
+        """Around a function's body, which decides how much memory has to be set up before it.
+
+        Arrays of constant size share one block. Each level of a recursion has slots of its own.
+        """
+        assembler, module = self.assembler, self.environment.module
+        start = len(assembler.lines)
+        yield
+        body, assembler.lines[start:] = assembler.lines[start:], []
+        if self.fixed_bytes:
+            block = self.slot(self.new_slots(1))
+            pointer = self.request("ut_reserve", block, self.fixed_bytes, "i64 0")
+            assembler.do(f"%fixed = getelementptr i8, ptr {pointer}, i64 0")
+        assembler.lines += body
+        if self.environment.is_recursive:
+            type = f"[{SLOT_WORDS * self.slots} x i64]"
+            assembler.entry += [
+                f"%slots = alloca {type}",
+                f"store {type} zeroinitializer, ptr %slots",
+            ]
+        else:
+            first = len(Header) + SLOT_WORDS * module.slots
+            assembler.entry.append(f"%slots = getelementptr i64, ptr %workspace, i64 {first}")
+            module.slots += self.slots
+
+    def free_frame(self) -> None:
+        if self.environment.is_recursive and self.slots:
+            self.assembler.call("void", "ut_release", "ptr %slots", f"i64 {self.slots}", "i64 0")
 
     def start_scope(self, block: Block) -> None:
         if block in self.arenas:
@@ -67,7 +95,7 @@ class Allocator:
 
     def request(self, function: str, slot: str, size: Integer, *arguments: str) -> str:
         pointer = self.assembler.call("ptr", function, f"ptr {slot}", f"i64 {size}", *arguments)
-        self.interface.require_memory(pointer)
+        self.core.require_memory(pointer)
         return pointer
 
     def bytes_for(self, shape: Sequence[Integer], itemsize: int) -> Integer:
@@ -86,14 +114,14 @@ class Allocator:
         buffer = Buffer(
             "", value.dtype, shape, self.assembler.dense_strides(shape), environment.tag(value)
         )
-        if self.interface.is_own_result(value):
-            return replace(buffer, pointer=self.interface.result_memory(value, shape))
+        if (position := self.core.outputs.own.get(value)) is not None:
+            return replace(buffer, pointer=self.core.result_memory(position, value, shape))
         lifetime = self.storage.lifetime(value)
         size = self.bytes_for(shape, value.dtype.itemsize)
         if lifetime is Lifetime.TRIP:
             is_small = isinstance(size, int) and size < LEAST_REUSED
             if is_small or self.storage.aliases(value):
-                return self.scratch(buffer)
+                return self.scratch(buffer, may_be_on_stack=value not in self.core.outputs.lasting)
             return replace(buffer, pointer=self.lend(value, size))
         if lifetime is Lifetime.LISTED:
             return replace(
@@ -142,13 +170,13 @@ class Allocator:
     def address(self, place: Place, size: Integer) -> str:
         if place.size is None:
             return self.request("ut_reserve", self.slot(place.start), size, "i64 0")
-        return self.assembler.offset(self.fixed, "i8", place.start)
+        return self.assembler.offset("%fixed", "i8", place.start)
 
-    def scratch(self, like: Buffer) -> Buffer:
+    def scratch(self, like: Buffer, may_be_on_stack: bool = True) -> Buffer:
         """Memory in C order that is the same each time this code runs."""
         size = self.bytes_for(like.shape, like.dtype.itemsize)
-        if isinstance(size, int) and size <= STACK_ARRAY and self.stack_bytes + size <= STACK_TOTAL:
-            self.stack_bytes += size
+        if may_be_on_stack and isinstance(size, int) and size <= min(STACK_ARRAY, self.stack_room):
+            self.stack_room -= size
             pointer = self.assembler.slot(
                 f"[{size // like.dtype.itemsize} x {memory_type(like.dtype)}]"
             )

@@ -1,9 +1,10 @@
-"""Writes one LLVM function as text."""
+"""Writes LLVM functions as text."""
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,16 @@ import numpy as np
 from undertow.ir.nodes import DType
 
 Integer = int | str  # a constant, or the name of an i64
+Address = Callable[[], int]  # found when the code is linked, which may be in another process
+
+
+@dataclass(frozen=True)
+class Mathematics:
+    """What a target offers, beside LLVM's instructions and the C library."""
+
+    has_fused_multiply_add: bool = False
+    # Of `scipy.special`, by its name and its number of arguments.
+    special_function: Callable[[str, int], Address | None] = lambda name, count: None
 
 
 def register_type(dtype: DType) -> str:
@@ -45,11 +56,12 @@ class Buffer:
 class Assembler:
     lanes = 1  # how many numbers each value stands for
 
-    def __init__(self) -> None:
+    def __init__(self, mathematics: Mathematics | None = None) -> None:
+        self.mathematics = mathematics or Mathematics()
         self.entry: list[str] = []  # stack slots
         self.lines: list[str] = []
         self.globals: dict[str, str] = {}
-        self.symbols: dict[str, int] = {}  # addresses that the linker is given
+        self.symbols: dict[str, Address] = {}
         self.metadata = ['!0 = !{!"undertow"}']
         self.access_group = ""  # of the loop being written, if its trips are independent
         self._numbers = itertools.count()
@@ -92,7 +104,7 @@ class Assembler:
         returns: str,
         function: str,
         *arguments: str,
-        address: int = 0,
+        address: Address | None = None,
         attributes: str = "",
         fixed: int | None = None,
     ) -> str:
@@ -239,6 +251,16 @@ class Assembler:
         with self.repeat(shape[0]) as index, self.nest(shape[1:]) as rest:
             yield [index, *rest]
 
+    def another(self) -> Assembler:
+        """For a further function of the same module."""
+        other = copy.copy(self)
+        other.entry, other.lines, other.access_group = [], [], ""
+        return other
+
+    def define(self, name: str, header: str) -> None:
+        self.globals[name] = "\n".join([f"{header} {{", *self.entry, *self.lines, "}"])
+
     def module(self, header: str) -> str:
-        body = "\n".join([*self.entry, *self.lines])
-        return "\n".join([*self.globals.values(), f"{header} {{", body, "}", *self.metadata])
+        """With this as its last function."""
+        self.define(header, header)
+        return "\n".join([*self.globals.values(), *self.metadata])

@@ -3,19 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
-from undertow.engines.schedule.rounding import Rounding
+from undertow.engines.schedule.planning import Plan
 from undertow.engines.schedule.storage import Storage
-from undertow.ir.nodes import Dim, Function, Value
+from undertow.errors import Location
+from undertow.ir.nodes import Dim, Value
+from undertow.ir.subroutines import Subroutine
+
+
+@dataclass
+class Module:
+    """What a function shares with its subroutines."""
+
+    plan: Plan
+    assembler: Assembler
+    failures: list[tuple[str, Location | None]] = field(default_factory=list)  # by status, from 1
+    slots: int = 0  # of the workspace
+
+    def name_of(self, callee: Subroutine | None) -> str:
+        return "@core" if callee is None else f"@subroutine{list(self.plan.bodies).index(callee)}"
 
 
 class Environment:
-    def __init__(self, function: Function, contiguous: Sequence[bool], is_observed: bool) -> None:
-        self.function, self.assembler = function, Assembler()
-        self.storage = Storage(function, contiguous)
+    """Of a subroutine, whose arrays come in C order, or else of the module's own function."""
+
+    def __init__(
+        self, module: Module, subroutine: Subroutine | None, contiguous: Sequence[bool] = ()
+    ) -> None:
+        self.module, self.subroutine, plan = module, subroutine, module.plan
+        self.function = plan.bodies[subroutine] if subroutine else plan.function
+        self.is_recursive = subroutine is not None and subroutine.is_recursive
+        self.assembler, self.rounding = module.assembler.another(), plan.rounding
+        self.storage = Storage(self.function, contiguous)
         self.aliasing = self.storage.aliasing
-        self.rounding = Rounding(function, self.aliasing, is_observed)
         self.scalars: dict[Value, str] = {}
         self.buffers: dict[Value, Buffer] = {}
 

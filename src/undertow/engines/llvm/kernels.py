@@ -1,4 +1,4 @@
-"""Writes the loop nest of one kernel."""
+"""Writes one step of a kernel, and its reductions. A target adds the loops around them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,7 @@ import numpy as np
 from undertow.engines.llvm import scalars
 from undertow.engines.llvm.assembler import Buffer, Integer, literal, register_type
 from undertow.engines.llvm.emitter import Emitter
-from undertow.engines.llvm.nests import Nest
-from undertow.engines.llvm.products.tiling import AVX512, host_registers
-from undertow.engines.schedule.fusion import Kernel, indices_of, is_pointwise
+from undertow.engines.schedule.fusion import indices_of, is_pointwise
 from undertow.engines.schedule.stencils import padded
 from undertow.ir import arithmetic, memory
 from undertow.ir.analysis.aliasing import written_by
@@ -21,13 +19,7 @@ from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, DType, Op, Primitive, Value
 from undertow.primitives.reductions import COMBINERS, identity
 
-TINY = 64  # elements of a kernel that LLVM should unroll into registers
-SHORTEST_VECTOR = 6
-WIDEST_VECTOR = 8
-LONGEST_MASKED = 16
-LONG_ROW = 512
 FEWEST_PAIRWISE = 8
-AS_WRITTEN = ["unroll.disable", "vectorize.enable, i1 false"]  # hints for a loop
 
 
 @dataclass
@@ -47,49 +39,29 @@ def neutral(op: Op, dtype: DType) -> str:
     return literal(identity(COMBINERS.get(op.primitive, arithmetic.add), dtype), dtype)
 
 
-class KernelWriter(Nest):
-    def __init__(self, emitter: Emitter, kernel: Kernel) -> None:
-        super().__init__(emitter.assembler, [emitter.integer(n) for n in kernel.shape])
-        self.emitter, self.kernel = emitter, kernel
+class KernelBody:
+    def __init__(self, emitter: Emitter, kernel: Op) -> None:
+        self.emitter, self.assembler, (body,) = emitter, emitter.assembler, kernel.blocks
+        self.ops, self.outputs = body.ops, dict(zip(body.results, kernel.results))
+        self.shape = [emitter.integer(n) for n in kernel.operands]
+        # How each array, and each indexed or reducing operation's target, moves with the loops.
+        self.streams: dict[Value | Op, Buffer] = {}
         self.numbers = self.assembler  # writes the loads, arithmetic and stores of a step
-        self.paddings = [op for op in kernel.ops if op.primitive is padded]
+        self.paddings = [op for op in self.ops if op.primitive is padded]
         self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
         self.totals: dict[Op, Total] = {}
 
-    def plan(self) -> None:
-        for op in self.kernel.ops:
-            self.add_streams(op)
-        if not self.paddings:  # which need their indices
-            self.arrange(may_reorder=not self.keeps_order())
-        for op in self.kernel.ops:
-            self.plan_total(op)
-
-    def write(self) -> None:
-        self.plan()
-        outer = self.assembler.access_group
-        self.assembler.access_group = (
-            self.assembler.new_group() if self.has_independent_steps() else ""
-        )
-        self.write_nest()
-        self.assembler.access_group = outer
-        for op in self.kernel.ops:
-            if op.primitive in COMBINERS and not op.result.is_array:
-                self.emitter.scalars[op.result] = self.assembler.load(self.streams[op])
-
     def has_independent_steps(self) -> bool:
         """Fusion sees to this, except where one write reaches an element more than once."""
         storage = self.emitter.storage
-        targets = [(op, x, memory.root(x)) for op in self.kernel.ops for x in written_by(op)]
+        targets = [(op, x, memory.root(x)) for op in self.ops for x in written_by(op)]
         # A carried array may be a broadcast, unless it is known to be contiguous.
         return all(
             is_pointwise(op, x)
             and (storage.is_contiguous(base) or not storage.aliasing.is_joined(base))
             for op, x, base in targets
         )
-
-    def write_nest(self) -> None:
-        self.write_loops([])
 
     def extended(self, buffer: Buffer, strides: Sequence[Integer], before: int = 0) -> Buffer:
         zeros = [0] * (len(self.shape) - len(strides) - before)
@@ -98,8 +70,7 @@ class KernelWriter(Nest):
     def add_streams(self, op: Op) -> None:
         emitter, indices = self.emitter, indices_of(op)
         for operand in op.operands[bool(indices) :]:
-            is_in_memory = operand in emitter.buffers and operand.op not in self.kernel.ops
-            if is_in_memory and operand not in self.streams:
+            if operand in emitter.buffers and operand not in self.streams:
                 self.streams[operand] = self.extended(
                     emitter.buffers[operand], emitter.buffers[operand].strides
                 )
@@ -108,7 +79,7 @@ class KernelWriter(Nest):
             rest = target.strides[len(indices) :]
             self.streams[op] = self.extended(target, rest, len(self.shape) - len(rest))
         if op.primitive in COMBINERS:
-            result = emitter.allocate(op.result)
+            result = emitter.allocate(self.outputs[op.result])
             kept = iter(result.strides)
             self.streams[op] = replace(
                 result,
@@ -116,14 +87,14 @@ class KernelWriter(Nest):
                     0 if k in op.attributes["axes"] else next(kept) for k in range(len(self.shape))
                 ),
             )
-        elif op.results and op.result in self.kernel.stored:
-            self.streams[op.result] = emitter.allocate(op.result)
+        elif op.results and op.result in self.outputs:
+            self.streams[op.result] = emitter.allocate(self.outputs[op.result])
 
     def keeps_order(self) -> bool:
         """The last of repeated indices has to win."""
         return any(
             op.primitive is memory.store and any(x.is_array for x in indices_of(op))
-            for op in self.kernel.ops
+            for op in self.ops
         )
 
     def target_of(self, op: Op) -> Buffer:
@@ -148,7 +119,7 @@ class KernelWriter(Nest):
             stride != 0 or n == 1 for stride, n in zip(target.strides[:depth], self.shape)
         )
         if is_reduction and not sets:
-            result = self.emitter.buffers[op.result]
+            result = self.emitter.buffers[self.outputs[op.result]]
             with self.assembler.nest(result.shape) as index:
                 self.assembler.store(result, index, neutral(op, result.dtype))
         if is_reduction or depth < len(self.shape):
@@ -166,31 +137,13 @@ class KernelWriter(Nest):
         lengths = [op.operands[0].type.shape[axis] for axis in op.attributes["axes"]]
         return all(isinstance(n, int) for n in lengths) and math.prod(lengths) < FEWEST_PAIRWISE
 
-    def write_loops(self, index: list[Integer]) -> None:
-        assembler = self.assembler
-        totals = [t for t in self.totals.values() if t.depth == len(index) < len(self.shape)]
-        for total in totals:
-            self.start_total(total)
-        if len(index) == len(self.shape) - 1:
-            self.write_row(index)
-        elif len(index) < len(self.shape):
-            with assembler.repeat(self.shape[len(index)], self.hints(len(index))) as position:
-                self.write_loops([*index, position])
-        else:
-            self.current = {}
-            for op in self.kernel.ops:
-                self.write_op(op, index)
-            for value in self.dirty():
+    def write_step(self, index: list[Integer]) -> None:
+        self.current = {}
+        for op in self.ops:
+            self.write_op(op, index)
+        for value in self.outputs:
+            if value in self.streams:
                 self.numbers.store(self.streams[value], index, self.current[value])
-        for total in totals:
-            self.finish_total(total, index)
-
-    def write_row(self, outer: list[Integer]) -> None:
-        if self.paddings:
-            self.write_padded_row(outer)
-            return
-        with self.assembler.repeat(self.shape[-1], self.hints(len(outer))) as position:
-            self.write_loops([*outer, position])
 
     def start_total(self, total: Total) -> None:
         self.assembler.set(register_type(total.dtype), total.slot, neutral(total.op, total.dtype))
@@ -216,47 +169,6 @@ class KernelWriter(Nest):
         if not total.sets:
             value = self.combined(total, target.dtype, numbers.load(target, index), value)
         numbers.store(target, index, value)
-
-    def hints(self, axis: int) -> list[str]:
-        """Left alone, LLVM unrolls short rows into scalars, and leaves long remainders to them."""
-        n, is_innermost = self.shape[axis], axis == len(self.shape) - 1
-        if math.prod(m if isinstance(m, int) else math.inf for m in self.shape) <= TINY:
-            return []
-        inner = self.shape[-1]
-        if isinstance(inner, int) and inner < SHORTEST_VECTOR:
-            return []
-        sinks = (
-            op
-            for op in self.kernel.ops
-            if op.primitive in COMBINERS or op.primitive is memory.accumulate
-        )
-        is_ragged = isinstance(inner, int) and inner <= LONGEST_MASKED and inner % WIDEST_VECTOR
-        if is_ragged and any(sinks):
-            # Scalars in registers beat a masked store that the next row has to load.
-            return ["unroll.full"] if is_innermost else AS_WRITTEN
-        if not is_innermost:
-            return ["unroll.disable"]
-        if isinstance(n, int) and n <= LONGEST_MASKED and host_registers() == AVX512:
-            return [
-                "unroll.disable",
-                "interleave.count, i32 1",
-                "vectorize.predicate.enable, i1 true",
-            ]
-        group = self.assembler.access_group  # spares LLVM its run-time tests for overlap
-        return [
-            f"interleave.count, i32 {self.interleaving()}",
-            *([f"parallel_accesses, {group}"] if group else []),
-        ]
-
-    def interleaving(self) -> int:
-        """How many registers a step fills, so that one's latency hides behind the others'."""
-        n = self.shape[-1]
-        if not isinstance(n, int):
-            return 1 if len(self.shape) > 1 else 2  # a row is probably short
-        return 4 if n >= LONG_ROW and len(self.kernel.ops) <= 12 else 2
-
-    def dirty(self) -> list[Value]:
-        return [op.result for op in self.kernel.ops if op.results and op.result in self.streams]
 
     def combined(self, total: Total, dtype: DType, a: str, b: str) -> str:
         type, combine = register_type(dtype), total.combine
@@ -293,7 +205,7 @@ class KernelWriter(Nest):
         """An index is a scalar, even where the same array's elements are read as vectors."""
         if not value.is_array:
             return self.emitter.scalar(value)
-        if value.op in self.kernel.ops:
+        if value.op in self.ops:
             return self.current[value]
         return self.assembler.load(self.streams[value], index)
 
@@ -330,33 +242,6 @@ class KernelWriter(Nest):
             holds = assembler.let(f"and i1 {holds}, {test}")
         return holds
 
-    def write_padded_row(self, outer: list[Integer]) -> None:
-        """The middle of the row needs no tests, and vectorises. Its ends are done one by one."""
-        assembler, length = self.assembler, self.shape[-1]
-        start = max(op.attributes["before"][-1] for op in self.paddings)
-        end, is_crossed = length, "true"
-        for op in self.paddings:
-            reach = assembler.add(
-                self.streams[op.operands[0]].shape[-1], op.attributes["before"][-1]
-            )
-            end = assembler.call("i64", "llvm.smin.i64", f"i64 {end}", f"i64 {reach}")
-            is_crossed = assembler.let(f"and i1 {is_crossed}, {self.is_inside(op, outer)}")
-        width = assembler.call("i64", "llvm.smax.i64", f"i64 {assembler.add(end, -start)}", "i64 0")
-        self.is_interior = True
-        with assembler.when(is_crossed), assembler.repeat(width, self.hints(len(outer))) as k:
-            self.write_loops([*outer, assembler.add(k, start)])
-        self.is_interior = False
-        done = assembler.let(f"select i1 {is_crossed}, i64 {width}, i64 0")
-        rest = assembler.let(f"sub i64 {length}, {done}")
-        with assembler.repeat(rest, AS_WRITTEN) as k:
-            is_before = assembler.let(f"icmp slt i64 {k}, {start}")
-            self.write_loops(
-                [
-                    *outer,
-                    assembler.let(f"select i1 {is_before}, i64 {k}, i64 {assembler.add(k, done)}"),
-                ]
-            )
-
     def padded_element(self, op: Op, index: list[Integer]) -> str:
         assembler, source = self.assembler, self.streams[op.operands[0]]
         inner = [assembler.add(i, -before) for i, before in zip(index, op.attributes["before"])]
@@ -369,7 +254,7 @@ class KernelWriter(Nest):
     def write_store(self, op: Op, index: list[Integer]) -> None:
         target, value = op.operands[0], self.element(op.operands[1], index)
         is_whole = not indices_of(op)
-        place = None if is_whole and target.op in self.kernel.ops else self.selected(op, index)
+        place = None if is_whole and target.op in self.ops else self.selected(op, index)
         if op.primitive is memory.accumulate:
             old = self.element(target, index) if is_whole else self.numbers.load(place, index)  # type: ignore[arg-type]
             fuse = self.emitter.rounding.may_fuse(op)

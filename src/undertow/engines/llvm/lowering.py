@@ -5,55 +5,98 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from undertow.engines.llvm import blas, scalars
-from undertow.engines.llvm.assembler import Buffer, Integer, literal
+from undertow.engines.llvm import scalars
+from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
+from undertow.engines.llvm.core import number_at, pack, word
 from undertow.engines.llvm.emitter import Emitter
+from undertow.engines.llvm.environment import Module
 from undertow.engines.llvm.holders import ListState, Variable
 from undertow.engines.llvm.interrupts import Interrupts
-from undertow.engines.llvm.parallel_kernels import ParallelKernelWriter
-from undertow.engines.schedule.fills import needless_fills
-from undertow.engines.schedule.fusion import Kernel, last_uses, schedule
+from undertow.engines.llvm.target import Target
+from undertow.engines.schedule.fusion import last_uses
 from undertow.engines.schedule.independence import has_independent_trips, running_totals
+from undertow.engines.schedule.planning import plan
+from undertow.engines.schedule.rounding import Rounding
 from undertow.ir import memory
 from undertow.ir.nodes import FOREVER, TRUE, Block, Function, Op, Value
+from undertow.ir.subroutines import Subroutine, subroutine_of
+
+
+def write_module(
+    function: Function, contiguous: Sequence[bool], is_observed: bool, target: Target
+) -> Emitter:
+    """Defines `@core` and its subroutines. Returns the emitter of the first."""
+    assembler = Assembler(target.mathematics)
+
+    def has_instructions(op: Op, rounding: Rounding) -> bool:
+        return scalars.rule_for(assembler, op, rounding) is not None
+
+    module = Module(plan(function, contiguous, is_observed, has_instructions), assembler)
+    core = Lowering(target, module, None, contiguous)
+    for lowering in (core, *(Lowering(target, module, x) for x in module.plan.bodies)):
+        lowering.define()
+    return core
 
 
 class Lowering(Emitter):
     """A method `on_<primitive>` writes that primitive wherever it is not part of a kernel."""
 
-    def __init__(self, function: Function, contiguous: Sequence[bool], is_observed: bool) -> None:
-        super().__init__(function, contiguous, is_observed)
+    def __init__(
+        self,
+        target: Target,
+        module: Module,
+        subroutine: Subroutine | None,
+        contiguous: Sequence[bool] = (),
+    ) -> None:
+        super().__init__(module, subroutine, contiguous)
+        self.target = target
         self.lists: dict[Value, ListState] = {}
         self.reserved: set[Op] = set()  # appends for which there is known to be room
         self.reorderable: set[Op] = set()
-        self.unfilled: set[Op] = set()
         self.is_in_vector_loop = False
         self.interrupts = Interrupts(self)
 
-    def module(self) -> str:
-        self.interface.enter()
-        self.allocator.enter()
-        self.block(self.function)
-        return self.interface.leave(self.allocator.slots, self.allocator.fixed_bytes)
-
-    def can_fuse(self, op: Op) -> bool:
-        if op in self.unfilled:
-            return False
-        if not op.primitive.elementwise:
-            return True
-        return scalars.rule_for(self.assembler, op, self.rounding) is not None
+    def define(self) -> None:
+        self.core.enter()
+        with self.allocator.frame():
+            self.interrupts.enter()
+            self.block(self.function)
+            status = self.core.leave()
+        self.allocator.free_frame()
+        self.assembler.do(f"ret i32 {status}")
+        # Alias tags hold within one function only, so LLVM must not put one into another.
+        name, parameters = self.module.name_of(self.subroutine), "ptr %in, ptr %out, ptr %workspace"
+        self.assembler.define(name, f"define internal i32 {name}({parameters}) nounwind noinline")
 
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
-        self.unfilled.update(needless_fills(block))
-        steps = schedule(block, self.aliasing, self.can_fuse)
-        for step, finished in zip(steps, last_uses(block, steps)):
-            if isinstance(step, Kernel):
-                ParallelKernelWriter(self, step).write()
-            else:
-                getattr(self, f"on_{step.primitive.name}", self.default)(step)
+        for op, finished in zip(block.ops, last_uses(block)):
+            getattr(self, f"on_{op.primitive.name}", self.default)(op)
             self.allocator.release(finished)
         self.interrupts.report_block(block)
+
+    def on_kernel(self, op: Op) -> None:
+        self.target.write_kernel(self, op)
+
+    def on_call(self, op: Op) -> None:
+        if (callee := subroutine_of(op)) is None:
+            self.default(op)
+            return
+        assembler, params = self.assembler, self.module.plan.bodies[callee].params
+        self.core.stop_if_failed()  # after which a loop or a recursion might never end
+        given = [self.dense(x) if x.is_array else self.scalar(x) for x in op.operands]
+        words = pack(assembler, params, given, [True] * len(params))
+        out = assembler.slot(f"[{len(op.results)} x i64]")
+        for k, x in enumerate(op.results):
+            if x.is_array:
+                assembler.set("ptr", word(assembler, out, k), self.allocate(x).pointer)
+        name = self.module.name_of(callee)
+        status = assembler.let(f"call i32 {name}(ptr {words}, ptr {out}, ptr %workspace)")
+        status = assembler.let(f"sext i32 {status} to i64")
+        self.core.stop_unless(assembler.let(f"icmp eq i64 {status}, 0"), status)
+        for k, x in enumerate(op.results):
+            if not x.is_array:
+                self.scalars[x] = assembler.load(number_at(assembler, out, k, x.dtype))
 
     def default(self, op: Op) -> None:
         rule = (
@@ -62,7 +105,7 @@ class Lowering(Emitter):
             else None
         )
         if rule is None:
-            self.call_back(op)
+            self.target.write_library_call(self, op)
         elif op in self.reorderable:
             a, b = map(self.scalar, op.operands)
             self.scalars[op.result] = scalars.sum_of(
@@ -78,7 +121,7 @@ class Lowering(Emitter):
             self.scalars[op.result] = rule(*map(self.scalar, op.operands))
 
     def on_check(self, op: Op) -> None:
-        self.interface.check(
+        self.core.check(
             self.scalar(op.operands[0]),
             op.attributes["reason"],
             op.location,
@@ -125,12 +168,13 @@ class Lowering(Emitter):
                 tests = f"icmp eq i64 {stride}, {wanted}", f"icmp eq i64 {n}, 1"
                 holds = let(f"or i1 {let(tests[0])}, {let(tests[1])}")
                 holds = let(f"or i1 {holds}, {let(f'icmp eq i64 {size}, 0')}")
-                self.interface.check(holds, "a strided array is reshaped", op.location, False)
+                self.core.check(holds, "a strided array is reshaped", op.location, False)
+
+    def on_empty(self, op: Op) -> None:
+        self.allocate(op.result)
 
     def on_full(self, op: Op) -> None:
-        buffer = self.allocate(op.result)
-        if op not in self.unfilled:
-            self.assembler.store(buffer, (), self.scalar(op.operands[0]))
+        self.assembler.store(self.allocate(op.result), (), self.scalar(op.operands[0]))
 
     def on_pack(self, op: Op) -> None:
         buffer = self.allocate(op.result)
@@ -139,8 +183,12 @@ class Lowering(Emitter):
 
     def on_literal(self, op: Op) -> None:
         data = op.attributes["data"]
-        pointer = self.interface.constant_data(data)
-        if self.aliasing.is_written(op.result) or self.interface.is_returned(op.result):
+        pointer = self.target.constant_data(self, data)
+        if (
+            self.aliasing.is_written(op.result)
+            or op.result in self.core.outputs.own
+            or op.result in self.core.outputs.lasting
+        ):
             target = self.allocate(op.result).pointer
             self.assembler.call(
                 "void",
@@ -197,15 +245,6 @@ class Lowering(Emitter):
             place = assembler.at(self.buffers[array], [*positions, *forwards[rank:]])
             assembler.store(result, [*index, *forwards[rank:]], assembler.load(place))
             assembler.store(place, (), literal(0, array.dtype))
-
-    def on_matmul(self, op: Op) -> None:
-        blas.write_matmul(self, op)
-
-    def on_add_product(self, op: Op) -> None:
-        blas.write_add_product(self, op)
-
-    def on_fortran(self, op: Op) -> None:
-        blas.write_call(self, op)
 
     def on_new_list(self, op: Op) -> None:
         self.lists[op.result] = ListState(self, op.result)
@@ -321,7 +360,7 @@ class Lowering(Emitter):
         self.hand_over(variables, body.results[1:])
         self.forget(body)
         if limit is FOREVER:  # after a failed check it might never end
-            self.interface.stop_if_failed()
+            self.core.stop_if_failed()
         assembler.set("i64", counter, following := assembler.let(f"add nuw nsw i64 {index}, 1"))
         again = goes_on(following, body.results[0], bound)
         assembler.do(f"br i1 {again}, label {head}, label {end}{assembler.loop_hints(hints)}")

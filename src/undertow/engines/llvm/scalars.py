@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from undertow.engines.cpu.symbols import scipy_function
 from undertow.engines.llvm import vector_math
 from undertow.engines.llvm.assembler import Assembler, literal, register_type
 from undertow.engines.schedule.rounding import Rounding
@@ -315,14 +314,9 @@ def rule_for(
 
 def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] | None:
     """A function of `scipy.special`, called in double precision."""
-    signature = f"double ({'double, ' * len(op.operands)}int __pyx_skip_dispatch)"
     name = op.primitive.name
-    address = (
-        scipy_function("special", "psi" if name == "digamma" else name, signature)
-        if not op.attributes
-        else 0
-    )
-    if not address:
+    address = assembler.mathematics.special_function(name, len(op.operands))
+    if op.attributes or not address:
         return None
 
     def call(*operands: str) -> str:

@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterator
 
 from undertow.ir import memory
-from undertow.ir.nodes import ONE, Block, Op, Value
+from undertow.ir.nodes import ONE, Block, Op, Primitive, Value
 
 Box = list[range]  # along each axis of a buffer
 MOST_BOXES = 64
+
+# A `full` that may leave its memory as it finds it.
+empty = Primitive("empty", memory.full.evaluate, memory.full.infer)
 
 
 def _box(store: Op, buffer: Value) -> Box | None:

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from undertow.engines.schedule.fills import empty, needless_fills
 from undertow.engines.schedule.stencils import padded
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
-from undertow.ir.nodes import Block, Dim, Effect, Op, Value
+from undertow.ir.nodes import Block, Dim, Effect, Function, Op, Value, as_value
+from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import tanh_slope
 from undertow.primitives.reductions import COMBINERS
 
@@ -22,7 +24,9 @@ INDEXED = {memory.load: 1, memory.store: 2, memory.accumulate: 2}  # where the i
 
 
 @dataclass(eq=False)
-class Kernel:
+class _Group:
+    """The operations of one kernel."""
+
     shape: tuple[Dim, ...]
     ops: list[Op] = field(default_factory=list)
     stored: set[Value] = field(default_factory=set)  # the results that are needed elsewhere
@@ -76,7 +80,7 @@ class _Scheduler:
 
     def __init__(self, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -> None:
         self.aliasing, self.can_fuse = aliasing, can_fuse
-        self.kernels: list[Kernel] = []
+        self.kernels: list[_Group] = []
         self.before: dict[int, list[Op]] = defaultdict(list)
         self.levels: dict[Op, int] = {}
         self.fused: set[Op] = set()
@@ -127,7 +131,7 @@ class _Scheduler:
                 len(self.kernels),
             )
             if level == len(self.kernels):
-                self.kernels.append(Kernel(shape))
+                self.kernels.append(_Group(shape))
             self.kernels[level].ops.append(op)
             self.fused.add(op)
         else:
@@ -247,25 +251,65 @@ def find_users(block: Block) -> dict[Value, list[Op | None]]:
     return users
 
 
-def schedule(block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -> list[Op | Kernel]:
+def _schedule(
+    block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]
+) -> list[Op | _Group]:
     scheduler = _Scheduler(aliasing, can_fuse)
     for op in block.ops:
         scheduler.place(op)
     users = find_users(block)
     scheduler.sink(users)
     scheduler.repeat_cheap_work(users)
-    steps: list[Op | Kernel] = []
+    steps: list[Op | _Group] = []
     for level, kernel in enumerate(scheduler.kernels):
         steps += [*scheduler.before[level], *([kernel] if kernel.ops else [])]
     return steps + scheduler.before[len(scheduler.kernels)]
 
 
-def last_uses(block: Block, steps: list[Op | Kernel]) -> list[list[Value]]:
-    """For each step, the block's own arrays that no later step names, even through a view."""
+class _FormKernels(Transformer):
+    def __init__(self, aliasing: Aliasing, has_instructions: Callable[[Op], bool]) -> None:
+        super().__init__()
+        self.aliasing, self.has_instructions, self.unfilled = aliasing, has_instructions, set[Op]()
+
+    def can_fuse(self, op: Op) -> bool:
+        is_computed = not op.primitive.elementwise or self.has_instructions(op)
+        return is_computed and op not in self.unfilled
+
+    def visit_ops(self, block: Block) -> None:
+        self.unfilled.update(needless_fills(block))
+        for step in _schedule(block, self.aliasing, self.can_fuse):
+            if isinstance(step, _Group):
+                self.kernel(step)
+            else:
+                super().visit_ops(Block(ops=[step]))
+
+    def on_full(self, op: Op) -> Results:
+        return self.default(replace(op, primitive=empty) if op in self.unfilled else op)
+
+    def kernel(self, group: _Group) -> None:
+        made = [x for op in group.ops for x in op.results]
+        outer = {x: self.values[x] for x in made if x in self.values}  # which it computes again
+        kept = [x for x in made if x in group.stored or (x.op and x.op.primitive in COMBINERS)]
+        with self.builder.nested() as body:
+            super().visit_ops(Block(ops=group.ops))
+            body.results = self.each(kept)
+        lengths, types = self.each([*map(as_value, group.shape)]), [x.type for x in body.results]
+        self.bind(kept, self.builder.emit(control.kernel, lengths, blocks=[body], types=types))
+        self.values.update(outer)
+
+
+def with_kernels(
+    function: Function, aliasing: Aliasing, has_instructions: Callable[[Op], bool]
+) -> Function:
+    """`has_instructions` says which elementwise operations the target can compute."""
+    return _FormKernels(aliasing, has_instructions).run(function)
+
+
+def last_uses(block: Block) -> list[list[Value]]:
+    """For each operation, the block's own arrays that no later one names, even through a view."""
     seen, found = set(map(memory.root, block.results)), []
-    for step in reversed(steps):
-        ops = step.ops if isinstance(step, Kernel) else [step]
-        arrays = dict.fromkeys(memory.root(x) for op in ops for x in uses(op) if x.is_array)
+    for op in reversed(block.ops):
+        arrays = dict.fromkeys(memory.root(x) for x in uses(op) if x.is_array)
         found.append([x for x in arrays if x.block is block and x not in seen])
         seen.update(arrays)
     return found[::-1]

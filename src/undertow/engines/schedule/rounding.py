@@ -11,12 +11,14 @@ sums of terms that are never negative. A sum that can cancel needs every bit of 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from undertow.ir import control
 from undertow.ir.analysis.aliasing import Aliasing, reached, written_by
-from undertow.ir.nodes import Effect, Function, Op, Value
+from undertow.ir.nodes import Function, Op, Value
+from undertow.ir.subroutines import Subroutine, subroutine_of
 
+Bodies = Mapping[Subroutine, Function]
 Need = tuple[Value, bool]  # whether all its bits are needed, or only its sign
 
 
@@ -45,12 +47,14 @@ _EDGES_AND_STEPS = _names("arcsin arccos arccosh floor ceil trunc rint floor_div
 class Rounding:
     """With `is_observed`, code that is not in the function goes on to compute with its results."""
 
-    def __init__(self, function: Function, aliasing: Aliasing, is_observed: bool) -> None:
-        self.node, self.ops = aliasing.node, list(function.walk())
+    def __init__(
+        self, function: Function, bodies: Bodies, aliasing: Aliasing, is_observed: bool
+    ) -> None:
+        self.node, self.ops = aliasing.node, list(aliasing.function.walk())
         self.flows = [
             (op, self.node(source), self.node(target))
             for op in self.ops
-            for source, target in _flows(op)
+            for source, target in _flows(op, bodies)
             if source.is_inexact and target.is_inexact
         ]
         self.signed = self._signed(function)
@@ -64,7 +68,7 @@ class Rounding:
             [need for op in self.ops for need in self._edges(op)],
             [flow for flow in self.flows if _passes_functions_on(flow[0])],
         )
-        self._from_c.update(map(_kind, _compared(self.ops)))
+        self._from_c.update(map(_kind, _compared(self.ops, bodies)))
 
     def may_fuse(self, op: Op) -> bool:
         """Whether an addition may skip the rounding of a product."""
@@ -88,7 +92,7 @@ class Rounding:
                     starts.append(target)
         for op in self.ops:
             name = op.primitive.name
-            is_carried = name in _MOVES | _SUMS | _PRODUCTS or op.blocks
+            is_carried = name in _MOVES | _SUMS | _PRODUCTS or _hands_over(op)
             is_converted = name == "cast" and op.operands[0].dtype.kind == "i"
             if is_converted or not (is_carried or _is_never_negative(op)):
                 starts += [*op.results, *written_by(op)]
@@ -103,7 +107,7 @@ class Rounding:
         if name in _SUMS:
             return not any(x.is_inexact and self._is_signed(x) for x in op.operands)
         return (
-            bool(op.blocks)
+            _hands_over(op)
             or name in ("negative", "absolute", "sqrt")
             or any(name in names for names in (_MOVES, _PRODUCTS, _POSITIVE))
         )
@@ -136,11 +140,18 @@ def _cancels(op: Op, keeping: set[Op]) -> bool:
 
 def _kind(op: Op) -> Hashable:
     """The same for an operation and for its copy in a reverse sweep, which must round alike."""
-    return op.location or op, op.primitive
+    return op.location, op.primitive
 
 
-def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
-    if op.blocks:
+def _hands_over(op: Op) -> bool:
+    return bool(op.blocks or subroutine_of(op))
+
+
+def _flows(op: Op, bodies: Bodies) -> Iterator[tuple[Value, Value]]:
+    if callee := subroutine_of(op):
+        yield from zip(op.operands, bodies[callee].params)
+        yield from zip(bodies[callee].results, op.results)
+    elif op.blocks:
         for sources, names in control.handovers(op):
             yield from ((source, name) for source in sources for name in names)
     else:
@@ -166,7 +177,7 @@ def _needs(op: Op) -> Iterator[Need]:
             yield from ((x, not any(y.constant == 0 for y in operands)) for x in operands)
     elif name == "cast":
         yield from [] if op.result.is_inexact else [(operands[0], True)]
-    elif not (primitive.effect is Effect.REGION or primitive.transpose):
+    elif not (_hands_over(op) or primitive.transpose):
         harmless = _MOVES, _SUMS, _PRODUCTS, _POSITIVE, _SMOOTH, _BLIND, _POLE_AT_ZERO
         if not any(name in names for names in harmless):
             yield from ((x, True) for x in operands)
@@ -180,12 +191,15 @@ def _poles(op: Op) -> tuple[Value, ...]:
     return op.operands[1:] if name == "divide" else ()
 
 
-def _compared(ops: list[Op]) -> Iterator[Op]:
+def _compared(ops: list[Op], bodies: Bodies) -> Iterator[Op]:
     """As in `cos(x) >= cos(a)`. The comparisons in an extremum's derivative change no value."""
     extrema = {op.location for op in ops if op.primitive.name in _EXTREMA}
-    for op in ops:
-        if op.primitive.name in _AGAINST_ZERO and op.location not in extrema:
-            yield from (x.op for x, bits in _needs(op) if bits and x.op)
+    tests = [op for op in ops if op.primitive.name in _AGAINST_ZERO and op.location not in extrema]
+    sources: dict[Value, list[Value]] = defaultdict(list)
+    for source, target in (pair for op in ops if subroutine_of(op) for pair in _flows(op, bodies)):
+        sources[target].append(source)
+    compared = reached([x for op in tests for x, bits in _needs(op) if bits], sources)
+    return (x.op for x in compared if x.op)
 
 
 def _passes_functions_on(op: Op) -> bool:
@@ -193,4 +207,4 @@ def _passes_functions_on(op: Op) -> bool:
     name = op.primitive.name
     if name in ("add", "subtract"):
         return not any(x.constant == 1 for x in op.operands)
-    return op.primitive.elementwise or bool(op.blocks) or name in _MOVES or name == "accumulate"
+    return op.primitive.elementwise or _hands_over(op) or name in _MOVES or name == "accumulate"

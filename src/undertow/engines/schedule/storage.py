@@ -27,7 +27,7 @@ class Storage:
         self.owner: dict[Block, Op] = {}
         self.successors: dict[Value, list[Value]] = defaultdict(list)
         # Whether a result is one of the arguments, or another result, can be observed.
-        results = {memory.root(x) for x in function.results if x.is_array}
+        results = {x for x in function.results if x.is_array}
         names = Counter(map(aliasing.group, results.union(function.params)))
         self._by_reference = {group for group in map(aliasing.group, results) if names[group] > 1}
         self._list_groups: dict[Value, Value] = {}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, flows, reached
 from undertow.ir.nodes import Effect, Function, Op, Value
+from undertow.ir.subroutines import subroutine_of
 
 _MOVE_DATA = (memory.view, memory.reshape, memory.load, memory.take, memory.pop, memory.get_item)
 
@@ -68,6 +69,10 @@ def dependences(op: Op) -> Iterable[tuple[Value, Value]]:
         yield from ((source, name) for source in sources for name in names)
     if primitive.partials or primitive.jvp or primitive in _MOVE_DATA:
         yield from ((operand, op.result) for operand in op.operands)
+    elif (callee := subroutine_of(op)) and (linear := callee.tangents):
+        primals, tangents = op.operands[: -linear.params], op.results[-linear.results :]
+        yield from ((operand, result) for operand in primals for result in op.results)
+        yield from ((x, result) for x in op.operands[len(primals) :] for result in tangents)
     elif primitive in (control.call, control.attach):
         yield from ((operand, result) for operand in op.operands for result in op.results)
     elif primitive.effect is Effect.WRITE:

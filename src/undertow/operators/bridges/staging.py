@@ -51,7 +51,7 @@ def _blank(x: Any, is_varied: bool) -> Any:
 def staged_result(f: Any, args: Sequence[Any]) -> tuple[Any] | None:
     """The result with zeros for its numbers, in a tuple, if the function stages."""
     watcher = _Watcher()
-    stage(Request(f, tuple(args), {}, Goal(operator=watcher)), StagingTrace(Variability()))
+    stage(Request(f, tuple(args), {}, Goal(operator=watcher)), lambda: StagingTrace(Variability()))
     return watcher.found
 
 

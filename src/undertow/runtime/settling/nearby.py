@@ -14,15 +14,16 @@ from undertow.capture.python_calls.log import Log, logging, running
 from undertow.engines import extended
 from undertow.ir import control, doubts
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.analysis.cost import work_of
 from undertow.ir.arithmetic import add
+from undertow.ir.inlining import InlineCallees
 from undertow.ir.nodes import Doubt, Function, Problem, Value
 from undertow.ir.offsets import Offset
+from undertow.ir.subroutines import Subroutine, walk_with_callees
 from undertow.ir.transformer import Transformer
 from undertow.transforms import pipeline
-from undertow.transforms.autodiff.budget import work_of
 from undertow.transforms.doubts.outputs import Slopes, slopes_among
 from undertow.transforms.doubts.tallying import SLOPE, VALUE, Site, at_a_neighbour, with_checksums
-from undertow.transforms.inlining import InlineCallees
 from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.pipeline import Derivative
 
@@ -47,9 +48,9 @@ class Nearby:
         self.compile, self.ignored, self.moves_variables = compile, ignored, moves_variables
         self.problem = problem
         self.has_lasting_doubts = False
-        ops = list(problem.function.walk())
+        ops = list(walk_with_callees(problem.function))
         callees = [op.attributes["callee"] for op in ops if op.primitive is control.call]
-        self.has_calls = bool(callees)
+        self.has_calls = not all(isinstance(x, Subroutine) for x in callees)
         # A trace holds what a black box or a solver gave at the point.
         self.has_constants_from_python = any(x.is_python for x in callees) or any(
             op.attributes == doubts.attributes(None, doubts.HANDED_TO_PYTHON)
@@ -101,7 +102,7 @@ class Nearby:
     @functools.cached_property
     def _inlined(self) -> tuple[Function, list[Value]]:
         """With its variables."""
-        (function, variables, _), pass_ = self._derived, InlineCallees()
+        (function, variables, _), pass_ = self._derived, InlineCallees(most_size=0)
         return pass_.run(function), pass_.each(variables)
 
     @functools.cached_property

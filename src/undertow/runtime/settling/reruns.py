@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +26,7 @@ from undertow.ir.nodes import Problem
 from undertow.ir.offsets import Offset
 from undertow.runtime.executable import Doubted, Executable
 from undertow.runtime.settling.lines import Sample
+from undertow.runtime.settling.nearby import MOST_TRIPS
 from undertow.runtime.settling.neighbours import sample_of
 from undertow.runtime.settling.runs import settled
 from undertow.runtime.traces import Traces
@@ -35,7 +37,12 @@ from undertow.transforms import pipeline
 from undertow.transforms.doubts.tallying import VALUE, raised
 
 FAR = 1e-3  # a step beyond which a neighbour is only a help, and need not be supported
+MOST_FAR_TRIPS = 200  # more than at the point. An iteration may never meet its tolerance there.
 Trace = tuple[Executable, Sequence[Any]]  # with its inputs
+
+
+def _is_near(offset: Offset) -> bool:
+    return max(map(abs, offset[:2])) < FAR
 
 
 def _traps() -> dict[str, Any]:
@@ -60,7 +67,11 @@ class Retrace:
         """A check is the last test before an exception. Skipped, it goes as at the point."""
         while True:
             log = self.log.rehearsal(offset)
-            tests = log.tests = Tests(self.checks if skips_checks else {})
+            most: float = MOST_TRIPS["eager"] if _is_near(offset) else MOST_FAR_TRIPS
+            most = (
+                most + 10 * sum(map(len, self.outcomes.values())) if any(offset[:2]) else math.inf
+            )
+            tests = log.tests = Tests(self.checks if skips_checks else {}, most)
             sample = self._rehearsed(run, log)
             if not any(offset[:2]):
                 self.outcomes = tests.outcomes
@@ -79,7 +90,7 @@ class Retrace:
                     program, [*inputs, *run.inputs[len(run.arguments) :]], offset, log
                 )
             except (UnsupportedError, MemoryError):
-                if max(map(abs, offset[:2])) < FAR:
+                if _is_near(offset):
                     raise
             except Exception:  # the function's own, which says that this is outside its domain
                 pass

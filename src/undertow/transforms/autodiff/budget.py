@@ -10,13 +10,13 @@ import numpy as np
 from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.analysis.cost import UNKNOWN_INNER_TRIPS, most_trips
 from undertow.ir.arithmetic import UFUNCS, add, minimum, multiply, subtract
 from undertow.ir.nodes import BOOL, FOREVER, TRUE, Block, Function, Op, Type, Value, constant
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.autodiff.checkpointing import can_run_again, state_of
 
 UNKNOWN_TRIPS = 1_000_000  # the length that a `while` loop is prepared for
-UNKNOWN_INNER_TRIPS = 100
 UNKNOWN_LENGTH = 1000
 MOST_LEVELS = 6
 
@@ -24,11 +24,6 @@ MOST_LEVELS = 6
 def size_in_bytes(value: Value) -> int:
     lengths = (n if isinstance(n, int) else min(n.bounds[1], UNKNOWN_LENGTH) for n in value.shape)
     return value.dtype.itemsize * math.prod(lengths)
-
-
-def most_trips(loop: Op, guess: int) -> int:
-    limit = loop.operands[0]
-    return limit.bounds[1] if limit is not FOREVER and limit.bounds[1] < 2**40 else guess
 
 
 def _stretches(trips: int, taped: int, state: int, limit: int) -> list[int] | None:
@@ -140,12 +135,3 @@ def _refuse(op: Op, limit: int, why: str) -> None:
         "raise memory_limit",
         op.location,
     )
-
-
-def work_of(function: Function) -> int:
-    """About how many operations run."""
-    total = 0
-    for op in function.ops:
-        trips = most_trips(op, UNKNOWN_INNER_TRIPS) if op.primitive is control.loop else 1
-        total += 1 + trips * sum(map(work_of, op.blocks))
-    return total

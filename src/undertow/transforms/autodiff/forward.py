@@ -9,10 +9,12 @@ from undertow.ir import arithmetic, control
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import Op, Problem, Value
+from undertow.ir.subroutines import subroutine_of
+from undertow.ir.transformer import Results
 from undertow.tracing.trace import call, tracing
 from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.autodiff.shadows import Shadowing, Tangents
+from undertow.transforms.autodiff.shadows import Shadowing, Tangents, beside_a_call
 from undertow.transforms.autodiff.staged_rules import LinearCall
 from undertow.transforms.optimise.dead_code import drop_dead_code
 
@@ -39,6 +41,9 @@ def linearise(problem: Problem) -> Problem:
 class Linearise(Shadowing):
     def derive(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
         return [[x] for x in first_order(self.builder, op, [tangent for (tangent,) in given])]
+
+    def on_call(self, op: Op) -> Results:
+        return self.through_subroutine(op)
 
 
 def first_order(builder: Builder, op: Op, tangents: Tangents, is_inline: bool = False) -> Tangents:
@@ -67,6 +72,9 @@ def _by_rule(builder: Builder, op: Op, tangents: Tangents) -> Value | None:
 
 
 def _through_callee(builder: Builder, op: Op, tangents: Tangents) -> Tangents:
+    if subroutine := subroutine_of(op):
+        given = [[x] for x in tangents]
+        return [x for (x,) in beside_a_call(builder, op, subroutine, Linearise, given)]
     callee = op.attributes["callee"].tangent(tuple(x is not None for x in tangents))
     operands = [*op.operands, *filter(None, tangents)]
     types = [x.type for x in op.results if x.is_inexact]

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from undertow.ir import control, memory
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.nodes import Block, Function, Op, Value, constant
+from undertow.ir.subroutines import Subroutine, subroutine_of
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.optimise.dead_code import keeping
+
+
+class Reversal(NamedTuple):
+    """The two halves of a linearised subroutine, in reverse mode."""
+
+    forward: Subroutine  # gives the primal results, and then the residuals
+    backward: Subroutine  # takes what it `needs`, and then a cotangent for each tangent result
+    needs: Sequence[int]  # places among the operands of `forward`, and then its results
+    residuals: Sequence[Value] = ()  # in the body of `forward`
+
+
+Reversing = Callable[[Subroutine], Reversal]
 
 
 def _worth_rewinding(linear: Activity) -> set[Value]:
@@ -40,8 +54,9 @@ def _worth_rewinding(linear: Activity) -> set[Value]:
 class ForwardSweep(Transformer):
     """Keeps the primal operations, and of the linear ones only what decides where shadows are."""
 
-    def __init__(self, function: Function, tangents: Sequence[Value]) -> None:
+    def __init__(self, function: Function, tangents: Sequence[Value], reversal: Reversing) -> None:
         super().__init__()
+        self.reversal = reversal
         self.linear = Activity(function, tangents)
         self.aliasing = self.linear.aliasing
         self.blocks: dict[int, Block] = {id(function.ops): self.builder.function}
@@ -100,8 +115,27 @@ class ForwardSweep(Transformer):
                 # From a snapshot it can be recomputed. One that is not saved costs nothing.
                 return self.copy(op, [self.as_it_is_now(x, op) for x in op.operands])
             return super().visit(op)
+        if callee := subroutine_of(op):
+            return self.call(op, callee)
         self.factors[op] = [
             None if x in self.linear else self.as_it_is_now(x, op) for x in op.operands
+        ]
+        return self.follow(op)
+
+    def call(self, op: Op, callee: Subroutine) -> Results:
+        reversal, linear, inner = self.reversal(callee), callee.tangents, Transformer()
+        assert linear is not None
+        operands, results = op.operands[: -linear.params], op.results[: -linear.results]
+        if reversal.residuals:
+            inner.bind(reversal.forward.body.params, self.each(operands))
+        types = [*map(self.type_of, results), *map(inner.type_of, reversal.residuals)]
+        attributes = {"callee": reversal.forward}
+        found = self.builder.emit(control.call, self.each(operands), attributes, types=types)
+        self.bind(results, found[: len(results)])
+        named = [*operands, *results]
+        self.factors[op] = [
+            self.as_it_is_now(named[k], op) if k < len(named) else found[k - len(operands)]
+            for k in reversal.needs
         ]
         return self.follow(op)
 
@@ -123,8 +157,13 @@ class ForwardSweep(Transformer):
                 return self.default(op)
             if op.primitive is memory.append:
                 self.copy(op, [self[first], constant(0, first.dtype)])
-        elif len(op.results) == 1 and self.is_followed(op.result):
-            if op.primitive in (memory.view, memory.reshape):
-                return self.default(op)
-            return [self.builder.zeros(self.type_of(op.result))]
+        elif op.primitive not in (memory.view, memory.reshape):
+            return [
+                self.builder.zeros(self.type_of(x))
+                if self.is_followed(x) and x in self.linear
+                else None
+                for x in op.results
+            ]
+        elif self.is_followed(op.result):
+            return self.default(op)
         return ()

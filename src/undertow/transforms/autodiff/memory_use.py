@@ -47,7 +47,7 @@ class _CountingTape(Tape):
 
 def saved_bytes(problem: Problem) -> Problem:
     """A program whose one result is the count. It stands where a derivative would."""
-    reversed_, mirrors, forward = untaped_pullback(problem, unit_seed=True)
+    reversed_, mirrors, forward = untaped_pullback(problem)
     pass_ = _CountingTape(reversed_.function, mirrors, forward)
     pass_.add_params(reversed_.function.params)
     pass_.visit_ops(reversed_.function)

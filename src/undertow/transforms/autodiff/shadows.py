@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TypeAlias
+
+import numpy as np
 
 from undertow.ir import control, memory
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import Effect, Op, Type, Value, constant
+from undertow.ir.nodes import Effect, Function, Op, Type, Value, constant
+from undertow.ir.subroutines import Pattern, Subroutine, TangentCounts, patterns, subroutine_of
 from undertow.ir.transformer import Results, Transformer
+from undertow.tracing.trace import tracing
 from undertow.transforms import rules
+from undertow.transforms.optimise.preparing import prepare
 
 Tangents: TypeAlias = Sequence[Value | None]  # None is zero
 
@@ -51,7 +58,7 @@ class Shadowing(Transformer):
     def filled(self, value: Value) -> list[Value]:
         return [x or self.builder.zeros(self[value].type) for x in self.given(value)]
 
-    def seed(self, variables: Sequence[Value]) -> None:
+    def seed(self, variables: Sequence[Value], are_raw: bool = False) -> None:
         """A tangent is stored into a new shadow where memory is written or shared."""
         builder, params = self.builder, self.activity.aliasing.function.params
         for op in self.activity.aliasing.function.ops:
@@ -65,7 +72,7 @@ class Shadowing(Transformer):
             base = memory.root(variable)
             if base in self.tangents and variable.op:
                 self.bind([variable], self.visit(variable.op))
-            seeds = self.seeds(self.type_of(variable))
+            seeds = (Shadowing if are_raw else type(self)).seeds(self, self.type_of(variable))
             if base not in self.tangents:  # the variable is the parameter, or its transpose
                 axes = range(base.ndim)[:: 1 if base is variable else -1]
                 window = memory.Window.onto_axes(axes, self[base].shape, base.ndim)
@@ -102,6 +109,24 @@ class Shadowing(Transformer):
             for old, new, tangents in zip(op.results, results, derived, strict=True):
                 if old in self.activity:
                     self.define(op, old, new, tangents)
+        return results
+
+    @functools.cached_property
+    def patterns(self) -> dict[Subroutine, Pattern]:
+        return patterns(self.activity.aliasing.function, self.activity.__contains__)
+
+    def through_subroutine(self, op: Op) -> Results:
+        """One call gives the results and their tangents."""
+        callee, given = subroutine_of(op), [self.given(x) for x in op.operands]
+        if not (callee and any(x in self.activity for x in op.results) and any(map(any, given))):
+            return self.default(op)
+        types, pattern = [self.type_of(x) for x in op.results], self.patterns[callee]
+        results, tangents = _call_with_tangents(
+            self.builder, callee, type(self), self.operands(op), given, types, pattern
+        )
+        for old, new, own in zip(op.results, results, tangents):
+            if old in self.activity:
+                self.declare(old, new, own)
         return results
 
     def write(self, op: Op, indices: Sequence[Value]) -> None:
@@ -177,3 +202,53 @@ class Shadowing(Transformer):
         for k in active:
             self.declare(op.results[k], results[k], [next(rest) for _ in range(self.count)])
         return results[: len(op.results)]
+
+
+def beside_a_call(
+    builder: Builder, op: Op, callee: Subroutine, kind: type[Shadowing], given: Sequence[Tangents]
+) -> Sequence[Tangents]:
+    """The tangents of a call that has been made already."""
+    pattern = tuple(map(any, given)), tuple(x.is_inexact for x in op.results)
+    types = [x.type for x in op.results]
+    return _call_with_tangents(builder, callee, kind, op.operands, given, types, pattern)[1]
+
+
+def _call_with_tangents(
+    builder: Builder,
+    callee: Subroutine,
+    kind: type[Shadowing],
+    operands: Sequence[Value],
+    given: Sequence[Tangents],
+    types: Sequence[Type],
+    pattern: Pattern,
+) -> tuple[Sequence[Value], Sequence[Tangents]]:
+    (active, wanted), count = pattern, len(given[0])
+    pairs = compress(zip(operands, given), active)
+    seeds = [x or builder.zeros(value.type) for value, tangents in pairs for x in tangents]
+    declared = [*types, *(type for type in compress(types, wanted) for _ in range(count))]
+    attributes = {"callee": _with_tangents(callee, kind, count, pattern)}
+    found = builder.emit(control.call, [*operands, *seeds], attributes, types=declared)
+    rest = iter(found[len(types) :])
+    tangents = [[next(rest) if is_set else None for _ in range(count)] for is_set in wanted]
+    return found[: len(types)], tangents
+
+
+def _with_tangents(
+    callee: Subroutine, kind: type[Shadowing], count: int, pattern: Pattern
+) -> Subroutine:
+    """Also takes `count` tangents for each active operand, and gives them for wanted results."""
+    active, wanted = pattern
+
+    def derive(body: Function) -> Function:
+        body = prepare(body)
+        variables, objectives = [*compress(body.params, active)], [*compress(body.results, wanted)]
+        pass_ = kind(Activity(body, variables, objectives), count)
+        with tracing(rules.rule_trace(pass_.builder)), np.errstate(all="ignore"):
+            pass_.add_params(body.params)
+            pass_.seed(variables, are_raw=True)
+            pass_.visit_ops(body)
+            tangents = [pass_.builder.duplicate(x) for y in objectives for x in pass_.filled(y)]
+        return pass_.finish([*pass_.yields(body), *tangents])
+
+    counts = TangentCounts(count * sum(active), count * sum(wanted), callee)
+    return callee.derived((kind.__name__, count, pattern), derive, counts)

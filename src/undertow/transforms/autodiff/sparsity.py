@@ -15,15 +15,19 @@ from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.analysis.dependence import Dependence
-from undertow.ir.nodes import Function, Op, Primitive, Problem, Trait, Value, constant
+from undertow.ir.builder import Builder
+from undertow.ir.inlining import InlineCallees
+from undertow.ir.nodes import FLOAT, DType, Function, Op, Primitive, Problem, Trait, Value, constant
+from undertow.ir.subroutines import subroutine_of
 from undertow.ir.transformer import Results, Transformer
+from undertow.primitives.elementary import revalued
 from undertow.primitives.reductions import total
 from undertow.transforms import rules
 from undertow.transforms.batching.jacobians import linear_map
-from undertow.transforms.inlining import InlineCallees
 from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.optimise.simplify import simplify
 
+MOST_INLINED = 100_000  # operations
 # These only move and add numbers.
 _KEEP_ZEROS = ("copy", "negative", "cast")
 
@@ -56,7 +60,7 @@ def structural_maps(
     It reads the operands at the positions in `fixed` before any other. Of the floats it
     first reads only `masks`, whose zeros count.
     """
-    problem = replace(problem, function=_InlineWithoutDoubts().run(problem.function))
+    problem = replace(problem, function=_InlineWithoutDoubts(MOST_INLINED).run(problem.function))
     function, count = linear_map(problem, is_forward=True)
     function = simplify(function)
     operands, seeds = function.params[:-count], function.params[-count:]
@@ -81,7 +85,32 @@ def structural_maps(
                 yield Structural(checked, reads, count)
 
 
+def _sum_of_all(builder: Builder, values: Sequence[Value], dtype: DType) -> Value:
+    whole = constant(0, dtype)
+    for x in values:
+        if x.is_array:
+            axes = tuple(range(x.ndim))
+            x = builder.apply(total, x, axes=axes) if axes else builder.apply(memory.load, x)
+        whole = builder.apply(arithmetic.add, whole, builder.apply(arithmetic.cast, x, dtype=dtype))
+    return whole
+
+
 class _InlineWithoutDoubts(InlineCallees):
+    def on_call(self, op: Op) -> Results:
+        """Each result of a subroutine that stays depends on all its operands."""
+        if (callee := subroutine_of(op)) is None or self.is_inlined(callee):
+            return super().on_call(op)
+        builder, operands = self.builder, self.operands(op)
+        stop = functools.partial(builder.apply, arithmetic.stop_gradient)
+        results = self.copy(op, [stop(x) if x.is_inexact else x for x in operands])
+        whole = _sum_of_all(builder, [x for x in operands if x.is_inexact], FLOAT)
+        return [
+            builder.apply(revalued, rules.conformed(builder, whole, x.type), x)
+            if x.is_inexact
+            else x
+            for x in results
+        ]
+
     def on_doubt(self, op: Op) -> Results:
         return ()
 
@@ -173,14 +202,8 @@ class _Structure(Transformer):
         return self.copy(op, [self.or_zeros(x) for x in operands])
 
     def from_everything(self, op: Op) -> Results:
-        builder, sums = self.builder, []
-        for x in (self[x] for x in op.operands if x in self.linear):
-            if x.is_array:
-                axes = tuple(range(x.ndim))
-                x = builder.apply(total, x, axes=axes) if axes else builder.apply(memory.load, x)
-            sums.append(builder.apply(arithmetic.cast, x, dtype=op.results[0].dtype))
-        add = functools.partial(builder.apply, arithmetic.add)
-        whole = functools.reduce(add, sums, constant(0, op.results[0].dtype))
+        builder, linear = self.builder, [self[x] for x in op.operands if x in self.linear]
+        whole = _sum_of_all(builder, linear, op.results[0].dtype)
         if any(None in self.type_of(x).shape for x in op.results):
             raise _Inexact
         return [rules.conformed(builder, whole, self.type_of(x)) for x in op.results]

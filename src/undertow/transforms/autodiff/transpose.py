@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.memory import Window
 from undertow.ir.nodes import TRUE, Block, Op, Problem, Type, Value, constant
+from undertow.ir.subroutines import subroutine_of
 from undertow.ir.verifier import after_a_pass
 from undertow.primitives.reductions import total
 from undertow.tracing.trace import call, tracing
 from undertow.tracing.tracers import lift
 from undertow.transforms import rules
-from undertow.transforms.autodiff.forward_sweep import ForwardSweep
+from undertow.transforms.autodiff.forward_sweep import ForwardSweep, Reversing
 
 
 @dataclass
@@ -30,7 +31,9 @@ class Mirror:
     trips: Value | None
 
 
-def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], int]:
+def transpose(
+    linear: Problem, unit_seed: bool, reversal: Reversing
+) -> tuple[Problem, list[Mirror], int]:
     """Replaces the tangent parameters by one for each objective's cotangent, or by ones.
 
     The new objectives are the variables' cotangents. The last result is how many of the
@@ -38,7 +41,7 @@ def transpose(linear: Problem, unit_seed: bool) -> tuple[Problem, list[Mirror], 
     """
     function, (others, tangents, variables) = linear.function, linear.split()
     boundary = len(function.params) - len(variables)
-    sweep = ForwardSweep(function, function.params[boundary:])
+    sweep = ForwardSweep(function, function.params[boundary:], reversal)
     builder = sweep.builder
     with tracing(rules.rule_trace(builder)):
         sweep.add_params(function.params[:boundary])
@@ -195,9 +198,16 @@ class ReverseSweep:
             )
 
     def on_call(self, op: Op) -> None:
-        adjoint = op.attributes["callee"].adjoint
-        count = len(op.operands) - len(adjoint.types)
-        operands = [*self.factors(op, 0)[:count], *map(self.or_zeros, op.results)]
+        if (callee := subroutine_of(op)) and (linear := callee.tangents):
+            adjoint, count = (
+                self.forward.reversal(callee).backward,
+                len(op.operands) - linear.params,
+            )
+            operands = [*self.factors(op, 0), *map(self.or_zeros, op.results[-linear.results :])]
+        else:
+            adjoint = op.attributes["callee"].adjoint
+            count = len(op.operands) - len(adjoint.types)
+            operands = [*self.factors(op, 0)[:count], *map(self.or_zeros, op.results)]
         types = [self.forward.type_of(x) for x in op.operands[count:]]
         cotangents = self.builder.emit(op.primitive, operands, {"callee": adjoint}, types=types)
         for operand, cotangent in zip(op.operands[count:], cotangents):

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from undertow.errors import UnsupportedError
 from undertow.ir import arithmetic, memory
+from undertow.ir.analysis.cost import UNKNOWN_LENGTH, guessed_size
 from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import ONE, TRUE, ZERO, Dim, Function, Value, as_dim, as_value, constant
 from undertow.ir.transformer import Transformer
 from undertow.primitives.elementary import floor_divide
 from undertow.primitives.linalg import matmul
-from undertow.transforms.autodiff.taping import UNKNOWN_LENGTH, guessed_size
 from undertow.transforms.batching.lanes import Batch, lanes_of, moved, store_lane
 from undertow.transforms.optimise.simplify import simplify
 

@@ -17,10 +17,12 @@ import numpy as np
 from undertow.ir.analysis.activity import Activity, dependences
 from undertow.ir.analysis.aliasing import reached, written_by
 from undertow.ir.analysis.dependence import influences
-from undertow.ir.nodes import Block, Op, Value
+from undertow.ir.nodes import BOOL, Block, Op, Value
+from undertow.ir.subroutines import Subroutine, subroutine_of
 
 NEAR = 1e-3
 LEAST_STEPS = 10  # of a search that Python has unrolled
+Path = tuple[tuple[Value, int], ...]  # what steers each enclosing region, and which block it is
 Edges = dict[Value, list[Value]]
 
 
@@ -85,29 +87,74 @@ def convergence_tests(varied: Activity, tests: Collection[Op]) -> dict[Op, Value
 
 def searches(varied: Activity, comparisons: Collection[Op]) -> set[Op]:
     """Comparisons that steer a recurrence of their own operands, which no variable enters."""
-    found, node = set[Op](), varied.aliasing.node
-    tests = [op for op in comparisons if not op.result.is_inexact]
-    for loop in _loops(varied, tests):
+    found = set[Op]()
+    for loop in _loops(varied, [op for op in comparisons if not op.result.is_inexact]):
         (body,) = loop.blocks
-        later, earlier = _edges(varied, body.walk(), _between_floats)
-        for following, param in zip(body.results[1:], body.params[1:]):
-            later.setdefault(node(following), []).append(node(param))
-            earlier.setdefault(node(param), []).append(node(following))
-        state, made = _state(varied, body), {x for op in body.walk() for x in op.results}
-        outer = {node(x) for x in body.uses() if x in varied and x not in made} - state
-        fed = reached(outer, later)
-        blind = {x for x in state - fed if x in reached(later.get(x, ()), later)}
-        if not blind:
+        tests = {op for op in comparisons if loop in varied.aliasing.loops[op]}
+        steps = list(zip(body.results[1:], body.params[1:]))
+        found |= _searching(varied, body, steps, tests - {*_deciding(body.results[0])}, [])
+    return found
+
+
+def recursive_searches(
+    varied: Activity, callee: Subroutine, comparisons: Collection[Op]
+) -> set[Op]:
+    """The same where the next step is a call, which a branch around it may choose."""
+    body, steps, choices = varied.aliasing.function, [], []
+    for call, path in _calls(body, callee):
+        if subroutine_of(call) is not callee:
             continue
-        steered, exits = _edges(varied, body.walk(), influences)[0], {*_deciding(body.results[0])}
-        for op in tests:
-            if loop in varied.aliasing.loops[op] and op not in exits:
-                sources = reached(map(node, op.operands), earlier)
-                results = [x for x, name in zip(body.results[1:], body.params[1:]) if name in blind]
-                chosen = reached([op.result], steered)
-                is_steered = chosen & (blind | {*map(node, results)})
-                if sources & blind and sources & fed and is_steered:
-                    found.add(op)
+        own = [(x, param) for x, param in zip(call.operands, body.params) if x is not param]
+        steps += own
+        choices += [(condition, param) for condition, _ in path for _, param in own]
+    tests = set(comparisons) - ends_of_recursion(varied, callee)
+    return _searching(varied, body, steps, tests, choices)
+
+
+def _calls(block: Block, callee: Subroutine, path: Path = ()) -> Iterator[tuple[Op, Path]]:
+    """Those of the callee in any of its forms."""
+    for op in block.ops:
+        if (found := subroutine_of(op)) and found.origin is callee.origin:
+            yield op, path
+        for arm, inner in enumerate(op.blocks):
+            yield from _calls(inner, callee, (*path, (op.operands[0], arm)))
+
+
+def ends_of_recursion(varied: Activity, callee: Subroutine) -> set[Op]:
+    """The tests that decide whether any further call is made, and not which."""
+    paths = [set(path) for _, path in _calls(varied.aliasing.function, callee)]
+    common = set.intersection(*paths) if paths else set()
+    return {test for x, _ in common if x.dtype == BOOL for test in _deciding(x)}
+
+
+def _searching(
+    varied: Activity,
+    body: Block,
+    steps: Sequence[tuple[Value, Value]],
+    tests: Collection[Op],
+    choices: Iterable[tuple[Value, Value]],
+) -> set[Op]:
+    """`steps` pairs each next value with its parameter, and `choices` a condition with one."""
+    node = varied.aliasing.node
+    later, earlier = _edges(varied, body.walk(), _between_floats)
+    for following, param in steps:
+        later.setdefault(node(following), []).append(node(param))
+        earlier.setdefault(node(param), []).append(node(following))
+    written = (x for op in body.walk() for x in written_by(op))
+    state = {node(x) for x in (*(param for _, param in steps), *written) if x.is_inexact}
+    made = {x for op in body.walk() for x in op.results}
+    fed = reached({node(x) for x in body.uses() if x in varied and x not in made} - state, later)
+    blind = {x for x in state - fed if x in reached(later.get(x, ()), later)}
+    if not blind:
+        return set()
+    steered, found = _edges(varied, body.walk(), influences)[0], set()
+    for condition, param in choices:
+        steered.setdefault(node(condition), []).append(node(param))
+    moved = blind | {node(x) for x, name in steps if name in blind}
+    for op in (op for op in tests if not op.result.is_inexact):
+        sources = reached(map(node, op.operands), earlier)
+        if sources & blind and sources & fed and reached([op.result], steered) & moved:
+            found.add(op)
     return found
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.analysis.aliasing import Aliasing, reached
 from undertow.ir.analysis.dependence import influences
+from undertow.ir.call_sites import calling, keep_call
 from undertow.ir.doubts import attributes, doubt
 from undertow.ir.nodes import Doubt, Function, Op, Problem, SpecialPoint, Value
+from undertow.ir.origins import Ending
+from undertow.ir.subroutines import Subroutine, patterns, subroutine_of, walk_with_callees
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import revalued
 from undertow.primitives.reductions import largest, smallest
@@ -29,19 +33,29 @@ _EQUALITIES = arithmetic.equal, arithmetic.not_equal
 _SELECTIONS = memory.view, memory.reshape, memory.load, arithmetic.copy, largest
 
 
+class Level(NamedTuple):
+    """Of a recursion."""
+
+    callee: Subroutine
+    is_first: bool
+
+
 def function_with_doubts(
-    function: Function, objectives: Sequence[Value], variables: Sequence[Value]
+    function: Function,
+    objectives: Sequence[Value],
+    variables: Sequence[Value],
+    level: Level | None = None,
 ) -> Function:
     count = len(function.results)
     whole = replace(function, results=[*function.results, *objectives, *variables])
     problem = Problem(whole, len(objectives), len(variables))
-    if (marked := with_doubts(problem)) is problem:
+    if (marked := with_doubts(problem, level=level)) is problem:
         return function
     del marked.function.results[count:]
     return marked.function
 
 
-def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
+def with_doubts(problem: Problem, is_trace: bool = False, level: Level | None = None) -> Problem:
     """In a trace, any truth value or index may have steered Python, used or not."""
     function, (_, objectives, variables) = problem.function, problem.split()
     if not variables:
@@ -50,7 +64,7 @@ def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
     ops = [
         op
         for op in function.walk()
-        if (op.primitive.special or (is_trace and _is_doubting(op)))
+        if (op.primitive.special or (is_trace and _is_doubting(op)) or _may_doubt(op))
         and any(x in varied for x in op.operands)
     ]
     if ops:
@@ -67,7 +81,7 @@ def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
         ops = [op for op in ops if matters(op) and not _finds_an_extremum(op)]
     if not ops:
         return problem
-    pass_ = _Marking(varied, ops, is_trace)
+    pass_ = _Marking(varied, ops, is_trace, level)
     with tracing(rules.rule_trace(pass_.builder)), np.errstate(all="ignore"):
         return replace(problem, function=pass_.run(function))
 
@@ -75,6 +89,24 @@ def with_doubts(problem: Problem, is_trace: bool = False) -> Problem:
 def _is_doubting(op: Op) -> bool:
     """Whether it calls a compiled part that may raise doubts."""
     return bool(op.results and op.primitive is control.call and op.attributes["callee"].has_doubts)
+
+
+def _may_doubt(op: Op) -> bool:
+    """Whether it calls a subroutine that has special points."""
+    callee = subroutine_of(op)
+    return callee is not None and callee.remembered(
+        doubt, lambda: any(x.primitive.special for x in walk_with_callees(callee.body))
+    )
+
+
+def _doubting(callee: Subroutine, varied: tuple[bool, ...], is_first: bool) -> Subroutine:
+    """The first level of a recursion is apart from the rest, as a loop's first trip is."""
+
+    def mark(body: Function) -> Function:
+        level = Level(callee, is_first)
+        return function_with_doubts(body, body.results, [*compress(body.params, varied)], level)
+
+    return callee.derived((doubt, varied, is_first), mark, callee.tangents)
 
 
 def _finds_an_extremum(op: Op) -> bool:
@@ -110,18 +142,35 @@ def _influencing(
 
 
 class _Marking(Transformer):
-    def __init__(self, varied: Activity, ops: list[Op], is_trace: bool) -> None:
+    def __init__(
+        self, varied: Activity, ops: list[Op], is_trace: bool, level: Level | None
+    ) -> None:
         super().__init__()
-        self.varied, self.ops = varied, set(ops)
+        self.varied, self.ops, self.level = varied, set(ops), level
+        self.patterns = patterns(varied.aliasing.function, varied.__contains__)
         comparisons = [op for op in ops if any(x.compares for x in op.primitive.special)]
         tests = {*comparisons, *(op for op in ops if op.primitive in _EQUALITIES)}
         self.of_state = iterations.tests_of_state(varied, tests)
         self.convergence = iterations.convergence_tests(varied, self.of_state)
         self.searches = iterations.searches(varied, comparisons)
+        self.endings = set[Op]()
+        if level:
+            self.endings = iterations.ends_of_recursion(varied, level.callee)
+            self.searches |= iterations.recursive_searches(varied, level.callee, comparisons)
         signs = [op for op in comparisons if is_trace and not compares_a_magnitude(op)]
         self.unrolled = iterations.unrolled_searches(signs)
         self.counts: Counter[Any] = Counter()
         self.floors: dict[Value, Any] = {}
+
+    def on_call(self, op: Op) -> Results:
+        if op not in self.ops or (callee := subroutine_of(op)) is None:
+            return self.default(op)
+        is_first = not (self.level and self.level.callee.origin is callee.origin)
+        results = super().default(
+            calling(op, _doubting(callee, self.patterns[callee][0], is_first))
+        )
+        keep_call(self.builder, results)
+        return results
 
     def default(self, op: Op) -> Results:
         if op not in self.ops:
@@ -144,13 +193,20 @@ class _Marking(Transformer):
         return results
 
     def mark(self, op: Op, point: SpecialPoint, operands: list[Value], result: Value) -> None:
-        numbers, is_first = [*map(rules.traced, operands)], None
-        if op in self.convergence:
+        numbers = [*map(rules.traced, operands)]
+        is_first: Any = None
+        if type(op.location) is Ending and point.compares:
+            if not op.location.is_first:
+                return
+            is_first = True
+        elif op in self.convergence:
             index = self.convergence[op]
             is_first = index is None or rules.traced(self[index]) == 0
         if zone := point.compares and zone_of(op, self.__getitem__, self.varied.aliasing):
             if is_first is not None:  # a later test that passes is the iteration's ordinary end
                 self.note(Doubt.TOLERANCE, zone.is_warm_start() & is_first)
+            elif self.level and op in self.endings:
+                self.note(Doubt.TOLERANCE, self.level.is_first and zone.is_warm_start())
             elif op in self.of_state:  # which a loop may steer to just within, as a step's error
                 self.note(Doubt.TOLERANCE, zone.holds_deeply())
                 self.note(Doubt.MARGIN, zone.holds())

@@ -12,8 +12,21 @@ from undertow.errors import Location
 from undertow.ir import arithmetic, control, doubts, memory
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.analysis.dependence import Dependence
-from undertow.ir.nodes import FLOAT, FOREVER, INT, Doubt, Function, Op, Value, array_type, constant
+from undertow.ir.nodes import (
+    FLOAT,
+    FOREVER,
+    INT,
+    Doubt,
+    DType,
+    Function,
+    Op,
+    Type,
+    Value,
+    array_type,
+    constant,
+)
 from undertow.ir.offsets import Offset, displaced, scattered
+from undertow.ir.subroutines import Subroutine, subroutine_of, walk_with_callees
 from undertow.ir.transformer import Results, Transformer
 from undertow.library.numpy.indexing import arange
 from undertow.primitives.reductions import total
@@ -64,7 +77,7 @@ def with_checksums(function: Function, values: Sequence[Value]) -> Function:
 
 def tallied(function: Function, ignored: Collection[Doubt]) -> tuple[Function, list[Site]]:
     """Its last results are now the counters of these sites."""
-    if not function.has(*MARKERS):
+    if not any(op.primitive in MARKERS for op in walk_with_callees(function)):
         return function, []
     pass_ = _Tallying(ignored)
     pass_.add_params(function.params)
@@ -103,33 +116,88 @@ def at_a_neighbour(
 
 
 class _Tallying(Transformer):
-    def __init__(self, ignored: Collection[Doubt]) -> None:
+    def __init__(self, ignored: Collection[Doubt], most_trips: Value = FOREVER) -> None:
         super().__init__()
-        self.ignored, self.counters = ignored, dict[Site, Value]()
+        self.ignored, self.most_trips, self.counters = ignored, most_trips, dict[Site, Value]()
+
+    def counter(self, site: Site, dtype: DType) -> Value:
+        if site not in self.counters:
+            with self.builder.inside(self.builder.function):
+                self.counters[site] = self.builder.full(constant(0, dtype), ())
+        return self.counters[site]
 
     def add(self, site: Site, terms: Value) -> None:
         builder, dtype = self.builder, FLOAT if terms.is_inexact else INT
-        if site not in self.counters:
-            with builder.inside(builder.function):
-                self.counters[site] = builder.full(constant(0, dtype), ())
+        counter = self.counter(site, dtype)
         if terms.is_array and not terms.ndim:
             terms = builder.apply(memory.load, terms)
         terms = builder.apply(arithmetic.cast, terms, dtype=dtype)
         if terms.is_array:
             terms = builder.apply(total, terms, axes=tuple(range(terms.ndim)))
-        builder.emit(memory.accumulate, [self.counters[site], terms])
+        builder.emit(memory.accumulate, [counter, terms])
 
     def totals(self) -> list[Value]:
         return [self.builder.apply(memory.load, x) for x in self.counters.values()]
 
+    def site_of(self, op: Op) -> Site | None:
+        """None unless it is a doubt that is counted."""
+        kind = op.attributes["kind"] if op.primitive in (doubts.doubt, doubts.doubtful) else None
+        if kind in (None, Doubt.VALUE) or kind in self.ignored:
+            return None
+        site = Site(kind, op.location, op.attributes.get("ordinal", 0))
+        return OUTSIDE if kind is Doubt.OUTSIDE else site
+
     def on_doubt(self, op: Op) -> Results:
-        kind = op.attributes["kind"]
-        if kind is None:  # it only keeps a call alive
+        if op.attributes["kind"] is None:  # it only keeps a call alive
             return self.default(op)
-        if kind not in self.ignored and kind is not Doubt.VALUE:
-            site = Site(kind, op.location, op.attributes.get("ordinal", 0))
-            self.add(OUTSIDE if kind is Doubt.OUTSIDE else site, self[op.operands[-1]])
+        if site := self.site_of(op):
+            self.add(site, self[op.operands[-1]])
         return ()
+
+    def on_call(self, op: Op) -> Results:
+        """A subroutine returns its own counters last."""
+        if (callee := subroutine_of(op)) is None:
+            return self.default(op)
+        ignored, most_trips = frozenset(self.ignored), self.most_trips
+
+        def counting(sites: list[Site], body: Function) -> Function:
+            pass_ = _Tallying(ignored, most_trips)
+            pass_.add_params(body.params)
+            for site in sites:
+                pass_.counter(site, INT)
+            pass_.visit_ops(body)
+            return pass_.finish([*pass_.yields(body), *pass_.totals()])
+
+        def variant() -> tuple[Subroutine, list[Site]]:
+            ops = list(walk_with_callees(callee.body))
+            sites = [*dict.fromkeys(filter(None, map(self.site_of, ops)))]
+            if not any(x.primitive in MARKERS or self.is_capped(x) for x in ops):
+                return callee, sites
+            return Subroutine(callee.name, lambda: counting(sites, callee.body)), sites
+
+        counted, sites = callee.remembered((Site, ignored, most_trips), variant)
+        types = [*map(self.type_of, op.results), *[Type(INT)] * len(sites)]
+        found = self.builder.emit(op.primitive, self.operands(op), {"callee": counted}, (), types)
+        for site, count in zip(sites, found[len(op.results) :]):
+            self.add(site, count)
+        return found[: len(op.results)]
+
+    def is_capped(self, op: Op) -> bool:
+        is_endless = op.primitive is control.loop and op.operands[0] is FOREVER
+        return is_endless and self.most_trips is not FOREVER
+
+    def on_loop(self, op: Op) -> Results:
+        """An iteration may have no solution on the other side of a point."""
+        if not self.is_capped(op):
+            return super().on_loop(op)
+        operands = self.most_trips, *op.operands[1:]
+        capped = Op(control.loop, operands, op.attributes, op.blocks, op.location, op.results)
+        results = super().on_loop(capped)
+        assert results[0] is not None
+        self.builder.check(
+            self.builder.apply(arithmetic.less, results[0], self.most_trips), ENDLESS
+        )
+        return results
 
     def on_doubtful(self, op: Op) -> Results:
         self.on_doubt(op)
@@ -146,8 +214,8 @@ class _Neighbour(_Tallying):
     offset: list[Value]
 
     def __init__(self, ignored: Collection[Doubt], derived: Any, most_trips: int) -> None:
-        super().__init__(ignored)
-        self.derived, self.most_trips = derived, constant(most_trips)
+        super().__init__(ignored, constant(most_trips))
+        self.derived = derived
         self.summed: list[Value] = []
 
     def moved(self, x: Value, salt: Any) -> Value:
@@ -193,16 +261,3 @@ class _Neighbour(_Tallying):
                 self.add(OUTSIDE, lift(~is_finite))
                 self.summed += [lift(terms)] if len(self.builder.blocks) == 1 else []
         return ()
-
-    def on_loop(self, op: Op) -> Results:
-        """An iteration may have no solution on the other side of a point."""
-        if op.operands[0] is not FOREVER:
-            return super().on_loop(op)
-        operands = self.most_trips, *op.operands[1:]
-        capped = Op(control.loop, operands, op.attributes, op.blocks, op.location, op.results)
-        results = super().on_loop(capped)
-        assert results[0] is not None
-        self.builder.check(
-            self.builder.apply(arithmetic.less, results[0], self.most_trips), ENDLESS
-        )
-        return results

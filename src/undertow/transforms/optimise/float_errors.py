@@ -7,6 +7,7 @@ met none if the end of each such chain is finite. If one is not, the exact tests
 from __future__ import annotations
 
 from undertow.errors import Retry
+from undertow.ir.call_sites import in_all_bodies
 from undertow.ir.nodes import FALSE, Block, Function, Op, Trait, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.float_errors import NOT_FINITE, errs, forbid
@@ -56,4 +57,8 @@ class _QuickTests(Transformer):
 
 
 def assume_finite(function: Function) -> Function:
+    return in_all_bodies(function, _with_quick_tests)
+
+
+def _with_quick_tests(function: Function) -> Function:
     return _QuickTests(function).run(function) if function.has(errs) else function

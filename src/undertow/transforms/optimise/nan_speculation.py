@@ -7,12 +7,17 @@ it, such as a comparison, the ordinary products were right.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 
 from undertow.errors import Retry
 from undertow.ir import arithmetic, memory
 from undertow.ir.analysis.activity import Activity
+from undertow.ir.call_sites import calling
 from undertow.ir.nodes import Effect, Function, Op, Trait, Value
+from undertow.ir.subroutines import Subroutine, patterns, subroutine_of, walk_with_callees
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.reductions import largest
 from undertow.transforms.optimise.dead_code import drop_dead_code
@@ -22,6 +27,7 @@ class _OrdinaryProducts(Transformer):
     def __init__(self, suspects: Activity) -> None:
         super().__init__()
         self.suspects = suspects
+        self.patterns = patterns(suspects.aliasing.function, suspects.__contains__)
 
     def check(self, old: Value, deferred: bool = True) -> None:
         if old.type.is_list or old not in self.suspects:
@@ -37,6 +43,15 @@ class _OrdinaryProducts(Transformer):
     def on_scale(self, op: Op) -> Results:
         return [self.builder.apply(arithmetic.multiply, *self.operands(op))]
 
+    def on_call(self, op: Op) -> Results:
+        """A subroutine checks what it would hide, and leaves its results to the caller."""
+        if (callee := subroutine_of(op)) is None:
+            return self.default(op)
+        suspects = self.patterns[callee][0]
+        if any(suspects) or _has_products(callee):
+            callee = callee.derived((Retry.MET_A_NAN, suspects), partial(_speculating, suspects))
+        return super().default(calling(op, callee))
+
     def default(self, op: Op) -> Results:
         primitive = op.primitive
         passes_on = not primitive.has(Trait.HIDES_NAN) and all(
@@ -50,17 +65,33 @@ class _OrdinaryProducts(Transformer):
         return super().default(op)
 
 
+def _is_product(op: Op) -> bool:
+    return op.primitive is arithmetic.scale or bool(op.attributes.get("strong"))
+
+
+def _has_products(callee: Subroutine) -> bool:
+    return callee.remembered(
+        _is_product, lambda: any(map(_is_product, walk_with_callees(callee.body)))
+    )
+
+
+def _sources(function: Function) -> list[Value]:
+    found = [op.result for op in function.walk() if _is_product(op)]
+    for op in function.walk():
+        if (callee := subroutine_of(op)) and _has_products(callee):
+            found += [x for x in op.results if x.is_inexact]
+    return found
+
+
+def _speculating(suspects: Sequence[bool], body: Function) -> Function:
+    sources = [*compress(drop_dead_code(body).params, suspects), *_sources(body)]
+    return _OrdinaryProducts(Activity(body, sources)).run(body)
+
+
 def assume_no_nan(function: Function) -> Function:
-    function = drop_dead_code(function)
-    products = [
-        op.result
-        for op in function.walk()
-        if op.primitive is arithmetic.scale or op.attributes.get("strong")
-    ]
-    if not products:
+    if not (sources := _sources(drop_dead_code(function))):
         return function
-    suspects = Activity(function, products)
-    pass_ = _OrdinaryProducts(suspects)
+    pass_ = _OrdinaryProducts(Activity(function, sources))
     pass_.add_params(function.params)
     pass_.visit_ops(function)
     for value in (*function.results, *function.params):

@@ -12,9 +12,11 @@ from undertow.errors import UnsupportedError
 from undertow.ir import control
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.nodes import Block, DType, Op, Problem, Type, Value
+from undertow.ir.subroutines import subroutine_of
+from undertow.ir.transformer import Results
 from undertow.tracing.trace import tracing
 from undertow.transforms import rules
-from undertow.transforms.autodiff.shadows import Shadowing, Tangents
+from undertow.transforms.autodiff.shadows import Shadowing, Tangents, beside_a_call
 from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.taylor.recurrences import Recurrences
 from undertow.transforms.taylor.series import Series, multiple
@@ -62,9 +64,15 @@ class Taylor(Shadowing):
             for k, x in enumerate(coefficients, 1)
         ]
 
+    def on_call(self, op: Op) -> Results:
+        """A subclass has other tangents than the subroutine's, and goes by way of `derive`."""
+        return self.through_subroutine(op) if type(self) is Taylor else self.default(op)
+
     def derive(self, op: Op, given: Sequence[Tangents]) -> Sequence[Tangents]:
         if op.primitive is control.attach and op.attributes["rule"].order >= self.count:
             return self.by_jet_rule(op, given)
+        if subroutine := subroutine_of(op):
+            return beside_a_call(self.builder, op, subroutine, Taylor, given)
         if op.primitive is control.call:
             if callee := op.attributes["callee"].jet(tuple(map(any, given)), self.count):
                 return self.by_callee(op, callee, given)

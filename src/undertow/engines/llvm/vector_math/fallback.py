@@ -2,16 +2,17 @@
 
 LLVM does not vectorise a branch around a call, but it does replace a call by a vector variant
 that the callee names. So the branch hides in functions, one for each number of lanes, which
-`llvm.optimised` inlines once the loops are vectorised.
+the optimiser inlines once the loops are vectorised.
 """
 
 from __future__ import annotations
 
 import functools
 
-from undertow.engines.cpu.jit import INLINED_LATE
 from undertow.engines.llvm.vector_math.reals import Format, Real
 
+# The linkage of functions to inline only after vectorisation. Until then LLVM leaves them alone.
+INLINED_LATE = "weak"
 _LANES = (2, 4, 8, 16)
 _PURE = "nounwind willreturn memory(none)"
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from undertow.engines.cpu import jit
 from undertow.engines.llvm.vector_math.coefficients import LN2, LONG_LOG
 from undertow.engines.llvm.vector_math.exponential import reduced_expm1
 from undertow.engines.llvm.vector_math.fallback import or_c_library
@@ -97,7 +96,7 @@ def _is_whole(x: Real) -> Condition:
 
 
 def power(x: Real, y: Real) -> Real:
-    if x.format is DOUBLE and not jit.has_fused_multiply_add():
+    if x.format is DOUBLE and not x.assembler.mathematics.has_fused_multiply_add:
         return x.intrinsic("pow", y)  # exact products would cost more than vectors save
     format = DOUBLE if x.format is DOUBLE else WIDENED
     size = _positive_power(abs(x).to(format), y.to(format)).to(x.format)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from undertow.engines.cpu import jit
 from undertow.engines.llvm.assembler import Assembler, literal
 
 Table = Mapping[str, Sequence[float]]
@@ -178,7 +177,8 @@ class Real(_Register):
 
 
 def multiply_add(a: Real, b: Real | float, c: Real | float) -> Real:
-    return a.intrinsic("fma", b, c) if jit.has_fused_multiply_add() else a * b + c
+    is_fused = a.assembler.mathematics.has_fused_multiply_add
+    return a.intrinsic("fma", b, c) if is_fused else a * b + c
 
 
 def polynomial(x: Real, table: Table) -> Real:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 
-from undertow.engines.cpu import jit
 from undertow.engines.llvm.vector_math.fallback import or_c_library
 from undertow.engines.llvm.vector_math.reals import Real, multiply_add
 
 
 def fmod(a: Real, b: Real) -> Real:
     """A small quotient, truncated, is right or one too large. Either leaves an exact rest."""
-    if not jit.has_fused_multiply_add():
+    if not a.assembler.mathematics.has_fused_multiply_add:
         return a.do("frem", b)
     dividend, divisor = abs(a), abs(b)
     quotient = (dividend / divisor).intrinsic("trunc")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from undertow.engines.cpu.symbols import scipy_function
+from undertow.engines.cpu.products import planning
+from undertow.engines.cpu.products.layout import dense_copy, transfer, transposed
+from undertow.engines.cpu.products.substitution import call_substitution
+from undertow.engines.cpu.products.tiling import Tiling, host_registers
+from undertow.engines.cpu.symbols import fortran_routine
 from undertow.engines.llvm.assembler import Buffer, Integer, literal, register_type
 from undertow.engines.llvm.emitter import Emitter
-from undertow.engines.llvm.products import planning
-from undertow.engines.llvm.products.layout import dense_copy, transfer, transposed
-from undertow.engines.llvm.products.substitution import call_substitution
-from undertow.engines.llvm.products.tiling import Tiling, host_registers
 from undertow.ir.nodes import Op
 
 
@@ -31,11 +31,11 @@ def _call(
         type, number = argument
         if type == "i64":
             fits = assembler.let(f"icmp slt i64 {number}, {2**31}")
-            emitter.interface.check(fits, "a matrix is too large for BLAS", None, deferred=False)
+            emitter.core.check(fits, "a matrix is too large for BLAS", None, deferred=False)
             type, number = "i32", assembler.let(f"trunc i64 {number} to i32")
         pointers.append(assembler.slot(type))
         assembler.set(type, pointers[-1], number)
-    address = scipy_function("blas", routine) or scipy_function("lapack", routine)
+    address = partial(fortran_routine, routine)
     assembler.call("void", f"scipy_{routine}", *(f"ptr {x}" for x in pointers), address=address)
 
 

@@ -12,27 +12,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from undertow.engines.cpu.kernels.loops import AS_WRITTEN, LONG_ROW, SHORTEST_VECTOR, LoopWriter
+from undertow.engines.cpu.products.tiling import host_registers
 from undertow.engines.llvm.assembler import Integer, register_type
 from undertow.engines.llvm.emitter import Emitter
-from undertow.engines.llvm.kernels import (
-    AS_WRITTEN,
-    LONG_ROW,
-    SHORTEST_VECTOR,
-    KernelWriter,
-    Total,
-    neutral,
-)
+from undertow.engines.llvm.kernels import Total, neutral
 from undertow.engines.llvm.lanes import Lanes
-from undertow.engines.llvm.products.tiling import host_registers
-from undertow.engines.schedule.fusion import Kernel, indices_of
+from undertow.engines.schedule.fusion import indices_of
 from undertow.ir import memory
 from undertow.ir.nodes import Op
 
 MOST_SCALARS = 12  # so few can stay in registers from one cheap kernel to the next
 
 
-class RowWriter(KernelWriter):
-    def __init__(self, emitter: Emitter, kernel: Kernel) -> None:
+class RowWriter(LoopWriter):
+    def __init__(self, emitter: Emitter, kernel: Op) -> None:
         super().__init__(emitter, kernel)
         self.pieces: dict[int, int] = {}  # how many vectors of each width make a row
         self.partial_totals: dict[Op, dict[int, str]] = {}  # a slot for each width
@@ -44,10 +38,10 @@ class RowWriter(KernelWriter):
             return
         if any(total.depth < len(self.shape) and self.adds_in_order(op) for op, total in totals):
             return
-        is_slow = any(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
+        is_slow = any(op.primitive.elementwise and not op.primitive.cheap for op in self.ops)
         if len(self.shape) == 1 and length <= MOST_SCALARS and not is_slow:
             return
-        values = (x for op in self.kernel.ops for x in (*op.operands, *op.results))
+        values = (x for op in self.ops for x in (*op.operands, *op.results))
         itemsize = max((x.dtype.itemsize for x in values if x.is_array and x.is_inexact), default=8)
         width, rest = self.interleaving() * host_registers().bytes // itemsize, length
         while rest:
@@ -62,15 +56,15 @@ class RowWriter(KernelWriter):
 
     def has_plain_rows(self) -> bool:
         """Whether along a row each array is adjacent numbers, or one number that is not written."""
-        for op in self.kernel.ops:
+        for op in self.ops:
             arrays = [x for x in indices_of(op) if x.is_array]
-            if any(x.op in self.kernel.ops or self.streams[x].strides[-1] != 0 for x in arrays):
+            if any(x.op in self.ops or self.streams[x].strides[-1] != 0 for x in arrays):
                 return False
             if op.primitive in (memory.store, memory.accumulate) and op not in self.totals:
                 target = self.streams.get(op) or self.streams.get(op.operands[0])
                 if target and target.strides[-1] == 0:
                     return False
-        needs_indices = self.paddings or any(op.primitive is memory.iota for op in self.kernel.ops)
+        needs_indices = self.paddings or any(op.primitive is memory.iota for op in self.ops)
         return not needs_indices and all(s.strides[-1] in (0, 1) for s in self.streams.values())
 
     def hints(self, axis: int) -> list[str]:

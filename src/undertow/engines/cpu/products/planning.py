@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 
+from undertow.engines.cpu.products.layout import dense_copy, transfer, transposed
+from undertow.engines.cpu.products.multiplication import call_product
+from undertow.engines.cpu.products.tiling import AVX2, AVX512, Tiling, host_registers
 from undertow.engines.llvm.assembler import Buffer, Integer
 from undertow.engines.llvm.emitter import Emitter
-from undertow.engines.llvm.products.layout import dense_copy, transfer, transposed
-from undertow.engines.llvm.products.multiplication import call_product
-from undertow.engines.llvm.products.tiling import AVX2, AVX512, Tiling, host_registers
 
 _THREAD_SETTINGS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
 _TYPICAL_LENGTH = 64  # stands for one that is not known until run time

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from undertow.engines.cpu.products.tiling import Tiling
+from undertow.engines.cpu.products.vectors import TileWriter
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer
-from undertow.engines.llvm.products.tiling import Tiling
-from undertow.engines.llvm.products.vectors import TileWriter
 
 _VECTORS = 2
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from undertow.engines.llvm.assembler import Assembler, Buffer, Integer
-from undertow.ir.nodes import Op, Value
+from undertow.engines.llvm.assembler import Buffer, Integer
+from undertow.engines.llvm.kernels import KernelBody
 
 TILE = 16, 8
 
@@ -22,12 +22,7 @@ def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
     return outer == n if step == 1 else outer == step == 0
 
 
-class Nest:
-    def __init__(self, assembler: Assembler, shape: list[Integer]) -> None:
-        self.assembler, self.shape = assembler, shape
-        # How each array, and each indexed or reducing operation's target, moves with the loops.
-        self.streams: dict[Value | Op, Buffer] = {}
-
+class Nest(KernelBody):
     def arrange(self, may_reorder: bool) -> None:
         if may_reorder:
             self.order_loops()

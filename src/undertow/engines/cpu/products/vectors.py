@@ -7,14 +7,15 @@ as it should.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from undertow.engines.cpu import jit
+from undertow.engines.cpu.products.tiling import Tiling
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, register_type
-from undertow.engines.llvm.products.tiling import Tiling
 
 Columns = Sequence[tuple[Integer, str]]  # each vector's start, and its mask if it has one
 _libraries: dict[tuple[str, Tiling], Any] = {}
@@ -45,11 +46,15 @@ class TileWriter(Assembler):
         return self.module(f"define void @{self.function}({self.parameters}) nounwind optsize")
 
     @classmethod
-    def call_from(cls, caller: Assembler, tiling: Tiling, *arguments: str) -> None:
+    def loaded(cls, tiling: Tiling) -> int:
         key = cls.function, tiling
         if key not in _libraries:  # if two threads get here, both use the library that is kept
             _libraries.setdefault(key, jit.load(cls(tiling).text(), {}, [cls.function]))
-        address = _libraries[key][cls.function]
+        return int(_libraries[key][cls.function])
+
+    @classmethod
+    def call_from(cls, caller: Assembler, tiling: Tiling, *arguments: str) -> None:
+        address = functools.partial(cls.loaded, tiling)
         caller.call("void", f"{cls.function}_{tiling.dtype}", *arguments, address=address)
 
     def sums_of_products(

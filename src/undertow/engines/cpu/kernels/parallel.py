@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from undertow.engines.cpu import threads
+from undertow.engines.cpu.kernels.loops import AS_WRITTEN
+from undertow.engines.cpu.kernels.rows import RowWriter
 from undertow.engines.llvm.assembler import Buffer, Integer, register_type
-from undertow.engines.llvm.kernels import AS_WRITTEN
-from undertow.engines.llvm.rows import RowWriter
 
 STREAM_COST, FUNCTION_COST = 4, 16
 ALIGNMENT = 64  # elements, so that no two chunks share a cache line
@@ -17,8 +17,8 @@ class ParallelKernelWriter(RowWriter):
     def cost(self) -> int:
         """Of one step, in cheap operations. A stream that repeats stays in the cache."""
         streaming = sum(0 not in stream.strides for stream in self.streams.values())
-        slow = sum(op.primitive.elementwise and not op.primitive.cheap for op in self.kernel.ops)
-        return len(self.kernel.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
+        slow = sum(op.primitive.elementwise and not op.primitive.cheap for op in self.ops)
+        return len(self.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
 
     def is_worth_spreading(self) -> bool:
         if self.paddings or not self.has_independent_steps():
@@ -29,7 +29,7 @@ class ParallelKernelWriter(RowWriter):
         ):
             return False
         if not all(isinstance(n, int) for n in self.shape):
-            return not self.emitter.aliasing.loops[self.kernel.ops[0]]  # decided at run time
+            return not self.emitter.aliasing.loops[self.ops[0]]  # decided at run time
         return int(self.work()) >= 2 * threads.WORK_PER_THREAD
 
     def work(self) -> Integer:
@@ -40,7 +40,7 @@ class ParallelKernelWriter(RowWriter):
 
     def captured(self) -> dict[str, str]:
         emitter = self.emitter
-        operands = [x for op in self.kernel.ops for x in op.operands]
+        operands = [x for op in self.ops for x in op.operands]
         buffers = [
             *self.streams.values(),
             *(emitter.buffers[x] for x in operands if x in emitter.buffers),

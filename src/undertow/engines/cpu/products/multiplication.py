@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from undertow.engines.cpu.products.tiling import Tiling
+from undertow.engines.cpu.products.vectors import Columns, TileWriter
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer
-from undertow.engines.llvm.products.tiling import Tiling
-from undertow.engines.llvm.products.vectors import Columns, TileWriter
 
 _ROWS_THAT_REPAY_PACKING = 24
 _CACHE_LINE = 64

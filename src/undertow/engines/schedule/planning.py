@@ -1,0 +1,71 @@
+"""Takes a function and its subroutines through the passes that come before any instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
+from undertow.engines.schedule.copies import ExplicitCopies
+from undertow.engines.schedule.fusion import with_kernels
+from undertow.engines.schedule.rounding import Rounding
+from undertow.engines.schedule.stencils import GatherStencils
+from undertow.ir import memory
+from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.nodes import Block, Function, Op
+from undertow.ir.subroutines import Subroutine, subroutine_of
+from undertow.ir.verifier import VERIFY, verify_call
+from undertow.primitives.linalg import matmul
+from undertow.transforms.expand import expand
+from undertow.transforms.optimise.freeze import freeze
+from undertow.transforms.optimise.simplify import simplify
+
+
+class Plan(NamedTuple):
+    function: Function
+    bodies: dict[Subroutine, Function]
+    rounding: Rounding
+
+
+def plan(
+    function: Function,
+    contiguous: Sequence[bool],
+    is_observed: bool,
+    has_instructions: Callable[[Op, Rounding], bool],
+) -> Plan:
+    """`function` has been simplified."""
+    functions, bodies = [_rewritten(function, contiguous)], dict[Subroutine, Function]()
+    for caller in functions:
+        for op in caller.walk():
+            if (callee := subroutine_of(op)) and callee not in bodies:
+                body = simplify(callee.body)
+                bodies[callee] = _rewritten(body, [True] * len(body.params))
+                functions.append(bodies[callee])
+            if callee and VERIFY:
+                verify_call(op, bodies[callee])
+    # They share no value, so one analysis serves them all.
+    params, ops = ([x for f in functions for x in getattr(f, part)] for part in ("params", "ops"))
+    aliasing = Aliasing(Block(params, ops) if bodies else functions[0])
+    rounding = Rounding(functions[0], bodies, aliasing, is_observed)
+    main, *others = (
+        with_kernels(f, aliasing, lambda op: has_instructions(op, rounding)) for f in functions
+    )
+    return Plan(main, dict(zip(bodies, others)), rounding)
+
+
+def _rewritten(function: Function, contiguous: Sequence[bool]) -> Function:
+    """Passes that would find nothing are skipped."""
+    if (expanded := expand(function)) is not function:
+        function = simplify(freeze(expanded))
+    if function.has(matmul) and (transposing := TransposeProducts(function)).products:
+        function = simplify(transposing.run(function))
+    given = function
+    if function.has(matmul) and function.has(memory.accumulate):
+        function = AddProducts(function).run(function)
+    if (gathering := GatherStencils(function)).groups:
+        function = gathering.run(function)
+    if function is not given:
+        function = simplify(function)
+    if function.has(memory.store, memory.accumulate, memory.reshape, memory.append):
+        function = ExplicitCopies(function, contiguous).run(function)
+    return function
