@@ -224,3 +224,42 @@ def test_code_is_unmapped_with_its_last_reference():
     assert is_executable(address)
     del library
     assert not is_executable(address)
+
+
+MODEL = """
+import os
+import numpy as np
+import undertow as ut
+from undertow.runtime.executable import Executable
+
+lowered, lower = [], Executable.lower
+Executable.lower = lambda *args: lowered.append(args) or lower(*args)
+CHANGE = os.environ["CHANGE"]
+TABLE = np.linspace(0, 1, 900) + (CHANGE == "table")
+POWER = 3 if CHANGE == "constant" else 2
+
+def halve(x):
+    return x if x < 1 else halve(x / 2)
+
+def f(x, k):
+    return halve(x[k]) + np.sum(np.sin(x) ** POWER) * TABLE.sum() + np.sum(abs(x) ** 2)
+
+gradient, x = ut.grad(f), np.array([0.0, 9.0])
+found = gradient(x, np.array(1))
+expected = POWER * np.sin(x) ** (POWER - 1) * np.cos(x) * TABLE.sum() + 2 * x + [0, 1 / 16]
+count = len(lowered)
+try:
+    gradient(x, np.array(2))
+except IndexError:
+    print(np.allclose(found, expected), count)
+"""
+
+
+def test_a_program_is_found_by_its_captured_ir(tmp_path, monkeypatch):
+    outcomes = []
+    for change in ("", "", "table", "constant"):
+        monkeypatch.setenv("CHANGE", change)
+        outcomes.append(output(start(tmp_path, MODEL)))
+    assert [is_right for is_right, _ in outcomes] == ["True"] * 4
+    first, again, _, other = (int(count) for _, count in outcomes)
+    assert first and other and not again

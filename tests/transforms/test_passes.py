@@ -13,8 +13,10 @@ from tests.ir.capturing import problem_of
 from undertow.engines.eager import compile_function
 from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
 from undertow.engines.schedule.copies import ExplicitCopies
+from undertow.engines.schedule.fusion import with_kernels
 from undertow.engines.schedule.stencils import GatherStencils
 from undertow.ir.analysis.aliasing import Aliasing
+from undertow.ir.inlining import InlineCallees
 from undertow.ir.nodes import Problem
 from undertow.ir.parser import parse
 from undertow.ir.printer import show
@@ -61,6 +63,8 @@ KEEP_RESULTS = {
     "zero_paths": lambda function: skip_zero_paths(function) or function,
     "marking": on_problem(with_doubts),
     "budget": tidied(on_problem(lambda problem: pipeline.within_memory(problem, 4000))),
+    "fusion": lambda f: with_kernels(f, Aliasing(f), lambda op: True),
+    "inlining": lambda f: simplify(InlineCallees(100).run(f)),
     "copies": lambda f: ExplicitCopies(f, [True] * len(f.params)).run(f),
     "transposed_products": tidied(lambda f: TransposeProducts(f).run(f)),
     "added_products": tidied(lambda f: AddProducts(f).run(f)),

@@ -99,7 +99,9 @@ class Site(PythonCall):
     may_forget: bool
 
     def results(self, *operands: Any) -> Sequence[Any]:
-        log, given = current_log(), self.fill(iter(operands))
+        log = current_log()
+        # A rehearsal restores its arrays later, when those of compiled code are gone.
+        given = self.fill(iter(operands if log.offset is None else [x.copy() for x in operands]))
         try:
             index, run = perform(self.call, given, is_watchful=self.signature is None)
         except RuleError as error:  # Python will make the call again, and know if that matters

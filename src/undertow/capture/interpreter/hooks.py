@@ -333,9 +333,8 @@ def while_loop(
         body()
         return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
 
-    going = test()
-    if is_staging():
     bounds, going = [_recorded()], test()
+    if is_staging():
         stage_loop(None, going, step, Variables.of(assigned, live))
         return
     while going:

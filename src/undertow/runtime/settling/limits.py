@@ -240,11 +240,13 @@ class Limit:
                 other._refine(rows)
         elif length := first_length(line):
             other.search(length)
+        # Only more digits can say which of two lengths that disagree is right.
+        to_beat = best.doubt if line.direction.is_extended == self.is_extended else self._blur
         self.is_extended = line.direction.is_extended
-        is_better = other.is_found & (other.best.gap == 0) & (other._blur < self._blur)
+        is_better = other.is_found & (other.best.gap == 0) & (other.best.doubt < to_beat)
         if len(line.sides) < len(self.line.sides):  # it cannot see a kink
             is_better &= self._is_known & (
-                _largest(other.best.value - best.value) < 30 * self._blur
+                _largest(other.best.value - best.value) < 30 * best.doubt
             )
         best.take(other.best, is_better)
         self.discord[is_better] = other.discord[is_better]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from undertow.ir.call_sites import RETURNS
-from undertow.ir.nodes import ZERO, Function, Op, Problem
+from undertow.ir.nodes import ZERO, Function, Op, Problem, Value
 from undertow.ir.subroutines import Subroutine
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.autodiff.checkpointing import keep_final_state, recompute_marked_loops
@@ -40,14 +40,21 @@ def reverse(linear: Problem, unit_seed: bool) -> Problem:
     return replace(problem, function=function)
 
 
+class _Body(Problem):
+    """A subroutine's, which does not return its variables."""
+
+    def split(self) -> tuple[list[Value], list[Value], list[Value]]:
+        results, count = self.function.results, self.objective_count
+        return results[:-count], results[-count:], [ZERO] * self.variable_count
+
+
 def _reversal(callee: Subroutine) -> Reversal:
     """Straight code hands on what its reverse needs. Other code runs again, with its own tapes."""
     linear = callee.tangents
     assert linear is not None
 
     def as_problem(body: Function) -> Problem:
-        function = Transformer().run(body, [*body.results, *[ZERO] * linear.params])
-        return Problem(function, linear.results, linear.params)
+        return _Body(body, linear.results, linear.params)
 
     def again(body: Function) -> Function:
         problem = reverse(as_problem(body), unit_seed=False)
