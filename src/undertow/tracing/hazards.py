@@ -57,6 +57,11 @@ class Hazards:
         for check in self._last_checks:
             check(problem)
 
+    def check_subroutine(self, body: Function) -> None:
+        if self._last_checks:
+            raise CannotStage("a recursion uses a rule, whose checks need the whole program")
+        self._check_aliases(body, body.results, is_part=True)
+
     def _check_aliases(self, function: Function, outputs: Sequence[Value], is_part: bool) -> None:
         aliasing = Aliasing(function)
         for copy in self._maybe_views:

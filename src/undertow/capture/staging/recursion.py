@@ -350,7 +350,7 @@ class _Extent:
         aliasing = Aliasing(whole)
         if any(map(aliasing.is_written, whole.params)):
             raise _Unsuited("writes to an array that it did not make")
-        hazards.check(whole, whole.results, is_part=True)
+        hazards.check_subroutine(whole)
         sites = [site for x in whole.results for site in aliasing.sites(x)]
         is_shared = len(set(sites)) < len(sites) or hazards.may_be_views(sites)
         if is_shared or not set(sites).isdisjoint(whole.params):

@@ -96,10 +96,10 @@ def _mentions(block: Block) -> Counter[Value]:
     return Counter(itertools.chain(block.uses(), _lengths(block)))
 
 
-def _whole_views(operands: Iterable[Value]) -> list[Op]:
-    """The callee takes these again. A broadcast or a transpose would be copied to be passed."""
-    views = (x.op for x in operands if x.op and x.op.primitive is memory.view)
-    return [op for op in views if guessed_size(op.operands[0]) <= 2 * guessed_size(op.result)]
+def _is_whole_view(op: Op) -> bool:
+    """The callee takes it again, as a broadcast or a transpose would be copied to be passed."""
+    is_view = op.primitive is memory.view
+    return is_view and guessed_size(op.operands[0]) <= 2 * guessed_size(op.result)
 
 
 class _Generalising(Closing):
@@ -168,7 +168,9 @@ class _Outliner(Transformer):
         kept = []
         for op in ops:
             is_whole = not any(x.is_inexact or x.is_array for x in op.results)
-            is_needed = op.primitive is memory.dim or (has_lengths and is_whole)
+            is_needed = (
+                op.primitive is memory.dim or _is_whole_view(op) or (has_lengths and is_whole)
+            )
             is_early = (is_needed or (op.primitive, op.location) not in usual) and (
                 ignores_memory(op.primitive, op.operands) and inside.isdisjoint(op.operands)
             )
@@ -193,7 +195,8 @@ class _Outliner(Transformer):
         inside = {x for op in block.walk() for x in op.results}
         if not all(self.can_return(x, inside) for x in stretch.wanted):
             return False
-        ops = [*_whole_views(free_values(block)), *stretch.ops]
+        views = [x.op for x in free_values(block) if x.op and _is_whole_view(x.op)]
+        ops = [*views, *stretch.ops]
         stretch.function, free = closed(ops, made, (), stretch.around, pass_)
         stretch.operands = free + pass_.constants
         return not any(x.type.is_list for x in free) and self.can_copy(stretch, block)
