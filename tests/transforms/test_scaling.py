@@ -6,6 +6,8 @@ import pytest
 import undertow as ut
 from benchmarks.scaling import diffuse, recurrence
 from tests.support import check, numbers
+from undertow.engines.cpu import jit
+from undertow.engines.cpu.kernels import parallel
 from undertow.ir import control
 from undertow.ir.nodes import Effect
 from undertow.runtime import dispatch
@@ -45,6 +47,23 @@ def test_reversing_a_one_element_store_copies_no_array(compilations, length):
 
 def test_array_work_in_a_loop_is_seen(compilations):
     assert array_work_in_loops(gradient_ir(compilations, diffuse, 0.1, numbers(8), 10))
+
+
+def test_a_long_function_shares_the_kernels_that_differ_only_in_numbers(monkeypatch):
+    def f(x):
+        u = x
+        for k, step in enumerate([np.tanh, np.sin, np.tanh] * 2):
+            u = step(u * (k + 0.5)) + u.mean() * x[::-1] / (k + 3)
+        return u.sum()
+
+    texts, machine_code = [], jit._machine_code
+    monkeypatch.setattr(parallel, "MANY_KERNELS", 4)
+    monkeypatch.setattr(
+        jit, "_machine_code", lambda x, optimise: texts.append(x) or machine_code(x, optimise)
+    )
+    check(f, numbers(50), backend="native")
+    text = max(texts, key=len)
+    assert 0 < 2 * text.count("define internal void @kernel") <= text.count("call void @kernel")
 
 
 def test_the_measured_gradients_are_right():

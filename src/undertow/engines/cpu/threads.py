@@ -52,10 +52,7 @@ def for_each_chunk(
     assembler.globals["threads"] = jit.source("threads.ll")
     assembler.symbols["ut_thread_count"] = _address_of_the_count
 
-    outer, assembler.entry, assembler.lines = (assembler.entry, assembler.lines), [], []
-    for k, (value, type) in enumerate(captured.items()):
-        assembler.do(f"{value} = load {type}, ptr {assembler.offset('%context', 'i64', k)}")
-    yield "%chunk"
-    assembler.do("ret void")
-    assembler.define(name, f"define internal void {name}(ptr %context, i64 %chunk) nounwind")
-    assembler.entry, assembler.lines = outer
+    with assembler.apart(name, ["ptr %context", "i64 %chunk"]):
+        for k, (value, type) in enumerate(captured.items()):
+            assembler.do(f"{value} = load {type}, ptr {assembler.offset('%context', 'i64', k)}")
+        yield "%chunk"

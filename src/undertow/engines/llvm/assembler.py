@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +16,7 @@ from undertow.ir.nodes import DType
 
 Integer = int | str  # a constant, or the name of an i64
 Address = Callable[[], int]  # found when the code is linked, which may be in another process
+_LOCAL_NAME = re.compile(r"%\w+|!\d+|^\w+(?=:$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Assembler:
         self.access_group = ""  # of the loop being written, if its trips are independent
         self._numbers = itertools.count()
         self._tags: dict[Any, str] = {}
+        self._forms: dict[str, str] = {}
 
     def name(self, stem: str = "v") -> str:
         return f"%{stem}{next(self._numbers)}"
@@ -250,6 +253,27 @@ class Assembler:
             return
         with self.repeat(shape[0]) as index, self.nest(shape[1:]) as rest:
             yield [index, *rest]
+
+    @contextmanager
+    def apart(self, name: str, parameters: Iterable[str], attributes: str = "") -> Iterator[None]:
+        """What is written meanwhile becomes a function of its own."""
+        outer, self.entry, self.lines = (self.entry, self.lines), [], []
+        yield
+        self.do("ret void")
+        header = f"define internal void {name}({', '.join(parameters)}) nounwind {attributes}"
+        self.define(name, header)
+        self.entry, self.lines = outer
+
+    def shared(self, name: str) -> str:
+        """The first function that differs from this one only in its names, and so replaces it."""
+        numbers: dict[str, int] = {}
+        form = _LOCAL_NAME.sub(
+            lambda found: f"#{numbers.setdefault(found[0].lstrip('%'), len(numbers))}",
+            self.globals[name].replace(name, "", 1),
+        )
+        if (first := self._forms.setdefault(form, name)) != name:
+            self.globals[name] = ""  # data is named by the number of entries
+        return first
 
     def another(self) -> Assembler:
         """For a further function of the same module."""

@@ -9,6 +9,7 @@ from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
 from undertow.engines.schedule.planning import Plan
 from undertow.engines.schedule.storage import Storage
 from undertow.errors import Location
+from undertow.ir import control
 from undertow.ir.nodes import Dim, Value
 from undertow.ir.subroutines import Subroutine
 
@@ -38,6 +39,7 @@ class Environment:
         self.assembler, self.rounding = module.assembler.another(), plan.rounding
         self.storage = Storage(self.function, contiguous)
         self.aliasing = self.storage.aliasing
+        self.kernel_count = sum(op.primitive is control.kernel for op in self.function.walk())
         self.scalars: dict[Value, str] = {}
         self.buffers: dict[Value, Buffer] = {}
 

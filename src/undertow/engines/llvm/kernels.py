@@ -51,6 +51,7 @@ class KernelBody:
         self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
         self.totals: dict[Op, Total] = {}
+        self.passed: dict[Value, str] = {}  # constants that come as parameters
 
     def has_independent_steps(self) -> bool:
         """Fusion sees to this, except where one write reaches an element more than once."""
@@ -185,7 +186,8 @@ class KernelBody:
 
     def element(self, value: Value, index: list[Integer]) -> str:
         if not value.is_array:
-            return self.numbers.uniform(register_type(value.dtype), self.emitter.scalar(value))
+            number = self.passed.get(value) or self.emitter.scalar(value)
+            return self.numbers.uniform(register_type(value.dtype), number)
         if value not in self.current:
             self.current[value] = self.numbers.load(self.streams[value], index)
         return self.current[value]

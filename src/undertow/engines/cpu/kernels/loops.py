@@ -65,10 +65,13 @@ class LoopWriter(Nest):
         with self.assembler.repeat(self.shape[-1], self.hints(len(outer))) as position:
             self.write_loops([*outer, position])
 
+    def is_tiny(self) -> bool:
+        return math.prod(m if isinstance(m, int) else math.inf for m in self.shape) <= TINY
+
     def hints(self, axis: int) -> list[str]:
         """Left alone, LLVM unrolls short rows into scalars, and leaves long remainders to them."""
         n, is_innermost = self.shape[axis], axis == len(self.shape) - 1
-        if math.prod(m if isinstance(m, int) else math.inf for m in self.shape) <= TINY:
+        if self.is_tiny():
             return []
         inner = self.shape[-1]
         if isinstance(inner, int) and inner < SHORTEST_VECTOR:

@@ -1,4 +1,4 @@
-"""Writes a kernel as chunks of its outermost loop, where it is large and its steps independent."""
+"""Writes a kernel as chunks of its outermost loop, or as a function, where either repays."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from undertow.engines.cpu.kernels.rows import RowWriter
 from undertow.engines.llvm.assembler import Buffer, Integer, register_type
 
 STREAM_COST, FUNCTION_COST = 4, 16
+MANY_KERNELS = 200  # LLVM's time grows faster than the length of one function
 ALIGNMENT = 64  # elements, so that no two chunks share a cache line
 
 
@@ -52,10 +53,41 @@ class ParallelKernelWriter(RowWriter):
             **{emitter.scalar(x): register_type(x.dtype) for x in operands if not x.is_array},
         }
 
+    def renew_totals(self) -> None:
+        """For the function that is being written now."""
+        self.totals = {
+            op: replace(t, slot=self.assembler.slot(register_type(t.dtype)))
+            for op, t in self.totals.items()
+        }
+
     def write_nest(self) -> None:
-        if not self.is_worth_spreading():
+        if self.is_worth_spreading():
+            self.write_chunks()
+        elif self.is_worth_a_call():
+            self.write_apart()
+        else:
             super().write_nest()
-            return
+
+    def is_worth_a_call(self) -> bool:
+        has_loops = bool(self.pieces) or not self.is_tiny()
+        return self.emitter.kernel_count > MANY_KERNELS and has_loops and not self.paddings
+
+    def write_apart(self) -> None:
+        """Kernels that differ only in their arrays and numbers share one function."""
+        assembler, name = self.assembler, "@" + self.assembler.name("kernel")[1:]
+        given = [f"{type} {x}" for x, type in self.captured().items() if x.startswith("%")]
+        parameters = given.copy()
+        for x in (x for op in self.ops for x in op.operands if x.constant is not None):
+            if x.is_inexact and x not in self.passed:
+                self.passed[x] = assembler.name("c")
+                given.append(f"{register_type(x.dtype)} {self.emitter.scalar(x)}")
+                parameters.append(f"{register_type(x.dtype)} {self.passed[x]}")
+        with assembler.apart(name, parameters, "noinline"):
+            self.renew_totals()
+            super().write_nest()
+        assembler.do(f"call void {assembler.shared(name)}({', '.join(given)})")
+
+    def write_chunks(self) -> None:
         assembler, length = self.assembler, self.shape[0]
         chunks, count = threads.plan_chunks(assembler, self.work())
         unit = ALIGNMENT if len(self.shape) == 1 else 1
@@ -72,10 +104,7 @@ class ParallelKernelWriter(RowWriter):
             **{part.pointer: "ptr" for part in parts.values()},
         }
         with threads.for_each_chunk(assembler, captured, chunks, count) as chunk:
-            self.totals = {
-                op: replace(t, slot=assembler.slot(register_type(t.dtype)))
-                for op, t in self.totals.items()
-            }
+            self.renew_totals()
             start = assembler.multiply(chunk, span)
             rest = assembler.let(f"sub i64 {length}, {start}")
             for total in overall:
