@@ -23,6 +23,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", metavar="K/N", help="run only the Kth of N shares of the tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("--share"):
+        k, n = map(int, share.split("/"))
+        items[:] = items[k % n :: n]
+
+
 @pytest.fixture(autouse=True)
 def passes_run_if_patched(request):
     """A program from the disk would not show the patch, and a patched one must not get there."""

@@ -48,6 +48,17 @@ def test_a_page_whose_examples_check_themselves(page, tmp_path):
     run(code, tmp_path)
 
 
+def test_each_file_that_the_manual_names_exists():
+    files = [
+        path.as_posix()
+        for top in ("src", "tests", "benchmarks", "examples")
+        for path in (ROOT / top).rglob("*.py")
+    ]
+    for page in (ROOT / "docs").glob("*.md"):
+        for name in re.findall(r"`([\w/]+\.py)`", page.read_text()):
+            assert any(path.endswith("/" + name) for path in files), f"{page.name}: {name}"
+
+
 def test_the_race_s_table_and_chart_show_every_workload_alike():
     page = (ROOT / "docs/performance.md").read_text()
     rows = re.findall(r"^\| (\w+) \| [a-z]+ (?:\|[^|\n]+){4}\| ([\d.]+) \|$", page, re.MULTILINE)

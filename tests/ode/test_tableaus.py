@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from undertow.ode import quadrature, tableaus
+from undertow.ode.adjoints import quadrature
+from undertow.ode.steppers import tableaus
 
 
 @functools.cache

@@ -26,7 +26,8 @@ from tests.rules.boxes import (
 )
 from tests.support import concretely, numbers
 from undertow.ir import control
-from undertow.rules import boxes, sites
+from undertow.rules.black_boxes import derivatives as boxes
+from undertow.rules.black_boxes import sites
 
 RULES = {
     "jvp": [("jvp", sine_jvp)],

@@ -4,6 +4,7 @@ A function's results end with the objective and then the variable.
 """
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from undertow.engines.schedule.stencils import GatherStencils
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.inlining import InlineCallees
 from undertow.ir.nodes import Problem
+from undertow.ir.origins import Within
 from undertow.ir.parser import parse
 from undertow.ir.printer import show
 from undertow.transforms import pipeline
@@ -29,6 +31,7 @@ from undertow.transforms.batching.tabulating import tabulated
 from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import tallied
 from undertow.transforms.expand import expand
+from undertow.transforms.optimise import repeats
 from undertow.transforms.optimise.counting import count_loops
 from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.optimise.float_errors import assume_finite
@@ -51,7 +54,17 @@ def tidied(transform):
     return lambda function: simplify(transform(function))
 
 
+def outlined_in_threes(function):
+    """As if each three operations but the last were one call of a helper, however small."""
+    for k, op in enumerate(function.ops[:-1]):
+        op.location = Within(tidied.__code__, 2 * (k % 3))
+        op.location.activations = ((tidied.__code__, k // 3),)
+    with mock.patch.object(repeats, "SURE_SAVING", 0):
+        return repeats.outline_repeats(function)
+
+
 KEEP_RESULTS = {
+    "repeats": outlined_in_threes,
     "dead_code": drop_dead_code,
     "simplify": simplify,
     "freeze": freeze,

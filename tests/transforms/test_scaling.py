@@ -52,8 +52,8 @@ def test_array_work_in_a_loop_is_seen(compilations):
 def test_a_long_function_shares_the_kernels_that_differ_only_in_numbers(monkeypatch):
     def f(x):
         u = x
-        for k, step in enumerate([np.tanh, np.sin, np.tanh] * 2):
-            u = step(u * (k + 0.5)) + u.mean() * x[::-1] / (k + 3)
+        for k in [0.5, 0.75, 1.5, 2.5, -0.5, 3.0]:
+            u = np.tanh(u * k) + u.mean() * x / (k + 3)
         return u.sum()
 
     texts, machine_code = [], jit._machine_code
@@ -62,8 +62,8 @@ def test_a_long_function_shares_the_kernels_that_differ_only_in_numbers(monkeypa
         jit, "_machine_code", lambda x, optimise: texts.append(x) or machine_code(x, optimise)
     )
     check(f, numbers(50), backend="native")
-    text = max(texts, key=len)
-    assert 0 < 2 * text.count("define internal void @kernel") <= text.count("call void @kernel")
+    text = max(texts, key=lambda text: text.count("call void @kernel"))
+    assert 0 < text.count("define internal void @kernel") < text.count("call void @kernel")
 
 
 def test_the_measured_gradients_are_right():

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ode.marching import EPSILON, Control
 from undertow.ode.problems import Problem, as_complex, as_real
+from undertow.ode.steppers.marching import EPSILON, Control
 from undertow.operators.stopping import constant_copy
 
 

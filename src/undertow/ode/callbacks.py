@@ -15,7 +15,13 @@ import numpy as np
 from undertow.errors import SolveError
 from undertow.operators.stopping import constant_copy
 from undertow.solvers import reports
-from undertow.solvers.effects import Effects, Observer, effects_of, kept_from_a_solver, silently
+from undertow.solvers.callbacks.effects import (
+    Effects,
+    Observer,
+    effects_of,
+    kept_from_a_solver,
+    silently,
+)
 from undertow.tracing.locations import user_location
 from undertow.tracing.trace import is_staging
 

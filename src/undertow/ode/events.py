@@ -9,7 +9,7 @@ import numpy as np
 
 from undertow.errors import SolveError
 from undertow.ode.problems import as_complex
-from undertow.ode.steps import Step
+from undertow.ode.steppers.steps import Step
 from undertow.operators.products import jvp
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location

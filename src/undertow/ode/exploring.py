@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode import tableaus
 from undertow.ode.events import Event, Occurrences, Watch, watch_step
-from undertow.ode.explicit import is_near_instability
-from undertow.ode.marching import FINISHED, TOO_MANY
 from undertow.ode.problems import Problem
-from undertow.ode.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.ode.steppers import tableaus
+from undertow.ode.steppers.explicit import is_near_instability
+from undertow.ode.steppers.marching import FINISHED, TOO_MANY
+from undertow.ode.steppers.steps import Checkpoints, Knots, Samples, Step, Trajectory
 from undertow.ode.writes import may_write, require_unchanged
-from undertow.operators.apart import apart
-from undertow.operators.closures import staged_once
-from undertow.operators.intrinsics import modes
+from undertow.operators.internal.apart import apart
+from undertow.operators.internal.closures import staged_once
+from undertow.operators.internal.intrinsics import modes
 from undertow.operators.stopping import constant_copy
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from undertow.backends.selection import ENGINES
 from undertow.errors import UnsupportedError
-from undertow.ode import arguments, tableaus
+from undertow.ode import arguments
 from undertow.ode.arguments import GivenJacobian, RightHandSide
 from undertow.ode.callbacks import (
     Observed,
@@ -24,10 +24,11 @@ from undertow.ode.exploring import Plan
 from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
+from undertow.ode.steppers import tableaus
 from undertow.ode.writes import may_write
-from undertow.operators.intrinsics import modes
+from undertow.operators.internal.intrinsics import modes
 from undertow.rules.switch import differentiate_with
-from undertow.solvers.effects import Effects, without_derivatives
+from undertow.solvers.callbacks.effects import Effects, without_derivatives
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
 _STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must

@@ -20,10 +20,10 @@ from undertow.ode.callbacks import (
     is_left_by_a_call_at_the_end,
     wrapped,
 )
-from undertow.ode.steppers import CLASSES
-from undertow.operators.intrinsics import compiled
+from undertow.ode.classes import CLASSES
+from undertow.operators.internal.intrinsics import compiled
 from undertow.solvers import reports
-from undertow.solvers.effects import Effects
+from undertow.solvers.callbacks.effects import Effects
 from undertow.tracing.registry import Applies, overlay
 from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import leave_to_python

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode import radau, tableaus
-from undertow.ode.explicit import Explicit
-from undertow.ode.marching import Control, Field, Solver
+from undertow.ode.steppers import radau, tableaus
+from undertow.ode.steppers.explicit import Explicit
+from undertow.ode.steppers.marching import Control, Field, Solver
 from undertow.operators.matrices import jacobian
 from undertow.operators.stopping import constant_copy
 

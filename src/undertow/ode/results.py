@@ -10,9 +10,16 @@ from scipy import integrate
 from scipy.integrate._ivp.ivp import OdeResult as OdeResult
 
 from undertow.errors import Location, SolveError, UnsupportedError
-from undertow.ode.marching import NOT_FINITE, SLIDING, TOO_MANY, TOO_SMALL, UNSEEN_SWITCH, UNSETTLED
 from undertow.ode.problems import as_complex
-from undertow.operators.intrinsics import raising, tell
+from undertow.ode.steppers.marching import (
+    NOT_FINITE,
+    SLIDING,
+    TOO_MANY,
+    TOO_SMALL,
+    UNSEEN_SWITCH,
+    UNSETTLED,
+)
+from undertow.operators.internal.intrinsics import raising, tell
 from undertow.tracing.locations import user_location
 from undertow.tracing.text import OneOf
 from undertow.tracing.tracers import is_traced

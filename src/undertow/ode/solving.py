@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from undertow.ode import continuous, discrete, refining
-from undertow.ode.backward import SWEEPS
+from undertow.ode.adjoints import continuous, discrete, refining
+from undertow.ode.adjoints.backward import SWEEPS
+from undertow.ode.adjoints.planning import plan_derivative
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
-from undertow.ode.marching import FINISHED, INTERRUPTED, UNSETTLED
-from undertow.ode.planning import plan_derivative
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import DERIVATIVE, OdeResult, OdeSolution, Unfinished, failure, finished
-from undertow.operators.intrinsics import compiled, modes, without_derivative
+from undertow.ode.steppers.marching import FINISHED, INTERRUPTED, UNSETTLED
+from undertow.operators.internal.intrinsics import compiled, modes, without_derivative
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import REVERSE

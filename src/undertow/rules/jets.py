@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from undertow.operators.ruled import read_pair
+from undertow.operators.internal.ruled import read_pair
 from undertow.operators.taylor import scattered
-from undertow.rules.runs import Numbers, Run
+from undertow.rules.black_boxes.runs import Numbers, Run
 from undertow.rules.tangents import of_inputs, read_outputs, require_places, require_same_value
 from undertow.tracing.trace import call
 from undertow.trees import Structure

@@ -18,9 +18,9 @@ from undertow.capture.interpreter.calls import guarded
 from undertow.errors import is_ours
 from undertow.library.arrays import into
 from undertow.rules import jets, staging, tracing
-from undertow.rules.arguments import Arguments
-from undertow.rules.boxes import Borrowed, Written
-from undertow.rules.runs import Box, Slot
+from undertow.rules.black_boxes.arguments import Arguments
+from undertow.rules.black_boxes.derivatives import Borrowed, Written
+from undertow.rules.black_boxes.runs import Box, Slot
 from undertow.tracing.modes import order_of_jet
 from undertow.tracing.registry import REGISTRY, Applies, Entry
 from undertow.tracing.stand_ins import see

@@ -18,12 +18,12 @@ from undertow.capture.program import OVERLAP_IN_INNER_CALL
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.ir import memory
 from undertow.library.numpy.creation import without_gradient
-from undertow.operators.ruled import read_pair, stage_ruled
+from undertow.operators.internal.ruled import read_pair, stage_ruled
 from undertow.operators.stopping import stop_gradient
 from undertow.operators.tangents import zero_tangent
 from undertow.rules import tracing
-from undertow.rules.arguments import Arguments, is_operand, note_view
-from undertow.rules.runs import Box
+from undertow.rules.black_boxes.arguments import Arguments, is_operand, note_view
+from undertow.rules.black_boxes.runs import Box
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current

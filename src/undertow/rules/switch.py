@@ -19,10 +19,10 @@ from undertow.backends.torch import Torch
 from undertow.capture.interpreter.attributes import attribute, special_method
 from undertow.operators import bridges
 from undertow.rules import tracing
-from undertow.rules.arguments import Arguments, has_traced_leaf
-from undertow.rules.boxes import Borrowed
+from undertow.rules.black_boxes.arguments import Arguments, has_traced_leaf
+from undertow.rules.black_boxes.derivatives import Borrowed
+from undertow.rules.black_boxes.runs import Slot
 from undertow.rules.rule import declared, name_of
-from undertow.rules.runs import Slot
 from undertow.tracing.trace import SelfTracing, call, state
 from undertow.trees import constant_field
 

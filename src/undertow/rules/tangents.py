@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow import trees
-from undertow.rules.runs import Alias, Numbers, Run, Slot, is_close, is_float, zero_like
+from undertow.rules.black_boxes.runs import Alias, Numbers, Run, Slot, is_close, is_float, zero_like
 from undertow.trees.leaves import as_numpy, describe
 from undertow.trees.structure import MISSING, Mismatch, Structure
 

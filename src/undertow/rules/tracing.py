@@ -14,12 +14,12 @@ from undertow.capture.python_calls.signatures import as_tracer, leaf_of, type_of
 from undertow.capture.staging.control import PathEnds
 from undertow.errors import RuleError
 from undertow.ir.nodes import INT, Type, Value, constant
-from undertow.operators.refusing import without_derivative
-from undertow.rules import higher, sites
-from undertow.rules.arguments import Arguments, is_operand
-from undertow.rules.boxes import Borrowed
-from undertow.rules.runs import is_array
-from undertow.rules.sites import BoxSignature, Outputs, Site
+from undertow.operators.internal.refusing import without_derivative
+from undertow.rules.black_boxes import higher, sites
+from undertow.rules.black_boxes.arguments import Arguments, is_operand
+from undertow.rules.black_boxes.derivatives import Borrowed
+from undertow.rules.black_boxes.runs import is_array
+from undertow.rules.black_boxes.sites import BoxSignature, Outputs, Site
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import order_of_jet
 from undertow.tracing.signals import CannotStage

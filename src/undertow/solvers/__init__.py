@@ -13,6 +13,6 @@ from undertow.tracing.registry import REGISTRY
 
 REGISTRY.defer("scipy.optimize", f"{__name__}.roots")
 REGISTRY.defer("scipy.optimize", f"{__name__}.minima")
-REGISTRY.defer("scipy.integrate", f"{__name__}.quadrature")
+REGISTRY.defer("scipy.integrate", f"{__name__}.integration.quadrature")
 REGISTRY.defer("scipy.integrate", f"{__name__}.boundary")
 REGISTRY.defer("scipy.sparse.linalg", f"{__name__}.krylov")

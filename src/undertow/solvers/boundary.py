@@ -19,14 +19,11 @@ from undertow.capture import outlining
 from undertow.ir import control
 from undertow.ir.nodes import Value
 from undertow.library.samples import UnstagedExpression
-from undertow.operators.refusing import floats_without_derivative
+from undertow.operators.internal.refusing import floats_without_derivative
 from undertow.runtime.callee import CompiledCallee
-from undertow.solvers.closures import tied
-from undertow.solvers.correction import Unsound
-from undertow.solvers.effects import Observer, silently
-from undertow.solvers.jumps import Survey
-from undertow.solvers.meshes import generic
-from undertow.solvers.running import (
+from undertow.solvers.callbacks.closures import tied
+from undertow.solvers.callbacks.effects import Observer, silently
+from undertow.solvers.callbacks.running import (
     Settings,
     active_inputs,
     any_is_active,
@@ -34,6 +31,9 @@ from undertow.solvers.running import (
     run_now,
     solver_overlay,
 )
+from undertow.solvers.correction import Unsound
+from undertow.solvers.integration.jumps import Survey
+from undertow.solvers.integration.meshes import generic
 from undertow.solvers.switches.rules import may_switch
 from undertow.tracing.stand_ins import untraced
 from undertow.tracing.trace import call, current, tracing

@@ -14,11 +14,11 @@ import numpy as np
 
 from undertow.ir.nodes import FLOAT, Value
 from undertow.library.arrays import to_array, to_operand
+from undertow.operators.internal.refusing import without_derivative
 from undertow.operators.matrices import jacobian
 from undertow.operators.products import jvp
-from undertow.operators.refusing import without_derivative
 from undertow.runtime.nesting import like
-from undertow.solvers.closures import constant, shaped_like, tied
+from undertow.solvers.callbacks.closures import constant, shaped_like, tied
 from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import lift, require
 

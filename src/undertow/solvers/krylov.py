@@ -19,11 +19,16 @@ from undertow.capture.interpreter.attributes import attribute
 from undertow.errors import Location, SolveError
 from undertow.ir.nodes import FLOAT, Primitive
 from undertow.library.arrays import to_array
-from undertow.operators.refusing import without_derivative
-from undertow.solvers.closures import Closed, WithArguments, close, constants, plain_operands, tied
-from undertow.solvers.correction import Unsound, insist
-from undertow.solvers.others import register_refusals
-from undertow.solvers.running import (
+from undertow.operators.internal.refusing import without_derivative
+from undertow.solvers.callbacks.closures import (
+    Closed,
+    WithArguments,
+    close,
+    constants,
+    plain_operands,
+    tied,
+)
+from undertow.solvers.callbacks.running import (
     Evaluations,
     Settings,
     any_is_active,
@@ -31,6 +36,8 @@ from undertow.solvers.running import (
     solver_overlay,
     stage_solver,
 )
+from undertow.solvers.correction import Unsound, insist
+from undertow.solvers.others import register_refusals
 from undertow.tracing.locations import user_location
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current

@@ -14,7 +14,7 @@ from undertow.library.samples import Expression
 from undertow.operators.differentiate import grad
 from undertow.operators.matrices import value_and_jacobian
 from undertow.runtime.nesting import like
-from undertow.solvers.closures import (
+from undertow.solvers.callbacks.closures import (
     Closed,
     bind_arguments,
     constant,
@@ -22,10 +22,10 @@ from undertow.solvers.closures import (
     shaped_like,
     tied,
 )
+from undertow.solvers.callbacks.running import Settings, Solved, solve, solver_overlay
 from undertow.solvers.correction import Equation, slack_for
 from undertow.solvers.others import USE_MINIMIZE, register_refusals, run_without_rule
 from undertow.solvers.results import COUNTERS, refuse_by_products
-from undertow.solvers.running import Settings, Solved, solve, solver_overlay
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_traced, lift
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from undertow.capture import outlining
 from undertow.capture.interpreter.compiled import unhooked
-from undertow.operators.refusing import floats_without_derivative
-from undertow.solvers.running import active_inputs, run_now
+from undertow.operators.internal.refusing import floats_without_derivative
+from undertow.solvers.callbacks.running import active_inputs, run_now
 from undertow.tracing.registry import Applies, overlay
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import current

@@ -13,11 +13,10 @@ from scipy import integrate
 
 from undertow.capture.interpreter.attributes import attribute
 from undertow.ir.nodes import FLOAT, INT, array_type
-from undertow.operators.apart import call_of_unknown_lengths
-from undertow.solvers.closures import close, constants, plain_operands
-from undertow.solvers.effects import silently
-from undertow.solvers.others import run_without_rule
-from undertow.solvers.running import (
+from undertow.operators.internal.apart import call_of_unknown_lengths
+from undertow.solvers.callbacks.closures import close, constants, plain_operands
+from undertow.solvers.callbacks.effects import silently
+from undertow.solvers.callbacks.running import (
     Settings,
     Solver,
     leaving_errors_to_python,
@@ -25,6 +24,7 @@ from undertow.solvers.running import (
     run_now,
     stage_solver,
 )
+from undertow.solvers.others import run_without_rule
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import call, current, differentiating
 from undertow.tracing.tracers import lift, require, wrap

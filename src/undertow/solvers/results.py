@@ -8,7 +8,7 @@ import numpy as np
 
 from undertow.errors import CheckFailed
 from undertow.ir.nodes import Value
-from undertow.operators.refusing import floats_without_derivative
+from undertow.operators.internal.refusing import floats_without_derivative
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import Text
 from undertow.tracing.trace import current

@@ -12,10 +12,10 @@ import scipy.optimize as optimize
 from undertow.library.arrays import to_array
 from undertow.library.samples import Expression
 from undertow.operators.differentiate import grad
-from undertow.solvers.closures import bind_arguments, example_of, tied
+from undertow.solvers.callbacks.closures import bind_arguments, example_of, tied
+from undertow.solvers.callbacks.running import Settings, Solved, solve, solver_overlay
 from undertow.solvers.correction import Equation, slack_for
 from undertow.solvers.results import COUNTERS, refuse_by_products
-from undertow.solvers.running import Settings, Solved, solve, solver_overlay
 from undertow.tracing.registry import Case
 from undertow.tracing.trace import current
 

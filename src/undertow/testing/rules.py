@@ -16,9 +16,9 @@ from undertow import trees
 from undertow.backends.flattening import evaluate
 from undertow.backends.selection import first_order
 from undertow.capture.guards import scopes
-from undertow.operators.ruled import read_pair
+from undertow.operators.internal.ruled import read_pair
+from undertow.rules.black_boxes.runs import Box, Slot, is_float
 from undertow.rules.rule import Rule, name_of
-from undertow.rules.runs import Box, Slot, is_float
 from undertow.rules.switch import Layer, Switched
 from undertow.testing.comparing import assert_close, copy_of, numbers_of, random_tangent
 from undertow.testing.gradients import Check, chosen_positions

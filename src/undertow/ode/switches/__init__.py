@@ -1,0 +1,1 @@
+"""Finds where a right-hand side changes from one formula to another."""

@@ -1,0 +1,1 @@
+"""Operators for undertow's own numerical code. None is public."""

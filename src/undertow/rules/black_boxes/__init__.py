@@ -1,0 +1,1 @@
+"""Ruled functions that Python runs on plain values."""
