@@ -109,10 +109,8 @@ def test_array_subclasses(backend):
     result = gradient(np.arange(3.0).view(Field))
     assert type(result) is np.ndarray
     assert_allclose(result, [0, 2, 4])
-    records = np.rec.fromrecords([(1.0, 2.0)], names="a,b")
-    for odd in (np.ma.array([1.0, 2.0], mask=[0, 1]), records, np.eye(2).view(np.matrix)):
-        with pytest.raises(ut.UnsupportedError, match="no tangent"):
-            gradient(odd)
+    assert_allclose(gradient(np.ma.array([1.0, 2.0], mask=[0, 1])), [2, 0])
+    assert_allclose(gradient(np.eye(2).view(np.matrix)), np.full((2, 2), 2))
 
 
 def test_tangent_arithmetic():
@@ -212,7 +210,7 @@ def test_a_wrong_tangent_is_named_by_its_path(tangent, message):
         ut.jvp(lambda d: d["p"][0](1.0), ({"p": [Layer(np.ones(2))]},), (tangent,))
 
 
-def test_what_a_subclass_adds_is_read_or_refused():
+def test_what_a_subclass_adds_is_read():
     class Scaled(np.ndarray):
         def __array_finalize__(self, source):
             self.scale = getattr(source, "scale", 1.0)
@@ -223,13 +221,9 @@ def test_what_a_subclass_adds_is_read_or_refused():
     x = np.arange(3.0).view(Scaled)
     for x.scale in (2.0, 3.0):
         assert_allclose(ut.grad(lambda x: x.energy())(x), 2 * x.scale * np.arange(3))
-    for f in (
-        lambda x: (2 * x).energy(),
-        lambda x: getattr(x[1:], "scale", 1.0) * x.sum(),
-        lambda x: x.sum() * isinstance(x + 1, Scaled),
-    ):
-        with pytest.raises(ut.UnsupportedError):
-            ut.grad(f)(x)
+    assert_allclose(ut.grad(lambda x: (2 * x).energy())(x), [0, 24, 48])
+    assert_allclose(ut.grad(lambda x: getattr(x[1:], "scale", 1.0) * x.sum())(x), 3)
+    assert_allclose(ut.grad(lambda x: x.sum() * isinstance(x + 1, Scaled))(x), 1)
 
 
 def test_a_dict_whose_items_are_its_attributes():

@@ -231,7 +231,7 @@ class Layout:
     def _note(self, x: Any, is_varied: bool) -> Any:
         if not is_varied:
             return x
-        x = outline = trees.plain_array(x)
+        x = outline = trees.harmless_array(x)
         if is_foreign(x, self.backend):
             shape, dtype = self.backend.type_of(x)
             outline = _zeros(shape, dtype) if shape else _zeros(shape, dtype)[()]

@@ -22,9 +22,19 @@ from undertow.library.numpy import (  # noqa: F401
     reductions,
     routines,
     shapes,
+    subclasses,
     ufuncs,
 )
-from undertow.library.python import iteration, itertools, lists, math, numbers, objects, operators  # noqa: F401
+from undertow.library.python import (  # noqa: F401
+    iteration,
+    itertools,
+    lists,
+    math,
+    numbers,
+    objects,
+    operators,
+    settings,
+)
 from undertow.tracing.registry import REGISTRY
 
 # These are slow to import, so their overlays wait until the program has done so.

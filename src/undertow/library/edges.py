@@ -73,7 +73,7 @@ def is_heeded(category: type[Warning]) -> bool:
     trace = current()
     if not trace.stages and inspect.isbuiltin(vars(warnings)["_showwarnmsg_impl"]):
         return True  # that is the `append` of a list which records them
-    return trace.setting(_is_insisted_on, category)
+    return trace.setting(_is_insisted_on, category, of_warnings=True)
 
 
 def warn_unless(is_quiet: Any, warn: Callable[..., Any], *args: Any, **kwargs: Any) -> None:

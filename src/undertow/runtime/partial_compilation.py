@@ -65,7 +65,7 @@ class _TracedOutside(Outside):
             return super().adopt(x, source, is_differentiated)
         self.guard.require_type(source, type(x))
         plain = self.guard.read(f"{self.guard.constant(_peek)}({source})", source.path)
-        stand_in = super().adopt(_peek(x), plain)
+        stand_in = super().adopt(_peek(x), plain, is_differentiated=True)
         self.guard.inputs[-1] = self.guard.inputs[-1].replace(plain.variable, source.variable)
         if type(x) is ArrayTracer:  # its data may be in an order that a plain call's is not
             self.guard.require(f"({source}.layout is None) is {x.layout is None}")
@@ -238,6 +238,8 @@ class CompiledParts:
         is_due = part.is_due() or at_once
         outputs = _call(trace, part, [see(x) for x in inputs]) if is_due else None
         if outputs is None:
+            if is_due:
+                variants.note_useless()
             return NOT_COMPILED
         self.runs += 1
         self.attempts[key] = Attempt(user_location(), what, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,7 @@ from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable, stage
 from undertow.runtime.collector import collecting_seldom
+from undertow.tracing.signals import TooLong
 
 MOST_VARIANTS = 32
 PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses
@@ -23,7 +25,7 @@ NOT_FOUND: Found[None] = None, None, (), ()
 class Variants(Generic[_T]):
     def __init__(self) -> None:
         self.known: list[tuple[Staged | Unstageable, _T]] = []
-        self.variability = Variability()
+        self.variability, self.constants = Variability(), Variability()
         self.hits = self.misses = self.stagings = self.useless = 0
 
     def find(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Found[_T] | None:
@@ -51,9 +53,26 @@ class Variants(Generic[_T]):
     def stage(
         self, request: Request, new_trace: Callable[[Variability], StagingTrace]
     ) -> Staged | Unstageable:
-        staged = stage(request, lambda: new_trace(self.variability))
-        if isinstance(staged, Unstageable) and not staged.prefix and self.variability.changing:
-            return stage(request, lambda: new_trace(Variability()))  # some length must be fixed
+        """Each attempt gives a program that serves fewer calls than the one before."""
+
+        def attempt(variability: Variability, speculates: bool) -> StagingTrace:
+            trace = new_trace(variability)
+            if speculates:
+                trace.speculate(self.constants)
+            return trace
+
+        for speculates in (False, True):
+            for variability in (
+                self.variability,
+                Variability(),
+            ):  # some length may have to be fixed
+                staged = stage(request, functools.partial(attempt, variability, speculates))
+                if isinstance(staged, Staged) or staged.prefix:
+                    return staged
+                if not self.variability.changing:
+                    break
+            if isinstance(staged.failure, TooLong):
+                break
         return staged
 
     def add(self, staged: Staged | Unstageable, payload: _T, request: Request) -> Found[_T] | None:

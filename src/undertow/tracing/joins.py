@@ -253,7 +253,8 @@ class Record(Form):
 
     def build(self, leaves: Iterator[Value]) -> Any:
         parts = {key: part.build(leaves) for key, part in self.parts.items()}
-        if any(isinstance(part, Deferred) for part in parts.values()):
+        is_partial = any(isinstance(part, Deferred) for part in parts.values())
+        if is_partial and not trees.is_object(self.example):
             raise CannotStage(f"an entry of a {self.cls.__name__} is None on some paths only")
         return self._sealed(trees.rebuild(self.example, parts))
 

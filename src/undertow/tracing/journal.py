@@ -9,14 +9,7 @@ from typing import Any, NamedTuple
 
 from undertow import trees
 from undertow.tracing.signals import CannotStage, Signal
-
-
-class _Unbound:
-    def __repr__(self) -> str:
-        return "UNBOUND"
-
-
-UNBOUND: Any = _Unbound()
+from undertow.trees.nodes import UNBOUND as UNBOUND
 
 
 class Deferred:
@@ -135,6 +128,9 @@ class Journal:
     def seal(self, x: Any) -> None:
         """Forbid changes to an object whose identity was lost where paths joined."""
         self._sealed[id(x)] = x
+
+    def is_sealed(self, x: Any) -> bool:
+        return id(x) in self._sealed
 
     def spend(self, iterator: Any) -> None:
         """A compiled loop takes its items, and the iterator itself does not move."""

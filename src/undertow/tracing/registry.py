@@ -42,8 +42,13 @@ class Family:
     A call with one of them among its arguments never reaches the overlay for real arrays.
     """
 
-    def __init__(self, recognises: Callable[[Any], bool], fallback: Callable[..., Any]) -> None:
-        self.recognises = recognises
+    def __init__(
+        self,
+        recognises: Callable[[Any], bool],
+        fallback: Callable[..., Any],
+        runs_user_code: bool = False,
+    ) -> None:
+        self.recognises, self.runs_user_code = recognises, runs_user_code
         self.fallback = fallback  # (target, *args, **kwargs), for a target with no overlay here
         self.entries: dict[Any, Entry] = {}
 
@@ -92,17 +97,22 @@ class Library:
         except TypeError:  # an unhashable callable
             return None
 
-    def choose(self, target: Any, entry: Entry, values: Sequence[Any]) -> Callable[..., Any]:
-        """The overlay for a call of `target` with these arguments."""
+    def choose(self, target: Any, entry: Entry, values: Sequence[Any]) -> Entry:
+        """The entry for a call of `target` with these arguments."""
         takes_anything = entry.applies is Applies.ALWAYS or entry.runs_user_code
         values = values if takes_anything else _with_items(values)
         for family in self.families:
             if any(map(family.recognises, values)):
                 if target in family.entries:
-                    return family.entries[target].function
-                if not takes_anything:
-                    return functools.partial(family.fallback, target)
-        return entry.function
+                    function = family.entries[target].function
+                elif takes_anything:
+                    continue
+                else:
+                    function = functools.partial(family.fallback, target)
+                if family.runs_user_code:
+                    return Entry(function, Applies.TO_TRACERS, True, ())
+                return Entry(function, entry.applies, entry.runs_user_code, ())
+        return entry
 
     def defer(self, package: str, overlays: str | Callable[[], None]) -> None:
         """Import the module `overlays`, or call it, once the user has imported `package`."""

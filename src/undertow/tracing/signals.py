@@ -47,3 +47,7 @@ class CannotStage(Signal):
     ) -> None:
         super().__init__(cause)
         self.refusal = kind(cause, fix, location or user_location())
+
+
+class TooLong(CannotStage):
+    """Not this line is at fault, but the size of all that came before it."""

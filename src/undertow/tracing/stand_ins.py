@@ -23,7 +23,7 @@ def see(x: Any) -> Any:
     cls = type(x)
     if cls is list:
         return promoted_form(x)
-    if cls is np.ndarray:
+    if issubclass(cls, np.ndarray):
         return state.trace.see_array(x) if state.trace else x
     if isinstance(x, Deferred):
         x = x.resolve()
@@ -35,7 +35,7 @@ def see(x: Any) -> Any:
 
 def is_stand_in(x: Any) -> bool:
     """Whether this very object is traced, or is a plain array whose memory is."""
-    return see(x) is not x if type(x) is np.ndarray else issubclass(type(x), STAND_INS)
+    return see(x) is not x if issubclass(type(x), np.ndarray) else issubclass(type(x), STAND_INS)
 
 
 def holds_tracer(x: Any) -> bool:

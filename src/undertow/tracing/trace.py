@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, ClassVar, NoReturn, Protocol, Self
@@ -70,6 +70,8 @@ class Trace(Sealed, abc.ABC):
     hooks: ModuleType  # which rewritten code calls
     python: Semantics
     has_marks = False
+    # Whether it takes data that have never changed for constants, and leaves hard arms to Python.
+    speculates = False
     checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
     compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers
@@ -111,7 +113,7 @@ class Trace(Sealed, abc.ABC):
         """Whether to go on as if it held. A staged program leaves the other calls to Python."""
 
     @abc.abstractmethod
-    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+    def setting(self, read: Callable[..., bool], *args: Any, of_warnings: bool = False) -> bool:
         """A setting of the process. A staged program holds only while that stays the same."""
 
     @abc.abstractmethod
@@ -202,6 +204,9 @@ class Trace(Sealed, abc.ABC):
         """What stands for a plain array."""
         return array
 
+    def reshape_original(self, array: Any, shape: Any) -> None:
+        """Told before `shape` is assigned, which the plain array behind a tracer has to follow."""
+
     def lift_array(self, array: Any) -> Value:
         return self.apply(memory.literal, data=array.copy())
 
@@ -216,6 +221,24 @@ class Trace(Sealed, abc.ABC):
 
     def will_write(self, target: Value) -> None:
         """Told of each array before it is written, or may be written under another name."""
+
+    def will_join(self, arrays: Iterable[Value]) -> bool:
+        """Told of those that a loop carries. True if its body has to be staged again."""
+        return False
+
+    def unknowns(self) -> int:
+        """How many of its operations have results that only a run can tell."""
+        return 0
+
+    def mark(self) -> int:
+        return 0
+
+    def discard(self, mark: int) -> None:
+        """Told that the regions which were staged since the `mark` are no part of the program."""
+
+    def folded(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """The result of a call whose arguments are all known while staging. Else UNKNOWN."""
+        return UNKNOWN
 
     def has_written(self, target: Value) -> bool:
         return memory.root(target) in self._written

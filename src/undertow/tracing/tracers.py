@@ -25,7 +25,6 @@ from undertow.ir.nodes import (
     as_value,
     constant,
 )
-from undertow.tracing import subclasses
 from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import current, state
@@ -35,7 +34,6 @@ PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
 NUMBER_TYPES = frozenset([*PYTHON_DTYPES, *(np.dtype(code).type for code in "?bhilqBHILQfd")])
 _BUFFER_PROTOCOLS = ("__array_interface__", "__array_struct__")  # NumPy then tries __array__
-_MISSING = object()
 Kinds = frozenset[type]
 Strides = tuple[int, ...] | None
 
@@ -234,12 +232,6 @@ class ArrayTracer(Tracer):
             return not self.ndim
         pairs = zip(self.ir.shape, self.layout, c_layout(self.ir.shape))
         return all(n == 1 or actual == dense for n, actual, dense in pairs)
-
-    def __getattr__(self, name: str) -> Any:
-        is_added = not name.startswith("__") and not hasattr(np.ndarray, name)
-        if is_added and (found := subclasses.attribute(self, name, _MISSING)) is not _MISSING:
-            return found
-        return super().__getattr__(name)
 
     def __len__(self) -> int:
         if not self.ndim:

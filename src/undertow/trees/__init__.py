@@ -1,7 +1,7 @@
 """Structured values as trees of real numbers and arrays, and the tangents that mirror them."""
 
 from undertow.trees.floats import TangentReader, floats_of, map_floats
-from undertow.trees.leaves import is_float, plain_array
+from undertow.trees.leaves import harmless_array, is_float
 from undertow.trees.nodes import (
     Cycles,
     attributes,
@@ -37,7 +37,7 @@ __all__ = [
     "is_object",
     "is_python_class",
     "map_floats",
-    "plain_array",
+    "harmless_array",
     "rebuild",
     "refill",
     "step",

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from undertow.trees.leaves import differentiable_parts, is_float, plain_array
+from undertow.trees.leaves import differentiable_parts, is_float
 from undertow.trees.nodes import Cycles, children, is_constant_field, rebuild, refill
 from undertow.trees.structure import Entries, Structure, is_plain, unlike_primal
+from undertow.trees.subclasses import like, plain_array
 
 MOVES_AN_INTEGER = (
     "{} is not zero, but its primal is an integer, which has no derivative: write 3.0 for 3 in the "
@@ -73,16 +74,18 @@ def map_floats(
     cycles, copied = Cycles(), copied or (lambda original, copy: None)
 
     def visit(x: Any) -> Any:
-        if is_float(leaf := plain_array(x)):
-            copy = function(leaf)
-            if leaf is not x:
-                copied(x, copy)
+        if (leaf := plain_array(x)) is not x:
+            if (copy := visit(leaf)) is leaf:
+                return x
+            copied(x, copy := like(x, copy))
             return copy
+        if is_float(x):
+            return function(x)
         if type(x) is MethodType and (owner := cycles.image(x.__self__)) is not None:
             return MethodType(x.__func__, owner)
         if (copy := cycles.image(x)) is not None:
             return copy
-        if (found := differentiable_parts(leaf)) is not None:
+        if (found := differentiable_parts(x)) is not None:
             copy = found[0].build([visit(part) for part in found[1]])
         elif (parts := children(x)) is not None and Structure.of(x, []).has_leaves:
             copy = rebuild(x, {})

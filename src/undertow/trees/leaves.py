@@ -65,7 +65,7 @@ def differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
     return found
 
 
-def plain_array(x: Any) -> Any:
+def harmless_array(x: Any) -> Any:
     """A float array of a subclass as a plain view, if it computes as one. Else `x` itself."""
     cls = type(x)
     if cls is np.ndarray or not issubclass(cls, np.ndarray) or x.dtype.kind in "biu":

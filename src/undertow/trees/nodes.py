@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import enum
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,14 @@ from undertow.trees.packings import is_packed_type
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONSTANT = "undertow.constant"
+
+
+class _Unbound:
+    def __repr__(self) -> str:
+        return "UNBOUND"
+
+
+UNBOUND: Any = _Unbound()  # the content of a variable or an attribute that is not set
 
 
 def is_python_class(cls: type) -> bool:
@@ -44,18 +52,16 @@ def own_attributes(x: Any) -> dict[str, Any]:
 
 
 def attributes(x: Any) -> dict[str, Any]:
-    slots = (
-        name
-        for cls in type(x).__mro__
-        if "__slots__" in vars(cls)
-        for name, member in vars(cls).items()
-        if type(member) is MemberDescriptorType and hasattr(x, name)
-    )
-    found = {name: getattr(x, name) for name in slots}
+    found: dict[str, Any] = {}
+    for cls in type(x).__mro__:
+        for name, member in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if type(member) is MemberDescriptorType:
+                with suppress(AttributeError):
+                    found.setdefault(name, member.__get__(x))
     if found:  # Python sorts slots by name, but a dataclass has an order of its own
         fields = getattr(type(x), "__dataclass_fields__", ())
         found = {name: found[name] for name in fields if name in found} | found
-    return {**found, **getattr(x, "__dict__", {})}
+    return {**found, **own_attributes(x)}
 
 
 def children(x: Any) -> dict[Any, Any] | None:
@@ -82,6 +88,7 @@ def refill(x: Any, parts: dict[Any, Any]) -> Any:
         for key, part in parts.items():
             x[key] = part
     else:
+        parts = {name: part for name, part in parts.items() if part is not UNBOUND}
         for name in attributes(x).keys() - parts.keys():
             object.__delattr__(x, name)
         for name, part in parts.items():

@@ -16,7 +16,6 @@ from undertow.trees.leaves import (
     differentiable_parts,
     is_float,
     no_tangent,
-    plain_array,
 )
 from undertow.trees.nodes import (
     Cycles,
@@ -30,6 +29,7 @@ from undertow.trees.nodes import (
     step,
 )
 from undertow.trees.packings import Packing, is_packed_type, unpack
+from undertow.trees.subclasses import plain_array
 from undertow.trees.tangent import Tangent
 
 Entries = list[tuple[str, Any]]  # values with their paths

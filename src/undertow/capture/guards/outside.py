@@ -10,8 +10,16 @@ import collections
 import enum
 import functools
 import inspect
+import re
 from collections.abc import Sequence
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -23,10 +31,11 @@ from undertow.capture.guards.slots import Slots
 from undertow.capture.guards.variability import Variability
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
-from undertow.tracing import lists, subclasses
+from undertow.tracing import lists
 from undertow.tracing.registry import REGISTRY, compose
 from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import Trace, current
 from undertow.tracing.tracers import (
     DTYPES,
@@ -39,6 +48,8 @@ from undertow.tracing.tracers import (
     wrap,
 )
 from undertow.trees.packings import ComplexArray, is_sparse_type
+from undertow.trees.reach import Walk
+from undertow.trees.subclasses import is_subclass_type
 
 MOST_ITEMS = 1000  # in one list, tuple or dict, unless it is plain data
 _IMMUTABLE = (
@@ -72,6 +83,7 @@ def array_input(array: Any, shape: tuple[Any, ...]) -> tuple[ArrayTracer, Value,
 class Outside:
     def __init__(self, variability: Variability) -> None:
         self.guard, self.variability = Guard(), variability
+        self.constants: Variability | None = None  # of floats and contents, if those may be fixed
         self.rules = Consulted(self.guard)
         self.error_modes = np.geterr()  # on entry
         self.contiguous: list[bool] = []  # for each input
@@ -86,6 +98,7 @@ class Outside:
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
         self._owned: dict[int, Source] = {}
         self._pinned: set[int] = set()  # constants that have attributes
+        self._identified: set[int] = set()
         self._opened: dict[int, Any] = {}  # the stand-in for all of an outside object
         self._lengths: dict[int, tuple[Value, str]] = {}
 
@@ -100,13 +113,30 @@ class Outside:
     def source_of(self, x: Any) -> Source:
         return self._owned[id(x)]
 
+    def is_steady(self, source: Source, summary: Any) -> bool:
+        return self.constants is not None and not self.constants.changes(source.path, summary)
+
+    def pin_all(self, x: Any) -> None:
+        """The outside objects in something that is new, as in a key."""
+
+        def parts(y: Any) -> Any:
+            is_set = isinstance(y, set | frozenset) and not self.owns(y)
+            found = {} if self.owns(y) else trees.children(y) or {}
+            return y if is_set else [*found, *found.values()]
+
+        for part in Walk(x, parts=parts):
+            self.pin(part)
+
     def pin(self, x: Any) -> None:
         """Specialise on an outside object's identity."""
-        if self.owns(x):
+        if self.owns(x) and id(x) not in self._identified:
+            self._identified.add(id(x))
             self.guard.require(f"{self.source_of(x)} is {self.guard.constant(x)}")
 
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
         cls, guard = type(x), self.guard
+        if cls is Subclassed:
+            raise CannotStage(f"a {x.cls.__name__} of a function that does not compile is used")
         if (found := trees.unpack(x)) is not None:
             self.sparse_matrices += [(x, source)] * is_sparse_type(cls)
             return self._packed(source, *found)
@@ -116,14 +146,20 @@ class Outside:
             return self._array(x, source)
         if cls is np.memmap and x.dtype in DTYPES and x.flags.aligned:  # as joblib sends data
             return self._subclassed(x, source)
-        if is_differentiated and trees.is_float(x) and trees.plain_array(x) is not x:
-            return self._subclassed(x, source)
+        if is_subclass_type(cls) and (x.dtype in DTYPES or x.dtype.kind == "c"):
+            if is_differentiated or id(x) not in self._adopted:
+                return self._subclassed(x, source, is_differentiated)
         if cls in NUMBER_TYPES and (kind := kind_dtype(cls).kind) != "b":
+            if kind == "f" and x == x and not is_differentiated and self.is_steady(source, repr(x)):
+                guard.require_type(source, cls)
+                is_equal = f"{source} == {guard.constant(x)}"
+                guard.require(is_equal if x else f"repr({source}) == {guard.constant(repr(x))}")
+                return x
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
                 return self._scalar(x, source)
         if (
-            isinstance(x, type | ModuleType | enum.Enum | np.ufunc)
+            isinstance(x, type | ModuleType | enum.Enum | np.ufunc | re.Pattern)
             or (callable(x) and REGISTRY.get(x))
             or _is_builtin(x)
         ):
@@ -190,6 +226,10 @@ class Outside:
         def part(name: str) -> Any:
             return self.adopt(getattr(x, name), self.guard.attribute(source, name))
 
+        if type(x) is MappingProxyType and len(x) <= MOST_ITEMS:
+            return MappingProxyType(
+                self.adopt(dict(x), self.guard.read(f"dict({source})", source.path))
+            )
         if type(x) is MethodType:
             return MethodType(part("__func__"), part("__self__"))
         is_ruled = self.rules.is_ruled(x, source)
@@ -217,15 +257,19 @@ class Outside:
         self.sources[id(stand_in)] = stand_in, source
         return stand_in
 
-    def _subclassed(self, x: Any, source: Source) -> Any:
-        guard = self.guard
-        guard.require_type(source, type(x))
-        if hasattr(x, "__dict__"):
-            guard.require(f"list({source}.__dict__) == {guard.constant(list(vars(x)))}")
+    def _subclassed(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
+        guard, cls = self.guard, type(x)
+        guard.require_type(source, cls)
         plain = guard.read(f"{guard.constant(np.asarray)}({source})", source.path)
         stand_in = self.adopt(np.asarray(x), plain, is_differentiated=True)
+        if cls is not np.memmap:
+            stand_in = Subclassed(cls, stand_in, {})
+            if not is_differentiated:  # before its attributes, which may refer to it
+                self._adopted[id(x)] = x, stand_in, source
+            if cls.__dictoffset__:
+                own = self.adopt(vars(x), guard.attribute(source, "__dict__"))
+                stand_in.parts = stand_in.parts[0], own
         self.sources[id(stand_in)] = stand_in, source
-        subclasses.note(stand_in, x)
         return stand_in
 
     def _long_list(self, x: Any, source: Source) -> Any:

@@ -9,15 +9,15 @@ class Variability:
     """Remembers integers and lengths from one staging to the next, to see which of them change."""
 
     def __init__(self) -> None:
-        self.seen: dict[Hashable, int] = {}
+        self.seen: dict[Hashable, Hashable] = {}
         self.changing: set[Hashable] = set()
 
-    def changes(self, path: Hashable, value: int) -> bool:
+    def changes(self, path: Hashable, value: Hashable) -> bool:
         if self.seen.setdefault(path, value) != value:
             self.changing.add(path)
         return path in self.changing
 
 
 class NothingVaries(Variability):
-    def changes(self, path: Hashable, value: int) -> bool:
+    def changes(self, path: Hashable, value: Hashable) -> bool:
         return False

@@ -21,21 +21,25 @@ import numpy as np
 
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.guards.slots import Imported
+from undertow.capture.guards.views import Namespace
 from undertow.capture.interpreter import compiled
 from undertow.capture.interpreter.callables import STABLE_PACKAGES
 from undertow.capture.recording.marks import Marks
 from undertow.dialects import Dialect, speaks
-from undertow.ir import memory
 from undertow.tracing.composites import Composite
-from undertow.tracing.journal import UNBOUND, Place
+from undertow.tracing.journal import UNBOUND, Deferred, Place
+from undertow.tracing.registry import REGISTRY
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, writable
-from undertow.tracing.trace import Trace, call, state
-from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Tracer, is_traced
+from undertow.tracing.subclasses import Subclassed, class_of
+from undertow.tracing.trace import Trace, call, current, state
+from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, Tracer, dispatch, is_traced
 from undertow.trees import is_object, is_python_class
 from undertow.trees.packings import is_packed_type
+from undertow.trees.subclasses import is_subclass_type, plain_array
 
 PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
+_OF_ANY_ARRAY = ("dtype", "shape", "ndim", "size", "__class__")
 _DESCRIPTIVE = ("__name__", "__qualname__", "__module__", "__doc__", "__class__")
 
 
@@ -134,7 +138,18 @@ def _bind(found: Any, instance: Any, cls: type) -> Any:
         return call(_inner_function(found.fget), instance)
     if has_python_methods(kind) and (getter := special_method(found, "__get__")) is not UNBOUND:
         return call(getter, instance, cls)
+    if type(instance) is Subclassed and hasattr(found, "__objclass__"):  # compiled, for real arrays
+        if found.__name__ == "__dict__" or found.__name__ in _OF_ANY_ARRAY:
+            return getattr(instance, found.__name__)
+        return Method(found, instance) if callable(found) else _member(found, instance)
     return found.__get__(instance, cls) if hasattr(kind, "__get__") else found
+
+
+def _member(descriptor: Any, array: Subclassed) -> Any:
+    if REGISTRY.get(descriptor):
+        return dispatch(descriptor, array)
+    name = descriptor.__name__
+    return 0.0 if name == "__array_priority__" else attribute(array.parts[0], name)
 
 
 def _inner_function(function: Any) -> Any:
@@ -144,9 +159,11 @@ def _inner_function(function: Any) -> Any:
 
 def special_method(x: Any, name: str) -> Any:
     """The method that CPython would call implicitly, if Python code defines it."""
-    if not has_python_methods(type(x)):
+    if not has_python_methods(cls := class_of(x)):
         return UNBOUND
-    found = class_attribute(type(x), name)
+    found = class_attribute(cls, name)
+    if type(found) is property:  # as a wrapper of an array may forward its methods
+        return _bind(found, x, cls)
     # As in `__getattr__ = dict.__getitem__`.
     is_borrowed = inspect.ismethoddescriptor(found) and getattr(found, "__name__", name) != name
     return MethodType(found, x) if type(found) is FunctionType or is_borrowed else UNBOUND
@@ -160,7 +177,9 @@ def attribute(x: Any, name: str) -> Any:
 
 
 def _attribute(x: Any, name: str) -> Any:
-    trace, cls = state.trace, type(x)
+    trace, cls = state.trace, class_of(x)
+    if name == "__array_priority__" and issubclass(cls, Tracer):  # its own is for NumPy alone
+        x, cls = x.example() if isinstance(x, Composite) else x.__class__(0), float
     if issubclass(cls, Composite):
         return x.attribute(name)
     if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
@@ -187,15 +206,19 @@ def _attribute(x: Any, name: str) -> Any:
     outside = _owner_of_attributes(trace, x)
     if not (has_python_methods(cls) or outside):
         return see(getattr(x, name))
-    if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
-        trace.cannot_stage(f"{cls.__name__} defines __getattribute__")
-        return call(custom, name)
     try:
+        if (custom := special_method(x, "__getattribute__")) is not UNBOUND:
+            return call(custom, name)
         return see(_instance_attribute(trace, x, name, outside))
     except AttributeError:
         if (fallback := special_method(x, "__getattr__")) is UNBOUND:
             raise
     return call(fallback, name)
+
+
+def attribute_directly(x: Any, name: str) -> Any:
+    """Without the `__getattribute__` and the `__getattr__` of its class."""
+    return see(_instance_attribute(current(), x, name, _owner_of_attributes(current(), x)))
 
 
 def _owner_of_attributes(trace: Trace, x: Any) -> Outside | None:
@@ -221,7 +244,8 @@ def _unlisted(trace: Trace, x: Any, name: str, module_name: str) -> Any:
 
 
 def _instance_attribute(trace: Trace, x: Any, name: str, outside: Outside | None) -> Any:
-    cls, found = type(x), class_attribute(type(x), name)
+    cls = class_of(x)
+    found = class_attribute(cls, name)
     if found is vars(enum.Enum)["value"]:
         name, found = "_value_", UNBOUND
     if outside and type(found) in (MemberDescriptorType, GetSetDescriptorType):
@@ -230,14 +254,19 @@ def _instance_attribute(trace: Trace, x: Any, name: str, outside: Outside | None
         elif name in _DESCRIPTIVE:
             value = getattr(x, name)
         elif name == "__dict__":
-            raise CannotStage(f"the `__dict__` of an outside {cls.__name__} is used")
+            if not outside.owns(x):
+                raise CannotStage(f"the `__dict__` of a {cls.__name__} is used")
+            return Namespace(outside, x)
         else:
             value = compiled.guarded_call(trace, getattr, x, name)
     elif hasattr(type(found), "__set__") and hasattr(type(found), "__get__"):
-        return _bind(found, x, cls)
+        value = _bind(found, x, cls)
+        if name == "__dict__" and any(isinstance(y, Deferred) for y in value.values()):
+            raise CannotStage(f"a {cls.__name__} has an attribute on some paths only")
+        return value
     else:
-        namespace = getattr(x, "__dict__", {})
-        if outside and hasattr(x, "__dict__"):
+        namespace = object.__getattribute__(x, "__dict__") if cls.__dictoffset__ else {}
+        if outside and cls.__dictoffset__:
             value = _content(outside.slots.entry(x, namespace, name))
         else:
             value = namespace.get(name, UNBOUND)
@@ -262,6 +291,9 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
 def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     trace, cls = state.trace, type(x)
     assert trace is not None
+    if cls is Subclassed:
+        _set_on_subclass(trace, x, name, value)
+        return
     if is_traced(x) or (cls is np.ndarray and holds_tracer(value)):
         _set_array_attribute(trace, writable(trace, x), name, value)
         return
@@ -294,26 +326,68 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         base.__delattr__(x, name) if value is UNBOUND else base.__setattr__(x, name, value)
 
 
+def _set_on_subclass(trace: Trace, x: Subclassed, name: str, value: Any) -> None:
+    found, own = class_attribute(x.cls, name), x.parts[1]
+    if type(found) is property and found.fset and value is not UNBOUND:
+        call(_inner_function(found.fset), x, value)
+    elif (setter := special_method(found, "__set__")) is not UNBOUND and value is not UNBOUND:
+        call(setter, x, value)
+    elif hasattr(type(found), "__set__"):
+        set_member(found, x, value)
+    elif value is UNBOUND and name not in own:
+        raise AttributeError(f"'{x.cls.__name__}' object has no attribute '{name}'")
+    else:
+        trace.journal.touch(own)
+        trace.holds_tracers(own)
+        Place(own, name).set(value)
+
+
+def set_member(descriptor: Any, x: Any, value: Any) -> None:
+    """Through a descriptor that is compiled, such as `ndarray.shape`."""
+    name = getattr(descriptor, "__name__", "")
+    if not is_traced(x):
+        descriptor.__set__(x, value)
+    elif getattr(descriptor, "__objclass__", None) is np.ndarray:
+        _set_array_attribute(current(), x, name, value)
+    elif name == "__class__" and is_subclass_type(value):
+        x.cls, x.original = value, None
+    else:
+        raise AttributeError(f"`{name}` of '{x.__class__.__name__}' object cannot be assigned")
+
+
 def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
     if is_packed_type(array.__class__):
         array.set_attribute(name, value)
         return
-    is_array = array.__class__ is np.ndarray
-    if not (is_array and hasattr(np.ndarray, name)):
+    if not (isinstance(array, np.ndarray) and hasattr(np.ndarray, name)):
         raise AttributeError(f"'{array.__class__.__name__}' object has no attribute '{name}'")
     if name == "flat":
-        attribute(array, name)[:] = value
+        attribute(plain_array(array), name)[:] = value
         return
     if name in ("real", "imag"):
         call(operator.setitem, attribute(array, name), ..., value)
         return
-    # A tracer can change its shape, but the real array behind an input cannot follow it.
-    is_own = type(array) is ArrayTracer and memory.root(array.ir).op is not None
-    if name != "shape" or not is_own:
+    if name == "dtype" and np.dtype(value) == array.dtype:
+        return
+    if name != "shape":
         trace.refuse(
             f"assigning to this array's `{name}` is not supported", "make a new array instead"
         )
-    if trace.journal.regions and array.ir.block is not trace.builder.blocks[-1]:
+    _set_shape(trace, array, value)
+
+
+def _set_shape(trace: Trace, array: Any, shape: Any) -> None:
+    reshaped = call(np.reshape, plain_array(array), shape, copy=False)
+    if [*map(id, reshaped.shape)] == [*map(id, array.shape)]:
+        return
+    inner = array
+    while isinstance(inner, Composite):
+        inner = inner.parts[0]
+    is_older = trace.journal.regions and inner.ir.block is not trace.builder.blocks[-1]
+    if is_older and trace.journal.is_shared_with_earlier_code(array):
         raise CannotStage("an array's shape is assigned in a branch or loop")
-    reshaped = array.reshape(value, copy=False)
-    array.ir, array.layout = reshaped.ir, reshaped.layout
+    trace.reshape_original(array, reshaped.shape)
+    if type(array) is ArrayTracer:
+        array.ir, array.layout = reshaped.ir, reshaped.layout
+    else:
+        array.parts = (reshaped, array.parts[1]) if type(array) is Subclassed else reshaped.parts

@@ -16,6 +16,8 @@ STABLE_PACKAGES = frozenset(
     "builtins math cmath numpy scipy operator _operator itertools functools _functools "
     "collections _collections _heapq _bisect numbers typing types abc _abc".split()
 )
+# These work on text alone, so a staging may call them once on text that is constant.
+TEXT_PACKAGES = frozenset("re _sre string textwrap unicodedata keyword".split())
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "scipy.optimize")
 _IMPURE = frozenset(
     "print open input exec eval hash vars dir globals locals breakpoint compile __import__ "
@@ -63,6 +65,8 @@ def _parameters(function: Any) -> tuple[str, ...]:
 
 def is_foldable(function: Any, args: Any) -> bool:
     """Whether this call gives the same result every time, with no effect."""
+    if package_of(function) in TEXT_PACKAGES:
+        return True
     return is_pure(function) and not any(type(x) is str and x in _CLOCK_READINGS for x in args)
 
 

@@ -26,7 +26,14 @@ import numpy as np
 
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.scopes import SCOPE, key_of
-from undertow.capture.interpreter import attributes, compiled, float_errors, sourceless
+from undertow.capture.interpreter import (
+    attributes,
+    compiled,
+    float_errors,
+    operations,
+    overrides,
+    sourceless,
+)
 from undertow.capture.interpreter.callables import is_new_function, is_pure, name_of
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.marks import Marks
@@ -43,6 +50,7 @@ from undertow.tracing.registry import REGISTRY, Applies, Entry
 from undertow.tracing.semantics import Args, Keywords
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, items_of, see, untraced
+from undertow.tracing.subclasses import class_of, is_subclassed
 from undertow.tracing.trace import (
     NOT_COMPILED,
     UNKNOWN,
@@ -60,6 +68,7 @@ from undertow.trees.reach import Walk
 
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
+_UNDER_ERRSTATE = np.errstate()(len).__code__
 _OF_A_PARTIAL = ("func", "args", "keywords")
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
 _DATA = (
@@ -84,7 +93,12 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     entry = REGISTRY.get(function)
     if (ruled := _ruled(trace, function, entry, args, kwargs)) is not NotImplemented:
         return ruled
+    if type(function) is overrides.DISPATCHER or overrides.is_ufunc(function):
+        if (result := overrides.overridden(function, args, kwargs)) is not NotImplemented:
+            return result
     if entry is not None:
+        if function in operations.ON_OBJECTS and any(map(_has_own_operators, args)):
+            return operations.ON_OBJECTS[function](*args)
         if (
             trace.python.left_by_boxes
             and function not in (id, setattr)
@@ -93,7 +107,9 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args = tuple(map(trace.python.with_items_taken, args))
         if entry.applies is Applies.ALWAYS or holds_tracer((*args, *kwargs.values())):
             return _call_overlay(trace, function, entry, args, kwargs)
-        if entry.applies is Applies.WHEN_STAGING and trace.stages:
+        if trace.stages and (
+            entry.applies is Applies.WHEN_STAGING or any(map(_is_array_like, args))
+        ):
             return _call_overlay(trace, function, entry, args, kwargs)
         return compiled.call_compiled(trace, function, args, kwargs)
     cls = type(function)
@@ -114,7 +130,7 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     elif cls.__module__.startswith("numba.") and hasattr(function, "py_func"):
         return interpret(attributes.attribute(function, "py_func"), *args, **kwargs)
     elif (
-        is_python_class(cls)
+        is_python_class(class_of(function))
         and type(method := attributes.special_method(function, "__call__")) is MethodType
     ):
         return interpret(method, *args, **kwargs)
@@ -125,6 +141,15 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     ):
         return _instantiate(trace, function, args, kwargs)
     return compiled.call_compiled(trace, function, args, kwargs)
+
+
+def _has_own_operators(x: Any) -> bool:
+    return attributes.has_python_methods(type(x)) and not is_packed_type(type(x))
+
+
+def _is_array_like(x: Any) -> bool:
+    """Compiled code would call its `__array__` without hooks."""
+    return overrides.defines(type(x), "__array__")
 
 
 def _unbound(method: Any) -> Any:
@@ -150,7 +175,11 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
     if (ruled := _ruled(state.trace, function, entry, args, kwargs)) is not NotImplemented:
         return ruled
     if entry is None:
-        return compiled.call_compiled(state.trace, function, args, kwargs)
+        return (
+            interpret(function, *args, **kwargs)
+            if any(map(is_subclassed, args))
+            else compiled.call_compiled(state.trace, function, args, kwargs)
+        )
     return _call_overlay(state.trace, function, entry, args, kwargs)
 
 
@@ -208,8 +237,10 @@ def guarded(function: Any) -> Any:
 
 
 def _call_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: Keywords) -> Any:
+    values = (*args, *kwargs.values())
+    entry = REGISTRY.choose(function, entry, values)
     run = functools.partial(_run_overlay, trace, function, entry, args, kwargs)
-    if not (float_errors.trapped() and _is_arithmetic(function, (*args, *kwargs.values()))):
+    if entry.runs_user_code or not (float_errors.trapped() and _is_arithmetic(function, values)):
         return run()
     if Dialect.QUIET in _dialect_of_caller():
         with np.errstate(all="ignore"):
@@ -235,7 +266,10 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
                 Marks.of(trace).add(result)
             _record_decision(trace, function, entry, args, kwargs, result)
             return result
-    overlay = REGISTRY.choose(function, entry, (*args, *kwargs.values()))
+    overlay = entry.function
+    if trace.speculates and not (entry.applies is Applies.ALWAYS or entry.runs_user_code):
+        if (result := trace.folded(function, args, kwargs)) is not UNKNOWN:
+            return result
     kwargs = {name: x for name, x in kwargs.items() if x is not _NOT_GIVEN}
     if entry.applies is Applies.ALWAYS or entry.runs_user_code:
         return overlay(*args, **kwargs)
@@ -287,9 +321,8 @@ def _record_decision(
     answer = result[0] if type(result) is tuple and result else result
     is_number = type(answer) is np.ndarray or type(answer) in NUMBER_TYPES
     if trace.modes and is_number and np.asarray(answer).dtype.kind in "biu":
-        given = (*args, *kwargs.values())
         with contextlib.suppress(Exception):  # for a form that only the original covers
-            REGISTRY.choose(function, entry, given)(*args, **kwargs)
+            entry.function(*args, **kwargs)
 
 
 def _is_apart(result: Any, array: Value) -> bool:
@@ -361,6 +394,8 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
         function, "is_hooked"
     ):
         return function(*args, **kwargs)
+    if function.__code__ is _UNDER_ERRSTATE and trace.stages:
+        return _call_under_errstate(trace, function, args, kwargs)
     if function.__code__ is _REPLACE and not trace.is_outside(args[0]):
         return function(*args, **kwargs)  # it only moves references, and its source is slow to find
     if compiled.needs_no_entering(trace, function, args, kwargs):
@@ -373,6 +408,16 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
     if trace.has_marks and not is_ours(function.__code__.co_filename):
         Handovers.of(trace).entered(function, args, kwargs, result)
     return result
+
+
+def _call_under_errstate(trace: Trace, function: Any, args: Args, kwargs: Keywords) -> Any:
+    """As a decorator it changes the settings by means that are NumPy's own."""
+    if outside := outside_of(trace):
+        outside.pin(function)
+    known = inspect.getclosurevars(function).nonlocals
+    modes = {name: getattr(known["self"], f"_{name}") for name in ("all", *np.geterr())}
+    with trace.python.errstate(**modes):
+        return interpret(guarded(known["func"]), *args, **kwargs)
 
 
 def enter(trace: Trace, function: FunctionType, args: Args, kwargs: Keywords) -> Any:
@@ -414,7 +459,7 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
         instance = interpret(new, cls, *args, **kwargs)
     if isinstance(instance, cls):
         trace.journal.born(instance)
-        initialise = attributes.attribute(type(instance), "__init__")  # perhaps a subclass
+        initialise = attributes.attribute(class_of(instance), "__init__")  # perhaps a subclass
         if initialise is not object.__init__:
             interpret(initialise, instance, *args, **kwargs)
     return instance

@@ -126,7 +126,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     if not is_structural and (signature := known_signature(trace, function)) is not None:
         with contextlib.suppress(_NotConstant):
             if is_foldable(function, args) and not holds_tracer((*args, *kwargs.values())):
-                return _call_on_constants(trace, function, args, kwargs)
+                return call_on_constants(trace, function, args, kwargs)
         Callouts.of(trace).note_opaque_call(function, args)
         return opaque.stage_call(trace, name_of(function), function, args, kwargs, signature)
     call_unknown = None if is_structural else Callouts.of(trace).call_unknown
@@ -136,7 +136,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     if is_structural:
         return trace.python.call_structural(function, args, kwargs)
     try:
-        return _call_on_constants(trace, function, args, kwargs)
+        return call_on_constants(trace, function, args, kwargs)
     except _NotConstant:
         source = getattr(function, "_implementation", function)  # under NumPy's dispatcher
         if type(source) is FunctionType and not REGISTRY.get(function):
@@ -151,7 +151,7 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         )
 
 
-def _call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
+def call_on_constants(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     """Raises `_NotConstant` before it has any effect."""
     copies: list[Any] = []
     plain_args, plain_kwargs = _constant_data(trace, (args, kwargs), copies)
@@ -178,7 +178,10 @@ def guarded_call(trace: Trace, function: Any, *args: Any, **kwargs: Any) -> Any:
     guard = outside.guard
 
     def text(x: Any) -> str:
-        return str(outside.source_of(x)) if outside.owns(x) else guard.constant(x)
+        if outside.owns(x):
+            return str(outside.source_of(x))
+        outside.pin_all(x)
+        return guard.constant(x)
 
     with tracing(None):
         result = function(*args, **kwargs)

@@ -113,6 +113,40 @@ class StagedSettings(contextlib.AbstractContextManager[None]):
         self.state.__exit__(*details)
 
 
+class StagedFilters(StagedSettings):
+    """`warnings.catch_warnings`, while staging. The guard fixes the filters that it starts from."""
+
+    def __init__(self, trace: Trace, **options: Any) -> None:
+        self.state, self.trace = warnings.catch_warnings(**options), trace  # type: ignore[assignment]
+
+    def __enter__(self) -> None:
+        self.trace.setting(_are_the_filters, list(warnings.filters), of_warnings=True)
+        Traps.of(self.trace).catching += 1
+        super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        Traps.of(self.trace).catching -= 1
+        super().__exit__(*details)
+
+    @staticmethod
+    def are_open(trace: Trace) -> bool:
+        return bool(Traps.of(trace).catching)
+
+
+def _are_the_filters(filters: list[Any]) -> bool:
+    return warnings.filters == filters
+
+
+@contextlib.contextmanager
+def settings_kept(what: str) -> Iterator[None]:
+    """Around code that a staged program stands for, and that may therefore leave no change."""
+    before, filters = np.geterr(), list(warnings.filters)
+    with np.errstate():
+        yield
+        if np.geterr() != before or warnings.filters != filters:
+            raise CannotStage(f"{what} leaves np.seterr or the filters of warnings changed")
+
+
 def stopping_at_traps() -> StagedSettings:
     """For a call that staging makes once, in place of every run."""
     return StagedSettings(all="ignore", **dict.fromkeys(trapped(), "call"))
@@ -122,6 +156,7 @@ class Traps(Extension):
     """The kinds of error that a staging checks each new operation for."""
 
     kinds: frozenset[str] = frozenset()
+    catching = 0  # how many blocks of `catch_warnings` are open
 
     @contextlib.contextmanager
     def checking(self, kinds: frozenset[str]) -> Iterator[None]:

@@ -5,21 +5,34 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from undertow.capture.guards.outside import outside_of
-from undertow.capture.interpreter import attributes, pointers
+from undertow.capture.interpreter import attributes, overrides, pointers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
+from undertow.tracing.subclasses import class_of, is_subclassed
 from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
+from undertow.trees.packings import is_packed_type
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# The hook for each function of `operator`, for operands that have methods in Python.
+ON_OBJECTS: dict[Any, Any] = {}
+
+
+def _method(x: Any, name: str, by_protocol: bool = False) -> Any:
+    """One that is written in Python, or else `ndarray`'s where other classes have a say in it."""
+    found = attributes.special_method(x, name)
+    if found is UNBOUND and isinstance(x, np.ndarray) and (by_protocol or is_subclassed(x)):
+        return MethodType(getattr(np.ndarray, name), x)
+    return found
 
 
 def item(x: Any, key: Any) -> Any:
@@ -28,7 +41,7 @@ def item(x: Any, key: Any) -> Any:
         return x[key]
     if cls is ArrayTracer or (cls is np.ndarray and holds_tracer(key)):
         return dispatch(operator.getitem, x, key)
-    if (method := attributes.special_method(x, "__getitem__")) is not UNBOUND:
+    if (method := _method(x, "__getitem__")) is not UNBOUND:
         return call(method, key)
     if cls is IRList and type(key) is slice:
         return call(list.__getitem__, x, key)
@@ -47,10 +60,10 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     name, args = ("delitem", (key,)) if value is UNBOUND else ("setitem", (key, value))
     if trace is None or type(x) is IRList:
         getattr(operator, name)(x, *args)
+    elif (method := _method(x, f"__{name}__")) is not UNBOUND:
+        call(method, *args)
     elif value is not UNBOUND and _must_trace_write(trace, x, key, value):
         dispatch(operator.setitem, writable(trace, x), key, value)
-    elif (method := attributes.special_method(x, f"__{name}__")) is not UNBOUND:
-        call(method, *args)
     else:
         trace.python.will_store(x, key, value)
         if not isinstance(x, np.ndarray):
@@ -60,6 +73,9 @@ def set_item(x: Any, key: Any, value: Any) -> None:
             trace.will_read(value)
             trace.will_change(x)
         trace.python.operate(getattr(operator, name), x, *args)
+
+
+ON_OBJECTS.update({operator.getitem: item, operator.setitem: set_item})
 
 
 def _marked(trace: Trace | None, result: Any, *operands: Any) -> Any:
@@ -72,7 +88,7 @@ def _operator(name: str) -> Any:
 
 
 def unary(name: str, x: Any) -> Any:
-    method = attributes.special_method(x, f"__{name}__")
+    method = _method(x, f"__{name}__")
     if state.trace and pointers.is_view_type(type(x)):
         state.trace.will_read(x)
     return _operator(name)(x) if method is UNBOUND else call(method)
@@ -86,10 +102,14 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
         return call(str.__mod__, a, b)
-    if attributes.has_python_methods(type(a)) or attributes.has_python_methods(type(b)):
+    if attributes.has_python_methods(class_of(a)) or attributes.has_python_methods(class_of(b)):
         for method, other in _python_methods(name, a, b):
             if (result := call(method, other)) is not NotImplemented:
                 return result
+        if (is_subclassed(a) or is_subclassed(b)) and not _is_container(a) and not _is_container(b):
+            if name in ("eq", "ne"):
+                return name == "ne"
+            raise TypeError(f"`{name}` of {a.__class__.__name__} and {b.__class__.__name__}")
     if (
         is_stand_in(a)
         or is_stand_in(b)
@@ -143,24 +163,36 @@ def _compares_by_value(x: Any) -> bool:
     return any("__eq__" in vars(cls) for cls in type(x).__mro__[:-1])
 
 
+def _is_container(x: Any) -> bool:
+    """A sparse matrix or a pandas object, whose operators have overlays."""
+    return is_packed_type(x.__class__)
+
+
+def _has_a_say(x: Any) -> bool:
+    return is_subclassed(x) or overrides.defines(type(x), "__array_ufunc__")
+
+
 def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
     reflected = _REFLECTED.get(name, f"r{name}")
+    if is_subclassed(b) and _is_container(a) and is_traced(a):
+        return iter(())
+    by_protocol = _has_a_say(a) or _has_a_say(b)
     attempts = [
-        (attributes.special_method(a, f"__{name}__"), b),
-        (attributes.special_method(b, f"__{reflected}__"), a),
+        (_method(a, f"__{name}__", by_protocol), b),
+        (_method(b, f"__{reflected}__", by_protocol), a),
     ]
-    if isinstance(a, np.ndarray) and not attributes.has_python_methods(type(a)):
+    first, second = a.__class__, b.__class__
+    if first is np.ndarray and not by_protocol:
         # An array takes the other operand as an element, unless that one opts out.
-        opts_out = getattr(type(b), "__array_ufunc__", 0) is None or hasattr(
-            type(b), "__array_priority__"
+        opts_out = getattr(second, "__array_ufunc__", 0) is None or hasattr(
+            second, "__array_priority__"
         )
         attempts = attempts if opts_out else []
-    elif (
-        type(b) is not type(a)
-        and issubclass(type(b), type(a))
-        and f"__{reflected}__" in vars(type(b))
-    ):
-        attempts.reverse()
+    elif isinstance(first, type) and second is not first and issubclass(second, first):
+        if getattr(second, f"__{reflected}__", None) is not getattr(
+            first, f"__{reflected}__", None
+        ):
+            attempts.reverse()
     return ((method, other) for method, other in attempts if method is not UNBOUND)
 
 
@@ -168,7 +200,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(f"i{name}")
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
         return _marked(trace, function(a, b), a, b)
-    if (method := attributes.special_method(a, f"__i{name}__")) is not UNBOUND:
+    if (method := _method(a, f"__i{name}__", _has_a_say(b))) is not UNBOUND:
         result = call(method, b)
         return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, np.ndarray):

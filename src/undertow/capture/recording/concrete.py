@@ -33,6 +33,7 @@ from undertow.tracing.modes import Modes
 from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import tracing
 from undertow.tracing.tracers import (
     ArrayTracer,
@@ -43,6 +44,7 @@ from undertow.tracing.tracers import (
     lift,
     require_dtype,
 )
+from undertow.trees.nodes import own_attributes
 from undertow.trees.overlap import as_pairs, flat_span, owner_of, placement
 from undertow.trees.packings import ComplexArray
 from undertow.trees.reach import Walk
@@ -136,9 +138,11 @@ class ConcreteTrace(Interpreter):
         if isinstance(tracer, Composite):
             if tracer.original is not None:
                 return tracer.original
-            return tracer.packing.restore(
+            plain = tracer.packing.restore(
                 [self.peek(x) if is_traced(x) else x for x in tracer.parts]
             )
+            tracer.original = plain if type(tracer) is Subclassed else None
+            return plain
         data = self.originals.get(tracer.ir, self.builder.data.get(tracer.ir, tracer.ir.constant))
         return data if type(tracer) is ArrayTracer else tracer.__class__(data)
 
@@ -149,7 +153,7 @@ class ConcreteTrace(Interpreter):
     def assume(self, condition: Any, reason: str) -> bool:
         return bool(condition)
 
-    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+    def setting(self, read: Callable[..., bool], *args: Any, of_warnings: bool = False) -> bool:
         return read(*args)
 
     def known(self, value: Value) -> Any:
@@ -201,6 +205,8 @@ class ConcreteTrace(Interpreter):
         return known
 
     def see_array(self, array: Any) -> Any:
+        if type(array) is not np.ndarray:
+            return self._see_subclassed(array)
         owner = owner_of(array)
         if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
             self._see_second_name(array, owner)
@@ -230,6 +236,28 @@ class ConcreteTrace(Interpreter):
             tracer.layout = place[1]
         self.originals[tracer.ir] = array
         return tracer
+
+    def _see_subclassed(self, array: Any) -> Any:
+        if type(array) is np.memmap or not is_traced(seen := self.see_array(np.asarray(array))):
+            return array
+        tracer = Subclassed(type(array), seen, own_attributes(array))
+        tracer.original = array
+        return tracer
+
+    def reshape_original(self, array: Any, shape: Any) -> None:
+        original = self.peek(array)
+        if isinstance(array, Composite) and array.original is None:
+            return
+        if type(array) is ArrayTracer:
+            view = original.view()  # what was recorded keeps its shape
+            self.inputs = [view if x is original else x for x in self.inputs]
+            self.builder.data.update(
+                (k, view) for k, x in self.builder.data.items() if x is original
+            )
+            self.originals.pop(array.ir, None)
+        vars(np.ndarray)["shape"].__set__(original, shape)
+        if type(array) is ArrayTracer:
+            self.originals[array.reshape(shape, copy=False).ir] = original
 
     def _see_second_name(self, array: Any, owner: Any) -> None:
         inputs = self.input_memory

@@ -11,10 +11,11 @@ from undertow.capture.interpreter.calls import Copies
 from undertow.capture.program import Program, Request
 from undertow.capture.recording.concrete import ConcreteTrace
 from undertow.errors import CheckFailed
-from undertow.tracing import subclasses
 from undertow.tracing.composites import Composite
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import run_traced, tracing
 from undertow.tracing.tracers import ArrayTracer
+from undertow.trees.nodes import own_attributes
 
 _RECURSION_NOTE = (
     "While undertow traces a function, each level of a recursion takes five or more of Python's "
@@ -38,9 +39,10 @@ def record(request: Request, compiler: Callable[..., Any] | None) -> Recorded:
     def note_copy(real: Any, copy: Any) -> None:
         if isinstance(copy, Composite):
             copy.original = real
-        elif type(copy) is ArrayTracer:
-            subclasses.note(copy, real)
-        else:
+            if type(copy) is Subclassed:
+                copy.parts = copy.parts[0], own_attributes(real)
+                trace.holds_tracers(copy.parts[1])
+        elif type(copy) is not ArrayTracer:
             Copies.of(trace).add(real, copy)
             copies.append((copy, trees.children(copy) or {}, real))
 

@@ -10,7 +10,8 @@ from types import CellType
 from typing import Any
 
 from undertow.capture.guards.slots import Imported
-from undertow.ir import control
+from undertow.capture.interpreter.float_errors import settings_kept
+from undertow.ir import control, memory
 from undertow.ir.analysis.cost import code_size
 from undertow.ir.arithmetic import select
 from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
@@ -27,7 +28,7 @@ from undertow.tracing.joins import (
 )
 from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
 from undertow.tracing.sequences import SHORT, Indexed, promote, promoted_form
-from undertow.tracing.signals import CannotStage, Signal
+from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
     NUMBER_TYPES,
@@ -42,7 +43,9 @@ from undertow.tracing.tracers import (
 MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
+MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
+_RAISES: Any = object()
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
@@ -77,14 +80,14 @@ class Variables:
 def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Block]]:
     trace = current()
     if len(trace.journal.regions) >= MOST_NESTED:
-        raise CannotStage(
+        raise TooLong(
             f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
             "whose depth is decided at run time"
         )
     region = trace.journal.open(variables.cells)
     region.outer = () if is_branch else tuple(trace.builder.blocks)
     try:
-        with trace.builder.nested() as block:
+        with trace.builder.nested() as block, settings_kept("a branch or a loop"):
             yield region, block
     finally:
         trace.journal.close()
@@ -97,8 +100,8 @@ def _content(x: Any) -> Any:
 
 def _assign(place: Place, value: Any, variables: Variables) -> None:
     if not any(place.owner is cell for cell in variables.cells):
-        if isinstance(value, Deferred) and type(place.owner) is not CellType:
-            raise CannotStage("an attribute or item is unset or None on some paths only")
+        if isinstance(value, Deferred) and isinstance(place.owner, list | dict):
+            raise CannotStage("an item is unset or None on some paths only")
         current().journal.touch(place.owner)
     place.set(value)
 
@@ -117,18 +120,22 @@ class _Arm:
     result: Any
 
 
-def _run_arm(arm: Callable[[], Any], variables: Variables, ended: list[Block]) -> _Arm | None:
-    with _region(variables, is_branch=True) as (region, block):
-        try:
+def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | CannotStage:
+    """What is left to Python is a block that has to run first, or else the reason."""
+    try:
+        with _region(variables, is_branch=True) as (region, block):
             result = arm()
-        except (RecursionError, MemoryError) as error:
-            raise CannotStage(f"staging this branch raised {error!r}") from error
-        except PathEnds:
-            ended.append(block)
-            return None
-        except (Exception, PathRaises):
-            return None
-        return _Arm(block, variables.relevant(region), result)
+            return _Arm(block, variables.relevant(region), result)
+    except (RecursionError, MemoryError) as error:
+        raise TooLong(f"staging this branch raised {error!r}") from error
+    except PathEnds:
+        return block
+    except (Exception, PathRaises):
+        return _RAISES
+    except CannotStage as stop:
+        if not current().speculates or isinstance(stop, TooLong):
+            raise
+        return stop
 
 
 def stage_branch(
@@ -136,22 +143,35 @@ def stage_branch(
 ) -> Any:
     if not is_traced(condition):
         return then() if condition else otherwise()
-    ended: list[Block] = []
+    trace = current()
     while True:
         try:
-            first = _run_arm(then, variables, ended)
-            second = first and _run_arm(otherwise, variables, ended)
+            mark = trace.mark()
+            first = _run_arm(then, variables)
+            last = _run_arm(otherwise, variables) if type(first) is _Arm else first
             break
         except NeedsIRList as request:
             promote_or_pass_on(request)
-    if first is None or second is None:
-        if ended:
-            arms = [*ended, Block(is_open=False)][:: 1 if first is None else -1]
-            current().builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
-        else:
-            require(condition == (first is not None), RuntimeError, "a path that raises was taken")
-        return otherwise() if first is None else then()
-    return _merge(lift(condition), [first, second], variables)
+    if type(first) is _Arm and type(last) is _Arm:
+        return _merge(lift(condition), [first, last], variables)
+    goes_on = type(first) is _Arm
+    if type(last) is Block:
+        arms = [last, Block(is_open=False)][:: -1 if goes_on else 1]
+        trace.builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
+    else:
+        trace.discard(mark)
+        _side_exit(condition == goes_on, last)
+    return then() if goes_on else otherwise()
+
+
+def _side_exit(holds: Any, stop: Any) -> None:
+    if stop is _RAISES:
+        require(holds, RuntimeError, "a path that raises was taken")
+        return
+    builder = current().builder
+    outer, builder.location = builder.location, stop.refusal.location
+    builder.check(lift(holds), stop.refusal.cause)
+    builder.location = outer
 
 
 def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
@@ -250,6 +270,10 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
     initial = [
         leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))
     ]
+    joined = (x for x in (*initial, *body.results) if x.is_array and memory.root(x).in_scope)
+    if trace.will_join(joined):
+        _stage_trips(limit, go, step, variables)
+        return
     types = [type for _, form in carried.values() for type in form.types()]
     results = iter(builder.loop(limit, lift(go, BOOL), initial, body, types)[1:])
     surely_runs = go is True and limit.bounds[0] > 0
@@ -275,17 +299,19 @@ def stage_loop(
     length: Any, go: Any, step: Step, variables: Variables, unroll: bool = False
 ) -> None:
     """`length` is None for a `while` loop. Tries a loop, then peeling trips off, then unrolling."""
-    done = 0
+    go, done = _run_constant_trips(length, go, step)
     failure: CannotStage | None = None
+    most_done = done + MOST_PEELS
     is_short = length is not None and not is_traced(length) and length <= SHORT
     while not unroll:
         remaining = None if length is None else length - done
         if (not is_traced(go) and not go) or (not is_traced(remaining) and remaining == 0):
             return
-        limit = FOREVER if remaining is None else lift(remaining)
+        limit, mark = FOREVER if remaining is None else lift(remaining), current().mark()
         try:
             _stage_trips(limit, go, functools.partial(_offset_step, step, done), variables)
         except NeedsIRList as request:
+            current().discard(mark)
             if is_short:
                 break
             try:
@@ -294,8 +320,9 @@ def stage_loop(
                 failure = error
                 break
         except CannotStage as error:
+            current().discard(mark)
             failure = error
-            if not isinstance(error, Unjoinable) or done == MOST_PEELS:
+            if not isinstance(error, Unjoinable) or done == most_done:
                 break
             # The first trip changes a type for good, as in `total = 0; total += array`.
             require(go, RuntimeError, "a loop that changes a variable's type made no trip")
@@ -308,6 +335,17 @@ def stage_loop(
         else:
             return
     _unroll(length, go, step, variables, done, failure)
+
+
+def _run_constant_trips(length: Any, go: Any, step: Step) -> tuple[Any, int]:
+    """What a loop makes of constants is a constant too, but only if Python runs it."""
+    trace, done = current(), 0
+    if not trace.speculates or is_traced(length) or (length or 0) > MOST_FOLDED:
+        return go, done
+    before, most = trace.unknowns(), MOST_FOLDED if length is None else length
+    while go is True and done < most and trace.unknowns() == before:
+        go, done = step(done), done + 1
+    return go, done
 
 
 def _offset_step(step: Step, done: int, index: Any) -> Any:
@@ -326,7 +364,7 @@ def _unroll(
         # The first trips tell whether the whole will be too long.
         expected = size * ((length or 0) // done if done > 2 else 1)
         if (is_traced(go) and length is None) or max(expected, done) > MOST_UNROLLED:
-            raise failure or CannotStage(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
+            raise failure or TooLong(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
         start = len(block.ops)
         go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
         done, size = done + 1, size + code_size(Block(ops=block.ops[start:]))

@@ -15,6 +15,7 @@ from undertow.capture.guards.slots import Imported
 from undertow.ir.nodes import Value
 from undertow.tracing import lists
 from undertow.tracing.composites import plain_if_passive
+from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Deferred
 from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
@@ -136,6 +137,13 @@ class Exporter(Flattener):
         if type(x) is OneOf:
             number, options = self.take(x.number), x.options
             return lambda objects, outputs, made: options[number.build(made)]
+        if type(x) is Partial:
+            if not (is_traced(x.value) or isinstance(x.value, _CONSTANTS)):
+                raise CannotStage("an object that is set on some paths only outlives the call")
+            is_set, value, otherwise = self.take(x.is_set), self.take(x.value), x.otherwise
+            return lambda objects, outputs, made: (
+                value.build(made) if is_set.build(made) else otherwise
+            )
         if isinstance(x, Text):
             raise CannotStage("a string made from run-time values outlives the call")
         is_constant = x is UNBOUND or isinstance(x, _CONSTANTS)

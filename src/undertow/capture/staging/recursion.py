@@ -29,7 +29,7 @@ from undertow.ir.subroutines import Subroutine, subroutine_of
 from undertow.tracing.hazards import Hazards
 from undertow.tracing.joins import Array, Fixed, Form, Number, Packed, Record, form_of, widen
 from undertow.tracing.journal import Deferred, Region
-from undertow.tracing.signals import CannotStage, Signal
+from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.trace import Extension, Trace, current
 from undertow.tracing.tracers import is_scalar, is_traced
 
@@ -104,7 +104,7 @@ class Recursions(Extension):
                 raise Restage
             return run(*args, **kwargs)
         except CannotStage as stop:
-            is_endless = type(stop) is CannotStage and len(set(nest.regions)) > 2 * DEEP
+            is_endless = type(stop) in (CannotStage, TooLong) and len(set(nest.regions)) > 2 * DEEP
             raise (is_endless and self.choices.get(code)) or stop from None
         finally:
             nest.regions.pop()

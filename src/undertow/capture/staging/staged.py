@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,29 +13,42 @@ import numpy as np
 from undertow.capture.guards.guard import Fetch, Guard, Source
 from undertow.capture.guards.outside import Outside
 from undertow.capture.guards.variability import Variability
-from undertow.capture.interpreter import float_errors
+from undertow.capture.interpreter import compiled, float_errors
+from undertow.capture.interpreter.callables import is_foldable
 from undertow.capture.program import Program, Request
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
 from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
+from undertow.capture.staging.folding import FoldingBuilder
 from undertow.capture.staging.recursion import Choices, Recursions, Restage
 from undertow.capture.staging.symbolic import SymbolicTrace
 from undertow.ir import memory
 from undertow.ir.arithmetic import add, stop_gradient
 from undertow.ir.nodes import Effect, Primitive, Problem, Value
 from undertow.ir.subroutines import subroutine_of
+from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND, NeedsIRList
 from undertow.tracing.locations import LocatingBuilder
-from undertow.tracing.signals import CannotStage
-from undertow.tracing.trace import run_traced, tracing
-from undertow.tracing.tracers import ScalarTracer
+from undertow.tracing.signals import CannotStage, TooLong
+from undertow.tracing.stand_ins import items_of
+from undertow.tracing.subclasses import Subclassed
+from undertow.tracing.trace import UNKNOWN, run_traced, tracing
+from undertow.tracing.tracers import ScalarTracer, is_traced
 from undertow.trees import Structure
 from undertow.trees.packings import has_as_indices
 from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
+_ABOUT_MEMORY = (
+    "setflags",
+    "shares_memory",
+    "may_share_memory",
+    "isfortran",
+    "getitem",
+    "__getitem__",
+)
 
 
 @dataclass
@@ -71,9 +85,52 @@ class StagingTrace(SymbolicTrace):
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
         self._fixed: set[Value] = set()
         self._emitted = 0
+        self._folder: FoldingBuilder | None = None
 
     def new_outside(self, variability: Variability) -> Outside:
         return Outside(variability)
+
+    def speculate(self, constants: Variability) -> None:
+        """Before anything is recorded."""
+        self.speculates, self.outside.constants = True, constants
+        self.builder = self._folder = FoldingBuilder(self.journal, self._steady, self._fix)
+        self._folder.is_paused = lambda: self.excerpts  # what is cut out must stand by itself
+
+    def _steady(self, param: Value) -> Any:
+        """The contents of an input array, if they have been the same in every staging."""
+        example, source = self.outside.examples.get(param, (None, None))
+        if source is None or param in self.differentiated or param.type.size is None:
+            return None
+        is_steady = param.is_array and self.outside.is_steady(source, hash(example.tobytes()))
+        return example if is_steady else None
+
+    def will_join(self, arrays: Iterable[Value]) -> bool:
+        return bool(self._folder and self._folder.forget(arrays))
+
+    def unknowns(self) -> int:
+        return self._folder.unknowns if self._folder else 0
+
+    def mark(self) -> int:
+        return len(self._folder.forgotten) if self._folder else 0
+
+    def discard(self, mark: int) -> None:
+        if self._folder:
+            self._folder.recall(mark)
+
+    def folded(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """One that writes to an argument, or returns a view of one, is left to its overlay."""
+        assert self._folder
+        tracers = [x for x in Walk(args, (*kwargs.values(),), parts=_parts) if is_traced(x)]
+        values = [x.ir for x in tracers if not isinstance(x, Composite)]
+        if not (values and all(map(self._folder.knows, values)) and is_foldable(function, args)):
+            return UNKNOWN
+        if any(getattr(x, "layout", ()) is None or type(x) is Subclassed for x in tracers):
+            return UNKNOWN
+        if getattr(function, "__name__", "") in _ABOUT_MEMORY or not callable(function):
+            return UNKNOWN
+        with contextlib.suppress(Exception, CannotStage):
+            return compiled.call_on_constants(self, function, args, kwargs)
+        return UNKNOWN
 
     def is_outside(self, x: Any) -> bool:
         return self.outside.owns(x)
@@ -81,8 +138,14 @@ class StagingTrace(SymbolicTrace):
     def guarded(self, x: Any) -> Any:
         return self.outside.adopt_constant(x)
 
-    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+    def reshape_original(self, array: Any, shape: Any) -> None:
+        if id(array) in self.outside.sources:
+            self.cannot_stage("it assigns to the `shape` of an array from outside")
+
+    def setting(self, read: Callable[..., bool], *args: Any, of_warnings: bool = False) -> bool:
         answer, guard = read(*args), self.outside.guard
+        if self._traps.catching and of_warnings:  # the guard has fixed where those began
+            return answer
         guard.require(f"{guard.constant(functools.partial(read, *args))}() is {answer}")
         return answer
 
@@ -91,7 +154,7 @@ class StagingTrace(SymbolicTrace):
     ) -> tuple[Value, ...]:
         self._emitted += 1
         if self._emitted > MOST_OPERATIONS:
-            raise CannotStage(
+            raise TooLong(
                 f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
                 "operations"
             )
@@ -109,27 +172,32 @@ class StagingTrace(SymbolicTrace):
     def specialise(self, value: Value) -> Any:
         return self.known(value, with_arrays=True)
 
+    def plain(self, value: Value) -> Any:
+        return self._folder.data(value) if self._folder and not value.is_array else value.constant
+
     def known(self, value: Value, with_arrays: bool = False) -> Any:
+        if self._folder and (data := self._folder.data(value)) is not None:
+            return _read_only(data)
         found: dict[Value, Any] = {}
         if not self._evaluate(value, found, with_arrays):
             return None
-        guard = self.outside.guard
         for used in found:
             if used.is_array:
                 self._read_early[used] = self.journal.now()
-            if used.op is None and used.block is not None and used not in self._fixed:
-                example, source = self.outside.examples[used]
-                if used.is_array:  # comparing bytes is quickest, and lets NaN equal itself
-                    guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
-                    self.hazards.needs_inputs_apart = True
-                else:
-                    guard.require(f"{source} == {guard.constant(example)}")
-                self._fixed.add(used)
-        data = found[value]
-        if value.is_array:
-            data = data.view()
-            data.flags.writeable = False
-        return data
+            if used.op is None and used.block is not None:
+                self._fix(used)
+        return _read_only(found[value])
+
+    def _fix(self, param: Value) -> None:
+        if param in self._fixed:
+            return
+        guard, (example, source) = self.outside.guard, self.outside.examples[param]
+        if param.is_array:  # comparing bytes is quickest, and lets NaN equal itself
+            guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
+            self.hazards.needs_inputs_apart = True
+        else:
+            guard.require(f"{source} == {guard.constant(example)}")
+        self._fixed.add(param)
 
     def _evaluate(self, goal: Value, found: dict[Value, Any], with_arrays: bool) -> bool:
         pending = [goal]
@@ -181,6 +249,7 @@ class StagingTrace(SymbolicTrace):
 
     def hide(self, value: Value) -> None:
         self.differentiated.add(value)
+        self.will_join([value])
 
     def will_write(self, target: Value) -> None:
         base = memory.root(target)
@@ -189,6 +258,17 @@ class StagingTrace(SymbolicTrace):
             used = self._read_early.get(base, -1)
             if any(x.start < used and base.block in x.outer for x in self.journal.regions):
                 self.journal.revision += 1  # the next trip would see other contents
+
+
+def _read_only(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        data = data.view()
+        data.flags.writeable = False
+    return data
+
+
+def _parts(x: Any) -> Any:
+    return x.parts if isinstance(x, Composite) else items_of(x)
 
 
 @dataclass
@@ -216,7 +296,7 @@ def _stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside, trace.modes = trace.outside, request.goal.modes
     float_errors.guard_traps(outside.guard)
     try:
-        with tracing(trace), float_errors.StagedSettings():
+        with tracing(trace), float_errors.StagedSettings(), float_errors.settings_kept("it"):
             function, args, kwargs = _adopt_call(request, outside)
             leaves: list[Any] = []
             structure = Structure.of(request.select(args), leaves)

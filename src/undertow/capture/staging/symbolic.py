@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import operator
@@ -11,7 +12,6 @@ from types import (
     CodeType,
     FunctionType,
     MappingProxyType,
-    NoneType,
 )
 from typing import Any, NoReturn
 
@@ -20,13 +20,13 @@ import numpy as np
 from undertow import trees
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.interpreter import compiled, float_errors, hooks, operations
-from undertow.capture.interpreter.callables import is_foldable, name_of, package_of
+from undertow.capture.interpreter.callables import TEXT_PACKAGES, is_foldable, name_of, package_of
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.python_calls import opaque
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
-from undertow.capture.staging.unhooked import LEAVES, lifted_result, only_hooked_code, pin_constants
+from undertow.capture.staging.unhooked import lifted_result, only_hooked_code, pin_constants
 from undertow.errors import CheckFailed
 from undertow.ir import control
 from undertow.ir.builder import Builder
@@ -36,12 +36,15 @@ from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
 from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import holds_tracer, see, untraced
+from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, untraced
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.text import OneOf, Text
 from undertow.tracing.trace import UNKNOWN, Trace, call, tracing
 from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.trees.reach import Walk
+from undertow.trees.subclasses import plain_array
 
+_READING = ("get", "getitem", "contains", "len")
 _COMPARE_ITEMS = frozenset("contains count index remove eq ne lt le gt ge".split())
 
 
@@ -70,7 +73,7 @@ class SymbolicTrace(Interpreter):
     def call(self, callee: Any, operands: Sequence[Value]) -> list[Value]:
         return [*self.builder.emit(control.call, operands, {"callee": callee}, types=callee.types)]
 
-    def setting(self, read: Callable[..., bool], *args: Any) -> bool:
+    def setting(self, read: Callable[..., bool], *args: Any, of_warnings: bool = False) -> bool:
         return False
 
     def cannot_stage(self, cause: str) -> None:
@@ -91,17 +94,18 @@ class _Symbolic(Semantics):
         self.trace = trace
 
     def truth(self, x: Any) -> Any:
+        x = plain_array(x)
         if type(x) is ArrayTracer:
             require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
             x = x[(0,) * x.ndim]
         if is_traced(x) or type(x) is IRList:
             return wrap(lift(x if is_traced(x) else x.length, BOOL), frozenset([bool]))
         if self.trace.is_outside(x) and hasattr(type(x), "__len__"):
-            raise CannotStage(f"the length of an outside {type(x).__name__} cannot be guarded")
+            return compiled.guarded_call(self.trace, bool, x)
         return bool(x)
 
     def contains(self, container: Any, x: Any) -> Any:
-        if type(container) in (ArrayTracer, IRList):
+        if type(container) in (ArrayTracer, IRList, Subclassed):
             return hooks.truth(call(np.any, call(np.asarray, container) == x))
         if type(container) in (tuple, list) and (
             isinstance(x, Text) or holds_tracer((x, container))
@@ -136,6 +140,11 @@ class _Symbolic(Semantics):
         outside = outside_of(self.trace)
         if OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
             raise CannotStage("which str this is will be decided at run time")
+        if type(a) is type(b) is Subclassed and not any(map(self.trace.journal.is_sealed, (a, b))):
+            if outside and id(a) in outside.sources and id(b) in outside.sources:
+                first, second = (outside.sources[id(x)][1] for x in (a, b))
+                outside.guard.require(f"{first} is not {second}")
+            return False
         if isinstance(a, Composite) and type(a) is type(b):
             raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
         if type(a) is ArrayTracer and type(b) is ArrayTracer:
@@ -158,6 +167,8 @@ class _Symbolic(Semantics):
         return id(x)
 
     def iterable(self, x: Any) -> Any:
+        if self.trace.is_outside(x) and isinstance(x, set | frozenset | collections.deque):
+            return compiled.guarded_call(self.trace, tuple, x)
         self._require_visible(iter, [x])
         return x
 
@@ -178,9 +189,9 @@ class _Symbolic(Semantics):
         return True
 
     def format(self, make: Callable[..., str], parts: Args) -> Any:
-        if Walk(parts).finds(lambda x: isinstance(x, Text | Tracer)):
+        if Walk(parts).finds(lambda x: isinstance(x, Text | Tracer) or self.trace.is_outside(x)):
             return Text(make, *parts)
-        return make(*map(hooks.inspected, parts))
+        return make(*parts)
 
     def as_result(self, x: Any) -> Any:
         return with_stacked_lists(x)
@@ -223,7 +234,7 @@ class _Symbolic(Semantics):
     def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
         if compiled.known_signature(self.trace, function) is not None:
             return True
-        if package_of(function) not in ("numpy", "scipy"):
+        if package_of(function) not in {"numpy", "scipy", *TEXT_PACKAGES}:
             return False
         walk, outside = Walk(function, args, kwargs), outside_of(self.trace)
         if outside and walk.finds(lambda x: x is not function and outside.owns(x)):
@@ -273,11 +284,12 @@ class _Symbolic(Semantics):
         if not (args and self.trace.is_outside(args[0])):
             return False
         is_table = isinstance(args[0], dict | set | frozenset | MappingProxyType)
-        has_constant_key = all(
-            isinstance(x, (*LEAVES, NoneType)) and not is_traced(x) for x in args[1:]
-        )
-        is_reading = getattr(function, "__name__", "") in ("get", "getitem", "contains", "len")
+        has_constant_key = not Walk(args[1:], parts=self._inside).finds(is_stand_in)
+        is_reading = getattr(function, "__name__", "").strip("_") in _READING
         return is_table and has_constant_key and is_reading
+
+    def _inside(self, x: Any) -> Any:
+        return () if self.trace.is_outside(x) else (trees.children(x) or {}).values()
 
     def _require_visible(self, function: Any, args: Any) -> None:
         """Compiled code may hold outside objects, but what it does with them must be guarded."""
@@ -291,7 +303,8 @@ class _Symbolic(Semantics):
             if hasattr(type(x), "__next__"):
                 use_iterator(x)
             if outside and outside.owns(x) and not (stores_only and (position or callable(x))):
-                is_key = isinstance(args[0], dict | set) and not outside.owns(args[0])
+                is_key = isinstance(args[0], dict | set | frozenset) and not outside.owns(args[0])
+                is_key |= function is hash
                 if type(x) is not FunctionType and not is_key:
                     raise CannotStage(f"{name_of(function)} looks into a {type(x).__name__}")
                 outside.pin(x)

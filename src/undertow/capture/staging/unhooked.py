@@ -12,15 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.guards.outside import Outside
-from undertow.capture.interpreter.callables import STABLE_PACKAGES, name_of
+from undertow.capture.guards.outside import Outside, outside_of
+from undertow.capture.interpreter.callables import (
+    STABLE_PACKAGES,
+    TEXT_PACKAGES,
+    name_of,
+    package_of,
+)
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import is_ours
 from undertow.tracing.composites import as_constant
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import DTYPES, lift, wrap
+from undertow.trees.nodes import own_attributes
 from undertow.trees.reach import mentions
+from undertow.trees.subclasses import is_subclass_type
 
 LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
 
@@ -43,19 +51,31 @@ def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
 
     def lifted(x: Any) -> Any:
         if id(x) not in known:  # a result may hold one array twice
-            known[id(x)] = newly_lifted(x)
-        return known[id(x)]
+            known[id(x)] = x, newly_lifted(x)
+        return known[id(x)][1]
 
     def newly_lifted(x: Any) -> Any:
         is_view = type(x) is np.ndarray and any(np.may_share_memory(x, y) for y in arrays)
         if not is_view and (composite := as_constant(x)) is not None:
             return composite
+        if is_subclass_type(type(x)):
+            own = {name: lifted(y) for name, y in own_attributes(x).items()}
+            current().journal.born(own)
+            return Subclassed(type(x), lifted(np.asarray(x)), own)
         if type(x) is np.ndarray:
             if x.dtype not in DTYPES or is_view:
                 raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
+            if x.flags.f_contiguous and not x.flags.c_contiguous:
+                return wrap(lift(x.T)).T
             array = wrap(lift(x))
             array.layout = array.layout if x.flags.c_contiguous else None
             return array
+        if package_of(function) in TEXT_PACKAGES:
+            current().journal.born(x)
+            return x
+        if type(x) is dict:
+            current().journal.born(entries := {key: lifted(y) for key, y in x.items()})
+            return entries
         if isinstance(x, tuple | list):
             current().journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
             return items
@@ -82,6 +102,8 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
             return
         outer = frame.f_back
         if outer and (outer is boundary or outer.f_code in allowed) and not _is_stable(frame):
+            if _is_about_a_key(frame):
+                return
             raise CannotStage(f"{caller} calls {code.co_qualname} where undertow cannot follow")
 
     boundary, previous = sys._getframe(2), sys.getprofile()
@@ -93,6 +115,18 @@ def only_hooked_code(caller: str, allowed: Any = ()) -> Iterator[None]:
         yield
     finally:
         sys.setprofile(previous)
+
+
+def _is_about_a_key(frame: FrameType) -> bool:
+    """What Python hashes by its contents may not change, so it is enough to fix which it is."""
+    code, outside = frame.f_code, outside_of(current())
+    if code.co_name not in ("__hash__", "__eq__") or not outside:
+        return False
+    given = [frame.f_locals[name] for name in code.co_varnames[: code.co_argcount]]
+    if type(getattr(type(given[0]), "__hash__", None)) is not FunctionType:
+        return False
+    outside.pin_all(given)
+    return True
 
 
 def _is_run_by_the_collector(code: CodeType) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.trees.subclasses import plain_array
 import collections
 from typing import Any
 
@@ -181,7 +182,7 @@ def _from_items(items: Any, dtype: DType | None) -> Any:
     if not isinstance(items, list | tuple):
         convert = attributes.special_method(items, "__array__")
         if convert is not UNBOUND:
-            return dispatch(convert) if current().stages else call(convert)
+            return plain_array(call(convert))
         if type(items) is not range:
             current().cannot_stage(f"a {type(items).__name__} is converted to an array")
         current().will_read(items)
@@ -246,7 +247,7 @@ def array(
 ) -> Any:
     dtype, order = None if dtype is None else to_dtype(dtype), to_order(order, "K")
     copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
-    is_new = not is_array(see(object))
+    is_new = not is_array(see(object)) and attributes.special_method(object, "__array__") is UNBOUND
     made = _from_items(object, dtype)
     result: Any = to_array(full((), made, dtype) if is_scalar(made) else made)
     fits = order in ("K", "A") or (result.T if order == "F" else result).is_contiguous
@@ -306,6 +307,7 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
+    dtype = np.dtype(dtype)
     if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {a.dtype} to {dtype} according to the rule {casting!r}")
     if is_scalar(a):

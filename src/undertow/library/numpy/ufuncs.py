@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import itertools
 import math
 import operator
@@ -207,6 +208,8 @@ def call_ufunc(
     order: Any = "K",
     subok: bool = True,
 ) -> Any:
+    if out is ...:  # asks for an array, even of no dimensions
+        return to_array(call_ufunc(ufunc, *args, where=where, dtype=dtype, order=order))
     inputs, outputs = (
         args[: ufunc.nin],
         args[ufunc.nin :] or (out if type(out) is tuple else (out,)),
@@ -275,6 +278,7 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 @overlay(
     np.clip,
     np.ndarray.clip,
+    importlib.import_module("numpy._core.umath").clip,
     cases=[Case(VECTOR, -0.5, OTHER), Case(VECTOR, None, 0.7, out=OTHER, casting="no")],
 )
 def clip(

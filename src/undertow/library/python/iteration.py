@@ -29,6 +29,7 @@ from undertow.tracing.sequences import (
     shortest,
 )
 from undertow.tracing.stand_ins import see
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import ArrayTracer, is_traced, require
 
@@ -39,6 +40,8 @@ def len_(x: Any) -> Any:
         require(type(x) is not ArrayTracer or x.ndim > 0, TypeError, "len() of unsized object")
         return as_indexed(x).length  # type: ignore[union-attr]
     method = attributes.special_method(x, "__len__")
+    if method is UNBOUND and type(x) is Subclassed:
+        return len_(x.parts[0])
     return original(len, x) if method is UNBOUND else call(method)
 
 

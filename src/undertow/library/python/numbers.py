@@ -16,6 +16,7 @@ from undertow.tracing.joins import require_whole
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.stand_ins import is_stand_in
+from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import UNKNOWN, call, current
 from undertow.tracing.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 
@@ -60,6 +61,8 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
     def overlaid(*args: Any, **kwargs: Any) -> Any:
         if args and (found := attributes.special_method(args[0], method)) is not UNBOUND:
             return call(found, *args[1:], **kwargs)
+        if args and type(args[0]) is Subclassed and function in (float, int, round):
+            return call(function, args[0].parts[0], *args[1:], **kwargs)
         if any(map(is_stand_in, args)):
             return on_tracers(*args, **kwargs)
         return call_compiled(current(), function, args, kwargs)

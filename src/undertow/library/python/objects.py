@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
+import copyreg
 import functools
-import sys
-import warnings
+import inspect
+from types import GetSetDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
 
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
+from undertow.capture.interpreter.compiled import call_compiled, guarded_call
 from undertow.capture.python_calls import opaque
-from undertow.errors import is_ours
 from undertow.library.registering import always
-from undertow.tracing import subclasses
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.sequences import IRList, Range
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.subclasses import Subclassed, class_of
 from undertow.tracing.text import Text
 from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
+from undertow.trees import is_object
 
 
 def _examples(x: Any) -> list[Any]:
@@ -36,7 +37,7 @@ def _examples(x: Any) -> list[Any]:
         kind: Any = x.__class__
         return [kind.__new__(kind)]
     if type(x) is ArrayTracer:
-        return subclasses.examples(x)
+        return [np.empty((1,) * x.ndim, x.dtype)]
     return [x.kind() if type(x) is IRList else range(0) if type(x) is Range else x]
 
 
@@ -55,7 +56,7 @@ for _function in (np.isscalar, np.iterable):
 
 @always(isinstance)
 def isinstance_(x: Any, classes: Any) -> Any:
-    attributes.pin_bases(type(x))
+    attributes.pin_bases(class_of(x))
     return _by_type(isinstance, x, classes)
 
 
@@ -93,12 +94,13 @@ always(slice)(slice)
 always(setattr)(attributes.set_attribute)
 always(delattr)(lambda x, name: attributes.set_attribute(x, name, UNBOUND))
 always(object.__setattr__)(attributes.set_attribute_directly)
+always(GetSetDescriptorType.__set__)(attributes.set_member)
 always(object.__init__)(object.__init__)
 
 
 @always(getattr)
 def getattr_(x: Any, name: str, *default: Any) -> Any:
-    if is_traced(x) and not hasattr_(x, name):
+    if is_traced(x) and type(x) is not Subclassed and not hasattr_(x, name):
         x = _examples(x)[0]  # which lacks the attribute too, and has no others
     try:
         return attributes.attribute(x, name)
@@ -110,65 +112,70 @@ def getattr_(x: Any, name: str, *default: Any) -> Any:
 
 @always(hasattr)
 def hasattr_(x: Any, name: str) -> bool:
-    if is_traced(x) or type(x) in (IRList, Range):
+    if (is_traced(x) and type(x) is not Subclassed) or type(x) in (IRList, Range):
         return bool(_by_type(hasattr, x, name))
     return getattr_(x, name, UNBOUND) is not UNBOUND
 
 
-@always(np.errstate)
-def errstate(**modes: Any) -> Any:
-    return current().python.errstate(**modes)
+@always(hash)
+def hash_(x: Any) -> Any:
+    if (method := attributes.special_method(x, "__hash__")) is not UNBOUND:
+        return call(method)
+    return current().python.call_structural(hash, (x,), {})
 
 
-@always(np.geterr)
-def geterr() -> Any:
+@always(vars)
+def vars_(x: Any) -> Any:
+    return attributes.attribute(x, "__dict__")
+
+
+@always(object.__getattribute__)
+def getattribute(x: Any, name: str) -> Any:
+    return attributes.attribute_directly(x, name)
+
+
+@always(object.__reduce_ex__)
+def reduce_ex(x: Any, protocol: int) -> Any:
+    """How `copy` takes an object apart. While staging, its methods and its state need hooks."""
+    if not (current().stages and is_object(x) and protocol >= 2):
+        return call_compiled(current(), object.__reduce_ex__, (x, protocol), {})
+    if (method := attributes.special_method(x, "__reduce__")) is not UNBOUND:
+        return call(method)
+    if attributes.special_method(x, "__getnewargs_ex__") is not UNBOUND:
+        current().cannot_stage(f"a {type(x).__name__} is copied")
+    arguments = attributes.special_method(x, "__getnewargs__")
+    given = (type(x), *(() if arguments is UNBOUND else call(arguments)))
+    return _new_object, given, call(call(getattr, x, "__getstate__")), None, None
+
+
+def _new_object(cls: Any, *args: Any) -> Any:
+    current().journal.born(made := call(attributes.attribute(cls, "__new__"), cls, *args))
+    return made
+
+
+@always(object.__getstate__)
+def getstate(x: Any) -> Any:
+    if not (current().stages and is_object(x)):
+        return call_compiled(current(), object.__getstate__, (x,), {})
+    own = vars_(x).copy() if hasattr(x, "__dict__") else {}
+    names = copyreg._slotnames(type(x))  # type: ignore[attr-defined]
+    slots = {name: getattr_(x, name) for name in names if hasattr_(x, name)}
+    current().journal.born(own, slots)
+    return (own or None, slots) if slots else own or None
+
+
+@always(inspect.signature)
+def signature(function: Any, **options: Any) -> Any:
     trace = current()
-    if outside := outside_of(trace):
-        constant = outside.guard.constant
-        outside.guard.require(f"{constant(np.geterr)}() == {constant(outside.error_modes)}")
-    trace.journal.born(modes := np.geterr())
-    return modes
+    if not outside_of(trace):
+        return inspect.signature(function, **options)
+    if type(function) is MethodType:  # whose object makes no difference
+        return guarded_call(trace, _bound_signature, function.__func__, **options)
+    return guarded_call(trace, inspect.signature, function, **options)
 
 
-@always(warnings.catch_warnings)
-def catch_warnings(**options: Any) -> Any:
-    current().cannot_stage("it changes the filters of warnings")
-    catching = warnings.catch_warnings(**options)
-    return _Listening(catching) if options.get("record") else catching
-
-
-class _Listening:
-    """Compiled code issues no warnings, so none runs while the function collects them."""
-
-    def __init__(self, catching: Any) -> None:
-        self.catching, self.trace, self.stack = catching, current(), contextlib.ExitStack()
-
-    def __enter__(self) -> Any:
-        self.stack.enter_context(self.trace.without_compiled_parts())
-        return self.stack.enter_context(self.catching)
-
-    def __exit__(self, *details: object) -> None:
-        self.stack.close()
-
-
-def _changes_filters(function: Any, *args: Any, **options: Any) -> None:
-    current().cannot_stage("it changes the filters of warnings")
-    function(*args, **options)
-
-
-for _function in (warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings):
-    always(_function)(functools.partial(_changes_filters, _function))
-
-
-@always(warnings.warn)
-def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any) -> None:
-    """A path that warns is left to Python, as one that raises is."""
-    hooks.about_to_raise()
-    current().cannot_stage("it issues a warning")
-    frame, level = sys._getframe(), 1
-    while frame.f_back and (stacklevel := stacklevel - (not is_ours(frame.f_code.co_filename))) > 0:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, level, **options)
+def _bound_signature(function: Any, **options: Any) -> inspect.Signature:
+    return inspect.signature(MethodType(function, object), **options)
 
 
 @always(print)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.capture.interpreter.operations import ON_OBJECTS
 import functools
 import itertools
 import operator
@@ -189,13 +190,14 @@ def _register(name: str, hook: Any, on_tracers: Any) -> None:
     """Calls such as `operator.add(a, b)` behave like the operator, whatever the operands."""
 
     def overlaid(*operands: Any) -> Any:
-        is_numeric = all(not attributes.has_python_methods(cls) for cls in map(type, operands))
+        is_numeric = not any(map(attributes.has_python_methods, map(type, operands)))
         has_array = any(type(x) is np.ndarray for x in operands)
         if is_numeric and (any(map(is_traced, operands)) or (has_array and holds_tracer(operands))):
             return on_tracers(*operands)
         return hook(*operands)
 
     overlay(getattr(operator, f"__{name}__"))(overlaid)
+    ON_OBJECTS[getattr(operator, f"__{name}__")] = hook
 
 
 for _name, _ufunc in {**BINARY, **COMPARISONS, **UNARY}.items():

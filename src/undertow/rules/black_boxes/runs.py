@@ -146,7 +146,7 @@ def _place(x: Any) -> Any:
 
 
 def _result(x: Any) -> Any:
-    return x if type(x) in NUMBER_TYPES else trees.plain_array(as_numpy(x))
+    return x if type(x) in NUMBER_TYPES else trees.harmless_array(as_numpy(x))
 
 
 def _public_floats(x: Any, path: str, seen: set[int]) -> Iterator[tuple[str, bytes]]:

@@ -88,6 +88,9 @@ overlay(
     cases=[Expression("a.flags.c_contiguous, a.T.flags['C'], a.T.flags.fnc", a=MATRIX)],
 )(Flags)
 overlay(np.ndarray.base, cases=[Expression("(a * 2).base", a=VECTOR)])(_base)
+overlay(np.ndarray.__array_namespace__, cases=[Expression("target(a).sum(a)", a=VECTOR)])(
+    lambda a, api_version=None: np.empty(0).__array_namespace__(api_version=api_version)
+)
 overlay(np.ndarray.device, cases=[Case(VECTOR)])(lambda a: "cpu")
 
 
