@@ -205,8 +205,9 @@ def test_the_reason_is_given_for_one_that_cannot_compile():
         return x if x < 1 else 2 * counting(x - 1)
 
     assert ut.grad(counting)(3.5) == 8 and seen == [4]
+    assert ut.grad(counting, backend="native")(3.5) == 8 and seen == [8]
     with pytest.raises(ut.UnsupportedError, match="recursion of counting changes something"):
-        ut.grad(counting, backend="native")(3.5)
+        ut.grad(counting, backend="native")(60.5)
 
 
 def test_an_index_out_of_range_in_a_call_whose_result_is_unused(backend):

@@ -50,12 +50,12 @@ FOLLOWED = {  # how the buffer is held before it is filled, and how its sum is r
     "named tuple": (lambda a: State(a, np.zeros(3)), lambda s: np.concatenate(s).sum()),
     "product": (lambda a: State(a, np.zeros(3)), lambda s: (np.ones(3) * s).sum()),
     "deque": (lambda a: collections.deque([a]), np.sum),
+    "masked": (np.ma.masked_array, lambda m: m.sum()),
     "__array__": (Field, np.sum),
     "chain": (lambda a: [a], lambda held: sum(itertools.chain.from_iterable(held))),
     "itemgetter": (lambda a: {0: a}, lambda held: operator.itemgetter(0)(held).sum()),
 }
 REFUSED = {
-    "masked": (np.ma.masked_array, lambda m: m.sum()),
     "sequence": (Rows, lambda rows: np.linalg.norm(rows, 1)),
     "object array": (in_an_object_array, lambda held: held.sum().sum()),
     "memoryview": (memoryview, lambda m: m[0] + m[1] + m[2]),
@@ -85,10 +85,9 @@ def test_it_is_refused(name):
         gradient(*REFUSED[name])
 
 
-@pytest.mark.parametrize("dtype", [object, "U20"])
-def test_a_buffer_must_hold_numbers(dtype):
+def test_a_buffer_must_hold_numbers():
     def f(x):
-        buffer = np.empty(3, dtype)
+        buffer = np.empty(3, "U20")
         buffer[:] = x
         return buffer.astype(float).sum()
 

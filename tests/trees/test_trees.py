@@ -101,6 +101,7 @@ def test_a_method_that_an_object_stores_is_bound_to_it():
     assert check_scalar(lambda model: model.forward(), Model()).w == 6.0
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_array_subclasses(backend):
     class Field(np.ndarray):
         pass

@@ -12,6 +12,7 @@ from undertow.tracing.modes import Modes
 from undertow.tracing.trace import Trace, call
 from undertow.tracing.tracers import is_array, is_scalar, lift
 from undertow.trees import Structure
+from undertow.trees.subclasses import plain_array
 
 OVERLAP_IN_INNER_CALL = (
     "an inner derivative writes to an array that it also reaches under another name",
@@ -36,6 +37,8 @@ class Goal(NamedTuple):
                     f"not a {result.__class__.__name__}"
                 )
             result = result[0]
+        if self.needs_scalar:
+            result = plain_array(result)
         if self.needs_scalar and not (is_scalar(result) or (is_array(result) and not result.ndim)):
             found = (
                 f"an array of {result.ndim} dimensions"

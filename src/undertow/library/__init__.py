@@ -17,6 +17,7 @@ from undertow.library.numpy import (  # noqa: F401
     indexing,
     joining,
     linalg,
+    object_arrays,
     ordering,
     ranges,
     reductions,

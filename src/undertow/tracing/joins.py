@@ -49,6 +49,7 @@ from undertow.tracing.tracers import (
     wrap,
     wrap_length,
 )
+from undertow.trees.nodes import is_object_array
 
 
 class Unjoinable(CannotStage):
@@ -338,7 +339,7 @@ def form_of(x: Any) -> Form:
         return Fixed(x)
     if (found := trees.unpack(x)) is not None:
         return Packed(found[0], [form_of(part) for part in found[1]])
-    if type(x) is np.ndarray:
+    if type(x) is np.ndarray and not is_object_array(x):
         return Array(x.dtype, x.shape, True, True)
     if type(x) is ArrayTracer:
         # A length computed inside a region means nothing outside it.

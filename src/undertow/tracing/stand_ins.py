@@ -12,6 +12,7 @@ from undertow.tracing.journal import UNBOUND, Deferred
 from undertow.tracing.sequences import IRList, Range, promoted_form
 from undertow.tracing.trace import Trace, state
 from undertow.tracing.tracers import NUMBER_TYPES, Tracer
+from undertow.trees.nodes import is_object_array, rebuild
 from undertow.trees.reach import Walk
 
 STAND_INS = (Tracer, IRList, Range)
@@ -44,6 +45,7 @@ def holds_tracer(x: Any) -> bool:
     if is_stand_in(x) or any(map(is_stand_in, items)):
         return True
     is_flat = _FLAT.issuperset(map(type, items))  # as most are, which saves a walk
+    is_flat = is_flat and not any(map(is_object_array, items))
     return not is_flat and bool(Walk(x, parts=items_of).finds(is_stand_in))
 
 
@@ -53,6 +55,8 @@ def items_of(x: Any) -> Collection[Any]:
         return x if (seen := see(x)) is x else [seen]
     if cls is slice:
         return x.start, x.stop, x.step
+    if is_object_array(x):
+        return x.ravel().tolist()  # type: ignore[no-any-return]
     if cls in _FLAT or issubclass(cls, Tracer) or state.trace is None:
         return ()
     return state.trace.items_inside(x)
@@ -70,6 +74,8 @@ def untraced(x: Any) -> Any:
             data = data.view()
             data.flags.writeable = False
         return data
+    if is_object_array(x) and holds_tracer(x):
+        return rebuild(x, {index: untraced(item) for index, item in np.ndenumerate(x)})
     if type(x) in (tuple, list) and holds_tracer(x):
         return type(x)(map(untraced, x))
     return {key: untraced(item) for key, item in x.items()} if type(x) is dict else x

@@ -46,7 +46,7 @@ def as_numpy(x: Any) -> Any:
 def differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
     found = unpack(x)
     if found is None:
-        is_odd = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cOV"
+        is_odd = isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "cV"
         if is_odd or isinstance(x, complex) or is_packed_type(type(x)) or hides_floats(x):
             what = f"values of dtype {x.dtype}" if is_odd else f"this {type(x).__name__}"
             no_tangent(what, "pass floats, or arrays of floats or complex numbers")

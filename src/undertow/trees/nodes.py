@@ -10,10 +10,13 @@ from contextlib import contextmanager, suppress
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from undertow.dialects import Dialect, speaks
 from undertow.trees.packings import is_packed_type
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+CONTAINERS = (tuple, list, dict, np.ndarray)  # an array is one only if it holds objects
 _CONSTANT = "undertow.constant"
 
 
@@ -46,6 +49,10 @@ def is_object(x: Any) -> bool:
     return bool(bases) and all(map(is_python_class, bases))
 
 
+def is_object_array(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind == "O"
+
+
 def own_attributes(x: Any) -> dict[str, Any]:
     """The `__dict__`, without asking a `__getattr__` that may take any name for a key."""
     return vars(x) if type(x).__dictoffset__ else {}
@@ -70,6 +77,8 @@ def children(x: Any) -> dict[Any, Any] | None:
         return dict(enumerate(x))
     if issubclass(type(x), dict):
         return dict(x.items())
+    if is_object_array(x):
+        return dict(np.ndenumerate(x))
     return attributes(x) if is_object(x) else None
 
 
@@ -83,8 +92,9 @@ def refill(x: Any, parts: dict[Any, Any]) -> Any:
     """Make these the children of a list, a dict or an object."""
     if isinstance(x, list):
         x[:] = parts.values()
-    elif isinstance(x, dict):
-        x.clear()
+    elif isinstance(x, dict | np.ndarray):
+        if isinstance(x, dict):
+            x.clear()
         for key, part in parts.items():
             x[key] = part
     else:
@@ -105,6 +115,8 @@ def rebuild(x: Any, parts: dict[Any, Any]) -> Any:
         made = tuple.__new__(type(x), parts.values())
         own_attributes(made).update(own_attributes(x))
         return made
+    if is_object_array(x):
+        return refill(np.empty_like(x), parts)
     if own_attributes(x) is x:  # a dict whose items are its attributes
         mapping = dict.__new__(type(x))
         object.__setattr__(mapping, "__dict__", mapping)
@@ -117,7 +129,7 @@ def blank(cls: type[Any]) -> Any:
 
 
 def step(x: Any, key: Any) -> str:
-    return f"[{key!r}]" if isinstance(x, tuple | list | dict) else f".{key}"
+    return f"[{key!r}]" if isinstance(x, CONTAINERS) else f".{key}"
 
 
 def constant_field(**options: Any) -> Any:

@@ -18,6 +18,7 @@ from undertow.trees.leaves import (
     no_tangent,
 )
 from undertow.trees.nodes import (
+    CONTAINERS,
     Cycles,
     blank,
     children,
@@ -222,8 +223,10 @@ class Structure:
             if (parts := self.packing.tangent_parts(given)) is None:
                 fail(path, str(self.packing), given)
             return dict(enumerate(parts))
-        is_dict = isinstance(self.template, dict)
-        items = children(given) if isinstance(given, dict if is_dict else tuple | list) else None
+        is_dict, is_array = isinstance(self.template, dict), self.cls is np.ndarray
+        kinds = dict if is_dict else np.ndarray if is_array else (tuple, list)
+        is_fit = isinstance(given, kinds)
+        items = (dict(np.ndenumerate(given)) if is_array else children(given)) if is_fit else None
         if items is None or items.keys() != self.parts.keys():
             size = f"with the keys {list(self.parts)}" if is_dict else f"of {len(self.parts)}"
             fail(path, f"a {self.cls.__name__} {size}", given)
@@ -308,9 +311,7 @@ class Flattener:
             node.parts = {key: self.take(y, are_varied) for key, y in parts.items()}
         else:
             if node.template is None:
-                node.template = (
-                    rebuild(x, {}) if issubclass(cls, tuple | list | dict) else Tangent()
-                )
+                node.template = rebuild(x, {}) if issubclass(cls, CONTAINERS) else Tangent()
             with self._cycles.visiting(() if is_once else x, node):
                 node.parts = {
                     key: self.take(y, is_varied and not is_constant_field(x, key))

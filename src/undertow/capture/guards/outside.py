@@ -47,6 +47,7 @@ from undertow.tracing.tracers import (
     view_of,
     wrap,
 )
+from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import ComplexArray, is_sparse_type
 from undertow.trees.reach import Walk
 from undertow.trees.subclasses import is_subclass_type
@@ -64,6 +65,7 @@ _IMMUTABLE = (
     np.dtype,
     int,
 )
+TEXT_AND_TIMES = "USMm"  # kinds of array that are constants of a program
 _CONTAINERS = (list, dict, collections.OrderedDict, collections.defaultdict)
 
 
@@ -144,6 +146,11 @@ class Outside:
             raise CannotStage("a value traced by another call of undertow is used here")
         if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:
             return self._array(x, source)
+        if cls is np.ndarray and x.dtype.kind in TEXT_AND_TIMES:
+            guard.require_type(source, cls)
+            summary = guard.constant((x.dtype, x.shape, x.tobytes()))
+            guard.require(f"({source}.dtype, {source}.shape, {source}.tobytes()) == {summary}")
+            return np.broadcast_to(x.copy(), x.shape)  # which is read-only
         if cls is np.memmap and x.dtype in DTYPES and x.flags.aligned:  # as joblib sends data
             return self._subclassed(x, source)
         if is_subclass_type(cls) and (x.dtype in DTYPES or x.dtype.kind == "c"):
@@ -190,6 +197,9 @@ class Outside:
             return self._long_list(x, source)
         if isinstance(x, dict) and len(x) > MOST_ITEMS and not is_differentiated:
             return self._callable_or_object(x, source)
+        if is_object_array(x) and x.base is None:
+            guard.require(f"{source}.dtype == object and {source}.base is None")
+            return self._copy(x, source, is_differentiated)
         if cls in _CONTAINERS or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
             return self._copy(x, source, is_differentiated)
         if is_differentiated and trees.is_object(x):
@@ -353,6 +363,8 @@ class Outside:
         holder = source
         if isinstance(x, tuple | list):
             guard.require(f"len({source}) == {len(x)}")
+        elif is_object_array(x):
+            guard.require(f"{source}.shape == {guard.constant(x.shape)}")
         else:
             if not isinstance(x, dict):
                 holder = guard.read(f"{guard.constant(trees.attributes)}({source})", source.path)

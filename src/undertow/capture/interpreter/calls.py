@@ -63,6 +63,7 @@ from undertow.tracing.trace import (
 )
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, ScalarTracer, Tracer
 from undertow.trees import is_python_class
+from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
@@ -148,8 +149,8 @@ def _has_own_operators(x: Any) -> bool:
 
 
 def _is_array_like(x: Any) -> bool:
-    """Compiled code would call its `__array__` without hooks."""
-    return overrides.defines(type(x), "__array__")
+    """Compiled code would call its `__array__`, or move its items, without hooks."""
+    return overrides.defines(type(x), "__array__") or is_object_array(x)
 
 
 def _unbound(method: Any) -> Any:

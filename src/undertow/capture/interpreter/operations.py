@@ -16,10 +16,12 @@ from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.sequences import IRList
+from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
 from undertow.tracing.subclasses import class_of, is_subclassed
 from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
+from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import is_packed_type
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -51,6 +53,10 @@ def item(x: Any, key: Any) -> Any:
 def _must_trace_write(trace: Trace, array: Any, *operands: Any) -> bool:
     if not isinstance(array, np.ndarray) or is_traced(array):
         return is_traced(array)
+    if is_object_array(array):
+        return True
+    if trace.stages:  # its changes could not be undone
+        raise CannotStage(f"an array of {array.dtype} is changed")
     return holds_tracer(operands) or InputMemory.of(trace).holds(array)
 
 

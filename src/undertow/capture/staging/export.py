@@ -22,6 +22,7 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import OneOf, Text
 from undertow.tracing.tracers import ScalarTracer, is_traced, lift, wrap
 from undertow.trees.leaves import CONSTANTS, NUMBERS
+from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import ComplexArray
 from undertow.trees.structure import Built, Flattener, Structure
 
@@ -111,6 +112,8 @@ class Exporter(Flattener):
             return self.take(promoted_form(x))
         if type(x) is IRList:
             return self.take(lists.StackedList.of(x))
+        if is_object_array(x) and x.base is not None:
+            raise CannotStage("a view of an array of objects outlives the call")
         if (maker := self._maker(x)) is not None:
             return self.leaf(maker)
         if (parts := None if isinstance(x, Deferred) else trees.children(x)) is None:
@@ -127,7 +130,7 @@ class Exporter(Flattener):
             )
         if (found := trees.unpack(x)) is not None:
             return self._packed_maker(*found)
-        if is_traced(x) or type(x) is np.ndarray:
+        if is_traced(x) or (type(x) is np.ndarray and x.dtype.kind != "O"):
             index = len(self.outputs)
             self.outputs.append(lift(x))
             if type(x) is not ScalarTracer:

@@ -43,6 +43,7 @@ from undertow.trees.reach import Walk
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
 _ABOUT_MEMORY = (
     "setflags",
+    "empty_like",
     "shares_memory",
     "may_share_memory",
     "isfortran",

@@ -26,7 +26,12 @@ from undertow.capture.python_calls import opaque
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
-from undertow.capture.staging.unhooked import lifted_result, only_hooked_code, pin_constants
+from undertow.capture.staging.unhooked import (
+    lifted_result,
+    only_hooked_code,
+    only_reading,
+    pin_constants,
+)
 from undertow.errors import CheckFailed
 from undertow.ir import control
 from undertow.ir.builder import Builder
@@ -132,6 +137,8 @@ class _Symbolic(Semantics):
             raise CannotStage("a list is assigned to at a run-time index")
 
     def operate(self, function: Any, *operands: Any) -> Any:
+        if not getattr(function, "__name__", "").startswith(("i", "set", "del")):
+            operands = tuple(map(self._read_set, operands))
         self._require_visible(function, operands[: 2 if function is operator.setitem else None])
         with only_hooked_code("an operator"):
             return function(*operands)
@@ -248,7 +255,7 @@ class _Symbolic(Semantics):
         if any(isinstance(x, compiled.Hooked) for x in (*args, *kwargs.values())):
             raise CannotStage(f"{name_of(function)} calls back into Python")
         try:
-            with tracing(None), float_errors.stopping_at_traps():
+            with tracing(None), float_errors.stopping_at_traps(), only_reading(function, arrays):
                 result = function(*args, **kwargs)
         except Exception as error:
             if arrays:  # it may have tried to write to one of the read-only copies
@@ -265,7 +272,8 @@ class _Symbolic(Semantics):
     def call_structural(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if self._is_lookup(function, args):
             return compiled.guarded_call(self.trace, function, *args)
-        compiled.note_if_changed(self.trace, function, args)
+        may_change = compiled.note_if_changed(self.trace, function, args)
+        args = tuple(x if may_change and not k else self._read_set(x) for k, x in enumerate(args))
         self._require_visible(function, (*args, *kwargs.values()))
         with only_hooked_code(name_of(function)):
             result = function(*args, **kwargs)
@@ -287,6 +295,12 @@ class _Symbolic(Semantics):
         has_constant_key = not Walk(args[1:], parts=self._inside).finds(is_stand_in)
         is_reading = getattr(function, "__name__", "").strip("_") in _READING
         return is_table and has_constant_key and is_reading
+
+    def _read_set(self, x: Any) -> Any:
+        """A copy of one from outside."""
+        if not (type(x) in (set, frozenset) and self.trace.is_outside(x)):
+            return x
+        return self.call_structural(type(x), (self.iterable(x),), {})
 
     def _inside(self, x: Any) -> Any:
         return () if self.trace.is_outside(x) else (trees.children(x) or {}).values()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.capture.guards.outside import Outside, outside_of
+from undertow.capture.guards.outside import TEXT_AND_TIMES, Outside, outside_of
 from undertow.capture.interpreter.callables import (
     STABLE_PACKAGES,
     TEXT_PACKAGES,
@@ -26,7 +26,7 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import DTYPES, lift, wrap
-from undertow.trees.nodes import own_attributes
+from undertow.trees.nodes import is_object_array, own_attributes, refill
 from undertow.trees.reach import mentions
 from undertow.trees.subclasses import is_subclass_type
 
@@ -62,6 +62,11 @@ def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
             own = {name: lifted(y) for name, y in own_attributes(x).items()}
             current().journal.born(own)
             return Subclassed(type(x), lifted(np.asarray(x)), own)
+        if is_object_array(x) and not is_view:
+            current().journal.born(x)
+            return refill(x, {index: lifted(y) for index, y in np.ndenumerate(x)})
+        if type(x) is np.ndarray and x.dtype.kind in TEXT_AND_TIMES:
+            return x
         if type(x) is np.ndarray:
             if x.dtype not in DTYPES or is_view:
                 raise CannotStage(f"{name_of(function)} returns a view, or an array of {x.dtype}")
@@ -84,6 +89,21 @@ def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
         return x
 
     return lifted(result)
+
+
+@contextlib.contextmanager
+def only_reading(function: Any, arrays: list[Any]) -> Iterator[None]:
+    """Compiled code may write to an array that is marked as read-only."""
+    before = [array.copy() for array in arrays]
+    try:
+        yield
+    finally:
+        changed = [(x, old) for x, old in zip(arrays, before) if x.tobytes() != old.tobytes()]
+        for array, old in changed:
+            array.flags.writeable = True
+            array[...] = old
+        if changed:
+            raise CannotStage(f"{name_of(function)} writes to an array")
 
 
 @contextlib.contextmanager

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from undertow.trees.subclasses import plain_array
 import collections
+import operator
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ from undertow.library.arrays import (
     to_shape,
 )
 from undertow.library.numpy.indexing import arange
+from undertow.library.numpy.object_arrays import boxed
 from undertow.library.numpy.ufuncs import apply_primitive, choose
 from undertow.library.registering import always, creates, without_values
 from undertow.library.samples import INDICES, MATRIX, OTHER, SHORT, VECTOR, Expression
@@ -46,7 +47,6 @@ from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import (
     PYTHON_DTYPES,
     ArrayTracer,
-    dispatch,
     is_array,
     is_scalar,
     is_traced,
@@ -57,6 +57,7 @@ from undertow.tracing.tracers import (
     wrap,
     wrap_length,
 )
+from undertow.trees.subclasses import plain_array
 
 MOST_PACKED = 64  # scalars in one operation
 
@@ -88,6 +89,10 @@ def full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 ) -> Any:
     require_cpu(device)
+    if dtype is not None and np.dtype(dtype) == object:
+        made = boxed(np.empty([*map(operator.index, as_tuple(shape))], object))
+        call(operator.setitem, made, ..., fill_value)
+        return made
     if to_order(order, "C") == "F":
         return assign(
             full(as_tuple(shape)[::-1], 0, dtype or to_array(fill_value).dtype).T, fill_value
@@ -100,14 +105,18 @@ def full(
     return wrap(current().builder.full(lift(fill, dtype), to_shape(shape)))
 
 
-def _filled(fill: int) -> Any:
+def _filled(fill: int | None) -> Any:
     return lambda shape, dtype=None, order="C", **options: full(
         shape, fill, float if dtype is None else dtype, order, **options
     )
 
 
+def _empty(shape: Any, dtype: Any = None, order: str = "C", **options: Any) -> Any:
+    return _filled(None if np.dtype(dtype) == object else 0)(shape, dtype, order, **options)
+
+
 creates(np.zeros, cases=[Case((2, 3)), Case(2, int, device="cpu")])(_filled(0))
-creates(np.empty, cases=[Expression("target((2, 3)).shape")])(_filled(0))
+creates(np.empty, cases=[Expression("target((2, 3)).shape")])(_empty)
 creates(np.ones, cases=[Case((2, 3), np.float32, "F")])(_filled(1))
 
 
@@ -245,6 +254,8 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        return boxed(object)
     dtype, order = None if dtype is None else to_dtype(dtype), to_order(order, "K")
     copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     is_new = not is_array(see(object)) and attributes.special_method(object, "__array__") is UNBOUND

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copyreg
 import functools
 import inspect
+import os
 from types import GetSetDescriptorType, MethodType
 from typing import Any
 
@@ -89,6 +90,9 @@ def result_type(*operands: Any) -> Any:
 
 
 always(id)(lambda x: current().python.identity(x))
+always(os.fspath)(
+    lambda x: x if isinstance(x, str | bytes) else call(call(getattr, x, "__fspath__"))
+)
 always(super)(super)
 always(slice)(slice)
 always(setattr)(attributes.set_attribute)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from undertow.capture.interpreter.operations import ON_OBJECTS
 import functools
 import itertools
 import operator
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.interpreter import attributes, operations
+from undertow.capture.interpreter.operations import ON_OBJECTS
 from undertow.ir import arithmetic, memory
 from undertow.ir.arithmetic import OVERFLOW_TESTS, UFUNCS, logical_and, select
 from undertow.ir.nodes import BOOL, FLOAT, INT, INT_BOUNDS
