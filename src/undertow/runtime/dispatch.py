@@ -79,10 +79,10 @@ class Dispatcher:
         self.options = options
         self.engine = "eager" if options.backend == "eager" else "native"
         self.new_executable = WatchedExecutable if options.debug else Executable
-        self.variants: Variants[Executable | None] = Variants()
+        self.parts = CompiledParts(self.engine)
+        self.variants: Variants[Executable | None] = Variants(self.parts.outcomes)
         if options.memory_limit is not None:  # the plan needs every length
             self.variants.variability = NothingVaries()
-        self.parts = CompiledParts(self.engine)
         self.result_types: ResultTypes = {}
         self.revisions = 0  # how often a concrete run has changed those
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
@@ -244,6 +244,8 @@ class Dispatcher:
             self.result_types.update(log.result_types)
             self.revisions += 1
             self.variants.forget(staged)
+        if self.variants.speculation.was_wrong(bailed):
+            self.variants.forget(staged)
         if derivative is not pipeline.value:
             outcome.derivatives = replay(outcome, derivative, seeds)
         return outcome
@@ -254,6 +256,7 @@ class Dispatcher:
             result = request.function(*request.args, **request.kwargs)  # `jit` has nothing to add
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
+        self.parts.outcomes.clear()
         outcome = self._traced(request, log)
         outcome.settle = Retrace(functools.partial(self._retraced, request), log).settled
         return outcome
@@ -265,7 +268,9 @@ class Dispatcher:
     def _traced(self, request: Request, log: Log) -> Outcome:
         try:
             with logging(log):
-                recorded = record(request, None if self.options.debug else self.parts.run)
+                recorded = record(
+                    request, None if self.options.debug else self.parts.run, self.parts.outcomes
+                )
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]

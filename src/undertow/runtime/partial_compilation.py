@@ -16,6 +16,7 @@ from undertow.capture.program import Goal, Request
 from undertow.capture.recording.concrete import ConcreteTrace
 from undertow.capture.recording.marks import Marks
 from undertow.capture.staging.export import Exporter, Maker
+from undertow.capture.staging.speculation import Outcomes
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
@@ -189,6 +190,7 @@ class CompiledParts:
         self.engine = engine
         self.variants: dict[Hashable, Variants[_Part | None]] = {}
         self.attempts: dict[Hashable, Attempt] = {}
+        self.outcomes: Outcomes = set()
         self.runs = 0
 
     def _stage(
@@ -224,7 +226,8 @@ class CompiledParts:
 
         Unless `at_once`, it is traced until compiling would have been cheaper.
         """
-        variants = self.variants.setdefault((key, trace.modes), Variants())
+        variants = self.variants.get((key, trace.modes))
+        variants = variants or self.variants.setdefault((key, trace.modes), Variants(self.outcomes))
         if variants.is_hopeless:
             return NOT_COMPILED
         found = variants.find(function, args, kwargs)
@@ -236,7 +239,12 @@ class CompiledParts:
             variants.note_useless()
             return NOT_COMPILED
         is_due = part.is_due() or at_once
-        outputs = _call(trace, part, [see(x) for x in inputs]) if is_due else None
+        try:
+            outputs = _call(trace, part, [see(x) for x in inputs]) if is_due else None
+        except CheckFailed as failure:
+            outputs = None
+            if variants.speculation.was_wrong(failure):
+                variants.forget(staged)
         if outputs is None:
             if is_due:
                 variants.note_useless()
@@ -267,10 +275,7 @@ def _call(trace: ConcreteTrace, part: _Part, inputs: list[Any]) -> list[Any] | N
         if type(inputs[k]) is ArrayTracer:
             trace.will_write(inputs[k].ir)
     operands = [lift(x) for x in inputs]
-    try:
-        results = trace.call(part.callee, operands)
-    except CheckFailed:
-        return None
+    results = trace.call(part.callee, operands)
     found = trace.builder.data
     outputs, finals = results[: len(results) - len(written)], results[len(results) - len(written) :]
     # A result may be one of the arguments under another name, as after swapping buffers.

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
+from undertow.capture.staging.speculation import Outcomes, Speculation
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable, stage
 from undertow.runtime.collector import collecting_seldom
 from undertow.tracing.signals import TooLong
@@ -23,9 +24,9 @@ NOT_FOUND: Found[None] = None, None, (), ()
 
 
 class Variants(Generic[_T]):
-    def __init__(self) -> None:
+    def __init__(self, outcomes: Outcomes) -> None:
         self.known: list[tuple[Staged | Unstageable, _T]] = []
-        self.variability, self.constants = Variability(), Variability()
+        self.variability, self.speculation = Variability(), Speculation(outcomes)
         self.hits = self.misses = self.stagings = self.useless = 0
 
     def find(self, f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Found[_T] | None:
@@ -58,10 +59,11 @@ class Variants(Generic[_T]):
         def attempt(variability: Variability, speculates: bool) -> StagingTrace:
             trace = new_trace(variability)
             if speculates:
-                trace.speculate(self.constants)
+                trace.speculate(self.speculation)
             return trace
 
-        for speculates in (False, True):
+        speculates = False
+        while True:
             for variability in (
                 self.variability,
                 Variability(),
@@ -72,8 +74,10 @@ class Variants(Generic[_T]):
                 if not self.variability.changing:
                     break
             if isinstance(staged.failure, TooLong):
-                break
-        return staged
+                return staged
+            if speculates and not self.speculation.has_another_guess():
+                return staged
+            speculates = True
 
     def add(self, staged: Staged | Unstageable, payload: _T, request: Request) -> Found[_T] | None:
         self.stagings += 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from undertow import trees
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.trees.nodes import UNBOUND as UNBOUND
+from undertow.trees.nodes import own_attributes
 
 
 class Deferred:
@@ -114,6 +115,8 @@ class Journal:
         if self.regions:
             for x in objects:
                 self._births.setdefault(id(x), (x, self.now()))
+                if type(x).__dictoffset__ and trees.is_python_class(type(x)):
+                    self._births.setdefault(id(own := own_attributes(x)), (own, self.now()))
 
     def is_older(self, x: Any, region: Region) -> bool:
         return self._births.get(id(x), (x, 0))[1] < region.start

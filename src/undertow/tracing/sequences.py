@@ -192,6 +192,11 @@ class _PromotedTuples(Extension):
         self.by_id: dict[int, tuple[tuple[Any, ...], IRList]] = {}
 
 
+def holds_numbers(request: NeedsIRList) -> bool:
+    forms = map(form_of, (*request.items, *request.additions))
+    return all(form.types() and not form.has_text for form in forms)
+
+
 def promote(request: NeedsIRList) -> None:
     """Turn a Python list or tuple into an IR list, under all its names."""
     trace, items = current(), request.items

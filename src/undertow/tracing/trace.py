@@ -72,6 +72,9 @@ class Trace(Sealed, abc.ABC):
     has_marks = False
     # Whether it takes data that have never changed for constants, and leaves hard arms to Python.
     speculates = False
+    outcomes: set[tuple[Hashable, bool]] | None = (
+        None  # in which Python notes how its branches went
+    )
     checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
     compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import enum
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import MemberDescriptorType, ModuleType, SimpleNamespace
@@ -71,12 +71,17 @@ def attributes(x: Any) -> dict[str, Any]:
     return {**found, **own_attributes(x)}
 
 
+def compiled_base(cls: type) -> Any:
+    """Its methods reach the items of a container, whatever a subclass makes of them."""
+    return next(base for base in cls.__mro__ if not is_python_class(base))
+
+
 def children(x: Any) -> dict[Any, Any] | None:
     """The items of a container or the attributes of an object. None for anything else."""
     if issubclass(type(x), tuple | list):
         return dict(enumerate(x))
     if issubclass(type(x), dict):
-        return dict(x.items())
+        return dict(x if type(x) is dict else compiled_base(type(x)).items(x))
     if is_object_array(x):
         return dict(np.ndenumerate(x))
     return attributes(x) if is_object(x) else None
@@ -91,12 +96,13 @@ def has_changed(x: Any, before: dict[Any, Any]) -> bool:
 def refill(x: Any, parts: dict[Any, Any]) -> Any:
     """Make these the children of a list, a dict or an object."""
     if isinstance(x, list):
-        x[:] = parts.values()
+        list.__setitem__(x, slice(None), parts.values())
     elif isinstance(x, dict | np.ndarray):
+        base = compiled_base(type(x))
         if isinstance(x, dict):
-            x.clear()
+            base.clear(x)
         for key, part in parts.items():
-            x[key] = part
+            base.__setitem__(x, key, part)
     else:
         parts = {name: part for name, part in parts.items() if part is not UNBOUND}
         for name in attributes(x).keys() - parts.keys():
@@ -121,7 +127,14 @@ def rebuild(x: Any, parts: dict[Any, Any]) -> Any:
         mapping = dict.__new__(type(x))
         object.__setattr__(mapping, "__dict__", mapping)
         return refill(mapping, parts)
-    return refill(copy.copy(x) if isinstance(x, list | dict) else blank(type(x)), parts)
+    if not isinstance(x, list | dict):
+        return refill(blank(type(x)), parts)
+    container = compiled_base(type(x)).__new__(type(x))
+    for name, part in attributes(x).items():
+        object.__setattr__(container, name, part)
+    if isinstance(x, defaultdict):
+        container.default_factory = x.default_factory
+    return refill(container, parts)
 
 
 def blank(cls: type[Any]) -> Any:

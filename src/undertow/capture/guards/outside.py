@@ -47,7 +47,7 @@ from undertow.tracing.tracers import (
     view_of,
     wrap,
 )
-from undertow.trees.nodes import is_object_array
+from undertow.trees.nodes import compiled_base, is_object_array, own_attributes
 from undertow.trees.packings import ComplexArray, is_sparse_type
 from undertow.trees.reach import Walk
 from undertow.trees.subclasses import is_subclass_type
@@ -169,6 +169,7 @@ class Outside:
             isinstance(x, type | ModuleType | enum.Enum | np.ufunc | re.Pattern)
             or (callable(x) and REGISTRY.get(x))
             or _is_builtin(x)
+            or (cls.__module__ == "sys" and isinstance(x, tuple))
         ):
             guard.require(f"{source} is {guard.constant(x)}")
             return x
@@ -200,7 +201,7 @@ class Outside:
         if is_object_array(x) and x.base is None:
             guard.require(f"{source}.dtype == object and {source}.base is None")
             return self._copy(x, source, is_differentiated)
-        if cls in _CONTAINERS or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
+        if _is_container(cls) or (isinstance(x, tuple) and not hasattr(x, "__dict__")):
             return self._copy(x, source, is_differentiated)
         if is_differentiated and trees.is_object(x):
             if self.rules.is_ruled(x, source):
@@ -366,8 +367,8 @@ class Outside:
         elif is_object_array(x):
             guard.require(f"{source}.shape == {guard.constant(x.shape)}")
         else:
-            if not isinstance(x, dict):
-                holder = guard.read(f"{guard.constant(trees.attributes)}({source})", source.path)
+            if type(x) not in _CONTAINERS:
+                holder = guard.read(f"{guard.constant(trees.children)}({source})", source.path)
             guard.require(f"list({holder}) == {guard.constant(list(parts))}")
             if any(type(key) is not str for key in parts):
                 self._adopt_keys(list(parts), guard.read(f"list({holder})", (*source.path, dict)))
@@ -381,9 +382,18 @@ class Outside:
                 parts[key] = self.adopt(part, guard.item(holder, key), is_variable)
         if stand_in is None:
             return trees.rebuild(x, parts)
+        if isinstance(x, list | dict) and type(x) not in _CONTAINERS and type(x).__dictoffset__:
+            self._adopt_attributes(x, stand_in, source)
         self.copies.append((trees.refill(stand_in, parts), parts, x, source))
         self.sources[id(stand_in)] = stand_in, source
         return stand_in
+
+    def _adopt_attributes(self, container: Any, stand_in: Any, source: Source) -> None:
+        own, found = own_attributes(container), self.guard.attribute(source, "__dict__")
+        if own is container:
+            self.guard.require(f"{found} is {source}")
+        else:
+            object.__setattr__(stand_in, "__dict__", self.adopt(own, found))
 
     def _adopt_keys(self, keys: Sequence[Any], source: Source) -> None:
         """Equal keys may differ in type, and an object may change while it is one."""
@@ -398,6 +408,11 @@ class Outside:
 def outside_of(trace: Trace | None) -> Outside | None:
     """Only a staging has one."""
     return None if trace is None else trace.extensions.get(Outside)
+
+
+def _is_container(cls: type) -> bool:
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    return compiled_base(cls) in _CONTAINERS and not has_slots
 
 
 def _is_value(x: Any) -> bool:

@@ -67,13 +67,13 @@ class Slots:
         return self.known[id(owner), key].cell
 
     def entry(self, owner: Any, namespace: Mapping[str, Any], name: str) -> CellType:
-        """The stand-in for a name in the namespace of a module, a class or an object."""
+        """The stand-in for a name in a module, a class or an object, or for a key of a dict."""
         if slot := self.known.get((id(owner), name)):
             return slot.cell
         guard = self.guard
         if self.outside.owns(owner):
             source = self.outside.source_of(owner)
-            holder = f"{source}.__dict__"
+            holder = str(source) if owner is namespace else f"{source}.__dict__"
         else:  # the guard has established which module or class it is
             source = Source(guard.constant(owner), (id(owner),))
             holder = guard.constant(namespace)

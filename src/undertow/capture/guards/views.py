@@ -1,4 +1,4 @@
-"""The `__dict__` of an outside object, whose entries are read and written as its attributes are."""
+"""The `__dict__` of an outside object, or a large dict, as variables that are guarded one by one."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from undertow.trees.reach import Sealed
 
 
 class Namespace(MutableMapping[str, Any], Sealed):
-    def __init__(self, outside: Outside, owner: Any) -> None:
-        self.outside, self.owner = outside, owner
+    def __init__(self, outside: Any, owner: Any) -> None:
+        self.outside: Outside = outside
+        self.owner, self.entries = owner, owner if type(owner) is dict else vars(owner)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return dict
 
     def _place(self, name: str) -> Place:
-        return Place(self.outside.slots.entry(self.owner, vars(self.owner), name))
+        return Place(self.outside.slots.entry(self.owner, self.entries, name))
 
     def __getitem__(self, name: str) -> Any:
         content = self._place(name).get()

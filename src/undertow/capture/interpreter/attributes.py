@@ -180,6 +180,9 @@ def _attribute(x: Any, name: str) -> Any:
     trace, cls = state.trace, class_of(x)
     if name == "__array_priority__" and issubclass(cls, Tracer):  # its own is for NumPy alone
         x, cls = x.example() if isinstance(x, Composite) else x.__class__(0), float
+    if name.startswith("__") and issubclass(cls, Tracer) and x.__class__ is np.ndarray:
+        if callable(member := vars(np.ndarray).get(name)) and REGISTRY.get(member):
+            return Method(member, x)
     if issubclass(cls, Composite):
         return x.attribute(name)
     if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
@@ -314,8 +317,9 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
         else:
             _overwrite(trace, outside.slots.entry(x, vars(x), name), value)
     else:
-        trace.journal.touch(x)
-        trace.holds_tracers(x)
+        owner = vars(x) if isinstance(x, list | dict | tuple) and cls.__dictoffset__ else x
+        trace.journal.touch(owner)
+        trace.holds_tracers(owner)
         # Skip a Python `__setattr__`, which has run already, and nothing else.
         if not is_python_class(cls):
             delattr(x, name) if value is UNBOUND else setattr(x, name, value)

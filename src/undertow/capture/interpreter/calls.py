@@ -156,7 +156,7 @@ def _is_array_like(x: Any) -> bool:
 def _unbound(method: Any) -> Any:
     """What a compiled method was bound from, which is not the first of its name after `super()`."""
     owner = method.__self__
-    for base in () if isinstance(owner, type) else type(owner).__mro__:
+    for base in () if isinstance(owner, type) and method.__name__ != "mro" else type(owner).__mro__:
         found = vars(base).get(method.__name__)
         if inspect.ismethoddescriptor(found) and found.__get__(owner, base) == method:
             return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import importlib.util
 import itertools
@@ -64,8 +65,28 @@ def cannot_stage(cause: str) -> None:
 
 
 def in_own_frame(function: Any) -> Any:
+    if function is exec and is_staging():
+        return _define_functions
     cannot_stage(f"it calls {function.__name__}()")
     return function
+
+
+def _define_functions(source: Any, *namespaces: Any) -> None:
+    """`exec` has no other effect if it only defines functions, in a dict of this call."""
+    is_plain = type(source) is str and namespaces and all(type(x) is dict for x in namespaces)
+    for node in ast.parse(source).body if is_plain else [None]:
+        inner = (
+            ast.walk(ast.Tuple([node.args, *node.decorator_list]))
+            if type(node) is ast.FunctionDef
+            else None
+        )
+        if inner is None or any(isinstance(x, ast.Name | ast.Call) for x in inner):
+            cannot_stage("it calls exec()")
+    for namespace in namespaces:
+        if current().is_outside(namespace):
+            cannot_stage("it calls exec()")
+        current().journal.touch(namespace)
+    exec(source, *namespaces)
 
 
 def as_code(source: Any) -> Any:
@@ -240,10 +261,10 @@ def is_in(x: Any, container: Any) -> Any:
 def branch(
     condition: Any, then: Thunk, otherwise: Thunk, assigned: Any, live: tuple[str, ...]
 ) -> Any:
-    if condition is True:
-        return then()
-    if condition is False:
-        return otherwise()
+    if condition is True or condition is False:
+        if (trace := state.trace) and trace.outcomes is not None:
+            trace.outcomes.add(((then.__code__, otherwise.__code__), condition))
+        return then() if condition else otherwise()
     return stage_branch(condition, then, otherwise, Variables.of(assigned, live))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.guards.outside import outside_of
+from undertow.capture.guards.views import Namespace
 from undertow.capture.interpreter import attributes, overrides, pointers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
@@ -32,9 +33,22 @@ ON_OBJECTS: dict[Any, Any] = {}
 def _method(x: Any, name: str, by_protocol: bool = False) -> Any:
     """One that is written in Python, or else `ndarray`'s where other classes have a say in it."""
     found = attributes.special_method(x, name)
+    if (
+        found is UNBOUND
+        and name == "__ne__"
+        and not isinstance(x, np.ndarray | dict | list | tuple)
+    ):
+        equal = attributes.special_method(x, "__eq__")
+        return equal if equal is UNBOUND else MethodType(_unequal, equal)
     if found is UNBOUND and isinstance(x, np.ndarray) and (by_protocol or is_subclassed(x)):
         return MethodType(getattr(np.ndarray, name), x)
     return found
+
+
+def _unequal(equal: Any, other: Any) -> Any:
+    """As `object.__ne__` does."""
+    found = call(equal, other)
+    return found if found is NotImplemented else call(operator.not_, found)
 
 
 def item(x: Any, key: Any) -> Any:
@@ -64,7 +78,7 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     """Deletes the item if `value` is UNBOUND."""
     trace = state.trace
     name, args = ("delitem", (key,)) if value is UNBOUND else ("setitem", (key, value))
-    if trace is None or type(x) is IRList:
+    if trace is None or type(x) in (IRList, Namespace):
         getattr(operator, name)(x, *args)
     elif (method := _method(x, f"__{name}__")) is not UNBOUND:
         call(method, *args)
@@ -73,7 +87,8 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     else:
         trace.python.will_store(x, key, value)
         if not isinstance(x, np.ndarray):
-            trace.journal.touch(x)
+            if not trace.is_outside(x):
+                trace.journal.touch(x)
             trace.holds_tracers(x)
         else:
             trace.will_read(value)
@@ -138,14 +153,23 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name in ("eq", "ne") and outside_of(trace):
         if any(trace.is_outside(x) and not _compares_by_value(x) for x in (a, b)):
             return identical(a, b) == (name == "eq")
-        if type(a) is type(b) and type(a) in (tuple, list) and holds_tracer((a, b)):
+        if _are_traced_sequences(a, b):
             is_equal = functools.reduce(
                 operator.and_, map(functools.partial(binary, "eq"), a, b), len(a) == len(b)
             )
             return is_equal if name == "eq" else is_equal ^ True
+    if name in ("lt", "le", "gt", "ge") and trace.stages and _are_traced_sequences(a, b):
+        ordered = function(len(a), len(b))
+        for x, y in reversed([*zip(a, b)]):
+            ordered = binary(name[0] + "t", x, y) | (binary("eq", x, y) & ordered)
+        return ordered
     result = trace.python.operate(function, a, b)
     trace.journal.born(result)
     return result
+
+
+def _are_traced_sequences(a: Any, b: Any) -> bool:
+    return type(a) is type(b) and type(a) in (tuple, list) and holds_tracer((a, b))
 
 
 def _with_object(trace: Trace, function: Any, a: Any, b: Any) -> Any:

@@ -10,6 +10,7 @@ from undertow import trees
 from undertow.capture.interpreter.calls import Copies
 from undertow.capture.program import Program, Request
 from undertow.capture.recording.concrete import ConcreteTrace
+from undertow.capture.staging.speculation import Outcomes
 from undertow.errors import CheckFailed
 from undertow.tracing.composites import Composite
 from undertow.tracing.subclasses import Subclassed
@@ -31,9 +32,10 @@ class Recorded:
     snapshots: list[Any]
 
 
-def record(request: Request, compiler: Callable[..., Any] | None) -> Recorded:
+def record(request: Request, compiler: Callable[..., Any] | None, outcomes: Outcomes) -> Recorded:
     """Call the function once, with all its effects."""
     trace = ConcreteTrace(request.goal.modes, compiler)
+    trace.outcomes = outcomes
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
     def note_copy(real: Any, copy: Any) -> None:

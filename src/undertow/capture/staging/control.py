@@ -11,6 +11,8 @@ from typing import Any
 
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter.float_errors import settings_kept
+from undertow.capture.staging.speculation import Speculation
+from undertow.errors import Location
 from undertow.ir import control, memory
 from undertow.ir.analysis.cost import code_size
 from undertow.ir.arithmetic import select
@@ -19,6 +21,7 @@ from undertow.tracing.joins import (
     Fixed,
     Form,
     Number,
+    Optional,
     Partial,
     Record,
     Unjoinable,
@@ -27,7 +30,7 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
-from undertow.tracing.sequences import SHORT, Indexed, promote, promoted_form
+from undertow.tracing.sequences import SHORT, Indexed, holds_numbers, promote, promoted_form
 from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
@@ -45,10 +48,13 @@ MOST_PEELS = 2
 MOST_NESTED = 48
 MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
-_RAISES: Any = object()
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
+
+
+class _Apart(Signal):
+    """Each arm of a branch can be staged, but what they leave cannot be merged."""
 
 
 class PathRaises(Signal):
@@ -120,8 +126,8 @@ class _Arm:
     result: Any
 
 
-def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | CannotStage:
-    """What is left to Python is a block that has to run first, or else the reason."""
+def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | CannotStage | None:
+    """A block has to run before Python takes over. None stands for an arm that raises."""
     try:
         with _region(variables, is_branch=True) as (region, block):
             result = arm()
@@ -131,11 +137,26 @@ def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Can
     except PathEnds:
         return block
     except (Exception, PathRaises):
-        return _RAISES
+        return None
     except CannotStage as stop:
         if not current().speculates or isinstance(stop, TooLong):
             raise
         return stop
+
+
+def _run_arms(then: Callable[[], Any], otherwise: Callable[[], Any], variables: Variables) -> Any:
+    """The second is not run if the first is left to Python."""
+    while True:
+        try:
+            first = _run_arm(then, variables)
+            return first, _run_arm(otherwise, variables) if type(first) is _Arm else first
+        except NeedsIRList as request:
+            try:
+                if current().speculates and not holds_numbers(request):
+                    raise CannotStage("a list of other things than numbers changes in a branch")
+                promote_or_pass_on(request)
+            except CannotStage as stop:
+                raise _Apart(stop) from None
 
 
 def stage_branch(
@@ -144,33 +165,35 @@ def stage_branch(
     if not is_traced(condition):
         return then() if condition else otherwise()
     trace = current()
-    while True:
-        try:
-            mark = trace.mark()
-            first = _run_arm(then, variables)
-            last = _run_arm(otherwise, variables) if type(first) is _Arm else first
-            break
-        except NeedsIRList as request:
-            promote_or_pass_on(request)
-    if type(first) is _Arm and type(last) is _Arm:
-        return _merge(lift(condition), [first, last], variables)
-    goes_on = type(first) is _Arm
+    mark, by_default = trace.mark(), False  # the second arm is where no special case applies
+    try:
+        first, last = _run_arms(then, otherwise, variables)
+        if type(first) is _Arm and type(last) is _Arm:
+            return _merge(lift(condition), [first, last], variables)
+        by_default = goes_on = type(first) is _Arm
+    except _Apart as failure:
+        if not trace.speculates:
+            raise failure.args[0] from None
+        last = failure.args[0]
     if type(last) is Block:
         arms = [last, Block(is_open=False)][:: -1 if goes_on else 1]
         trace.builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
-    else:
-        trace.discard(mark)
-        _side_exit(condition == goes_on, last)
+        return then() if goes_on else otherwise()
+    trace.discard(mark)
+    if last is None:
+        require(condition == goes_on, RuntimeError, "a path that raises was taken")
+    else:  # what cannot be staged as an arm often can be as the only path
+        branch = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
+        exit = last.refusal.cause, last.refusal.location
+        goes_on = trace.extensions[Speculation].takes_first_arm(branch, by_default, exit)
+        _side_exit(condition == goes_on, *exit)
     return then() if goes_on else otherwise()
 
 
-def _side_exit(holds: Any, stop: Any) -> None:
-    if stop is _RAISES:
-        require(holds, RuntimeError, "a path that raises was taken")
-        return
+def _side_exit(holds: Any, reason: str, location: Location | None) -> None:
     builder = current().builder
-    outer, builder.location = builder.location, stop.refusal.location
-    builder.check(lift(holds), stop.refusal.cause)
+    outer, builder.location = builder.location, location or builder.location
+    builder.check(lift(holds), reason)
     builder.location = outer
 
 
@@ -193,9 +216,12 @@ def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
                 with builder.nested(arm.block):
                     columns.append(form.leaves(side))
         except Unjoinable as failure:
-            if place is outcome:
-                raise
+            if place is outcome or current().speculates:
+                raise _Apart(failure) from None
             form, columns = Fixed(Unmergeable(failure)), [[], []]
+        if isinstance(form, Optional | Fixed) and isinstance(place.owner, list | dict):
+            if isinstance(form, Optional) or isinstance(form.value, Unmergeable):
+                raise _Apart(CannotStage("an item is of another kind on some paths"))
         leaves: list[Value | None] = []
         for type, a, b in zip(form.types(), *columns):
             if a.in_scope and b.in_scope and (a is b or not type.is_array):
@@ -395,7 +421,8 @@ def stage_rest(
 ) -> None:
     """For a loop that Python has begun, once whether it goes on is a run-time value."""
     name = type(iterator).__name__
-    if name not in ("dict_itemiterator", "dict_keyiterator", "dict_valueiterator"):
+    if not name.startswith(("dict_", "set_", "list_", "tuple_", "str_", "nditer")):
         raise CannotStage(f"how far this {name} is advanced depends on run-time values")
+    current().journal.spend(iterator)
     rest = list(iterator)
     stage_for(Indexed(len(rest), rest.__getitem__), body, proceed, variables, go, unroll=True)

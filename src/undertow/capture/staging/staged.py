@@ -23,6 +23,7 @@ from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
 from undertow.capture.staging.folding import FoldingBuilder
 from undertow.capture.staging.recursion import Choices, Recursions, Restage
+from undertow.capture.staging.speculation import Speculation
 from undertow.capture.staging.symbolic import SymbolicTrace
 from undertow.ir import memory
 from undertow.ir.arithmetic import add, stop_gradient
@@ -91,9 +92,10 @@ class StagingTrace(SymbolicTrace):
     def new_outside(self, variability: Variability) -> Outside:
         return Outside(variability)
 
-    def speculate(self, constants: Variability) -> None:
+    def speculate(self, speculation: Speculation) -> None:
         """Before anything is recorded."""
-        self.speculates, self.outside.constants = True, constants
+        self.speculates, self.outside.constants = True, speculation.constants
+        self.extensions[Speculation] = speculation
         self.builder = self._folder = FoldingBuilder(self.journal, self._steady, self._fix)
         self._folder.is_paused = lambda: self.excerpts  # what is cut out must stand by itself
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import io
 import operator
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import (
     CellType,
     CodeType,
     FunctionType,
     MappingProxyType,
+    SimpleNamespace,
 )
 from typing import Any, NoReturn
 
@@ -19,7 +22,8 @@ import numpy as np
 
 from undertow import trees
 from undertow.capture.guards.outside import Outside, outside_of
-from undertow.capture.interpreter import compiled, float_errors, hooks, operations
+from undertow.capture.guards.views import Namespace
+from undertow.capture.interpreter import attributes, compiled, float_errors, hooks, operations
 from undertow.capture.interpreter.callables import TEXT_PACKAGES, is_foldable, name_of, package_of
 from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.python_calls import opaque
@@ -27,6 +31,7 @@ from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
 from undertow.capture.staging.unhooked import (
+    is_built,
     lifted_result,
     only_hooked_code,
     only_reading,
@@ -35,8 +40,9 @@ from undertow.capture.staging.unhooked import (
 from undertow.errors import CheckFailed
 from undertow.ir import control
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import BOOL, Value
+from undertow.ir.nodes import BOOL, Effect, Value
 from undertow.tracing.composites import Composite
+from undertow.tracing.journal import UNBOUND
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
 from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
@@ -44,11 +50,17 @@ from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, untraced
 from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.text import OneOf, Text
-from undertow.tracing.trace import UNKNOWN, Trace, call, tracing
+from undertow.tracing.trace import UNKNOWN, Trace, call, current, tracing
 from undertow.tracing.tracers import ArrayTracer, Tracer, is_traced, lift, require, wrap
 from undertow.trees.reach import Walk
 from undertow.trees.subclasses import plain_array
 
+_STREAMS = io.BytesIO, io.StringIO  # which are in memory
+_BY_KEY = (
+    operator.contains, operator.getitem, dict.__contains__, dict.__getitem__, dict.__setitem__,
+    dict.get, dict.setdefault, dict.pop,
+)  # fmt: skip
+_STORE_KEYWORDS = dict, dict.update, collections.OrderedDict, SimpleNamespace
 _READING = ("get", "getitem", "contains", "len")
 _COMPARE_ITEMS = frozenset("contains count index remove eq ne lt le gt ge".split())
 
@@ -125,9 +137,13 @@ class _Symbolic(Semantics):
             if type(key) is slice:
                 self.trace.journal.born(result)
             return see(result)
+        if self._has_entry(x, key):
+            return Namespace(outside_of(self.trace), x)[key]
         if self._is_lookup(operator.getitem, (x, key)):
             return compiled.guarded_call(self.trace, operator.getitem, x, key)
-        if hasattr(type(x), "__missing__") and key not in x:
+        if hasattr(type(x), "__missing__") and not hooks.is_in(key, x):
+            if (missing := attributes.special_method(x, "__missing__")) is not UNBOUND:
+                return call(missing, key)
             self.trace.journal.touch(x)
         return see(self.operate(operator.getitem, x, key))
 
@@ -137,6 +153,8 @@ class _Symbolic(Semantics):
             raise CannotStage("a list is assigned to at a run-time index")
 
     def operate(self, function: Any, *operands: Any) -> Any:
+        if function in (operator.setitem, operator.delitem) and self._has_entry(*operands[:2]):
+            return function(Namespace(outside_of(self.trace), operands[0]), *operands[1:])
         if not getattr(function, "__name__", "").startswith(("i", "set", "del")):
             operands = tuple(map(self._read_set, operands))
         self._require_visible(function, operands[: 2 if function is operator.setitem else None])
@@ -153,6 +171,8 @@ class _Symbolic(Semantics):
                 outside.guard.require(f"{first} is not {second}")
             return False
         if isinstance(a, Composite) and type(a) is type(b):
+            if a.__class__ is np.ndarray:
+                return self.identical(a.parts[0], b.parts[0])
             raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
         if type(a) is ArrayTracer and type(b) is ArrayTracer:
             assert outside
@@ -210,6 +230,9 @@ class _Symbolic(Semantics):
         return cls(*untraced(args), **kwargs)
 
     def will_call(self, function: Any, args: Args) -> None:
+        if function in _STREAMS or getattr(function, "__objclass__", None) in _STREAMS:
+            if function in _STREAMS or not self.trace.journal.is_shared_with_earlier_code(args[0]):
+                return
         if not is_foldable(function, args):
             raise CannotStage(
                 f"{name_of(function)} may have effects, or read state that cannot be guarded"
@@ -240,7 +263,7 @@ class _Symbolic(Semantics):
 
     def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
         if compiled.known_signature(self.trace, function) is not None:
-            return True
+            return not self.trace.speculates or package_of(function) in sys.stdlib_module_names
         if package_of(function) not in {"numpy", "scipy", *TEXT_PACKAGES}:
             return False
         walk, outside = Walk(function, args, kwargs), outside_of(self.trace)
@@ -250,6 +273,8 @@ class _Symbolic(Semantics):
 
     def call_on_constants(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         arrays = list(Walk(args, kwargs).of_type(np.ndarray))
+        if args and self.trace.journal.is_shared_with_earlier_code(args[0]) and is_built(args[0]):
+            raise CannotStage(f"{name_of(function)} may change an object in a branch or a loop")
         if (outside := outside_of(self.trace)) and type(function) is FunctionType:
             pin_constants(outside, function, args)
         if any(isinstance(x, compiled.Hooked) for x in (*args, *kwargs.values())):
@@ -270,11 +295,16 @@ class _Symbolic(Semantics):
             return function(*args, **kwargs)
 
     def call_structural(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if function in _BY_KEY and self._has_entry(*args[:2]):
+            method = getattr(Namespace, f"__{function.__name__.strip('_')}__", None)
+            method = method or getattr(Namespace, function.__name__)
+            return method(Namespace(outside_of(self.trace), args[0]), *args[1:])
         if self._is_lookup(function, args):
             return compiled.guarded_call(self.trace, function, *args)
         may_change = compiled.note_if_changed(self.trace, function, args)
         args = tuple(x if may_change and not k else self._read_set(x) for k, x in enumerate(args))
-        self._require_visible(function, (*args, *kwargs.values()))
+        named = () if function in _STORE_KEYWORDS else kwargs.values()
+        self._require_visible(function, (*args, *named))
         with only_hooked_code(name_of(function)):
             result = function(*args, **kwargs)
         name = getattr(function, "__name__", "")
@@ -291,10 +321,17 @@ class _Symbolic(Semantics):
         """Of a constant key, in an outside set or mapping that has no stand-in."""
         if not (args and self.trace.is_outside(args[0])):
             return False
+        slots = outside_of(self.trace).slots  # type: ignore[union-attr]
+        if type(args[0]) is dict and any(x.owner is args[0] and x.is_assigned for x in slots):
+            return False
         is_table = isinstance(args[0], dict | set | frozenset | MappingProxyType)
         has_constant_key = not Walk(args[1:], parts=self._inside).finds(is_stand_in)
         is_reading = getattr(function, "__name__", "").strip("_") in _READING
         return is_table and has_constant_key and is_reading
+
+    def _has_entry(self, x: Any, key: Any) -> bool:
+        """Whether this key of a dict is a variable of its own, as the dict is too large to copy."""
+        return type(x) is dict and type(key) is str and self.trace.is_outside(x)
 
     def _read_set(self, x: Any) -> Any:
         """A copy of one from outside."""
@@ -324,12 +361,23 @@ class _Symbolic(Semantics):
                 outside.pin(x)
 
 
+def _birth(value: Value) -> tuple[int, int]:
+    """Its place in the order of the values that are in scope."""
+    blocks = current().builder.blocks
+    if value.block not in blocks:
+        raise CannotStage("a value made inside a branch or loop escapes it through an object")
+    return blocks.index(value.block), value.block.ops.index(value.op) if value.op else -1
+
+
 def _identical_arrays(outside: Outside, a: ArrayTracer, b: ArrayTracer) -> bool:
     inputs = [outside.examples.get(x.ir) for x in (a, b)]
     if inputs[0] and inputs[1]:
         (first, first_source), (second, second_source) = inputs[0], inputs[1]
         outside.guard.require(f"({first_source} is {second_source}) is {first is second}")
         return first is second
+    later = max(a.ir, b.ir, key=_birth).op
+    if later and later.primitive.effect is Effect.PURE:  # which has made new memory
+        return False
     for x, known in zip((a, b), inputs):
         op = x.ir.op
         if not known and (op is None or op.blocks or any(y.type.is_list for y in op.operands)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import inspect
+import io
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -27,10 +28,11 @@ from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import DTYPES, lift, wrap
 from undertow.trees.nodes import is_object_array, own_attributes, refill
-from undertow.trees.reach import mentions
+from undertow.trees.packings import is_packed_type
+from undertow.trees.reach import Walk, mentions
 from undertow.trees.subclasses import is_subclass_type
 
-LEAVES = (type, ModuleType, str, int, float, np.generic, np.dtype, np.ufunc)
+LEAVES = (type, ModuleType, str, bytes, int, float, np.generic, np.dtype, np.ufunc)
 
 
 def pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
@@ -43,6 +45,11 @@ def pin_constants(outside: Outside, function: FunctionType, args: Any) -> None:
         for key in args if type(value) is dict else ():
             if type(key) is str and key in value:
                 outside.slots.pin(value, value, key)
+
+
+def is_built(x: Any) -> bool:
+    """Whether this is one of SciPy's structures, such as a tree or a factorisation."""
+    return type(x).__module__.partition(".")[0] == "scipy" and not is_packed_type(type(x))
 
 
 def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
@@ -75,7 +82,7 @@ def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
             array = wrap(lift(x))
             array.layout = array.layout if x.flags.c_contiguous else None
             return array
-        if package_of(function) in TEXT_PACKAGES:
+        if package_of(function) in TEXT_PACKAGES or isinstance(x, io.BytesIO | io.StringIO):
             current().journal.born(x)
             return x
         if type(x) is dict:
@@ -84,6 +91,11 @@ def lifted_result(function: Any, arrays: list[Any], result: Any) -> Any:
         if isinstance(x, tuple | list):
             current().journal.born(items := getattr(x, "_make", type(x))(map(lifted, x)))
             return items
+        if is_built(x) and current().speculates:
+            held = Walk(x).of_type(np.ndarray)
+            if not any(np.may_share_memory(a, b) for a in held for b in arrays):
+                current().journal.born(x)
+                return x
         if not (x is None or isinstance(x, (*LEAVES, complex, np.finfo, np.iinfo, slice))):
             raise CannotStage(f"{name_of(function)} returns a {type(x).__name__}")
         return x

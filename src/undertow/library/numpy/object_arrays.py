@@ -94,6 +94,13 @@ def store(array: Any, key: Any, value: Any) -> None:
     array[key] = value if is_one else boxed(value)
 
 
+@OBJECTS.overlay(np.nditer)
+def iterator(*args: Any, **kwargs: Any) -> Any:
+    made = _on_objects(np.nditer, *args, **kwargs)
+    current().journal.born(made)
+    return made
+
+
 def _converting(target: Any) -> None:
     @OBJECTS.overlay(target)
     def convert(x: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:

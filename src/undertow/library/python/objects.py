@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 import copyreg
 import functools
 import inspect
@@ -126,6 +127,29 @@ def hash_(x: Any) -> Any:
     if (method := attributes.special_method(x, "__hash__")) is not UNBOUND:
         return call(method)
     return current().python.call_structural(hash, (x,), {})
+
+
+@always(dir)
+def dir_(x: Any) -> Any:
+    trace = current()
+    if (method := attributes.special_method(x, "__dir__")) is not UNBOUND:
+        return call(sorted, call(method))
+    if not outside_of(trace):
+        return dir(_examples(x)[0])
+    if isinstance(x, type | ModuleType):
+        names = guarded_call(trace, dir, x)
+    else:
+        names = guarded_call(trace, dir, type_(x))
+        names = {*names, *(vars_(x) if hasattr_(x, "__dict__") else ())}
+    trace.journal.born(found := sorted(names))
+    return found
+
+
+@always(type.mro)
+def mro(cls: type) -> list[type]:
+    attributes.pin_bases(cls)
+    current().journal.born(found := list(cls.__mro__))
+    return found
 
 
 @always(vars)

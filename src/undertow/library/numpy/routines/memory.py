@@ -20,6 +20,7 @@ from undertow.library.numpy import creation
 from undertow.library.registering import creates
 from undertow.library.samples import CUBE, MATRIX, SHORT, VECTOR, Expression
 from undertow.tracing.registry import Case, overlay
+from undertow.tracing.sequences import use_iterator
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import ArrayTracer, is_array, lift, require, view_of, wrap_length
 
@@ -210,3 +211,38 @@ def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
     array = to_array(arr)
     places = itertools.product(*(range(operator.index(n)) for n in array.shape))
     return ((index, array[index]) for index in places)
+
+
+@creates(np.nditer, cases=[Expression("[2 * x for x in target(a.T)]", a=MATRIX)])
+class Elements:
+    """`np.nditer`, over arrays that lie in memory alike."""
+
+    def __init__(self, op: Any, flags: Any = None, op_flags: Any = None, order: str = "K") -> None:
+        if not set(flags or ()) <= {"refs_ok", "multi_index", "zerosize_ok"}:
+            raise TypeError(f"the flags {flags}")
+        self._is_one = type(op) not in (list, tuple)
+        arrays = [to_array(x) for x in ([op] if self._is_one else op)]
+        self._is_reversed = order == "F" or not all(x.flags.c_contiguous for x in arrays)
+        if order == "C":
+            self._is_reversed = False
+        elif order != "F" and self._is_reversed and not all(x.flags.f_contiguous for x in arrays):
+            raise TypeError("arrays that are not contiguous, without `order`")
+        self.operands = tuple(arrays if len(arrays) == 1 else np.broadcast_arrays(*arrays))
+        self.shape = tuple(map(operator.index, self.operands[0].shape))
+        self._places = np.ndindex(self.shape[:: -1 if self._is_reversed else 1])
+        current().journal.born(self)
+
+    def __iter__(self) -> Elements:
+        return self
+
+    def __next__(self) -> Any:
+        use_iterator(self)
+        self.multi_index = next(self._places)[:: -1 if self._is_reversed else 1]
+        views = tuple(x[(*self.multi_index, ...)] for x in self.operands)
+        return views if len(views) > 1 else views[0]
+
+    def __enter__(self) -> Elements:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
