@@ -9,8 +9,8 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ COMPLEX_KINDS = (complex, np.complex128, np.complex64)
 COMPLEX_DTYPES = (np.dtype(np.complex128), np.dtype(np.complex64))
 LISTED_FORMATS = ("csr", "csc", "coo")  # whose `data` has one number for each stored entry
 Parts = tuple[Any, ...]
+_PANDAS_SCALARS = ("Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType")
 
 
 class Packing:
@@ -205,62 +206,188 @@ class SparsePattern(Packing):
         return None if is_listed else f"its format is {self.format}; convert it with .tocsr()"
 
 
+class Other:
+    """A copy of a column that holds no plain numbers, such as text, categories or dates.
+
+    A program depends on its contents only if it has read them.
+    """
+
+    def __init__(self, array: Any) -> None:
+        self._array, self.is_read = array.copy(), False
+
+    def read(self) -> Any:
+        self.is_read = True
+        return self._array
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Other) and self.matches(other.read()))
+
+    @functools.cached_property
+    def _bytes(self) -> bytes | None:
+        """For objects these are addresses, which stay their own while the copy holds them."""
+        memory = getattr(self._array, "_ndarray", self._array)
+        return memory.tobytes() if type(memory) is np.ndarray else None
+
+    @functools.cached_property
+    def _may_change_unseen(self) -> bool:
+        return self._array.dtype == object and not all(
+            map(is_scalar_type, {*map(type, self._array)})
+        )
+
+    def matches(self, array: Any) -> bool:
+        own = self.read()
+        if type(array) is not type(own) or self._may_change_unseen:
+            return False
+        if array.dtype is not own.dtype:
+            if array.dtype != own.dtype:  # which ignores the order of categories
+                return False
+            if hasattr(own, "categories") and not _are_same(array.categories, own.categories):
+                return False
+        if self._bytes is not None and getattr(array, "_ndarray", array).tobytes() == self._bytes:
+            return True
+        if type(own) is np.ndarray:
+            return [*map(type, own)] == [*map(type, array)] and [*map(repr, own)] == [
+                *map(repr, array)
+            ]
+        return bool(own.equals(array))
+
+
+def is_scalar_type(cls: type) -> bool:
+    """Of a label or a cell that cannot change."""
+    return (
+        cls in (type(None), str, bytes, bool, int, float)
+        or (issubclass(cls, np.generic) and not issubclass(cls, np.void))
+        or cls.__module__ == "datetime"
+        or (cls.__module__.partition(".")[0] == "pandas" and cls.__name__ in _PANDAS_SCALARS)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Labels(Packing):
-    """A pandas Series, or a DataFrame as its columns. One that holds no plain numbers is None."""
+    """A pandas Series, or a DataFrame as its columns. The part for an `Other` column is None."""
 
     index: Any
     columns: Any = None  # None for a Series
     name: Any = None
-    is_numeric: bool = True
+    others: Mapping[int, Other] = field(default_factory=dict)  # by position
 
     @staticmethod
     def of(x: Any) -> Labels:
-        if x.ndim == 1:
-            return Labels(x.index.copy(), None, x.name, _holds_numbers(x.dtype))
-        return Labels(x.index.copy(), x.columns.copy(), None, all(map(_holds_numbers, x.dtypes)))
+        others = {k: Other(a) for k, a in enumerate(column_arrays(x)) if not _holds_numbers(a)}
+        if x.ndim == 1:  # a view knows that it equals its base, without a look at the labels
+            return Labels(x.index.view(), None, x.name, others)
+        return Labels(x.index.view(), x.columns.view(), None, others)
 
     def __str__(self) -> str:
         return f"a {'Series' if self.columns is None else 'DataFrame'} with the same labels"
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Labels) or not self._has_labels_of(other):
+        if not isinstance(other, Labels) or not self._is_labelled(other.index, other.columns):
             return False
-        return self._details == other._details
+        return self._has_name(other.name) and self.others == other.others
 
-    @property
-    def _details(self) -> list[Any]:
-        """What a program can read or return, although it makes no difference to alignment."""
-        axes = [self.index] if self.columns is None else [self.index, self.columns]
-        kinds = [(axis.names, axis.dtype, getattr(axis, "freq", None)) for axis in axes]
-        return [self.name, self.is_numeric, *kinds]
+    def _has_name(self, name: Any) -> bool:
+        return type(name) is type(self.name) and (name is self.name or bool(name == self.name))
 
-    def _has_labels_of(self, other: Any) -> bool:
-        if self.columns is None or other.columns is None:
-            return self.columns is other.columns and bool(self.index.equals(other.index))
-        return bool(self.index.equals(other.index) and self.columns.equals(other.columns))
+    def _is_labelled(self, index: Any, columns: Any, are_same: Any = None) -> bool:
+        are_same = are_same or _are_same
+        if self.columns is None or columns is None:
+            return self.columns is columns and bool(are_same(self.index, index))
+        return bool(are_same(self.index, index) and are_same(self.columns, columns))
+
+    def match(self, x: Any) -> Parts | None:
+        if not is_labelled_type(type(x)):
+            return super().match(x)
+        columns, name = (None, x.name) if x.ndim == 1 else (x.columns, None)
+        if not (self._is_labelled(x.index, columns) and self._has_name(name)):
+            return None
+        arrays = column_arrays(x)
+        if any(own.is_read and not own.matches(arrays[k]) for k, own in self.others.items()):
+            return None
+        return tuple([a if _holds_numbers(a) else None for a in arrays])
 
     def parts(self, x: Any) -> Parts:
-        return tuple(c.to_numpy() if _holds_numbers(c.dtype) else None for c in _columns(x))
+        return tuple([a if _holds_numbers(a) else None for a in column_arrays(x)])
 
     def restore(self, parts: Sequence[Any]) -> Any:
-        pandas = importlib.import_module("pandas")
+        pandas, index = importlib.import_module("pandas"), self.index.view()
+        columns = dict(enumerate(parts))
+        for k, other in self.others.items():
+            columns[k] = pandas.Series(other.read().copy(), index, other.read().dtype)
         if self.columns is None:
-            return pandas.Series(parts[0], self.index.copy(), name=self.name)
-        frame = pandas.DataFrame(dict(enumerate(parts)), self.index.copy())
-        return frame.set_axis(self.columns.copy(), axis=1)
+            return pandas.Series(columns[0], index, name=self.name)
+        frame = pandas.DataFrame(columns, index)
+        frame.columns = self.columns.view()
+        return frame
 
     def tangent_parts(self, tangent: Any) -> Parts | None:
         labels, parts = unpack(tangent) or (None, None)
-        return parts if type(labels) is Labels and self._has_labels_of(labels) else None
+        if type(labels) is not Labels:
+            return None
+        is_aligned = self._is_labelled(labels.index, labels.columns, lambda a, b: a.equals(b))
+        return parts if is_aligned else None
 
     @property
     def objection(self) -> str | None:
-        return None if self.is_numeric else "not all of it has a plain numeric dtype"
+        return "not all of it has a plain numeric dtype" if self.others else None
 
 
-def _holds_numbers(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+@dataclass(frozen=True, eq=False)
+class Whole(Packing):
+    """An object of pandas with nothing to differentiate: an `Index`, or an array of text."""
+
+    content: Any
+
+    def __str__(self) -> str:
+        return f"a {type(self.content).__name__}"
+
+    @functools.cached_property
+    def _array(self) -> Other:
+        return Other(self.content)
+
+    def match(self, x: Any) -> Parts | None:
+        if type(x) is not type(self.content):
+            return None
+        is_same = _are_same(self.content, x) if _is_a(x, "Index") else self._array.matches(x)
+        return () if is_same else None
+
+    def parts(self, x: Any) -> Parts:
+        return ()
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        return self.content.copy() if hasattr(self.content, "copy") else copy.copy(self.content)
+
+    @property
+    def objection(self) -> str | None:
+        return "it holds no floats"
+
+
+def _is_a(x: Any, name: str) -> bool:
+    return any(base.__name__ == name for base in type(x).__mro__)
+
+
+def _are_same(a: Any, b: Any) -> bool:
+    """Two indices, with what a program can read although it makes no difference to alignment."""
+    if a.names != b.names or getattr(a, "freq", None) != getattr(b, "freq", None):
+        return False
+    if a.is_(b):
+        return True
+    if hasattr(a, "levels") and not all(map(_are_same, a.levels, getattr(b, "levels", ()))):
+        return False
+    if a.dtype != b.dtype or not a.equals(b):
+        return False
+    return not hasattr(a, "categories") or _are_same(a.categories, b.categories)
+
+
+def column_arrays(x: Any) -> list[Any]:
+    """The memory of each column. pandas' own way to list them is ten times as quick."""
+    if x.ndim == 2 and hasattr(x, "_iter_column_arrays"):
+        return list(x._iter_column_arrays())
+    return [x._values] if x.ndim == 1 else [column._values for _, column in x.items()]
+
+
+def _holds_numbers(array: Any) -> bool:
+    return type(array) is np.ndarray and array.dtype.kind in "biuf"
 
 
 def index_arrays(matrix: Any) -> list[Any]:
@@ -283,17 +410,14 @@ def is_labelled_type(cls: type) -> bool:
 
 def hides_floats(x: Any) -> bool:
     """Whether this is a pandas object with inexact numbers that its packing cannot reach."""
-    if not is_labelled_type(type(x)):
+    labels, _ = unpack(x) or (None, ())
+    if type(labels) is not Labels:
         return any(map(is_labelled_type, type(x).__mro__))
     return any(
-        column.dtype.kind in "fc"
-        or (column.dtype == object and any(isinstance(n, float | complex) for n in column.dropna()))
-        for column in _columns(x)
+        array.dtype.kind in "fc"
+        or (array.dtype == object and any(isinstance(n, float | complex) and n == n for n in array))
+        for array in map(Other.read, labels.others.values())
     )
-
-
-def _columns(x: Any) -> list[Any]:
-    return [x] if x.ndim == 1 else [column for _, column in x.items()]
 
 
 def is_packed_type(cls: Any) -> bool:
@@ -308,7 +432,13 @@ def packing_of(x: Any) -> Packing | None:
         return ComplexNumber(cls)
     if is_sparse_type(cls) and x.ndim == 2:
         return SparsePattern.of(x)
-    return Labels.of(x) if is_labelled_type(cls) else None
+    if str(cls.__module__).partition(".")[0] != "pandas":
+        return None
+    if is_labelled_type(cls):
+        return Labels.of(x)
+    if _is_a(x, "Index"):
+        return Whole(x.view())
+    return Whole(x.copy()) if _is_a(x, "ExtensionArray") and x.dtype.kind in "OMm" else None
 
 
 def unpack(x: Any) -> tuple[Packing, Parts] | None:

@@ -59,7 +59,7 @@ def test_passive_data_may_go_through_any_of_pandas():
         residual *= c[1]
         return (residual**2).sum()
 
-    check_scalar(f, numbers(2), DATA, stages=False)
+    check_scalar(f, numbers(2), DATA)
 
 
 def test_changed_data_and_labels_are_noticed(backend):
@@ -83,20 +83,6 @@ def test_a_labelled_result_has_a_labelled_tangent(capture):
     assert_allclose(pullback(tangent)[0], [4.0, 16.0])
     with pytest.raises(TypeError, match="same labels"):
         pullback(tangent[::-1])
-
-
-def assigns_a_column(p):
-    data = DATA.copy()
-    data["z"] = p.slope * data.x.values
-    return data["z"].sum()
-
-
-@pytest.mark.parametrize(
-    "f", [lambda p: (p + p[::-1]).iloc[0], lambda p: p.rolling(2).sum().sum(), assigns_a_column]
-)
-def test_what_is_not_supported_is_refused(f):
-    with pytest.raises(ut.UnsupportedError):
-        ut.grad(f)(PARAMETERS)
 
 
 def test_a_frame_with_other_columns_cannot_be_differentiated():
@@ -151,8 +137,12 @@ def test_values_are_those_of_pandas(f):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda p: p[lambda s: s > 1].sum(),
+        lambda p: p.rank().sum(),
+        lambda p: DATA.query("x > @p.slope").x.sum(),
+        lambda p: p.rolling(2).skew().sum(),
+        lambda p: p.groupby(p).sum().sum(),
         lambda p: (p + np.flip(p)).iloc[0],
+        lambda p: p.to_frame().set_index("fit").index[0],
         lambda p: np.maximum.accumulate(p).sum(),
         lambda p: p.sum(min_count=1),
     ],
@@ -196,11 +186,15 @@ def test_a_change_in_place_after_a_branch_reaches_the_original():
     check_value(f, numbers(3))
 
 
-def test_assigning_to_an_attribute_is_refused():
-    def f(x):
-        series = pd.Series(x)
-        series.index = ["a", "b"]
-        return series["a"]
+def test_a_key_that_is_a_column_is_left_out_or_refused():
+    assert_allclose(
+        ut.grad(lambda c, d: c * d.groupby(d.n).sum().sum().sum())(1.0, DATA[["x", "n"]]),
+        DATA.x.sum(),
+    )
 
-    with pytest.raises(ut.UnsupportedError, match="assigning to `index`"):
-        ut.grad(f)(numbers(2))
+    def f(c):
+        d = DATA[["n"]].assign(m=c * DATA.x)
+        return d.groupby(d.n).sum().sum().sum()
+
+    with pytest.raises(ut.UnsupportedError, match=r"write groupby\('n'\)"):
+        ut.grad(f)(1.0)

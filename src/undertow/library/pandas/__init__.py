@@ -1,1 +1,1 @@
-"""Series and DataFrames: arrays of numbers, with labels."""
+"""Series and DataFrames. pandas works out the labels and positions, and only numbers are traced."""

@@ -3,37 +3,56 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas
 
-from undertow.capture.guards.outside import outside_of
+from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.arrays import to_array
-from undertow.library.containers import Container, fixed, unsupported
-from undertow.tracing.registry import MAKERS
-from undertow.tracing.trace import current
-from undertow.tracing.tracers import dispatch, is_traced, require
-from undertow.trees.packings import Labels, is_labelled_type
+from undertow.library.containers import unsupported
+from undertow.library.pandas.constants import (
+    Folded,
+    PandasTracer,
+    Uncovered,
+    attempt,
+    is_labelled,
+    is_pure_member,
+    lifted,
+    made,
+    member,
+    method,
+    taken_apart,
+)
+from undertow.tracing.registry import MAKERS, REGISTRY, Applies, overlay
+from undertow.tracing.stand_ins import is_stand_in, see
+from undertow.tracing.trace import call, current
+from undertow.tracing.tracers import is_traced, require
+from undertow.trees.packings import Labels
+from undertow.trees.reach import Walk
 
-NAMED_OPERATORS: dict[str, Any] = {
-    name: getattr(operator, name.replace("div", "truediv"))
-    for name in "add sub mul div pow".split()
-}
+_F = TypeVar("_F", bound=Callable[..., Any])
+CLASSES = (pandas.Series, pandas.DataFrame)
+VERBS: dict[str, Callable[..., Any]] = {}  # the traced forms of methods
+LOCATORS = ("loc", "iloc", "at", "iat")
+HAS_PANDAS_3 = int(pandas.__version__.partition(".")[0]) >= 3  # where no two tables share a write
 
 
-class Labelled(Container):
-    __slots__ = ("labels",)
-    PUBLIC = frozenset(
-        "abs add astype at copy cumsum div dot get iat iloc index items keys loc max mean min mul "
-        "ndim pow shape size std sub sum to_numpy values var".split()
-    )
+class Labelled(PandasTracer):
+    __slots__ = ("labels", "mirror")
+    PUBLIC = frozenset(["empty", "ndim", "shape", "size", *LOCATORS])
 
     def __init__(self, labels: Labels, parts: Any) -> None:
         super().__init__(*parts)
+        if not self.trace_of.stages:  # the user's code gets the real index, and may name it
+            labels = dataclasses.replace(labels, index=labels.index.view())
         self.labels = labels
+        self.mirror: Any = None  # the plain table whose place it has taken
+        current().journal.born(self)
 
     @property
     def packing(self) -> Labels:
@@ -44,20 +63,24 @@ class Labelled(Container):
         return self.labels.index
 
     @property
+    def axes(self) -> list[Any]:
+        return [self.index] if self.labels.columns is None else [self.index, self.labels.columns]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(len, self.axes))
+
+    @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.axes)
 
     @property
     def size(self) -> int:
         return len(self) * len(self.parts)
 
     @property
-    def has_several_dtypes(self) -> bool:
-        return len({getattr(part, "dtype", None) for part in self.parts}) > 1
-
-    @property
-    def values(self) -> Any:
-        return self.to_numpy()
+    def empty(self) -> bool:
+        return not self.size
 
     loc = property(lambda self: _Locator(self, "loc"))
     iloc = property(lambda self: _Locator(self, "iloc"))
@@ -65,239 +88,126 @@ class Labelled(Container):
     iat = property(lambda self: _Locator(self, "iat"))
 
     def attribute(self, name: str) -> Any:
-        is_label = not hasattr(self.__class__, name) and name in self.keys()
-        return self[name] if is_label else super().attribute(name)
+        cls = self.__class__
+        if name == "__class__":
+            return cls
+        if not hasattr(cls, name):
+            is_label = name in self.axes[-1] and not name.startswith("_")
+            return self[name] if is_label else super().attribute(name)
+        if name in self.PUBLIC:
+            return getattr(self, name)
+        if name in ("index", "columns"):
+            return lifted(self.index if name == "index" else self.labels.columns.view())
+        if inspect.isfunction(getattr(cls, name)) and is_pure_member(name):
+            return functools.partial(run, name, self)
+        if name in VERBS and is_pure_member(name):
+            return attempt(getattr, lambda table, _: VERBS[name](table), self, name)
+        return member(self, cls, name)
 
-    def get(self, key: Any, default: Any = None) -> Any:
-        try:
-            return self[key]
-        except KeyError:
-            return default
+    def set_attribute(self, name: str, value: Any) -> None:
+        VERBS["__setattr__"](self, name, value)
 
     def column(self, position: int) -> Any:
         if self.parts[position] is None:
-            unsupported("a column that does not hold plain numbers")
+            raise Uncovered("a column does not hold plain numbers")
         return to_array(self.parts[position])
 
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
-        columns = [self.column(k) for k in range(len(self.parts))]
-        if len({column.dtype.kind == "b" for column in columns}) != 1:
-            unsupported("an array of booleans and numbers")
-        array = columns[0] if self.ndim == 1 else np.stack(columns).T
-        if copy or (dtype is not None and np.dtype(dtype) != array.dtype):
-            return array.astype(dtype or array.dtype)
-        return dispatch(np.broadcast_to, array, array.shape)  # read-only, as in pandas
+    def columns_of_numbers(self) -> list[Any]:
+        return [self.column(k) for k in range(len(self.parts))]
+
+    def series(self, position: int) -> Any:
+        others = {0: self.labels.others[position]} if self.parts[position] is None else {}
+        labels = Labels(self.index, None, self.labels.columns[position], others)
+        return made(labels, [self.parts[position]])
+
+    def narrowed(self, positions: Sequence[int], columns: Any = None) -> Labelled:
+        """A DataFrame of these columns."""
+        others = self.labels.others
+        kept = {k: others[old] for k, old in enumerate(positions) if old in others}
+        columns = self.labels.columns[list(positions)] if columns is None else columns
+        return Frame(Labels(self.index, columns, None, kept), [self.parts[k] for k in positions])
+
+    def with_columns(self, columns: Sequence[Any]) -> Any:
+        labels = self.labels
+        return made(Labels(labels.index, labels.columns, labels.name), columns)
 
     def mapped(self, function: Callable[[Any], Any]) -> Any:
-        return self.labels.build([function(self.column(k)) for k in range(len(self.parts))])
+        return self.with_columns([function(x) for x in self.columns_of_numbers()])
 
-    def copy(self, deep: bool = True) -> Any:
-        return self.labels.build([None if x is None else x.copy() for x in self.parts])
+    def matrix(self) -> Any:
+        """Its numbers, which the caller may not write to."""
+        columns = self.columns_of_numbers()
+        if len({column.dtype.kind == "b" for column in columns}) != 1:
+            raise Uncovered("it mixes truth values and numbers")
+        return columns[0] if self.ndim == 1 else np.stack(columns).T
 
-    def abs(self) -> Any:
-        return self.mapped(np.abs)
-
-    def astype(self, dtype: Any) -> Any:
-        if np.dtype(dtype) not in (np.float64, np.float32):
-            unsupported(f"converting a {self.__class__.__name__} to {dtype}")
-        return self.mapped(lambda column: column.astype(dtype))
-
-    def cumsum(self) -> Any:
-        def running(x: Any) -> Any:
-            return np.where(np.isnan(x), x, np.cumsum(np.where(np.isnan(x), 0, x)))
-
-        return self.mapped(running)
-
-    def dot(self, other: Any) -> Any:
-        return dispatch(np.matmul, self, other)
-
-    def select(self, choose: Callable[[Any], Any]) -> Any:
-        """Index a twin that holds each element's position, and pick out those elements."""
-        positions = np.arange(self.size).reshape(len(self.parts), -1)
-        chosen = choose(self.labels.restore(list(positions)))
-        if self.has_several_dtypes:
-            unsupported("picking rows from columns of several dtypes")
-        numbers = self.to_numpy().T.ravel()
-        if not is_labelled_type(type(chosen)):
-            return numbers[int(chosen)]
-        labels = Labels.of(chosen)
-        return labels.build([numbers[part] for part in labels.parts(chosen)])
+    def is_across(self, axis: Any) -> bool:
+        """Whether this names the axis of the columns."""
+        across = self.ndim == 2 and axis in (1, "columns")
+        require(across or axis in (0, "index", "rows", None), ValueError, "no such axis")
+        return across
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __contains__(self, key: Any) -> bool:
-        return fixed(key, "looking for a label") in self.keys()
+        return attempt(operator.contains, None, self.axes[-1], key)  # type: ignore[no-any-return]
 
-    def is_across(self, axis: Any) -> bool:
-        """Whether this names the axis of the columns."""
-        across = self.ndim == 2 and axis in (1, "columns")
-        require(across or axis in (0, "index", "rows"), ValueError, "no such axis")
-        return across
+    def __copy__(self) -> Any:
+        return run("copy", self)
 
-    def _reduced(self, function: Callable[[Any, Any], Any], axis: Any, skipna: bool) -> Any:
-        """`function` takes numbers along the first axis, and a mask of those that count."""
-        numbers, across = self.to_numpy(), axis is not None and self.is_across(axis)
-        numbers = to_array(numbers.ravel() if axis is None else numbers.T if across else numbers)
-        result = function(numbers, np.logical_or(~np.isnan(numbers), not skipna))
-        if self.ndim == 1 or axis is None:
-            return result
-        return Labels(self.index if across else self.labels.columns).build([result])
+    def __getitem__(self, key: Any) -> Any:
+        key = called(key, self)
+        return attempt(operator.getitem, VERBS["__getitem__"], self, key)
 
-    def sum(self, axis: Any = 0, skipna: bool = True) -> Any:
-        return self._reduced(lambda x, counts: np.sum(x, 0, where=counts), axis, skipna)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        VERBS["__setitem__"](self, key, value)
 
-    def mean(self, axis: Any = 0, skipna: bool = True) -> Any:
-        return self._reduced(lambda x, counts: np.mean(x, 0, where=counts), axis, skipna)
-
-    def var(self, axis: Any = 0, skipna: bool = True, ddof: int = 1) -> Any:
-        def variance(x: Any, counts: Any) -> Any:
-            found = np.var(x, 0, ddof=ddof, where=counts)
-            return np.where(np.sum(counts, 0) > ddof, found, np.nan)[()]
-
-        return self._reduced(variance, axis, skipna)
-
-    def std(self, axis: Any = 0, skipna: bool = True, ddof: int = 1) -> Any:
-        return np.sqrt(self.var(axis, skipna, ddof))
-
-    def _extreme(self, pick: Any, neutral: float, axis: Any, skipna: bool) -> Any:
-        def extreme(x: Any, counts: Any) -> Any:
-            if x.dtype.kind != "f":
-                return pick(x, 0)
-            found = pick(np.where(counts, x, neutral), 0)
-            return np.where(np.any(counts, 0), found, np.nan)[()]
-
-        return self._reduced(extreme, axis, skipna)
-
-    def max(self, axis: Any = 0, skipna: bool = True) -> Any:
-        return self._extreme(np.max, -np.inf, axis, skipna)
-
-    def min(self, axis: Any = 0, skipna: bool = True) -> Any:
-        return self._extreme(np.min, np.inf, axis, skipna)
-
-    def replace_with(self, result: Any) -> Labelled:
-        """For the operators that work in place."""
-        outside = outside_of(current())
-        if self.original is not None or (outside and id(self) in outside.sources):
-            unsupported(f"changing a {self.__class__.__name__} from outside the function in place")
-        self.parts = to_labelled(result).parts
-        return self
-
-
-def _named_operator(function: Any) -> Any:
-    def method(self: Labelled, other: Any, axis: Any = None) -> Any:
-        if axis is None or self.is_across(axis) or self.ndim == 1 or np.ndim(other) != 1:
-            return dispatch(function, self, other)
-        columns = [dispatch(function, column, other) for _, column in self.items()]
-        return self.labels.build([to_labelled(column).parts[0] for column in columns])
-
-    return method
-
-
-for _name, _operator in NAMED_OPERATORS.items():
-    setattr(Labelled, _name, _named_operator(_operator))
+    def __delitem__(self, key: Any) -> None:
+        VERBS["__delitem__"](self, key)
 
 
 class Series(Labelled):
     __slots__ = ()
-    PUBLIC = Labelled.PUBLIC | {"dtype", "name", "to_dict", "to_list", "tolist"}
+    PUBLIC = Labelled.PUBLIC | {"dtype", "name"}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return pandas.Series  # type: ignore[no-any-return]
 
     @property
-    def shape(self) -> tuple[Any, ...]:
-        return (len(self),)
-
-    @property
     def dtype(self) -> Any:
-        return self.column(0).dtype
+        return (self.labels.others[0].read() if self.parts[0] is None else self.parts[0]).dtype
 
     @property
     def name(self) -> Any:
         return self.labels.name
 
     @property
-    def rows(self) -> tuple[Any, Callable[[Any], Any]]:
-        return len(self), self.column(0).item
+    def rows(self) -> tuple[Any, Callable[[Any], Any]] | None:
+        return None if self.parts[0] is None else (len(self), self.column(0).item)
 
     def example(self) -> Any:
-        return pandas.Series(dtype=float)
-
-    def keys(self) -> Any:
-        return self.index
-
-    def tolist(self) -> Any:
-        return list(self)
-
-    to_list = tolist
-
-    def items(self) -> Any:
-        return list(zip(self.index, self))
-
-    def to_dict(self) -> Any:
-        return dict(self.items())
+        return pandas.Series(0.0, self.index)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.parts[0] is None:
+            return attempt(iter, None, self)  # type: ignore[no-any-return]
         return map(self.column(0).item, range(len(self)))
-
-    def __getitem__(self, key: Any) -> Any:
-        key = fixed(key, "indexing a Series")
-        return self.select(lambda twin: twin[key])
 
 
 class Frame(Labelled):
     __slots__ = ()
-    PUBLIC = Labelled.PUBLIC | {"columns"}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return pandas.DataFrame  # type: ignore[no-any-return]
 
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return len(self), len(self.parts)
-
-    @property
-    def columns(self) -> Any:
-        return self.labels.columns
-
     def example(self) -> Any:
-        return pandas.DataFrame()
-
-    def keys(self) -> Any:
-        return self.columns
-
-    def items(self) -> Any:
-        return [(name, self._series(k)) for k, name in enumerate(self.columns)]
-
-    def _series(self, position: int) -> Any:
-        return Labels(self.index, name=self.columns[position]).build([self.column(position)])
+        return pandas.DataFrame(columns=self.labels.columns)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(list(self.columns))
-
-    def _masked(self, mask: Labelled) -> Any:
-        if not (mask.index.equals(self.index) and mask.labels.columns.equals(self.columns)):
-            unsupported("masking a DataFrame by one with different labels")
-        pairs = [(mask.column(k), self.column(k)) for k in range(len(self.parts))]
-        if any(keep.dtype.kind != "b" or x.dtype.kind != "f" for keep, x in pairs):
-            unsupported("indexing by a DataFrame, other than of floats by booleans,")
-        return self.labels.build([np.where(keep, x, np.nan) for keep, x in pairs])
-
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, pandas.DataFrame):
-            return self._masked(to_labelled(key))
-        key = fixed(key, "indexing a DataFrame")
-        is_list = type(key) is list and not any(isinstance(k, bool | np.bool_) for k in key)
-        if not (is_list or isinstance(key, str | int)):
-            return self.select(lambda twin: twin[key])
-        chosen = pandas.Series(range(len(self.parts)), self.columns).loc[key]
-        if not isinstance(chosen, pandas.Series):
-            return self._series(chosen)
-        labels = dataclasses.replace(self.labels, columns=chosen.index, is_numeric=True)
-        return labels.build([self.column(k) for k in chosen])
+        return iter(list(self.labels.columns))
 
 
 class _Locator:
@@ -305,28 +215,83 @@ class _Locator:
         self.owner, self.name = owner, name
 
     def __getitem__(self, key: Any) -> Any:
-        if self.name in ("iloc", "iat") and self.owner.ndim == 1 and isinstance(key, int):
-            return self.owner.column(0)[key]  # the position may be known only at run time
-        key = fixed(key, f"`{self.name}`")
-        return self.owner.select(lambda twin: getattr(twin, self.name)[key])
+        name = self.name
+
+        def look_up(table: Any, key: Any) -> Any:
+            return getattr(table, name)[key]
+
+        look_up.__name__ = name
+        traced = functools.partial(VERBS["_locate"], name)
+        return attempt(look_up, traced, self.owner, called(key, self.owner))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        unsupported(f"assigning to `{self.name}`")
+        VERBS["__setitem__"](self.owner, key, value, self.name)
 
 
-def _make(labels: Labels, parts: Any) -> Labelled:
-    return (Series if labels.columns is None else Frame)(labels, parts)
+MAKERS[Labels] = lambda labels, parts: (Series if labels.columns is None else Frame)(labels, parts)
 
 
-MAKERS[Labels] = _make
-
-
-def is_labelled(x: Any) -> bool:
-    return type(x) in (Series, Frame) or is_labelled_type(type(x))
+def called(x: Any, table: Any) -> Any:
+    """Where pandas takes a value, it often takes a function that makes it from the table."""
+    if type(x) is tuple:
+        return tuple(called(item, table) for item in x)
+    return call(x, table) if callable(x) else x
 
 
 def to_labelled(x: Any) -> Labelled:
-    if is_traced(x):
-        return x  # type: ignore[no-any-return]
-    labels = Labels.of(x)
-    return _make(labels, labels.parts(x))
+    x = see(x)
+    return x if is_traced(x) else MAKERS[Labels](*taken_apart(x))  # type: ignore[no-any-return]
+
+
+def is_pandas(x: Any) -> bool:
+    return type(x) is Folded or is_labelled(x)
+
+
+def run(name: str, table: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a method of a table."""
+    if name in ("insert", "pop", "update"):
+        return VERBS[name](table, *args, **kwargs)
+    if not kwargs.pop("inplace", False):
+        return attempt(method(name), VERBS.get(name), to_labelled(table), *args, **kwargs)
+    return VERBS["_in_place"](table, name, *args, **kwargs)
+
+
+def reaches_tracer(*values: Any) -> bool:
+    walk = Walk(*values, through_globals=True, skipped=(*CLASSES, pandas.Index))
+    return bool(walk.finds(is_stand_in))
+
+
+def overlay_for_tracers(target: Any, function: Callable[..., Any]) -> None:
+    """For a function of pandas, whose arguments may hold tracers in a dict or a closure."""
+
+    def overlaid(*args: Any, **kwargs: Any) -> Any:
+        if current().stages or reaches_tracer(args, kwargs):
+            return function(*args, **kwargs)
+        return call_compiled(current(), target, args, kwargs)
+
+    if target not in REGISTRY.entries:
+        overlay(target, applies=Applies.ALWAYS)(overlaid)
+
+
+def require_table(x: Any) -> Any:
+    if not is_labelled(x := see(x)):
+        unsupported(f"a {type(x).__name__}, which is a subclass of pandas' own,")
+    return x
+
+
+def verb(*names: str) -> Callable[[_F], _F]:
+    """Declares the traced form of methods. It also serves plain tables that are given tracers."""
+
+    def decorate(function: _F) -> _F:
+        for name in names:
+            VERBS[name] = function
+            for target in {getattr(cls, name, None) for cls in CLASSES}:
+                if callable(target) and not name.startswith("_"):
+                    overlay_for_tracers(target, functools.partial(_run_on_plain, name))
+        return function
+
+    return decorate
+
+
+def _run_on_plain(name: str, table: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return run(name, require_table(table), *args, **kwargs)
