@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from undertow.capture.syntax.depth import Piece, Pieces, copied
 from undertow.capture.syntax.names import COMPREHENSIONS, bound_names, in_scope, parameters
 from undertow.capture.syntax.templates import HOOKS, cells, hook, load, thunk
 
@@ -19,6 +19,7 @@ OPERATORS: dict[type, str] = {
     ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
+_PIECES = f"{HOOKS}_pieces"
 _NEED_THEIR_FRAME = ("locals", "globals", "eval", "exec")
 # Builtins that use up a generator expression at once, so that it is no lasting closure.
 _CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted", "any", "all", "fsum", "prod")
@@ -26,6 +27,11 @@ _CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted", "any", "all", "fsu
 
 def _cannot_be_deferred(node: ast.AST) -> bool:
     return any(isinstance(n, ast.Yield | ast.YieldFrom | ast.Await) for n in in_scope([node]))
+
+
+def _call_piece(number: int) -> ast.expr:
+    piece = ast.Subscript(load(_PIECES), ast.Constant(number), ast.Load())
+    return ast.Call(piece, [load(_PIECES)], [])
 
 
 def unpacking_pattern(target: ast.expr) -> Any:
@@ -117,6 +123,14 @@ class Expressions(ast.NodeTransformer):
             given = self.each([node.func, node.args[0].value])
             return hook("call_on_rows", *given, keywords=keywords)
         return hook("call", self.visit(node.func), *self.each(node.args), keywords=keywords)
+
+    def visit_Pieces(self, node: Pieces) -> ast.expr:
+        """Each piece becomes a function, which is given them all."""
+        pieces = [ast.copy_location(thunk(x, _PIECES), x) for x in self.each(node.pieces)]
+        return ast.Call(thunk(_call_piece(0), _PIECES), [ast.Tuple([*pieces], ast.Load())], [])
+
+    def visit_Piece(self, node: Piece) -> ast.expr:
+        return _call_piece(node.number)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         return hook("binary", OPERATORS[type(node.op)], *self.each([node.left, node.right]))
@@ -278,7 +292,7 @@ class Expressions(ast.NodeTransformer):
         first, name = node.generators[0], self.fresh("source")
         source, first.iter = self.visit(first.iter), ast.copy_location(load(name), first.iter)
         with self.scope([name]):
-            loops = self._as_loops(copy.deepcopy(node), name)
+            loops = self._as_loops(copied(node), name)
             return hook("generator_over", source, thunk(self._comprehension(node), name), loops)
 
     def _comprehension(self, node: Any) -> ast.expr:

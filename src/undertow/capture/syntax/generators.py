@@ -6,9 +6,9 @@ That form is an ordinary function, so its loops can be staged around the body th
 from __future__ import annotations
 
 import ast
-import copy
 from typing import Any
 
+from undertow.capture.syntax.depth import copied
 from undertow.capture.syntax.names import SCOPES, in_scope, parameters
 from undertow.capture.syntax.templates import HOOKS, function, hook, load, located, signature
 
@@ -30,7 +30,7 @@ def can_push(body: list[ast.stmt]) -> bool:
 def both_forms(node: ast.FunctionDef) -> list[ast.stmt]:
     """A body that returns the generator, once the hooks know its second form."""
     names = parameters(node.args)
-    pushing = _Pushing().generic_visit(ast.Module(copy.deepcopy(node.body), []))
+    pushing = _Pushing().generic_visit(copied(ast.Module(node.body, [])))
     forms = [
         function(PULLED, signature(*names), node.body),
         function(_PUSHED, signature(*names, _SINK), pushing.body),  # type: ignore[attr-defined]

@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from undertow.capture.syntax.depth import with_a_whole_stack
+
 FunctionNode = ast.FunctionDef | ast.Lambda
 FUTURE_FLAGS = __future__.annotations.compiler_flag
 
@@ -21,6 +23,7 @@ class Definition(NamedTuple):
     class_name: str | None  # of the innermost enclosing class, for private names
 
 
+@with_a_whole_stack
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
     """None if there is no source, or if the source no longer compiles to this code."""
     for attempt in range(2):
@@ -30,7 +33,7 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
         for statement in module.body if module else ():
             if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
                 assert module is not None
-                is_current = _compiles_to(code, statement, module) or any(
+                is_current = _compiles_to(code, statement, module, text) or any(
                     _same_code(code, other)
                     for other in _with_rewritten_asserts(text, module_globals.get("@pytest_ar"))
                 )
@@ -62,12 +65,18 @@ def _first_line(node: Any) -> int:
     return int(min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))]))
 
 
-def _definitions(node: ast.AST, class_name: str | None = None) -> Iterator[Definition]:
+def _definitions(tree: ast.AST) -> list[Definition]:
     """Innermost first."""
-    for child in ast.iter_child_nodes(node):
-        yield from _definitions(child, node.name if isinstance(node, ast.ClassDef) else class_name)
-    if isinstance(node, FunctionNode):
-        yield Definition(node, class_name)
+    found = []
+    pending: list[tuple[ast.AST, str | None]] = [(tree, None)]
+    while pending:
+        node, class_name = pending.pop()
+        if isinstance(node, FunctionNode):
+            found.append(Definition(node, class_name))
+        elif isinstance(node, ast.ClassDef):
+            class_name = node.name
+        pending += [(child, class_name) for child in ast.iter_child_nodes(node)]
+    return found[::-1]
 
 
 def _match(code: CodeType, statement: ast.stmt) -> Definition | None:
@@ -94,7 +103,7 @@ def _match(code: CodeType, statement: ast.stmt) -> Definition | None:
     return matches[0] if matches and (spans or len(matches) == 1) else None
 
 
-def _compiles_to(code: CodeType, statement: ast.stmt, module: ast.Module) -> bool:
+def _compiles_to(code: CodeType, statement: ast.stmt, module: ast.Module, text: str) -> bool:
     # A module's imports change how method calls compile, and a notebook compiles each
     # statement by itself.
     imports: list[ast.stmt] = [
@@ -103,19 +112,22 @@ def _compiles_to(code: CodeType, statement: ast.stmt, module: ast.Module) -> boo
         if not isinstance(node, ast.FunctionDef | ast.ClassDef) and node is not statement
     ]
     for body in ([*imports, statement], [statement]):
-        if any(
-            _same_code(code, other) for other in _compile(tuple(body), code.co_flags & FUTURE_FLAGS)
-        ):
+        try:
+            compiled = _compile(tuple(body), code.co_flags & FUTURE_FLAGS)
+        except RecursionError:  # Python compiles deeper expressions from text than from a tree
+            compiled = _compile(text, code.co_flags & FUTURE_FLAGS)
+        if any(_same_code(code, other) for other in compiled):
             return True
     return False
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(body: tuple[ast.stmt, ...], flags: int) -> list[CodeType]:
+def _compile(body: tuple[ast.stmt, ...] | str, flags: int) -> list[CodeType]:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    source = body if isinstance(body, str) else ast.Module(list(body), [])
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = compile(ast.Module(list(body), []), "", "exec", flags, dont_inherit=True)
+            module = compile(source, "", "exec", flags, dont_inherit=True)
     except SyntaxError:
         return []
     return list(nested_code(module))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import copy
 import functools
-import pickle
 from types import CodeType
 from typing import Any
 
 from undertow.capture.syntax import generators, jumps
+from undertow.capture.syntax.depth import copied, cut_deep_expressions, with_a_whole_stack
 from undertow.capture.syntax.expressions import OPERATORS, Expressions, unpacking_pattern
 from undertow.capture.syntax.names import Liveness, bound_names, declared, parameters
 from undertow.capture.syntax.source import FUTURE_FLAGS, Definition
@@ -26,9 +26,11 @@ from undertow.capture.syntax.templates import (
 )
 
 
+@with_a_whole_stack
 def rewrite(code: CodeType, definition: Definition) -> CodeType:
     """The hooked form of a function's code. Its free variables gain `HOOKS`."""
-    node: Any = pickle.loads(pickle.dumps(definition.node))  # a deep copy, but quicker
+    node: Any = copied(definition.node)
+    cut_deep_expressions(node)
     if definition.class_name:
         _mangle_private_names(node, definition.class_name)
     # These were evaluated when the function was defined.
