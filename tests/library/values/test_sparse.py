@@ -124,14 +124,6 @@ def test_what_is_not_supported_is_refused():
     with pytest.raises(ut.UnsupportedError, match="`max` of a csr_array"):
         ut.grad(lambda a: a.max())(sp.csr_array(DENSE))
 
-    def assigns(c):
-        a = sp.lil_array((2, 2))
-        a[0, 0] = c
-        return a.sum()
-
-    with pytest.raises(ut.UnsupportedError):
-        ut.grad(assigns)(1.5)
-
 
 def test_factors_are_used_again_at_each_step():
     def implicit_steps(u, matrix):

@@ -6,5 +6,6 @@ for _name in ("interpolate", "linalg", "ndimage", "signal", "spatial.distance", 
     REGISTRY.defer(f"scipy.{_name}", f"{__name__}.{_name.rpartition('.')[2]}")
 REGISTRY.defer("scipy.signal", f"{__name__}.systems")
 REGISTRY.defer("scipy.sparse", f"{__name__}.sparse.builders")
+REGISTRY.defer("scipy.sparse", f"{__name__}.sparse.items")
 REGISTRY.defer("scipy.sparse.linalg", f"{__name__}.sparse.solvers")
 REGISTRY.defer("scipy.stats", f"{__name__}.stats")

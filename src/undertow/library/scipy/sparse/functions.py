@@ -13,13 +13,15 @@ import scipy.sparse
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.ir.nodes import INT
+from undertow.library.arrays import require_same_shape
 from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers import fixed, in_place_of, reflected, unsupported
 from undertow.library.samples import INDICES, SHORT, VECTOR, Expression
+from undertow.library.scipy.sparse.keys import plain_or_traced
+from undertow.library.scipy.sparse.storage import format_of, lengths_of
 from undertow.library.scipy.sparse.tracers import (
     DenseMatrix,
     Sparse,
-    format_of,
     has_traced_entries,
     is_number,
     is_sparse,
@@ -30,7 +32,7 @@ from undertow.tracing.registry import REGISTRY, Applies, Family, overlay
 from undertow.tracing.stand_ins import holds_tracer, see
 from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import dispatch, is_array, is_traced, require
-from undertow.trees.packings import has_as_indices
+from undertow.trees.packings import LISTED_FORMATS, has_as_indices
 
 SPARSE = Family(
     lambda x: is_sparse(x) or type(x) is DenseMatrix,
@@ -71,7 +73,7 @@ def _add(a: Any, b: Any) -> Any:
         total = matrix.toarray() + np.broadcast_to(to_any_array(other), matrix.shape)
         return DenseMatrix(total) if issubclass(matrix.cls, scipy.sparse.spmatrix) else total
     a, b = to_sparse(a), to_sparse(b)
-    require(a.shape == b.shape, ValueError, "inconsistent shapes")
+    require_same_shape(a.shape, b.shape, "the shapes of two sparse matrices")
     lists = zip(*((x.rows_of, x.columns_of, x.entries) for x in (a, b)))
     cls = type(a.example() + b.example())
     return Sparse.assembled(cls, a.shape, *(joined(list(pair)) for pair in lists))
@@ -142,6 +144,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 _METHODS: dict[str, Callable[..., Any]] = {
     name: functools.partial(_as_method, name)
     for name in "dot multiply toarray todense sum diagonal transpose tocsr tocsc tocoo copy".split()
+    + ["tolil", "todok"]
 }
 for _name, _function in _OPERATORS.items():
     _METHODS[f"__{_name}__"] = functools.partial(_refusing_np_matrix, _function)
@@ -169,16 +172,13 @@ SPARSE.overlay(np.ndim)(lambda a: 2)
 
 def _indices(x: Any) -> Any:
     """A plain array, if the program always has these very indices."""
-    x = see(x)
-    x = to_any_array(x) if holds_tracer(x) else np.asarray(x)
-    known = x.data() if is_traced(x) else None
-    return (x if known is None else known).astype(INT)
+    return plain_or_traced(x).astype(INT)
 
 
 def construct(
     cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Sparse:
-    shape = None if shape is None else tuple(fixed(shape, "the shape of a sparse matrix"))
+    shape = None if shape is None else lengths_of(shape)
     if is_sparse(arg1):
         source = to_sparse(arg1)
         require(shape in (None, source.shape), ValueError, "the shapes do not match")
@@ -197,13 +197,24 @@ def construct(
         rows, columns = np.indices(own).reshape(2, -1)
         matrix = Sparse.assembled(cls, own, rows, columns, dense.ravel())
     elif all(not isinstance(n, tuple | list) and not np.ndim(n) for n in arg1):
-        return to_sparse(cls(fixed(arg1, "the shape of a sparse matrix"), dtype=dtype))
+        return _zeros(cls, lengths_of(arg1), dtype)
+    elif format_of(cls) in ("lil", "dok"):
+        raise TypeError(f"a {cls.__name__} is not made from lists of entries")
     else:
         entries = to_any_array(arg1[0])
         entries = entries.astype(entries.dtype if dtype is None else dtype, copy=bool(copy))
         matrix = _from_lists(cls, entries, arg1[1:], shape)
         matrix.borrowed = [] if copy else _borrowed(cls, arg1[1:], matrix.shape, shape)
     return matrix if dtype is None else matrix.astype(dtype, copy=False)
+
+
+def _zeros(cls: Any, shape: tuple[Any, ...], dtype: Any) -> Sparse:
+    if len(shape) != 2:
+        unsupported("a sparse array of one dimension")
+    require((shape[0] >= 0) & (shape[1] >= 0), ValueError, "'shape' elements cannot be negative")
+    entries, nowhere = to_any_array(cls((2, 2), dtype=dtype).tocoo().data), np.zeros(0, INT)
+    is_as_stored = format_of(cls) in LISTED_FORMATS
+    return Sparse(cls, shape, nowhere, nowhere, entries, is_as_stored).unshared()
 
 
 def _borrowed(cls: Any, positions: Any, shape: Any, given_shape: Any) -> list[tuple[Any, Any]]:
@@ -217,7 +228,9 @@ def _borrowed(cls: Any, positions: Any, shape: Any, given_shape: Any) -> list[tu
     with tracing(None):
         small = given_shape and (1, 1)
         model = cls((np.ones(1), *(samples if is_compressed else [samples])), shape=small)
-    is_huge = max(shape) >= 2**31  # which may call for other indices
+    is_huge = any(
+        not is_traced(n) and n >= 2**31 for n in shape
+    )  # which may call for other indices
     kept = (x for x, y in zip(arrays, samples) if is_huge or has_as_indices(model, y))
     return [(x, x.copy()) for x in kept if is_array(x)]
 
@@ -236,7 +249,7 @@ def _from_lists(cls: Any, entries: Any, positions: Any, shape: Any) -> Sparse:
         rows, columns = (major, minor) if format == "csr" else (minor, major)
     else:
         rows, columns = map(_indices, positions[0])
-    shape = fixed(shape or (rows.max() + 1, columns.max() + 1), "the shape of a sparse matrix")
+    shape = lengths_of(shape or (rows.max() + 1, columns.max() + 1))
     for index, n in zip((rows, columns), shape, strict=True):
         require(index.ndim == entries.ndim == 1, ValueError, "indices and data must be 1-D")
         require(index.shape[0] == entries.shape[0], ValueError, "indices and data differ in length")
@@ -252,3 +265,8 @@ for _format in ("csr", "csc", "coo"):
         _source = "target((v[:4], (i, [1, 0, 1, 2])), shape=(4, 3)) @ x"
         _cases = [Expression(_source, v=VECTOR, i=INDICES, x=SHORT)]
         takes_over(_target, functools.partial(construct, _target), _cases)
+for _target in (
+    getattr(scipy.sparse, f"{x}_{y}") for x in ("lil", "dok") for y in ("array", "matrix")
+):
+    _cases = [Expression("target(np.outer(v, x)) @ x", v=VECTOR, x=SHORT)]
+    takes_over(_target, functools.partial(construct, _target), _cases)

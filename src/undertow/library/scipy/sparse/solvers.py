@@ -29,7 +29,7 @@ def _solve(matrix: Sparse, b: Any, transposed: bool = False) -> Any:
     """The solution has the shape of `b`."""
     b = to_any_array(b)
     n, dtype = matrix.shape[0], np.result_type(matrix.dtype, b.dtype, np.float32)
-    require(matrix.shape == (n, n), ValueError, "the matrix must be square")
+    require(matrix.shape[1] == n, ValueError, "the matrix must be square")
     require(b.ndim in (1, 2) and b.shape[0] == n, ValueError, "matrix - rhs dimension mismatch")
     entries = to_any_array(matrix.entries.astype(dtype, copy=False))
     rhs = to_any_array((b[:, None] if b.ndim == 1 else b).astype(dtype, copy=False))

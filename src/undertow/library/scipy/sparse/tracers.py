@@ -6,6 +6,7 @@ known at run time; then everything that is linear in the entries still works.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -15,26 +16,27 @@ import numpy as np
 import scipy.sparse
 
 from undertow.capture.interpreter import operations
-from undertow.errors import CheckFailed
 from undertow.ir import memory
 from undertow.ir.nodes import INT
 from undertow.library.arrays import destination, empty
 from undertow.library.complex.linalg import multilinear
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers import Container, fixed, unsupported
+from undertow.library.containers import Container, unsupported
+from undertow.library.scipy.sparse.keys import apply, known, matches, picked
+from undertow.library.scipy.sparse.storage import Stored, Triplets, format_of
 from undertow.primitives.linalg import is_certain
 from undertow.tracing.registry import MAKERS
-from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import current
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import Extension, Trace, call, current
 from undertow.tracing.tracers import dispatch, is_traced, lift, require, wrap
-from undertow.trees.packings import LISTED_FORMATS, SparsePattern, index_arrays, is_sparse_type
+from undertow.trees.packings import (
+    LISTED_FORMATS,
+    SparsePattern,
+    is_sparse_type,
+)
 
-_MOVED = "a sparse matrix is used after a write to the index array that it was built on"
+_CHANGES = ("setdiag", "eliminate_zeros", "sum_duplicates")  # overlays of SciPy's methods
 _STORAGE = ("data", "nnz", "size", "indices", "indptr", "row", "col")
-
-
-def format_of(cls: type) -> str:
-    return cls.__name__.partition("_")[0]
 
 
 def in_format(cls: type, format: str | None) -> Any:
@@ -59,22 +61,16 @@ def gathered(values: Any, positions: Any) -> Any:
     )
 
 
-class Sparse(Container):
-    __slots__ = ("borrowed", "cls", "is_as_stored", "lengths", "positions")
+class Sparse(Stored):
+    __slots__ = ()
     PUBLIC = frozenset(
         "T asformat astype conj conjugate copy diagonal dot dtype format mean multiply ndim power "
-        "shape sum toarray tocoo tocsc tocsr todense trace transpose".split()
+        "shape sum toarray tocoo tocsc tocsr todense todok tolil trace transpose".split()
     )
     ndim = 2
 
-    def __init__(
-        self, cls: Any, shape: Any, rows: Any, columns: Any, entries: Any, is_as_stored: bool
-    ) -> None:
-        super().__init__(to_any_array(entries))
-        self.cls, self.lengths = cls, tuple(map(operator.index, shape))
-        self.positions = rows, columns
-        self.borrowed: list[tuple[Any, Any]] = []  # index arrays that SciPy shares, and copies
-        self.is_as_stored = is_as_stored  # whether SciPy would have these very entries, in order
+    def __new__(cls, real_class: Any, *args: Any) -> Sparse:
+        return super().__new__(_ListOfLists if format_of(real_class) == "lil" else Sparse)
 
     @staticmethod
     def assembled(
@@ -83,91 +79,30 @@ class Sparse(Container):
         """With new entries, and in the order of the format if the pattern is known."""
         matrix = Sparse(cls, shape, rows, columns, entries, False)
         if not matrix.has_fixed_pattern:
-            return matrix.with_entries(matrix.entries.copy())
+            return matrix.with_entries(matrix.entries.copy()).unshared()
         unique, positions = np.unique(matrix._flat_positions(), return_inverse=True)
         rows, columns = np.unravel_index(unique, matrix.shape, matrix._order)
         sums = scattered(matrix.entries, positions, len(unique))
-        return Sparse(cls, shape, rows, columns, sums, is_as_stored)
+        return Sparse(cls, shape, rows, columns, sums, is_as_stored).unshared()
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.cls  # type: ignore[no-any-return]
-
-    @property
-    def rows_of(self) -> Any:
-        self._require_unmoved()
-        return self.positions[0]
-
-    @property
-    def columns_of(self) -> Any:
-        self._require_unmoved()
-        return self.positions[1]
-
-    def _require_unmoved(self) -> None:
-        if self.trace_of.is_finished:
-            return
-        if self.original is not None and not self.borrowed and self.format in LISTED_FORMATS:
-            self.borrowed = [(x, x.copy()) for x in index_arrays(self.original)]
-        for array, before in self.borrowed:
-            if not self.trace_of.stages:
-                if not np.array_equal(untraced(array), untraced(before)):
-                    self.trace_of.refuse(_MOVED, "give the matrix copies of its index arrays")
-            elif self.trace_of.may_change(lift(array)):
-                require(np.all(array == before), CheckFailed, _MOVED, deferred=True)
-
-    def borrowing(self, borrowed: list[tuple[Any, Any]]) -> Sparse:
-        self.borrowed = borrowed
-        return self
-
-    @property
-    def entries(self) -> Any:
-        return self.parts[0]
-
-    @property
-    def dtype(self) -> Any:
-        return self.entries.dtype
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.lengths
-
-    @property
-    def format(self) -> str:
-        return format_of(self.cls)
-
-    @property
-    def has_fixed_pattern(self) -> bool:
-        return not (is_traced(self.rows_of) or is_traced(self.columns_of))
-
-    @property
-    def _order(self) -> Any:
-        return "F" if self.format == "csc" else "C"
-
-    def _flat_positions(self) -> Any:
-        return np.ravel_multi_index((self.rows_of, self.columns_of), self.shape, order=self._order)
-
-    def expect_tidying(self) -> None:
-        """Before some operations SciPy sorts a matrix's entries in place, and adds up repeats."""
-        if self.is_as_stored:
-            is_tidy = self.has_fixed_pattern and np.all(np.diff(self._flat_positions()) > 0)
-            self.is_as_stored = bool(is_tidy)
-
-    @property
-    def packing(self) -> SparsePattern:
-        if not self.has_fixed_pattern:
-            current().cannot_stage("this needs the pattern of a sparse matrix, which is not fixed")
-        return SparsePattern(self.cls, self.format, self.shape, self.rows_of, self.columns_of)
+    @staticmethod
+    def filled(cls: Any, shape: Any, entries: Any) -> Sparse:
+        """With an entry at every position, row by row. They are in memory of their own."""
+        rows, columns = divmod(apply(np.arange, known(entries.shape[0])), np.maximum(shape[1], 1))
+        return Sparse(cls, shape, rows, columns, entries, False).unshared()
 
     def example(self) -> Any:
         return self.cls((2, 2), dtype=self.dtype)  # SciPy treats one element as a number
 
     def attribute(self, name: str) -> Any:
+        if name in _CHANGES and hasattr(self.cls, name):
+            return functools.partial(call, getattr(self.cls, name), self)
         if name not in _STORAGE or not hasattr(self.example(), name):
             return super().attribute(name)
         if not self.is_as_stored:
             unsupported(f"`{name}` of a matrix whose entries SciPy may have sorted or dropped")
         if name in ("data", "nnz", "size"):
-            return self.entries if name == "data" else self.entries.shape[0]
+            return self.lent_entries() if name == "data" else self.entries.shape[0]
         index = getattr(self.packing.restore([np.zeros(len(self.rows_of))]), name)
         index = to_any_array(index) if current().stages else index
         return dispatch(np.broadcast_to, index, index.shape)  # a write would be lost
@@ -184,7 +119,8 @@ class Sparse(Container):
         """In memory of its own."""
         positions = self.rows_of, self.columns_of
         if format_of(cls) in ("coo", self.format):
-            return Sparse(cls, self.shape, *positions, self.entries.copy(), self.is_as_stored)
+            entries = self.entries.copy()
+            return Sparse(cls, self.shape, *positions, entries, self.is_as_stored).unshared()
         matrix = Sparse.assembled(cls, self.shape, *positions, self.entries)
         if self.is_as_stored and matrix.has_fixed_pattern and matrix.format in LISTED_FORMATS:
             # SciPy adds up repeats only on the way from COO.
@@ -192,8 +128,12 @@ class Sparse(Container):
         return matrix
 
     def without_repeats(self) -> Sparse:
-        pattern = self.packing
-        return Sparse.assembled(self.cls, self.shape, pattern.rows, pattern.columns, self.entries)
+        if self.has_fixed_pattern:
+            return Sparse.assembled(self.cls, self.shape, *self.positions, self.entries)
+        flat = to_any_array(self.rows_of) * self.shape[1] + self.columns_of
+        unique, places = np.unique(flat, return_inverse=True)
+        sums = scattered(self.entries, places, unique.shape[0])
+        return Sparse(self.cls, self.shape, *divmod(unique, self.shape[1]), sums, False).unshared()
 
     def rearranged(self, function: Callable[[Any], Any]) -> Any:
         """Apply a function that only moves entries about, by watching where their numbers go."""
@@ -220,7 +160,7 @@ class Sparse(Container):
 
     def sharing_entries(self, cls: Any) -> Sparse:
         positions = self.rows_of, self.columns_of
-        matrix = Sparse(cls, self.shape, *positions, self.entries, self.is_as_stored)
+        matrix = Sparse(cls, self.shape, *positions, self.lent_entries(), self.is_as_stored)
         return matrix.borrowing(self.borrowed)
 
     def tocsr(self, copy: bool = False) -> Sparse:
@@ -228,6 +168,12 @@ class Sparse(Container):
 
     def tocsc(self, copy: bool = False) -> Sparse:
         return self.asformat("csc", copy)
+
+    def tolil(self, copy: bool = False) -> Sparse:
+        return self.asformat("lil", copy)
+
+    def todok(self, copy: bool = False) -> Sparse:
+        return self.asformat("dok", copy)
 
     def tocoo(self, copy: bool | None = None) -> Sparse:
         default = inspect.signature(self.cls.tocoo).parameters["copy"].default  # each has its own
@@ -245,7 +191,8 @@ class Sparse(Container):
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         require(axes in (None, (1, 0)), ValueError, "a sparse matrix can only swap its two axes")
-        cls, entries = type(self.example().T), self.entries.copy() if copy else self.entries
+        copy = copy or self.format in ("lil", "dok")
+        cls, entries = type(self.example().T), self.entries.copy() if copy else self.lent_entries()
         positions = self.columns_of, self.rows_of
         turned = Sparse(cls, self.shape[::-1], *positions, entries, self.is_as_stored)
         return turned.borrowing([] if copy else self.borrowed)
@@ -309,7 +256,7 @@ class Sparse(Container):
             cls = type(self.example().multiply(np.ones((2, 2))))
             return Sparse.assembled(cls, self.shape, *positions, self.entries * factors)
         a, b = self.without_repeats(), to_sparse(other).without_repeats()
-        if a.shape != b.shape:
+        if a.packing.shape != b.packing.shape:
             unsupported("broadcasting one sparse matrix against another")
         flat = [x.rows_of * a.shape[1] + x.columns_of for x in (a, b)]
         _, in_a, in_b = np.intersect1d(flat[0], flat[1], assume_unique=True, return_indices=True)
@@ -320,9 +267,8 @@ class Sparse(Container):
     def dot(self, other: Any) -> Any:
         return self.multiply(other) if is_number(other) else matmul(self, other)
 
-    def __getitem__(self, key: Any) -> Any:
-        key = fixed(key, "indexing a sparse matrix")
-        return self.rearranged(lambda numbered: numbered[key])
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch(operator.setitem, self, key, value)
 
     def __imul__(self, factor: Any) -> Any:
         return self._in_place("mul", factor)
@@ -331,10 +277,25 @@ class Sparse(Container):
         return self._in_place("truediv", divisor)
 
     def _in_place(self, name: str, number: Any) -> Any:
-        if self.format not in LISTED_FORMATS or not is_number(number):
+        if self.format in ("dia", "bsr") or not is_number(number):
             unsupported(f"this change to a {self.cls.__name__} in place")
-        operations.in_place(name, self.entries, number)
+        if self.format in LISTED_FORMATS:
+            operations.in_place(name, self.lent_entries(), number)
+        else:
+            self.become(self.with_entries(operations.in_place(name, self.entries.copy(), number)))
         return self
+
+
+class _ListOfLists(Sparse):
+    """Only this format adds in place."""
+
+    __slots__ = ()
+
+    def __iadd__(self, other: Any) -> Any:
+        return dispatch(operator.iadd, self, other)
+
+    def __isub__(self, other: Any) -> Any:
+        return dispatch(operator.isub, self, other)
 
 
 class DenseMatrix(Container):
@@ -364,26 +325,48 @@ def _from_pattern(pattern: SparsePattern, parts: Any) -> Sparse:
     return Sparse(pattern.cls, pattern.shape, pattern.rows, pattern.columns, parts[0], is_as_stored)
 
 
-MAKERS[SparsePattern] = _from_pattern
+def _from_triplets(packing: Triplets, parts: Any) -> Any:
+    entries, *positions = parts
+    make: Any = Sparse if current().stages else Sparse.assembled
+    return make(packing.cls, packing.shape, *map(known, positions), entries, False)
+
+
+MAKERS[SparsePattern], MAKERS[Triplets] = _from_pattern, _from_triplets
+
+
+def is_tracer(x: Any) -> bool:
+    return issubclass(type(x), Sparse)
 
 
 def is_sparse(x: Any) -> bool:
-    return type(x) is Sparse or is_sparse_type(type(x))
+    return is_tracer(x) or is_sparse_type(type(x))
 
 
 def is_number(x: Any) -> bool:
     return not is_sparse(x) and not to_any_array(x).ndim
 
 
+class GivenTracers(Extension):
+    """The real LIL and DOK matrices in which a concrete trace has stored tracers."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.by_id: dict[int, Any] = {}
+
+    def add(self, matrix: Any) -> None:
+        self.by_id[id(matrix)] = matrix
+
+
 def has_traced_entries(x: Any) -> bool:
     """For a real matrix, to whose `data` a concrete trace may have written."""
-    return is_sparse_type(type(x)) and is_traced(see(getattr(x, "data", None)))
+    if not is_sparse_type(type(x)):
+        return False
+    return id(x) in GivenTracers.of(current()).by_id or is_traced(see(getattr(x, "data", None)))
 
 
 def to_sparse(x: Any) -> Sparse:
-    if type(x) is Sparse:
-        return x
-    if x.ndim != 2 or (has_traced_entries(x) and x.format not in LISTED_FORMATS):
+    if issubclass(type(x), Sparse):
+        return x  # type: ignore[no-any-return]
+    if x.ndim != 2 or (has_traced_entries(x) and x.format in ("dia", "bsr")):
         unsupported(f"this {type(x).__name__}")
     pattern = SparsePattern.of(x)
     return _from_pattern(pattern, pattern.parts(x))
@@ -396,7 +379,7 @@ def matmul(a: Any, b: Any) -> Any:
     b = to_sparse(b) if is_sparse(b) else to_any_array(b)
     require(b.ndim in (1, 2), ValueError, "a sparse matrix multiplies a vector or a matrix")
     require(a.shape[1] == b.shape[0], ValueError, "matmul: dimension mismatch")
-    if type(b) is Sparse:
+    if is_tracer(b):
         return _sparse_product(a, b)
     entries = a.entries if b.ndim == 1 else a.entries[:, None]
     return scattered(entries * gathered(b, a.columns_of), a.rows_of, a.shape[0])
@@ -404,20 +387,8 @@ def matmul(a: Any, b: Any) -> Any:
 
 def _sparse_product(a: Sparse, b: Sparse) -> Sparse:
     """One entry for each pair of an entry of `a` in some column, and one of `b` in that row."""
-    left_columns, right_rows = a.columns_of, b.rows_of
-    if not (a.has_fixed_pattern and b.has_fixed_pattern):
-        left_columns, right_rows = to_any_array(left_columns), to_any_array(right_rows)
-    by_row = np.argsort(right_rows, kind="stable")
-    first, last = (
-        np.searchsorted(right_rows[by_row], left_columns, side) for side in ("left", "right")
-    )
-    counts = last - first
-    left = np.repeat(np.cumsum(np.ones_like(counts)) - 1, counts)
-    right = by_row[(last - np.cumsum(counts))[left] + np.cumsum(np.ones_like(left)) - 1]
-    rows, columns = (
-        to_any_array(x)[chosen] if is_traced(chosen) else x[chosen]
-        for x, chosen in ((a.rows_of, left), (b.columns_of, right))
-    )
+    left, right = matches(a.columns_of, b.rows_of)
+    rows, columns = picked(a.rows_of, left), picked(b.columns_of, right)
     entries = gathered(a.entries, left) * gathered(b.entries, right)
     cls = type(a.example() @ b.example())
     return Sparse.assembled(cls, (a.shape[0], b.shape[1]), rows, columns, entries)
