@@ -175,3 +175,84 @@ def test_checkpoint_saves_less_and_can_be_differentiated_twice():
     assert less < plain / 4
     products = [ut.hvp(stretches, (u.copy(), f), (u, None))[0] for f in (stretch, marked)]
     np.testing.assert_allclose(*products, rtol=1e-9)
+
+
+def with_a_detector(u, k, n):
+    readings, energies = [], []
+    for _ in range(n):
+        step(u, k)
+        readings.append(u[10:13].copy())
+        energies.append(u @ u)
+    return np.sum(np.array(readings) ** 2) + np.std(energies)
+
+
+def reads_its_history(u, k, n):
+    history = [u[:2]]
+    for i in range(n):
+        u = u + 0.01 * k * np.sin(u * history[-1][0] + history[i // 2][1] / len(history))
+        if u[0] > 0:
+            history.append(u[i % 3 :][:2] * 1.0)
+    return sum(x.sum() * j for j, x in enumerate(history))
+
+
+def with_several_shots(u, k, n):
+    total = 0.0
+    for shot in range(3):
+        v, frames = u * (1 + shot) / 3, []
+        for _ in range(n):
+            v = v + 0.01 * k * np.sin(v)
+            frames.append(v.reshape(10, 10))
+        total += np.sum(np.array(frames)[:, 0] ** 2)
+    return total
+
+
+@pytest.mark.parametrize(
+    ("f", "backend"),
+    [
+        (with_a_detector, "native"),
+        (with_a_detector, "eager"),
+        (reads_its_history, "native"),
+        (with_several_shots, "native"),
+    ],
+)
+def test_a_limit_on_a_loop_that_appends(f, backend):
+    value, (du, dk) = ut.value_and_grad(f, (0, 1), backend="eager")(numbers(100), 0.1, 503)
+    found = ut.value_and_grad(f, (0, 1), backend=backend, memory_limit=90_000)(
+        numbers(100), 0.1, 503
+    )
+    np.testing.assert_allclose([found[0], found[1][1], *found[1][0]], [value, dk, *du], 1e-9, 1e-9)
+
+
+def appends_what_it_then_changes(u, k, n):
+    views = []
+    for _ in range(n):
+        step(u, k)
+        views.append(u[:3])
+    return np.sum(np.array(views) ** 2)
+
+
+def test_a_limit_refuses_items_that_change_later():
+    with pytest.raises(ut.UnsupportedError, match="list"):
+        ut.grad(appends_what_it_then_changes, memory_limit=60_000)(numbers(100), 0.1, 503)
+
+
+def record(u, readings):
+    for _ in range(30):
+        step(u, 0.1)
+        readings.append(np.sin(u[1:3]))
+
+
+def recorded_stretches(u, advance):
+    readings = []
+    for _ in range(20):
+        advance(u, readings)
+    return np.sum(np.array(readings) ** 2)
+
+
+def test_checkpoint_of_a_function_that_appends():
+    u, marked = numbers(50), ut.checkpoint(record)
+    check(recorded_stretches, u, marked, backend="native", modes=["reverse", "second"])
+    plain, less = (
+        ut.explain(recorded_stretches, u.copy(), f).saved_bytes for f in (record, marked)
+    )
+    assert less < plain / 4

@@ -61,7 +61,8 @@ class SplitLoops(Transformer):
         is_sure = op.operands[0].constant is not None and op.operands[0] is not FOREVER
         if not can_run_again(body, self.aliasing):
             if is_sure:
-                _refuse(op, limit, "it uses a changing list, calls Python, or changes new arrays")
+                why = "it calls Python, changes new arrays, or changes a list other than by append"
+                _refuse(op, limit, why)
             return
         kept = {*state_of(body, self.aliasing, set(self.aliasing.writes)), *body.params[1:]}
         state = sum(map(size_in_bytes, kept))

@@ -24,19 +24,36 @@ def is_marked(op: Op) -> bool:
 
 
 def can_run_again(body: Block, aliasing: Aliasing) -> bool:
-    """Effects on lists and on Python cannot be undone, and a new mutable array has one shadow."""
+    """Effects on lists and on Python cannot be undone, and a new mutable array has one shadow.
+
+    Appending a number is the exception: the second run leaves it out.
+    """
     own = {result for op in body.walk() for result in op.results}
     for op in body.walk():
         lists = [x for x in op.operands if x.type.is_list and x not in own]
+        lists = [x for x in lists if not (_appends_a_number(op) and _only_grows(x, aliasing))]
         if op.primitive.effect is Effect.OPAQUE or not all(_lasts(x, op, aliasing) for x in lists):
             return False
     escaping = [x for x in body.results if x.is_array and not aliasing.sites(x).isdisjoint(own)]
     return all(aliasing.is_frozen(x) and not aliasing.is_listed(x) for x in escaping)
 
 
+def _appends_a_number(op: Op) -> bool:
+    return op.primitive is memory.append and not op.operands[1].is_array
+
+
+def _only_grows(items: Value, aliasing: Aliasing) -> bool:
+    writes = aliasing.writes.get(items, ())
+    return bool(writes) and all(_appends_a_number(op) for op, _ in writes)
+
+
 def _lasts(items: Value, op: Op, aliasing: Aliasing) -> bool:
     """No checkpoint saves a list, so the reverse sweep must find it as the operation did."""
-    if items.block is not aliasing.function or aliasing.is_overwritten_after(items, op):
+    if items.block is not aliasing.function:
+        return False
+    if op.primitive is memory.get_item and _only_grows(items, aliasing):
+        return True
+    if aliasing.is_overwritten_after(items, op):
         return False
     return aliasing.held_by(items).isdisjoint(aliasing.writes)
 
@@ -122,7 +139,7 @@ def _run_again(
     """Returns the copy of each value and block of the body, and those of its operations."""
     forward, reverse = mirror.forward, mirror.reverse
     copies: dict[Any, Any] = {}
-    again = [_copy(op, reverse, copies) for op in forward.ops]
+    again = _copy_ops(forward, reverse, copies)
     substitute(reverse, copies)
     saving, saved = _save(forward, state)
     # The lengths of the body's parameters come first.
@@ -130,6 +147,15 @@ def _run_again(
     forward.ops[start:start] = saving
     reverse.ops[:0] = [*_restore(reverse, state, saved, writability), *again]
     return copies, again
+
+
+def _copy_ops(block: Block, home: Block, copies: dict[Any, Any]) -> list[Op]:
+    """A list from before the trip has its items already."""
+    return [
+        _copy(op, home, copies)
+        for op in block.ops
+        if op.primitive is not memory.append or op.operands[0] in copies
+    ]
 
 
 def _copy(op: Op, home: Block, copies: dict[Any, Any]) -> Op:
@@ -143,7 +169,7 @@ def _copy(op: Op, home: Block, copies: dict[Any, Any]) -> Op:
     for old in op.blocks:
         block = copies[old] = Block(is_open=False)
         block.params = [renamed(param, block, None) for param in old.params]
-        block.ops = [_copy(inner, block, copies) for inner in old.ops]
+        block.ops = _copy_ops(old, block, copies)
         block.results = [copies.get(x, x) for x in old.results]
     new.blocks = tuple(copies[old] for old in op.blocks)
     new.results = tuple(renamed(result, home, new) for result in op.results)
