@@ -1,6 +1,14 @@
 """Complex numbers, as overlays on pairs of real ones. The IR and its rules stay real."""
 
-from undertow.library.complex import creation, fourier, linalg, scalars, structure, ufuncs  # noqa: F401
+from undertow.library.complex import (  # noqa: F401
+    creation,
+    fourier,
+    linalg,
+    routines,
+    scalars,
+    structure,
+    ufuncs,
+)
 from undertow.tracing.registry import REGISTRY
 
 REGISTRY.defer("scipy.fft", "undertow.library.complex.scipy_fft")

@@ -120,6 +120,7 @@ partwise("array* shape subok", np.broadcast_to, cases=[Case(VECTOR, (2, 5))])
 partwise("a* shift axis", np.roll, cases=[Case(MATRIX, 1, -1)])
 partwise("A* reps", np.tile, cases=[Case(VECTOR, (2, 2))])
 partwise("a* n axis prepend* append*", np.diff, cases=[Case(VECTOR, prepend=0.4)])
+partwise("ary* to_end~ to_begin~", np.ediff1d, cases=[Case(MATRIX, 0.4)])
 partwise("arr* indices axis", np.take_along_axis)
 partwise("arr* obj axis", np.delete)
 partwise("arr* obj values~ axis", np.insert)
@@ -128,11 +129,18 @@ partwise("arrays* axis out", np.concatenate, np.stack, cases=[Case([VECTOR, REAL
 partwise("tup*", np.vstack, np.hstack, np.dstack, np.column_stack, cases=[Case((VECTOR, OTHER))])
 partwise("arrays*", np.block)
 partwise("ary* indices_or_sections axis", np.array_split, np.split, cases=[Case(VECTOR, 2)])
-partwise("condition x* y*", np.where, cases=[Case(REALS > 1, VECTOR, 0.4)])
+partwise("a* new_shape", np.resize, cases=[Case(VECTOR, (2, 4))])
 partwise("start* stop* num endpoint retstep dtype", np.linspace, cases=[Case(NUMBER, 0.4, 3)])
 partwise("x xp fp* left~ right~ period", np.interp)
 partwise("y* x dx axis", np.trapezoid)
 partwise("x* axes", np.fft.fftshift, np.fft.ifftshift, cases=[Case(MATRIX)])
+
+
+@COMPLEX.overlay(np.where, cases=[Case(REALS > 1, VECTOR, 0.4), Case(VECTOR, REALS, 0.4)])
+def where(condition: Any, *choices: Any) -> Any:
+    if holds_complex(condition):
+        return dispatch(np.where, to_complex(condition) != 0, *choices)
+    return _partwise(np.where, ["condition", "x*", "y*"], condition, *choices)
 
 
 @COMPLEX.overlay(np.pad, cases=[Case(VECTOR, (1, 2)), Case(MATRIX, 1, "wrap")])
@@ -212,11 +220,3 @@ def prod(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     start = dispatch(np.ones, (1, *others), z.dtype)
     product = _multiply_along_rows(np.concatenate([start, factors]))[-1].copy()
     return np.expand_dims(product, axes) if keepdims else product
-
-
-_REDUCERS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod}
-COMPLEX.overlay(np.ufunc.reduce)(
-    lambda ufunc, array, axis=0, **options: (
-        dispatch(_REDUCERS[ufunc], array, axis, **options) if ufunc in _REDUCERS else NotImplemented
-    )
-)

@@ -1,3 +1,9 @@
 """`scipy.linalg`. The `overwrite_` options only permit a change, and none is made."""
 
-from undertow.library.scipy.linalg import constructors, decompositions, functions, solvers  # noqa: F401
+from undertow.library.scipy.linalg import (  # noqa: F401
+    blas,
+    constructors,
+    decompositions,
+    functions,
+    solvers,
+)
