@@ -49,7 +49,7 @@ def _run(function: Any, /, *args: Any, **options: Any) -> Any:
     found = function(*args, **options)
     first = found[0] if type(found) is tuple else found
     if np.ndim(first) == 2:
-        first = np.asfortranarray(first)
+        first = dispatch(np.asfortranarray, first)
     return (first, *found[1:]) if type(found) is tuple else first
 
 
