@@ -104,6 +104,10 @@ class Retry(enum.StrEnum):
     NEW_RESULT_TYPES = "a black box returned types that the program was not staged for"
 
 
+class SideExit(str):
+    """The reason to abandon a run at a path that gives a result too, but was not compiled."""
+
+
 class CheckFailed(Exception):
     """A compiled program met a case that it leaves to Python, such as an index out of range."""
 

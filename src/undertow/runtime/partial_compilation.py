@@ -31,8 +31,8 @@ from undertow.runtime.variants import NOT_FOUND, Variants
 from undertow.tracing.lists import StackedList
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import see, untraced
-from undertow.tracing.trace import NOT_COMPILED, current
+from undertow.tracing.stand_ins import is_stand_in, see, untraced
+from undertow.tracing.trace import NOT_COMPILED, current, tracing
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, kind_dtype, lift, wrap
 from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees import Structure
@@ -54,7 +54,14 @@ class _TracedOutside(Outside):
 
     def __init__(self, variability: Variability, trace: StagingTrace) -> None:
         super().__init__(variability)
-        self.trace, self.marks = trace, Marks.of(current())
+        self.trace, self.enclosing, self.marks = trace, current(), Marks.of(current())
+
+    def is_plain(self, array: Any) -> bool:
+        with tracing(self.enclosing):
+            return not is_stand_in(array)
+
+    def require_plain(self, source: Source) -> None:
+        self.guard.require(f"not {self.guard.constant(is_stand_in)}({source})")
 
     def adopt(self, x: Any, source: Source, is_differentiated: bool = False) -> Any:
         if type(x) not in (ScalarTracer, ArrayTracer) or x.trace_of.stages:

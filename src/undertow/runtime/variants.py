@@ -10,6 +10,7 @@ from undertow.capture.guards.variability import Variability
 from undertow.capture.program import Request
 from undertow.capture.staging.speculation import Outcomes, Speculation
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable, stage
+from undertow.engines import eager
 from undertow.runtime.collector import collecting_seldom
 from undertow.tracing.signals import TooLong
 
@@ -59,7 +60,7 @@ class Variants(Generic[_T]):
         def attempt(variability: Variability, speculates: bool) -> StagingTrace:
             trace = new_trace(variability)
             if speculates:
-                trace.speculate(self.speculation)
+                trace.speculate(self.speculation, eager.compile_function)
             return trace
 
         speculates = False

@@ -85,6 +85,7 @@ class Trace(Sealed, abc.ABC):
         self.modes: Modes = ()
         self.excerpts: list[Recording] = []
         self.is_finished = False
+        self.at_release: list[Callable[[], None]] = []  # run when a concrete trace has ended
         self.signals: list[Signal] = []
         self.stopped: CannotStage | None = None
         self._salts = itertools.count(1000)  # for the directions in which inner variables move
@@ -175,6 +176,12 @@ class Trace(Sealed, abc.ABC):
     def preview(self, value: Value) -> Any:
         """The data that `specialise` would give, if it has no derivative. Only to choose by."""
         return self.known(value)
+
+    def example(self, value: Value) -> Any:
+        """What it is in the call that is being staged, if that can be told. Later calls differ."""
+
+    def insist_on(self, value: Value, purpose: str) -> Any:
+        """Its `example`. The program then leaves the calls in which it differs to Python."""
 
     def specialise(self, value: Value) -> Any:
         """Its data in this call. The program then holds only while that stays the same."""

@@ -95,6 +95,9 @@ class Tracer(Sealed):
 
     def require_data(self, purpose: str) -> Any:
         data = self.data()
+        if data is None and type(self) is ScalarTracer and self.dtype.kind in "biu":
+            data = self.trace_of.insist_on(self.value, purpose)
+            data = None if data is None else self.__class__(data)
         return self.trace_of.refuse_unknown(purpose) if data is None else data
 
     def peek(self, purpose: str) -> Any:

@@ -95,6 +95,7 @@ class Outside:
         self.slots = Slots(self)
         self.lists: list[tuple[Any, Any, Source]] = []  # IR lists that stand for long ones
         self.sparse_matrices: list[tuple[Any, Source]] = []
+        self.packed: dict[int, Any] = {}  # the real value, by the id of its stand-in
         self.complex_arrays: list[tuple[Source, Source]] = []  # each with its real pairs
         self._cycles = trees.Cycles()  # among the differentiated arguments
         self._adopted: dict[int, tuple[Any, Any, Source]] = {}
@@ -114,6 +115,13 @@ class Outside:
 
     def source_of(self, x: Any) -> Source:
         return self._owned[id(x)]
+
+    def is_plain(self, array: Any) -> bool:
+        """Whether an input's memory holds no values of an enclosing trace."""
+        return True
+
+    def require_plain(self, source: Source) -> None:
+        pass
 
     def is_steady(self, source: Source, summary: Any) -> bool:
         return self.constants is not None and not self.constants.changes(source.path, summary)
@@ -141,7 +149,8 @@ class Outside:
             raise CannotStage(f"a {x.cls.__name__} of a function that does not compile is used")
         if (found := trees.unpack(x)) is not None:
             self.sparse_matrices += [(x, source)] * is_sparse_type(cls)
-            return self._packed(source, *found)
+            self.packed[id(packed := self._packed(source, *found))] = x
+            return packed
         if is_traced(x):
             raise CannotStage("a value traced by another call of undertow is used here")
         if cls is np.ndarray and x.dtype in DTYPES and x.flags.aligned:

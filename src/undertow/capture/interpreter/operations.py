@@ -123,6 +123,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return _marked(trace, function(a, b), a, b)
     if name == "mod" and type(a) is str:
         return call(str.__mod__, a, b)
+    if any(getattr(type(x), "MEETS_ANY_VALUE", False) for x in (a, b) if is_traced(x)):
+        return dispatch(function, a, b)  # a column of text is compared with a str item by item
     if attributes.has_python_methods(class_of(a)) or attributes.has_python_methods(class_of(b)):
         for method, other in _python_methods(name, a, b):
             if (result := call(method, other)) is not NotImplemented:

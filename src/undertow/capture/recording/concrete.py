@@ -439,6 +439,8 @@ class ConcreteTrace(Interpreter):
     def release(self, result: Any, originals: dict[int, Any]) -> Any:
         """Put plain values wherever tracers were stored, and return the plain result."""
         self.is_finished = True
+        for restore in self.at_release:
+            restore()
         untrace = Untracer(self, originals)
         for holder in self._holders.values():
             untrace(holder)

@@ -12,7 +12,7 @@ from typing import Any
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter.float_errors import settings_kept
 from undertow.capture.staging.speculation import Speculation
-from undertow.errors import Location
+from undertow.errors import Location, SideExit
 from undertow.ir import control, memory
 from undertow.ir.analysis.cost import code_size
 from undertow.ir.arithmetic import select
@@ -46,6 +46,7 @@ from undertow.tracing.tracers import (
 MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
+LONG_UNROLLING = 4000  # operations, beyond which even a short loop is better kept
 MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
@@ -59,6 +60,10 @@ class _Apart(Signal):
 
 class PathRaises(Signal):
     """A staged arm reached `raise`. Python will run that path, if it is ever taken."""
+
+
+class PathWarns(PathRaises):
+    """The same for a warning, after which the function goes on."""
 
 
 class PathEnds(PathRaises):
@@ -126,7 +131,7 @@ class _Arm:
     result: Any
 
 
-def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | CannotStage | None:
+def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Signal | None:
     """A block has to run before Python takes over. None stands for an arm that raises."""
     try:
         with _region(variables, is_branch=True) as (region, block):
@@ -136,6 +141,8 @@ def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Can
         raise TooLong(f"staging this branch raised {error!r}") from error
     except PathEnds:
         return block
+    except PathWarns as path:
+        return path
     except (Exception, PathRaises):
         return None
     except CannotStage as stop:
@@ -182,10 +189,17 @@ def stage_branch(
     trace.discard(mark)
     if last is None:
         require(condition == goes_on, RuntimeError, "a path that raises was taken")
+    elif type(last) is PathWarns:
+        _side_exit(condition == goes_on, "a path that warns was taken", None)
     else:  # what cannot be staged as an arm often can be as the only path
         branch = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
         exit = last.refusal.cause, last.refusal.location
-        goes_on = trace.extensions[Speculation].takes_first_arm(branch, by_default, exit)
+        speculation = trace.extensions[Speculation]
+        if (example := trace.example(condition.value)) is None:
+            goes_on = speculation.takes_first_arm(branch, by_default, exit)
+        else:
+            goes_on = bool(example)
+            speculation.note_guess(exit)
         _side_exit(condition == goes_on, *exit)
     return then() if goes_on else otherwise()
 
@@ -193,7 +207,7 @@ def stage_branch(
 def _side_exit(holds: Any, reason: str, location: Location | None) -> None:
     builder = current().builder
     outer, builder.location = builder.location, location or builder.location
-    builder.check(lift(holds), reason)
+    builder.check(lift(holds), SideExit(reason))
     builder.location = outer
 
 
@@ -329,7 +343,18 @@ def stage_loop(
     failure: CannotStage | None = None
     most_done = done + MOST_PEELS
     is_short = length is not None and not is_traced(length) and length <= SHORT
-    while not unroll:
+    may_unroll = is_short and go is True and done < length
+    while not unroll or may_unroll:
+        if unroll:  # by preference, which a long body outweighs
+            may_unroll, block, start = (
+                False,
+                current().builder.blocks[-1],
+                len(current().builder.blocks[-1].ops),
+            )
+            go, done = step(done), done + 1
+            if code_size(Block(ops=block.ops[start:])) * (length - done) < LONG_UNROLLING:
+                break
+            unroll = is_short = False
         remaining = None if length is None else length - done
         if (not is_traced(go) and not go) or (not is_traced(remaining) and remaining == 0):
             return
@@ -339,7 +364,8 @@ def stage_loop(
         except NeedsIRList as request:
             current().discard(mark)
             if is_short:
-                break
+                unroll = True
+                continue
             try:
                 promote_or_pass_on(request)
             except CannotStage as error:
@@ -348,7 +374,7 @@ def stage_loop(
         except CannotStage as error:
             current().discard(mark)
             failure = error
-            if not isinstance(error, Unjoinable) or done == most_done:
+            if not isinstance(error, Unjoinable) or done >= most_done:
                 break
             # The first trip changes a type for good, as in `total = 0; total += array`.
             require(go, RuntimeError, "a loop that changes a variable's type made no trip")
@@ -383,7 +409,8 @@ def _unroll(
 ) -> None:
     block, size = current().builder.blocks[-1], 0
     if is_traced(length):
-        length = length.data()
+        known = length.data()
+        length = current().insist_on(length.value, "this loop") if known is None else known
         if length is None:
             raise failure or CannotStage("this loop must be unrolled, but its length is not known")
     while (length is None or done < length) and (is_traced(go) or go):

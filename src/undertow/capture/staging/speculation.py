@@ -25,6 +25,7 @@ class Speculation:
         self.constants = Variability()  # of floats, and of the contents of arrays
         self.outcomes, self.corrections = outcomes, 0
         self._guesses: dict[Hashable, _Guess] = {}  # of the latest staging
+        self._exits: set[Exit] = set()
         self._learned: dict[Hashable, bool] = {}
 
     def _seen(self, branch: Hashable) -> bool | None:
@@ -37,8 +38,12 @@ class Speculation:
         self._guesses[branch] = _Guess(is_first, exit)
         return is_first
 
-    def _correct(self, wrong: list[Hashable]) -> bool:
-        if not wrong or self.corrections == MOST_CORRECTIONS:
+    def note_guess(self, exit: Exit) -> None:
+        """For one that follows the call being staged, so that another call may correct it."""
+        self._exits.add(exit)
+
+    def _correct(self, wrong: list[Hashable], is_outdated: bool = False) -> bool:
+        if not (wrong or is_outdated) or self.corrections == MOST_CORRECTIONS:
             return False
         self.corrections += 1
         self._learned.update((branch, not self._guesses[branch].is_first) for branch in wrong)
@@ -59,4 +64,4 @@ class Speculation:
             if (seen := self._seen(branch)) is not guess.is_first
             and (seen is not None or guess.exit == exit)
         ]
-        return self._correct(wrong)
+        return self._correct(wrong, exit in self._exits)

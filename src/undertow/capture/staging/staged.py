@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,13 +26,15 @@ from undertow.capture.staging.folding import FoldingBuilder
 from undertow.capture.staging.recursion import Choices, Recursions, Restage
 from undertow.capture.staging.speculation import Speculation
 from undertow.capture.staging.symbolic import SymbolicTrace
-from undertow.ir import memory
-from undertow.ir.arithmetic import add, stop_gradient
-from undertow.ir.nodes import Effect, Primitive, Problem, Value
+from undertow.errors import CheckFailed, SideExit
+from undertow.ir import control, memory
+from undertow.ir.arithmetic import add, equal, stop_gradient
+from undertow.ir.nodes import Effect, Function, Primitive, Problem, Value, constant
 from undertow.ir.subroutines import subroutine_of
+from undertow.ir.transformer import Transformer
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND, NeedsIRList
-from undertow.tracing.locations import LocatingBuilder
+from undertow.tracing.locations import LocatingBuilder, user_location
 from undertow.tracing.signals import CannotStage, TooLong
 from undertow.tracing.stand_ins import items_of
 from undertow.tracing.subclasses import Subclassed
@@ -92,8 +95,9 @@ class StagingTrace(SymbolicTrace):
     def new_outside(self, variability: Variability) -> Outside:
         return Outside(variability)
 
-    def speculate(self, speculation: Speculation) -> None:
+    def speculate(self, speculation: Speculation, interpreter: Callable[[Function], Any]) -> None:
         """Before anything is recorded."""
+        self._interpreter = interpreter
         self.speculates, self.outside.constants = True, speculation.constants
         self.extensions[Speculation] = speculation
         self.builder = self._folder = FoldingBuilder(self.journal, self._steady, self._fix)
@@ -104,8 +108,36 @@ class StagingTrace(SymbolicTrace):
         example, source = self.outside.examples.get(param, (None, None))
         if source is None or param in self.differentiated or param.type.size is None:
             return None
-        is_steady = param.is_array and self.outside.is_steady(source, hash(example.tobytes()))
+        is_steady = (
+            param.is_array
+            and self.outside.is_plain(example)
+            and self.outside.is_steady(source, hash(example.tobytes()))
+        )
         return example if is_steady else None
+
+    def example(self, value: Value) -> Any:
+        function, examples = self.builder.function, self.outside.examples
+        if not self.speculates or self.excerpts or value.block is not function:
+            return None
+        if not all(param in examples for param in function.params):
+            return None
+        prefix = Transformer().run(function, [value])
+        if any(op.primitive in (control.python, control.call) for op in prefix.walk()):
+            return None
+        with contextlib.suppress(CheckFailed), tracing(None):
+            return self._interpreter(prefix)(*(copy.copy(examples[x][0]) for x in function.params))[
+                0
+            ]
+        return None
+
+    def insist_on(self, value: Value, purpose: str) -> Any:
+        if (data := self.example(value)) is not None:
+            exit = f"{purpose} needs a value that is not the same in every call", user_location()
+            self.extensions[Speculation].note_guess(exit)
+            self.builder.check(
+                self.apply(equal, value, constant(data, value.dtype)), SideExit(exit[0])
+            )
+        return data
 
     def will_join(self, arrays: Iterable[Value]) -> bool:
         return bool(self._folder and self._folder.forget(arrays))
@@ -197,6 +229,7 @@ class StagingTrace(SymbolicTrace):
         guard, (example, source) = self.outside.guard, self.outside.examples[param]
         if param.is_array:  # comparing bytes is quickest, and lets NaN equal itself
             guard.require(f"{source}.tobytes() == {guard.constant(example.tobytes())}")
+            self.outside.require_plain(source)
             self.hazards.needs_inputs_apart = True
         else:
             guard.require(f"{source} == {guard.constant(example)}")

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from types import ModuleType
 import copyreg
 import functools
 import inspect
 import os
-from types import GetSetDescriptorType, MethodType
+from types import GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.guards.outside import outside_of
-from undertow.capture.interpreter import hooks
 from undertow.capture.interpreter.float_errors import StagedFilters
+from undertow.capture.staging.control import PathWarns
 from undertow.errors import is_ours
 from undertow.library.registering import always
 from undertow.tracing.trace import current
@@ -94,7 +94,8 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **options: Any
     text = message if type(message) is str else None
     if trace.stages and trace.setting(_is_ignored, text, kind or UserWarning, of_warnings=True):
         return
-    hooks.about_to_raise()
+    if trace.stages and trace.journal.regions:
+        raise PathWarns
     trace.cannot_stage("it issues a warning")
     frame, level = sys._getframe(), 1
     while frame.f_back and (stacklevel := stacklevel - (not is_ours(frame.f_code.co_filename))) > 0:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from undertow.capture.python_calls.log import Log
-from undertow.errors import CheckFailed
+from undertow.errors import CheckFailed, SideExit
 from undertow.ir.offsets import Offset
 from undertow.runtime.executable import Executable
 from undertow.runtime.settling.lines import CENTRE, Neighbours, Sample, Tallies, steps_for
@@ -53,9 +53,18 @@ class Compiled(Neighbours):
         self._counts: dict[Offset, Tallies | None] = {}
         self.steered: Neighbours = self if rerun is None else Rerun(self)  # on their own paths
 
+    @contextlib.contextmanager
+    def _within_the_domain(self) -> Iterator[None]:
+        """A neighbour that fails a check is outside it, unless Python would have gone on."""
+        try:
+            yield
+        except CheckFailed as failure:
+            if type(failure.reason) is SideExit and not self.rerun:
+                raise
+
     def _run(self, offset: Offset, only_counts: bool) -> Sample | None:
         log = self.log.rehearsal(offset) if self.log else Log().rehearsal(offset)
-        with contextlib.suppress(CheckFailed), log.undone():
+        with self._within_the_domain(), log.undone():
             return sample_of(self.program, self.inputs, offset, log, only_counts)
         return None
 
@@ -81,10 +90,9 @@ class Compiled(Neighbours):
         """Where doubts tend to last, it pays to compile a program that only counts."""
         is_quick = self.expects_lasting and not self.program.has_constants_from_python
         if is_quick and not (self.log or self.rerun) and not self.program.has_calls:
-            try:
+            with self._within_the_domain():
                 return self.program.counts(self.inputs, offset)
-            except CheckFailed:
-                return None
+            return None
         sample = self._run(offset, only_counts=True) if is_quick else self.sample(offset)
         if sample is None and self.rerun:
             sample = self.sample(offset)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from undertow.errors import SideExit
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.activity import Activity
 from undertow.ir.analysis.aliasing import Aliasing, reached
@@ -69,7 +70,8 @@ def with_doubts(problem: Problem, is_trace: bool = False, level: Level | None = 
     ]
     if ops:
         node, aliasing = varied.aliasing.node, varied.aliasing
-        steering = None if is_trace else _influencing(function, aliasing, objectives, False)
+        steered = [*objectives, *_exits(function)]
+        steering = None if is_trace else _influencing(function, aliasing, steered, False)
         feeding = _influencing(function, aliasing, objectives, True)
 
         def matters(op: Op) -> bool:
@@ -84,6 +86,20 @@ def with_doubts(problem: Problem, is_trace: bool = False, level: Level | None = 
     pass_ = _Marking(varied, ops, is_trace, level)
     with tracing(rules.rule_trace(pass_.builder)), np.errstate(all="ignore"):
         return replace(problem, function=pass_.run(function))
+
+
+def _exits(function: Function) -> Iterator[Value]:
+    """What decides whether Python takes over, and so may decide the result."""
+    for op in function.walk():
+        if op.primitive is control.check and type(op.attributes["reason"]) is SideExit:
+            yield op.operands[0]
+        elif (callee := subroutine_of(op)) and _has_exits(callee):
+            yield from op.results
+
+
+def _has_exits(callee: Subroutine) -> bool:
+    reasons = (op.attributes.get("reason") for op in walk_with_callees(callee.body))
+    return callee.remembered(SideExit, lambda: SideExit in map(type, reasons))
 
 
 def _is_doubting(op: Op) -> bool:
