@@ -6,6 +6,7 @@ import re
 import sys
 
 import numpy as np
+import scipy.linalg
 
 from undertow.capture.interpreter.callables import name_of
 from undertow.tracing.registry import REGISTRY
@@ -27,6 +28,9 @@ def label(target):
     if isinstance(target, np.ufunc):
         package = "numpy" if getattr(np, target.__name__, None) is target else "scipy.special"
         return f"{package}.{target.__name__}"
+    if type(target).__name__ == "fortran":
+        short = target.__name__.removeprefix("function ")
+        return f"scipy.linalg.{'blas' if hasattr(scipy.linalg.blas, short) else 'lapack'}.{short}"
     package, short = name_of(target).partition("._")[0], getattr(target, "__name__", "")
     if package.startswith("scipy.") and getattr(sys.modules.get(package), short, None) is target:
         return f"{package}.{short}"

@@ -38,6 +38,11 @@ class Composite(Tracer):
         """The length and a getter, if iterating over it can be a compiled loop."""
         return None
 
+    @property
+    def has_identity(self) -> bool:
+        """Whether it changes in place, so that no other can stand for it where paths join."""
+        return False
+
     def attribute(self, name: str) -> Any:
         """What the user's code reads, which is none of the tracer's own attributes."""
         return self.__getattr__(name) if name in _INTERNAL else getattr(self, name)

@@ -27,6 +27,7 @@ from undertow.ir.nodes import (
     array_type,
     constant,
 )
+from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND, Deferred
 from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
@@ -335,7 +336,7 @@ def form_of(x: Any) -> Form:
         return Choice(x.options)
     if isinstance(x, Partial):
         return Optional(form_of(x.value), x.otherwise)
-    if trace.is_outside(x):
+    if trace.is_outside(x) or (isinstance(x, Composite) and x.has_identity):
         return Fixed(x)
     if (found := trees.unpack(x)) is not None:
         return Packed(found[0], [form_of(part) for part in found[1]])

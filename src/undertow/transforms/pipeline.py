@@ -14,7 +14,9 @@ from undertow.ir.builder import Builder
 from undertow.ir.nodes import ONE, Block, Function, Problem, Type, Value, as_value, constant
 from undertow.ir.transformer import Transformer
 from undertow.transforms.autodiff.budget import SplitLoops, size_in_bytes
+from undertow.transforms.autodiff.checkpointing import is_marked
 from undertow.transforms.autodiff.forward import linearise
+from undertow.transforms.autodiff.growing import with_flat_lists
 from undertow.transforms.autodiff.reverse import Untaped, reverse, untaped
 from undertow.transforms.autodiff.staged_rules import inline_rules
 from undertow.transforms.autodiff.taping import Tape
@@ -53,14 +55,18 @@ def _series(order: int, problem: Problem) -> Problem:
     return push_series(prepared(problem), order)
 
 
+def _reversible(problem: Problem) -> Problem:
+    return linearise(_through(prepared(problem), lambda f: with_flat_lists(f, is_marked)))
+
+
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
-    return _through(reverse(linearise(prepared(problem)), unit_seed), inline_rules)
+    return _through(reverse(_reversible(problem), unit_seed), inline_rules)
 
 
 def untaped_pullback(problem: Problem) -> Untaped:
     """With a seed of one."""
-    return untaped(linearise(prepared(problem)), unit_seed=True)
+    return untaped(_reversible(problem), unit_seed=True)
 
 
 def transposed(function: Function, seed_count: int) -> Function:
@@ -93,7 +99,7 @@ def _patternless(builder: Builder, type: Type, offset: int) -> Value:
 
 def within_memory(problem: Problem, limit: int) -> Problem:
     """The same problem, with checkpoints that keep its pullback's tapes under `limit` bytes."""
-    function = prepare(problem.function)
+    function = prepare(with_flat_lists(problem.function, lambda loop: True))
     loops = [op for op in function.walk() if op.primitive is control.loop]
     for number, op in enumerate(loops):
         op.attributes = {**op.attributes, "number": number}  # to know it again in the pullback

@@ -144,6 +144,11 @@ class SparsePattern(Packing):
         if x.format in ("csr", "csc"):
             major = np.repeat(np.arange(len(x.indptr) - 1), np.diff(x.indptr))
             positions = (major, x.indices)[:: 1 if x.format == "csr" else -1]
+        elif x.format == "lil":
+            major = np.repeat(np.arange(x.shape[0]), [*map(len, x.rows)])
+            positions = major, np.array([column for row in x.rows for column in row])
+        elif x.format == "dok":
+            positions = tuple(np.array([*x.keys()]).reshape(-1, 2).T)
         else:
             positions = (x if x.format == "coo" else x.tocoo()).coords
         rows, columns = (index.astype(np.int64) for index in positions)
@@ -185,7 +190,13 @@ class SparsePattern(Packing):
         return self.parts(x) if is_same else None
 
     def parts(self, x: Any) -> Parts:
-        return (x.data if self.objection is None else x.tocoo().data,)
+        if self.format not in ("lil", "dok"):
+            return (x.data if self.objection is None else x.tocoo().data,)
+        items = [*x.values()] if self.format == "dok" else [y for row in x.data for y in row]
+        for item in items:
+            if hasattr(type(item), "__packed__"):  # a concrete trace has stored it there
+                return (item.__array_function__(np.array, (), (items, x.dtype), {}),)
+        return (np.array(items, x.dtype),)
 
     def restore(self, parts: Sequence[Any]) -> Any:
         if self.format in ("csr", "csc"):

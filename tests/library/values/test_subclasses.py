@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import undertow as ut
@@ -249,3 +250,19 @@ def test_ravel_keeps_the_class():
 
 def test_the_array_namespace(way):
     assert way(ut.grad, lambda x: x.__array_namespace__().sum(x * x))(np.ones(1)) == 2
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda s: s.todense() ** 2,
+        lambda s: s @ s.sum(1) / s.sum(0).T,
+        lambda s: s.mean(0) * s + s[[0, 1, 2], [1, 2, 0]],
+        lambda s: s + np.asmatrix(PLAIN),
+        lambda s: scipy.sparse.csr_array(s) @ np.asmatrix(PLAIN),
+    ],
+)
+def test_the_matrices_that_sparse_ones_give(use, way):
+    check_use(
+        way, lambda x: scipy.sparse.csr_matrix((x.ravel(), np.indices((3, 3)).reshape(2, 9))), use
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import functools
 import inspect
 import operator
 from collections.abc import Mapping
@@ -136,6 +137,12 @@ def _bind(found: Any, instance: Any, cls: type) -> Any:
         return MethodType(_inner_function(found.__func__), cls)
     if kind is property and instance is not None:
         return call(_inner_function(found.fget), instance)
+    if kind is functools.cached_property and instance is not None and current().stages:
+        if outside := outside_of(current()):
+            outside.pin(found)
+        value = call(_inner_function(found.func), instance)  # without the lock of Python 3.11
+        set_attribute_directly(instance, found.attrname, value)
+        return value
     if has_python_methods(kind) and (getter := special_method(found, "__get__")) is not UNBOUND:
         return call(getter, instance, cls)
     if type(instance) is Subclassed and hasattr(found, "__objclass__"):  # compiled, for real arrays

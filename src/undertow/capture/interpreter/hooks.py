@@ -8,7 +8,7 @@ import importlib.util
 import itertools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -29,9 +29,9 @@ from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.sequences import IRList, Rows, as_indexed
 from undertow.tracing.signals import CannotStage, Signal
-from undertow.tracing.stand_ins import see
+from undertow.tracing.stand_ins import items_of, see
 from undertow.tracing.trace import NOT_COMPILED, current, is_staging, state
-from undertow.tracing.tracers import ArrayTracer, is_traced, require, wrap
+from undertow.tracing.tracers import Tracer, is_traced, require, wrap
 from undertow.trees.reach import Walk
 
 Thunk = Callable[[], Any]
@@ -193,10 +193,12 @@ class Context:
         return call(getattr(self.manager, name) if method is UNBOUND else method, *args)
 
 
-def inspected(x: Any) -> Any:
+def inspected(x: Any, looks_inside: bool) -> Any:
     """A value that CPython is about to match."""
-    if (outside := outside_of(state.trace)) and Walk(x).finds(outside.owns):
-        raise CannotStage(f"a {type(x).__name__} is formatted or matched")
+    if outside := outside_of(state.trace):
+        for part in filter(outside.owns, Walk(x, parts=None if looks_inside else items_of)):
+            if looks_inside or isinstance(part, Sequence):
+                raise CannotStage(f"a {type(part).__name__} is matched against a pattern")
     return x
 
 
@@ -371,7 +373,7 @@ def unpack(x: Any, pattern: Any) -> Any:
     x = operations.iterate(see(x))
     if pattern == "*":
         return x
-    if type(x) in (ArrayTracer, IRList) and (items := as_indexed(x)) and is_traced(items.length):
+    if isinstance(x, Tracer | IRList) and (items := as_indexed(x)) and is_traced(items.length):
         require(items.length == len(pattern), ValueError, "the wrong number of values is unpacked")
         x = map(items.get, range(len(pattern)))
     if not any(pattern):

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,6 @@ from undertow.ir import control, memory
 from undertow.ir.arithmetic import add, equal, stop_gradient
 from undertow.ir.nodes import Effect, Function, Primitive, Problem, Value, constant
 from undertow.ir.subroutines import subroutine_of
-from undertow.ir.transformer import Transformer
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import UNBOUND, NeedsIRList
 from undertow.tracing.locations import LocatingBuilder, user_location
@@ -121,7 +120,7 @@ class StagingTrace(SymbolicTrace):
             return None
         if not all(param in examples for param in function.params):
             return None
-        prefix = Transformer().run(function, [value])
+        prefix = replace(function, results=[value])
         if any(op.primitive in (control.python, control.call) for op in prefix.walk()):
             return None
         with contextlib.suppress(CheckFailed), tracing(None):

@@ -112,6 +112,8 @@ class _Symbolic(Semantics):
 
     def truth(self, x: Any) -> Any:
         x = plain_array(x)
+        if isinstance(x, Composite) and isinstance(x, np.ndarray | np.generic | complex):
+            x = x != 0
         if type(x) is ArrayTracer:
             require(x.size == 1, ValueError, "the truth value of an array is ambiguous")
             x = x[(0,) * x.ndim]
@@ -122,7 +124,9 @@ class _Symbolic(Semantics):
         return bool(x)
 
     def contains(self, container: Any, x: Any) -> Any:
-        if type(container) in (ArrayTracer, IRList, Subclassed):
+        if type(container) is IRList or (
+            is_traced(container) and isinstance(container, np.ndarray)
+        ):
             return hooks.truth(call(np.any, call(np.asarray, container) == x))
         if type(container) in (tuple, list) and (
             isinstance(x, Text) or holds_tracer((x, container))
@@ -350,12 +354,15 @@ class _Symbolic(Semantics):
             for item in (item for x in args if type(x) in (list, tuple) for item in x):
                 if outside.owns(item) and isinstance(item, Collection):
                     raise CannotStage(f"{name_of(function)} looks into a {type(item).__name__}")
+                outside.pin(item)
         for position, x in enumerate(args):
             if hasattr(type(x), "__next__"):
                 use_iterator(x)
             if outside and outside.owns(x) and not (stores_only and (position or callable(x))):
                 is_key = isinstance(args[0], dict | set | frozenset) and not outside.owns(args[0])
-                is_key |= function is hash
+                is_key |= function is hash or (
+                    name.strip("_") in _COMPARE_ITEMS and trees.is_object(x)
+                )
                 if type(x) is not FunctionType and not is_key:
                     raise CannotStage(f"{name_of(function)} looks into a {type(x).__name__}")
                 outside.pin(x)

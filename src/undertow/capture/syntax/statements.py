@@ -224,7 +224,9 @@ class Statements(Expressions):
         return node
 
     def visit_Match(self, node: ast.Match) -> Any:
-        node.subject = hook("inspected", self.visit(node.subject))
+        patterns = (x for case in node.cases for x in ast.walk(case.pattern))
+        looks_inside = any(map(_looks_inside, patterns))
+        node.subject = hook("inspected", self.visit(node.subject), ast.Constant(looks_inside))
         for case in node.cases:
             case.guard, case.body = case.guard and self.test(case.guard), self.block(case.body)
         return node
@@ -237,3 +239,10 @@ class Statements(Expressions):
         """What is imported is outside state, so read it again as an attribute."""
         module = functools.partial(hook, "imported", "." * node.level + (node.module or ""))
         return [node, *(assign(a.asname or a.name, module(a.name)) for a in node.names)]
+
+
+def _looks_inside(pattern: ast.AST) -> bool:
+    """Whether it needs more of an object than its class and its identity."""
+    if isinstance(pattern, ast.MatchClass):
+        return bool(pattern.patterns or pattern.kwd_patterns)
+    return isinstance(pattern, ast.MatchValue | ast.MatchMapping)

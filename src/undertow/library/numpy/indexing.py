@@ -119,6 +119,18 @@ def _entries(array: ArrayTracer, key: Any) -> list[Any]:
     return expanded + [slice(None)] * (array.ndim - taken) * all(e is not ... for e in entries)
 
 
+def _is_one_boolean(x: Any) -> bool:
+    return isinstance(x, bool | np.bool_) or (is_array(x) and x.dtype == BOOL and not x.ndim)
+
+
+def _with_new_axis(entry: Any) -> list[Any]:
+    """What keeps the axes that this entry takes, or makes the one that a boolean needs."""
+    if entry is None or entry is ... or _is_one_boolean(entry):
+        return [] if entry is None else [... if entry is ... else None]
+    is_mask = isinstance(entry, np.ndarray | list | tuple) and to_array(entry).dtype == BOOL
+    return [slice(None)] * (to_array(entry).ndim if is_mask else 1)
+
+
 @dataclass
 class Selection:
     """`array[key]` as leading indices into a view. NumPy puts their axes at `position`."""
@@ -129,10 +141,10 @@ class Selection:
 
     @staticmethod
     def of(array: ArrayTracer, key: Any) -> Selection:
-        if isinstance(key, bool | np.bool_) or (
-            is_array(key) and key.dtype == BOOL and not key.ndim
-        ):  # one boolean is a mask for a new axis
-            array, key = array[None], to_array(key)[None]
+        given = key if type(key) is tuple else (key,)
+        if any(map(_is_one_boolean, given)):  # each is a mask for a new axis
+            array = array[tuple(x for entry in given for x in _with_new_axis(entry))]
+            key = tuple(to_array(x)[None] if _is_one_boolean(x) else x for x in given)
         entries = _entries(array, key)
         offsets: list[Value] = []
         shape: list[Value] = []
@@ -155,8 +167,6 @@ class Selection:
                 offsets.append(ZERO)
                 shape.append(as_value(array.ir.shape[axis]))
             elif entry is not ...:
-                if isinstance(entry, bool | np.bool_):
-                    raise TypeError("a single boolean as an index")
                 if isinstance(entry, float | np.floating | str):
                     raise IndexError("only integers, slices, ellipsis and arrays are valid indices")
                 advanced.append((number, len(shape)))
@@ -210,6 +220,8 @@ class Selection:
         Case(CUBE, (1, slice(None, None, -2), None)),
         Case(CUBE, ([0, 1], ..., [3, 1])),
         Case(VECTOR, MASK),
+        Case(CUBE, (..., True, None, -1)),
+        Case(MATRIX, (False, 1)),
         Expression("target(x, x > 0), target(a, x < 0), target(a, True)", x=np.array(0.3), a=SHORT),
     ],
 )

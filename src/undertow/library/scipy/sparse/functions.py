@@ -20,8 +20,8 @@ from undertow.library.samples import INDICES, SHORT, VECTOR, Expression
 from undertow.library.scipy.sparse.keys import plain_or_traced
 from undertow.library.scipy.sparse.storage import format_of, lengths_of
 from undertow.library.scipy.sparse.tracers import (
-    DenseMatrix,
     Sparse,
+    as_matrix,
     has_traced_entries,
     is_number,
     is_sparse,
@@ -33,10 +33,11 @@ from undertow.tracing.stand_ins import holds_tracer, see
 from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import dispatch, is_array, is_traced, require
 from undertow.trees.packings import LISTED_FORMATS, has_as_indices
+from undertow.trees.subclasses import plain_array
 
 SPARSE = Family(
-    lambda x: is_sparse(x) or type(x) is DenseMatrix,
-    lambda target, *args, **kwargs: unsupported(f"{name_of(target)} of a sparse or np.matrix"),
+    is_sparse,
+    lambda target, *args, **kwargs: unsupported(f"{name_of(target)} of a sparse matrix"),
 )
 REGISTRY.families.insert(0, SPARSE)
 
@@ -71,7 +72,7 @@ def _add(a: Any, b: Any) -> Any:
             require(other == 0, NotImplementedError, "a nonzero number is added to a sparse matrix")
             return matrix.copy()
         total = matrix.toarray() + np.broadcast_to(to_any_array(other), matrix.shape)
-        return DenseMatrix(total) if issubclass(matrix.cls, scipy.sparse.spmatrix) else total
+        return as_matrix(total) if issubclass(matrix.cls, scipy.sparse.spmatrix) else total
     a, b = to_sparse(a), to_sparse(b)
     require_same_shape(a.shape, b.shape, "the shapes of two sparse matrices")
     lists = zip(*((x.rows_of, x.columns_of, x.entries) for x in (a, b)))
@@ -121,10 +122,17 @@ def _absolute(a: Any) -> Any:
     return matrix.with_entries(abs(matrix.entries))
 
 
-def _refusing_np_matrix(function: Callable[..., Any], *operands: Any) -> Any:
-    if any(isinstance(x, np.matrix) for x in operands):
-        unsupported("arithmetic on an np.matrix")
-    return function(*operands)
+def _with_subclasses(name: str, function: Callable[..., Any], *operands: Any) -> Any:
+    """SciPy takes the plain numbers of an array, and gives some results as an `np.matrix`."""
+    result = function(*map(plain_array, operands))
+    if result.__class__ is not np.ndarray or not any(isinstance(x, np.matrix) for x in operands):
+        return result
+    examples = [
+        x.__class__(np.eye(2)) if is_sparse(x) else np.eye(2).view(np.matrix) for x in operands
+    ]
+    with tracing(None):
+        is_matrix = type(getattr(operator, name)(*examples)) is np.matrix
+    return as_matrix(result) if is_matrix else result
 
 
 def _as_method(name: str, matrix: Any, *args: Any, **kwargs: Any) -> Any:
@@ -147,7 +155,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     + ["tolil", "todok"]
 }
 for _name, _function in _OPERATORS.items():
-    _METHODS[f"__{_name}__"] = functools.partial(_refusing_np_matrix, _function)
+    _METHODS[f"__{_name}__"] = functools.partial(_with_subclasses, _name, _function)
     _METHODS[f"__r{_name}__"] = reflected(_METHODS[f"__{_name}__"])
     SPARSE.overlay(getattr(operator, f"__{_name}__"))(_METHODS[f"__{_name}__"])
 for _format in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok"):
@@ -157,17 +165,10 @@ for _format in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok"):
                 takes_over(_target, _function)
 
 
-def _as_array(target: Any, x: Any, *args: Any, **options: Any) -> Any:
-    if type(x) is not DenseMatrix:
-        unsupported(f"{name_of(target)} of a sparse matrix")
-    return dispatch(target, x.parts[0], *args, **options)
-
-
-for _target in (np.array, np.asarray, np.ravel):
-    SPARSE.overlay(_target)(functools.partial(_as_array, _target))
 SPARSE.overlay(np.sum)(lambda a, axis=None: a.sum(axis))
 SPARSE.overlay(np.shape)(lambda a: a.attribute("shape") if is_traced(a) else a.shape)
 SPARSE.overlay(np.ndim)(lambda a: 2)
+SPARSE.overlay(np.isscalar)(lambda a: False)
 
 
 def _indices(x: Any) -> Any:

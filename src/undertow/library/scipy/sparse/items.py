@@ -20,8 +20,8 @@ from undertow.library.scipy.sparse.functions import SPARSE, takes_over
 from undertow.library.scipy.sparse.keys import Key, apply, known, matches, picked
 from undertow.library.scipy.sparse.stores import InArrays, Store, store_of
 from undertow.library.scipy.sparse.tracers import (
-    DenseMatrix,
     Sparse,
+    as_matrix,
     gathered,
     is_sparse,
     is_tracer,
@@ -69,7 +69,7 @@ def _is_looked_up(key: Key, matrix: Any) -> bool:
 
 def getitem(matrix: Any, subscript: Any) -> Any:
     if not is_sparse(matrix) or matrix.ndim != 2:
-        unsupported("this subscript of a sparse or np.matrix, or by one,")
+        unsupported("this subscript of a sparse matrix, or by one,")
     key = Key.of(subscript, matrix.shape) if matrix.format in _ASSIGNABLE else None
     if key is None:
         subscript = fixed(subscript, "indexing a sparse matrix")
@@ -84,7 +84,7 @@ def getitem(matrix: Any, subscript: Any) -> Any:
     if not is_dense:
         return _selected(matrix, key, cls, shape)
     entries = to_any_array(store_of(matrix).read(*key.listed())).reshape(shape)
-    return DenseMatrix(entries) if cls is np.matrix else entries
+    return as_matrix(entries) if cls is np.matrix else entries
 
 
 def _selected(matrix: Any, key: Key, cls: Any, shape: tuple[Any, ...]) -> Sparse:
@@ -120,7 +120,7 @@ def _within(matrix: Sparse, key: Key) -> tuple[Any, Any, Any]:
 
 def _writable(matrix: Any) -> Store:
     if not is_sparse(matrix) or matrix.ndim != 2:
-        unsupported("assigning to an np.matrix, or assigning a sparse one to an array,")
+        unsupported("assigning a sparse matrix to an array")
     if matrix.format not in _ASSIGNABLE:
         unsupported(f"assigning to the entries of a {matrix.__class__.__name__}")
     if not is_tracer(matrix):

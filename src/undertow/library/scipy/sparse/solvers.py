@@ -21,6 +21,7 @@ from undertow.primitives.sparse import solve_with_factors, sparse_solve
 from undertow.tracing.registry import overlay
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, require
+from undertow.trees.subclasses import plain_array
 
 _RANK_WARNING = scipy.sparse.linalg.MatrixRankWarning
 
@@ -57,11 +58,11 @@ def _is_regular(matrix: Sparse) -> Any:
 
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     """The options choose among ways to the same solution."""
-    if not is_sparse(A) or is_sparse(b) or isinstance(b, np.matrix):
+    if not is_sparse(A) or is_sparse(b):
         unsupported("spsolve, unless the matrix is sparse and the right-hand side an array,")
     matrix = to_sparse(A)
     matrix.expect_tidying()
-    x = _solve(matrix, b)
+    x = _solve(matrix, plain_array(b))
     if is_heeded(_RANK_WARNING):
         warn_unless(_is_regular(matrix), warnings.warn, "Matrix is exactly singular", _RANK_WARNING)
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x

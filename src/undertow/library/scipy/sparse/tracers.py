@@ -21,7 +21,8 @@ from undertow.ir.nodes import INT
 from undertow.library.arrays import destination, empty
 from undertow.library.complex.linalg import multilinear
 from undertow.library.complex.tracers import to_any_array
-from undertow.library.containers import Container, unsupported
+from undertow.library.containers import unsupported
+from undertow.library.numpy.subclasses import as_subclass
 from undertow.library.scipy.sparse.keys import apply, known, matches, picked
 from undertow.library.scipy.sparse.storage import Stored, Triplets, format_of
 from undertow.primitives.linalg import is_certain
@@ -141,7 +142,7 @@ class Sparse(Stored):
         moved = function(matrix.packing.restore([np.arange(1, len(matrix.rows_of) + 1)]))
         padded = dispatch(np.concatenate, [np.zeros(1, self.dtype), matrix.entries])
         if type(moved) is np.matrix:
-            return DenseMatrix(padded[np.asarray(moved)])
+            return as_matrix(padded[np.asarray(moved)])
         if not is_sparse_type(type(moved)):
             return padded[moved]
         if moved.ndim != 2:
@@ -211,7 +212,7 @@ class Sparse(Stored):
 
     def _dense(self, array: Any, shape: tuple[int, ...]) -> Any:
         is_matrix = issubclass(self.cls, scipy.sparse.spmatrix)
-        return DenseMatrix(array.reshape(shape)) if is_matrix else array
+        return as_matrix(array.reshape(shape)) if is_matrix else array
 
     def todense(self) -> Any:
         return self._dense(self.toarray(), self.shape)
@@ -298,26 +299,8 @@ class _ListOfLists(Sparse):
         return dispatch(operator.isub, self, other)
 
 
-class DenseMatrix(Container):
-    """The `np.matrix` that a sparse matrix's sums are. All it can do is become an array."""
-
-    __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return np.matrix
-
-    @property
-    def packing(self) -> Any:
-        unsupported("an np.matrix, other than converting it with np.asarray,")
-
-    def example(self) -> Any:
-        return np.zeros((1, 1), self.parts[0].dtype).view(np.matrix)
-
-    def attribute(self, name: str) -> Any:
-        if name in ("A", "A1"):
-            return self.parts[0] if name == "A" else self.parts[0].ravel()
-        return getattr(self.parts[0], name) if name == "shape" else super().attribute(name)
+def as_matrix(array: Any) -> Any:
+    return as_subclass(array, np.matrix, None)
 
 
 def _from_pattern(pattern: SparsePattern, parts: Any) -> Sparse:
