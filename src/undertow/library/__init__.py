@@ -20,6 +20,7 @@ from undertow.library.numpy import (  # noqa: F401
     object_arrays,
     ordering,
     ranges,
+    records,
     reductions,
     routines,
     shapes,

@@ -84,6 +84,6 @@ def as_constant(x: Any) -> Any:
 def _constant_part(part: Any) -> Any:
     if type(part) is not np.ndarray:
         return part
-    if part.dtype.kind == "c":
-        return as_constant(part)
+    if part.dtype.kind not in "biuf":
+        return part if (tracer := as_constant(part)) is None else tracer
     return ArrayTracer(lift(part), c_layout(part.shape) if part.flags.c_contiguous else None)

@@ -16,6 +16,7 @@ from undertow.trees.nodes import is_object_array, rebuild
 from undertow.trees.reach import Walk
 
 STAND_INS = (Tracer, IRList, Range)
+_VIEWS = (np.ndarray, np.void)
 _FLAT = NUMBER_TYPES | {np.ndarray, str, NoneType}
 
 
@@ -24,7 +25,7 @@ def see(x: Any) -> Any:
     cls = type(x)
     if cls is list:
         return promoted_form(x)
-    if issubclass(cls, np.ndarray):
+    if issubclass(cls, _VIEWS):
         return state.trace.see_array(x) if state.trace else x
     if isinstance(x, Deferred):
         x = x.resolve()
@@ -36,7 +37,7 @@ def see(x: Any) -> Any:
 
 def is_stand_in(x: Any) -> bool:
     """Whether this very object is traced, or is a plain array whose memory is."""
-    return see(x) is not x if issubclass(type(x), np.ndarray) else issubclass(type(x), STAND_INS)
+    return see(x) is not x if issubclass(type(x), _VIEWS) else issubclass(type(x), STAND_INS)
 
 
 def holds_tracer(x: Any) -> bool:

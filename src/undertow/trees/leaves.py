@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from undertow.errors import UnsupportedError
-from undertow.trees.packings import Packing, hides_floats, is_packed_type, unpack
+from undertow.trees.packings import Fields, Packing, hides_floats, is_packed_type, unpack
 
 NUMBERS = (int, float, complex, np.number, np.bool_)
 # No call can change these, and they hold no float.
@@ -52,6 +52,8 @@ def differentiable_parts(x: Any) -> tuple[Packing, tuple[Any, ...]] | None:
             no_tangent(what, "pass floats, or arrays of floats or complex numbers")
         return None
     packing, parts = found
+    if type(packing) is Fields:
+        return found
     has_tangent = [
         isinstance(part, np.ndarray | np.floating) and part.dtype.kind in "fc" for part in parts
     ]

@@ -19,6 +19,7 @@ from undertow.trees.overlap import as_complex, as_pairs
 
 COMPLEX_KINDS = (complex, np.complex128, np.complex64)
 COMPLEX_DTYPES = (np.dtype(np.complex128), np.dtype(np.complex64))
+_RECORD_TYPES = (np.ndarray, np.recarray, np.void, np.record)
 LISTED_FORMATS = ("csr", "csc", "coo")  # whose `data` has one number for each stored entry
 Parts = tuple[Any, ...]
 _PANDAS_SCALARS = ("Timestamp", "Timedelta", "Period", "Interval", "NaTType", "NAType")
@@ -40,6 +41,10 @@ class Packing:
             if hasattr(type(part), "__packed__"):
                 return part.__packed__(self, parts)
         return self.restore(parts)
+
+    def tangent(self, parts: Sequence[Any]) -> Any:
+        """From the tangents of the parts."""
+        return None if any(part is None for part in parts) else self.build(parts)
 
     def match(self, x: Any) -> Parts | None:
         """The parts of a value that has this very packing."""
@@ -127,6 +132,45 @@ class Listed(Packing):
 
     def tangent_parts(self, tangent: Any) -> Parts | None:
         return self.parts(tangent) if isinstance(tangent, list) else None
+
+
+@dataclass(frozen=True)
+class Fields(Packing):
+    """An array of records, or one record. Its tangent has the fields that are floats."""
+
+    cls: Any
+    dtype: Any
+
+    def __str__(self) -> str:
+        return f"records with the fields {', '.join(self.dtype.names)}"
+
+    def parts(self, x: Any) -> Parts:
+        """A field that is not aligned is a copy, and so must not be written."""
+        fields = map(np.asarray(x).__getitem__, self.dtype.names)
+        return tuple(y if y.flags.aligned else np.broadcast_to(y.copy(), y.shape) for y in fields)
+
+    def restore(self, parts: Sequence[Any]) -> Any:
+        made = np.zeros(np.shape(parts[0])[: np.ndim(parts[0]) - self.dtype[0].ndim], self.dtype)
+        for name, part in zip(self.dtype.names, parts):
+            made[name] = part
+        return made[()] if issubclass(self.cls, np.void) else made.view(self.cls)
+
+    def tangent(self, parts: Sequence[Any]) -> Any:
+        own = {name: x for name, x in zip(self.dtype.names, parts) if x is not None}
+        dtype = np.dtype((self.dtype.type, [(name, self.dtype[name]) for name in own]))
+        return Fields(self.cls, dtype).build([*own.values()]) if own else None
+
+    def tangent_parts(self, tangent: Any) -> Parts | None:
+        packing, parts = unpack(tangent) or (None, ())
+        given = dict(zip(packing.dtype.names, parts)) if type(packing) is Fields else None
+        return None if given is None else tuple(map(given.get, self.dtype.names))
+
+    def path_of(self, path: str, position: int) -> str:
+        return f"{path}[{self.dtype.names[position]!r}]"
+
+
+def has_fields(x: Any) -> bool:
+    return type(x) in _RECORD_TYPES and bool(x.dtype.names) and not x.dtype.hasobject
 
 
 @dataclass(frozen=True, eq=False)
@@ -437,6 +481,8 @@ def is_packed_type(cls: Any) -> bool:
 
 def packing_of(x: Any) -> Packing | None:
     cls: Any = type(x)
+    if has_fields(x):
+        return Fields(cls, x.dtype)
     if cls is np.ndarray:
         return ComplexArray() if x.dtype.kind == "c" and x.dtype in COMPLEX_DTYPES else None
     if cls in COMPLEX_KINDS:

@@ -168,7 +168,7 @@ class Structure:
             built[id(self)] = rebuild(self.template, {})
         made = {key: part.tangent(leaves, built) for key, part in parts.items()}
         if self.packing is not None:
-            return None if any(x is None for x in made.values()) else self._node(made)
+            return self.packing.tangent([*made.values()])
         return refill(built[id(self)], made) if self.is_shared else rebuild(self.template, made)
 
     def read(

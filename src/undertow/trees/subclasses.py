@@ -17,8 +17,8 @@ class _Bare(np.ndarray[Any, Any]):
 
 
 def is_subclass_type(cls: type) -> bool:
-    """A mapped file computes as a plain array does, and is taken for one."""
-    return cls is not np.ndarray and issubclass(cls, np.ndarray) and cls is not np.memmap
+    """A mapped file computes as a plain array does, and is taken for one. So are records."""
+    return issubclass(cls, np.ndarray) and cls not in (np.ndarray, np.memmap, np.recarray)
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Subclass(Packing):
 
 def plain_array(x: Any) -> Any:
     """The numbers of an array of a subclass, which may be traced. Else `x` itself."""
-    if type(x) is np.ndarray or not isinstance(x, np.ndarray):
+    if x.__class__ in (np.ndarray, np.recarray) or not isinstance(x, np.ndarray):
         return x
     if issubclass(type(x), np.ndarray):
         return np.asarray(x)
-    return x.parts[0] if x.__class__ is not np.ndarray else x  # type: ignore[attr-defined]
+    return x.parts[0]  # type: ignore[attr-defined]
 
 
 def like(x: Any, array: Any) -> Any:

@@ -36,7 +36,7 @@ from undertow.tracing.subclasses import Subclassed, class_of
 from undertow.tracing.trace import Trace, call, current, state
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, Tracer, dispatch, is_traced
 from undertow.trees import is_object, is_python_class
-from undertow.trees.packings import is_packed_type
+from undertow.trees.packings import has_fields
 from undertow.trees.subclasses import is_subclass_type, plain_array
 
 PLAIN_TYPES = NUMBER_TYPES | {str, type(None), complex, bytes, range, slice, np.dtypes.Float64DType}
@@ -55,7 +55,8 @@ def _is_ours(module_name: str) -> bool:
 def has_python_methods(cls: type) -> bool:
     if not is_python_class(cls) or speaks(cls.__module__, Dialect.OPAQUE):
         return False
-    return not cls.__module__.startswith(("numpy.dtypes", "enum"))
+    is_record = cls is np.recarray or cls is np.record  # which have overlays
+    return not (is_record or cls.__module__.startswith(("numpy.dtypes", "enum")))
 
 
 def _content(cell: CellType) -> Any:
@@ -304,6 +305,9 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     if cls is Subclassed:
         _set_on_subclass(trace, x, name, value)
         return
+    if has_fields(x) and name in x.dtype.names and cls in (np.recarray, np.record):
+        call(operator.setitem, x, name, value)
+        return
     if is_traced(x) or (cls is np.ndarray and holds_tracer(value)):
         _set_array_attribute(trace, writable(trace, x), name, value)
         return
@@ -367,7 +371,7 @@ def set_member(descriptor: Any, x: Any, value: Any) -> None:
 
 
 def _set_array_attribute(trace: Trace, array: Any, name: str, value: Any) -> None:
-    if is_packed_type(array.__class__):
+    if hasattr(type(array), "set_attribute"):
         array.set_attribute(name, value)
         return
     if not (isinstance(array, np.ndarray) and hasattr(np.ndarray, name)):

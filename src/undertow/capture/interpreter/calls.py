@@ -35,9 +35,11 @@ from undertow.capture.interpreter import (
     sourceless,
 )
 from undertow.capture.interpreter.callables import is_new_function, is_pure, name_of
+from undertow.capture.python_calls.opaque import site_of
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.marks import Marks
 from undertow.capture.staging.recursion import Recursions
+from undertow.capture.staging.speculation import Speculation
 from undertow.capture.syntax.source import find_definition
 from undertow.capture.syntax.statements import rewrite
 from undertow.capture.syntax.templates import HOOKS
@@ -405,7 +407,12 @@ def _call_python(trace: Trace, function: FunctionType, args: Args, kwargs: Keywo
         except CannotStage:  # then its source may do better
             if not trace.stages:
                 raise
-    result = enter(trace, function, args, kwargs)
+    try:
+        result = enter(trace, function, args, kwargs)
+    except CannotStage:
+        if trace.speculates and compiled.known_signature(trace, function):
+            trace.extensions[Speculation].left_to_python.add(site_of(name_of(function)))
+        raise
     if trace.has_marks and not is_ours(function.__code__.co_filename):
         Handovers.of(trace).entered(function, args, kwargs, result)
     return result
@@ -460,7 +467,7 @@ def _instantiate(trace: Trace, cls: Any, args: Args, kwargs: Keywords) -> Any:
         instance = interpret(new, cls, *args, **kwargs)
     if isinstance(instance, cls):
         trace.journal.born(instance)
-        initialise = attributes.attribute(class_of(instance), "__init__")  # perhaps a subclass
+        initialise = attributes.attribute(instance.__class__, "__init__")  # perhaps a subclass
         if initialise is not object.__init__:
             interpret(initialise, instance, *args, **kwargs)
     return instance

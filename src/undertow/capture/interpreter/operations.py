@@ -23,7 +23,7 @@ from undertow.tracing.subclasses import class_of, is_subclassed
 from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 from undertow.trees.nodes import is_object_array
-from undertow.trees.packings import is_packed_type
+from undertow.trees.packings import has_fields, is_packed_type
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # The hook for each function of `operator`, for operands that have methods in Python.
@@ -65,7 +65,7 @@ def item(x: Any, key: Any) -> Any:
 
 
 def _must_trace_write(trace: Trace, array: Any, *operands: Any) -> bool:
-    if not isinstance(array, np.ndarray) or is_traced(array):
+    if not (isinstance(array, np.ndarray) or has_fields(array)) or is_traced(array):
         return is_traced(array)
     if is_object_array(array):
         return True

@@ -105,9 +105,14 @@ def _flattened(result: Any) -> tuple[Structure, list[Any]]:
     return flatten(result, leaves, _is_leaf, unpacks=False), leaves
 
 
+def _is_a_value(x: Any) -> bool:
+    """Such as a unit. What Python hashes by its contents is as good as any that equals it."""
+    return x is None or (trees.is_object(x) and type(type(x).__hash__) is FunctionType)
+
+
 def _signature_of(result: Any) -> Signature | None:
     structure, leaves = _flattened(result)
-    found: list[Any] = [NONE if x is None else leaf_of(x) for x in leaves]
+    found: list[Any] = [Constant(x) if _is_a_value(x) else leaf_of(x) for x in leaves]
     return Signature(structure, tuple(found)) if all(found) else None
 
 
@@ -219,7 +224,8 @@ class _OpaqueCall(PythonCall):
         structure, leaves = _flattened(result)
         if not self.signature.fits(structure, leaves):
             raise CheckFailed(f"{name} returned another type or shape than before")
-        return [as_result(x) for x in leaves if x is not None]
+        kinds = self.signature.leaves
+        return [as_result(x) for x, kind in zip(leaves, kinds) if type(kind) is not Constant]
 
     def _made(self, log: Log, call: Call) -> _Logged:
         watcher, result, error = WriteWatcher(call, log.objects), None, None
@@ -254,4 +260,5 @@ def stage_call(
     call = _OpaqueCall(name, site_of(name), fill, returns, handle, shows_floats, may_read)
     values = emit_effect(call, name, operands, [*types.values()], only_displays)
     leaves = returns.traced(dict(zip(types, values)))
+    leaves = [trace.guarded(x) if trees.is_object(x) else x for x in leaves]
     return returns.structure.build(leaves) if handle is None else handle

@@ -44,10 +44,10 @@ from undertow.tracing.tracers import (
     lift,
     require_dtype,
 )
-from undertow.trees.nodes import own_attributes
-from undertow.trees.overlap import as_pairs, flat_span, owner_of, placement
-from undertow.trees.packings import ComplexArray
+from undertow.trees.overlap import as_pairs, flat_span, overlap, owner_of, placement
+from undertow.trees.packings import ComplexArray, Fields, Packing, has_fields
 from undertow.trees.reach import Walk
+from undertow.trees.subclasses import Subclass, is_subclass_type
 
 
 class _RunningBuilder(LocatingBuilder):
@@ -78,6 +78,11 @@ class _RunningBuilder(LocatingBuilder):
                 self.active.update(result for result in op.results if result.is_inexact)
         if primitive is not control.check:
             super().record(op)
+
+
+def _float_fields(records: Any) -> list[Any]:
+    fields = (np.asarray(records)[name] for name in records.dtype.names)
+    return [field for field in fields if field.dtype.kind in "fc"]
 
 
 class ConcreteTrace(Interpreter):
@@ -205,8 +210,8 @@ class ConcreteTrace(Interpreter):
         return known
 
     def see_array(self, array: Any) -> Any:
-        if type(array) is not np.ndarray:
-            return self._see_subclassed(array)
+        if type(array) is not np.ndarray or array.dtype.names:
+            return self._see_parts(array)
         owner = owner_of(array)
         if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
             self._see_second_name(array, owner)
@@ -215,7 +220,7 @@ class ConcreteTrace(Interpreter):
         ):
             self._see_second_owner(owner)
         buffer = self._buffers.get(id(owner))
-        if buffer is None or not array.size:
+        if buffer is None or not array.size or (owner.dtype.names and array.dtype.kind not in "fc"):
             return array
         if array.dtype.kind == "c":
             composite = compose(ComplexArray(), [self.see_array(as_pairs(array))])
@@ -237,11 +242,20 @@ class ConcreteTrace(Interpreter):
         self.originals[tracer.ir] = array
         return tracer
 
-    def _see_subclassed(self, array: Any) -> Any:
-        if type(array) is np.memmap or not is_traced(seen := self.see_array(np.asarray(array))):
-            return array
-        tracer = Subclassed(type(array), seen, own_attributes(array))
-        tracer.original = array
+    def _see_parts(self, x: Any) -> Any:
+        """Of an array of a subclass, or of records."""
+        if has_fields(x):
+            packing: Packing = Fields(type(x), x.dtype)
+            parts = [np.asarray(x)[name] for name in x.dtype.names]
+        elif is_subclass_type(type(x)):
+            parts = list((packing := Subclass(type(x))).parts(x))
+        else:
+            return x
+        seen = [self.see_array(part) if type(part) is np.ndarray else part for part in parts]
+        if not any(map(is_traced, seen)):
+            return x
+        tracer = compose(packing, seen)
+        tracer.original = x
         return tracer
 
     def reshape_original(self, array: Any, shape: Any) -> None:
@@ -286,6 +300,8 @@ class ConcreteTrace(Interpreter):
         buffer = self._buffers.get(id(owner))
         if buffer is not None:
             is_active = buffer[2] in self.builder.active and array.size
+            if owner.dtype.names:  # whose other fields are no concern
+                is_active = is_active and any(overlap(array, x) for x in _float_fields(owner))
         else:
             is_apart = owner is not None and owner.flags.owndata
             is_active = not is_apart and self.readers.shares(pointers.bounds_of(array))
@@ -313,13 +329,30 @@ class ConcreteTrace(Interpreter):
                 self.builder.active.add(buffer)
 
     def _add_buffer(self, owner: Any) -> Value:
-        span = flat_span([as_pairs(owner) if owner.dtype.kind == "c" else owner])
+        span = flat_span([self._as_floats(owner)])
         self._has_borrowed_buffer |= not owner.flags.owndata
         self._buffers[id(owner)] = owner, span, (buffer := self._array_input(span).ir)
         self.readers.note_buffer(owner, buffer)
         if isinstance(owner, np.memmap):
             self.marks.note_mapped(owner)
         return buffer
+
+    def _as_floats(self, owner: Any) -> Any:
+        if not owner.dtype.names:
+            return as_pairs(owner) if owner.dtype.kind == "c" else owner
+        floats = [field.real for field in _float_fields(owner)]
+        is_regular = all(x.flags.aligned and x.dtype == floats[0].dtype for x in floats)
+        if (
+            not is_regular
+            or owner.dtype.itemsize % floats[0].itemsize
+            or not owner.flags.c_contiguous
+        ):
+            self.refuse(
+                "differentiated values are written to records whose floats are not aligned, or "
+                "are of two sizes",
+                "make the dtype with np.dtype(fields, align=True), and one type of float",
+            )
+        return np.asarray(owner).reshape(-1).view(floats[0].dtype)
 
     def note_formatted(self, text: str, frame: FrameType) -> None:
         self.marks.note_formatted(text, frame)

@@ -25,6 +25,8 @@ class Speculation:
         self.constants = Variability()  # of floats, and of the contents of arrays
         self.outcomes, self.corrections = outcomes, 0
         self._guesses: dict[Hashable, _Guess] = {}  # of the latest staging
+        self.left_to_python: set[Hashable] = set()  # sites of calls whose source did not stage
+        self._known_sites = 0
         self._exits: set[Exit] = set()
         self._learned: dict[Hashable, bool] = {}
 
@@ -52,6 +54,9 @@ class Speculation:
 
     def has_another_guess(self) -> bool:
         """After a staging has failed, perhaps on a path that no call takes."""
+        if self._known_sites < len(self.left_to_python):
+            self._known_sites = len(self.left_to_python)
+            return True
         untried = [x for x in self._guesses if x not in self._learned and self._seen(x) is None]
         return self._correct(untried[-1:])
 

@@ -30,6 +30,7 @@ from undertow.capture.python_calls import opaque
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
 from undertow.capture.staging.control import Variables, stage_for
+from undertow.capture.staging.speculation import Speculation
 from undertow.capture.staging.unhooked import (
     is_built,
     lifted_result,
@@ -267,7 +268,10 @@ class _Symbolic(Semantics):
 
     def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
         if compiled.known_signature(self.trace, function) is not None:
-            return not self.trace.speculates or package_of(function) in sys.stdlib_module_names
+            speculation = self.trace.extensions.get(Speculation)
+            if not speculation or package_of(function) in sys.stdlib_module_names:
+                return True
+            return opaque.site_of(name_of(function)) in speculation.left_to_python
         if package_of(function) not in {"numpy", "scipy", *TEXT_PACKAGES}:
             return False
         walk, outside = Walk(function, args, kwargs), outside_of(self.trace)

@@ -31,6 +31,7 @@ from undertow.library.arrays import (
     to_order,
     to_shape,
 )
+from undertow.library.numpy import records
 from undertow.library.numpy.indexing import arange
 from undertow.library.numpy.object_arrays import boxed
 from undertow.library.numpy.ufuncs import apply_primitive, choose
@@ -92,6 +93,11 @@ def full(
     if dtype is not None and np.dtype(dtype) == object:
         made = boxed(np.empty([*map(operator.index, as_tuple(shape))], object))
         call(operator.setitem, made, ..., fill_value)
+        return made
+    if dtype is not None and np.dtype(dtype).names:
+        made = records.filled(as_tuple(shape), np.dtype(dtype))
+        if is_traced(fill_value) or type(fill_value) is not int or fill_value:
+            made[...] = fill_value
         return made
     if to_order(order, "C") == "F":
         return assign(
@@ -256,6 +262,8 @@ def array(
 ) -> Any:
     if dtype is not None and np.dtype(dtype).kind == "O":
         return boxed(object)
+    if dtype is not None and np.dtype(dtype).names:
+        return records.from_items(object, np.dtype(dtype))
     dtype, order = None if dtype is None else to_dtype(dtype), to_order(order, "K")
     copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy
     is_new = not is_array(see(object)) and attributes.special_method(object, "__array__") is UNBOUND

@@ -78,7 +78,7 @@ def as_subclass(array: Any, cls: type, template: Any) -> Any:
     """A view of the array, on which `__array_finalize__` has run."""
     array = see(operations.item(_stripped(array), ...))
     if not is_subclass_type(cls):
-        return array
+        return call(np.ndarray.view, array, cls) if cls is np.recarray else array
     trace, own = current(), dict[str, Any]()
     made = Subclassed(cls, array, own) if is_traced(array) else Subclass(cls).restore([array, own])
     trace.journal.born(made, own)
@@ -205,7 +205,7 @@ def is_array_class(x: Any) -> bool:
 
 
 def _concerns_a_subclass(x: Any) -> bool:
-    return is_subclassed(x) or (is_array_class(x) and x is not np.ndarray)
+    return is_subclassed(x) or (isinstance(x, type) and is_subclass_type(x))
 
 
 SUBCLASSES = Family(_concerns_a_subclass, _fallback, runs_user_code=True)
