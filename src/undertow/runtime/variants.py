@@ -65,15 +65,14 @@ class Variants(Generic[_T]):
 
         speculates = False
         while True:
-            for variability in (
-                self.variability,
-                Variability(),
-            ):  # some length may have to be fixed
+            # Some length may have to be fixed.
+            for variability in (self.variability, Variability()):
                 staged = stage(request, functools.partial(attempt, variability, speculates))
                 if isinstance(staged, Staged) or staged.prefix:
                     return staged
                 if not self.variability.changing:
                     break
+            assert isinstance(staged, Unstageable)
             if isinstance(staged.failure, TooLong):
                 return staged
             if speculates and not self.speculation.has_another_guess():

@@ -28,7 +28,7 @@ from undertow.ir.nodes import (
     constant,
 )
 from undertow.tracing.composites import Composite
-from undertow.tracing.journal import UNBOUND, Deferred
+from undertow.tracing.journal import UNBOUND, Deferred, forwarded
 from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import OneOf
@@ -84,6 +84,10 @@ class Form:
     def has_text(self) -> bool:
         return False
 
+    def joined(self, other: Form) -> Form | None:
+        """For a form that is defined elsewhere: one that covers both."""
+        return None
+
     def types(self) -> list[Type]:
         raise NotImplementedError
 
@@ -91,6 +95,13 @@ class Form:
         raise NotImplementedError
 
     def build(self, leaves: Iterator[Value]) -> Any:
+        raise NotImplementedError
+
+
+class Shaped:
+    """A stand-in that has a form of its own."""
+
+    def as_form(self) -> Form:
         raise NotImplementedError
 
 
@@ -330,8 +341,12 @@ def same(a: Any, b: Any) -> bool:
 def form_of(x: Any) -> Form:
     """The most precise form that does not depend on this very value's numbers."""
     trace = current()
+    if (items := forwarded(x)) is not x:
+        return items.as_form() if type(x) is list else Fixed(x)
     if is_scalar(x):
         return Number(kinds_of(x))
+    if isinstance(x, Shaped):
+        return x.as_form()
     if type(x) is OneOf:
         return Choice(x.options)
     if isinstance(x, Partial):
@@ -371,7 +386,7 @@ def widen(form: Form, x: Any) -> Form:
     if isinstance(form, Record) and _are_alike(form.example, x):
         found = trees.children(x) or {}
         return Record(form.cls, {k: widen(part, found[k]) for k, part in form.parts.items()}, x)
-    return _join(form, form_of(x))
+    return join(form, form_of(x))
 
 
 def _are_alike(a: Any, b: Any) -> bool:
@@ -386,7 +401,7 @@ def _strings(form: Form) -> tuple[str, ...]:
     return form.options if isinstance(form, Choice) else ()
 
 
-def _join(a: Form, b: Form) -> Form:
+def join(a: Form, b: Form) -> Form:
     if a == b:
         return a
     for x, y in ((a, b), (b, a)):
@@ -400,10 +415,12 @@ def _join(a: Form, b: Form) -> Form:
         ):
             if not isinstance(y, Optional) or y.otherwise is x.otherwise:
                 return Optional(
-                    _join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise
+                    join(x.inner, y.inner if isinstance(y, Optional) else y), x.otherwise
                 )
-    if _strings(a) and _strings(b):
-        return Choice(tuple(sorted({*_strings(a), *_strings(b)})))
+    if own := a.joined(b) or b.joined(a):
+        return own
+    if _strings(a) and _strings(b):  # a list holds their numbers, so those have to stay
+        return Choice(tuple(dict.fromkeys((*_strings(a), *_strings(b)))))
     if isinstance(a, Number) and isinstance(b, Number):
         joined = Number(a.kinds | b.kinds)
         strong = {kind_dtype(kind) for kind in joined.kinds if kind not in PYTHON_DTYPES}
@@ -420,8 +437,8 @@ def _join(a: Form, b: Form) -> Form:
             )
     elif isinstance(a, Packed) and isinstance(b, Packed):
         if (packing := a.packing.join(b.packing)) is not None:
-            return Packed(packing, list(map(_join, a.parts, b.parts)))
+            return Packed(packing, list(map(join, a.parts, b.parts)))
     elif isinstance(a, Record) and isinstance(b, Record):
         if a.cls is b.cls and list(a.parts) == list(b.parts):
-            return Record(a.cls, {k: _join(x, b.parts[k]) for k, x in a.parts.items()}, a.example)
+            return Record(a.cls, {k: join(x, b.parts[k]) for k, x in a.parts.items()}, a.example)
     raise Unjoinable(a, b)

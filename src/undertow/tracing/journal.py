@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -26,6 +27,23 @@ class NeedsIRList(Signal):
     def __init__(self, items: Any, additions: Iterable[Any] = ()) -> None:
         super().__init__()
         self.items, self.additions = items, list(additions)
+
+
+class Forwarding:
+    """The sole item of a Python list that became an IR list. Every hook looks through it."""
+
+    __slots__ = ("promoted",)
+
+    def __init__(self, promoted: Any) -> None:
+        self.promoted = promoted
+
+
+def forwarded(x: Any) -> Any:
+    """The IR list that took the place of a Python list, or else the argument."""
+    if issubclass(type(x), list) and list.__len__(x) == 1:
+        first = list.__getitem__(x, 0)
+        return first.promoted if type(first) is Forwarding else x
+    return x
 
 
 class Place(NamedTuple):
@@ -102,6 +120,7 @@ class Journal:
     def __init__(self) -> None:
         self.regions: list[Region] = []
         self.revision = 0  # rises when an assumption that earlier code relied on is widened
+        self.fixed_lists = 0  # how many lists have been moved into arrays
         self._clock = itertools.count(1)
         self._births: dict[int, tuple[Any, int]] = {}  # holds each object, so its id stays its own
         self._sealed: dict[int, Any] = {}
@@ -162,3 +181,12 @@ class Journal:
 
     def close(self) -> None:
         self.regions.pop().undo()
+
+    @contextlib.contextmanager
+    def reopened(self, region: Region) -> Iterator[None]:
+        """To hand on what a region has left. Nothing older may be changed meanwhile."""
+        self.regions.append(region)
+        try:
+            yield
+        finally:
+            self.regions.pop()

@@ -59,11 +59,11 @@ def _writes(items: IRList) -> list[Op]:
 
 def is_changed(items: IRList, fillings: int = 1) -> bool:
     """Whether anything has written to it, besides the operations that first filled it."""
-    return len(_writes(items)) > fillings
+    return items.may_be_written_elsewhere if items.is_row else len(_writes(items)) > fillings
 
 
 def only_grows(items: IRList) -> bool:
-    return all(op.primitive is memory.append for op in _writes(items))
+    return not items.is_row and all(op.primitive is memory.append for op in _writes(items))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.journal import UNBOUND, Deferred
+from undertow.tracing.journal import UNBOUND, Deferred, forwarded
 from undertow.tracing.sequences import IRList, Range, promoted_form
 from undertow.tracing.trace import Trace, state
 from undertow.tracing.tracers import NUMBER_TYPES, Tracer
@@ -54,6 +54,8 @@ def items_of(x: Any) -> Collection[Any]:
     cls = type(x)
     if cls is tuple or cls is list:
         return x if (seen := see(x)) is x else [seen]
+    if (items := forwarded(x)) is not x:
+        return [items]
     if cls is slice:
         return x.start, x.stop, x.step
     if is_object_array(x):

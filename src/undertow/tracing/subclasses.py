@@ -45,7 +45,7 @@ class Subclassed(Composite):
     def packing(self) -> Subclass:
         return Subclass(self.cls)
 
-    dtype, shape, ndim, size = (  # type: ignore[assignment]
+    dtype, shape, ndim, size = (
         property(lambda self, name=name: getattr(self.parts[0], name))  # type: ignore[misc]
         for name in ("dtype", "shape", "ndim", "size")
     )

@@ -72,9 +72,7 @@ class Trace(Sealed, abc.ABC):
     has_marks = False
     # Whether it takes data that have never changed for constants, and leaves hard arms to Python.
     speculates = False
-    outcomes: set[tuple[Hashable, bool]] | None = (
-        None  # in which Python notes how its branches went
-    )
+    outcomes: set[tuple[Hashable, bool]] | None = None  # of the branches that Python takes
     checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
     compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers
@@ -83,6 +81,7 @@ class Trace(Sealed, abc.ABC):
         self.builder, self.journal, self.hazards = builder, Journal(), Hazards()
         self.extensions: dict[type, Any] = {}
         self.modes: Modes = ()
+        self.lessons: set[Hashable] = set()  # one that is added makes staging start again
         self.excerpts: list[Recording] = []
         self.is_finished = False
         self.at_release: list[Callable[[], None]] = []  # run when a concrete trace has ended

@@ -20,12 +20,14 @@ CONTAINERS = (tuple, list, dict, np.ndarray)  # an array is one only if it holds
 _CONSTANT = "undertow.constant"
 
 
-class _Unbound:
+class _Unbound(enum.Enum):
+    UNBOUND = enum.auto()
+
     def __repr__(self) -> str:
-        return "UNBOUND"
+        return self.name
 
 
-UNBOUND: Any = _Unbound()  # the content of a variable or an attribute that is not set
+UNBOUND: Any = _Unbound.UNBOUND  # the content of a variable or an attribute that is not set
 
 
 def is_python_class(cls: type) -> bool:

@@ -1,4 +1,4 @@
-"""The `__dict__` of an outside object, or a large dict, as variables that are guarded one by one."""
+"""An outside object's `__dict__`, or a large dict, as variables that are guarded one by one."""
 
 from __future__ import annotations
 

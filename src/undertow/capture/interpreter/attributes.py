@@ -20,6 +20,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.tracing.text import OneOf
+from undertow.tracing.joins import Partial
+from undertow.capture.staging.control import Variables, for_each_option, stage_branch
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.guards.slots import Imported
 from undertow.capture.guards.views import Namespace
@@ -193,6 +196,8 @@ def _attribute(x: Any, name: str) -> Any:
             return Method(member, x)
     if issubclass(cls, Composite):
         return x.attribute(name)
+    if cls is OneOf and not name.startswith("_"):
+        return functools.partial(_call_for_each_option, x, getattr(str, name))
     if trace is None or cls in PLAIN_TYPES or issubclass(cls, Tracer):
         return getattr(x, name)
     if cls is np.ndarray and name == "flat":  # which could be given traced values later
@@ -225,6 +230,19 @@ def _attribute(x: Any, name: str) -> Any:
         if (fallback := special_method(x, "__getattr__")) is UNBOUND:
             raise
     return call(fallback, name)
+
+
+def _call_for_each_option(text: OneOf, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return for_each_option(text, lambda option: call(method, option, *args, **kwargs))
+
+
+def partly_set(x: Any, name: str) -> Partial | None:
+    """An object's own attribute, if it is there on some paths only."""
+    if not (is_object(x) and type(x).__dictoffset__):
+        return None
+    outside = _owner_of_attributes(current(), x)
+    found = _content(outside.slots.entry(x, vars(x), name)) if outside else vars(x).get(name)
+    return found if type(found) is Partial and found.otherwise is UNBOUND else None
 
 
 def attribute_directly(x: Any, name: str) -> Any:
@@ -281,6 +299,9 @@ def _instance_attribute(trace: Trace, x: Any, name: str, outside: Outside | None
             value = _content(outside.slots.entry(x, namespace, name))
         else:
             value = namespace.get(name, UNBOUND)
+        if type(value) is Partial and value.otherwise is UNBOUND and found is not UNBOUND:
+            own = value.value
+            return stage_branch(value.is_set, lambda: own, lambda: _bind(found, x, cls), Variables())
         if value is UNBOUND and found is not UNBOUND:
             return _bind(found, x, cls)
     if value is UNBOUND:

@@ -152,7 +152,7 @@ def _has_own_operators(x: Any) -> bool:
 
 def _is_array_like(x: Any) -> bool:
     """Compiled code would call its `__array__`, or move its items, without hooks."""
-    return overrides.defines(type(x), "__array__") or is_object_array(x)
+    return overrides.defines(class_of(x), "__array__") or is_object_array(x)
 
 
 def _unbound(method: Any) -> Any:

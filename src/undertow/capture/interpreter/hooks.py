@@ -75,12 +75,11 @@ def _define_functions(source: Any, *namespaces: Any) -> None:
     """`exec` has no other effect if it only defines functions, in a dict of this call."""
     is_plain = type(source) is str and namespaces and all(type(x) is dict for x in namespaces)
     for node in ast.parse(source).body if is_plain else [None]:
-        inner = (
-            ast.walk(ast.Tuple([node.args, *node.decorator_list]))
-            if type(node) is ast.FunctionDef
-            else None
-        )
-        if inner is None or any(isinstance(x, ast.Name | ast.Call) for x in inner):
+        if type(node) is not ast.FunctionDef or any(
+            isinstance(x, ast.Name | ast.Call)
+            for part in (node.args, *node.decorator_list)
+            for x in ast.walk(part)
+        ):
             cannot_stage("it calls exec()")
     for namespace in namespaces:
         if current().is_outside(namespace):

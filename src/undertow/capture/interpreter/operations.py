@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from undertow.tracing.text import OneOf
+from undertow.capture.staging.control import for_each_option
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.views import Namespace
 from undertow.capture.interpreter import attributes, overrides, pointers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
-from undertow.tracing.journal import UNBOUND
+from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.sequences import IRList
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
@@ -57,8 +59,11 @@ def item(x: Any, key: Any) -> Any:
         return x[key]
     if cls is ArrayTracer or (cls is np.ndarray and holds_tracer(key)):
         return dispatch(operator.getitem, x, key)
+    if type(key) is OneOf:
+        return for_each_option(key, functools.partial(item, x))
     if (method := _method(x, "__getitem__")) is not UNBOUND:
         return call(method, key)
+    cls = type(x := forwarded(x))
     if cls is IRList and type(key) is slice:
         return call(list.__getitem__, x, key)
     return see(x[key]) if cls is IRList else trace.python.item(x, key)
@@ -78,10 +83,14 @@ def set_item(x: Any, key: Any, value: Any) -> None:
     """Deletes the item if `value` is UNBOUND."""
     trace = state.trace
     name, args = ("delitem", (key,)) if value is UNBOUND else ("setitem", (key, value))
-    if trace is None or type(x) in (IRList, Namespace):
+    if type(key) is OneOf:
+        for_each_option(key, lambda option: set_item(x, option, value))
+    elif trace is None or type(x) in (IRList, Namespace):
         getattr(operator, name)(x, *args)
     elif (method := _method(x, f"__{name}__")) is not UNBOUND:
         call(method, *args)
+    elif (items := forwarded(x)) is not x:
+        set_item(items, key, value)
     elif value is not UNBOUND and _must_trace_write(trace, x, key, value):
         dispatch(operator.setitem, writable(trace, x), key, value)
     else:
@@ -201,7 +210,7 @@ def _is_container(x: Any) -> bool:
 
 
 def _has_a_say(x: Any) -> bool:
-    return is_subclassed(x) or overrides.defines(type(x), "__array_ufunc__")
+    return is_subclassed(x) or overrides.defines(class_of(x), "__array_ufunc__")
 
 
 def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:

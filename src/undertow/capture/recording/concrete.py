@@ -298,7 +298,7 @@ class ConcreteTrace(Interpreter):
         array = array.obj if type(array) is memoryview else array
         owner = owner_of(array) if issubclass(type(array), np.ndarray) else None
         buffer = self._buffers.get(id(owner))
-        if buffer is not None:
+        if buffer is not None and owner is not None:
             is_active = buffer[2] in self.builder.active and array.size
             if owner.dtype.names:  # whose other fields are no concern
                 is_active = is_active and any(overlap(array, x) for x in _float_fields(owner))

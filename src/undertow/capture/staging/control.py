@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
+from undertow.tracing.text import OneOf
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter.float_errors import settings_kept
 from undertow.capture.staging.speculation import Speculation
@@ -30,7 +31,7 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
-from undertow.tracing.sequences import SHORT, Indexed, holds_numbers, promote, promoted_form
+from undertow.tracing.sequences import SHORT, Indexed, can_promote, is_better_unrolled, promote, promoted_form
 from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
@@ -49,6 +50,7 @@ MOST_NESTED = 48
 LONG_UNROLLING = 4000  # operations, beyond which even a short loop is better kept
 MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
+LOOP_SIZE = 40  # operations that take as long to compile
 _OWN_VALUES = NUMBER_TYPES | {ScalarTracer, ArrayTracer}
 
 Changes = dict[tuple[int, Any], tuple[Place, Any]]
@@ -129,6 +131,7 @@ class _Arm:
     block: Block
     changes: Changes
     result: Any
+    region: Region
 
 
 def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Signal | None:
@@ -136,7 +139,7 @@ def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Sig
     try:
         with _region(variables, is_branch=True) as (region, block):
             result = arm()
-            return _Arm(block, variables.relevant(region), result)
+            return _Arm(block, variables.relevant(region), result, region)
     except (RecursionError, MemoryError) as error:
         raise TooLong(f"staging this branch raised {error!r}") from error
     except PathEnds:
@@ -159,7 +162,7 @@ def _run_arms(then: Callable[[], Any], otherwise: Callable[[], Any], variables: 
             return first, _run_arm(otherwise, variables) if type(first) is _Arm else first
         except NeedsIRList as request:
             try:
-                if current().speculates and not holds_numbers(request):
+                if current().speculates and not can_promote(request):
                     raise CannotStage("a list of other things than numbers changes in a branch")
                 promote_or_pass_on(request)
             except CannotStage as stop:
@@ -204,6 +207,14 @@ def stage_branch(
     return then() if goes_on else otherwise()
 
 
+def for_each_option(text: OneOf, use: Callable[[str], Any], first: int = 0) -> Any:
+    """A use of a string that only a run can tell is a branch, with an arm for each."""
+    if first == len(text.options) - 1:
+        return use(text.options[first])
+    rest = functools.partial(for_each_option, text, use, first + 1)
+    return stage_branch(text.number == first, lambda: use(text.options[first]), rest, Variables())
+
+
 def _side_exit(holds: Any, reason: str, location: Location | None) -> None:
     builder = current().builder
     outer, builder.location = builder.location, location or builder.location
@@ -227,7 +238,7 @@ def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
             form = widen(Fixed(sides[0]), sides[1])
             columns = []
             for arm, side in zip(arms, sides):
-                with builder.nested(arm.block):
+                with builder.nested(arm.block), current().journal.reopened(arm.region):
                     columns.append(form.leaves(side))
         except Unjoinable as failure:
             if place is outcome or current().speculates:
@@ -301,15 +312,17 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
     else:
         raise CannotStage("this loop keeps changing other objects, or the types of its variables")
 
-    has_ended = bool(body.results)
-    with builder.nested(body):
+    has_ended, initial, fixed_lists = bool(body.results), [], trace.journal.fixed_lists
+    for place, form in carried.values():
+        initial += form.leaves(_content(place.get()))
+        if fixed_lists != trace.journal.fixed_lists:  # the body may have used its old form
+            _stage_trips(limit, go, step, variables)
+            return
+    with builder.nested(body), trace.journal.reopened(region):
         if not has_ended:
             body.results = [going]
             for key, (_, form) in carried.items():
                 body.results += form.leaves(final[key])
-    initial = [
-        leaf for place, form in carried.values() for leaf in form.leaves(_content(place.get()))
-    ]
     joined = (x for x in (*initial, *body.results) if x.is_array and memory.root(x).in_scope)
     if trace.will_join(joined):
         _stage_trips(limit, go, step, variables)
@@ -343,16 +356,13 @@ def stage_loop(
     failure: CannotStage | None = None
     most_done = done + MOST_PEELS
     is_short = length is not None and not is_traced(length) and length <= SHORT
-    may_unroll = is_short and go is True and done < length
+    may_unroll, budget = is_short and go is True and done < length, LONG_UNROLLING
+    has_tried_unrolling = False
     while not unroll or may_unroll:
         if unroll:  # by preference, which a long body outweighs
-            may_unroll, block, start = (
-                False,
-                current().builder.blocks[-1],
-                len(current().builder.blocks[-1].ops),
-            )
-            go, done = step(done), done + 1
-            if code_size(Block(ops=block.ops[start:])) * (length - done) < LONG_UNROLLING:
+            start = len((block := current().builder.blocks[-1]).ops)
+            go, done, may_unroll = step(done), done + 1, False
+            if _size_since(block, start) * (length - done) < budget:
                 break
             unroll = is_short = False
         remaining = None if length is None else length - done
@@ -366,6 +376,12 @@ def stage_loop(
             if is_short:
                 unroll = True
                 continue
+            if not has_tried_unrolling and is_better_unrolled(request):
+                length, has_tried_unrolling = _as_constant(length), True
+                if type(length) is int and done < length <= MOST_FOLDED:
+                    unroll, may_unroll = True, go is True
+                    budget = LONG_UNROLLING if request.additions else MOST_UNROLLED
+                    continue
             try:
                 promote_or_pass_on(request)
             except CannotStage as error:
@@ -408,11 +424,8 @@ def _unroll(
     length: Any, go: Any, step: Step, variables: Variables, done: int, failure: CannotStage | None
 ) -> None:
     block, size = current().builder.blocks[-1], 0
-    if is_traced(length):
-        known = length.data()
-        length = current().insist_on(length.value, "this loop") if known is None else known
-        if length is None:
-            raise failure or CannotStage("this loop must be unrolled, but its length is not known")
+    if is_traced(length := _as_constant(length)):
+        raise failure or CannotStage("this loop must be unrolled, but its length is not known")
     while (length is None or done < length) and (is_traced(go) or go):
         # The first trips tell whether the whole will be too long.
         expected = size * ((length or 0) // done if done > 2 else 1)
@@ -420,7 +433,22 @@ def _unroll(
             raise failure or TooLong(f"this loop unrolls to over {MOST_UNROLLED:,} operations")
         start = len(block.ops)
         go = stage_branch(go, functools.partial(step, done), lambda: False, variables)
-        done, size = done + 1, size + code_size(Block(ops=block.ops[start:]))
+        done, size = done + 1, size + _size_since(block, start)
+
+
+def _as_constant(length: Any) -> Any:
+    """A loop's length, for this call at least. It stays traced if that cannot be told."""
+    if not is_traced(length):
+        return length
+    known = length.data()
+    known = current().insist_on(length.value, "this loop") if known is None else known
+    return length if known is None else int(known)
+
+
+def _size_since(block: Block, start: int) -> int:
+    added = Block(ops=block.ops[start:])
+    loops = sum(op.primitive is control.loop for op in added.walk())
+    return code_size(added) + LOOP_SIZE * loops
 
 
 def stage_for(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,13 +45,7 @@ from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
 _ABOUT_MEMORY = (
-    "setflags",
-    "empty_like",
-    "shares_memory",
-    "may_share_memory",
-    "isfortran",
-    "getitem",
-    "__getitem__",
+    "setflags empty_like shares_memory may_share_memory isfortran getitem __getitem__".split()
 )
 
 
@@ -105,7 +99,7 @@ class StagingTrace(SymbolicTrace):
     def _steady(self, param: Value) -> Any:
         """The contents of an input array, if they have been the same in every staging."""
         example, source = self.outside.examples.get(param, (None, None))
-        if source is None or param in self.differentiated or param.type.size is None:
+        if source is None or example is None or param in self.differentiated or param.type.size is None:
             return None
         is_steady = (
             param.is_array
@@ -124,9 +118,8 @@ class StagingTrace(SymbolicTrace):
         if any(op.primitive in (control.python, control.call) for op in prefix.walk()):
             return None
         with contextlib.suppress(CheckFailed), tracing(None):
-            return self._interpreter(prefix)(*(copy.copy(examples[x][0]) for x in function.params))[
-                0
-            ]
+            inputs = [copy.copy(examples[x][0]) for x in function.params]
+            return self._interpreter(prefix)(*inputs)[0]
         return None
 
     def insist_on(self, value: Value, purpose: str) -> Any:
@@ -317,13 +310,22 @@ class Unstageable:
 
 def stage(request: Request, new_trace: Callable[[], StagingTrace]) -> Staged | Unstageable:
     """Starts again for each recursion. If subroutines then fail, all calls run in place."""
-    choices, staged = Choices(), None
-    while staged is None or isinstance(getattr(staged, "failure", None), Restage):
-        Recursions.of(trace := new_trace()).choices = choices
-        staged = _stage(request, trace)
+    choices, lessons = Choices(), set[Hashable]()
+
+    def attempt(choices: Choices | None) -> Staged | Unstageable:
+        while True:
+            trace, known = new_trace(), len(lessons)
+            trace.lessons = lessons
+            if choices is not None:
+                Recursions.of(trace).choices = choices
+            staged = _stage(request, trace)
+            if known == len(lessons) and not isinstance(getattr(staged, "failure", None), Restage):
+                return staged
+
+    staged = attempt(choices)
     if isinstance(staged, Staged) or staged.prefix or None not in choices.values():
         return staged
-    in_place = _stage(request, new_trace())
+    in_place = attempt(None)
     return in_place if isinstance(in_place, Staged) or in_place.prefix else staged
 
 

@@ -29,7 +29,7 @@ from undertow.capture.interpreter.interpreting import Interpreter
 from undertow.capture.python_calls import opaque
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.staging import generators
-from undertow.capture.staging.control import Variables, stage_for
+from undertow.capture.staging.control import Variables, for_each_option, stage_for
 from undertow.capture.staging.speculation import Speculation
 from undertow.capture.staging.unhooked import (
     is_built,
@@ -43,7 +43,7 @@ from undertow.ir import control
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL, Effect, Value
 from undertow.tracing.composites import Composite
-from undertow.tracing.journal import UNBOUND
+from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
 from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
@@ -112,7 +112,7 @@ class _Symbolic(Semantics):
         self.trace = trace
 
     def truth(self, x: Any) -> Any:
-        x = plain_array(x)
+        x = forwarded(plain_array(x))
         if isinstance(x, Composite) and isinstance(x, np.ndarray | np.generic | complex):
             x = x != 0
         if type(x) is ArrayTracer:
@@ -125,6 +125,8 @@ class _Symbolic(Semantics):
         return bool(x)
 
     def contains(self, container: Any, x: Any) -> Any:
+        if type(x) is OneOf:
+            return for_each_option(x, lambda option: hooks.is_in(option, container))
         if type(container) is IRList or (
             is_traced(container) and isinstance(container, np.ndarray)
         ):
@@ -170,13 +172,15 @@ class _Symbolic(Semantics):
         outside = outside_of(self.trace)
         if OneOf in (type(a), type(b)) and isinstance(a, str) and isinstance(b, str):
             raise CannotStage("which str this is will be decided at run time")
+        if type(a) is type(b := see(b)) is IRList and a.is_row and b.is_row:
+            raise CannotStage("which list this is will be decided at run time")
         if type(a) is type(b) is Subclassed and not any(map(self.trace.journal.is_sealed, (a, b))):
             if outside and id(a) in outside.sources and id(b) in outside.sources:
                 first, second = (outside.sources[id(x)][1] for x in (a, b))
                 outside.guard.require(f"{first} is not {second}")
             return False
         if isinstance(a, Composite) and type(a) is type(b):
-            if a.__class__ is np.ndarray:
+            if isinstance(a, np.ndarray) and type(a) is not Subclassed:
                 return self.identical(a.parts[0], b.parts[0])
             raise CannotStage(f"which {a.__class__.__name__} this is may be decided at run time")
         if type(a) is ArrayTracer and type(b) is ArrayTracer:
@@ -199,6 +203,7 @@ class _Symbolic(Semantics):
         return id(x)
 
     def iterable(self, x: Any) -> Any:
+        x = forwarded(x)
         if self.trace.is_outside(x) and isinstance(x, set | frozenset | collections.deque):
             return compiled.guarded_call(self.trace, tuple, x)
         self._require_visible(iter, [x])
@@ -303,6 +308,8 @@ class _Symbolic(Semantics):
             return function(*args, **kwargs)
 
     def call_structural(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if function in _BY_KEY and len(args) > 1 and type(args[1]) is OneOf:
+            return for_each_option(args[1], lambda key: call(function, args[0], key, *args[2:]))
         if function in _BY_KEY and self._has_entry(*args[:2]):
             method = getattr(Namespace, f"__{function.__name__.strip('_')}__", None)
             method = method or getattr(Namespace, function.__name__)
@@ -360,6 +367,8 @@ class _Symbolic(Semantics):
                     raise CannotStage(f"{name_of(function)} looks into a {type(item).__name__}")
                 outside.pin(item)
         for position, x in enumerate(args):
+            if forwarded(x) is not x and type(x) is not list and not (stores_only and position):
+                raise CannotStage(f"{name_of(function)} looks into a list of run-time length")
             if hasattr(type(x), "__next__"):
                 use_iterator(x)
             if outside and outside.owns(x) and not (stores_only and (position or callable(x))):

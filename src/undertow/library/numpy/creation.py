@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.tracing.journal import forwarded
 from undertow.capture.interpreter import attributes
 from undertow.capture.recording.marks import Marks
 from undertow.ir import memory
@@ -97,7 +98,7 @@ def full(
     if dtype is not None and np.dtype(dtype).names:
         made = records.filled(as_tuple(shape), np.dtype(dtype))
         if is_traced(fill_value) or type(fill_value) is not int or fill_value:
-            made[...] = fill_value
+            call(operator.setitem, made, ..., fill_value)
         return made
     if to_order(order, "C") == "F":
         return assign(
@@ -184,7 +185,7 @@ def arange_(
 
 def _from_items(items: Any, dtype: DType | None) -> Any:
     """An array from a nested sequence."""
-    items = see(items)
+    items = forwarded(see(items))
     if type(items) is IRList:
         return _from_ir_list(items, dtype)
     if type(items) is Range:

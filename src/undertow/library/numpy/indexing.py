@@ -270,7 +270,7 @@ def setitem(array: Any, key: Any, value: Any) -> None:
 
 def _holds_arrays(items: Any) -> bool:
     if type(items) is IRList:
-        return any(column.type.is_array for column in items.columns)
+        return any(type.is_array for type in items.form.types())
     is_sequence = type(items) in (list, tuple)
     return is_sequence and any(is_array(x) or _holds_arrays(x) for x in map(see, items))
 

@@ -34,7 +34,7 @@ class Records(Composite):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return self.packing.cls
+        return self.packing.cls  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> Any:
@@ -74,7 +74,7 @@ class Records(Composite):
     def set_attribute(self, name: str, value: Any) -> None:
         if not self._names_a_field(name):
             _unsupported(setattr)
-        self[name] = value
+        dispatch(operator.setitem, self, name, value)
 
     def _names_a_field(self, name: str) -> bool:
         return issubclass(self.__class__, np.recarray | np.record) and name in self.dtype.names
@@ -132,7 +132,7 @@ def from_items(items: Any, dtype: Any) -> Records:
     while isinstance(first, list):
         shape, first = [*shape, len(first)], first[0]
     made = filled((*shape, *(first.shape if _is_records(first) else ())), dtype)
-    made[...] = items
+    dispatch(operator.setitem, made, ..., items)
     return made
 
 

@@ -285,6 +285,7 @@ def _converting(target: Any, by_default: bool, position: int | None = None) -> N
         return as_subclass(result, np.ndarray, None) if is_subclassed(result) else result
 
 
+_target: Any
 for _target in (np.array, np.asarray, np.ascontiguousarray, np.asfortranarray):
     _converting(_target, False)
 _converting(np.asanyarray, True)
@@ -432,9 +433,8 @@ for _name, _target in {**BINARY, **COMPARISONS, "matmul": np.matmul}.items():
 for _name, _target in UNARY.items():
     always(getattr(np.ndarray, f"__{_name}__"))(functools.partial(call, _target))
     overlay(getattr(operator, f"__{_name}__"))(functools.partial(operations.unary, _name))
-for _name, _target in {
-    "len": len, "float": float, "int": int, "complex": complex, "bool": bool, "index": operator.index,
-}.items():  # fmt: skip
+for _target in (len, float, int, complex, bool, operator.index):
+    _name = _target.__name__
     always(getattr(np.ndarray, f"__{_name}__"))(
         lambda a, convert=_target: call(convert, _stripped(a))
     )

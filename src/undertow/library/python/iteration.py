@@ -15,7 +15,7 @@ from undertow.capture.staging.generators import is_pushable
 from undertow.library.python.lists import collected, columns, original
 from undertow.library.python.numbers import to_int
 from undertow.library.registering import always
-from undertow.tracing.journal import UNBOUND
+from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.registry import overlay
 from undertow.tracing.sequences import (
     Indexed,
@@ -42,6 +42,8 @@ def len_(x: Any) -> Any:
     method = attributes.special_method(x, "__len__")
     if method is UNBOUND and type(x) is Subclassed:
         return len_(x.parts[0])
+    if method is UNBOUND and (items := forwarded(x)) is not x:
+        return items.length
     return original(len, x) if method is UNBOUND else call(method)
 
 

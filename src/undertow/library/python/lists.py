@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from undertow.tracing.journal import forwarded
 from undertow.capture.interpreter import operations
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.numpy.indexing import slice_span
 from undertow.library.registering import always
 from undertow.tracing.joins import Record
-from undertow.tracing.sequences import IRList, checked_index
+from undertow.tracing.sequences import IRList, Row, checked_index
 from undertow.tracing.signals import CannotStage
-from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import is_traced, lift, require, wrap_length
 
@@ -34,12 +34,12 @@ def collected(iterable: Any) -> Any:
 
 @always(list.copy)
 def copy(items: Any) -> Any:
-    return collected(items) if type(see(items)) is IRList else original(list.copy, items)
+    return collected(items) if type(forwarded(items)) is IRList else original(list.copy, items)
 
 
 @always(list.append)
 def append(items: Any, item: Any) -> None:
-    items = see(items)
+    items = forwarded(items)
     items.append(item) if type(items) is IRList else original(list.append, items, item)
 
 
@@ -59,7 +59,7 @@ def _append_each(items: Any, more: Any) -> None:
 
 @always(list.pop)
 def pop(items: Any, index: Any = -1) -> Any:
-    if type(items := see(items)) is not IRList:
+    if type(items := forwarded(items)) is not IRList:
         return original(list.pop, items, index)
     position = wrap_length(checked_index(index, items.length))
     item = items.get(position)
@@ -77,7 +77,7 @@ def _close_gap(items: Any, position: Any) -> None:
 
 @always(list.__getitem__)
 def item(items: Any, key: Any) -> Any:
-    if type(items := see(items)) is not IRList:
+    if type(items := forwarded(items)) is not IRList:
         return original(list.__getitem__, items, key)
     if type(key) is not slice:
         return items[key]
@@ -92,10 +92,13 @@ def _stretch(items: Any, first: Any, count: Any, step: int) -> Any:
 
 def columns(rows: IRList) -> list[Any]:
     """What `zip(*rows)` gives."""
-    if not (isinstance(rows.form, Record) and issubclass(rows.form.cls, tuple | list)):
+    form, width = rows.form, rows.form.length if type(rows.form) is Row else None
+    if isinstance(form, Record) and issubclass(form.cls, tuple | list):
+        width = len(form.parts)
+    if width is None:
         raise CannotStage("a list of run-time length, but not of tuples, is spread over `zip`")
     require(rows.length > 0, ValueError, "an empty list is spread over `zip`")
-    return [_of_kind(tuple, _column(rows, k)) for k in range(len(rows.form.parts))]
+    return [_of_kind(tuple, _column(rows, k)) for k in range(width)]
 
 
 @with_hooks

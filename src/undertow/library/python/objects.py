@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from undertow.tracing.joins import Partial
+from undertow.capture.staging.control import Variables, stage_branch
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.compiled import call_compiled, guarded_call
@@ -102,10 +104,20 @@ always(GetSetDescriptorType.__set__)(attributes.set_member)
 always(object.__init__)(object.__init__)
 
 
+def _partly_set(x: Any, name: str) -> Partial | None:
+    """An attribute that is there on some paths, and that the class does not supply on others."""
+    partial = attributes.partly_set(x, name) if current().stages else None
+    names = (name, "__getattr__") if partial else ()
+    is_supplied = any(attributes.class_attribute(type(x), y) is not UNBOUND for y in names)
+    return None if is_supplied else partial
+
+
 @always(getattr)
 def getattr_(x: Any, name: str, *default: Any) -> Any:
     if is_traced(x) and type(x) is not Subclassed and not hasattr_(x, name):
         x = _examples(x)[0]  # which lacks the attribute too, and has no others
+    if default and (partial := _partly_set(x, name)):
+        return stage_branch(partial.is_set, lambda: partial.value, lambda: default[0], Variables())
     try:
         return attributes.attribute(x, name)
     except AttributeError:
@@ -115,7 +127,9 @@ def getattr_(x: Any, name: str, *default: Any) -> Any:
 
 
 @always(hasattr)
-def hasattr_(x: Any, name: str) -> bool:
+def hasattr_(x: Any, name: str) -> Any:
+    if partial := _partly_set(x, name):
+        return partial.is_set
     if (is_traced(x) and type(x) is not Subclassed) or type(x) in (IRList, Range):
         return bool(_by_type(hasattr, x, name))
     return getattr_(x, name, UNBOUND) is not UNBOUND
