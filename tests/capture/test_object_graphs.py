@@ -119,7 +119,10 @@ def edit_table(p, steps):
 
 def elimination(p, steps):
     n = steps // 10
-    rows = [[np.sin(p[0] * i * j + p[1] * i + j * j) + 3 * (i == n - j - 1) for j in range(n)] for i in range(n)]
+    rows = [
+        [np.sin(p[0] * i * j + p[1] * i + j * j) + 3 * (i == n - j - 1) for j in range(n)]
+        for i in range(n)
+    ]
     for k in range(n):
         pivot = k
         for i in range(k, n):

@@ -16,8 +16,8 @@ from undertow.capture.guards.outside import outside_of
 from undertow.errors import UnsupportedError
 from undertow.ir.nodes import Primitive
 from undertow.library.numpy.creation import without_gradient
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.locations import user_location
-from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_array, is_traced, lift, wrap

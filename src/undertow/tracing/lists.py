@@ -10,9 +10,10 @@ import numpy as np
 from undertow import trees
 from undertow.ir import memory
 from undertow.ir.nodes import TRUE, Effect, Op, Value
+from undertow.tracing.ir_lists import IRList, promoted_form
 from undertow.tracing.joins import Array, Number
 from undertow.tracing.registry import MAKERS
-from undertow.tracing.sequences import IRList, promoted_form, row
+from undertow.tracing.sequences import row
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, dispatch, lift, wrap, wrap_length

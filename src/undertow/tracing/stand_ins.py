@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from undertow.tracing.ir_lists import IRList, promoted_form
 from undertow.tracing.journal import UNBOUND, Deferred, forwarded
-from undertow.tracing.sequences import IRList, Range, promoted_form
+from undertow.tracing.sequences import Range
 from undertow.tracing.trace import Trace, state
 from undertow.tracing.tracers import NUMBER_TYPES, Tracer
 from undertow.trees.nodes import is_object_array, rebuild

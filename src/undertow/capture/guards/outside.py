@@ -32,8 +32,8 @@ from undertow.capture.guards.variability import Variability
 from undertow.ir.memory import Window
 from undertow.ir.nodes import INT_BOUNDS, LENGTH_BOUNDS, Type, Value, array_type
 from undertow.tracing import lists
+from undertow.tracing.ir_lists import IRList, promoted_form
 from undertow.tracing.registry import REGISTRY, compose
-from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.subclasses import Subclassed
 from undertow.tracing.trace import Trace, current

@@ -20,22 +20,22 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.text import OneOf
-from undertow.tracing.joins import Partial
-from undertow.capture.staging.control import Variables, for_each_option, stage_branch
 from undertow.capture.guards.outside import Outside, outside_of
 from undertow.capture.guards.slots import Imported
 from undertow.capture.guards.views import Namespace
 from undertow.capture.interpreter import compiled
 from undertow.capture.interpreter.callables import STABLE_PACKAGES
 from undertow.capture.recording.marks import Marks
+from undertow.capture.staging.control import Variables, for_each_option, stage_branch
 from undertow.dialects import Dialect, speaks
 from undertow.tracing.composites import Composite
+from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Deferred, Place
 from undertow.tracing.registry import REGISTRY
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, writable
 from undertow.tracing.subclasses import Subclassed, class_of
+from undertow.tracing.text import OneOf
 from undertow.tracing.trace import Trace, call, current, state
 from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, Method, Tracer, dispatch, is_traced
 from undertow.trees import is_object, is_python_class
@@ -301,7 +301,9 @@ def _instance_attribute(trace: Trace, x: Any, name: str, outside: Outside | None
             value = namespace.get(name, UNBOUND)
         if type(value) is Partial and value.otherwise is UNBOUND and found is not UNBOUND:
             own = value.value
-            return stage_branch(value.is_set, lambda: own, lambda: _bind(found, x, cls), Variables())
+            return stage_branch(
+                value.is_set, lambda: own, lambda: _bind(found, x, cls), Variables()
+            )
         if value is UNBOUND and found is not UNBOUND:
             return _bind(found, x, cls)
     if value is UNBOUND:

@@ -29,9 +29,10 @@ from undertow.capture.interpreter.callables import (
 from undertow.capture.python_calls import opaque
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.errors import MissingRuleError, is_installed, is_ours
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.locations import user_location
 from undertow.tracing.registry import REGISTRY
-from undertow.tracing.sequences import IRList, Range
+from undertow.tracing.sequences import Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import STAND_INS, holds_tracer, is_stand_in, see
 from undertow.tracing.trace import Trace, call, current, tracing

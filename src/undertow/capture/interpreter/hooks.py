@@ -25,9 +25,10 @@ from undertow.capture.staging.control import (
 )
 from undertow.errors import is_ours
 from undertow.ir.arithmetic import logical_not
+from undertow.tracing.ir_lists import IRList, Rows
 from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Place
-from undertow.tracing.sequences import IRList, Rows, as_indexed
+from undertow.tracing.sequences import as_indexed
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.tracing.stand_ins import items_of, see
 from undertow.tracing.trace import NOT_COMPILED, current, is_staging, state

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.text import OneOf
-from undertow.capture.staging.control import for_each_option
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.guards.views import Namespace
 from undertow.capture.interpreter import attributes, overrides, pointers
 from undertow.capture.recording.input_memory import InputMemory
 from undertow.capture.recording.marks import Marks
+from undertow.capture.staging.control import for_each_option
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.journal import UNBOUND, forwarded
-from undertow.tracing.sequences import IRList
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
 from undertow.tracing.subclasses import class_of, is_subclassed
+from undertow.tracing.text import OneOf
 from undertow.tracing.trace import Trace, call, state
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
 from undertow.trees.nodes import is_object_array

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
-from undertow.tracing.text import OneOf
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter.float_errors import settings_kept
 from undertow.capture.staging.speculation import Speculation
@@ -18,6 +17,7 @@ from undertow.ir import control, memory
 from undertow.ir.analysis.cost import code_size
 from undertow.ir.arithmetic import select
 from undertow.ir.nodes import BOOL, FALSE, FOREVER, Block, Value
+from undertow.tracing.ir_lists import SHORT, can_promote, is_better_unrolled, promote, promoted_form
 from undertow.tracing.joins import (
     Fixed,
     Form,
@@ -31,8 +31,9 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
-from undertow.tracing.sequences import SHORT, Indexed, can_promote, is_better_unrolled, promote, promoted_form
+from undertow.tracing.sequences import Indexed
 from undertow.tracing.signals import CannotStage, Signal, TooLong
+from undertow.tracing.text import OneOf
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
     NUMBER_TYPES,

@@ -15,9 +15,9 @@ from undertow.capture.guards.slots import Imported
 from undertow.ir.nodes import Value
 from undertow.tracing import lists
 from undertow.tracing.composites import plain_if_passive
+from undertow.tracing.ir_lists import IRList, promoted_form
 from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND, Deferred
-from undertow.tracing.sequences import IRList, promoted_form
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import OneOf, Text
 from undertow.tracing.tracers import ScalarTracer, is_traced, lift, wrap

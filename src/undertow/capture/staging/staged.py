@@ -99,7 +99,12 @@ class StagingTrace(SymbolicTrace):
     def _steady(self, param: Value) -> Any:
         """The contents of an input array, if they have been the same in every staging."""
         example, source = self.outside.examples.get(param, (None, None))
-        if source is None or example is None or param in self.differentiated or param.type.size is None:
+        if (
+            source is None
+            or example is None
+            or param in self.differentiated
+            or param.type.size is None
+        ):
             return None
         is_steady = (
             param.is_array

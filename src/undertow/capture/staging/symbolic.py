@@ -43,10 +43,11 @@ from undertow.ir import control
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import BOOL, Effect, Value
 from undertow.tracing.composites import Composite
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.lists import with_stacked_lists
 from undertow.tracing.semantics import Args, Keywords, Semantics
-from undertow.tracing.sequences import IRList, as_indexed, python_item, use_iterator
+from undertow.tracing.sequences import as_indexed, python_item, use_iterator
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, untraced
 from undertow.tracing.subclasses import Subclassed

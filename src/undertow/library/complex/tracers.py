@@ -12,9 +12,10 @@ from undertow.ir.nodes import DType
 from undertow.library.arrays import broadcast, broadcast_shape, memory_order, permuted, to_array
 from undertow.primitives.fourier import interleave
 from undertow.tracing.composites import Composite, as_constant
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.joins import Packed
 from undertow.tracing.registry import MAKERS, REGISTRY, Applies, Family, overlay
-from undertow.tracing.sequences import IRList, row
+from undertow.tracing.sequences import row
 from undertow.tracing.stand_ins import see, writable
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import (

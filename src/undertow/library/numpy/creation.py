@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.journal import forwarded
 from undertow.capture.interpreter import attributes
 from undertow.capture.recording.marks import Marks
 from undertow.ir import memory
@@ -39,10 +38,11 @@ from undertow.library.numpy.ufuncs import apply_primitive, choose
 from undertow.library.registering import always, creates, without_values
 from undertow.library.samples import INDICES, MATRIX, OTHER, SHORT, VECTOR, Expression
 from undertow.primitives.elementary import revalued
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.joins import Array, Number
-from undertow.tracing.journal import UNBOUND
+from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.sequences import IRList, Range
+from undertow.tracing.sequences import Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
 from undertow.tracing.trace import call, current, with_hooks

@@ -22,8 +22,8 @@ from undertow.library.numpy.overlaps import require_read_first
 from undertow.library.registering import without_values
 from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, SHORT, VECTOR, Expression
 from undertow.primitives.searching import flatnonzero
+from undertow.tracing.ir_lists import checked_index
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.sequences import checked_index
 from undertow.tracing.stand_ins import see, untraced
 from undertow.tracing.tracers import ArrayTracer, is_array, is_scalar, require, wrap
 

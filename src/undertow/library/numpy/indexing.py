@@ -29,8 +29,8 @@ from undertow.library.arrays import (
 from undertow.library.numpy.overlaps import require_read_first
 from undertow.library.numpy.ufuncs import choose
 from undertow.library.samples import CUBE, INDICES, MASK, MATRIX, OTHER, SHORT, VECTOR, Expression
+from undertow.tracing.ir_lists import IRList, checked_index
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.sequences import IRList, checked_index
 from undertow.tracing.stand_ins import holds_tracer, see, untraced
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import (

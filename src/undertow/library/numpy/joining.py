@@ -24,8 +24,8 @@ from undertow.library.numpy.overlaps import require_read_first
 from undertow.library.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 from undertow.library.python.numbers import to_int
 from undertow.library.samples import CUBE, INDICES, MATRIX, OTHER, SHORT, SQUARE, VECTOR
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import with_hooks
 from undertow.tracing.tracers import is_scalar, require

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.interpreter import operations
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.registry import REGISTRY, Family
-from undertow.tracing.sequences import IRList
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current

@@ -18,9 +18,9 @@ from undertow.library.arrays import to_array
 from undertow.library.containers import Container, unsupported
 from undertow.library.pandas.missing import foreseen
 from undertow.tracing.composites import Composite
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.locations import user_location
 from undertow.tracing.registry import MAKERS, compose
-from undertow.tracing.sequences import IRList
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import UNKNOWN, Extension, Trace, current, tracing
 from undertow.tracing.tracers import ARITHMETIC, DTYPES, ScalarTracer, dispatch, is_traced

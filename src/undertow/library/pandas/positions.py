@@ -28,7 +28,7 @@ from undertow.library.pandas.constants import (
     taken_apart,
 )
 from undertow.library.pandas.missing import foreseen, joined
-from undertow.tracing.sequences import IRList
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.trace import current, tracing
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.trees.packings import Labels, column_arrays, is_labelled_type

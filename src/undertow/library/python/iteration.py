@@ -15,14 +15,13 @@ from undertow.capture.staging.generators import is_pushable
 from undertow.library.python.lists import collected, columns, original
 from undertow.library.python.numbers import to_int
 from undertow.library.registering import always
+from undertow.tracing.ir_lists import IRList, Rows
 from undertow.tracing.journal import UNBOUND, forwarded
 from undertow.tracing.registry import overlay
 from undertow.tracing.sequences import (
     Indexed,
     IndexedIterator,
-    IRList,
     Range,
-    Rows,
     as_indexed,
     from_the_end,
     is_indexed,

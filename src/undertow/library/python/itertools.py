@@ -14,7 +14,8 @@ from undertow.capture.staging.generators import is_pushable
 from undertow.library.python.lists import collected, original
 from undertow.library.python.numbers import to_int
 from undertow.library.registering import always
-from undertow.tracing.sequences import Indexed, IndexedIterator, IRList, Range, as_indexed
+from undertow.tracing.ir_lists import IRList
+from undertow.tracing.sequences import Indexed, IndexedIterator, Range, as_indexed
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current, with_hooks
 from undertow.tracing.tracers import ArrayTracer, is_scalar, require

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from undertow.tracing.journal import forwarded
 from undertow.capture.interpreter import operations
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.library.numpy.indexing import slice_span
 from undertow.library.registering import always
+from undertow.tracing.ir_lists import IRList, Row, checked_index
 from undertow.tracing.joins import Record
-from undertow.tracing.sequences import IRList, Row, checked_index
+from undertow.tracing.journal import forwarded
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import is_traced, lift, require, wrap_length

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from undertow.tracing.joins import Partial
-from undertow.capture.staging.control import Variables, stage_branch
 from undertow.capture.guards.outside import outside_of
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.compiled import call_compiled, guarded_call
 from undertow.capture.python_calls import opaque
+from undertow.capture.staging.control import Variables, stage_branch
 from undertow.library.registering import always
 from undertow.tracing.composites import Composite
+from undertow.tracing.ir_lists import IRList
+from undertow.tracing.joins import Partial
 from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
-from undertow.tracing.sequences import IRList, Range
+from undertow.tracing.sequences import Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.subclasses import Subclassed, class_of
 from undertow.tracing.text import Text

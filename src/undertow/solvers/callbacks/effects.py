@@ -26,8 +26,8 @@ from undertow.runtime.dispatch import identity
 from undertow.runtime.nesting import run_function
 from undertow.solvers.callbacks.closures import Callback
 from undertow.solvers.results import KEPT
+from undertow.tracing.ir_lists import promote
 from undertow.tracing.journal import NeedsIRList, Region
-from undertow.tracing.sequences import promote
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import see, untraced
 from undertow.tracing.trace import (

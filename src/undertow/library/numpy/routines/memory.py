@@ -227,7 +227,9 @@ class Elements:
             self._is_reversed = False
         elif order != "F" and self._is_reversed and not all(x.flags.f_contiguous for x in arrays):
             raise TypeError("arrays that are not contiguous, without `order`")
-        self.operands: tuple[Any, ...] = tuple(arrays if len(arrays) == 1 else np.broadcast_arrays(*arrays))
+        self.operands: tuple[Any, ...] = tuple(
+            arrays if len(arrays) == 1 else np.broadcast_arrays(*arrays)
+        )
         self.shape = tuple(map(operator.index, self.operands[0].shape))
         self._places = np.ndindex(self.shape[:: -1 if self._is_reversed else 1])
         current().journal.born(self)

@@ -9,7 +9,7 @@ import numpy as np
 from undertow.ir.nodes import INT
 from undertow.library.arrays import require_same_shape
 from undertow.library.complex.tracers import to_any_array
-from undertow.tracing.sequences import checked_index
+from undertow.tracing.ir_lists import checked_index
 from undertow.tracing.stand_ins import holds_tracer, see
 from undertow.tracing.tracers import dispatch, is_scalar, is_traced, require, wrap_length
 from undertow.trees.packings import is_sparse_type

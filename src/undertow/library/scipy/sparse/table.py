@@ -9,7 +9,7 @@ import numpy as np
 from undertow.ir.nodes import INT, Block
 from undertow.library.arrays import empty
 from undertow.library.complex.tracers import to_any_array
-from undertow.tracing.sequences import IRList
+from undertow.tracing.ir_lists import IRList
 from undertow.tracing.trace import current, with_hooks
 from undertow.tracing.tracers import dispatch, is_traced, lift, wrap_length
 
