@@ -179,8 +179,8 @@ def _item_form(items: Any, additions: list[Any]) -> Form:
     if not additions or any(type(x) is IRList or len(x) > SHORT for x in _lists(examples)):
         forms = [form_of(x) for x in examples]
         rows = [Row.of(x) for x in forms if not (type(x) is Record and not x.parts)]
-        if rows and all(rows):
-            return functools.reduce(join, forms, rows[0])  # type: ignore[arg-type]
+        if rows and rows[0] and all(rows):
+            return functools.reduce(join, forms, rows[0])
     form = functools.reduce(widen, examples[1:], form_of(examples[0]))
     return _for_later_floats(form) if not additions and _is_one_integer(items) else form
 
@@ -331,7 +331,7 @@ def promote(request: NeedsIRList) -> None:
     trace, items = current(), request.items
     if not (type(items) is tuple or isinstance(items, list)):
         raise CannotStage(f"a {type(items).__name__} is indexed by a run-time value")
-    promoted = IRList(items if type(items) is tuple else list.copy(items), request.additions)
+    promoted = IRList(list.copy(items) if isinstance(items, list) else items, request.additions)
     if isinstance(items, list):
         trace.journal.touch(items)
         refill(items, {0: Forwarding(promoted)})

@@ -15,7 +15,7 @@ from undertow.tracing.composites import Composite
 from undertow.tracing.registry import MAKERS, REGISTRY, Family
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current
-from undertow.tracing.tracers import ArrayTracer, Method, is_traced
+from undertow.tracing.tracers import ArrayTracer, Method, dispatch, is_traced
 from undertow.trees.packings import Fields, has_fields
 
 _OF_ANY_ARRAY = ("dtype", "shape", "ndim", "size")
