@@ -1,6 +1,7 @@
 """The calls that the docstrings of the installed NumPy and SciPy make, and variants at edges."""
 
 import ast
+import collections
 import contextlib
 import copy
 import dataclasses
@@ -124,7 +125,9 @@ def from_docstring(owner):
                     module = ast.Module([_Intercepted().visit(statement)], [])
                     exec(compile(ast.fix_missing_locations(module), "<example>", "exec"), names)
     np.random.set_state(state)
-    return [example for example in recorder.examples if _is_traceable(example.arguments)]
+    calls = collections.Counter()  # some lines are in a loop, to be timed
+    found = (x for x in recorder.examples if calls.update([x.source]) or calls[x.source] <= 3)
+    return [example for example in found if _is_traceable(example.arguments)]
 
 
 def from_cases(target, cases):

@@ -115,6 +115,7 @@ class Excerpt:
 
     def __init__(self, is_detached: bool = False) -> None:
         self.trace = current()
+        self.trace.note_excerpt(self)
         self.block = self.trace.builder.blocks[-1]
         self.start = len(self.block.ops)
         self.is_detached = is_detached  # it will not run where it stands

@@ -26,6 +26,8 @@ from undertow.runtime.engines import require_native
 from undertow.runtime.executable import Executable, Groups, Role, Settle
 from undertow.runtime.fast_path import FastPath, make_fast_path, no_fast_path
 from undertow.runtime.partial_compilation import CompiledParts
+from undertow.runtime.scalar_tape.rows import Budget
+from undertow.runtime.scalar_tape.tape import Tape
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
 from undertow.runtime.tracebacks import hide_own_frames
@@ -88,6 +90,7 @@ class Dispatcher:
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
         self.traces = Traces()
+        self.new_tape = functools.partial(Tape, engine=self.engine, budget=Budget())
         self.fast_path: FastPath = no_fast_path  # for the latest staging that ran
 
     def call(
@@ -268,9 +271,8 @@ class Dispatcher:
     def _traced(self, request: Request, log: Log) -> Outcome:
         try:
             with logging(log):
-                recorded = record(
-                    request, None if self.options.debug else self.parts.run, self.parts.outcomes
-                )
+                shortcuts = () if self.options.debug else (self.parts.run, self.new_tape)
+                recorded = record(request, self.parts.outcomes, *shortcuts)
         except CannotStage as stop:
             raise stop.refusal.with_traceback(stop.__traceback__) from None
         contiguous = [np.asarray(x).flags.c_contiguous for x in recorded.inputs]

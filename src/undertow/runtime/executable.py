@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -83,11 +82,9 @@ class Executable:
         self.problem = problem = check_assignments(problem, aliasing)
         arrays = [k for k, param in enumerate(params) if param.is_array]
         self.written = [k for k in arrays if aliasing.is_written(params[k])]
-        self.pairs = [
-            (i, j)
-            for i, j in itertools.combinations(arrays, 2)
-            if i in self.written or j in self.written
-        ]
+        self.pairs = sorted(
+            {(min(i, j), max(i, j)) for i in self.written for j in arrays if i != j}
+        )
         self.role, self.calls_python = role, calls_python(problem.function)
         self._compiled: dict[Derivative, Build] = {}
         self._careful: set[Derivative] = set()  # those that have met a NaN

@@ -180,7 +180,7 @@ def _item_form(items: Any, additions: list[Any]) -> Form:
         forms = [form_of(x) for x in examples]
         rows = [Row.of(x) for x in forms if not (type(x) is Record and not x.parts)]
         if rows and rows[0] and all(rows):
-            return functools.reduce(join, forms, rows[0])
+            return functools.reduce(join, [rows[0], *forms])
     form = functools.reduce(widen, examples[1:], form_of(examples[0]))
     return _for_later_floats(form) if not additions and _is_one_integer(items) else form
 

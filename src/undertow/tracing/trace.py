@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NoReturn, Protocol, Self
 from undertow.errors import UnsupportedError
 from undertow.ir import doubts, memory
 from undertow.ir.builder import Builder
-from undertow.ir.nodes import DType, Primitive, Value
+from undertow.ir.nodes import DType, Op, Primitive, Value
 from undertow.tracing.hazards import Hazards
 from undertow.tracing.journal import Journal
 from undertow.tracing.locations import as_outermost, user_location
@@ -41,6 +41,38 @@ class Recording(Protocol):
     arrays: list[weakref.ref[Any]]  # all the tracers of arrays that it makes
 
     def before_write(self, base: Value) -> None: ...
+
+
+class Tape(Protocol):
+    """Where a concrete trace keeps its arithmetic on single floats, until the IR needs it."""
+
+    numbers: list[float]  # by slot
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it has taken a step since the trace's last operation."""
+
+    def call(self, function: Any, args: tuple[Any, ...]) -> Any:
+        """The result, or NotImplemented for a call that the trace has to record."""
+
+    def value(self, slot: int) -> Value: ...
+
+    def before(self, op: Op) -> None:
+        """Told of each operation of the trace, which may share memory with its steps."""
+
+    def pause(self) -> None:
+        """Hands all that it has to the trace, and forgets what it knew of arrays."""
+
+    def finish(self) -> None: ...
+
+    def sources(self, op: Op, since: int) -> tuple[int, list[Value]] | None:
+        """For an operation that stands for its steps: what those from this slot on are made of.
+
+        That is the latest slot that was computed earlier, or -1, and values of the trace.
+        """
+
+
+Moment = tuple[int, int]  # how many operations a trace has, and how many slots its tape has
 
 
 class Extension:
@@ -75,6 +107,7 @@ class Trace(Sealed, abc.ABC):
     outcomes: set[tuple[Hashable, bool]] | None = None  # of the branches that Python takes
     checks_indices = True
     engine = "eager"  # for functions that the program calls and that are compiled separately
+    tape: Tape | None = None  # while steps may be put on it
     compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers
 
     def __init__(self, builder: Builder) -> None:
@@ -287,8 +320,18 @@ class Trace(Sealed, abc.ABC):
     def note_conversion(self, tracer: Any, dtype: DType) -> None:
         """Told that Python has made an int or a bool of a float, which may be at a tie."""
 
-    def note_ending(self, bounds: Sequence[int]) -> None:
-        """Told that Python has stopped a loop, with the trace's length between its trips."""
+    def now(self) -> Moment:
+        return 0, 0
+
+    def note_ending(self, bounds: Sequence[Moment]) -> None:
+        """Told that Python has stopped a loop, with the moments between its trips."""
+
+    def note_excerpt(self, excerpt: Any) -> None:
+        """Told of what will look at the operations from now on, for as long as it lives."""
+
+    def value_of(self, slot: int) -> Value:
+        """For a number on its tape."""
+        raise NotImplementedError
 
     def note_derivative(self, value: Value) -> None:
         """Told of each result of an inner operator."""

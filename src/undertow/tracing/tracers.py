@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import weakref
@@ -192,19 +193,40 @@ class Tracer(Sealed):
 
 
 class ScalarTracer(Tracer):
-    """`kinds` holds the Python type of the number: several, after paths have joined."""
+    """`kinds` holds the Python type of the number: several, after paths have joined.
 
-    __slots__ = ("in_python", "kinds")
+    One that a tape has made has a `slot` there, and gets its `ir` only when that is asked for.
+    """
+
+    __slots__ = ("in_python", "kinds", "slot")
 
     def __init__(self, value: Value, kinds: Kinds) -> None:
         super().__init__(value)
-        self.kinds = kinds
+        self.kinds, self.slot = kinds, -1
         # For a float32 that is a Python number on some paths: whether it is, and then its value.
         self.in_python: tuple[Value, Value] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return widest_kind(self.kinds)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "ir":
+            return super().__getattr__(name)
+        self.ir = self.trace_of.value_of(self.slot)
+        return self.ir
+
+    @property
+    def dtype(self) -> DType:
+        return FLOAT if self.slot >= 0 else self.ir.dtype
+
+    @property
+    def ndim(self) -> int:
+        return 0
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return ()
 
     def data(self) -> Any:
         data = super().data()
@@ -277,6 +299,7 @@ def kind_dtype(kind: type) -> DType:
     return PYTHON_DTYPES.get(kind) or np.dtype(kind)
 
 
+@functools.cache
 def widest_kind(kinds: Kinds) -> type:
     return max(kinds, key=lambda k: ("biuf".index(kind_dtype(k).kind), k not in PYTHON_DTYPES))
 

@@ -93,6 +93,9 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = state.trace
     if trace is None or function is call or function is interpret:
         return function(*args, **kwargs)
+    if (tape := trace.tape) and not kwargs and ScalarTracer in map(type, args):
+        if (result := tape.call(function, args)) is not NotImplemented:
+            return result
     entry = REGISTRY.get(function)
     if (ruled := _ruled(trace, function, entry, args, kwargs)) is not NotImplemented:
         return ruled
@@ -173,6 +176,9 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
                 x.trace_of.require_own_thread()
                 current()
         return function(*untraced(args), **untraced(kwargs))
+    if (tape := state.trace.tape) and not kwargs:
+        if (result := tape.call(function, tuple(args))) is not NotImplemented:
+            return result
     args, kwargs = compiled.unhooked(args), compiled.unhooked(kwargs)
     entry = REGISTRY.get(function)
     if (ruled := _ruled(state.trace, function, entry, args, kwargs)) is not NotImplemented:

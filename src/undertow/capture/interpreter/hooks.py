@@ -31,7 +31,7 @@ from undertow.tracing.journal import UNBOUND, Place
 from undertow.tracing.sequences import as_indexed
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.tracing.stand_ins import items_of, see
-from undertow.tracing.trace import NOT_COMPILED, current, is_staging, state
+from undertow.tracing.trace import NOT_COMPILED, Moment, current, is_staging, state
 from undertow.tracing.tracers import Tracer, is_traced, require, wrap
 from undertow.trees.reach import Walk
 
@@ -323,13 +323,13 @@ def for_loop(
     source = operations.iterate(source)
     if state.trace and state.trace.python.stage_for(source, body, proceed, assigned, live):
         return
-    iterator, bounds = iter(source), [_recorded()]
+    iterator, bounds = iter(source), [_now()]
     for x in iterator:
         body(x)
         if proceed is None:
             continue
         going = proceed()
-        bounds.append(_recorded())
+        bounds.append(_now())
         if is_traced(going):
             stage_rest(iterator, body, proceed, Variables.of(assigned, live), going)
         if going is not True:
@@ -337,11 +337,11 @@ def for_loop(
             return
 
 
-def _recorded() -> int:
-    return len(state.trace.builder.blocks[-1].ops) if state.trace else 0
+def _now() -> Moment:
+    return state.trace.now() if state.trace else (0, 0)
 
 
-def _note_ending(bounds: list[int]) -> None:
+def _note_ending(bounds: list[Moment]) -> None:
     if state.trace:
         state.trace.note_ending(bounds)
 
@@ -356,14 +356,14 @@ def while_loop(
         body()
         return branch(proceed is None or proceed(), test, lambda: False, assigned, live)
 
-    bounds, going = [_recorded()], test()
+    bounds, going = [_now()], test()
     if is_staging():
         stage_loop(None, going, step, Variables.of(assigned, live))
         return
     while going:
-        bounds.append(_recorded())
+        bounds.append(_now())
         going = step(None)
-    _note_ending([*bounds, _recorded()])
+    _note_ending([*bounds, _now()])
 
 
 def unpack(x: Any, pattern: Any) -> Any:

@@ -23,7 +23,7 @@ from undertow.tracing.stand_ins import holds_tracer, is_stand_in, see, writable
 from undertow.tracing.subclasses import class_of, is_subclassed
 from undertow.tracing.text import OneOf
 from undertow.tracing.trace import Trace, call, state
-from undertow.tracing.tracers import ArrayTracer, ScalarTracer, dispatch, is_traced
+from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, dispatch, is_traced
 from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import has_fields, is_packed_type
 
@@ -57,6 +57,9 @@ def item(x: Any, key: Any) -> Any:
     trace, cls = state.trace, type(x)
     if trace is None:
         return x[key]
+    if cls is ArrayTracer and (tape := trace.tape):
+        if (element := tape.call(operator.getitem, (x, key))) is not NotImplemented:
+            return element
     if cls is ArrayTracer or (cls is np.ndarray and holds_tracer(key)):
         return dispatch(operator.getitem, x, key)
     if type(key) is OneOf:
@@ -82,6 +85,9 @@ def _must_trace_write(trace: Trace, array: Any, *operands: Any) -> bool:
 def set_item(x: Any, key: Any, value: Any) -> None:
     """Deletes the item if `value` is UNBOUND."""
     trace = state.trace
+    if type(x) is ArrayTracer and trace and (tape := trace.tape):
+        if tape.call(operator.setitem, (x, key, value)) is not NotImplemented:
+            return
     name, args = ("delitem", (key,)) if value is UNBOUND else ("setitem", (key, value))
     if type(key) is OneOf:
         for_each_option(key, lambda option: set_item(x, option, value))
@@ -118,6 +124,8 @@ def _operator(name: str) -> Any:
 
 
 def unary(name: str, x: Any) -> Any:
+    if type(x) is ScalarTracer:
+        return dispatch(_operator(name), x)
     method = _method(x, f"__{name}__")
     if state.trace and pointers.is_view_type(type(x)):
         state.trace.will_read(x)
@@ -126,6 +134,9 @@ def unary(name: str, x: Any) -> Any:
 
 def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
+    if (type(a) is ScalarTracer or type(b) is ScalarTracer) and trace and (tape := trace.tape):
+        if (result := tape.call(function, (a, b))) is not NotImplemented:
+            return result
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
         if trace and trace.has_marks and name in ("eq", "ne"):
             Marks.of(trace).compared(a, b)
@@ -238,6 +249,8 @@ def _python_methods(name: str, a: Any, b: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if type(a) is ScalarTracer or (type(a) in NUMBER_TYPES and type(b) is ScalarTracer):
+        return binary(name, a, b)
     trace, function = state.trace, _operator(f"i{name}")
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):
         return _marked(trace, function(a, b), a, b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, NoReturn
@@ -34,7 +35,7 @@ from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
 from undertow.tracing.subclasses import Subclassed
-from undertow.tracing.trace import tracing
+from undertow.tracing.trace import Moment, Tape, tracing
 from undertow.tracing.tracers import (
     ArrayTracer,
     ScalarTracer,
@@ -57,8 +58,11 @@ class _RunningBuilder(LocatingBuilder):
         super().__init__()
         self.data: dict[Value, Any] = {}
         self.active: set[Value] = set()  # numbers and whole buffers that may have a derivative
+        self.tape: Tape | None = None
 
     def record(self, op: Op) -> None:
+        if self.tape:
+            self.tape.before(op)
         primitive = op.primitive
         operands = [self.data.get(x, x.constant) for x in op.operands]
         with tracing(None):
@@ -85,6 +89,12 @@ def _float_fields(records: Any) -> list[Any]:
     return [field for field in fields if field.dtype.kind in "fc"]
 
 
+def _resume(reference: weakref.ref[ConcreteTrace]) -> None:
+    if trace := reference():
+        trace._live_excerpts -= 1
+        trace.tape = None if trace._live_excerpts else trace._tape
+
+
 class ConcreteTrace(Interpreter):
     """Passive data stays in plain arrays. One that is given a traced value gets an IR buffer."""
 
@@ -108,6 +118,29 @@ class ConcreteTrace(Interpreter):
         self._literals: dict[Any, Value] = {}
         self._lifted: dict[Value, Any] = {}  # the plain array of which each literal is a copy
         self._holders: dict[int, Any] = {}
+        self._tape: Any = None
+        self._live_excerpts = 0
+
+    def start(self, tape: Tape) -> None:
+        self.tape = self._tape = self.builder.tape = tape
+
+    def finish(self) -> None:
+        if self._tape:
+            self._tape.finish()
+
+    def value_of(self, slot: int) -> Value:
+        return self._tape.value(slot)  # type: ignore[no-any-return]
+
+    def note_excerpt(self, excerpt: Any) -> None:
+        """The tape is off meanwhile, as its steps reach the trace too late to be cut out."""
+        if self._tape:
+            self._tape.pause()
+            self.tape, self._live_excerpts = None, self._live_excerpts + 1
+            weakref.finalize(excerpt, _resume, weakref.ref(self)).atexit = False
+
+    def add_constant(self, array: Any) -> Value:
+        """As a parameter, so that traces which differ only in its numbers are the same."""
+        return self._array_input(array).ir
 
     def add_input(self, x: Any) -> Any:
         if type(x) is np.ndarray:
@@ -140,6 +173,8 @@ class ConcreteTrace(Interpreter):
             self.will_change(data, self.snapshots[-1])
 
     def peek(self, tracer: Tracer) -> Any:
+        if type(tracer) is ScalarTracer and tracer.slot >= 0:
+            return tracer.__class__(self._tape.numbers[tracer.slot])
         if isinstance(tracer, Composite):
             if tracer.original is not None:
                 return tracer.original
@@ -181,8 +216,12 @@ class ConcreteTrace(Interpreter):
             return log.tests.outcome(value.op.location, data)
         return data
 
-    def note_ending(self, bounds: Sequence[int]) -> None:
-        mark_ending(self.builder.blocks[-1].ops, bounds, self.builder.data)
+    def now(self) -> Moment:
+        return len(self.builder.blocks[-1].ops), len(self._tape.numbers) if self._tape else 0
+
+    def note_ending(self, bounds: Sequence[Moment]) -> None:
+        if not (self._tape and self._tape.is_ahead):
+            mark_ending(self.builder.blocks[-1].ops, bounds, self.builder.data, self._tape)
 
     def passive(self, value: Value) -> Any:
         return self.known(value)
@@ -423,6 +462,10 @@ class ConcreteTrace(Interpreter):
     def reveal(self, x: Tracer, numbers: Any = None) -> None:
         """Makes a result a constant again, once no derivative is being taken. It may be changed."""
         self.builder.active.discard(memory.root(x.ir))
+        if self._tape:
+            self._tape.pause()
+        if type(x) is ScalarTracer:
+            x.slot = -1
         if numbers is not None and not x.ir.is_array:
             x.ir = constant(numbers, x.dtype)
         elif numbers is not None and not np.array_equal(self.builder.data[x.ir], numbers, True):

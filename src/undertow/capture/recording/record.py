@@ -14,7 +14,7 @@ from undertow.capture.staging.speculation import Outcomes
 from undertow.errors import CheckFailed
 from undertow.tracing.composites import Composite
 from undertow.tracing.subclasses import Subclassed
-from undertow.tracing.trace import run_traced, tracing
+from undertow.tracing.trace import Tape, run_traced, tracing
 from undertow.tracing.tracers import ArrayTracer
 from undertow.trees.nodes import own_attributes
 
@@ -32,10 +32,17 @@ class Recorded:
     snapshots: list[Any]
 
 
-def record(request: Request, compiler: Callable[..., Any] | None, outcomes: Outcomes) -> Recorded:
+def record(
+    request: Request,
+    outcomes: Outcomes,
+    compiler: Callable[..., Any] | None = None,
+    new_tape: Callable[[ConcreteTrace], Tape] | None = None,
+) -> Recorded:
     """Call the function once, with all its effects."""
     trace = ConcreteTrace(request.goal.modes, compiler)
     trace.outcomes = outcomes
+    if new_tape:
+        trace.start(new_tape(trace))
     copies: list[tuple[Any, dict[Any, Any], Any]] = []
 
     def note_copy(real: Any, copy: Any) -> None:
@@ -65,6 +72,7 @@ def record(request: Request, compiler: Callable[..., Any] | None, outcomes: Outc
             except RecursionError as error:
                 error.add_note(_RECURSION_NOTE)
                 raise
+            trace.finish()
             trace.require_inputs_unchanged()
             trace.handovers.require_no_answers()
             program = Program.of(trace, request, structure, variables, result, [])
