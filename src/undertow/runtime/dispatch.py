@@ -21,15 +21,16 @@ from undertow.errors import CheckFailed, Retry, UnsupportedError
 from undertow.ir.analysis.activity import lost_in_python
 from undertow.ir.nodes import Problem
 from undertow.runtime import result_types
+from undertow.runtime.collector import collecting_seldom
 from undertow.runtime.debug import WatchedExecutable
 from undertow.runtime.engines import require_native
 from undertow.runtime.executable import Executable, Groups, Role, Settle
 from undertow.runtime.fast_path import FastPath, make_fast_path, no_fast_path
 from undertow.runtime.partial_compilation import CompiledParts
-from undertow.runtime.scalar_tape.rows import Budget
-from undertow.runtime.scalar_tape.tape import Tape
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
+from undertow.runtime.tape.rows import Budget
+from undertow.runtime.tape.steps import Tape
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.runtime.traces import Traces
 from undertow.runtime.variants import NOT_FOUND, Found, Variants
@@ -270,7 +271,7 @@ class Dispatcher:
 
     def _traced(self, request: Request, log: Log) -> Outcome:
         try:
-            with logging(log):
+            with logging(log), collecting_seldom():
                 shortcuts = () if self.options.debug else (self.parts.run, self.new_tape)
                 recorded = record(request, self.parts.outcomes, *shortcuts)
         except CannotStage as stop:

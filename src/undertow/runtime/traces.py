@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from undertow.ir.fingerprint import fingerprint
 from undertow.ir.nodes import Problem
+from undertow.runtime.collector import collecting_seldom
 from undertow.runtime.executable import Executable, Role
 
 MOST_TRACES = 4
@@ -22,7 +23,8 @@ class Traces:
         if len(problem.function.ops) > LONGEST_KEPT_TRACE:
             return Executable(problem, "eager", contiguous, Role.TRACE)
         counts = problem.objective_count, problem.variable_count
-        key = fingerprint(problem.function), *counts, *contiguous
+        with collecting_seldom():
+            key = fingerprint(problem.function), *counts, *contiguous
         known = [pair for pair in self.known if pair[0] == key]
         pair = known[0] if known else (key, Executable(problem, "eager", contiguous, Role.TRACE))
         self.known = [pair, *(other for other in self.known if other is not pair)][:MOST_TRACES]

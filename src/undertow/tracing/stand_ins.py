@@ -28,7 +28,7 @@ def see(x: Any) -> Any:
         return promoted_form(x)
     if issubclass(cls, _VIEWS):
         return state.trace.see_array(x) if state.trace else x
-    if isinstance(x, Deferred):
+    if issubclass(cls, Deferred):
         x = x.resolve()
         if x is UNBOUND:
             raise NameError("a variable is read before it is set")

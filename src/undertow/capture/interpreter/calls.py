@@ -69,6 +69,7 @@ from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import is_packed_type
 from undertow.trees.reach import Walk
 
+_TRACERS = frozenset([ScalarTracer, ArrayTracer])
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 _UNDER_ERRSTATE = np.errstate()(len).__code__
@@ -93,7 +94,7 @@ def interpret(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = state.trace
     if trace is None or function is call or function is interpret:
         return function(*args, **kwargs)
-    if (tape := trace.tape) and not kwargs and ScalarTracer in map(type, args):
+    if (tape := trace.tape) and not kwargs and not _TRACERS.isdisjoint(map(type, args)):
         if (result := tape.call(function, args)) is not NotImplemented:
             return result
     entry = REGISTRY.get(function)
@@ -176,7 +177,7 @@ def call_on_tracers(function: Any, args: Args, kwargs: Keywords) -> Any:
                 x.trace_of.require_own_thread()
                 current()
         return function(*untraced(args), **untraced(kwargs))
-    if (tape := state.trace.tape) and not kwargs:
+    if (tape := state.trace.tape) and args and not kwargs:
         if (result := tape.call(function, tuple(args))) is not NotImplemented:
             return result
     args, kwargs = compiled.unhooked(args), compiled.unhooked(kwargs)

@@ -32,11 +32,12 @@ from undertow.tracing.sequences import as_indexed
 from undertow.tracing.signals import CannotStage, Signal
 from undertow.tracing.stand_ins import items_of, see
 from undertow.tracing.trace import NOT_COMPILED, Moment, current, is_staging, state
-from undertow.tracing.tracers import Tracer, is_traced, require, wrap
+from undertow.tracing.tracers import ArrayTracer, ScalarTracer, Tracer, is_traced, require, wrap
 from undertow.trees.reach import Walk
 
 Thunk = Callable[[], Any]
 _BOOL_KIND = frozenset([bool])
+_AS_THEY_ARE = frozenset([ScalarTracer, ArrayTracer, FunctionType])
 
 
 call = calls.interpret
@@ -49,6 +50,8 @@ def _taken(x: Any) -> Any:
 
 
 def read(x: Any) -> Any:
+    if type(x) in _AS_THEY_ARE:
+        return x
     return _taken(see(x))
 
 

@@ -27,6 +27,7 @@ from undertow.tracing.tracers import NUMBER_TYPES, ArrayTracer, ScalarTracer, di
 from undertow.trees.nodes import is_object_array
 from undertow.trees.packings import has_fields, is_packed_type
 
+_TRACERS = frozenset([ScalarTracer, ArrayTracer])
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # The hook for each function of `operator`, for operands that have methods in Python.
 ON_OBJECTS: dict[Any, Any] = {}
@@ -124,7 +125,7 @@ def _operator(name: str) -> Any:
 
 
 def unary(name: str, x: Any) -> Any:
-    if type(x) is ScalarTracer:
+    if type(x) in _TRACERS:
         return dispatch(_operator(name), x)
     method = _method(x, f"__{name}__")
     if state.trace and pointers.is_view_type(type(x)):
@@ -134,7 +135,7 @@ def unary(name: str, x: Any) -> Any:
 
 def binary(name: str, a: Any, b: Any) -> Any:
     trace, function = state.trace, _operator(name)
-    if (type(a) is ScalarTracer or type(b) is ScalarTracer) and trace and (tape := trace.tape):
+    if (type(a) in _TRACERS or type(b) in _TRACERS) and trace and (tape := trace.tape):
         if (result := tape.call(function, (a, b))) is not NotImplemented:
             return result
     if trace is None or (type(a) in attributes.PLAIN_TYPES and type(b) in attributes.PLAIN_TYPES):

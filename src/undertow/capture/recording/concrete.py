@@ -25,7 +25,7 @@ from undertow.capture.recording.readers import Readers
 from undertow.capture.recording.untracing import Untracer
 from undertow.errors import MissingRuleError
 from undertow.ir import control, doubts, memory
-from undertow.ir.nodes import DType, Effect, Op, Type, Value, array_type, constant
+from undertow.ir.nodes import DType, Effect, Op, Primitive, Type, Value, array_type, constant
 from undertow.ir.offsets import displaced
 from undertow.tracing.composites import Composite
 from undertow.tracing.journal import Place
@@ -63,30 +63,38 @@ class _RunningBuilder(LocatingBuilder):
     def record(self, op: Op) -> None:
         if self.tape:
             self.tape.before(op)
-        primitive = op.primitive
-        operands = [self.data.get(x, x.constant) for x in op.operands]
+        primitive, known, active = op.primitive, self.data, self.active
+        operands = [known.get(x, x.constant) for x in op.operands]
         with tracing(None):
             results = primitive.evaluate(*operands, **op.attributes)
         for result, data in zip(op.results, results if len(op.results) > 1 else [results]):
-            if result.is_array:
-                result.type = array_type(result.dtype, data.shape)
+            if result.type.is_array and not result.type.is_list:
+                if result.type.shape != data.shape:
+                    result.type = array_type(result.dtype, data.shape)
                 data = data if primitive.effect is Effect.VIEW else np.asarray(data, order="C")
-            self.data[result] = data
-        has_rule = (
-            primitive.partials or primitive.jvp or primitive.transpose or primitive is memory.load
-        )
-        if any(memory.root(x) in self.active for x in op.operands):
+            known[result] = data
+        if not active.isdisjoint(map(memory.root, op.operands)):
             if primitive.effect is Effect.WRITE:
-                self.active.add(memory.root(op.operands[0]))
-            elif has_rule and primitive.effect is Effect.PURE:
-                self.active.update(result for result in op.results if result.is_inexact)
+                active.add(memory.root(op.operands[0]))
+            elif primitive.effect is Effect.PURE and _has_rule(primitive):
+                active.update([result for result in op.results if result.is_inexact])
         if primitive is not control.check:
-            super().record(op)
+            self.blocks[-1].ops.append(op)
+
+
+def _has_rule(primitive: Primitive) -> bool:
+    return (
+        bool(primitive.partials or primitive.jvp or primitive.transpose) or primitive is memory.load
+    )
 
 
 def _float_fields(records: Any) -> list[Any]:
     fields = (np.asarray(records)[name] for name in records.dtype.names)
     return [field for field in fields if field.dtype.kind in "fc"]
+
+
+def _form(array: Any) -> Any:
+    return array.shape, array.strides, array.dtype
 
 
 def _resume(reference: weakref.ref[ConcreteTrace]) -> None:
@@ -113,6 +121,7 @@ class ConcreteTrace(Interpreter):
         self.readers.active = self.builder.active
         self.marks, self.handovers = Marks.of(self), Handovers.of(self)
         self._buffers: dict[int, tuple[Any, Any, Value]] = {}  # each with its owner and its span
+        self._seen: dict[int, tuple[Any, Value, Any]] = {}  # a form, with its view and layout
         self._has_borrowed_buffer = False
         self._apart_from_a_list: set[Value] = set()
         self._literals: dict[Any, Value] = {}
@@ -251,6 +260,10 @@ class ConcreteTrace(Interpreter):
     def see_array(self, array: Any) -> Any:
         if type(array) is not np.ndarray or array.dtype.names:
             return self._see_parts(array)
+        seen = self._seen.get(id(array))
+        if seen and seen[0] == _form(array) and not self.input_memory.perhaps_written:
+            self.originals[seen[1]] = array
+            return ArrayTracer(seen[1], seen[2], array.flags.writeable)
         owner = owner_of(array)
         if id(owner) in self.input_memory.arrays or not owner.flags.owndata:
             self._see_second_name(array, owner)
@@ -279,6 +292,8 @@ class ConcreteTrace(Interpreter):
         if array.flags.c_contiguous or array.flags.f_contiguous:
             tracer.layout = place[1]
         self.originals[tracer.ir] = array
+        if array is owner:  # which its buffer keeps alive
+            self._seen[id(array)] = _form(array), tracer.ir, tracer.layout
         return tracer
 
     def _see_parts(self, x: Any) -> Any:

@@ -14,7 +14,7 @@ from undertow.capture.recording.concrete import ConcreteTrace
 from undertow.ir import arithmetic, memory
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, INT, Op, Primitive, Value, constant
-from undertow.runtime.scalar_tape.machine import CONSTANT, ELEMENT, OPERATIONS, arity, machine
+from undertow.runtime.tape.machine import CONSTANT, ELEMENT, OPERATIONS, arity, machine
 from undertow.tracing.trace import tracing
 from undertow.transforms.doubts.tolerances import TINY
 

@@ -20,7 +20,7 @@ from undertow.errors import Location
 from undertow.ir import doubts, memory
 from undertow.ir.arithmetic import UFUNCS
 from undertow.ir.nodes import FLOAT, TRUE, Doubt, Effect, Op, Value
-from undertow.runtime.scalar_tape.machine import (
+from undertow.runtime.tape.machine import (
     BINARY,
     CONSTANT,
     ELEMENT,
@@ -28,7 +28,8 @@ from undertow.runtime.scalar_tape.machine import (
     OPERATIONS,
     UNARY,
 )
-from undertow.runtime.scalar_tape.rows import ABSOLUTE, SUBTRACT, Budget, Rows
+from undertow.runtime.tape.rows import ABSOLUTE, SUBTRACT, Budget, Rows
+from undertow.runtime.tape.templates import FUNCTIONS, Templates
 from undertow.tracing.locations import user_location
 from undertow.tracing.tracers import ArrayTracer, Kinds, ScalarTracer
 from undertow.transforms.doubts.iterations import LEAST_STEPS, has_closed_in
@@ -39,6 +40,7 @@ _PYTHON, _NUMPY = frozenset([float]), frozenset([np.float64])
 _KINDS = {float: _PYTHON, int: _PYTHON, bool: _PYTHON, np.float64: _NUMPY, np.int64: _NUMPY}
 _PATTERNS = {UFUNCS[x] for x in (np.add, np.subtract, np.multiply, np.absolute)}
 _SMALLEST, _EXACT_INTEGERS = np.finfo(float).tiny.item(), 2**53
+_ON_ELEMENTS = frozenset(map(id, (operator.getitem, operator.setitem)))
 _new = object.__new__
 
 
@@ -60,24 +62,32 @@ class Tape(Rows):
         super().__init__(trace, engine, budget)
         self._table: Any = None  # of users' rules, when the steps were chosen
         self._steps: dict[tuple[int, int], Step] = {}
+        self._repeatable: set[int] = set()
+        self._templates = Templates(trace)
         self._views: dict[Value, _View] = {}
         self._written: set[Value] = set()
         self._cells: dict[int, int] = {}  # the slot of what is at each address
         self._sides: dict[Location | None, list[tuple[float, float]]] = {}
         self._at_last_operation = 0
-        # A run beside the point counts the outcomes of its tests.
-        self._compares = running.log is None or running.log.offset is None
+        log = running.log
+        self._tests = log.tests if log and log.offset else None  # of a run beside the point
 
     def call(self, function: Any, args: tuple[Any, ...]) -> Any:
         scope = SCOPE.get()
         if scope.table is not self._table:
             self._table = scope.table
             self._steps = {key: step for key, (f, step) in _STEPS.items() if not scope.entries(f)}
-        step = self._steps.get((id(function), len(args)))
-        try:
-            return NotImplemented if step is None else step(self, *args)
-        except (_Declined, ArithmeticError, ValueError):
-            return NotImplemented
+            self._repeatable = {id(f) for f in FUNCTIONS if not scope.entries(f)}
+        key = id(function)
+        has_array = type(args[0]) is ArrayTracer or type(args[-1]) is ArrayTracer
+        if (step := self._steps.get((key, len(args)))) and has_array is (key in _ON_ELEMENTS):
+            try:
+                return step(self, *args)
+            except (_Declined, ArithmeticError, ValueError):
+                pass
+        if has_array and key in self._repeatable:
+            return self._templates.call(function, args)
+        return NotImplemented
 
     def before(self, op: Op) -> None:
         effect = op.primitive.effect
@@ -145,13 +155,16 @@ class Tape(Rows):
 
     def compare(self, test: Any, a: Any, b: Any, may_search: bool = True) -> bool:
         x, y = self._number(a), self._number(b)
-        if not self._compares or x != x or y != y:
+        if x != x or y != y:
             raise _Declined
+        location = user_location()
         if may_search and not (self._is_magnitude(a) or self._is_magnitude(b)):
-            self._sides.setdefault(user_location(), []).append((x, y))
+            self._sides.setdefault(location, []).append((x, y))
         if x == y or self._may_be_tolerance(a, x, b) or self._may_be_tolerance(b, y, a):
             raise _Declined
         self._at_last_operation = -1
+        if self._tests:
+            return bool(self._tests.outcome(location, np.bool_(test(x, y))))
         return test(x, y)  # type: ignore[no-any-return]
 
     def _number(self, x: Any) -> float:
@@ -190,7 +203,7 @@ class Tape(Rows):
 
     def _element(self, array: Any, key: Any) -> tuple[_View, int]:
         """Its array, and its address."""
-        if type(array) is not ArrayTracer or array.trace_of is not self.trace:
+        if type(array) is not ArrayTracer or array.trace_of is not self.trace or type(key) is slice:
             raise _Declined
         view = self._views.get(array.ir) or self._view(array.ir)
         indices, data, address = key if type(key) is tuple else (key,), view.data, view.address

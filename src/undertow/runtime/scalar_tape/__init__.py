@@ -1,1 +1,0 @@
-"""Records Python's arithmetic on single floats as rows of integers, which one program runs."""
