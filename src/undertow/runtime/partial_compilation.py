@@ -22,11 +22,12 @@ from undertow.errors import CheckFailed, Location
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.analysis.cost import work_of
-from undertow.ir.nodes import Function, Op, Value
+from undertow.ir.nodes import Effect, Function, Op, Value
 from undertow.ir.transformer import Transformer
 from undertow.library.arrays import assign, with_unknown_layout
 from undertow.runtime.callee import CompiledCallee
 from undertow.runtime.executable import Executable
+from undertow.runtime.tape.machine import OPERATIONS
 from undertow.runtime.variants import NOT_FOUND, Variants
 from undertow.tracing.lists import StackedList
 from undertow.tracing.locations import user_location
@@ -38,7 +39,8 @@ from undertow.transforms.doubts.marking import function_with_doubts
 from undertow.trees import Structure
 
 COMPILE_COST = 15  # of one operation, in times that it could be traced instead
-LEAST_WORK = 8  # operations, below which tracing a part is quicker than calling it
+LEAST_WORK = 120  # steps on a tape, below which tracing a part is quicker than calling it
+ARRAY_STEPS = 15  # that one operation on arrays counts for
 
 
 def _peek(tracer: Any) -> Any:
@@ -150,6 +152,14 @@ def _effect_in(function: Function) -> Op | None:
     return next((op for op in opaque if not op.attributes["only_displays"]), None)
 
 
+def _steps(op: Op) -> int:
+    is_on_tape = (
+        op.primitive.cheap or op.primitive in OPERATIONS or op.primitive.effect is not Effect.PURE
+    )
+    has_array = any(x.is_array for x in (*op.results, *op.operands[1:]))
+    return 1 if is_on_tape and not has_array else ARRAY_STEPS
+
+
 class _Part:
     def __init__(self, staged: Staged, engine: str, traced: Collection[Value]) -> None:
         self.traced = traced  # the parameters that may be differentiated
@@ -159,12 +169,13 @@ class _Part:
         returned = {site for x in function.results for site in aliasing.sites(x)}
         self.returned_inputs = [k for k, param in enumerate(function.params) if param in returned]
         self.work = work_of(function)
+        self.is_too_small = work_of(function, _steps) < LEAST_WORK
         # Tracing it costs `work` each time. It is compiled once that has added up to as much.
         self.debt = COMPILE_COST * sum(1 for _ in function.walk())
 
     def is_due(self) -> bool:
         self.debt -= self.work
-        return self.debt <= 0 and self.work >= LEAST_WORK
+        return self.debt <= 0
 
     @functools.cached_property
     def callee(self) -> CompiledCallee:
@@ -242,7 +253,7 @@ class CompiledParts:
             request = Request(function, args, kwargs, Goal(modes=trace.modes))
             found = variants.add(*self._stage(key, what, request, variants), request)
         staged, part, inputs, objects = found or NOT_FOUND
-        if part is None:
+        if part is None or (part.is_too_small and not at_once):
             variants.note_useless()
             return NOT_COMPILED
         is_due = part.is_due() or at_once

@@ -21,7 +21,7 @@ from undertow.transforms.doubts.tolerances import TINY
 SHORTEST_RUN = 24  # rows. Fewer are quicker as operations of the trace.
 MACHINE_COST = 1500  # of compiling it, in rows that could be differentiated one by one instead
 ABSOLUTE, SUBTRACT = (OPERATIONS.index(UFUNCS[x]) for x in (np.absolute, np.subtract))
-_MAGNITUDES = {OPERATIONS.index(UFUNCS[x]) for x in (np.absolute, np.sqrt, np.hypot)}
+_DISTANCES = {OPERATIONS.index(UFUNCS[x]) for x in (np.subtract, np.absolute, np.sqrt, np.hypot)}
 _LINEAR = {OPERATIONS.index(UFUNCS[x]) for x in (np.add, np.subtract, np.multiply)}
 
 
@@ -59,7 +59,7 @@ class Rows:
         if slot >= self.start:
             self.flush()
         code, first, second = self.row(slot)
-        if self._run_of(slot) is None or not (code in _MAGNITUDES or self.has_tiny_term(slot)):
+        if self._run_of(slot) is None or not (code in _DISTANCES or self.has_tiny_term(slot)):
             return self._value(slot)
         if code == ABSOLUTE and self.rows[3 * first] == SUBTRACT:
             operands = [self._computed(first, map(self._value, self.row(first)[1:]))]

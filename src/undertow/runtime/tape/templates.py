@@ -52,7 +52,7 @@ class Templates:
         """NotImplemented for a call that is left to the overlay."""
         if self._is_learning:
             return NotImplemented
-        key: list[Hashable] = [id(function), args[0] is args[-1]]
+        key: list[Any] = [id(function), args[0] is args[-1]]
         values: list[Value] = []
         for x in args:
             cls = type(x)
@@ -113,7 +113,7 @@ class Templates:
         return ArrayTracer(made, template.layout, template.writeable)
 
 
-def _static(x: Any) -> Hashable:
+def _static(x: Any) -> Any:
     """A key for an exponent, an axis or a basic index. Else None."""
     cls = type(x)
     if cls is tuple or cls is slice:
