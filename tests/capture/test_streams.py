@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import itertools
 import logging
 import statistics
@@ -117,7 +118,7 @@ def test_a_function_that_seeds_its_own_draws_compiles(f):
 
 def test_the_body_of_a_loop_over_any_iterator_compiles():
     def under_a_progress_bar(x):
-        for _ in trange(40, disable=True):
+        for _ in trange(40, file=io.StringIO()):
             x = np.sin(x) + 0.1 * np.cos(x[::-1]) * np.tanh(x) - 0.2 * x * x
         return x.sum()
 

@@ -141,8 +141,8 @@ def _foresee(stack, plan):
     numbers |= {plan.n, plan.n // 2 + 1} if "integers" in plan.changes else set()
     start = variants.Variants.__init__
 
-    def foreseeing(self):
-        start(self)
+    def foreseeing(self, outcomes):
+        start(self, outcomes)
         self.variability = _Foreseeing(numbers)
 
     stack.enter_context(mock.patch.object(variants.Variants, "__init__", foreseeing))

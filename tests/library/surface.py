@@ -83,7 +83,7 @@ UNSUPPORTED = {
         "byteswap getfield setfield resize", "numpy.ndarray"
     ),
     "This iterates in compiled code: loop over `np.ndindex` or `.flat`": _names(
-        "nditer nested_iters"
+        "nested_iters"
     ),
 }
 

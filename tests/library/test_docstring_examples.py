@@ -30,8 +30,9 @@ ENTRIES = {
 QUICK = [x for x in list(ENTRIES)[::5] if x not in (signal.lsim, signal.step, signal.impulse)]
 # Whether a sum that overflows is NaN or infinite depends on how its terms are ordered and fused.
 IN_BLAS = (np.dot, np.ndarray.dot, np.inner, np.matmul, np.linalg.qr, signal.correlate)
+IN_BLAS += (linalg.lapack.dpotri,)
 # What elimination leaves finite beside a pivot of NaN differs from one LAPACK to the next.
-ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet)
+ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet, linalg.lapack.dpotri)
 
 # Functions with an example in a form that is not supported, whatever its numbers are.
 UNSUPPORTED_FORMS = {

@@ -86,6 +86,7 @@ class Outside:
     def __init__(self, variability: Variability) -> None:
         self.guard, self.variability = Guard(), variability
         self.constants: Variability | None = None  # of floats and contents, if those may be fixed
+        self.fixed_floats: list[Any] = []
         self.rules = Consulted(self.guard)
         self.error_modes = np.geterr()  # on entry
         self.contiguous: list[bool] = []  # for each input
@@ -170,6 +171,7 @@ class Outside:
                 guard.require_type(source, cls)
                 is_equal = f"{source} == {guard.constant(x)}"
                 guard.require(is_equal if x else f"repr({source}) == {guard.constant(repr(x))}")
+                self.fixed_floats.append(x)
                 return x
             fits = kind == "f" or INT_BOUNDS[0] <= x <= INT_BOUNDS[1]
             if kind == "f" or (fits and self.variability.changes(source.path, x)):

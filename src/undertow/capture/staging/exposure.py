@@ -20,7 +20,7 @@ from undertow.trees.reach import Walk
 
 def require_unread(outside: Outside, left_by_boxes: Collection[int]) -> None:
     """A staged program would take what a black box has stored for a constant."""
-    inputs = (x for x, _ in outside.examples.values())
+    inputs = [*(x for x, _ in outside.examples.values()), *outside.fixed_floats]
     if any(id(owner_of(x)) in left_by_boxes for x in inputs):
         raise CannotStage("a number is read here that a black box has stored")
 

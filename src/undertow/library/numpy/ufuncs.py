@@ -278,9 +278,9 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 @overlay(
     np.clip,
     np.ndarray.clip,
-    importlib.import_module("numpy._core.umath").clip,
     cases=[Case(VECTOR, -0.5, OTHER), Case(VECTOR, None, 0.7, out=OTHER, casting="no")],
 )
+@overlay(importlib.import_module("numpy._core.umath").clip, cases=[Case(VECTOR, -0.5, OTHER)])
 def clip(
     a: Any,
     a_min: Any = None,

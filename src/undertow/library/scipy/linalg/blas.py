@@ -16,7 +16,7 @@ from scipy.linalg import blas, lapack
 from undertow.library.arrays import to_array
 from undertow.library.samples import MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.tracers import dispatch, is_traced
+from undertow.tracing.tracers import dispatch, is_traced, require
 
 
 def _look_up(target: Any, names: Any, arrays: Any = (), *args: Any, **options: Any) -> Any:
@@ -59,6 +59,8 @@ def _converted(dtype: Any, x: Any, rank: int) -> Any:
     x = x[:, None] if (x.ndim, rank) == (1, 2) else x
     if x.ndim != rank:
         raise TypeError(f"an argument has {x.ndim} dimensions, and not {rank}")
+    if rank == 1:
+        require(x.shape[0] > 0, ValueError, "a vector is empty")
     return x
 
 
