@@ -42,6 +42,13 @@ def passes_run_if_patched(request):
         patch.setattr("undertow.engines.cpu.programs._sources", lambda: None)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_warning_depends_on_the_clock():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("undertow.runtime.slow_tracing.LEAST_SECONDS", float("inf"))
+        yield
+
+
 @pytest.fixture(params=["native", "eager"])
 def backend(request):
     return request.param

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from undertow import rules, solvers  # noqa: F401  (`solvers` registers its overlays)
-from undertow.errors import UnsupportedError
+from undertow.errors import SlowTracingWarning, UnsupportedError
 from undertow.operators.differentiate import checkpoint, grad, jit, value_and_grad
 from undertow.operators.products import hvp, jvp, vjp
 from undertow.operators.stopping import stop_gradient
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from undertow.rules.switch import differentiate_with
 
 __all__ = [
+    "SlowTracingWarning",
     "Tangent",
     "UnsupportedError",
     "bilaplacian",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import functools
 import itertools
@@ -16,6 +17,10 @@ from typing import NamedTuple
 IMPORTED_AT = time.time()  # this is the first of undertow's modules to run
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _INSTALLED = (*(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")), "<frozen")
+
+STAGING_FIX = (
+    "use backend='auto', which runs such code with NumPy, or move this out of the function"
+)
 
 
 @functools.cache
@@ -46,6 +51,21 @@ class Location(NamedTuple):
         name = next((part for part in reversed(function) if not part.startswith("_ut")), "?")
         return f"{self.code.co_filename}:{self.line}, in {name}"
 
+    def callee(self) -> str | None:
+        """If this is a call: what it calls, as the source writes it."""
+        first, last, start, end = self.position()
+        if first is None or last is None or start is None:
+            return None
+        lines = [
+            linecache.getline(self.code.co_filename, n).encode() for n in range(first, last + 1)
+        ]
+        lines[-1] = lines[-1][:end]
+        try:
+            node = ast.parse(b"(" + b"".join(lines)[start:] + b")", mode="eval").body
+        except SyntaxError:
+            return None
+        return ast.unparse(node.func) if isinstance(node, ast.Call) else None
+
     def excerpt(self) -> str:
         """The source line, with carets under the expression."""
         text = linecache.getline(self.code.co_filename, self.line).rstrip()
@@ -65,13 +85,26 @@ class Location(NamedTuple):
 class UnsupportedError(Exception):
     """undertow cannot give a right answer for this code, so it gives none."""
 
-    def __init__(self, cause: str, fix: str, location: Location | None = None) -> None:
+    def __init__(
+        self, cause: str, fix: str, location: Location | None = None, inner: Location | None = None
+    ) -> None:
+        """`inner` is the line at fault, if that is in a library which `location` calls."""
         super().__init__(cause, fix)
-        self.cause, self.fix, self.location = cause, fix, location
+        self.cause, self.fix, self.location, self.inner = cause, fix, location, inner
 
     def __str__(self) -> str:
         where = f"{self.location}{self.location.excerpt()}" if self.location else "(no source line)"
-        paragraphs = (("Cause: ", self.cause), ("Fix:   ", self.fix))
+        cause, fix = self.cause, self.fix
+        if self.location and self.inner:
+            callee = self.location.callee()
+            cause = f"inside {callee or 'this operation'}, {cause}"
+            where += f"\nwhich reaches {self.inner}{self.inner.excerpt()}"
+            if fix is not STAGING_FIX:  # the rest are for code that the user can change
+                name = callee or "function"
+                fix = f'estimate this one call, with undertow.differentiate_with({name}, "finite")'
+                fix += "" if callee else " around a function that holds it"
+                fix += ", or give it a rule (see undertow.rules)"
+        paragraphs = (("Cause: ", cause), ("Fix:   ", fix))
         wrapped = (
             textwrap.fill(text, 96, initial_indent=label, subsequent_indent=" " * len(label))
             for label, text in paragraphs
@@ -94,6 +127,10 @@ class RuleError(UnsupportedError):
 
 class SolveError(UnsupportedError, RuntimeError):
     """A derivative needs a solver's solution, and the solver did not find one that has any."""
+
+
+class SlowTracingWarning(UserWarning):
+    """A function does not compile, and tracing it takes most of each call."""
 
 
 class Retry(enum.StrEnum):

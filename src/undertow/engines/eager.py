@@ -39,7 +39,7 @@ class Writer:
         function = self.aliasing.function
         lines = [f"def {name}({self.names(function.params)}):"]
         for x in function.params if converts_numbers else ():
-            if not x.is_array:
+            if not x.is_reference:
                 lines.append(f" {self.name(x)} = {self.constant(x.dtype.type)}({self.name(x)})")
         lines += [*self.block(function), f" return [{self.names(function.results)}]"]
         exec(compile("\n".join(lines), "<undertow eager>", "exec"), self.namespace)

@@ -30,6 +30,7 @@ class Part:
     what: str
     location: Location | None
     reason: str | None = None
+    inner: Location | None = None  # the line at fault, if that is in a library
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Report:
         yield "Saved for the reverse pass", f"{self.saved_bytes:,} bytes"
         for part in self.parts:
             where = f" at {part.location}{part.location.excerpt()}" if part.location else ""
+            where += f"\nwhich reaches {part.inner}{part.inner.excerpt()}" if part.inner else ""
             why = f"\nCause: {part.reason}" if part.reason else ""
             yield "Not native" if part.reason else "Native", f"{part.what}{where}{why}"
         yield from self.ir.items()
@@ -70,12 +72,24 @@ class Report:
 
 def _failed(what: str, failure: BaseException) -> Part:
     if isinstance(failure, CannotStage):
-        return Part(what, failure.refusal.location, failure.refusal.cause)
+        refusal = failure.refusal
+        return Part(what, refusal.location, refusal.cause, refusal.inner)
     if isinstance(failure, CheckFailed):
         return Part(
             what, failure.location, f"compiled code handed over to Python: {failure.reason}"
         )
     return Part(what, None, f"staging raised {failure!r}")
+
+
+def _each_once(parts: list[Part]) -> list[Part]:
+    """One line stops every loop and call around it. The outermost stands for them all."""
+    found: dict[Any, Part] = {}
+    for part in parts:
+        at = part.inner or part.location
+        place = at and (at.code.co_filename, at.line)
+        is_named = not part.reason or parts[0].reason is None
+        found.setdefault((place, part.reason, is_named and part.what), part)
+    return list(found.values())
 
 
 def _calls_into_python(executable: Executable) -> Iterator[Part]:
@@ -144,7 +158,7 @@ def explain(
                 if attempt.failure
                 else Part(attempt.what, attempt.location)
             )
-    report = Report(name, not parts[0].reason, parts, seconds, saved)
+    report = Report(name, not parts[0].reason, _each_once(parts), seconds, saved)
     if ir:
         report.ir["Captured IR"] = show(executable.problem.function, lines=True)
         report.ir["Gradient IR"] = show(executable.lower(pipeline.gradient)[0], lines=True)

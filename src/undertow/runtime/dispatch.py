@@ -6,6 +6,7 @@ import copy
 import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -17,7 +18,7 @@ from undertow.capture.program import Goal, Program, Request
 from undertow.capture.python_calls.log import Log, ResultTypes, logging
 from undertow.capture.recording.record import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
-from undertow.errors import CheckFailed, Retry, UnsupportedError
+from undertow.errors import STAGING_FIX, CheckFailed, Retry, UnsupportedError
 from undertow.ir.analysis.activity import lost_in_python
 from undertow.ir.nodes import Problem
 from undertow.runtime import result_types
@@ -29,12 +30,13 @@ from undertow.runtime.fast_path import FastPath, make_fast_path, no_fast_path
 from undertow.runtime.partial_compilation import CompiledParts
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
+from undertow.runtime.slow_tracing import SlowTracing
 from undertow.runtime.tape.rows import Budget
 from undertow.runtime.tape.steps import Tape
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.runtime.traces import Traces
 from undertow.runtime.variants import NOT_FOUND, Found, Variants
-from undertow.tracing.signals import STAGING_FIX, CannotStage
+from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import SelfTracing
 from undertow.transforms import pipeline
 from undertow.transforms.pipeline import Derivative
@@ -69,6 +71,7 @@ class Outcome:
     inputs: Sequence[Any]
     log: Log | None = None
     settle: Settle | None = settled
+    plain_seconds: float = 0.0  # of a traced call: in code that saw nothing traced
 
     def last(self, outputs: Sequence[Any], count: int) -> Iterator[Any]:
         """The derivatives among a run's outputs."""
@@ -90,7 +93,7 @@ class Dispatcher:
         self.revisions = 0  # how often a concrete run has changed those
         self.bailed: CheckFailed | None = None  # why a staged run was last abandoned
         self.has_recorded = False
-        self.traces = Traces()
+        self.traces, self.slow_tracing = Traces(), SlowTracing()
         self.new_tape = functools.partial(Tape, engine=self.engine, budget=Budget())
         self.fast_path: FastPath = no_fast_path  # for the latest staging that ran
 
@@ -234,7 +237,9 @@ class Dispatcher:
                 f"memory_limit needs a function that compiles whole, but {failure.refusal.cause}"
             )
             raise UnsupportedError(cause, "move this out of the function", failure.refusal.location)
+        start = perf_counter()
         outcome = self._record(request, log)
+        tracing = perf_counter() - start - outcome.plain_seconds
         if is_strict and bailed:
             cause = f"compiled code cannot go on here: {bailed.reason}"
             raise UnsupportedError(cause, STAGING_FIX, bailed.location)
@@ -252,6 +257,8 @@ class Dispatcher:
             self.variants.forget(staged)
         if derivative is not pipeline.value:
             outcome.derivatives = replay(outcome, derivative, seeds)
+            if not self.options.debug:
+                self.slow_tracing.note(tracing, perf_counter() - start, bailed or failure)
         return outcome
 
     def _record(self, request: Request, log: Log) -> Outcome:
@@ -282,7 +289,9 @@ class Dispatcher:
         inputs = recorded.snapshots
         for span, group in zip(real[len(inputs) :], groups):
             inputs.append(_assembled(span, group, inputs))
-        return Outcome(recorded.result, (), recorded.program, executable, inputs, log)
+        outcome = Outcome(recorded.result, (), recorded.program, executable, inputs, log)
+        outcome.plain_seconds = recorded.plain_seconds
+        return outcome
 
     def _executable_for(self, problem: Problem, contiguous: list[bool]) -> Executable:
         if self.options.debug:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -40,6 +39,7 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Forwarding, NeedsIRList, forwarded
+from undertow.tracing.lessons import Lesson
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import Extension, Trace, call, current
 from undertow.tracing.tracers import (
@@ -55,13 +55,6 @@ from undertow.trees.reach import Sealed
 
 # A loop over at most this many items is unrolled, if that lets its lists stay Python lists.
 SHORT = 16
-
-
-class Lesson(enum.Enum):
-    """What a staging has found out about its lists too late, for the next one."""
-
-    ZEROS_ARE_FLOATS = enum.auto()  # as in `[0] * n`
-    ROWS_GROW = enum.auto()
 
 
 class _Rows(Extension):

@@ -115,6 +115,8 @@ class Fixed(Form):
         return isinstance(other, Fixed) and same(self.value, other.value)
 
     def __str__(self) -> str:
+        if type(self.value) is Unmergeable:
+            return "things of several kinds"
         return "nothing" if self.value is UNBOUND else f"a {self.value.__class__.__name__}"
 
     def types(self) -> list[Type]:

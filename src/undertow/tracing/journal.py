@@ -124,6 +124,7 @@ class Journal:
         self._clock = itertools.count(1)
         self._births: dict[int, tuple[Any, int]] = {}  # holds each object, so its id stays its own
         self._sealed: dict[int, Any] = {}
+        self._lent = Region(0)  # what sealed objects held when code without hooks got them
         self._spent: dict[int, Any] = {}
 
     def now(self) -> int:
@@ -171,6 +172,18 @@ class Journal:
             if not self.is_older(owner, region):
                 break
             region.save(owner)
+
+    def lend(self, owner: Any) -> None:
+        """Call before code without hooks gets it, and `take_back` when that has run."""
+        if id(owner) in self._sealed:
+            self._lent.save(owner)
+        else:
+            self.touch(owner)
+
+    def take_back(self) -> None:
+        for owner, before in self._lent.saved.values():
+            if trees.has_changed(owner, before):
+                self.touch(owner)
 
     def open(self, cells: Iterable[CellType]) -> Region:
         region = Region(self.now())

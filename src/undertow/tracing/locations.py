@@ -19,18 +19,25 @@ def as_outermost(function: Any, args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-def user_location() -> Location | None:
-    """The innermost running line of the user's own, or else of a library that they called."""
+def running_lines() -> tuple[Location | None, Location | None]:
+    """The innermost line of the user's own, and that of the library which it has called."""
     frame: FrameType | None = sys._getframe(1)
     library = None
     while frame is not None and frame.f_code is not as_outermost.__code__:
         filename = frame.f_code.co_filename
         if not is_ours(filename):
-            if not is_installed(filename):
-                return Location(frame.f_code, frame.f_lasti)
+            if filename.startswith("<"):  # a module may generate code
+                filename = frame.f_globals.get("__file__") or filename
+            if not (is_installed(filename) or is_ours(filename)):
+                return Location(frame.f_code, frame.f_lasti), library
             library = library or Location(frame.f_code, frame.f_lasti)
         frame = frame.f_back
-    return library
+    return None, library
+
+
+def user_location() -> Location | None:
+    own, library = running_lines()
+    return own or library
 
 
 class LocatingBuilder(Builder):

@@ -5,12 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from undertow.errors import Location, UnsupportedError, is_ours
-from undertow.tracing.locations import user_location
-
-STAGING_FIX = (
-    "use backend='auto', which runs such code with NumPy, or move this out of the function"
-)
+from undertow.errors import STAGING_FIX, Location, UnsupportedError, is_ours
+from undertow.tracing.locations import running_lines
 
 
 class _Raised(threading.local):
@@ -46,7 +42,8 @@ class CannotStage(Signal):
         kind: type[UnsupportedError] = UnsupportedError,
     ) -> None:
         super().__init__(cause)
-        self.refusal = kind(cause, fix, location or user_location())
+        own, library = (location, None) if location else running_lines()
+        self.refusal = kind(cause, fix, own or library, own and library)
 
 
 class TooLong(CannotStage):

@@ -6,7 +6,9 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from undertow.tracing.lessons import Lesson
 from undertow.tracing.signals import CannotStage
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import ArrayTracer
 
 
@@ -27,6 +29,8 @@ class Text:
         return Text(str.__add__, other, self)
 
     def _unknown(self, *args: Any) -> Any:
+        if type(self) is OneOf and current().speculates:
+            current().lessons.add(Lesson.TEXT_DECIDES)
         raise CannotStage("a string made from run-time values is used, other than to print it")
 
     __getattr__ = __eq__ = __ne__ = __hash__ = __bool__ = __str__ = __repr__ = _unknown

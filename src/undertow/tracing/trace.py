@@ -106,6 +106,7 @@ class Trace(Sealed, abc.ABC):
     speculates = False
     outcomes: set[tuple[Hashable, bool]] | None = None  # of the branches that Python takes
     checks_indices = True
+    emitted = 0  # operations, if it stages, with those that it has discarded
     engine = "eager"  # for functions that the program calls and that are compiled separately
     tape: Tape | None = None  # while steps may be put on it
     compiler: Callable[..., Any] | None = None  # of the parts that a concrete trace offers

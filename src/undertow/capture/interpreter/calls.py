@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import re
 import sys
 import threading
 from types import (
@@ -73,6 +74,7 @@ _TRACERS = frozenset([ScalarTracer, ArrayTracer])
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 _UNDER_ERRSTATE = np.errstate()(len).__code__
+_OWN_SIGNATURE = re.compile(r"^TypeError: [\w.<>]+\(\)(?= (got|takes|missing) )")
 _OF_A_PARTIAL = ("func", "args", "keywords")
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
 _DATA = (
@@ -306,7 +308,7 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
     reason = (
         failure.reason
         if isinstance(failure, CheckFailed)
-        else f"{type(failure).__name__}: {failure}"
+        else _OWN_SIGNATURE.sub("undertow's version", f"{type(failure).__name__}: {failure}")
     )
     trace.refuse(
         f"this use of {name_of(function)} is not supported ({reason})",

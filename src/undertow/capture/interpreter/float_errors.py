@@ -33,6 +33,7 @@ from undertow.ir.nodes import (
 )
 from undertow.primitives.float_errors import NOT_FINITE, REASON, anywhere, errs, forbid
 from undertow.tracing.composites import Composite
+from undertow.tracing.journal import Deferred
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import Extension, Trace, tracing
 from undertow.tracing.tracers import PYTHON_DTYPES, is_array, is_scalar, is_traced, kinds_of, lift
@@ -100,17 +101,24 @@ class _Stop:
     write = __call__
 
 
-class StagedSettings(contextlib.AbstractContextManager[None]):
+class StagedSettings(contextlib.AbstractContextManager[Any]):
     """`np.errstate`, while staging."""
 
     def __init__(self, **modes: Any) -> None:
         self.state = np.errstate(**{**modes, "call": _Stop()})
 
-    def __enter__(self) -> None:
-        self.state.__enter__()
+    def __enter__(self) -> Any:
+        return self.state.__enter__()
 
     def __exit__(self, *details: Any) -> None:
         self.state.__exit__(*details)
+
+
+class _Recorded(Deferred):
+    """The list of `catch_warnings(record=True)`, which compiled code would not fill."""
+
+    def resolve(self) -> NoReturn:
+        raise CannotStage("it looks at the warnings that it has recorded")
 
 
 class StagedFilters(StagedSettings):
@@ -119,10 +127,10 @@ class StagedFilters(StagedSettings):
     def __init__(self, trace: Trace, **options: Any) -> None:
         self.state, self.trace = warnings.catch_warnings(**options), trace  # type: ignore[assignment]
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Any:
         self.trace.setting(_are_the_filters, list(warnings.filters), of_warnings=True)
         Traps.of(self.trace).catching += 1
-        super().__enter__()
+        return None if super().__enter__() is None else _Recorded()
 
     def __exit__(self, *details: Any) -> None:
         Traps.of(self.trace).catching -= 1

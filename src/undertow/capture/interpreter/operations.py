@@ -90,7 +90,9 @@ def set_item(x: Any, key: Any, value: Any) -> None:
         if tape.call(operator.setitem, (x, key, value)) is not NotImplemented:
             return
     name, args = ("delitem", (key,)) if value is UNBOUND else ("setitem", (key, value))
-    if type(key) is OneOf:
+    if type(x) is ScalarTracer:
+        getattr(operator, name)(x.__class__(), *[0] * len(args))  # for its TypeError
+    elif type(key) is OneOf:
         for_each_option(key, lambda option: set_item(x, option, value))
     elif trace is None or type(x) in (IRList, Namespace):
         getattr(operator, name)(x, *args)

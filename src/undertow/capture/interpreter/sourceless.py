@@ -244,6 +244,7 @@ def call_without_source(trace: Trace, function: FunctionType, args: Any, kwargs:
         with trace.python.without_hooks(code.co_name, nested_code(code)):
             return compiled.unhooked(copy(*args, **kwargs))
     finally:
+        trace.journal.take_back()
         while len(exposed.lists) > lists:
             compiled.unhooked(exposed.lists.pop())
         for name in namespace.keys() - {"__builtins__", "__name__"}:

@@ -7,6 +7,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from types import FrameType, FunctionType
 from typing import Any
 
@@ -38,6 +39,7 @@ class Observing(Semantics):
         super().__init__()
         self.trace, self.readers = trace, Readers.of(trace)
         self.marks, self.handovers = Marks.of(trace), Handovers.of(trace)
+        self.plain_seconds = 0.0  # of work that compiling would not save
         self.arrays_of_boxes: dict[Value, Any] = {}  # by the copy that a reader was given
         self._iterators: dict[int, dict[int, list[Any]]] = {}  # by the plain array that they read
 
@@ -58,11 +60,17 @@ class Observing(Semantics):
     def operate(self, function: Any, *operands: Any) -> Any:
         if function is not operator.setitem and any(map(_is_view, operands)):
             self.trace.will_read(*operands)
-        result = function(*operands)
+        result = self._timed(function, *operands)
         if self.trace.has_marks:
             self.marks.pass_on(result, *operands)
         if all(type(x) is np.ndarray or type(x) in PLAIN_TYPES for x in operands):
             self.readers.note_made(result, operands)
+        return result
+
+    def _timed(self, function: Any, *args: Any) -> Any:
+        start = perf_counter()
+        result = function(*args)
+        self.plain_seconds += perf_counter() - start
         return result
 
     def identical(self, a: Any, b: Any) -> bool:
@@ -131,7 +139,7 @@ class Observing(Semantics):
             self.readers.before_call(function, args)
         invocation = functools.partial(function, *args, **kwargs)
         invocation = functools.partial(opaque.call_for_real, name, invocation)
-        result = self.handovers.call(function, args, kwargs, invocation)
+        result = self._timed(self.handovers.call, function, args, kwargs, invocation)
         self.readers.note_call(function, (*args, *kwargs.values()), result)
         return result
 

@@ -30,6 +30,7 @@ class Recorded:
     result: Any
     inputs: list[Any]
     snapshots: list[Any]
+    plain_seconds: float
 
 
 def record(
@@ -85,4 +86,4 @@ def record(
     # A differentiated array that no write came near is apart from the rest of its memory.
     unwritten = trace.input_memory.unwritten
     inputs = [trace.snapshots[k] if k in unwritten else x for k, x in enumerate(trace.inputs)]
-    return Recorded(program, result, inputs, trace.snapshots)
+    return Recorded(program, result, inputs, trace.snapshots, trace.python.plain_seconds)

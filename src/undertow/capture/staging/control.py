@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
@@ -31,10 +31,12 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Deferred, NeedsIRList, Place, Region
+from undertow.tracing.lessons import Lesson, StaysInPython
+from undertow.tracing.locations import running_lines
 from undertow.tracing.sequences import Indexed
 from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.text import OneOf
-from undertow.tracing.trace import current
+from undertow.tracing.trace import Extension, Trace, current
 from undertow.tracing.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
@@ -49,6 +51,7 @@ MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
 LONG_UNROLLING = 4000  # operations, beyond which even a short loop is better kept
+LARGE_BRANCH = 400  # operations
 MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
 LOOP_SIZE = 40  # operations that take as long to compile
@@ -59,6 +62,36 @@ Changes = dict[tuple[int, Any], tuple[Place, Any]]
 
 class _Apart(Signal):
     """Each arm of a branch can be staged, but what they leave cannot be merged."""
+
+
+class _Large(Signal):
+    """The arms of a branch are long, and no call has yet needed both."""
+
+
+class _Allowance(Extension):
+    """How far the outermost branch may be staged before one way through it is chosen."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.limit: tuple[Value, int] | None = None
+
+    @contextlib.contextmanager
+    def for_branch(self, condition: Value, branch: Hashable) -> Iterator[None]:
+        trace, outer = self.trace, self.limit
+        if trace.speculates and not trace.journal.regions:
+            if branch not in trace.extensions[Speculation].go_both_ways:
+                self.limit = condition, trace.emitted + LARGE_BRANCH
+        try:
+            yield
+            self.check()
+        finally:
+            self.limit = outer and self.limit
+
+    def check(self) -> None:
+        if self.limit and self.trace.emitted > self.limit[1] and not self.trace.excerpts:
+            (condition, _), self.limit = self.limit, None
+            if self.trace.example(condition) is not None:
+                raise _Large
 
 
 class PathRaises(Signal):
@@ -98,6 +131,7 @@ def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Blo
             f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
             "whose depth is decided at run time"
         )
+    _Allowance.of(trace).check()
     region = trace.journal.open(variables.cells)
     region.outer = () if is_branch else tuple(trace.builder.blocks)
     try:
@@ -177,8 +211,10 @@ def stage_branch(
         return then() if condition else otherwise()
     trace = current()
     mark, by_default = trace.mark(), False  # the second arm is where no special case applies
+    branch = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
     try:
-        first, last = _run_arms(then, otherwise, variables)
+        with _Allowance.of(trace).for_branch(lift(condition), branch):
+            first, last = _run_arms(then, otherwise, variables)
         if type(first) is _Arm and type(last) is _Arm:
             return _merge(lift(condition), [first, last], variables)
         by_default = goes_on = type(first) is _Arm
@@ -186,6 +222,11 @@ def stage_branch(
         if not trace.speculates:
             raise failure.args[0] from None
         last = failure.args[0]
+    except _Large:
+        if trace.journal.regions:
+            raise
+        trace.discard(mark)
+        return then() if _follow_example(condition, branch) else otherwise()
     if type(last) is Block:
         arms = [last, Block(is_open=False)][:: -1 if goes_on else 1]
         trace.builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
@@ -196,7 +237,6 @@ def stage_branch(
     elif type(last) is PathWarns:
         _side_exit(condition == goes_on, "a path that warns was taken", None)
     else:  # what cannot be staged as an arm often can be as the only path
-        branch = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
         exit = last.refusal.cause, last.refusal.location
         speculation = trace.extensions[Speculation]
         if (example := trace.example(condition.value)) is None:
@@ -206,6 +246,15 @@ def stage_branch(
             speculation.note_guess(exit)
         _side_exit(condition == goes_on, *exit)
     return then() if goes_on else otherwise()
+
+
+def _follow_example(condition: Any, branch: Hashable) -> bool:
+    own, library = running_lines()
+    reason = f"the branch at {library or own} has gone the other way in earlier calls"
+    way = bool(current().example(condition.value))
+    current().extensions[Speculation].note_one_way(branch, (reason, own or library))
+    _side_exit(condition == way, reason, own or library)
+    return way
 
 
 def for_each_option(text: OneOf, use: Callable[[str], Any], first: int = 0) -> Any:
@@ -245,6 +294,8 @@ def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
             if place is outcome or current().speculates:
                 raise _Apart(failure) from None
             form, columns = Fixed(Unmergeable(failure)), [[], []]
+        if form.has_text and Lesson.TEXT_DECIDES in current().lessons:
+            raise _Apart(CannotStage("a string that this branch chooses decides what follows"))
         if isinstance(form, Optional | Fixed) and isinstance(place.owner, list | dict):
             if isinstance(form, Optional) or isinstance(form.value, Unmergeable):
                 raise _Apart(CannotStage("an item is of another kind on some paths"))
@@ -359,6 +410,7 @@ def stage_loop(
     is_short = length is not None and not is_traced(length) and length <= SHORT
     may_unroll, budget = is_short and go is True and done < length, LONG_UNROLLING
     has_tried_unrolling = False
+    only_read: set[StaysInPython] = set()
     while not unroll or may_unroll:
         if unroll:  # by preference, which a long body outweighs
             start = len((block := current().builder.blocks[-1]).ops)
@@ -377,6 +429,9 @@ def stage_loop(
             if is_short:
                 unroll = True
                 continue
+            lesson = StaysInPython.of(request.items)
+            if lesson in current().lessons and not request.additions:
+                break
             if not has_tried_unrolling and is_better_unrolled(request):
                 length, has_tried_unrolling = _as_constant(length), True
                 if type(length) is int and done < length <= MOST_FOLDED:
@@ -388,6 +443,7 @@ def stage_loop(
             except CannotStage as error:
                 failure = error
                 break
+            only_read |= set() if request.additions else {lesson}
         except CannotStage as error:
             current().discard(mark)
             failure = error
@@ -403,6 +459,9 @@ def stage_loop(
             go, done = step(done), done + 1
         else:
             return
+    if failure and only_read and current().speculates:  # unrolled, their items can be constants
+        current().lessons |= only_read
+        raise TooLong(failure.refusal.cause)
     _unroll(length, go, step, variables, done, failure)
 
 

@@ -28,6 +28,10 @@ class Speculation:
         self.left_to_python: set[Hashable] = set()  # sites of calls whose source did not stage
         self._known_sites = 0
         self._exits: set[Exit] = set()
+        self.go_both_ways: set[Hashable] = (
+            set()
+        )  # large branches of which calls have taken each arm
+        self._one_way: dict[Exit, Hashable] = {}
         self._learned: dict[Hashable, bool] = {}
 
     def _seen(self, branch: Hashable) -> bool | None:
@@ -43,6 +47,10 @@ class Speculation:
     def note_guess(self, exit: Exit) -> None:
         """For one that follows the call being staged, so that another call may correct it."""
         self._exits.add(exit)
+
+    def note_one_way(self, branch: Hashable, exit: Exit) -> None:
+        """For a branch that is large, and whose other arm is left out until a call needs it."""
+        self._one_way[exit] = branch
 
     def _correct(self, wrong: list[Hashable], is_outdated: bool = False) -> bool:
         if not (wrong or is_outdated) or self.corrections == MOST_CORRECTIONS:
@@ -63,6 +71,9 @@ class Speculation:
     def was_wrong(self, failure: CheckFailed | None = None) -> bool:
         """After Python has run a call. True if a new staging may do better."""
         exit = failure and (failure.reason, failure.location)
+        if exit and exit in self._one_way:
+            self.go_both_ways.add(self._one_way.pop(exit))
+            return True
         wrong = [
             branch
             for branch, guess in self._guesses.items()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,15 @@ from undertow.capture.program import Program, Request
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.log import ResultTypes
 from undertow.capture.staging.control import PathEnds
+from undertow.capture.staging.examples import ExampleRun
 from undertow.capture.staging.export import Exporter, Finish
 from undertow.capture.staging.exposure import require_unread, require_unseen_by_boxes
 from undertow.capture.staging.folding import FoldingBuilder
 from undertow.capture.staging.recursion import Choices, Recursions, Restage
 from undertow.capture.staging.speculation import Speculation
 from undertow.capture.staging.symbolic import SymbolicTrace
-from undertow.errors import CheckFailed, SideExit
-from undertow.ir import control, memory
+from undertow.errors import SideExit
+from undertow.ir import memory
 from undertow.ir.arithmetic import add, equal, stop_gradient
 from undertow.ir.nodes import Effect, Function, Primitive, Problem, Value, constant
 from undertow.ir.subroutines import subroutine_of
@@ -82,18 +82,18 @@ class StagingTrace(SymbolicTrace):
         self.differentiated: set[Value] = set()
         self._read_early: dict[Value, int] = {}  # arrays whose contents were used, and when
         self._fixed: set[Value] = set()
-        self._emitted = 0
         self._folder: FoldingBuilder | None = None
+        self._example_run: ExampleRun | None = None
 
     def new_outside(self, variability: Variability) -> Outside:
         return Outside(variability)
 
     def speculate(self, speculation: Speculation, interpreter: Callable[[Function], Any]) -> None:
         """Before anything is recorded."""
-        self._interpreter = interpreter
         self.speculates, self.outside.constants = True, speculation.constants
         self.extensions[Speculation] = speculation
         self.builder = self._folder = FoldingBuilder(self.journal, self._steady, self._fix)
+        self._example_run = ExampleRun(self.builder.function, self.outside.examples, interpreter)
         self._folder.is_paused = lambda: self.excerpts  # what is cut out must stand by itself
 
     def _steady(self, param: Value) -> Any:
@@ -114,18 +114,9 @@ class StagingTrace(SymbolicTrace):
         return example if is_steady else None
 
     def example(self, value: Value) -> Any:
-        function, examples = self.builder.function, self.outside.examples
-        if not self.speculates or self.excerpts or value.block is not function:
+        if not self._example_run or self.excerpts or value.block is not self.builder.function:
             return None
-        if not all(param in examples for param in function.params):
-            return None
-        prefix = replace(function, results=[value])
-        if any(op.primitive in (control.python, control.call) for op in prefix.walk()):
-            return None
-        with contextlib.suppress(CheckFailed), tracing(None):
-            inputs = [copy.copy(examples[x][0]) for x in function.params]
-            return self._interpreter(prefix)(*inputs)[0]
-        return None
+        return self._example_run(value)
 
     def insist_on(self, value: Value, purpose: str) -> Any:
         if (data := self.example(value)) is not None:
@@ -184,8 +175,8 @@ class StagingTrace(SymbolicTrace):
     def emit(
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
     ) -> tuple[Value, ...]:
-        self._emitted += 1
-        if self._emitted > MOST_OPERATIONS:
+        self.emitted += 1
+        if self.emitted > MOST_OPERATIONS:
             raise TooLong(
                 f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
                 "operations"

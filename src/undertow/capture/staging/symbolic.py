@@ -270,7 +270,7 @@ class _Symbolic(Semantics):
             if outside and outside.owns_attributes(part):
                 raise CannotStage(f"a function without source uses a {type(part).__name__}")
             if isinstance(part, list | dict) or trees.is_object(part):
-                self.trace.journal.touch(part)
+                self.trace.journal.lend(part)
 
     def needs_no_entering(self, function: FunctionType, args: Args, kwargs: Keywords) -> bool:
         if compiled.known_signature(self.trace, function) is not None:

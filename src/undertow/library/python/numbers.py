@@ -10,6 +10,7 @@ import numpy as np
 
 from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.compiled import call_compiled
+from undertow.errors import CheckFailed
 from undertow.library.arrays import require_fit, to_operand
 from undertow.library.registering import always
 from undertow.tracing.joins import require_whole
@@ -75,9 +76,15 @@ def _round(number: Any, ndigits: Any = None) -> Any:
         return rounded
     if ndigits is None:
         return to_int(number if isinstance(number, int | np.integer) else np.rint(number))
-    if not isinstance(number, np.generic):  # Python rounds the exact decimal expansion
+    if isinstance(number, np.generic):
+        return np.round(number, ndigits)
+    if number.kinds - {float, np.float64} or type(ndigits) is not int or not 0 <= ndigits <= 22:
         return round(number.require_data("round() to digits"), ndigits)
-    return np.round(number, ndigits)
+    # Python rounds the exact decimal expansion. NumPy agrees, unless its product lands on a half.
+    scaled = np.float64(10.0**ndigits) * number
+    is_clear = (abs(scaled) < 2.0**52) & (abs(scaled - np.rint(scaled)) != 0.5)
+    require(is_clear, CheckFailed, "round() to digits meets a half, or a huge number")
+    return wrap(lift(np.round(np.float64(1) * number, ndigits)), number.kinds)
 
 
 def _power(base: Any, exp: Any, mod: Any = None) -> Any:

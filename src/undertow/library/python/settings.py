@@ -46,9 +46,9 @@ def seterr(*args: Any, **modes: Any) -> Any:
 @always(warnings.catch_warnings)
 def catch_warnings(**options: Any) -> Any:
     trace = current()
-    if outside_of(trace) and not options.get("record"):
+    if outside_of(trace):
         return StagedFilters(trace, **options)
-    trace.cannot_stage("it records warnings")
+    trace.cannot_stage("it changes the filters of warnings")
     catching = warnings.catch_warnings(**options)
     return _Listening(catching) if options.get("record") else catching
 

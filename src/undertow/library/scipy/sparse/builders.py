@@ -13,6 +13,7 @@ from undertow.library.complex.tracers import to_any_array
 from undertow.library.containers import fixed
 from undertow.library.samples import OTHER, SHORT, VECTOR, Expression
 from undertow.library.scipy.sparse.functions import construct, joined, takes_over
+from undertow.library.scipy.sparse.storage import format_of
 from undertow.library.scipy.sparse.tracers import Sparse, in_format, is_sparse, to_sparse
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, require
@@ -114,13 +115,26 @@ def _triangle(target: Any, A: Any, k: Any = 0, format: str | None = None) -> Any
 
 
 def _spdiags(data: Any, diags: Any, m: Any, n: Any = None, format: str | None = None) -> Sparse:
+    shape = m if n is None else (m, n)
+    return _from_diagonals(in_format(scipy.sparse.dia_matrix, format), data, diags, shape)
+
+
+def _dia(cls: Any, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Sparse:
+    if type(arg1) is not tuple or not (isinstance(arg1[0], list | tuple) or np.ndim(arg1[0])):
+        return construct(cls, arg1, shape, dtype, copy)
+    require(shape is not None, ValueError, "expected a shape argument")
+    matrix = _from_diagonals(cls, arg1[0], arg1[1], shape, copy)
+    return matrix if dtype is None else matrix.astype(dtype, copy=False)
+
+
+def _from_diagonals(cls: Any, data: Any, diags: Any, shape: Any, copy: bool = False) -> Sparse:
     """Here a diagonal's entry in column `j` is at position `j`."""
     numbers = dispatch(np.atleast_2d, to_any_array(data))
-    if format in (None, "dia") and isinstance(data, np.ndarray):  # SciPy keeps this very array
+    if format_of(cls) == "dia" and isinstance(data, np.ndarray) and not copy:  # SciPy keeps it
         numbers = numbers.copy()
         current().hazards.maybe_view(getattr(numbers, "pairs", numbers).ir)
     offsets = np.atleast_1d(fixed(diags, "the offsets of diagonals"))
-    m, n = fixed(m if n is None else (m, n), "the shape of a sparse matrix")
+    m, n = fixed(shape, "the shape of a sparse matrix")
     require(
         numbers.shape[0] == len(offsets), ValueError, "different numbers of diagonals and offsets"
     )
@@ -128,7 +142,6 @@ def _spdiags(data: Any, diags: Any, m: Any, n: Any = None, format: str | None = 
     which, columns = np.indices((len(offsets), min(operator.index(numbers.shape[1]), n)))
     rows = columns - offsets[which]
     inside = (rows >= 0) & (rows < m)
-    cls = in_format(scipy.sparse.dia_matrix, format)
     entries = numbers[which[inside], columns[inside]]
     return Sparse.assembled(cls, (m, n), rows[inside], columns[inside], entries)
 
@@ -141,6 +154,9 @@ def _cases(arguments: str) -> list[Expression]:
 
 takes_over(scipy.sparse.kron, _kron, _cases("diags(a, 1), diags(b)"))
 takes_over(scipy.sparse.spdiags, _spdiags, _cases("[b, b * b], [1, -2], 4, 5"))
+for _target in (scipy.sparse.dia_array, scipy.sparse.dia_matrix):
+    _arguments = "([b, b * b], [1, -2]), shape=(4, 5)"
+    takes_over(_target, functools.partial(_dia, _target), _cases(_arguments))
 for _target in (scipy.sparse.tril, scipy.sparse.triu):
     _arguments = "diags(a, 2) + diags(b) + diags(a, -2)"
     takes_over(_target, functools.partial(_triangle, _target), _cases(_arguments))
