@@ -82,9 +82,7 @@ UNSUPPORTED = {
     "This reinterprets or reallocates an array's bytes": _names(
         "byteswap getfield setfield resize", "numpy.ndarray"
     ),
-    "This iterates in compiled code: loop over `np.ndindex` or `.flat`": _names(
-        "nested_iters"
-    ),
+    "This iterates in compiled code: loop over `np.ndindex` or `.flat`": _names("nested_iters"),
 }
 
 

@@ -1,0 +1,1 @@
+"""Calls of published packages, as their users would write them."""
