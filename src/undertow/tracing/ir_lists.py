@@ -39,7 +39,7 @@ from undertow.tracing.joins import (
     widen,
 )
 from undertow.tracing.journal import Forwarding, NeedsIRList, forwarded
-from undertow.tracing.lessons import Lesson
+from undertow.tracing.lessons import GetsFloats, Lesson
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.trace import Extension, Trace, call, current
 from undertow.tracing.tracers import (
@@ -175,7 +175,8 @@ def _item_form(items: Any, additions: list[Any]) -> Form:
         if rows and rows[0] and all(rows):
             return functools.reduce(join, [rows[0], *forms])
     form = functools.reduce(widen, examples[1:], form_of(examples[0]))
-    return _for_later_floats(form) if not additions and _is_one_integer(items) else form
+    are_placeholders = _is_one_integer(items) or GetsFloats.of(items) in current().lessons
+    return _for_later_floats(form) if are_placeholders and not additions else form
 
 
 def _lists(items: list[Any]) -> list[Any]:
@@ -186,6 +187,7 @@ class IRList(Sealed, Shaped):
     """A Python list, kept as one IR list for each leaf of its items, or as a row in one array."""
 
     __hash__ = None  # type: ignore[assignment]
+    first_items: tuple[Any, ...] = ()
 
     def __init__(self, items: Any, additions: list[Any]) -> None:
         trace = current()
@@ -194,7 +196,7 @@ class IRList(Sealed, Shaped):
             raise CannotStage("a list that changes its length here holds objects without numbers")
         types = [replace(type, is_list=True) for type in self.form.types()]
         self.columns = [trace.builder.declare(memory.new_list, type) for type in types]
-        self.trace_of, self.kind = trace, type(items)
+        self.trace_of, self.kind, self.first_items = trace, type(items), tuple(items)
         for item in items:
             self.append(item)
 
@@ -218,7 +220,7 @@ class IRList(Sealed, Shaped):
         wider = widen(form, item)
         if wider.types() != form.types():
             if type(form) in (Number, Row) and form.types()[0].dtype == INT:
-                trace.lessons.add(Lesson.ZEROS_ARE_FLOATS)
+                trace.lessons |= {Lesson.ZEROS_ARE_FLOATS, GetsFloats.of(self.first_items)}
             raise Unjoinable(form, form_of(item))
         if wider != form:
             self._form, trace.journal.revision = wider, trace.journal.revision + 1

@@ -21,3 +21,13 @@ class StaysInPython(NamedTuple):
     @staticmethod
     def of(items: Any) -> StaysInPython:
         return StaysInPython(len(items), type(next(iter(items), None)))
+
+
+class GetsFloats(NamedTuple):
+    """A list that starts with these integers, as from `list(range(n))`, is given floats."""
+
+    integers: tuple[int | None, ...]
+
+    @staticmethod
+    def of(items: Any) -> GetsFloats:
+        return GetsFloats(tuple(x if type(x) is int else None for x in items))

@@ -337,6 +337,8 @@ def set_attribute_directly(x: Any, name: str, value: Any) -> None:
     if cls is ModuleType:
         write_global(vars(x), name, value)
         return
+    if issubclass(cls, type) and trace.journal.is_sealed(x):
+        raise CannotStage("a class that is made in this call is changed")
     found = UNBOUND if issubclass(cls, type) else class_attribute(cls, name)
     setter = special_method(found, "__set__")
     if value is not UNBOUND and type(found) is property and found.fset:

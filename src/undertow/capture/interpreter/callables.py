@@ -17,7 +17,9 @@ STABLE_PACKAGES = frozenset(
     "collections _collections _heapq _bisect numbers typing types abc _abc".split()
 )
 # These work on text alone, so a staging may call them once on text that is constant.
-TEXT_PACKAGES = frozenset("re _sre string textwrap unicodedata keyword tokenize".split())
+TEXT_PACKAGES = frozenset(
+    "re _sre string textwrap unicodedata keyword tokenize hashlib _hashlib".split()
+)
 _IMPURE_MODULES = ("numpy.random", "numpy.testing", "scipy.stats", "scipy.io", "scipy.optimize")
 _IMPURE = frozenset(
     "print open input exec eval hash vars dir globals locals breakpoint compile __import__ "

@@ -49,6 +49,7 @@ _TAKE_CALLBACKS = frozenset(
     "map filter reduce sorted sort min max starmap accumulate takewhile dropwhile groupby "
     "filterfalse nsmallest nlargest".split()
 )
+_MAKE_ARRAYS = np.array, np.asarray, np.asanyarray, np.atleast_1d, np.atleast_2d
 _READS_SETTINGS = (sys.getrecursionlimit,)
 _CACHED = type(functools.cache(len))
 
@@ -117,6 +118,9 @@ def _call_compiled(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
         return _call_cached(trace, function, args, kwargs)
     name = getattr(function, "__name__", "")
     is_structural = package_of(function) in _STRUCTURAL_PACKAGES and is_pure(function)
+    if function in _MAKE_ARRAYS and args and type(args[0]) in (FunctionType, MethodType):
+        trace.journal.born(held := trace.python.call_structural(function, args, kwargs))
+        return held
     if name in _TAKE_CALLBACKS or not (is_structural or package_of(function) == "inspect"):
         args = tuple(_hook_callback(x, is_structural) for x in args)
         kwargs = {key: _hook_callback(x, is_structural) for key, x in kwargs.items()}

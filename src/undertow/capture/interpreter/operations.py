@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Iterator
 from types import MethodType
 from typing import Any
@@ -266,6 +267,13 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         trace.will_read(b)
         trace.will_change(a)
         return function(a, b)
+    if isinstance(a, list | deque | bytearray):  # the other operand's arithmetic comes first
+        is_number = name == "add" and isinstance(b, np.generic)
+        if is_number or isinstance(b, np.ndarray) or _is_container(b):
+            return binary(name, a, b)
+        method = _method(b, f"__r{name}__")
+        if method is not UNBOUND and (result := call(method, a)) is not NotImplemented:
+            return result
     if isinstance(a, list) and name == "add":
         call(list.extend, a, b)
         return a

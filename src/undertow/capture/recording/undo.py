@@ -88,6 +88,8 @@ def _restorer(x: Any) -> Restore | None:
         return functools.partial(lambda old, cell: Place(cell).set(old), Place(x).get())
     if issubclass(cls, type):
         return functools.partial(_restore_class, dict(vars(x)))
+    if cls is set or (cls is dict and not {str}.issuperset(map(type, x))):
+        return functools.partial(_restore_hashed, x.copy())
     if issubclass(cls, dict):
         return functools.partial(_restore_dict, dict(x.items()))
     if issubclass(cls, set | bytearray | collections.deque):
@@ -114,6 +116,12 @@ def _restore_dict(before: dict[Any, Any], items: dict[Any, Any]) -> None:
             items[key] = value
     if list(items) != list(before):
         trees.refill(items, before)
+
+
+def _restore_hashed(before: Any, items: Any) -> None:
+    """By the hashes that they were stored with, as the keys themselves may be half restored."""
+    items.clear()
+    items.update(before)
 
 
 def _restore_class(before: dict[str, Any], cls: type) -> None:

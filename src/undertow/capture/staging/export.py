@@ -63,18 +63,19 @@ class Exporter(Flattener):
         containers = [entry[2:] for entry in outside.copies] + [
             entry[1:] for entry in outside.lists
         ]
-        listed = [entry for entry in outside.lists if lists.is_changed(entry[0])]
+        listed = [(*entry, True) for entry in outside.lists if lists.is_changed(entry[0])]
         for stand_in, before, real, source in list(outside.copies):
-            if type(stand_in) is list and (items := promoted_form(stand_in)) is not stand_in:
-                if lists.is_changed(items, len(before)):
-                    listed.append((items, real, source))
+            if isinstance(stand_in, list) and (items := promoted_form(stand_in)) is not stand_in:
+                was_intact = not trees.has_changed(items.first_items, before)
+                if not was_intact or lists.is_changed(items, len(before)):
+                    listed.append((items, real, source, was_intact))
             elif trees.has_changed(stand_in, before):
                 after = trees.children(stand_in)
                 self._require_distinct(real, source, containers)
                 yield outside.guard.keep(source), trees.refill, self.take(after)
-        for items, real, source in listed:
+        for items, real, source, was_intact in listed:  # when it went into the IR
             self._require_distinct(real, source, containers)
-            write = _extend_items if lists.only_grows(items) else _replace_items
+            write = _extend_items if was_intact and lists.only_grows(items) else _replace_items
             if write is _replace_items and any(type(x) is np.ndarray for x in real):
                 raise CannotStage("an outside list of arrays is rearranged at run time")
             stacked = lists.StackedList.of(items, len(real) if write is _extend_items else 0)

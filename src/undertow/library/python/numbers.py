@@ -18,6 +18,7 @@ from undertow.tracing.journal import UNBOUND
 from undertow.tracing.registry import overlay
 from undertow.tracing.stand_ins import is_stand_in
 from undertow.tracing.subclasses import Subclassed
+from undertow.tracing.text import Text
 from undertow.tracing.trace import UNKNOWN, call, current
 from undertow.tracing.tracers import DTYPES, is_array, is_traced, kind_dtype, lift, require, wrap
 
@@ -64,6 +65,8 @@ def _builtin(function: Any, method: str, on_tracers: Any) -> None:
             return call(found, *args[1:], **kwargs)
         if args and type(args[0]) is Subclassed and function in (float, int, round):
             return call(function, args[0].parts[0], *args[1:], **kwargs)
+        if args and type(args[0]) is Text and function in (float, int):
+            current().cannot_stage("it reads a number from text that is made at run time")
         if any(map(is_stand_in, args)):
             return on_tracers(*args, **kwargs)
         return call_compiled(current(), function, args, kwargs)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import copyreg
 import functools
 import inspect
 import os
+import sys
 from types import GetSetDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -16,6 +18,7 @@ from undertow.capture.interpreter import attributes, hooks
 from undertow.capture.interpreter.compiled import call_compiled, guarded_call
 from undertow.capture.python_calls import opaque
 from undertow.capture.staging.control import Variables, stage_branch
+from undertow.errors import is_ours
 from undertow.library.registering import always
 from undertow.tracing.composites import Composite
 from undertow.tracing.ir_lists import IRList
@@ -26,7 +29,7 @@ from undertow.tracing.sequences import Range
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.subclasses import Subclassed, class_of
 from undertow.tracing.text import Text
-from undertow.tracing.trace import call, current
+from undertow.tracing.trace import call, current, tracing
 from undertow.tracing.tracers import ArrayTracer, ScalarTracer, is_traced
 from undertow.trees import is_object
 
@@ -84,6 +87,21 @@ def type_(*args: Any) -> Any:
         return _by_type(type, *args)
     current().cannot_stage("it makes a class")
     return type(*args)
+
+
+@always(collections.namedtuple)
+def namedtuple(typename: Any, field_names: Any, *, module: Any = None, **options: Any) -> type:
+    """While staging, one class serves all calls, so it may not be changed."""
+    frame = sys._getframe()
+    while frame.f_back and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__", "__main__") if module is None else module
+    names = field_names if isinstance(field_names, str) else call(list, field_names)
+    with tracing(None):
+        made: type = collections.namedtuple(typename, names, module=module, **options)
+    if current().stages:
+        current().journal.seal(made)
+    return made
 
 
 @overlay(np.result_type)
