@@ -55,7 +55,7 @@ def in_parts(f):
     """`f` inside a function that cannot be staged, so that it may be compiled as a part of it."""
 
     def unstageable(*args):
-        locals()
+        eval("0")
         return f(*args)
 
     return unstageable
@@ -74,7 +74,7 @@ def concretely(f):
     """`f`, captured with its values, one operation at a time."""
 
     def unstageable(*args):
-        locals()
+        eval("0")
         _stop_compiling()
         return f(*args)
 

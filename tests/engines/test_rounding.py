@@ -117,7 +117,7 @@ def rests(r, x):
 
 def test_python_gets_every_bit_from_a_compiled_part():
     def f(c, r, x):
-        locals()
+        eval("0")
         return c * np.sum(np.sqrt(rests(r, x)))
 
     for r in RADII[:8]:

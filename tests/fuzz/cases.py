@@ -96,7 +96,7 @@ def part_returns_a_strided_view_that_is_then_written(x, y, n):
             m[i] *= np.sin(m[i - 1])
         return m[:, 0]
 
-    locals()
+    eval("0")
     first_column(y)[1] = x[0]
     return (y * GRID).sum()
 
@@ -108,7 +108,7 @@ def part_returns_a_transposed_array_whose_ravel_is_written(x, y, n):
             m = np.sin(m) * x
         return m.T * 2
 
-    locals()
+    eval("0")
     m = transposed(y)
     m.ravel()[0] = 5.0
     return (m.T * GRID).sum()
@@ -129,7 +129,7 @@ def part_returns_a_list_of_views_and_one_is_written(x, y, n):
     def rows(m):
         return [row for row in m]
 
-    locals()
+    eval("0")
     rows(y)[3][0] = x[0] ** 2
     return (y * GRID).sum()
 
@@ -155,7 +155,7 @@ def inner_derivative_writes_and_then_raises(x, y, n):
 
 @case(ways=("gradient nested",))
 def traced_inner_derivative_writes_to_a_plain_matrix(x, y, n):
-    locals()
+    eval("0")
     y[0] = x
     return x[n]
 

@@ -182,7 +182,7 @@ def write_program(random):
     parameters = ["x", *["y"] * writer.chance(0.7), *writer.when("parameters", "p", "r"), "n"]
     ways, layout = _ways(random), random.choice(LAYOUTS) if writer.chance(0.25) else "plain"
     if "unstageable" in features:  # so that its loops and calls are compiled one by one
-        body = ["locals()", *body, *writer.write()]
+        body = ["eval('0')", *body, *writer.write()]
         engine = writer.pick("parts", "nested", *["eager-parts"] * 3)
         ways = ("forward concrete", f"gradient {engine}")
     is_pure = features.isdisjoint(IMPURE) and parameters == ["x", "y", "n"] and layout == "plain"

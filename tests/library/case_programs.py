@@ -28,7 +28,7 @@ def scalar({parameters}):
 
 def concretely({parameters}):
     """{identity}"""
-    locals()  # which cannot be staged
+    eval("0")  # which cannot be staged
     return weighted({parameters})
 '''
 

@@ -66,7 +66,7 @@ def staged(function, then, arguments):
 
 
 def traced(function, then, arguments):
-    locals()  # which cannot be staged
+    eval("0")  # which cannot be staged
     return staged(function, then, arguments)
 
 

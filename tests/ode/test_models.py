@@ -63,7 +63,7 @@ def test_closures_that_do_not_compile_keep_the_values_that_they_had(adjoint):
         for rate in rates:
 
             def rhs(t, y):
-                locals()
+                eval("0")
                 return -rate * y
 
             result += solve_ivp(rhs, (0, 1), [1], adjoint=adjoint, rtol=1e-5).y[0, -1]

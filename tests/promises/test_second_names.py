@@ -105,7 +105,7 @@ def test_a_read_after_a_part_that_may_have_written_is_refused():
     anchor = start()
 
     def f(x):
-        locals()
+        eval("0")
         clipping(x, 0.5)
         return x @ anchor
 

@@ -56,7 +56,7 @@ def test_a_new_rule_reaches_compiled_functions_and_leaves_with_its_scope(compila
 
 def test_a_new_rule_reaches_the_parts_of_a_function_that_does_not_compile():
     def f(x):
-        locals()
+        eval("0")
         for _ in range(200):
             x = x + 1e-3 * square(x)
         return x

@@ -141,7 +141,7 @@ def test_results_of_a_part_that_share_memory_still_do():
         return y, y[1:]
 
     def f(x):
-        locals()
+        eval("0")
         whole, tail = both(x)
         tail *= x[0]
         return whole @ whole

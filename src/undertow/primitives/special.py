@@ -196,9 +196,11 @@ _define(
 
 def _rgamma_slope(x: Any, out: Any) -> Any:
     """Reflected on the left, where the poles of digamma meet the zeros of 1 / gamma."""
-    angle = math.pi * x
-    reflected = gamma(1 - x) * (np.cos(angle) - digamma(1 - x) * np.sin(angle) / math.pi)
-    return _choose(x < 0.5, reflected, -out * digamma(x))
+    is_left = x < 0.5
+    left, right = _choose(is_left, x, 0.0), _choose(is_left, 1.0, x)  # neither is at a pole
+    angle = math.pi * left
+    reflected = gamma(1 - left) * (np.cos(angle) - digamma(1 - left) * np.sin(angle) / math.pi)
+    return _choose(is_left, reflected, -out * digamma(right))
 
 
 def _betaln_slopes(a: Any, b: Any) -> tuple[Any, Any]:
@@ -216,7 +218,8 @@ def _ratio_slope(out: Any, above: Any, below: Any, numerator: Any) -> Any:
     A pole below makes it zero. With a pole above as well, reflection cancels the two.
     """
     cancel = _is_pole(above) & _is_pole(below)
-    gap = digamma(_choose(cancel, 1 - above, above)) - digamma(_choose(cancel, 1 - below, below))
+    regular = _choose(_is_pole(below), 1 - below, below)
+    gap = digamma(_choose(cancel, 1 - above, above)) - digamma(regular)
     at_zero = out * digamma(above) + numerator * _rgamma_slope(below, rgamma(below))
     return _choose(_is_pole(below) & ~cancel, at_zero, out * gap)
 
@@ -224,7 +227,8 @@ def _ratio_slope(out: Any, above: Any, below: Any, numerator: Any) -> Any:
 def _binom_slopes(n: Any, k: Any, out: Any) -> tuple[Any, Any]:
     rest = n - k + 1
     limit = gamma(n + 1) * rgamma(k + 1) * _rgamma_slope(rest, rgamma(rest))
-    through_rest = _choose(_is_pole(rest), limit, -out * digamma(rest))
+    is_zero = _is_pole(rest)
+    through_rest = _choose(is_zero, limit, -out * digamma(_choose(is_zero, 1.0, rest)))
     return out * digamma(n + 1) + through_rest, -out * digamma(k + 1) - through_rest
 
 

@@ -199,9 +199,10 @@ class Dispatcher:
             StagingTrace, result_types=self.result_types, is_strict=is_strict, engine=self.engine
         )
         known = None
+        may_wait = not (is_strict or self.has_recorded or self.options.memory_limit)
         while known != len(self.result_types):  # until no more rules turn out not to compile
             known = len(self.result_types)
-            staged = self.variants.stage(request, new_trace)
+            staged = self.variants.stage(request, new_trace, may_wait=may_wait)
         if isinstance(staged, Unstageable) and staged.prefix:
             if log is None:
                 return None
@@ -268,7 +269,10 @@ class Dispatcher:
             return Outcome(result, (), None, None, ())  # type: ignore[arg-type]
         self.has_recorded = True
         self.parts.outcomes.clear()
+        self.parts.may_speculate = not self.variants.speculation.awaits_profile
         outcome = self._traced(request, log)
+        if not self.parts.may_speculate:
+            self.parts.variants.clear()
         outcome.settle = Retrace(functools.partial(self._retraced, request), log).settled
         return outcome
 

@@ -209,7 +209,7 @@ class CompiledParts:
         self.variants: dict[Hashable, Variants[_Part | None]] = {}
         self.attempts: dict[Hashable, Attempt] = {}
         self.outcomes: Outcomes = set()
-        self.runs = 0
+        self.runs, self.may_speculate = 0, True
 
     def _stage(
         self, key: Hashable, what: str, request: Request, variants: Variants[Any]
@@ -220,7 +220,7 @@ class CompiledParts:
             traces.append(_InnerTrace(variability, engine=self.engine))
             return traces[-1]
 
-        staged = variants.stage(request, new_trace)
+        staged = variants.stage(request, new_trace, self.may_speculate)
         if isinstance(staged, Staged) and (op := _effect_in(staged.program.problem.function)):
             failure = CannotStage(f"it calls {op.attributes['name']}", location=op.location)
             staged = Unstageable(staged.fetch, failure)

@@ -17,6 +17,7 @@ from undertow.tracing.signals import TooLong
 MOST_VARIANTS = 32
 PATIENCE = 8  # stagings, after which more must be earned by reuse, or wait for twice the misses
 HITS_PER_STAGING = 10
+MOST_WASTED = 8000  # operations, in guesses that fail
 HOPELESS = 64  # calls in a row for which no staging was of use
 
 _T = TypeVar("_T")
@@ -53,14 +54,25 @@ class Variants(Generic[_T]):
 
     @collecting_seldom()
     def stage(
-        self, request: Request, new_trace: Callable[[Variability], StagingTrace]
+        self,
+        request: Request,
+        new_trace: Callable[[Variability], StagingTrace],
+        may_speculate: bool = True,
+        may_wait: bool = False,
     ) -> Staged | Unstageable:
-        """Each attempt gives a program that serves fewer calls than the one before."""
+        """Each attempt gives a program that serves fewer calls than the one before.
+
+        With `may_wait` it soon stops guessing, as Python can run the call and show the way.
+        """
+        guesses: list[StagingTrace] = []
 
         def attempt(variability: Variability, speculates: bool) -> StagingTrace:
             trace = new_trace(variability)
             if speculates:
                 trace.speculate(self.speculation, eager.compile_function)
+                if sum(x.emitted for x in guesses) > MOST_WASTED * (1 if may_wait else 5):
+                    trace.most_operations = 0
+                guesses.append(trace)
             return trace
 
         speculates = False
@@ -73,7 +85,8 @@ class Variants(Generic[_T]):
                 if not self.variability.changing:
                     break
             assert isinstance(staged, Unstageable)
-            if isinstance(staged.failure, TooLong):
+            if type(staged.failure) is TooLong or not may_speculate:
+                self.speculation.awaits_profile = speculates and may_wait
                 return staged
             if speculates and not self.speculation.has_another_guess():
                 return staged

@@ -84,6 +84,11 @@ class Form:
     def has_text(self) -> bool:
         return False
 
+    @property
+    def has_objects(self) -> bool:
+        """Whether it builds copies of any, which may then not be changed."""
+        return False
+
     def joined(self, other: Form) -> Form | None:
         """For a form that is defined elsewhere: one that covers both."""
         return None
@@ -259,6 +264,10 @@ class Record(Form):
     def has_text(self) -> bool:
         return any(part.has_text for part in self.parts.values())
 
+    @property
+    def has_objects(self) -> bool:
+        return not issubclass(self.cls, tuple) or any(x.has_objects for x in self.parts.values())
+
     def types(self) -> list[Type]:
         return [type for part in self.parts.values() for type in part.types()]
 
@@ -310,6 +319,10 @@ class Optional(Form):
 
     def __str__(self) -> str:
         return str(self.inner)
+
+    @property
+    def has_objects(self) -> bool:
+        return self.inner.has_objects
 
     def types(self) -> list[Type]:
         return [Type(BOOL), *self.inner.types()]

@@ -29,6 +29,10 @@ class NeedsIRList(Signal):
         self.items, self.additions = items, list(additions)
 
 
+class SealedObject(CannotStage):
+    """An object is changed whose identity was lost where paths joined."""
+
+
 class Forwarding:
     """The sole item of a Python list that became an IR list. Every hook looks through it."""
 
@@ -165,7 +169,7 @@ class Journal:
     def touch(self, owner: Any) -> None:
         """Call before changing a cell, a container or an object."""
         if id(owner) in self._sealed:
-            raise CannotStage(
+            raise SealedObject(
                 f"which {type(owner).__name__} is changed here is decided at run time"
             )
         for region in reversed(self.regions):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Lesson(enum.Enum):
     ZEROS_ARE_FLOATS = enum.auto()  # as in `[0] * n`
     ROWS_GROW = enum.auto()
+    JOINED_OBJECTS_CHANGE = enum.auto()
     TEXT_DECIDES = enum.auto()  # a string that a branch chooses is taken apart, or its truth asked
 
 

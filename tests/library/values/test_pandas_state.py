@@ -315,7 +315,7 @@ def smoothed(holder):
 
 def test_a_part_does_not_take_traced_memory_for_data():
     def f(p):
-        locals()
+        eval("0")
         holder = {"x": np.ones(4)}
         holder["x"][:2] = p
         return sum(smoothed(holder) for _ in range(3))

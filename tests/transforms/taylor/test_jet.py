@@ -70,7 +70,7 @@ def test_loops_branches_and_writes(way):
 
 def test_a_compiled_part_is_called_again():
     def f(x):
-        locals()
+        eval("0")
         return relax(x) * relax(x / 2)
 
     expected = exactly(lambda x: relax(x, mp) * relax(x / 2, mp), 0.7, 3)

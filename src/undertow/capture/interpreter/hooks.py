@@ -23,6 +23,7 @@ from undertow.capture.staging.control import (
     stage_loop,
     stage_rest,
 )
+from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import is_ours
 from undertow.ir.arithmetic import logical_not
 from undertow.tracing.ir_lists import IRList, Rows
@@ -55,6 +56,11 @@ def read(x: Any) -> Any:
     return _taken(see(x))
 
 
+def moved(x: Any) -> Any:
+    """For `a = b`, which needs no value: `b` may be None on some paths."""
+    return x if type(x) is Partial and x.otherwise is None else read(x)
+
+
 def attribute(x: Any, name: str) -> Any:
     return _taken(attributes.attribute(x, name))
 
@@ -73,6 +79,15 @@ def in_own_frame(function: Any) -> Any:
         return _define_functions
     cannot_stage(f"it calls {function.__name__}()")
     return function
+
+
+def own_variables(found: Any) -> Any:
+    """What `locals()`, `vars()` or `dir()` has given, without the names of the rewrite."""
+    for name in [name for name in found if name.startswith(HOOKS)]:
+        found.remove(name) if type(found) is list else found.pop(name)
+    if is_staging() and type(found) is dict:
+        found = {name: see(x) for name, x in found.items()}
+    return created(found)
 
 
 def _define_functions(source: Any, *namespaces: Any) -> None:

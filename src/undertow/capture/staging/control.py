@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from undertow.capture.guards.slots import Imported
 from undertow.capture.interpreter.float_errors import settings_kept
+from undertow.capture.staging.rare_arms import OneWay, RareArms
 from undertow.capture.staging.speculation import Speculation
 from undertow.errors import Location, SideExit
 from undertow.ir import control, memory
@@ -36,7 +39,7 @@ from undertow.tracing.locations import running_lines
 from undertow.tracing.sequences import Indexed
 from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.text import OneOf
-from undertow.tracing.trace import Extension, Trace, current
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
@@ -51,7 +54,6 @@ MOST_WIDENINGS = 8
 MOST_PEELS = 2
 MOST_NESTED = 48
 LONG_UNROLLING = 4000  # operations, beyond which even a short loop is better kept
-LARGE_BRANCH = 400  # operations
 MOST_FOLDED = 200  # trips
 MOST_UNROLLED = 20_000  # operations, or trips
 LOOP_SIZE = 40  # operations that take as long to compile
@@ -62,36 +64,6 @@ Changes = dict[tuple[int, Any], tuple[Place, Any]]
 
 class _Apart(Signal):
     """Each arm of a branch can be staged, but what they leave cannot be merged."""
-
-
-class _Large(Signal):
-    """The arms of a branch are long, and no call has yet needed both."""
-
-
-class _Allowance(Extension):
-    """How far the outermost branch may be staged before one way through it is chosen."""
-
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self.limit: tuple[Value, int] | None = None
-
-    @contextlib.contextmanager
-    def for_branch(self, condition: Value, branch: Hashable) -> Iterator[None]:
-        trace, outer = self.trace, self.limit
-        if trace.speculates and not trace.journal.regions:
-            if branch not in trace.extensions[Speculation].go_both_ways:
-                self.limit = condition, trace.emitted + LARGE_BRANCH
-        try:
-            yield
-            self.check()
-        finally:
-            self.limit = outer and self.limit
-
-    def check(self) -> None:
-        if self.limit and self.trace.emitted > self.limit[1] and not self.trace.excerpts:
-            (condition, _), self.limit = self.limit, None
-            if self.trace.example(condition) is not None:
-                raise _Large
 
 
 class PathRaises(Signal):
@@ -131,7 +103,7 @@ def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Blo
             f"branches and loops nest more than {MOST_NESTED} deep, as they do in a recursion "
             "whose depth is decided at run time"
         )
-    _Allowance.of(trace).check()
+    RareArms.of(trace).check()
     region = trace.journal.open(variables.cells)
     region.outer = () if is_branch else tuple(trace.builder.blocks)
     try:
@@ -189,12 +161,18 @@ def _run_arm(arm: Callable[[], Any], variables: Variables) -> _Arm | Block | Sig
         return stop
 
 
-def _run_arms(then: Callable[[], Any], otherwise: Callable[[], Any], variables: Variables) -> Any:
+def _run_arms(
+    condition: Value, key: Hashable, arms: Sequence[Callable[[], Any]], variables: Variables
+) -> Any:
     """The second is not run if the first is left to Python."""
+    rare = RareArms.of(current())
     while True:
         try:
-            first = _run_arm(then, variables)
-            return first, _run_arm(otherwise, variables) if type(first) is _Arm else first
+            with rare.branch(condition, key):
+                with rare.arm(condition, key, True):
+                    first = _run_arm(arms[0], variables)
+                with rare.arm(condition, key, False):
+                    return first, _run_arm(arms[1], variables) if type(first) is _Arm else first
         except NeedsIRList as request:
             try:
                 if current().speculates and not can_promote(request):
@@ -209,31 +187,34 @@ def stage_branch(
 ) -> Any:
     if not is_traced(condition):
         return then() if condition else otherwise()
-    trace = current()
+    trace, value = current(), lift(condition)
     mark, by_default = trace.mark(), False  # the second arm is where no special case applies
     branch = getattr(then, "__code__", None), getattr(otherwise, "__code__", None)
     try:
-        with _Allowance.of(trace).for_branch(lift(condition), branch):
-            first, last = _run_arms(then, otherwise, variables)
+        first, last = _run_arms(value, branch, (then, otherwise), variables)
         if type(first) is _Arm and type(last) is _Arm:
-            return _merge(lift(condition), [first, last], variables)
+            return _merge(value, [first, last], variables)
         by_default = goes_on = type(first) is _Arm
     except _Apart as failure:
         if not trace.speculates:
             raise failure.args[0] from None
         last = failure.args[0]
-    except _Large:
-        if trace.journal.regions:
+    except OneWay as choice:
+        if choice.condition is not value:
             raise
-        trace.discard(mark)
-        return then() if _follow_example(condition, branch) else otherwise()
+        last = choice
     if type(last) is Block:
         arms = [last, Block(is_open=False)][:: -1 if goes_on else 1]
-        trace.builder.emit(control.branch, [lift(condition)], blocks=arms, types=[])
+        trace.builder.emit(control.branch, [value], blocks=arms, types=[])
         return then() if goes_on else otherwise()
     trace.discard(mark)
     if last is None:
         require(condition == goes_on, RuntimeError, "a path that raises was taken")
+    elif type(last) is OneWay:
+        own, library = running_lines()
+        exit = f"the branch at {library or own} has gone the other way so far", own or library
+        trace.extensions[Speculation].note_one_way(branch, exit)
+        _side_exit(condition == (goes_on := last.way), *exit)
     elif type(last) is PathWarns:
         _side_exit(condition == goes_on, "a path that warns was taken", None)
     else:  # what cannot be staged as an arm often can be as the only path
@@ -246,15 +227,6 @@ def stage_branch(
             speculation.note_guess(exit)
         _side_exit(condition == goes_on, *exit)
     return then() if goes_on else otherwise()
-
-
-def _follow_example(condition: Any, branch: Hashable) -> bool:
-    own, library = running_lines()
-    reason = f"the branch at {library or own} has gone the other way in earlier calls"
-    way = bool(current().example(condition.value))
-    current().extensions[Speculation].note_one_way(branch, (reason, own or library))
-    _side_exit(condition == way, reason, own or library)
-    return way
 
 
 def for_each_option(text: OneOf, use: Callable[[str], Any], first: int = 0) -> Any:
@@ -286,6 +258,10 @@ def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
     for place, sides in outcomes:
         try:
             form = widen(Fixed(sides[0]), sides[1])
+            if form.has_objects and Lesson.JOINED_OBJECTS_CHANGE in current().lessons:
+                raise _Apart(CannotStage("an object that this branch chooses is changed later"))
+            if form.has_text and Lesson.TEXT_DECIDES in current().lessons:
+                raise _Apart(CannotStage("a string that this branch chooses decides what follows"))
             columns = []
             for arm, side in zip(arms, sides):
                 with builder.nested(arm.block), current().journal.reopened(arm.region):
@@ -294,8 +270,6 @@ def _merge(condition: Value, arms: list[_Arm], variables: Variables) -> Any:
             if place is outcome or current().speculates:
                 raise _Apart(failure) from None
             form, columns = Fixed(Unmergeable(failure)), [[], []]
-        if form.has_text and Lesson.TEXT_DECIDES in current().lessons:
-            raise _Apart(CannotStage("a string that this branch chooses decides what follows"))
         if isinstance(form, Optional | Fixed) and isinstance(place.owner, list | dict):
             if isinstance(form, Optional) or isinstance(form.value, Unmergeable):
                 raise _Apart(CannotStage("an item is of another kind on some paths"))
@@ -447,6 +421,9 @@ def stage_loop(
         except CannotStage as error:
             current().discard(mark)
             failure = error
+            if is_traced(go) and current().example(go.value) is np.False_:
+                current().insist_on(go.value, "this loop")  # so that it makes no trip
+                return
             if not isinstance(error, Unjoinable) or done >= most_done:
                 break
             # The first trip changes a type for good, as in `total = 0; total += array`.
@@ -459,7 +436,7 @@ def stage_loop(
             go, done = step(done), done + 1
         else:
             return
-    if failure and only_read and current().speculates:  # unrolled, their items can be constants
+    if failure and only_read:  # unrolled, their items can be constants
         current().lessons |= only_read
         raise TooLong(failure.refusal.cause)
     _unroll(length, go, step, variables, done, failure)

@@ -28,18 +28,19 @@ class Speculation:
         self.left_to_python: set[Hashable] = set()  # sites of calls whose source did not stage
         self._known_sites = 0
         self._exits: set[Exit] = set()
+        self.awaits_profile = False  # has given up until Python shows which ways branches go
         self.go_both_ways: set[Hashable] = (
             set()
         )  # large branches of which calls have taken each arm
         self._one_way: dict[Exit, Hashable] = {}
         self._learned: dict[Hashable, bool] = {}
 
-    def _seen(self, branch: Hashable) -> bool | None:
+    def seen(self, branch: Hashable) -> bool | None:
         ways = [way for way in (False, True) if (branch, way) in self.outcomes]
         return ways[0] if len(ways) == 1 else None
 
     def takes_first_arm(self, branch: Hashable, by_default: bool, exit: Exit) -> bool:
-        seen = self._seen(branch)
+        seen = self.seen(branch)
         is_first = self._learned.get(branch, by_default if seen is None else seen)
         self._guesses[branch] = _Guess(is_first, exit)
         return is_first
@@ -65,19 +66,24 @@ class Speculation:
         if self._known_sites < len(self.left_to_python):
             self._known_sites = len(self.left_to_python)
             return True
-        untried = [x for x in self._guesses if x not in self._learned and self._seen(x) is None]
+        untried = [x for x in self._guesses if x not in self._learned and self.seen(x) is None]
         return self._correct(untried[-1:])
 
     def was_wrong(self, failure: CheckFailed | None = None) -> bool:
         """After Python has run a call. True if a new staging may do better."""
         exit = failure and (failure.reason, failure.location)
+        if self.awaits_profile:
+            self.awaits_profile, self.corrections = False, 0
+            self._learned.clear()
+            self._guesses.clear()
+            return True
         if exit and exit in self._one_way:
             self.go_both_ways.add(self._one_way.pop(exit))
             return True
         wrong = [
             branch
             for branch, guess in self._guesses.items()
-            if (seen := self._seen(branch)) is not guess.is_first
+            if (seen := self.seen(branch)) is not guess.is_first
             and (seen is not None or guess.exit == exit)
         ]
         return self._correct(wrong, exit in self._exits)

@@ -32,7 +32,8 @@ from undertow.ir.arithmetic import add, equal, stop_gradient
 from undertow.ir.nodes import Effect, Function, Primitive, Problem, Value, constant
 from undertow.ir.subroutines import subroutine_of
 from undertow.tracing.composites import Composite
-from undertow.tracing.journal import UNBOUND, NeedsIRList
+from undertow.tracing.journal import UNBOUND, NeedsIRList, SealedObject
+from undertow.tracing.lessons import Lesson
 from undertow.tracing.locations import LocatingBuilder, user_location
 from undertow.tracing.signals import CannotStage, TooLong
 from undertow.tracing.stand_ins import items_of
@@ -44,9 +45,15 @@ from undertow.trees.packings import has_as_indices
 from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
+MOST_TRIES = 30  # for each operation that is kept
+_NOW_AND_THEN = 5000  # operations
 _ABOUT_MEMORY = (
     "setflags empty_like shares_memory may_share_memory isfortran getitem __getitem__".split()
 )
+
+
+class Fruitless(TooLong):
+    """Nearly all that was staged has been discarded. Constants may steer it, as in a parser."""
 
 
 @dataclass
@@ -63,6 +70,7 @@ class StagingTrace(SymbolicTrace):
     """Works out a value when Python insists on one, and guards the inputs that it came from."""
 
     outside: Outside
+    most_operations = MOST_OPERATIONS
     new_exporter: type[Exporter] = Exporter
 
     def __init__(
@@ -176,17 +184,26 @@ class StagingTrace(SymbolicTrace):
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
     ) -> tuple[Value, ...]:
         self.emitted += 1
-        if self.emitted > MOST_OPERATIONS:
-            raise TooLong(
-                f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
-                "operations"
-            )
+        if self.emitted > self.most_operations or not self.emitted % _NOW_AND_THEN:
+            self._require_progress()
         if self._traps.kinds and primitive is memory.accumulate and len(operands) == 2:
             self.emit(add, operands)  # for its check
         results = self.builder.emit(primitive, operands, attributes)
         if self._traps.kinds:
             float_errors.check(self.builder, self._traps.kinds, primitive, operands, results)
         return results
+
+    def _require_progress(self) -> None:
+        if not self.most_operations:
+            raise TooLong("too many of its branches have arms that cannot be compiled together")
+        if self.emitted > self.most_operations:
+            raise TooLong(
+                f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
+                "operations"
+            )
+        kept = sum(1 for block in self.builder.blocks for _ in block.walk())
+        if self.emitted > MOST_TRIES * kept and not self.speculates:
+            raise Fruitless("loops inside one another keep failing to compile")
 
     def preview(self, value: Value) -> Any:
         found: dict[Value, Any] = {}
@@ -352,6 +369,8 @@ def _stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
         unknown = CannotStage("what a black box returns is not known until it has been called")
         return Unstageable(outside.guard.compile(), unknown, prefix)
     except (Exception, CannotStage, NeedsIRList, Restage) as failure:
+        if type(failure) is SealedObject and trace.speculates:
+            trace.lessons.add(Lesson.JOINED_OBJECTS_CHANGE)
         return Unstageable(outside.guard.compile(), failure)
     is_plain = type(result) is ScalarTracer and not (result.in_python or outside.guard.objects)
     number_type = result.__class__ if is_plain else None

@@ -20,7 +20,7 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
 _PIECES = f"{HOOKS}_pieces"
-_NEED_THEIR_FRAME = ("locals", "globals", "eval", "exec")
+_NEED_THEIR_FRAME = ("globals", "eval", "exec")
 # Builtins that use up a generator expression at once, so that it is no lasting closure.
 _CONSUMERS = ("sum", "min", "max", "list", "tuple", "sorted", "any", "all", "fsum", "prod")
 
@@ -112,6 +112,8 @@ class Expressions(ast.NodeTransformer):
                 ast.copy_location(load(n), node) for n in ("__class__", self.first_parameter)
             ]
         keywords = self.each(node.keywords)
+        if name in ("locals", "vars", "dir") and not node.args:
+            return hook("own_variables", node)
         if name in _NEED_THEIR_FRAME:
             args: list[ast.expr] = [
                 x if type(x) is ast.Starred else hook("as_code", x) for x in self.each(node.args)

@@ -20,6 +20,9 @@ def can_lower(body: list[ast.stmt]) -> bool:
             return False
         if isinstance(node, ast.Name) and node.id in ("locals", "eval", "exec"):
             return False
+        if isinstance(node, ast.Call) and not node.args:
+            if getattr(node.func, "id", None) in ("vars", "dir"):
+                return False
         if any(isinstance(n, _JUMPS) for n in in_scope(getattr(node, "finalbody", ()))):
             return False
     return True

@@ -180,9 +180,22 @@ class Statements(Expressions):
         )
         return [body, ast.Expr(ast.copy_location(call, node.test))]
 
+    def _moved(self, value: ast.expr, target: ast.expr) -> Any:
+        """A value that goes from one variable to another is not looked at."""
+        if isinstance(value, ast.Name) and isinstance(target, ast.Name):
+            if {value.id, target.id} <= self.variables:
+                return ast.copy_location(hook("moved", value), value)
+        if isinstance(value, ast.Tuple) and isinstance(target, ast.Tuple):
+            is_starred = any(isinstance(x, ast.Starred) for x in (*value.elts, *target.elts))
+            if len(value.elts) == len(target.elts) and not is_starred:
+                items = [*map(self._moved, value.elts, target.elts)]
+                return ast.copy_location(ast.Tuple(items, ast.Load()), value)
+        return self.visit(value)
+
     def visit_Assign(self, node: ast.Assign) -> Any:
-        value = self.visit(node.value)
-        if len(node.targets) == 1:
+        is_single = len(node.targets) == 1
+        value = self._moved(node.value, node.targets[0]) if is_single else self.visit(node.value)
+        if is_single:
             value = self.unpacked(value, node.targets[0])
         return ast.Assign(self.each(node.targets), value)
 

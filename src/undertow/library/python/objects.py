@@ -97,8 +97,9 @@ def namedtuple(typename: Any, field_names: Any, *, module: Any = None, **options
         frame = frame.f_back
     module = frame.f_globals.get("__name__", "__main__") if module is None else module
     names = field_names if isinstance(field_names, str) else call(list, field_names)
+    make: Any = collections.namedtuple
     with tracing(None):
-        made: type = collections.namedtuple(typename, names, module=module, **options)
+        made: type = make(typename, names, module=module, **options)
     if current().stages:
         current().journal.seal(made)
     return made
