@@ -27,7 +27,7 @@ import undertow as ut
 from benchmarks.packages import calls
 
 GOAL = 4  # times the plain call
-STEPS = (1e-4, 1e-6)  # the first for packages that solve to a tolerance
+STEPS = (1e-4, 1e-6, 1e-8)  # long for packages that solve to a tolerance, short for sharp bends
 
 
 def is_right(function, both, x, rest):

@@ -30,9 +30,9 @@ ENTRIES = {
 QUICK = [x for x in list(ENTRIES)[::5] if x not in (signal.lsim, signal.step, signal.impulse)]
 # Whether a sum that overflows is NaN or infinite depends on how its terms are ordered and fused.
 IN_BLAS = (np.dot, np.ndarray.dot, np.inner, np.matmul, np.linalg.qr, signal.correlate)
-IN_BLAS += (linalg.lapack.dpotri,)
+IN_BLAS += (np.einsum,)
 # What elimination leaves finite beside a pivot of NaN differs from one LAPACK to the next.
-ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet, linalg.lapack.dpotri)
+ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet)
 
 # Functions with an example in a form that is not supported, whatever its numbers are.
 UNSUPPORTED_FORMS = {
@@ -52,7 +52,7 @@ UNSUPPORTED_FORMS = {
 }
 # Why a call may be refused at some numbers: there is no derivative, or no meaning.
 NO_DERIVATIVE = re.compile(
-    "repeated|Singular matrix|special case|is complex|complex eigenvalues"
+    "repeated|Singular matrix|singular or indefinite|special case|is complex|complex eigenvalues"
     "|denominator|must increase|math domain error|edge of the function's domain"
     r"|numpy\.interp .*ordinary range"  # knots that coincide are out of order close by
 )

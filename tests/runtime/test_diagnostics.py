@@ -1,12 +1,16 @@
 """`explain`, `debug=True` and tracebacks."""
 
+import itertools
 import traceback
+import warnings
 
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 
 import undertow as ut
-from undertow.runtime import tracebacks
+from undertow.runtime import dispatch, slow_tracing, tracebacks
 
 
 def iterate(x):
@@ -78,3 +82,78 @@ def test_a_traceback_has_one_frame_for_each_of_the_user_s_functions(monkeypatch)
     assert [frame.name for frame in frames[-2:]] == ["<lambda>", "inner"]
     assert frames[-1].line == "x[i] += 1.0"
     assert not any("/capture/" in frame.filename for frame in frames)
+
+
+def test_a_refusal_inside_a_library_names_the_user_s_call():
+    def f(x):
+        return np.sum(scipy.stats.kstwo.cdf(x, 5))
+
+    with pytest.raises(ut.UnsupportedError) as caught:
+        ut.grad(f)(np.array([0.3, 0.4]))
+    message = " ".join(str(caught.value).split())
+    assert message.startswith(f"{__file__}:")
+    assert "Cause: inside scipy.stats.kstwo.cdf, " in message
+    assert 'differentiate_with(scipy.stats.kstwo.cdf, "finite")' in message
+    assert "stop_gradient" not in message
+
+
+def test_a_refusal_does_not_name_an_overlay():
+    with pytest.raises(ut.UnsupportedError, match=r"`sum` \(undertow's version got"):
+        ut.grad(lambda x: scipy.sparse.kron(np.diag(x), np.eye(2), "csr").sum(dtype=float))(
+            np.ones(2)
+        )
+
+
+def innermost(x):
+    class Local: ...
+
+    return np.sin(x)
+
+
+def test_explain_gives_each_cause_once():
+    def middle(x):
+        for _ in range(3):
+            x = innermost(x)
+        return x
+
+    report = ut.explain(lambda x: middle(middle(x)), 0.3)
+    assert str(report).count("it defines a class") == 1
+
+
+def test_explain_reports_on_a_gaussian_process():
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    points = np.linspace(0, 5, 12)[:, None]
+    model = GaussianProcessRegressor(kernels.RBF() + kernels.WhiteKernel(), optimizer=None)
+    model.fit(points, np.sin(points[:, 0]))
+    theta = np.array([0.3, -2.0])
+    assert "The gradient of" in str(ut.explain(model.log_marginal_likelihood, theta))
+    expected = model.log_marginal_likelihood(theta, eval_gradient=True)[1]
+    np.testing.assert_allclose(ut.grad(model.log_marginal_likelihood)(theta), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "count"),
+    [([(0.2, 0.3)] * 9, 1), ([(0.2, 0.5)] * 9, 0), ([(0.2, 0.3), (0.001, 0.0011)] * 5, 0)],
+)
+def test_slow_tracing_is_told_once_if_it_lasts(monkeypatch, seconds, count):
+    monkeypatch.setattr(slow_tracing, "LEAST_SECONDS", 0.01)
+    watch = slow_tracing.SlowTracing()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for tracing, whole in seconds:
+            watch.note(tracing, whole, None)
+    assert len(caught) == count
+
+
+def test_slow_tracing_is_told_with_the_line_at_fault(monkeypatch):
+    monkeypatch.setattr(slow_tracing, "LEAST_SECONDS", 0.01)
+    readings = itertools.accumulate(itertools.cycle([0, 1, 0]))  # a second to trace, and no more
+    monkeypatch.setattr(dispatch, "perf_counter", lambda: next(readings))
+    gradient = ut.grad(lambda x: innermost(x) * 2)
+    with pytest.warns(ut.SlowTracingWarning, match="it defines a class") as caught:
+        for _ in range(8):
+            gradient(0.3)
+    assert [(x.filename, x.lineno) for x in caught] == [
+        (__file__, innermost.__code__.co_firstlineno + 1)
+    ]

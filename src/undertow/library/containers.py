@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, ClassVar, NoReturn
 
-from undertow.capture.interpreter.callables import name_of
+from undertow.capture.interpreter.callables import without_own_name
 from undertow.tracing.composites import Composite
 from undertow.tracing.trace import UNKNOWN, current
 from undertow.tracing.tracers import is_traced
@@ -62,7 +62,7 @@ def in_place_of(original: Any, function: Callable[..., Any], /, *args: Any, **kw
     is_unknown = current().on_values(original, *args, **kwargs) is UNKNOWN
     if is_unknown and not isinstance(failure, TypeError):
         raise failure  # it may be in a branch that is never taken
-    unsupported(f"this use of {name_of(original)} ({failure})")
+    unsupported(f"this use of `{original.__name__}` ({without_own_name(failure)})")
 
 
 def reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

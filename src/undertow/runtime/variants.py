@@ -85,7 +85,7 @@ class Variants(Generic[_T]):
                 if not self.variability.changing:
                     break
             assert isinstance(staged, Unstageable)
-            if type(staged.failure) is TooLong or not may_speculate:
+            if isinstance(staged.failure, TooLong) or not may_speculate:
                 self.speculation.awaits_profile = speculates and may_wait
                 return staged
             if speculates and not self.speculation.has_another_guess():

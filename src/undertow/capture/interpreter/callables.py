@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -45,6 +46,11 @@ def name_of(function: Any) -> str:
         return f"numpy.{name}" if hasattr(np, function.__name__) else f"the ufunc {name}"
     module = module_of(function).lstrip("_")
     return f"{module}.{name or type(function).__name__}".removeprefix("builtins.")
+
+
+def without_own_name(failure: Exception) -> str:
+    """Python names an overlay when the arguments do not fit it, and users know no such name."""
+    return re.sub(r"^[\w.<>]+\(\)(?= (got|takes|missing) )", "undertow's version", str(failure))
 
 
 def package_of(function: Any) -> str:

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import inspect
 import os
-import re
 import sys
 import threading
 from types import (
@@ -35,7 +34,12 @@ from undertow.capture.interpreter import (
     overrides,
     sourceless,
 )
-from undertow.capture.interpreter.callables import is_new_function, is_pure, name_of
+from undertow.capture.interpreter.callables import (
+    is_new_function,
+    is_pure,
+    name_of,
+    without_own_name,
+)
 from undertow.capture.python_calls.opaque import site_of
 from undertow.capture.recording.handovers import Handovers
 from undertow.capture.recording.marks import Marks
@@ -74,7 +78,6 @@ _TRACERS = frozenset([ScalarTracer, ArrayTracer])
 _NOT_GIVEN = np._NoValue  # library code passes it on
 _REPLACE = vars(collections.namedtuple("Example", ""))["_replace"].__code__
 _UNDER_ERRSTATE = np.errstate()(len).__code__
-_OWN_SIGNATURE = re.compile(r"^TypeError: [\w.<>]+\(\)(?= (got|takes|missing) )")
 _OF_A_PARTIAL = ("func", "args", "keywords")
 _NUMBERS = (*STAND_INS, np.ndarray, np.generic, int, float, complex)
 _DATA = (
@@ -308,7 +311,7 @@ def _run_overlay(trace: Trace, function: Any, entry: Entry, args: Args, kwargs: 
     reason = (
         failure.reason
         if isinstance(failure, CheckFailed)
-        else _OWN_SIGNATURE.sub("undertow's version", f"{type(failure).__name__}: {failure}")
+        else f"{type(failure).__name__}: {without_own_name(failure)}"
     )
     trace.refuse(
         f"this use of {name_of(function)} is not supported ({reason})",

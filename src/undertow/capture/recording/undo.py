@@ -88,10 +88,10 @@ def _restorer(x: Any) -> Restore | None:
         return functools.partial(lambda old, cell: Place(cell).set(old), Place(x).get())
     if issubclass(cls, type):
         return functools.partial(_restore_class, dict(vars(x)))
-    if cls is set or (cls is dict and not {str}.issuperset(map(type, x))):
+    if cls is set:
         return functools.partial(_restore_hashed, x.copy())
     if issubclass(cls, dict):
-        return functools.partial(_restore_dict, dict(x.items()))
+        return functools.partial(_restore_dict, x.copy() if cls is dict else dict(x.items()))
     if issubclass(cls, set | bytearray | collections.deque):
         return functools.partial(_restore_items, list(x))
     if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
@@ -109,6 +109,9 @@ def _restorer(x: Any) -> Restore | None:
 
 def _restore_dict(before: dict[Any, Any], items: dict[Any, Any]) -> None:
     """Key by key, as it may be the globals of a module that other threads use."""
+    if type(items) is dict and not {str}.issuperset(map(type, (*items, *before))):
+        _restore_hashed(before, items)
+        return
     for key in [key for key in items if key not in before]:
         del items[key]
     for key, value in before.items():

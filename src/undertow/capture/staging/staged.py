@@ -45,15 +45,13 @@ from undertow.trees.packings import has_as_indices
 from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
-MOST_TRIES = 30  # for each operation that is kept
-_NOW_AND_THEN = 5000  # operations
+_TOO_LONG = (
+    f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} operations"
+)
+_TOO_MANY_GUESSES = "too many of its branches have arms that cannot be compiled together"
 _ABOUT_MEMORY = (
     "setflags empty_like shares_memory may_share_memory isfortran getitem __getitem__".split()
 )
-
-
-class Fruitless(TooLong):
-    """Nearly all that was staged has been discarded. Constants may steer it, as in a parser."""
 
 
 @dataclass
@@ -184,26 +182,14 @@ class StagingTrace(SymbolicTrace):
         self, primitive: Primitive, operands: Sequence[Value], **attributes: Any
     ) -> tuple[Value, ...]:
         self.emitted += 1
-        if self.emitted > self.most_operations or not self.emitted % _NOW_AND_THEN:
-            self._require_progress()
+        if self.emitted > self.most_operations:
+            raise TooLong(_TOO_LONG if self.most_operations else _TOO_MANY_GUESSES)
         if self._traps.kinds and primitive is memory.accumulate and len(operands) == 2:
             self.emit(add, operands)  # for its check
         results = self.builder.emit(primitive, operands, attributes)
         if self._traps.kinds:
             float_errors.check(self.builder, self._traps.kinds, primitive, operands, results)
         return results
-
-    def _require_progress(self) -> None:
-        if not self.most_operations:
-            raise TooLong("too many of its branches have arms that cannot be compiled together")
-        if self.emitted > self.most_operations:
-            raise TooLong(
-                f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} "
-                "operations"
-            )
-        kept = sum(1 for block in self.builder.blocks for _ in block.walk())
-        if self.emitted > MOST_TRIES * kept and not self.speculates:
-            raise Fruitless("loops inside one another keep failing to compile")
 
     def preview(self, value: Value) -> Any:
         found: dict[Value, Any] = {}

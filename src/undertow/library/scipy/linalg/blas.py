@@ -14,8 +14,10 @@ import scipy.linalg as sla
 from scipy.linalg import blas, lapack
 
 from undertow.library.arrays import to_array
+from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.samples import MATRIX, OTHER, SHORT, SQUARE, VECTOR
 from undertow.tracing.registry import Case, overlay
+from undertow.tracing.trace import current
 from undertow.tracing.tracers import dispatch, is_traced, require
 
 
@@ -36,21 +38,34 @@ def _routine(module: Any, *cases: Case) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         for prefix, dtype in (("s", np.float32), ("d", np.float64)):
             target = getattr(module, prefix + function.__name__)
-            run = functools.partial(_run, function, functools.partial(_converted, dtype))
-            overlay(target, cases=cases * (prefix == "d"))(run)
+            run = functools.partial(_run, target, function, functools.partial(_converted, dtype))
+            overlay(target, cases=[_in_precision(case, dtype) for case in cases])(run)
         return function
 
     return decorate
 
 
-def _run(function: Any, /, *args: Any, **options: Any) -> Any:
+def _in_precision(case: Case, dtype: Any) -> Case:
+    args = (x.astype(dtype) if isinstance(x, np.ndarray) else x for x in case.args)
+    return Case(*args, **case.kwargs)
+
+
+def _run(target: Any, function: Any, convert: Any, /, *args: Any, **options: Any) -> Any:
     """The real routine's matrices are in Fortran's order."""
     options = {name: x for name, x in options.items() if not name.startswith("overwrite_") or x}
-    found = function(*args, **options)
-    first = found[0] if type(found) is tuple else found
+    try:
+        found = function(convert, *args, **options)
+    except np.linalg.LinAlgError:
+        current().refuse(
+            f"{target.__name__.split()[-1]} meets a singular or indefinite matrix, and what it "
+            "leaves of its result has no derivative",
+            "test the matrix first, or call scipy.linalg and catch its LinAlgError",
+        )
+    first, *rest = found if type(found) is tuple else (found,)
     if np.ndim(first) == 2:
         first = dispatch(np.asfortranarray, first)
-    return (first, *found[1:]) if type(found) is tuple else first
+    found = (first, *rest) if rest else first
+    return unless_at_edge(is_finite(first), found, target, *args, **options)
 
 
 def _converted(dtype: Any, x: Any, rank: int) -> Any:
@@ -158,9 +173,6 @@ def trsm(
 ) -> Any:
     b = _turned(convert(alpha, 0) * convert(b, 2), side)
     return _turned(_solved(convert(a, 2), b, lower, bool(trans_a) != bool(side), diag), side)
-
-
-# Where LAPACK would report a failure in `info` these raise, and so the call is refused.
 
 
 def _like(x: Any, b: Any) -> Any:
