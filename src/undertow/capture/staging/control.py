@@ -39,7 +39,7 @@ from undertow.tracing.locations import running_lines
 from undertow.tracing.sequences import Indexed
 from undertow.tracing.signals import CannotStage, Signal, TooLong
 from undertow.tracing.text import OneOf
-from undertow.tracing.trace import current
+from undertow.tracing.trace import Extension, Trace, current
 from undertow.tracing.tracers import (
     NUMBER_TYPES,
     ArrayTracer,
@@ -374,17 +374,39 @@ def _stage_trips(limit: Value, go: Any, step: Step, variables: Variables) -> Non
         _assign(place, value, variables)
 
 
+class OnlyRead(Extension):
+    """The lists that have gone into the IR for the loops being staged, only to be indexed."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.lists: list[StaysInPython] = []
+
+    def regret(self) -> bool:
+        """Whether to stage again with those loops unrolled, where the items are constants."""
+        is_new = not self.trace.lessons.issuperset(self.lists)
+        self.trace.lessons.update(self.lists)
+        return is_new
+
+
 def stage_loop(
     length: Any, go: Any, step: Step, variables: Variables, unroll: bool = False
 ) -> None:
     """`length` is None for a `while` loop. Tries a loop, then peeling trips off, then unrolling."""
+    count = len(only_read := OnlyRead.of(current()).lists)
+    try:
+        _stage_loop(length, go, step, variables, unroll)
+    finally:
+        del only_read[count:]
+
+
+def _stage_loop(length: Any, go: Any, step: Step, variables: Variables, unroll: bool) -> None:
     go, done = _run_constant_trips(length, go, step)
     failure: CannotStage | None = None
     most_done = done + MOST_PEELS
     is_short = length is not None and not is_traced(length) and length <= SHORT
     may_unroll, budget = is_short and go is True and done < length, LONG_UNROLLING
     has_tried_unrolling = False
-    only_read: set[StaysInPython] = set()
+    only_read = OnlyRead.of(current()).lists
     while not unroll or may_unroll:
         if unroll:  # by preference, which a long body outweighs
             start = len((block := current().builder.blocks[-1]).ops)
@@ -417,7 +439,7 @@ def stage_loop(
             except CannotStage as error:
                 failure = error
                 break
-            only_read |= set() if request.additions else {lesson}
+            only_read += [] if request.additions else [lesson]
         except CannotStage as error:
             current().discard(mark)
             failure = error
@@ -436,8 +458,7 @@ def stage_loop(
             go, done = step(done), done + 1
         else:
             return
-    if failure and only_read:  # unrolled, their items can be constants
-        current().lessons |= only_read
+    if failure and OnlyRead.of(current()).regret():
         raise TooLong(failure.refusal.cause)
     _unroll(length, go, step, variables, done, failure)
 

@@ -59,7 +59,9 @@ class ExampleRun:
             return ()
         if op.blocks or op.primitive.effect not in _DIRECT:
             part, free = closed([op], op.results)
-            return self.interpreter(part)(*map(self._find, free))
+            # The lengths of its own results come later, and only its types name them.
+            later = [x for x in free if x.op and not set(x.op.operands).isdisjoint(op.results)]
+            return self.interpreter(part)(*(0 if x in later else self._find(x) for x in free))
         found = op.primitive.evaluate(*map(self._find, op.operands), **op.attributes)
         results = found if len(op.results) > 1 else [found]
         is_new = op.primitive.effect is Effect.PURE  # so it may be written, in C's order

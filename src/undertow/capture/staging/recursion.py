@@ -19,7 +19,7 @@ import numpy as np
 from undertow import trees
 from undertow.capture.guards.scopes import SCOPE
 from undertow.capture.interpreter.float_errors import Traps
-from undertow.capture.staging.control import PathEnds
+from undertow.capture.staging.control import OnlyRead, PathEnds
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.call_sites import as_body, call_with, emit_call, fits_a_subroutine
 from undertow.ir.closing import closed, free_values
@@ -101,6 +101,8 @@ class Recursions(Extension):
         try:
             if code not in self.choices and nest.is_large():
                 self.choices[code] = None
+                raise Restage
+            if nest.is_large() and OnlyRead.of(self.trace).regret():  # as in a parser
                 raise Restage
             return run(*args, **kwargs)
         except CannotStage as stop:
