@@ -38,10 +38,12 @@ nav:
   - Reference:
       - operators.md
       - values.md
+      - pandas.md
       - conventions.md
       - supported.md
       - api.md
   - Project:
       - performance.md
+      - packages.md
       - architecture.md
       - contributing.md

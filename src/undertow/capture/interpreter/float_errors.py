@@ -56,13 +56,14 @@ def _raising_filters() -> tuple[Any, ...]:
 class _Reading:
     """The settings and filters, and a quick test that they are still the same."""
 
-    __slots__ = ("filters", "modes", "raising", "settings")
+    __slots__ = ("filters", "kinds", "modes", "raising", "settings")
 
     def __init__(self) -> None:
         self.settings, self.filters = _settings(), list(warnings.filters)
         self.raising = _raising_filters()
         harmless = ("ignore", "print") if self.raising else ("ignore", "print", "warn")
         self.modes = {kind: mode for kind, mode in np.geterr().items() if mode not in harmless}
+        self.kinds = frozenset(self.modes)
 
     def still_applies(self) -> bool:
         now = _now()
@@ -82,8 +83,15 @@ def _now() -> _Reading:
     return _reading(_settings(), *filters)
 
 
+_latest = _Reading()  # comparing with it is quicker than hashing the filters
+
+
 def trapped() -> frozenset[str]:
-    return frozenset(_now().modes)
+    global _latest
+    reading = _latest
+    if reading.settings is not _settings() or reading.filters != warnings.filters:
+        reading = _latest = _now()
+    return reading.kinds
 
 
 def guard_traps(guard: Guard) -> None:

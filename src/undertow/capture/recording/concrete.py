@@ -35,7 +35,7 @@ from undertow.tracing.registry import compose
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.stand_ins import untraced
 from undertow.tracing.subclasses import Subclassed
-from undertow.tracing.trace import Moment, Tape, tracing
+from undertow.tracing.trace import Moment, Tape, state, tracing
 from undertow.tracing.tracers import (
     ArrayTracer,
     ScalarTracer,
@@ -80,6 +80,24 @@ class _RunningBuilder(LocatingBuilder):
                 active.update([result for result in op.results if result.is_inexact])
         if primitive is not control.check:
             self.blocks[-1].ops.append(op)
+
+    def repeat(self, op: Op) -> None:
+        """For one that is pure or a view, has one result, and has run on operands of these types."""
+        if self.tape:
+            self.tape.before(op)
+        primitive, known, (result,) = op.primitive, self.data, op.results
+        operands = [known.get(x, x.constant) for x in op.operands]
+        state.trace, trace = None, state.trace
+        try:
+            data = primitive.evaluate(*operands, **op.attributes)
+        finally:
+            state.trace = trace
+        if primitive.effect is Effect.PURE:
+            data = np.asarray(data, order="C") if result.type.is_array else data
+            if _has_rule(primitive) and not self.active.isdisjoint(map(memory.root, op.operands)):
+                self.active.add(result)
+        known[result] = data
+        self.blocks[-1].ops.append(op)
 
 
 def _has_rule(primitive: Primitive) -> bool:

@@ -106,7 +106,7 @@ class Templates:
                 location,
             )
             op.results = (made := Value(model.results[0].type, block, op),)
-            builder.record(op)
+            builder.repeat(op)
             values.append(made)
         if template.kinds:
             return ScalarTracer(made, template.kinds)
