@@ -20,6 +20,16 @@ from undertow.ir.arithmetic import elementwise, scale
 from undertow.ir.doubts import pole
 from undertow.ir.nodes import Primitive, is_constant
 from undertow.primitives.elementary import digamma, gamma, gammaln
+from undertow.primitives.parameter_slopes import (
+    along_nodes,
+    beta_slope,
+    by_differences,
+    choose,
+    gamma_slope,
+    rate_by_order,
+    rate_near,
+    rate_near_poles,
+)
 
 DEFINED: dict[Any, Primitive] = {}
 # Points at which to test each. An integer marks an argument that is not differentiated.
@@ -35,45 +45,65 @@ _TWO_SHAPES = [(1, 3, 0.2), (4, 2, 0.7)]
 _ROOT_PI, _ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
 
 
-def _is_at_an_edge(*operands: Any) -> Any:
+def _is_at_an_edge(*operands: Any, **attributes: Any) -> Any:
     """These functions have their poles, and the ends of their domains, at -1, 0, 1 and 2."""
     edges = [(x == np.rint(x)) & (abs(x) <= 2) for x in operands if not is_constant(x)]
     return functools.reduce(operator.or_, edges)
 
 
-_AT_AN_EDGE = [pole(_is_at_an_edge)]
+AT_AN_EDGE = [pole(_is_at_an_edge)]
 
 
 def _define(function: Any, partials: Any, cases: Any, **fields: Any) -> Primitive:
-    DEFINED[function] = elementwise(function, partials, special=_AT_AN_EDGE, **fields)
+    DEFINED[function] = elementwise(function, partials, special=AT_AN_EDGE, **fields)
     POINTS[DEFINED[function]] = cases
     return DEFINED[function]
 
 
-def _in_last(function: Any, slope: Callable[..., Any], cases: Any, **fields: Any) -> Primitive:
-    """For a function whose orders or shape parameters, which come first, have no rule."""
-    names = list(inspect.signature(slope).parameters)
-    rule = functools.partial(_along_last, function.__name__, slope, names[-1] == "out")
+def _in_last(
+    function: Any, slope: Callable[..., Any], cases: Any, *by_others: Any, **fields: Any
+) -> Primitive:
+    """For a function whose orders or shapes come first. `by_others` are the slopes by those.
+
+    They are costly, so each is staged only where it is needed. An integer argument has None.
+    """
+    rule = functools.partial(_by_each, function.__name__, (*by_others, slope))
     return _define(function, None, cases, jvp=rule, **fields)
 
 
-def _along_last(
-    name: str, slope: Any, takes_result: bool, out: Any, operands: Any, tangents: Any
-) -> Any:
-    for position, tangent in enumerate(tangents[:-1]):
-        if tangent is not None:
+def _by_each(name: str, slopes: Any, out: Any, operands: Any, tangents: Any) -> Any:
+    terms, slopes = [], (None,) * (len(operands) - len(slopes)) + slopes
+    for position, (slope, tangent) in enumerate(zip(slopes, tangents)):
+        if tangent is None:
+            continue
+        if slope is None:
             raise MissingRuleError(
-                f"scipy.special.{name} has a derivative rule for its last argument only, and "
-                f"argument {position + 1} depends on what you are differentiating",
-                "pass undertow.stop_gradient(value) if it should count as a constant",
+                f"scipy.special.{name} has no derivative rule for argument {position + 1}, which "
+                "depends on what you are differentiating",
+                "if it is a whole number, convert it with int",
                 out.trace_of.builder.location,
             )
-    factor = slope(*operands, out) if takes_result else slope(*operands)
-    return scale(tangents[-1], factor.astype(out.dtype, copy=False))
+        dtype = out.dtype if position == len(operands) - 1 else float
+        *given, result = (x.astype(dtype, copy=False) for x in (*operands, out))
+        named = {"out": result} if "out" in inspect.signature(slope).parameters else {}
+        terms.append(scale(tangent, slope(*given, **named).astype(out.dtype, copy=False)))
+    return functools.reduce(operator.add, terms)
 
 
-def _choose(condition: Any, a: Any, b: Any) -> Any:
-    return np.where(condition, a, b)[()]
+def _varied(function: Any, position: int, rate: Callable[..., Any]) -> Callable[..., Any]:
+    """The slope by one argument, from differences. `rate` takes all the arguments."""
+
+    def slope(*operands: Any) -> Any:
+        def moved(x: Any) -> Any:
+            return function(*operands[:position], x, *operands[position + 1 :])
+
+        return by_differences(moved, operands[position], rate(*operands))
+
+    return slope
+
+
+def _negated(slope: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: -slope(*operands)
 
 
 def _polynomial(x: Any, coefficients: Any) -> Any:
@@ -86,7 +116,7 @@ def _polynomial(x: Any, coefficients: Any) -> Any:
 
 def _expit(x: Any) -> Any:
     small = np.exp(-abs(x))
-    return _choose(x < 0, small, 1) / (1 + small)
+    return choose(x < 0, small, 1) / (1 + small)
 
 
 def _expit_slope(x: Any) -> Any:
@@ -95,7 +125,7 @@ def _expit_slope(x: Any) -> Any:
 
 
 def _unless_zero(x: Any, y: Any, logarithm: Any) -> Any:
-    return _choose((x == 0) & (y == y), 0, x * logarithm)
+    return choose((x == 0) & (y == y), 0, x * logarithm)
 
 
 expit_slope = elementwise(
@@ -150,7 +180,7 @@ def _far_out(x: Any) -> Any:
     return x > (50 if x.dtype == np.float64 else 8)
 
 
-def _tail(t: Any) -> Any:
+def asymptotic_tail(t: Any) -> Any:
     return t * _polynomial(t, (1, 3, 15, 105, 945, 10395))
 
 
@@ -165,14 +195,14 @@ def _mills_ratio(x: Any) -> Any:
 
 erfcx: Primitive = _define(
     special.erfcx,
-    lambda x, out: _choose(
-        _far_out(x), _tail(-0.5 / (x * x)) * (2 / _ROOT_PI), 2 * x * out - 2 / _ROOT_PI
+    lambda x, out: choose(
+        _far_out(x), asymptotic_tail(-0.5 / (x * x)) * (2 / _ROOT_PI), 2 * x * out - 2 / _ROOT_PI
     ),
     [*_ANY, 60.0],
 )
 _define(
     special.dawsn,
-    lambda x, out: _choose(_far_out(abs(x)), -_tail(0.5 / (x * x)), 1 - 2 * x * out),
+    lambda x, out: choose(_far_out(abs(x)), -asymptotic_tail(0.5 / (x * x)), 1 - 2 * x * out),
     [*_ANY, -60.0],
 )
 _define(special.erfi, lambda x: np.exp(x * x) * (2 / _ROOT_PI), _ANY)
@@ -197,10 +227,10 @@ _define(
 def _rgamma_slope(x: Any, out: Any) -> Any:
     """Reflected on the left, where the poles of digamma meet the zeros of 1 / gamma."""
     is_left = x < 0.5
-    left, right = _choose(is_left, x, 0.0), _choose(is_left, 1.0, x)  # neither is at a pole
+    left, right = choose(is_left, x, 0.0), choose(is_left, 1.0, x)  # neither is at a pole
     angle = math.pi * left
     reflected = gamma(1 - left) * (np.cos(angle) - digamma(1 - left) * np.sin(angle) / math.pi)
-    return _choose(is_left, reflected, -out * digamma(right))
+    return choose(is_left, reflected, -out * digamma(right))
 
 
 def _betaln_slopes(a: Any, b: Any) -> tuple[Any, Any]:
@@ -218,17 +248,17 @@ def _ratio_slope(out: Any, above: Any, below: Any, numerator: Any) -> Any:
     A pole below makes it zero. With a pole above as well, reflection cancels the two.
     """
     cancel = _is_pole(above) & _is_pole(below)
-    regular = _choose(_is_pole(below), 1 - below, below)
-    gap = digamma(_choose(cancel, 1 - above, above)) - digamma(regular)
+    regular = choose(_is_pole(below), 1 - below, below)
+    gap = digamma(choose(cancel, 1 - above, above)) - digamma(regular)
     at_zero = out * digamma(above) + numerator * _rgamma_slope(below, rgamma(below))
-    return _choose(_is_pole(below) & ~cancel, at_zero, out * gap)
+    return choose(_is_pole(below) & ~cancel, at_zero, out * gap)
 
 
 def _binom_slopes(n: Any, k: Any, out: Any) -> tuple[Any, Any]:
     rest = n - k + 1
     limit = gamma(n + 1) * rgamma(k + 1) * _rgamma_slope(rest, rgamma(rest))
     is_zero = _is_pole(rest)
-    through_rest = _choose(is_zero, limit, -out * digamma(_choose(is_zero, 1.0, rest)))
+    through_rest = choose(is_zero, limit, -out * digamma(choose(is_zero, 1.0, rest)))
     return out * digamma(n + 1) + through_rest, -out * digamma(k + 1) - through_rest
 
 
@@ -265,19 +295,19 @@ def _gamma_density(a: Any, x: Any) -> Any:
 
 def _beta_density(a: Any, b: Any, x: Any) -> Any:
     is_high = x > 0.5  # then it is mirrored, so that the nearer end is the one at zero
-    x, near, far = _choose(is_high, 1 - x, x), _choose(is_high, b, a), _choose(is_high, a, b)
+    x, near, far = choose(is_high, 1 - x, x), choose(is_high, b, a), choose(is_high, a, b)
     return _power_times(x, near - 1, xlog1py(far - 1, -x) - betaln(a, b))
 
 
 def _power_times(x: Any, exponent: Any, logarithm: Any) -> Any:
     """x ** exponent * exp(logarithm), without overflow, and with its derivatives at zero."""
-    at_zero = scale(_choose(x == 0, x, 1) ** exponent, np.exp(_choose(x == 0, logarithm, 0)))
-    return _choose(x == 0, at_zero, np.exp(xlogy(exponent, x) + logarithm))
+    at_zero = scale(choose(x == 0, x, 1) ** exponent, np.exp(choose(x == 0, logarithm, 0)))
+    return choose(x == 0, at_zero, np.exp(xlogy(exponent, x) + logarithm))
 
 
 def _student_density(df: Any, t: Any) -> Any:
     logarithm = -(df + 1) / 2 * np.log1p(t * t / df) - betaln(df / 2, 0.5) - np.log(df) / 2
-    return _choose(df == math.inf, _normal_density(t), np.exp(logarithm))
+    return choose(df == math.inf, _normal_density(t), np.exp(logarithm))
 
 
 def _fisher_density(m: Any, n: Any, x: Any) -> Any:
@@ -286,24 +316,79 @@ def _fisher_density(m: Any, n: Any, x: Any) -> Any:
     return ratio * _power_times(ratio * x, m / 2 - 1, logarithm)
 
 
-_in_last(special.gammainc, _gamma_density, _SHAPES)
-_in_last(special.gammaincc, lambda a, x: -_gamma_density(a, x), _SHAPES)
-_in_last(special.gammaincinv, lambda a, p, out: 1 / _gamma_density(a, out), _SHAPES)
-_in_last(special.gammainccinv, lambda a, p, out: -1 / _gamma_density(a, out), _SHAPES)
-_in_last(special.chdtr, lambda df, x: _gamma_density(df / 2, x / 2) / 2, _SHAPES)
-_in_last(special.chdtrc, lambda df, x: _gamma_density(df / 2, x / 2) / -2, _SHAPES)
-_in_last(special.chdtri, lambda df, p, out: -2 / _gamma_density(df / 2, out / 2), _SHAPES)
+def _beta_by(by_first: bool, a: Any, b: Any, x: Any) -> Any:
+    return beta_slope(a, b, x, 1 - x, by_first)
+
+
+def _student_slope(df: Any, t: Any) -> Any:
+    """Near the centre it is the integral of the density's slope, which is smooth through zero."""
+    is_finite = np.logical_not((df == math.inf) | (abs(t) == math.inf))
+    df, t = choose(df == math.inf, 1.0, df), choose(is_finite, t, 0.0)
+    is_central = t * t < 0.01 * np.minimum(df, 1)
+    near, far = choose(is_central, t, 0.0), choose(is_central, 1.0, t)
+    n, u = along_nodes(df), along_nodes(near) * _CENTRAL_NODES
+    constant = along_nodes(digamma((df + 1) / 2) - digamma(df / 2) - 1 / df)
+    of_logarithm = (constant - np.log1p(u * u / n) + (n + 1) * u * u / (n * (n + u * u))) / 2
+    falling = np.exp(-(n + 1) / 2 * np.log1p(u * u / n))
+    central = (
+        near * _student_density(df, 0 * df) * (_CENTRAL_WEIGHTS * falling * of_logarithm).sum(-1)
+    )
+    total, half = df + far * far, np.float64(0.5)
+    tail = beta_slope(df / 2, half, df / total, far * far / total, True) * choose(
+        far < 0, 0.25, -0.25
+    )
+    return choose(is_central, central, tail - far * _student_density(df, far) / (2 * df))
+
+
+def _fisher_by(by_first: bool, m: Any, n: Any, x: Any) -> Any:
+    is_inside = np.logical_not((x == 0) | (x == math.inf))
+    x = choose(is_inside, x, 1.0)
+    total, stretch = m * x + n, x * _fisher_density(m, n, x)
+    slope = beta_slope(m / 2, n / 2, m * x / total, n / total, by_first) / 2
+    return choose(is_inside, slope + (stretch / m if by_first else -stretch / n), 0.0)
+
+
+def _distribution(names: str, density: Any, by_shapes: Any, cases: Any) -> None:
+    """A distribution function, its complement, and the inverse of each. A dash means none."""
+
+    for k, name in enumerate(names.split()):
+        sign, is_inverse = (-1) ** k, k > 1
+        if name != "-" and is_inverse:
+            levels = [functools.partial(_level_slope, slope, density) for slope in by_shapes]
+            _in_last(getattr(special, name), _over(sign, density), cases, *levels)
+        elif name != "-":
+            *slopes, last = (x if sign > 0 else _negated(x) for x in (*by_shapes, density))
+            _in_last(getattr(special, name), last, cases, *slopes)
+
+
+def _over(sign: int, density: Any) -> Any:
+    return lambda *given, out: sign / density(*given[:-1], out)
+
+
+def _level_slope(slope: Any, density: Any, *given: Any, out: Any) -> Any:
+    """How a quantile moves with a shape. At an end of the support it stays."""
+    moved = slope(*given[:-1], out)
+    return -moved / choose(moved == 0, 1.0, density(*given[:-1], out))
+
+
+def _chi_squared(of_gamma: Any) -> Any:
+    return lambda df, x: of_gamma(df / 2, x / 2) / 2
+
+
+_CENTRAL_NODES, _CENTRAL_WEIGHTS = np.polynomial.legendre.leggauss(8)
+_CENTRAL_NODES, _CENTRAL_WEIGHTS = (_CENTRAL_NODES + 1) / 2, _CENTRAL_WEIGHTS / 2
+_BY_BOTH = [functools.partial(_beta_by, x) for x in (True, False)]
+_BY_FREEDOMS = [functools.partial(_fisher_by, x) for x in (True, False)]
+_distribution("gammainc gammaincc gammaincinv gammainccinv", _gamma_density, [gamma_slope], _SHAPES)
+_distribution(
+    "chdtr chdtrc - chdtri", _chi_squared(_gamma_density), [_chi_squared(gamma_slope)], _SHAPES
+)
+_distribution("betainc betaincc betaincinv betainccinv", _beta_density, _BY_BOTH, _TWO_SHAPES)
+_distribution("stdtr", _student_density, [_student_slope], [(1, -0.4), (5, 0.0), (5, 2.0)])
+_distribution("- - stdtrit", _student_density, [_student_slope], _SHAPES)
+_distribution("fdtr fdtrc fdtri", _fisher_density, _BY_FREEDOMS, _TWO_SHAPES)
 _in_last(special.pdtr, lambda k, mean: -_gamma_density(np.floor(k) + 1, mean), _SHAPES)
 _in_last(special.pdtrc, lambda k, mean: _gamma_density(np.floor(k) + 1, mean), _SHAPES)
-_in_last(special.betainc, _beta_density, _TWO_SHAPES)
-_in_last(special.betaincc, lambda a, b, x: -_beta_density(a, b, x), _TWO_SHAPES)
-_in_last(special.betaincinv, lambda a, b, p, out: 1 / _beta_density(a, b, out), _TWO_SHAPES)
-_in_last(special.betainccinv, lambda a, b, p, out: -1 / _beta_density(a, b, out), _TWO_SHAPES)
-_in_last(special.stdtr, _student_density, [(1, -0.4), (5, 0.0), (5, 2.0)])
-_in_last(special.stdtrit, lambda df, p, out: 1 / _student_density(df, out), _SHAPES)
-_in_last(special.fdtr, _fisher_density, _TWO_SHAPES)
-_in_last(special.fdtrc, lambda m, n, x: -_fisher_density(m, n, x), _TWO_SHAPES)
-_in_last(special.fdtri, lambda m, n, p, out: 1 / _fisher_density(m, n, out), _TWO_SHAPES)
 
 # Powers with a removable singularity.
 
@@ -315,7 +400,7 @@ def _boxcox_slopes(logarithm: Any, power: Any, result: Any) -> tuple[Any, Any]:
     u = scale(power, logarithm)
     near_zero = logarithm * logarithm * _polynomial(u, _EXPREL_SLOPE)
     elsewhere = (scale(np.exp(u), logarithm) - result) / power
-    return np.exp(scale(power - 1, logarithm)), _choose(abs(u) < 1, near_zero, elsewhere)
+    return np.exp(scale(power - 1, logarithm)), choose(abs(u) < 1, near_zero, elsewhere)
 
 
 def _inverted(in_x: Any, in_power: Any) -> tuple[Any, Any]:
@@ -325,7 +410,7 @@ def _inverted(in_x: Any, in_power: Any) -> tuple[Any, Any]:
 _POWERS = [(2.0, 0.0), (0.6, 0.7), (0.3, -1.5)]
 _define(
     special.exprel,
-    lambda x, out: _choose(abs(x) < 1, _polynomial(x, _EXPREL_SLOPE), (np.exp(x) - out) / x),
+    lambda x, out: choose(abs(x) < 1, _polynomial(x, _EXPREL_SLOPE), (np.exp(x) - out) / x),
     [*_ANY, 0.11],
 )
 _define(special.boxcox, lambda x, p, out: _boxcox_slopes(np.log(x), p, out), _POWERS)
@@ -351,18 +436,21 @@ def _neighbours(function: Primitive, v: Any, x: Any, combine: Any = operator.add
     return combine(function(v - 1, x), function(v + 1, x)) / 2
 
 
-jv: Primitive = _in_last(special.jv, lambda v, x: _neighbours(jv, v, x, operator.sub), _ORDERS)
-yv: Primitive = _in_last(special.yv, lambda v, x: _neighbours(yv, v, x, operator.sub), _ORDERS)
+def _bessel(function: Any, slope: Callable[..., Any]) -> Primitive:
+    by_order = _varied(function, 0, lambda v, x: rate_by_order(v, abs(x)))
+    return _in_last(function, slope, _ORDERS, by_order)
+
+
+jv: Primitive = _bessel(special.jv, lambda v, x: _neighbours(jv, v, x, operator.sub))
+yv: Primitive = _bessel(special.yv, lambda v, x: _neighbours(yv, v, x, operator.sub))
 yn: Primitive = _in_last(
     special.yn, lambda n, x: _neighbours(yn, np.trunc(n), x, operator.sub), _ORDERS
 )
-iv: Primitive = _in_last(special.iv, lambda v, x: _neighbours(iv, v, x), _ORDERS)
-kv: Primitive = _in_last(special.kv, lambda v, x: -_neighbours(kv, v, x), _ORDERS)
+iv: Primitive = _bessel(special.iv, lambda v, x: _neighbours(iv, v, x))
+kv: Primitive = _bessel(special.kv, lambda v, x: -_neighbours(kv, v, x))
 _in_last(special.kn, lambda n, x: -_neighbours(kv, np.trunc(n), x), _ORDERS)
-ive: Primitive = _in_last(
-    special.ive, lambda v, x, out: _neighbours(ive, v, x) - np.sign(x) * out, _ORDERS
-)
-kve: Primitive = _in_last(special.kve, lambda v, x, out: out - _neighbours(kve, v, x), _ORDERS)
+ive: Primitive = _bessel(special.ive, lambda v, x, out: _neighbours(ive, v, x) - np.sign(x) * out)
+kve: Primitive = _bessel(special.kve, lambda v, x, out: out - _neighbours(kve, v, x))
 j0: Primitive = _define(special.j0, lambda x: -j1(x), _ANY)
 j1: Primitive = _define(special.j1, lambda x: (j0(x) - jv(x.dtype.type(2), x)) / 2, _ANY)
 y0: Primitive = _define(special.y0, lambda x: -y1(x), _POSITIVE)
@@ -387,9 +475,50 @@ def _gauss(a: float, b: float, c: float, x: Any) -> Any:
     return hyp2f1(*map(x.dtype.type, (a, b, c)), x)
 
 
-hyp0f1: Primitive = _in_last(special.hyp0f1, lambda b, x: hyp0f1(b + 1, x) / b, _SHAPES)
+def _by_parameters(function: Any, above: int, below: int) -> list[Any]:
+    """A series has poles in its lower parameters."""
+
+    def rate(position: int, *given: Any) -> Any:
+        x = given[-1]
+        growth = np.log1p(abs(x)) + abs(np.log(abs(1 - x) + 1e-300)) if above > below else 0.0
+        smooth = math.pi + growth + np.sqrt(abs(x)) * (above <= below)
+        return smooth + rate_near_poles(given[position]) if position >= above else smooth
+
+    return [_varied(function, k, functools.partial(rate, k)) for k in range(above + below)]
+
+
+def elliptic_slope(function: Any, phi: Any, m: Any) -> Any:
+    """Of an incomplete integral, by `m`. At a small angle, differences would lose its digits."""
+    power, is_small = -1 if function is special.ellipkinc else 1, (abs(phi) < 0.3) & (m > -1)
+    angles = along_nodes(choose(is_small, phi, 0.0)) * _CENTRAL_NODES
+    terms = np.sin(angles) ** 2 * _elliptic_root(angles, along_nodes(m)) ** (power - 2)
+    m = choose(is_small, 0.0, m)
+    elsewhere = by_differences(lambda moved: function(phi, moved), m, rate_near(1 - m))
+    return choose(is_small, -power / 2 * phi * (_CENTRAL_WEIGHTS * terms).sum(-1), elsewhere)
+
+
+def _elliptic_root(phi: Any, m: Any) -> Any:
+    return np.sqrt(np.cos(phi) ** 2 + (1 - m) * np.sin(phi) ** 2)
+
+
+def _complementary_slope(p: Any, out: Any) -> Any:
+    is_small = p < 0.5
+    small, large = choose(is_small, p, 0.25), choose(is_small, 1.0, p)
+    near_the_pole = (small * out - special.ellipe(1 - small)) / (2 * small * (1 - small))
+    return choose(is_small, near_the_pole, -math.pi / 8 * _gauss(1.5, 1.5, 2, 1 - large))
+
+
+hyp0f1: Primitive = _in_last(
+    special.hyp0f1,
+    lambda b, x: hyp0f1(b + 1, x) / b,
+    _SHAPES,
+    *_by_parameters(special.hyp0f1, 0, 1),
+)
 hyp1f1: Primitive = _in_last(
-    special.hyp1f1, lambda a, b, x: scale(a / b, hyp1f1(a + 1, b + 1, x)), _TWO_SHAPES
+    special.hyp1f1,
+    lambda a, b, x: scale(a / b, hyp1f1(a + 1, b + 1, x)),
+    _TWO_SHAPES,
+    *_by_parameters(special.hyp1f1, 1, 1),
 )
 hyperu: Primitive = _in_last(
     special.hyperu, lambda a, b, x: scale(-a, hyperu(a + 1, b + 1, x)), [(1, 3, 1.2)]
@@ -398,13 +527,23 @@ hyp2f1: Primitive = _in_last(
     special.hyp2f1,
     lambda a, b, c, x: scale(a * b / c, hyp2f1(a + 1, b + 1, c + 1, x)),
     [(1, 2, 4, 0.3)],
+    *_by_parameters(special.hyp2f1, 2, 1),
 )
+for _function, _power in ((special.ellipkinc, -1), (special.ellipeinc, 1)):
+    _slopes = (
+        lambda phi, m, power=_power: _elliptic_root(phi, m) ** power,
+        lambda phi, m, function=_function: elliptic_slope(
+            function, phi.astype(float), m.astype(float)
+        ),
+    )
+    _in_last(_function, _slopes[1], [(0.7, 0), (4.0, -2)], _slopes[0])
+_define(special.ellipkm1, _complementary_slope, [0.1, 1.0, 3.0])
 _define(special.ellipk, lambda m: math.pi / 8 * _gauss(1.5, 1.5, 2, m), [-2.0, 0.0, 0.8])
 _define(special.ellipe, lambda m: -math.pi / 8 * _gauss(0.5, 1.5, 2, m), [-2.0, 0.0, 0.8])
 _define(special.expi, lambda x: np.exp(x) / x, [-1.3, 2.5])
 _define(special.exp1, lambda x: -np.exp(-x) / x, _POSITIVE)
 expn: Primitive = _in_last(
-    special.expn, lambda n, x, out: _choose(n < 1, -out * (1 + 1 / x), -expn(n - 1, x)), _ORDERS
+    special.expn, lambda n, x, out: choose(n < 1, -out * (1 + 1 / x), -expn(n - 1, x)), _ORDERS
 )
 _define(special.spence, lambda x: -_gauss(1, 1, 2, 1 - x), [0.4, 1.0, 3.0])
 

@@ -82,7 +82,7 @@ class _RunningBuilder(LocatingBuilder):
             self.blocks[-1].ops.append(op)
 
     def repeat(self, op: Op) -> None:
-        """For one that is pure or a view, has one result, and has run on operands of these types."""
+        """For a pure operation or a view, with one result, that has run on these types."""
         if self.tape:
             self.tape.before(op)
         primitive, known, (result,) = op.primitive, self.data, op.results

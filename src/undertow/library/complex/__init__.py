@@ -12,4 +12,5 @@ from undertow.library.complex import (  # noqa: F401
 from undertow.tracing.registry import REGISTRY
 
 REGISTRY.defer("scipy.fft", "undertow.library.complex.scipy_fft")
+REGISTRY.defer("scipy.special", "undertow.library.complex.scipy_special")
 REGISTRY.defer("scipy.linalg", "undertow.library.complex.scipy_linalg")

@@ -129,9 +129,9 @@ def converted(x: Any, dtype: DType) -> Any:
     return x if x.dtype == dtype and type(x) is ArrayTracer else to_operand(wrap(lift(x, dtype)))
 
 
-def apply_primitive(primitive: Primitive, dtype: DType, *operands: Any) -> Any:
+def apply_primitive(primitive: Primitive, dtype: DType, *operands: Any, **attributes: Any) -> Any:
     def compute(*aligned: Any) -> Any:
-        return wrap(current().apply(primitive, *(lift(x, dtype) for x in aligned)))
+        return wrap(current().apply(primitive, *(lift(x, dtype) for x in aligned), **attributes))
 
     # Convert before broadcasting, while the arrays are small.
     small = [

@@ -41,7 +41,7 @@ def _reports_errors() -> bool:
     return any(action != "ignore" for kind, action in special.geterr().items() if kind != "memory")
 
 
-def _reporting(target: Any, cases: Any) -> Callable[[Any], Any]:
+def reporting(target: Any, cases: Any) -> Callable[[Any], Any]:
     """Registers an overlay. Only SciPy's own code can tell which errors `special.errstate` sees."""
 
     def decorate(function: Any) -> Any:
@@ -86,7 +86,7 @@ _SHARED_WITH_NUMPY = {
 for _ufunc, _primitive in {**DEFINED, **_SHARED_WITH_MATH, **_SHARED_WITH_NUMPY}.items():
     if isinstance(_ufunc, np.ufunc):
         UFUNCS[_ufunc] = _primitive
-        _reporting(_ufunc, _columns(_primitive))(functools.partial(call_ufunc, _ufunc))
+        reporting(_ufunc, _columns(_primitive))(functools.partial(call_ufunc, _ufunc))
 
 
 def _as_floats(x: Any) -> Any:
@@ -94,7 +94,7 @@ def _as_floats(x: Any) -> Any:
     return x if common_dtype(x).kind == "f" else x * 1.0
 
 
-@_reporting(special.zeta, _columns(zeta))
+@reporting(special.zeta, _columns(zeta))
 def hurwitz_zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     if q is None:
         return NotImplemented
@@ -102,7 +102,7 @@ def hurwitz_zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     return into(out, apply_primitive(zeta, common_dtype(x, q), x, q))
 
 
-@_reporting(special.polygamma, [Case(1, _ROWS), Case(0, 0.4), Case(np.arange(3), 1.7)])
+@reporting(special.polygamma, [Case(1, _ROWS), Case(0, 0.4), Case(np.arange(3), 1.7)])
 def polygamma(n: Any, x: Any) -> Any:
     n, x = to_operand(n), _as_floats(x)
     if is_scalar(n) and not is_traced(n) and n == 0:
@@ -131,7 +131,7 @@ for _function, _primitive in (
     (special.spherical_jn, spherical_jn),
     (special.spherical_yn, spherical_yn),
 ):
-    _reporting(_function, [*_columns(_primitive), Case(2, 1.3, derivative=True)])(
+    reporting(_function, [*_columns(_primitive), Case(2, 1.3, derivative=True)])(
         functools.partial(_spherical, _primitive)
     )
 

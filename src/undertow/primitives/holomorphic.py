@@ -1,0 +1,160 @@
+"""The ufuncs of `scipy.special` that take or give complex numbers, or give several results.
+
+One primitive gives one real part of one result. Its rule calls those ufuncs again.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from undertow.errors import MissingRuleError
+from undertow.ir.arithmetic import elementwise, scale
+from undertow.primitives.parameter_slopes import by_differences, choose, rate_by_order
+from undertow.primitives.special import AT_AN_EDGE, asymptotic_tail, elliptic_slope
+
+Slope = Callable[..., Any] | None  # by one argument, from all of them. It may give several.
+_ROOT_PI = math.sqrt(math.pi)
+
+
+def _bessel(name: str, below: int, above: int, scaling: Any = None) -> tuple[Slope, Slope]:
+    """The slope by the argument is a signed mean of the neighbouring orders."""
+    function = getattr(special, name)
+
+    def by_argument(v: Any, z: Any) -> Any:
+        slope = (below * function(v - 1, z) + above * function(v + 1, z)) / 2
+        return slope if scaling is None else slope + scaling * function(v, z)
+
+    def by_order(v: Any, z: Any) -> Any:
+        return by_differences(lambda order: function(order, z), v, rate_by_order(v, abs(z)))
+
+    return by_order, by_argument
+
+
+def _faddeeva_slope(z: Any) -> Any:
+    """Far out the two terms of the closed form cancel."""
+    is_far = (abs(z) > 50) & (z.imag >= 0)
+    far = choose(is_far, z, 50.0)
+    series = asymptotic_tail(0.5 / (far * far)) * (-2j / _ROOT_PI)
+    return choose(is_far, series, 2j / _ROOT_PI - 2 * z * special.wofz(z))
+
+
+def _lambert_slope(k: Any, z: Any) -> Any:
+    w = part_by_part("lambertw", True, k, z)[0]
+    return np.exp(-w) / (1 + w)
+
+
+def _airy_slopes(z: Any) -> Any:
+    ai, ai_slope, bi, bi_slope = special.airy(z)
+    return ai_slope, z * ai, bi_slope, z * bi
+
+
+def _jacobi_slopes(by_parameter: bool, u: Any, m: Any) -> Any:
+    """The amplitude inverts the elliptic integral, and the others follow from it."""
+    sn, cn, dn, amplitude = special.ellipj(u, m)
+    turn = -dn * elliptic_slope(special.ellipkinc, amplitude, m) if by_parameter else dn
+    of_dn = -(m * sn * cn * turn + by_parameter * sn * sn / 2) / dn
+    return cn * turn, -sn * turn, of_dn, turn
+
+
+def _fresnel_slopes(z: Any) -> Any:
+    return np.sin(math.pi / 2 * z * z), np.cos(math.pi / 2 * z * z)
+
+
+SLOPES: dict[str, tuple[Slope, ...]] = {
+    "jv": _bessel("jv", 1, -1),
+    "yv": _bessel("yv", 1, -1),
+    "iv": _bessel("iv", 1, 1),
+    "kv": _bessel("kv", -1, -1),
+    "kve": _bessel("kve", -1, -1, 1),
+    "hankel1": _bessel("hankel1", 1, -1),
+    "hankel2": _bessel("hankel2", 1, -1),
+    "hankel1e": _bessel("hankel1e", 1, -1, -1j),
+    "hankel2e": _bessel("hankel2e", 1, -1, 1j),
+    "wofz": (_faddeeva_slope,),
+    "erf": (lambda z: np.exp(-z * z) * (2 / _ROOT_PI),),
+    "erfc": (lambda z: np.exp(-z * z) * (-2 / _ROOT_PI),),
+    "erfi": (lambda z: np.exp(z * z) * (2 / _ROOT_PI),),
+    "erfcx": (lambda z: 1j * _faddeeva_slope(1j * z),),
+    "exp1": (lambda z: -np.exp(-z) / z,),
+    "expi": (lambda z: np.exp(z) / z,),
+    "lambertw": (None, _lambert_slope),
+    "airy": (_airy_slopes,),
+    "ellipj": tuple(functools.partial(_jacobi_slopes, x) for x in (False, True)),
+    "fresnel": (_fresnel_slopes,),
+    "sici": (lambda z: (np.sinc(z / math.pi), np.cos(z) / z),),
+}
+
+
+def _arguments(operands: Any, is_complex: bool) -> list[Any]:
+    """The last two are the parts of one. A sum with 1j would lose a zero's sign."""
+    if not is_complex:
+        return list(operands)
+    *rest, x, y = operands
+    if any(hasattr(type(part), "__primitive__") for part in (x, y)):
+        return [*rest, np.conj(x - 1j * y)]
+    z = np.empty(np.broadcast(x, y).shape, np.result_type(x, 1j))
+    z.real, z.imag = x, y
+    return [*rest, z]
+
+
+def _part(*operands: Any, function: str, is_complex: bool, result: int, is_real: bool) -> Any:
+    given = _arguments(operands, is_complex)
+    if function == "lambertw":
+        found = special.lambertw(given[1], np.asarray(given[0]).astype(np.long))
+    else:
+        found = getattr(special, function)(*given)
+    found = found[result] if type(found) is tuple else found
+    return np.array(found.real if is_real else found.imag, operands[-1].dtype)[()]
+
+
+def _rule(
+    out: Any,
+    operands: Any,
+    tangents: Any,
+    function: str,
+    is_complex: bool,
+    result: int,
+    is_real: bool,
+) -> Any:
+    given, terms = _arguments([x.astype(float) for x in operands], is_complex), []
+    for position, tangent in enumerate(tangents):
+        if tangent is None:
+            continue
+        if (rule := SLOPES[function][min(position, len(given) - 1)]) is None:
+            raise MissingRuleError(
+                f"argument {position + 1} of scipy.special.{function} has to be an integer",
+                "convert it with int",
+                out.trace_of.builder.location,
+            )
+        slope = rule(*given)
+        slope = slope[result] if type(slope) is tuple else slope
+        real, imaginary = np.real(slope), np.imag(slope)
+        if position == len(given):  # an imaginary step
+            real, imaginary = -imaginary, real
+        terms.append(scale(tangent, (real if is_real else imaginary).astype(out.dtype)))
+    return functools.reduce(operator.add, terms)
+
+
+special_part = elementwise(_part, jvp=_rule, name="special_part", special=AT_AN_EDGE)
+
+
+def part_by_part(function: str, gives_complex: bool, *arguments: Any) -> list[Any]:
+    """Each result. The arguments have one shape and one precision."""
+    *rest, last = arguments
+    is_complex = np.iscomplexobj(last)
+    operands = (*rest, last.real, last.imag) if is_complex else arguments
+    results = []
+    for result in range(getattr(getattr(special, function), "nout", 1)):
+        part = functools.partial(
+            special_part, *operands, function=function, is_complex=is_complex, result=result
+        )
+        real = part(is_real=True)
+        results.append(real + 1j * part(is_real=False) if gives_complex else real)
+    return results
