@@ -45,21 +45,9 @@ def fault_of(program):
 
 # Each of these stacks rounding errors, a warm start or a kink of the next derivative on another.
 BLURRED = (
-    2039,
-    10167,
-    10982,
-    30151,
-    30796,
-    40004,
-    40277,
-    50651,
-    50797,
-    54258,
-    55574,
-    55920,
-    56896,
-    57530,
-)
+    2039, 10167, 10982, 30151, 30796, 40004, 40277, 50651, 50797, 54258, 55574,
+    55920, 56896, 57530, 70120, 71598, 72205, 72264, 74536, 74899,
+)  # fmt: skip
 
 
 @pytest.mark.parametrize(

@@ -284,6 +284,21 @@ def test_a_warm_start_keeps_the_slope_of_its_root(way):
     assert_close([slope(30.0), slope(30.0), slope(30.0)], [1 / 28] * 3)
 
 
+def test_a_write_outlasts_the_runs_beside_a_special_point(way):
+    def f(x):
+        total = 0.0
+        for z in (*x, *x):
+            total += np.tanh(z) if z > 0 else -np.tanh(-z) if z < 0 else 0.0
+        x += 1
+        return total
+
+    gradient = way(ut.grad, f)
+    for _ in range(2):
+        x = np.array([0.5, 0, 0, 0])
+        assert_close(gradient(x), [2 / np.cosh(0.5) ** 2, 2, 2, 2])
+        assert x.tolist() == [1.5, 1, 1, 1]
+
+
 def test_a_lasting_tie_does_not_hide_a_new_one(way):
     def f(x):
         return np.sum(np.abs(x[:, None] - x) ** 2)

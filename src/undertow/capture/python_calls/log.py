@@ -92,6 +92,7 @@ class Log:
             yield
         finally:
             self.undo.undo()
+            self.undo = UndoLog(is_complete=True)  # a later block starts from the state of its time
 
 
 class _Current(threading.local):

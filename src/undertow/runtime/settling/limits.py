@@ -19,7 +19,8 @@ from undertow.runtime.settling.lines import Line, Sample, at_zero
 from undertow.transforms.doubts.tallying import VALUE
 
 Read = Callable[[Sample], Any]  # a matrix of float64
-LONGER = (1, 30, 300, 1500, 6000, 2e4)  # in first steps
+# In first steps. Twice a step would have the same rounding errors, which then look like a pole.
+LONGER = (1, 30, 300, 1500, 6100, 2e4)
 SHORTER = (1e-2, 1e-4, 1e-7, 1e-11, 1e-20)
 FAR = (1e5, 1e6, 1e8)
 BETWEEN = (5, 0.25, 2, 0.6)  # times the best so far
@@ -137,7 +138,8 @@ def _is_singular(shorter: Estimate, longer: Estimate) -> Any:
     """Whether the samples run off towards the point in the same way at two lengths of step."""
     shapes = [x.changes / x.spread[:, None] for x in (shorter, longer)]
     is_alike = np.abs(shapes[0] - shapes[1]).max(axis=(0, 2), initial=0) < 3 * ROUGH
-    return is_alike & (longer.spread < 1.1 * shorter.spread)
+    has_moved = (shorter.value != longer.value).any(axis=1)  # a relative step has its limits
+    return is_alike & has_moved & (longer.spread < 1.1 * shorter.spread)
 
 
 def _leads_to_the_value(line: Line, step: Offset, count: int) -> bool:
@@ -279,7 +281,7 @@ class Limit:
             if previous:
                 shorter, longer = (previous, found) if is_rising else (found, previous)
                 if (rows := self.is_open & _is_singular(shorter, longer)).any():
-                    self.give_up(rows & ~self.line.is_rough(shorter.length, self.read))
+                    self.give_up(rows & ~self._may_be_noise(shorter, longer, rows))
             if first and not is_rising:  # a limit of zero is judged by what led to it
                 found.size = np.maximum(found.size, first.size * (first.spread > found.spread))
             best, was_known, previous = self.best, self._is_known, found
@@ -289,6 +291,18 @@ class Limit:
             self._accept(found, np.where(was_known, is_consistent, is_telling))
             if not (self.is_open & ~is_worse).any():
                 return
+
+    def _may_be_noise(self, shorter: Estimate, longer: Estimate, rows: Any) -> Any:
+        """Rounding errors of a few units can be alike at two lengths, but hardly at a third."""
+        is_rough = self.line.is_rough(shorter.length, self.read)
+        is_tiny = rows & ~is_rough & (shorter.spread <= self._noise)
+        if is_tiny.any() and (between := self._at((shorter.length * longer.length) ** 0.5)):
+            return is_rough | is_tiny & ~_is_singular(shorter, between)
+        return is_rough
+
+    @property
+    def _noise(self) -> float:
+        return self.steps.goal * max(abs(self.line.neighbours.checksum), 1)
 
     @property
     def _is_known(self) -> Any:
@@ -354,7 +368,7 @@ class Limit:
         best = self.best
         size = np.maximum(_largest(best.value), self.floor)  # far samples may be much larger
         is_rough = (best.gap == 0) & (self._blur > times_the_goal * self.steps.goal * size)
-        differs = _largest(best.value - self.convention) > 3 * best.doubt
+        differs = ~(_largest(best.value - self.convention) <= 3 * best.doubt)  # as a NaN does
         return self.is_unclear | self.is_found & is_rough & differs
 
     def _is_borne_out(self) -> Any:
@@ -369,8 +383,7 @@ class Limit:
 
     @property
     def is_only_noise(self) -> Any:
-        noise = self.steps.goal * max(abs(self.line.neighbours.checksum), 1)
-        return self.closest <= noise if not self.is_found.all() else ~self.is_found
+        return self.closest <= self._noise if not self.is_found.all() else ~self.is_found
 
     def result(self) -> Any:
         """The convention is exact, so it stays wherever the limit does not rule it out."""

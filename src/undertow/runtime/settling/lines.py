@@ -197,15 +197,24 @@ class Line:
         """Polynomials of rising degree plus a step function must all find the same step."""
         heights = []
         for count, slack in ((3, np.inf), (4, 0.3), (5, 0.05), (6, 0.05)):
-            if len(sums := self.sums(step, site, count)) < count:
-                return False
-            places, values = np.transpose(sums)
-            terms = np.column_stack([np.vander(places, count - 1), np.sign(places)])
-            heights.append(np.linalg.solve(terms, values - values[0])[-1])
+            heights.append(self._ledge(step, site, count))
             change = abs(heights[-1] - heights[max(count - 4, 0)])
-            if abs(heights[-1]) <= self._rounding(*values) or change > slack * abs(heights[-1]):
+            if not abs(heights[-1]) > 0 or change > slack * abs(heights[-1]):
                 return False
-        return True
+        if not self.neighbours.may_cancel:
+            return True
+        # Rounding errors can mimic one by chance, but they shrink further off.
+        further = self._ledge(self.neighbours.steps.of(30 * step.absolute), site, 6)
+        return not abs(further) < abs(heights[-1]) / 4
+
+    def _ledge(self, step: Offset, site: Site, count: int) -> float:
+        """The height of that step. Zero if it is lost in rounding, and NaN without the samples."""
+        if len(sums := self.sums(step, site, count)) < count:
+            return np.nan
+        places, values = np.transpose(sums)
+        terms = np.column_stack([np.vander(places, count - 1), np.sign(places)])
+        height = float(np.linalg.solve(terms, values - values[0])[-1])
+        return height if abs(height) > self._rounding(*values) else 0.0
 
     def is_rough(self, length: float, read: Callable[[Sample], Any]) -> Any:
         """For each row of what is read there, whether much of it is rounding error."""
