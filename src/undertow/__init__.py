@@ -24,6 +24,7 @@ _LATER = {
     "hessian": "undertow.operators.matrices",
     "jacobian": "undertow.operators.matrices",
     "value_and_jacobian": "undertow.operators.matrices",
+    "value_grad_and_hessian": "undertow.operators.matrices",
     "jet": "undertow.operators.taylor",
     "differentiate_with": "undertow.rules.switch",
 }
@@ -31,7 +32,12 @@ if TYPE_CHECKING:
     from undertow.operators.explain import explain
     from undertow.operators.laplacians import bilaplacian, laplacian
     from undertow.operators.mapping import vmap
-    from undertow.operators.matrices import hessian, jacobian, value_and_jacobian
+    from undertow.operators.matrices import (
+        hessian,
+        jacobian,
+        value_and_jacobian,
+        value_grad_and_hessian,
+    )
     from undertow.operators.taylor import jet
     from undertow.rules.switch import differentiate_with
 
@@ -57,6 +63,7 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "value_and_jacobian",
+    "value_grad_and_hessian",
     "vjp",
     "vmap",
     "zero_tangent",

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import rosen_hess
+from scipy.optimize import rosen, rosen_der, rosen_hess
 
 import undertow as ut
 from tests.operators.test_vmap import FUNCTIONS, stepping
@@ -140,3 +140,31 @@ def test_into_writes_nothing_unless_everything_fits():
     with pytest.raises(TypeError, match=r"buffer\[1\] must be an array of float64 and shape \(2,"):
         ut.grad(np.dot, (0, 1)).into((first, np.zeros(3)), np.ones(2), np.ones(2))
     assert not first.any()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_value_gradient_and_hessian_come_from_one_call(way, sparse):
+    calls = []
+
+    def f(x):
+        calls.append(1)
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), x[0]
+
+    x = numbers(5)
+    (value, aux), gradient, hessian = way(ut.value_grad_and_hessian, f, 0, True, sparse=sparse)(x)
+    assert calls == [1]
+    assert_allclose([value, aux, *gradient], [rosen(x), x[0], *rosen_der(x)])
+    assert_allclose(hessian.toarray() if sparse else hessian, rosen_hess(x))
+
+
+@pytest.mark.parametrize("name", ["jax", "torch", "finite"])
+def test_value_gradient_and_hessian_of_other_backends(name):
+    x = numbers(3)
+    found = ut.value_grad_and_hessian(lambda x: (x**3).sum(), backend=name)(x)
+    for got, wanted in zip(found, (np.sum(x**3), 3 * x**2, np.diag(6 * x)), strict=True):
+        assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_value_gradient_and_hessian_at_a_special_point(way):
+    found = way(ut.value_grad_and_hessian, lambda x: 1.0 if x == 0 else np.expm1(x) / x)(0.0)
+    assert_allclose(found, [1, 1 / 2, 1 / 3], rtol=1e-6)

@@ -114,23 +114,55 @@ DIAGONAL = np.array([1.0, 2.0, 4.0])
 EIGENVECTOR = np.array([1.0, 0.0, 0.0])  # one iteration solves for it, and sees nothing else
 
 
-@pytest.mark.parametrize("name", ["cgs", "tfqmr"])
+@pytest.mark.parametrize("name", "bicg cgs gcrotmk lgmres lsmr lsqr minres qmr tfqmr".split())
 def test_a_solve_that_ends_early_has_the_solution_s_derivative(name):
     solver = getattr(scipy.sparse.linalg, name)
     gradient = ut.grad(lambda b: solver(np.diag(DIAGONAL), b)[0].sum(), backend="eager")
     assert gradient(EIGENVECTOR) == pytest.approx(1 / DIAGONAL, rel=1e-4)
 
 
-@pytest.mark.parametrize("name", "bicg gcrotmk lgmres lsmr lsqr minres qmr".split())
-def test_the_other_solvers_run_but_have_no_derivative(name):
+@pytest.mark.parametrize("name", "bicg gcrotmk lgmres minres qmr".split())
+def test_the_other_solvers(name):
+    drift, solver = 0.0 if name == "minres" else 0.7, getattr(scipy.sparse.linalg, name)
+
+    def f(p):
+        return np.sum(solver(sparse(p, drift), p[2] * WEIGHTS**2, rtol=1e-11)[0] ** 2)
+
+    agrees(f, lambda p: exact(p, drift), FIXED, second_order=["traced"], compiles=False)
+
+
+@pytest.mark.parametrize("name", ["lsqr", "lsmr"])
+@pytest.mark.parametrize("part", [np.s_[:, :4], np.s_[:4]], ids=["tall", "wide"])
+@pytest.mark.parametrize("damped", [0, 1])
+def test_least_squares(name, part, damped):
     solver = getattr(scipy.sparse.linalg, name)
 
+    def f(p):
+        A = sparse(p, 0.7)[part]
+        return solver(A, p[2] * WEIGHTS[: A.shape[0]], damped * p[0], 1e-12, 1e-12)[0].sum()
+
+    def closed(p):
+        A = dense(p, 0.7)[part]
+        b, ridge = p[2] * WEIGHTS[: len(A)], (damped * p[0]) ** 2 * np.eye(4)
+        if len(A) == 4:
+            return np.sum(A.T @ np.linalg.solve(A @ A.T + ridge, b))
+        return np.sum(np.linalg.solve(A.T @ A + ridge, A.T @ b))
+
+    agrees(f, closed, FIXED, second_order=["traced"], compiles=False)
+
+
+def test_least_squares_without_full_rank_are_refused():
+    with pytest.raises(ut.UnsupportedError, match="full rank"):
+        ut.grad(lambda v: scipy.sparse.linalg.lsqr(np.outer(v, v), v)[0].sum())(DIAGONAL)
+
+
+@pytest.mark.parametrize("name", "bicg lsmr lsqr qmr".split())
+def test_an_operator_whose_transpose_is_needed_has_no_derivative(name):
     def by_products(d):
         A = LinearOperator((3, 3), lambda v: d * v, lambda v: d * v, dtype=float)
-        return solver(A, np.ones(3))[0]
+        return getattr(scipy.sparse.linalg, name)(A, np.ones(3))[0]
 
-    for f in (by_products, lambda b: solver(scipy.sparse.diags_array(DIAGONAL), b)[0]):
-        with pytest.raises(ut.UnsupportedError, match=f"{name} has no derivative rule"):
-            ut.grad(lambda x, f=f: f(x).sum())(DIAGONAL)
+    with pytest.raises(ut.UnsupportedError, match=f"{name} .* has no derivative rule"):
+        ut.grad(lambda x: by_products(x).sum())(DIAGONAL)
     gradient = ut.grad(lambda x: x @ by_products(DIAGONAL), backend="eager")
     assert gradient(EIGENVECTOR) == pytest.approx(1 / DIAGONAL)

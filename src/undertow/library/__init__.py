@@ -42,5 +42,6 @@ from undertow.tracing.registry import REGISTRY
 # These are slow to import, so their overlays wait until the program has done so.
 REGISTRY.defer("logging", "undertow.library.python.logging")
 REGISTRY.defer("numpy.random", "undertow.library.numpy.random")
+REGISTRY.defer("numba", "undertow.library.numba")
 REGISTRY.defer("pandas", "undertow.library.pandas.functions")
 REGISTRY.defer("statistics", "undertow.library.python.statistics")

@@ -1,4 +1,4 @@
-"""`jacobian`, `value_and_jacobian` and `hessian`."""
+"""`jacobian` and `hessian`, and their forms that give the value too."""
 
 from __future__ import annotations
 
@@ -222,6 +222,35 @@ class Hessian(Differentiation):
         return second(functools.partial(applied, first, f), *args, **kwargs)
 
 
+@dataclass(frozen=True)
+class ValueGradAndHessian(Hessian):
+    """The value rides through the outer derivative as auxiliary data."""
+
+    def _jacobians(self) -> tuple[Jacobian, Jacobian]:
+        outer, inner = levels(self.backend)
+        first = Jacobian(inner, self.argnums, self.has_aux, True, "reverse", False)
+        return first, Jacobian(outer, self.argnums, True, True, "symmetric", self.sparse)
+
+    def inside(self, f: Function, args: Args, kwargs: Keywords) -> Any:
+        first, second = self._jacobians()
+        (gradient, value), hessian = second.inside(
+            lambda *args, **kwargs: first.inside(f, args, kwargs)[::-1], args, kwargs
+        )
+        return value, gradient, hessian
+
+    def by_backend(self, f: Function, args: Args, kwargs: Keywords) -> Any:
+        first, second = self._jacobians()
+        (gradient, value), hessian = second(functools.partial(_swapped, first, f), *args, **kwargs)
+        return value, gradient, hessian
+
+    def place_of_derivative(self) -> int:
+        return 2
+
+
+def _swapped(operator: Jacobian, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return operator(f, *args, **kwargs)[::-1]
+
+
 def _checked(mode: str) -> str:
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, MODES))}, not {mode!r}")
@@ -278,3 +307,19 @@ def hessian(
 ) -> Any:
     """A function that returns the Jacobian of the Jacobian of `f`. `sparse` needs a scalar `f`."""
     return derive(Hessian(backend, positions_of(argnums), has_aux, False, _pattern(sparse)), f)
+
+
+def value_grad_and_hessian(
+    f: Function | None = None,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    sparse: Any = False,
+    backend: Any = "auto",
+) -> Any:
+    """Like `hessian`, but returns `(value, gradient, hessian)` from one call of `f`.
+
+    With `has_aux`, the first item is the pair `(value, aux)`.
+    """
+    settings = positions_of(argnums), has_aux, False, _pattern(sparse)
+    return derive(ValueGradAndHessian(backend, *settings), f)

@@ -27,15 +27,13 @@ from undertow.primitives.linalg import (
     call_fortran,
     in_double,
     is_certain,
-    lu,
-    lu_solve,
     matmul,
     scipy_linalg,
     solve_triangular,
 )
 
 _BLOCK = 64  # columns of workspace for LAPACK's blocked algorithms
-_NEAR = 1e-6  # a relative gap, below which dividing by it costs too many digits
+NEAR = 1e-6  # a relative gap, below which dividing by it costs too many digits
 
 DEFECTIVE = (
     "a repeated eigenvalue that lacks a full set of eigenvectors has no derivative; use a function "
@@ -85,23 +83,23 @@ undefined: Primitive = Primitive(
 )
 
 
-def _resolution(values: Any) -> Any:
+def resolution(values: Any) -> Any:
     """Computed eigenvalues that are closer than this may be equal."""
     # The first allows for the rounding of the matrix, the second for LAPACK's.
     relative = max(8 * float(np.finfo(values.dtype).eps), 64 * float(np.finfo(float).eps))
     return relative * abs(values).max(initial=0)
 
 
-def _are_close(values: Any) -> Any:
-    return abs(values - values[:, None]) <= _resolution(values)
+def are_close(values: Any) -> Any:
+    return abs(values - values[:, None]) <= resolution(values)
 
 
 def over_gaps(coupling: Any, values: Any) -> Any:
     """Element (i, j) over `values[j] - values[i]`, with zeros where those are equal."""
-    gaps, close = values - values[:, None], _are_close(values)
+    gaps, close = values - values[:, None], are_close(values)
     inverse = np.where(close, 0, 1 / np.where(close, 1, gaps))
     inverse = doubtful(inverse, close & ~np.eye(len(values), dtype=bool), kind=Doubt.ROTATION)
-    is_near = ~close & (abs(gaps) <= _NEAR * abs(values))
+    is_near = ~close & (abs(gaps) <= NEAR * abs(values))
     return scale(coupling, doubtful(inverse, is_near, kind=Doubt.TOLERANCE))
 
 
@@ -169,47 +167,6 @@ def eigh(a: Any, lower: bool, driver: str = "evd") -> tuple[Any, Any]:
     return _eigenvalues(a, *factors), _eigenvectors(a, *factors)
 
 
-def _eig(a: Any) -> Any:
-    values, vectors = np.linalg.eig(a)
-    if values.imag.any():
-        raise LinAlgError("the matrix has complex eigenvalues")
-    return values.real.copy(), vectors.real.copy()
-
-
-_eig_factors = Primitive("eig", _eig, lambda a: (array_type(a.dtype, a.shape[:1]), a.type))
-
-
-def _in_eigenbasis(da: Any, v: Any) -> Any:
-    factors, order, _ = lu(v)
-    return lu_solve(v, factors, order, _times(da, v), transposed=False)
-
-
-def _general_values_rule(da: Any, a: Any, *factors: Any) -> Any:
-    w, v = factors
-    is_parallel = (abs(v.T @ v) > 1 - np.sqrt(np.finfo(v.dtype).eps)) & ~np.eye(len(w), dtype=bool)
-    is_defective = np.any(_are_close(w) & is_parallel, axis=0)
-    none_is_sound = np.any(is_defective) & np.all(is_defective)
-    slopes = np.diagonal(_in_eigenbasis(da, _general_vectors(a, *factors)))
-    return slopes + undefined(da, is_defective, none_is_sound, reason=DEFECTIVE)
-
-
-def _general_vectors_rule(da: Any, a: Any, *factors: Any) -> Any:
-    w, v = _general_values(a, *factors), _general_vectors(a, *factors)
-    dv = _times(v, over_gaps(_in_eigenbasis(da, v), w))
-    stretch = scale(dv, v).sum(0)  # the vectors keep their unit length
-    return dv - scale(*np.broadcast_arrays(stretch, v))
-
-
-_general_values = factor("general_eigenvalues", 0, _general_values_rule)
-_general_vectors = factor("general_eigenvectors", 1, _general_vectors_rule)
-
-
-def eig(a: Any) -> tuple[Any, Any]:
-    """For a real spectrum."""
-    factors = _eig_factors(a)
-    return _general_values(a, *factors), _general_vectors(a, *factors)
-
-
 def _svd(a: Any, k: Any, full: bool, driver: str) -> Any:
     if driver == "gesdd":
         return tuple(np.linalg.svd(a, full))
@@ -252,7 +209,7 @@ def _singular_vectors_tangent(da: Any, u: Any, s: Any, v: Any) -> Any:
     """Of the left vectors. Those on the right are the left ones of the transpose."""
     moved = _times(da, v)
     coupling = _times(u.T, moved)
-    sums, vanishes = s + s[:, None], s <= _resolution(s)
+    sums, vanishes = s + s[:, None], s <= resolution(s)
     turning = scale(coupling - coupling.T, np.where(sums > 0, 0.5 / np.where(sums > 0, sums, 1), 0))
     within = _times(u, over_gaps(0.5 * (coupling + coupling.T), s) + turning)
     is_tall = u.shape[0] > u.shape[1]

@@ -293,7 +293,7 @@ def _gamma_density(a: Any, x: Any) -> Any:
     return _power_times(x, a - 1, -x - gammaln(a))
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def beta_density(a: Any, b: Any, x: Any) -> Any:
     is_high = x > 0.5  # then it is mirrored, so that the nearer end is the one at zero
     x, near, far = choose(is_high, 1 - x, x), choose(is_high, b, a), choose(is_high, a, b)
     return _power_times(x, near - 1, xlog1py(far - 1, -x) - betaln(a, b))
@@ -383,7 +383,7 @@ _distribution("gammainc gammaincc gammaincinv gammainccinv", _gamma_density, [ga
 _distribution(
     "chdtr chdtrc - chdtri", _chi_squared(_gamma_density), [_chi_squared(gamma_slope)], _SHAPES
 )
-_distribution("betainc betaincc betaincinv betainccinv", _beta_density, _BY_BOTH, _TWO_SHAPES)
+_distribution("betainc betaincc betaincinv betainccinv", beta_density, _BY_BOTH, _TWO_SHAPES)
 _distribution("stdtr", _student_density, [_student_slope], [(1, -0.4), (5, 0.0), (5, 2.0)])
 _distribution("- - stdtrit", _student_density, [_student_slope], _SHAPES)
 _distribution("fdtr fdtrc fdtri", _fisher_density, _BY_FREEDOMS, _TWO_SHAPES)

@@ -37,7 +37,7 @@ from undertow.solvers.callbacks.running import (
     stage_solver,
 )
 from undertow.solvers.correction import Unsound, insist
-from undertow.solvers.others import register_refusals
+from undertow.solvers.others import register_refusals, run_without_rule
 from undertow.tracing.locations import user_location
 from undertow.tracing.stand_ins import see
 from undertow.tracing.trace import call, current
@@ -118,12 +118,25 @@ def _recorded(A: Any, example: Any) -> Closed:
 
 def _run(target: Any, A: Any, shape: Any, dtype: Any, M: Any = None, **settings: Any) -> Any:
     A, M = (linalg.LinearOperator(shape, x, dtype=dtype) if callable(x) else x for x in (A, M))
-    return dict(zip(("x", "info"), target(A, M=M, **settings)))
+    return dict(zip(("x", "info"), target(A, **settings, **{"M": M} if M is not None else {})))
 
 
-@solver_overlay(linalg.cg, linalg.gmres, linalg.bicgstab, linalg.cgs, linalg.tfqmr)
+_NEED_TRANSPOSES = linalg.bicg, linalg.qmr
+# Those find the solution, and so does one whose test of convergence is loose. Not the derivative.
+_REPLACED = dict.fromkeys((*_NEED_TRANSPOSES, linalg.minres), linalg.lgmres)
+
+
+@solver_overlay(
+    *(linalg.cg, linalg.gmres, linalg.bicgstab, linalg.cgs, linalg.tfqmr),
+    *(linalg.lgmres, linalg.gcrotmk, *_REPLACED),
+)
 def _iterative(target: Any, settings: Settings) -> Any:
     trace = current()
+    if target in _NEED_TRANSPOSES:
+        trace.cannot_stage(f"it calls {target.__name__}")
+    if settings.get("shift") or (target in _NEED_TRANSPOSES and not _is_matrix(see(settings["A"]))):
+        what = f"{target.__name__} with a shift or an operator"
+        return run_without_rule(target, what, "pass the matrix itself, or use gmres", **settings)
     A, b, M = see(settings.pop("A")), see(settings["b"]), see(settings.pop("M", None))
     settings["shape"] = attribute(A, "shape")
     settings["dtype"] = (
@@ -157,7 +170,7 @@ def _iterative(target: Any, settings: Settings) -> Any:
     except Unsound as failure:
         return without_derivative(x, [*matrix.operands, lift(to_array(b))], *failure.args), info
 
-    system = _System(target, matrix, preconditioner, user_location())
+    system = _System(_REPLACED.get(target, target), matrix, preconditioner, user_location())
     options = lift(settings.get("rtol", 1e-5), FLOAT), lift(settings.get("restart") or 0)
     operands = constants(
         [*options, *matrix.operands, *(preconditioner.operands if preconditioner else ())]

@@ -9,11 +9,13 @@ import scipy.optimize as optimize
 from scipy.optimize import elementwise
 
 from undertow.capture.interpreter.attributes import attribute
+from undertow.ir.nodes import Value
 from undertow.library.arrays import to_array, to_operand
 from undertow.library.samples import Expression
 from undertow.operators.differentiate import grad
 from undertow.operators.matrices import value_and_jacobian
 from undertow.runtime.nesting import like
+from undertow.solvers import constraints
 from undertow.solvers.callbacks.closures import (
     Closed,
     bind_arguments,
@@ -24,13 +26,15 @@ from undertow.solvers.callbacks.closures import (
 )
 from undertow.solvers.callbacks.running import Settings, Solved, solve, solver_overlay
 from undertow.solvers.correction import Equation, slack_for
-from undertow.solvers.others import USE_MINIMIZE, register_refusals, run_without_rule
+from undertow.solvers.others import register_refusals, run_without_rule
 from undertow.solvers.results import COUNTERS, refuse_by_products
 from undertow.tracing.trace import current
 from undertow.tracing.tracers import is_traced, lift
 
 SLACK = 1e-2  # a minimum is known to fewer digits than a root
 _IGNORING_BOUNDS = ("bfgs", "cg", "newton-cg", "dogleg", "trust-ncg", "trust-krylov", "trust-exact")
+_WITH_CONSTRAINTS = ("none", "slsqp", "trust-constr", "cobyla", "cobyqa")
+_DROP = "drop the constraints, or use SLSQP"
 
 
 def _limits(bounds: Any) -> tuple[Any, Any]:
@@ -55,11 +59,11 @@ def _pressed(slope: Any, x: Any, limits: tuple[Any, Any]) -> list[Any]:
         ]
 
 
-def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any:
-    found, model = solved.found, solved.model
-    if model is None:
-        return found
-    slope = grad(lambda x: shaped_like(model(x), 0.0))
+def minimiser(
+    target: Any, objective: Any, found: Any, limits: Any, sources: list[Value], settings: Settings
+) -> Any:
+    """The `x` that the solver has found, with its derivatives."""
+    slope = grad(objective)
     pressed = _pressed(slope, found["x"], limits) if limits else ()
 
     def residual(x: Any) -> Any:
@@ -68,9 +72,22 @@ def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any
             gradient = np.where(is_pressed, x - limit, gradient)
         return gradient
 
-    sources = [*model.operands, *(lift(x) for x in limits or () if is_traced(x))]
     equation = Equation(target.__name__, residual, sources, slack_for(settings, SLACK))
-    found["x"] = equation.solution(found["x"], found["success"])
+    return equation.solution(found["x"], found["success"])
+
+
+def _attach(target: Any, solved: Solved, settings: Settings, limits: Any) -> Any:
+    found, model = solved.found, solved.model
+    if model is None:
+        return found
+    if given := settings.get("constraints"):
+        slack = slack_for(settings, SLACK)
+        found["x"], sources = constraints.solution(model, given, limits, found, slack)
+    else:
+        sources = [*model.operands, *(lift(x) for x in limits or () if is_traced(x))]
+        found["x"] = minimiser(
+            target, lambda x: shaped_like(model(x), 0.0), found, limits, sources, settings
+        )
     found["fun"] = _value_at(model, found["x"], found["fun"])
     refuse_by_products(found, sources)
     return found
@@ -94,7 +111,9 @@ def _valley(x: Any, c: Any) -> Any:
 )
 def _minimize(target: Any, settings: Settings) -> Any:
     if settings.get("constraints"):
-        return run_without_rule(target, "minimize with constraints", USE_MINIMIZE, **settings)
+        current().cannot_stage("it calls minimize with constraints")
+        if str(settings.get("method")).lower() not in _WITH_CONSTRAINTS:
+            return run_without_rule(target, "a method that ignores constraints", _DROP, **settings)
     bounds = settings.get("bounds")
     is_bounded = bounds is not None and str(settings.get("method")).lower() not in _IGNORING_BOUNDS
     solved = solve(

@@ -22,20 +22,17 @@ from undertow.trees.floats import floats_of
 from undertow.trees.reach import Walk
 
 NAMES = """
-anderson basinhopping brent broyden1 broyden2 brute curve_fit diagbroyden differential_evolution
+anderson basinhopping brent broyden1 broyden2 brute diagbroyden differential_evolution
 direct dual_annealing excitingmixing fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_bfgs_b fmin_ncg
-fmin_powell fmin_slsqp fmin_tnc fminbound golden least_squares leastsq linearmixing newton_krylov
+fmin_powell fmin_slsqp fmin_tnc fminbound golden leastsq linearmixing newton_krylov
 shgo
 """.split()
-USE_MINIMIZE = "use minimize without constraints, minimize_scalar or root"
+USE_MINIMIZE = "use minimize, minimize_scalar, least_squares or root"
 WITHOUT_RULE = {  # the names in each module, and the fix
     "scipy.optimize": (NAMES, USE_MINIMIZE),
     "scipy.optimize.elementwise": (["find_minimum", "find_root"], "use minimize_scalar or newton"),
     "scipy.integrate": (["cubature", "quad_vec", "tanhsinh"], "use quad or nquad"),
-    "scipy.sparse.linalg": (
-        "bicg gcrotmk lgmres lobpcg lsmr lsqr minres qmr".split(),
-        "use cg, gmres or a direct method",
-    ),
+    "scipy.sparse.linalg": (["lobpcg"], "use eigsh"),
 }
 
 

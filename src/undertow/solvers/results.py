@@ -16,7 +16,10 @@ from undertow.tracing.tracers import require
 
 ABSENT = np.iinfo(np.int64).min  # a counter that this method does not report
 COUNTERS = dict.fromkeys(("status", "nit", "nfev", "njev"), int)
-_BY_PRODUCTS = "jac hess hess_inv grad fjac r qtf cov_x final_simplex direc allvecs".split()
+_BY_PRODUCTS = """
+    jac hess hess_inv grad fjac r qtf cov_x final_simplex direc allvecs optimality multipliers v
+    constr lagrangian_grad constr_violation maxcv
+""".split()
 KEPT = (
     "a value that a callback kept from one of the solver's own calls has no derivative",
     "call the function once more at the solution, or apply undertow.stop_gradient to the value",

@@ -445,6 +445,17 @@ def with_hooks(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.partial(call, function)
 
 
+def compiled_at_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `with_hooks`, for a loop of small steps that a concrete capture should not record."""
+    hooked = with_hooks(function)
+
+    def run(*args: Any) -> Any:
+        done = current().run_compiled(function, "a routine of SciPy", function, args, {}, True)
+        return hooked(*args) if done is NOT_COMPILED else done
+
+    return run
+
+
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Makes a call from undertow's own code as if a user's code had made it."""
     trace = state.trace

@@ -1,4 +1,4 @@
-"""Special functions in their tails, and parameters that have no rule."""
+"""Special functions in their tails and at their poles."""
 
 import mpmath as mp
 import numpy as np
@@ -37,17 +37,6 @@ def test_logsumexp_keeps_small_terms_and_skips_impossible_ones(backend):
     x = np.array([0.0, -50.0, -np.inf])
     value, gradient = ut.value_and_grad(lambda x: special.logsumexp(x), backend=backend)(x)
     assert_allclose([value, *gradient], [np.exp(-50), 1, np.exp(-50), 0], rtol=1e-13)
-
-
-@pytest.mark.parametrize("backend", [*BACKENDS, "auto"])
-def test_a_shape_parameter_is_refused_only_when_differentiated(backend):
-    def probability(df, t):
-        return special.stdtr(df, t)
-
-    slope = ut.grad(probability, argnums=1, backend=backend)(1.0, 2.0)
-    assert_allclose(slope, 1 / (5 * np.pi))
-    with pytest.raises(ut.UnsupportedError, match=r"(?s)test_special\.py.*stdtr.*argument 1"):
-        ut.grad(probability, backend=backend)(1.0, 2.0)
 
 
 def test_poles_of_gamma_that_cancel():

@@ -2,6 +2,7 @@
 
 from undertow.library.complex import (  # noqa: F401
     creation,
+    decompositions,
     fourier,
     linalg,
     routines,

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from undertow.library.arrays import to_array
-from undertow.library.complex import linalg
+from undertow.library.complex import decompositions, linalg
 from undertow.library.complex.samples import MATRIX, SQUARE
 from undertow.library.complex.tracers import COMPLEX, combined, to_complex
 from undertow.library.edges import is_heeded, unless_at_edge, warn_unless
@@ -71,3 +71,14 @@ def expm(A: Any) -> Any:
 @COMPLEX.overlay(scipy.linalg.eigvalsh)
 def eigvalsh(a: Any, *, lower: bool = True, check_finite: bool = True) -> Any:
     return linalg.eigvalsh(_finite(a, check_finite), "L" if lower else "U")
+
+
+@COMPLEX.overlay(scipy.linalg.svd, cases=[Case(SQUARE)])
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True
+) -> Any:
+    found = decompositions.svd(_finite(a, check_finite), full_matrices, compute_uv)
+    return tuple(found) if compute_uv else found
+
+
+COMPLEX.overlay(scipy.linalg.svdvals)(lambda a, **options: svd(a, False, False, **options))

@@ -23,7 +23,7 @@ from undertow.library.complex.ufuncs import split
 from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.numpy.ufuncs import apply_primitive, choose
 from undertow.library.scipy.special import reporting
-from undertow.primitives.holomorphic import SLOPES, special_part
+from undertow.primitives.special_parts import SLOPES, special_part
 from undertow.tracing.registry import REGISTRY, Case
 
 _POSITIVE = np.array([0.4, 1.7, 6.5])

@@ -11,7 +11,7 @@ from numpy.linalg import LinAlgError
 
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import as_length, require_same_length, to_array, to_operand
-from undertow.library.complex.tracers import to_complex
+from undertow.library.complex.decompositions import eigenpairs, real_if_real
 from undertow.library.numpy.creation import without_gradient
 from undertow.library.numpy.linalg import norm
 from undertow.library.numpy.matrices import (
@@ -58,14 +58,18 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return eigh(a, UPLO)[0]
 
 
-@overlay(np.linalg.eig, cases=[Case(_REAL_SPECTRUM)])
-def eig(a: Any) -> Any:
+def _eigenpairs(a: Any, count: int) -> Any:
     a = square(a)
-    factors = for_each_matrix(factorisations.eig, [a.shape[-1:], a.shape[-2:]], a)
-    return _RESULTS["eig"](*(map(to_complex, factors) if _EIG_IS_COMPLEX else factors))
+    values, vectors = eigenpairs(a)
+    if _EIG_IS_COMPLEX:
+        return (values, vectors)[:count]
+    parts = (values, vectors)[:count]
+    return real_if_real(values, lambda: tuple(x.real.copy() for x in parts), lambda: parts)
 
 
-overlay(np.linalg.eigvals, cases=[Case(_REAL_SPECTRUM)])(lambda a: eig(a)[0])
+_SPECTRA = [Case(_REAL_SPECTRUM), Case(_REAL_SPECTRUM - 3 * np.eye(3, k=1))]
+overlay(np.linalg.eig, cases=_SPECTRA)(lambda a: _RESULTS["eig"](*_eigenpairs(a, 2)))
+overlay(np.linalg.eigvals, cases=_SPECTRA)(lambda a: _eigenpairs(a, 1)[0])
 
 
 def singular_factors(a: Any, full: bool, driver: str = "gesdd") -> Any:

@@ -1,15 +1,16 @@
 """Random draws. The numbers and the generator's state are those of the plain call.
 
 Where a location or a scale is differentiated, the standard draw is shifted and scaled afterwards,
-as NumPy does inside.
+as NumPy does inside. A draw with a differentiated shape keeps its level in the distribution.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,14 +19,20 @@ from undertow.capture.interpreter.compiled import call_compiled
 from undertow.capture.python_calls.callouts import Callouts
 from undertow.capture.python_calls.opaque import is_logged, stage_call
 from undertow.ir.nodes import FLOAT, array_type
-from undertow.library.arrays import to_dtype, to_operand, to_shape
+from undertow.library.arrays import to_array, to_dtype, to_operand, to_shape
+from undertow.library.numpy.creation import with_value, without_gradient
 from undertow.library.python.numbers import as_python, to_float
 from undertow.library.registering import always, creates
 from undertow.tracing.stand_ins import holds_tracer
-from undertow.tracing.trace import current
-from undertow.tracing.tracers import dispatch, is_scalar, require
+from undertow.tracing.trace import call, current
+from undertow.tracing.tracers import dispatch, is_scalar, is_traced, require
 
 Draw = Callable[..., Any]  # the same method, on standard parameters
+_INVALID = "a covariance to draw from is not symmetric positive semidefinite"
+_STANDARD = {
+    kind.multivariate_normal: kind.standard_normal
+    for kind in (np.random.Generator, np.random.RandomState)
+}
 
 
 def _positive(scale: Any) -> Any:
@@ -56,7 +63,79 @@ def _lognormal(draw: Draw, mean: Any = 0.0, sigma: Any = 1.0) -> Any:
 
 
 def _gamma(draw: Draw, shape: Any, scale: Any = 1.0) -> Any:
-    return _positive(scale) * draw(shape, 1.0)
+    fixed = without_gradient(shape)
+    return _positive(scale) * _at_its_level("gammainc", draw(fixed, 1.0), shape)
+
+
+def _standard_gamma(draw: Draw, shape: Any) -> Any:
+    return _at_its_level("gammainc", draw(without_gradient(shape)), shape)
+
+
+def _chisquare(draw: Draw, df: Any) -> Any:
+    return 2 * _at_its_level("gammainc", draw(without_gradient(df)) / 2, df / 2)
+
+
+def _beta(draw: Draw, a: Any, b: Any) -> Any:
+    return _at_its_level("betainc", draw(without_gradient(a), without_gradient(b)), a, b)
+
+
+def _at_its_level(name: str, x: Any, *shapes: Any) -> Any:
+    """A draw that moves with the shapes so that its distribution function stays the same."""
+    trace = current()
+    if not any(is_traced(shape) and trace.may_be_active(shape.value) for shape in shapes):
+        return x
+    special = importlib.import_module("scipy.special")  # which is slow to load
+    level = call(getattr(special, name), *map(without_gradient, shapes), x)
+    return with_value(call(getattr(special, f"{name}inv"), *shapes, level), x)
+
+
+def _dirichlet(method: Any, generator: Any, alpha: Any, size: Any = None) -> Any:
+    """Each share of what is left has a beta distribution."""
+    alpha = to_array(alpha).astype(FLOAT)
+    require(alpha.ndim == 1, ValueError, "`alpha` must be a vector")
+    shape = (*(() if size is None else to_shape(size)), alpha.shape[0])
+    x = _drawn(method, (generator, without_gradient(alpha), size), shape)
+    left, weights = (np.flip(np.cumsum(np.flip(y, -1), -1), -1) for y in (x, alpha))
+    shares = x[..., :-1] / np.where(left[..., :-1] > 0, left[..., :-1], 1)
+    shares = cast(Any, to_array(_at_its_level("betainc", shares, alpha[:-1], weights[1:])))
+    one = np.ones_like(x[..., :1])
+    rests = np.concatenate([one, np.cumprod(1 - shares, -1)], -1)
+    return with_value(np.concatenate([shares, one], -1) * rests, x)
+
+
+def _multivariate_normal(
+    kind: Any,
+    _: Any,
+    generator: Any,
+    mean: Any,
+    cov: Any,
+    size: Any = None,
+    check_valid: str = "warn",
+    tol: Any = 1e-8,
+    **options: Any,
+) -> Any:
+    mean, cov = (to_array(x).astype(FLOAT) for x in (mean, cov))
+    require(mean.ndim == 1 and cov.ndim == 2, ValueError, "mean must be a vector, and cov a matrix")
+    require(cov.shape[0] == mean.shape[0], ValueError, "mean and cov must have same length")
+    way = options.pop("method", "svd")
+    if way == "cholesky":
+        root = np.linalg.cholesky(cov)
+    elif way == "eigh":
+        values, vectors = np.linalg.eigh(cov)
+        root = vectors * np.sqrt(abs(values))
+    else:
+        left, values, right = np.linalg.svd(cov)
+        root = (right.T if kind is np.random.RandomState else left) * np.sqrt(values)
+    fixed = without_gradient(root)
+    is_valid = way == "cholesky" or np.allclose(fixed @ fixed.T, without_gradient(cov), tol, tol)
+    if (
+        options
+        or way not in ("svd", "eigh", "cholesky")
+        or not current().assume(is_valid, _INVALID)
+    ):
+        current().refuse(_INVALID, "pass a symmetric positive semidefinite matrix")
+    shape = (*(() if size is None else to_shape(size)), mean.shape[0])
+    return mean + _drawn(kind.standard_normal, (generator, shape), shape) @ root.T
 
 
 def _as_double(parameter: Any) -> Any:
@@ -64,17 +143,17 @@ def _as_double(parameter: Any) -> Any:
     return to_float(x) if is_scalar(x) else x.astype(float, copy=False)
 
 
-def _draw(method: Any, formula: Any, *args: Any, **named: Any) -> Any:
+def _draw(method: Any, by_formula: Any, /, *args: Any, **named: Any) -> Any:
     """A staged run logs standard draws, so Python needs the formula too when it takes over."""
     trace = current()
     is_plain = not (trace.stages or holds_tracer((*args, *named.values())))
-    if is_plain and not is_logged(name_of(method)):
+    if is_plain and not is_logged(name_of(_STANDARD.get(method, method))):
         return call_compiled(trace, method, args, named)
-    return _by_formula(method, formula, *args, **named)
+    return by_formula(method, *args, **named)
 
 
 def _by_formula(
-    method: Any, formula: Any, generator: Any, *args: Any, size: Any = None, **named: Any
+    formula: Any, method: Any, generator: Any, *args: Any, size: Any = None, **named: Any
 ) -> Any:
     count = len(inspect.signature(formula).parameters) - 1
     (size,) = args[count:] or (size,)
@@ -93,7 +172,11 @@ def _by_formula(
 
 
 def _floats(method: Any, generator: Any, size: Any, *parameters: Any) -> Any:
-    trace, args = current(), (generator, *parameters, size)
+    return _drawn(method, (generator, *parameters, size), size)
+
+
+def _drawn(method: Any, args: Any, size: Any) -> Any:
+    trace = current()
     if not Callouts.of(trace).calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
@@ -131,9 +214,16 @@ _FORMULAS = {
     "normal": _shifted, "laplace": _shifted, "logistic": _shifted, "gumbel": _shifted,
     "exponential": _scaled, "rayleigh": _scaled,
     "uniform": _uniform, "lognormal": _lognormal, "gamma": _gamma,
+    "standard_gamma": _standard_gamma, "chisquare": _chisquare, "beta": _beta,
 }  # fmt: skip
 _LEGACY_FORMULAS = {**_FORMULAS, "uniform": _legacy_uniform}
 for _kind, _formulas in (np.random.Generator, _FORMULAS), (np.random.RandomState, _LEGACY_FORMULAS):
     for _name, _formula in _formulas.items():
         _method = getattr(_kind, _name)
-        always(_method)(functools.partial(_draw, _method, _formula))
+        always(_method)(functools.partial(_draw, _method, functools.partial(_by_formula, _formula)))
+    for _name, _joint in (
+        ("dirichlet", _dirichlet),
+        ("multivariate_normal", functools.partial(_multivariate_normal, _kind)),
+    ):
+        _method = getattr(_kind, _name)
+        always(_method)(functools.partial(_draw, _method, _joint))

@@ -19,7 +19,7 @@ def _folded(index: Any, period: Any, turn: Any) -> Any:
 
 
 # For each of `scipy.ndimage`'s modes, the element of `n` that stands at an index out of range.
-_SOURCES = {
+SOURCES = {
     "nearest": lambda index, n: np.clip(index, 0, n - 1),
     "wrap": lambda index, n: index % n,
     "reflect": lambda index, n: _folded(index, 2 * n, 2 * n - 1),
@@ -31,7 +31,7 @@ _SYNONYMS = {"grid-mirror": "reflect", "grid-wrap": "wrap", "grid-constant": "co
 def extended(x: Any, margins: Sequence[tuple[Any, Any]], mode: str, fill: Any = 0) -> Any:
     """A copy with so many elements before and after, on each axis."""
     x, mode = to_array(x), _SYNONYMS.get(mode, mode)
-    require(mode == "constant" or mode in _SOURCES, RuntimeError, "boundary mode not supported")
+    require(mode == "constant" or mode in SOURCES, RuntimeError, "boundary mode not supported")
     out = empty([n + before + after for n, (before, after) in zip(x.shape, margins)], x.dtype)
     if mode == "constant":
         out[...] = fill
@@ -39,7 +39,7 @@ def extended(x: Any, margins: Sequence[tuple[Any, Any]], mode: str, fill: Any = 
     for axis, (n, (before, after)) in enumerate(zip(x.shape, margins)):
         for start, count in ((0, before), (before + n, after)):
             if mode != "constant" and not is_certain(count == 0):
-                sources = _SOURCES[mode](dispatch(np.arange, count) + (start - before), n) + before
+                sources = SOURCES[mode](dispatch(np.arange, count) + (start - before), n) + before
                 out[along(axis, slice(start, start + count))] = np.take(out, sources, axis)
     return out
 

@@ -103,7 +103,9 @@ def solve(
     modes = trace.modes and (EITHER,) * (1 + extra_orders) + trace.modes[1:]
     if not trace.stages:
         given = [x for x in settings.values() if not callable(x)]
-        evaluations = Evaluations(function, modes, any_is_active(settings.get("bounds")), given)
+        is_active = any_is_active(settings.get("bounds"), settings.get("f_scale"))
+        is_active |= bool(modes and settings.get("constraints"))  # which may read anything
+        evaluations = Evaluations(function, modes, is_active, given)
         derivatives = {k: x for k, x in settings.items() if isinstance(x, WithArguments)}
         settings = settings | {k: evaluations.observing(x) for k, x in derivatives.items()}
         if callable(settings.get("callback")):

@@ -182,7 +182,7 @@ class ReverseSweep:
             for x, old in zip(self.forward.factors[op], op.operands)
         ]
         if op.primitive.elementwise:
-            factors = rules.partials(op, operands, None)
+            factors = rules.partials(op, operands, Value(self.forward.type_of(op.result)))
             for k in wanted:
                 self.add(op.operands[k], rules.times(self.builder, cotangent, factors[k]))
             return

@@ -74,6 +74,24 @@ def _as_batches(x: Any, batch: tuple[Any, ...], core_rank: int) -> Any:
     return to_array(np.broadcast_to(x, batch + core).copy()).reshape(math.prod(batch), *core)
 
 
+def mapped(function: Any, arrays: list[Any], dtype: Any) -> Any:
+    """As a ufunc of one result would be."""
+    shape = dispatch(np.broadcast_shapes, *(x.shape for x in arrays))
+    columns, count = [_as_batches(x, shape, 0) for x in arrays], math.prod(shape)
+
+    def at(i: Any) -> Any:
+        return call(function, *(column[i] for column in columns))
+
+    return _filled(empty((count,), dtype), at).reshape(shape)
+
+
+@with_hooks
+def _filled(buffer: Any, function: Any) -> Any:
+    for i in range(len(buffer)):
+        buffer[i] = function(i)
+    return buffer
+
+
 @always(
     np.vectorize.__call__,
     cases=[
@@ -87,29 +105,29 @@ def vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         call(getattr, self, name) for name in ("pyfunc", "excluded", "otypes", "signature", "cache")
     )
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    mapped = [key for key in given if key not in excluded]
-    is_numeric = all(_is_numeric(given[key]) for key in mapped) and not set(otypes or "") & set(
-        "OSU"
-    )
-    if function is np._NoValue or not (mapped and is_numeric):
+    keys = [key for key in given if key not in excluded]
+    is_numeric = all(_is_numeric(given[key]) for key in keys) and not set(otypes or "") & set("OSU")
+    if function is np._NoValue or not (keys and is_numeric):
         return _plain_call(np.vectorize.__call__, self, *args, **kwargs)
     cores = (
-        re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else [""] * len(mapped)
+        re.findall(r"\((.*?)\)", signature.partition("->")[0]) if signature else [""] * len(keys)
     )
     ranks = [len(re.findall(r"\w+", core)) for core in cores]
-    arrays = [to_array(given[key]) for key in mapped]
+    arrays = [to_array(given[key]) for key in keys]
     shapes = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
     batch = dispatch(np.broadcast_shapes, *shapes)
     columns = [_plain_where_possible(_as_batches(x, batch, rank)) for x, rank in zip(arrays, ranks)]
     if not current().stages and 0 in batch:
         return _plain_call(np.vectorize.__call__, self, *untraced(args), **untraced(kwargs))
-    require(math.prod(batch) > 0, ValueError, "np.vectorize is given no elements")
 
     def at(i: Any, as_numpy: bool = False) -> Any:
         items = (column[i] if signature or as_numpy else column[i].item() for column in columns)
-        values = {**given, **dict(zip(mapped, items))}
+        values = {**given, **dict(zip(keys, items))}
         return call(function, *(values.pop(k) for k in range(len(args))), **values)
 
+    if otypes and len(otypes) == 1 and not signature:  # which may be given no elements
+        return _plain_where_possible(_filled(empty((math.prod(batch),), otypes), at).reshape(batch))
+    require(math.prod(batch) > 0, ValueError, "np.vectorize is given no elements")
     # Without `otypes` or `cache`, NumPy makes an extra call to find the dtypes.
     probes = not (signature or otypes)
     first = at(0, probes)

@@ -1,3 +1,3 @@
 """`scipy.interpolate`. The objects are SciPy's own, holding traced arrays where they must."""
 
-from undertow.library.scipy.interpolate import bsplines, piecewise, tables  # noqa: F401
+from undertow.library.scipy.interpolate import bsplines, piecewise, surfaces, tables  # noqa: F401

@@ -36,7 +36,7 @@ _END_CONDITIONS = {"natural": [(2, 0.0)], "clamped": [(1, 0.0)], "not-a-knot": [
 _KNOTS = np.array([-1.9, -1.4, -0.8, 0.2, 1.1, 1.6, 2.3, 3.0])
 
 
-def _basis(knots: Any, degree: int, points: Any, order: int = 0) -> tuple[Any, list[Any]]:
+def basis(knots: Any, degree: int, points: Any, order: int = 0) -> tuple[Any, list[Any]]:
     """The first basis function that is not zero at each point, and the derivatives of all such."""
     last = interval_of(knots, points, degree, knots.shape[0] - degree - 2)
     near = {k: knots[last + k] for k in range(1 - degree, degree + 1)}
@@ -55,7 +55,7 @@ def _basis(knots: Any, degree: int, points: Any, order: int = 0) -> tuple[Any, l
 
 
 def spline_values(knots: Any, c: Any, degree: int, points: Any, order: int = 0) -> Any:
-    first, values = _basis(knots, operator.index(degree), points, operator.index(order))
+    first, values = basis(knots, operator.index(degree), points, operator.index(order))
     return sum(spread(value, c.ndim - 1) * c[first + k] for k, value in enumerate(values))
 
 
@@ -128,7 +128,7 @@ def _collocated(knots: Any, degree: int, equations: list[tuple[Any, int, Any]]) 
     require_same_length(count, total, "the numbers of coefficients and of conditions")
     bands, start = empty((2 * degree + 1, count), FLOAT), 0
     for points, order, _ in equations:
-        first, values = _basis(knots, degree, points, order)
+        first, values = basis(knots, degree, points, order)
         offsets = dispatch(np.arange, points.shape[0]) + start - first
         require(
             np.all((offsets >= 0) & (offsets <= degree)),

@@ -5,5 +5,6 @@ from undertow.library.scipy.linalg import (  # noqa: F401
     constructors,
     decompositions,
     functions,
+    riccati,
     solvers,
 )

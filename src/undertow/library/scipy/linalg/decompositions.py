@@ -10,6 +10,8 @@ from scipy import linalg as sla
 
 from undertow.ir.nodes import FLOAT, Primitive, array_type
 from undertow.library.arrays import require_same_length, to_array
+from undertow.library.complex.decompositions import eigenpairs, real_if_real
+from undertow.library.complex.tracers import for_any_numbers, holds_complex
 from undertow.library.numpy import decompositions
 from undertow.library.numpy.creation import without_gradient
 from undertow.library.numpy.matrices import STACK, TALL, matrices, promoted, square, symmetric
@@ -19,6 +21,7 @@ from undertow.primitives.matrix_functions import polar_factor
 from undertow.tracing.registry import Case, overlay
 from undertow.tracing.tracers import dispatch, is_traced, require
 
+_TURNING = SQUARE - 3 * np.eye(3, k=1)
 _DEFINITE = np.array([[2.3, 0.4, -0.2], [0.5, 1.6, 0.3], [0.1, -0.6, 1.9]])
 
 # SciPy's own eigenvectors, for their signs, which differ between LAPACK's algorithms.
@@ -141,6 +144,25 @@ def eigh_tridiagonal(
 
 overlay(sla.eigvalsh_tridiagonal, cases=[Case(VECTOR[:4], SHORT)])(
     lambda d, e, *args, **options: eigh_tridiagonal(d, e, True, *args, **options)
+)
+
+
+@for_any_numbers(
+    sla.eig, cases=[Case(_TURNING), Case(SQUARE), Case(_TURNING, _DEFINITE, right=False)]
+)
+def eig(a: Any, b: Any = None, left: bool = False, right: bool = True, **options: Any) -> Any:
+    if left or options.get("homogeneous_eigvals"):
+        return NotImplemented
+    values, vectors = eigenpairs(a, b, by_scipy=True)
+    if not right:
+        return values
+    if holds_complex(a, b):
+        return values, vectors
+    return values, real_if_real(values, lambda: vectors.real.copy(), lambda: vectors)
+
+
+for_any_numbers(sla.eigvals, cases=[Case(_TURNING)])(
+    lambda a, b=None, **options: eig(a, b, right=False, **options)
 )
 
 

@@ -9,17 +9,18 @@ import numpy as np
 import scipy.sparse.linalg
 
 from undertow.capture.guards.outside import outside_of
-from undertow.library.arrays import to_array
+from undertow.library.arrays import as_length, to_array
 from undertow.library.complex.tracers import combined, to_any_array
 from undertow.library.containers import unsupported
 from undertow.library.edges import is_heeded, warn_unless
 from undertow.library.numpy.creation import without_gradient
 from undertow.library.samples import OTHER, RISING, SHORT, SQUARE, Expression
 from undertow.library.scipy.sparse.functions import takes_over
-from undertow.library.scipy.sparse.tracers import Sparse, is_sparse, to_sparse
+from undertow.library.scipy.sparse.tracers import Sparse, is_sparse, scattered, to_sparse
 from undertow.primitives.sparse import solve_with_factors, sparse_solve
+from undertow.primitives.sparse_patterns import factor_count, factor_pattern
 from undertow.tracing.registry import overlay
-from undertow.tracing.trace import current
+from undertow.tracing.trace import compiled_at_once, current
 from undertow.tracing.tracers import dispatch, require
 from undertow.trees.subclasses import plain_array
 
@@ -68,6 +69,20 @@ def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) ->
     return x[:, 0] if x.ndim == 2 and x.shape[1] == 1 else x
 
 
+@compiled_at_once
+def _eliminated(entries: Any, columns: Any, starts: Any, diagonal: Any) -> Any:
+    entries, places = entries.copy(), np.zeros_like(diagonal)
+    for i in range(len(diagonal)):
+        for p in range(starts[i], starts[i + 1]):
+            places[columns[p]] = p
+        for p in range(starts[i], diagonal[i]):
+            k = columns[p]
+            entries[p] = ratio = entries[p] / entries[diagonal[k]]
+            for q in range(diagonal[k] + 1, starts[k + 1]):
+                entries[places[columns[q]]] -= ratio * entries[q]
+    return entries
+
+
 class Factors:
     """What `splu` returns for a traced matrix."""
 
@@ -76,15 +91,37 @@ class Factors:
         require(matrix.shape[0] == matrix.shape[1], ValueError, "can only factor square matrices")
         matrix.expect_tidying()
         require(_is_regular(matrix), RuntimeError, "Factor is exactly singular")
-        self._matrix, self.shape = matrix.copy(), matrix.shape
+        self._matrix, self.shape, self._ordering = matrix.copy(), matrix.shape, permc_spec
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         require(trans in ("N", "T", "H"), ValueError, "trans must be N, T, or H")
         return _solve(self._matrix.conj() if trans == "H" else self._matrix, rhs, trans != "N")
 
+    def _factor(self, name: str) -> Any:
+        """SuperLU chooses the pivots. The elimination is done again, for its derivative."""
+        matrix = self._matrix
+        if matrix.dtype.kind != "f":
+            unsupported(f"`{name}` of the factors of a complex matrix")
+        positions = to_array(matrix.rows_of), to_array(matrix.columns_of)
+        n = matrix.shape[0]
+        given = to_array(without_gradient(matrix.entries)), *positions, n
+        count = as_length(factor_count(*given, ordering=self._ordering))
+        found = factor_pattern(*given, as_length(n + 1), count, ordering=self._ordering)
+        if name.startswith("perm"):
+            return found[name == "perm_c"].astype(np.int32)
+        rows, columns, starts, diagonal, places = found[2:]
+        entries: Any = to_array(scattered(matrix.entries, places, rows.shape[0]))
+        entries = _eliminated(entries, columns, starts, diagonal)
+        entries = entries if name == "U" else np.where(rows == columns, 1, entries)
+        kept = np.flatnonzero(rows <= columns if name == "U" else rows >= columns)
+        parts = (x[kept] for x in (rows, columns, entries))
+        return Sparse(scipy.sparse.csc_array, matrix.shape, *parts, False)
+
     def __getattr__(self, name: str) -> Any:
-        if name in ("L", "U", "perm_r", "perm_c", "nnz"):
-            unsupported(f"`{name}` of a sparse factorisation")
+        if name in ("L", "U", "perm_r", "perm_c"):
+            return self._factor(name)
+        if name == "nnz":
+            unsupported("`nnz` of a sparse factorisation")
         raise AttributeError(f"'SuperLU' object has no attribute '{name}'")
 
 

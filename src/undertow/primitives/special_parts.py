@@ -1,6 +1,7 @@
-"""The ufuncs of `scipy.special` that take or give complex numbers, or give several results.
+"""The ufuncs of `scipy.special` that SciPy itself has to evaluate, on whole arrays.
 
-One primitive gives one real part of one result. Its rule calls those ufuncs again.
+They take or give complex numbers, give several results, or are private. One primitive gives
+one real part of one result. Its rule calls those ufuncs again.
 """
 
 from __future__ import annotations
@@ -21,6 +22,10 @@ from undertow.primitives.special import AT_AN_EDGE, asymptotic_tail, elliptic_sl
 
 Slope = Callable[..., Any] | None  # by one argument, from all of them. It may give several.
 _ROOT_PI = math.sqrt(math.pi)
+
+
+def ufunc_named(name: str) -> Any:
+    return getattr(special._ufuncs, name)
 
 
 def _bessel(name: str, below: int, above: int, scaling: Any = None) -> tuple[Slope, Slope]:
@@ -46,7 +51,12 @@ def _faddeeva_slope(z: Any) -> Any:
 
 
 def _lambert_slope(k: Any, z: Any) -> Any:
-    w = part_by_part("lambertw", True, k, z)[0]
+    is_complex = np.iscomplexobj(z)
+    operands = (k, z.real, z.imag) if is_complex else (k, z)
+    part = functools.partial(
+        special_part, *operands, function="lambertw", is_complex=is_complex, result=0
+    )
+    w = part(is_real=True) + 1j * part(is_real=False)
     return np.exp(-w) / (1 + w)
 
 
@@ -67,6 +77,44 @@ def _fresnel_slopes(z: Any) -> Any:
     return np.sin(math.pi / 2 * z * z), np.cos(math.pi / 2 * z * z)
 
 
+def _skew_normal_slopes(name: str, sign: int) -> tuple[Slope, ...]:
+    """Of a quantile, by the level, the location, the scale and the shape."""
+
+    def slope(position: int, q: Any, loc: Any, width: Any, a: Any) -> Any:
+        z = (ufunc_named(name)(q, loc, width, a) - loc) / width
+        if position in (1, 2):
+            return z if position == 2 else 0 * z + 1
+        logarithm = math.log(2 / math.pi) / 2 - z * z / 2 + special.log_ndtr(a * z)
+        if position == 0:
+            return sign * width * np.exp(-logarithm)
+        return width * np.exp(-z * z * (1 + a * a) / 2 - logarithm) / (math.pi * (1 + a * a))
+
+    return tuple(functools.partial(slope, k) for k in range(4))
+
+
+def _inverse_gaussian_slopes(name: str, sign: int) -> tuple[Slope, ...]:
+    """Of a quantile, by the level, the mean and the shape."""
+
+    def slope(position: int, q: Any, mean: Any, shape: Any) -> Any:
+        x = ufunc_named(name)(q, mean, shape)
+        logarithm = np.log(shape / (2 * math.pi * x**3)) / 2 - shape * (x / mean - 1) ** 2 / (2 * x)
+        if position == 0:
+            return sign * np.exp(-logarithm)
+        mirrored = 2 * shape / mean + special.log_ndtr(-np.sqrt(shape / x) * (x / mean + 1))
+        by_mean = 2 * shape / mean**2 * np.exp(mirrored - logarithm)
+        return by_mean if position == 1 else (x - mean * by_mean) / shape  # all three scale alike
+
+    return tuple(functools.partial(slope, k) for k in range(3))
+
+
+PRIVATE = {
+    f"_{family}_{side}": slopes(f"_{family}_{side}", sign)
+    for family, slopes in (
+        ("skewnorm", _skew_normal_slopes),
+        ("invgauss", _inverse_gaussian_slopes),
+    )
+    for side, sign in (("ppf", 1), ("isf", -1))
+}
 SLOPES: dict[str, tuple[Slope, ...]] = {
     "jv": _bessel("jv", 1, -1),
     "yv": _bessel("yv", 1, -1),
@@ -109,7 +157,7 @@ def _part(*operands: Any, function: str, is_complex: bool, result: int, is_real:
     if function == "lambertw":
         found = special.lambertw(given[1], np.asarray(given[0]).astype(np.long))
     else:
-        found = getattr(special, function)(*given)
+        found = ufunc_named(function)(*given)
     found = found[result] if type(found) is tuple else found
     return np.array(found.real if is_real else found.imag, operands[-1].dtype)[()]
 
@@ -127,7 +175,7 @@ def _rule(
     for position, tangent in enumerate(tangents):
         if tangent is None:
             continue
-        if (rule := SLOPES[function][min(position, len(given) - 1)]) is None:
+        if (rule := (SLOPES | PRIVATE)[function][min(position, len(given) - 1)]) is None:
             raise MissingRuleError(
                 f"argument {position + 1} of scipy.special.{function} has to be an integer",
                 "convert it with int",
@@ -143,18 +191,3 @@ def _rule(
 
 
 special_part = elementwise(_part, jvp=_rule, name="special_part", special=AT_AN_EDGE)
-
-
-def part_by_part(function: str, gives_complex: bool, *arguments: Any) -> list[Any]:
-    """Each result. The arguments have one shape and one precision."""
-    *rest, last = arguments
-    is_complex = np.iscomplexobj(last)
-    operands = (*rest, last.real, last.imag) if is_complex else arguments
-    results = []
-    for result in range(getattr(getattr(special, function), "nout", 1)):
-        part = functools.partial(
-            special_part, *operands, function=function, is_complex=is_complex, result=result
-        )
-        real = part(is_real=True)
-        results.append(real + 1j * part(is_real=False) if gives_complex else real)
-    return results

@@ -1,4 +1,4 @@
-"""`scipy.stats` is captured from its source. These formulas have no special case at shape zero."""
+"""Formulas that have no special case at shape zero, where SciPy's have one."""
 
 from __future__ import annotations
 
