@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mpmath as mp
 
-TARGET = Path("src/undertow/native/vector_math/coefficients.py")
+TARGET = Path("src/undertow/engines/llvm/vector_math/coefficients.py")
 mp.mp.dps = 120
 SLACK = mp.mpf("1.001")  # a rounded quotient leaves a reduced argument slightly out of range
 HALF_LN2 = SLACK * mp.ln2 / 2
@@ -27,6 +27,11 @@ def exp_rest(r):
 def scaled_erfc(u):
     x = 2 * (1 + u) / (1 - u)
     return mp.erfc(x) * mp.exp(x**2)
+
+
+def balanced_erfc(u):
+    x = 3.75 * (1 + u) / (1 - u)
+    return mp.erfc(x) * mp.exp(x**2) * (x + 0.5) / 2
 
 
 # name: (what is approximated, (function, interval), {accuracy: number of coefficients})
@@ -70,6 +75,16 @@ FITS = {
         "erfc(x) = exp(-x^2) P((x - 2) / (x + 2)), from 1 to 6",
         (scaled_erfc, [mp.mpf(-1) / 3, mp.mpf(0.5)]),
         {"double": 16, "single": 8},
+    ),
+    "ERFCX": (
+        "erfcx(x) / 2 = P((x - 3.75) / (x + 3.75)) / (x + 1/2), from 0 on",
+        (balanced_erfc, [-1, 1 - mp.mpf(1e-30)]),
+        {"double": 25},
+    ),
+    "ARCTAN": (
+        "arctan(t) = t + t^3 P(t^2), up to 1",
+        in_square(lambda t: (mp.atan(t) - t) / t**3, mp.mpf(1)),
+        {"double": 22, "single": 9},
     ),
 }
 

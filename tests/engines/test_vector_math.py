@@ -14,6 +14,14 @@ from undertow.engines.cpu import jit
 COUNT = 400  # random arguments in each range
 NUMBERS = itertools.count()
 UNARY = ["exp", "expm1", "tanh", "erf", "log", "log1p", "sin", "cos"]
+TAILS = {
+    "erfc": mpmath.erfc,
+    "erfcx": lambda x: mpmath.erfc(x) * mpmath.exp(mpmath.mpf(x) ** 2),
+    "ndtr": mpmath.ncdf,
+    "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
+}
+EXACT = TAILS | {"arctan": mpmath.atan, "arctan2": mpmath.atan2}
+ALL = [*UNARY, *EXACT, "tan", "power"]
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -28,7 +36,7 @@ def processor(request, monkeypatch):
 
 
 def ufunc(name):
-    return scipy.special.erf if name == "erf" else getattr(np, name)
+    return getattr(np, name, None) or getattr(scipy.special, name)
 
 
 def compiled(name):
@@ -54,7 +62,7 @@ def arguments(name, dtype, count=COUNT):
     overflow, underflow = np.log(float(info.max)), np.log(float(info.smallest_subnormal))
     sizes = [any_size(random, dtype, count), np.exp2(random.uniform(-60, 0, count))]
     sizes += [random.uniform(0, end, count) for end in (0.6, 2, 45, -underflow)]
-    if name in ("sin", "cos"):
+    if name in ("sin", "cos", "tan"):
         turns = np.concatenate([np.arange(1, 60), random.integers(1, 2**21, count)])
         sizes += [random.uniform(0, 4e6, count), with_neighbours(turns * np.pi / 2, dtype)]
     else:
@@ -92,13 +100,28 @@ def assert_within(ulps, name, *operands):
         for found, *point in zip(results.tolist(), *(x.tolist() for x in operands)):
             if name in ("exp", "expm1", "tanh", "erf"):  # mpmath is slow far beyond the overflow
                 point = [min(max(point[0], -1e4), 1e4)]
-            exact = getattr(mpmath, name)(*point)
+            exact = (EXACT.get(name) or getattr(mpmath, name))(*point)
             assert error_in_ulps(found, exact, info) <= ulps, (point, found)
 
 
 @pytest.mark.parametrize("name", UNARY)
 def test_within_two_ulps(name, dtype, processor):
     assert_within(2, name, arguments(name, dtype))
+
+
+@pytest.mark.parametrize("name", ["tan", "arctan", "arctan2"])
+def test_within_four_ulps(name, dtype, processor):
+    x = arguments(name, dtype, 100)
+    x = x[x != 0]
+    assert_within(4, name, *[x, np.random.default_rng(1).permutation(x)][: ufunc(name).nin])
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_normal_tails_are_within_eight_ulps(name, dtype):
+    if not jit.has_fused_multiply_add():
+        pytest.skip("a rounded square costs digits far out, as it does in SciPy")
+    x = arguments(name, dtype, 100)
+    assert_within(8, name, x[(abs(x) < 1e4) & (x > (-26 if name == "erfcx" else -1e4))])
 
 
 def test_power_is_within_one_ulp(dtype, processor):
@@ -128,14 +151,16 @@ def assert_same_kind(found, expected, ulps):
     np.testing.assert_array_equal(np.signbit(found[has_sign]), np.signbit(expected[has_sign]))
 
 
-@pytest.mark.parametrize("name", [*UNARY, "power"])
+@pytest.mark.parametrize("name", ALL)
 def test_special_values(name, dtype, processor):
-    function, widest = ufunc(name), np.float64 if name == "erf" else np.longdouble
+    function, widest = ufunc(name), np.longdouble if hasattr(np, name) else np.float64
     points = list(itertools.product(special_values(dtype), repeat=function.nin))
     operands = np.tile(np.array(points).T, 7)  # each meets vector code and the loop's remainder
     with np.errstate(all="ignore"):
         expected = function(*operands.astype(widest)).astype(dtype)
-    assert_same_kind(compiled(name)(*operands), expected, ulps=2)
+    assert_same_kind(
+        compiled(name)(*operands), expected, ulps=2 if name in (*UNARY, "power") else 12
+    )
 
 
 @pytest.mark.parametrize("name", ["remainder", "fmod", "floor_divide"])
@@ -157,7 +182,7 @@ def test_division_with_remainder_is_exact(name, dtype, processor):
     assert_same_kind(compiled(name)(a, b), expected, ulps=0)
 
 
-@pytest.mark.parametrize("name", [*UNARY, "power"])
+@pytest.mark.parametrize("name", ALL)
 def test_loops_are_vectorised(name, dtype, monkeypatch):
     if name == "power" and not jit.has_fused_multiply_add():
         pytest.skip("the C library computes powers on this processor")

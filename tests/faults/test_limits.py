@@ -50,7 +50,7 @@ def endless(x, depth):
     "limit", [500, pytest.param(staged.MOST_OPERATIONS, marks=pytest.mark.slow)]
 )
 def test_unrolling_states_its_limit(f, limit, monkeypatch):
-    monkeypatch.setattr(staged, "MOST_OPERATIONS", limit)
+    monkeypatch.setattr(staged.StagingTrace, "most_operations", limit)
     ut.runtime.dispatch._dispatcher.cache_clear()
     with pytest.raises(ut.UnsupportedError) as caught:
         ut.grad(f, backend="native")(1.0, 40)
@@ -58,7 +58,7 @@ def test_unrolling_states_its_limit(f, limit, monkeypatch):
 
 
 def test_python_runs_what_is_too_long_to_unroll(monkeypatch):
-    monkeypatch.setattr(staged, "MOST_OPERATIONS", 100)
+    monkeypatch.setattr(staged.StagingTrace, "most_operations", 100)
     assert ut.grad(doubling)(1.0, 7) == pytest.approx(1)
 
 

@@ -2,13 +2,16 @@
 
 import collections
 import pathlib
+import re
 import textwrap
 
 from tests.library import surface
 from tests.library.registered import all_entries, label
+from undertow.library.scipy.stats.methods import FAMILIES
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "supported.md"
 OTHER_PACKAGES = ("math.", "cmath.", "numpy.random.", "scipy.")
+KERNELS = re.compile(r"\._|\.(array_api_extra|transform|geometric_transform|zoom_shift)\b")
 IN_SOME_RELEASES = ("row_stack", "valnd")  # endings of names, which the introduction covers
 INTRODUCTION = """\
 # What is supported
@@ -40,8 +43,9 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
 - Of equal elements, `unique` and a running maximum or minimum differentiate the first, and `max`
   and `min` share the derivative equally.
 - As in NumPy, `numpy.linalg` factorises float32 in double precision, and rounds the results.
-- `eig` and `eigvals` need real eigenvalues, and have no derivative at a repeated one with too few
-  eigenvectors.
+- `eig` and `eigvals` have no derivative at a repeated eigenvalue with too few eigenvectors. A
+  complex vector keeps real the entry that LAPACK made real. Where there is none, as in a
+  generalised problem, only the values have derivatives.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
   axis, `pad` with a function as its mode, `view` with another dtype, and the `base` of a view.
@@ -75,6 +79,31 @@ Much of NumPy and SciPy is captured from its Python source, as are the distribut
 `scipy.stats`. Its shortcuts, such as `if a == 0` or the trimming of a polynomial's zeros, are
 [special points](conventions.md#special-points) like your own, and get the derivative of the general
 case. At an end of a distribution's support, `cdf` and the like have the derivative from inside.
+
+## Distributions
+
+These families compile whole, frozen or not. Their `pdf` or `pmf`, `cdf`, `sf` and the logarithms of
+those have derivatives by the argument and by every continuous parameter. So do `ppf` and `isf` of
+the continuous ones. Other families are captured from SciPy's source.
+
+{families}
+
+The densities of `multivariate_normal`, `multivariate_t`, `dirichlet`, `multinomial`, `wishart`,
+`invwishart` and `gaussian_kde` work too, and so does the normal `cdf` in two dimensions.
+
+A slope by a shape or an order mostly has no closed form. It comes from a fixed quadrature or from
+differences of order ten, and agrees with mpmath to 1e-9. A gamma, beta, chi-squared or Dirichlet
+draw has NumPy's own value, and moves with its shapes so as to keep its quantile.
+
+## Geometry and images
+
+- `Rotation`, `Slerp` and `RigidTransform` compile.
+- Python runs the searches of a `KDTree`. Distances have derivatives, and indices are constants.
+- `map_coordinates`, `shift`, `zoom`, `rotate`, `affine_transform` and `spline_filter` of
+  `scipy.ndimage` need an output of floats.
+- Any `BivariateSpline` can be evaluated. A `RectBivariateSpline` through differentiated heights or
+  on a differentiated grid needs `s=0` and no `bbox`.
+- Functions under `numba.vectorize` work, but not with `target="parallel"`, which keeps no source.
 """
 
 
@@ -92,14 +121,15 @@ def _groups():
         if not name.endswith(IN_SOME_RELEASES):
             add(name, target, status)
     for name, target in sorted(((label(x), x) for x in entries), key=lambda pair: pair[0]):
-        if name.startswith(OTHER_PACKAGES) and "._" not in name:
+        if name.startswith(OTHER_PACKAGES) and not KERNELS.search(name):
             add(name, target, *surface.statuses(name, target, entries))
     return groups
 
 
 def page():
     order = [surface.SUPPORTED, surface.FOLLOWED, surface.NO_DERIVATIVE, surface.PASSIVE]
-    sections = [INTRODUCTION]
+    families = textwrap.fill(", ".join(f"`{name}`" for name in FAMILIES), 100)
+    sections = [INTRODUCTION.format(families=families)]
     for namespace, names in _groups().items():
         sections.append(f"## `{namespace}`\n")
         for status in filter(names.get, [*order, *surface.UNSUPPORTED]):

@@ -18,12 +18,14 @@ from undertow.tracing.registry import REGISTRY
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-# Solvers and random draws run the real function for their values, and are not among these.
+# Solvers and random draws run the real function for their values, and are not among these. Nor
+# are the kernels that only a distribution calls: test_families.py has its edges.
 ENTRIES = {
     target: entry
     for target, entry in sorted(all_entries().items(), key=lambda item: label(item[0]))
     if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
     and not label(target).startswith(("numpy.random.", "scipy.optimize.", "scipy.integrate."))
+    and not label(target).startswith("scipy.special._")
     and not re.fullmatch(r"scipy\.sparse\.linalg\.(?!sp|factorized)\w+", label(target))
 }
 # One in five, but for the simulations, which take thousands of steps.
@@ -36,9 +38,9 @@ ELIMINATING = (np.linalg.solve, np.linalg.inv, np.linalg.slogdet)
 
 # Functions with an example in a form that is not supported, whatever its numbers are.
 UNSUPPORTED_FORMS = {
-    "a complex argument": """numpy.linalg.cholesky numpy.linalg.eig numpy.linalg.svd
-        scipy.linalg.cholesky scipy.linalg.solveh_banded scipy.linalg.svd scipy.linalg.toeplitz
-        scipy.special.exp1 scipy.special.expi scipy.special.gamma scipy.special.kv
+    "a complex argument": """numpy.linalg.cholesky
+        scipy.linalg.cholesky scipy.linalg.solveh_banded scipy.linalg.toeplitz
+        scipy.special.gamma
         scipy.special.loggamma scipy.special.psi scipy.special.spence scipy.special.spherical_jn
         scipy.special.spherical_yn scipy.special.wrightomega scipy.special.zeta""",
     "complex eigenvalues": "numpy.poly numpy.roots scipy.signal.impulse",

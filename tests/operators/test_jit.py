@@ -40,7 +40,7 @@ def test_jit_of_integers():
 def test_code_that_cannot_be_compiled_runs_as_it_is_or_is_refused():
     f = in_parts(lambda x: 2 * x)
     assert ut.jit(f)(2.0) == 4.0
-    with pytest.raises(ut.UnsupportedError, match="locals"):
+    with pytest.raises(ut.UnsupportedError, match="eval"):
         ut.jit(f, backend="native")(2.0)
 
 

@@ -228,10 +228,8 @@ def test_scipy_s_own_exceptions(wrap):
 
 REFUSED = [
     ("fmin has no", lambda c: so.fmin(lambda x: (x[0] - c) ** 2, [1.0], disp=False)[0]),
-    ("curve_fit has no", lambda c: so.curve_fit(np.multiply, [1, 2], [c, 3], [1])[0][0]),
     ("find_minimum has no", lambda c: find_minimum(lambda x: (x - c) ** 2, (0.0, 2.1, 5.0)).x),
     ("find_root has no", lambda c: find_root(np.subtract, (0.0, 5.0), args=(c,)).x),
-    ("least_squares has no", lambda c: so.least_squares(lambda x: x - c, [1.0]).x[0]),
     ("singular", lambda c: so.bisect(lambda x: 1.0 if x > c else -1.0, 0, 9)),
     ("singular", lambda c: so.brentq(lambda x: np.tan(x * c), 0.5, 1)),
     ("did not converge", lambda c: so.fsolve(lambda x: x * x + c, 1.0)[0]),
@@ -254,12 +252,6 @@ REFUSED = [
         lambda c: so.newton(lambda v: v + 0.01 * v[::-1] - c, np.ones(2), lambda v: 1.0)[0],
     ),
     ("`hess_inv`", lambda c: so.minimize(lambda x: c * x[0] ** 2, [1]).hess_inv[0, 0]),
-    (
-        "constraints",
-        lambda c: (
-            so.minimize(np.sum, [9], constraints={"type": "ineq", "fun": lambda x: x - c}).fun
-        ),
-    ),
 ]
 
 

@@ -140,20 +140,15 @@ SLOPES: dict[str, tuple[Slope, ...]] = {
 }
 
 
-def _arguments(operands: Any, is_complex: bool) -> list[Any]:
-    """The last two are the parts of one. A sum with 1j would lose a zero's sign."""
-    if not is_complex:
-        return list(operands)
-    *rest, x, y = operands
-    if any(hasattr(type(part), "__primitive__") for part in (x, y)):
-        return [*rest, np.conj(x - 1j * y)]
+def joined(x: Any, y: Any) -> Any:
+    """A sum with 1j would lose a zero's sign, and hide from Taylor mode that it has met them."""
     z = np.empty(np.broadcast(x, y).shape, np.result_type(x, 1j))
     z.real, z.imag = x, y
-    return [*rest, z]
+    return z
 
 
 def _part(*operands: Any, function: str, is_complex: bool, result: int, is_real: bool) -> Any:
-    given = _arguments(operands, is_complex)
+    given = [*operands[:-2], joined(*operands[-2:])] if is_complex else operands
     if function == "lambertw":
         found = special.lambertw(given[1], np.asarray(given[0]).astype(np.long))
     else:
@@ -171,7 +166,9 @@ def _rule(
     result: int,
     is_real: bool,
 ) -> Any:
-    given, terms = _arguments([x.astype(float) for x in operands], is_complex), []
+    given, terms = [x.astype(float, copy=False) for x in operands], []
+    if is_complex:
+        given[-2:] = [out.trace_of.interpret(joined, *given[-2:])]
     for position, tangent in enumerate(tangents):
         if tangent is None:
             continue
@@ -190,4 +187,8 @@ def _rule(
     return functools.reduce(operator.add, terms)
 
 
-special_part = elementwise(_part, jvp=_rule, name="special_part", special=AT_AN_EDGE)
+_CASES = [
+    (*operands, {"function": name, "is_complex": len(operands) > 1, "result": k, "is_real": not k})
+    for name, operands, k in (("erf", (0.4, -0.7), 0), ("airy", (0.6, 0.3), 2))
+]
+special_part = elementwise(_part, jvp=_rule, name="special_part", special=AT_AN_EDGE, cases=_CASES)

@@ -12,7 +12,7 @@ from scipy import linalg
 from undertow.capture import outlining
 from undertow.capture.interpreter.attributes import attribute
 from undertow.library.arrays import to_array
-from undertow.library.samples import MATRIX, SHORT, Expression
+from undertow.library.samples import MATRIX, SHORT, Expression, UnstagedExpression
 from undertow.operators.internal.refusing import floats_without_derivative
 from undertow.solvers.callbacks.closures import bind_arguments, example_of, tied
 from undertow.solvers.callbacks.effects import silently
@@ -99,7 +99,10 @@ def _least_squares(target: Any, settings: Settings) -> Any:
     return found
 
 
-@solver_overlay(optimize.curve_fit)
+@solver_overlay(
+    optimize.curve_fit,
+    cases=[UnstagedExpression(f"target(f, [0, 1, 2], y, {_TIGHT})[0]", f=_decay, y=_READINGS)],
+)
 def _curve_fit(target: Any, settings: Settings) -> Any:
     trace = current()
     trace.cannot_stage("it calls scipy.optimize.curve_fit")

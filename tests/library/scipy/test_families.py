@@ -9,6 +9,7 @@ import undertow as ut
 from benchmarks.families import CONTINUOUS, DISCRETE, likelihood, methods_of
 from tests.support import check, finite_gradient, numbers
 from undertow.library.scipy.stats.methods import FAMILIES
+from undertow.runtime import dispatch
 
 QUICK = {("gamma", "logsf"), ("t", "logcdf"), ("beta", "pdf"), ("binom", "pmf"), ("norm", "ppf")}
 ROWS, EYE = np.random.default_rng(0).normal(size=(6, 3)), np.eye(3)
@@ -33,6 +34,34 @@ def test_a_method_compiles_and_has_every_derivative(family, method):
     assert_allclose(value, f(*args), rtol=1e-11)
     for k, gradient in zip(positions, gradients):
         assert_allclose(gradient, finite_gradient(f, args, k), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=[pytest.mark.slow] * (x != "binom")) for x in FAMILIES]
+)
+def test_values_at_the_edges_are_scipys(family):
+    points = np.array([np.nan, -np.inf, np.inf, -1, 0, 1, 0.25, 2, 12, 13, 1e-30, -1e170])
+    shapes = {**CONTINUOUS, **DISCRETE}[family]
+    for method in methods_of(family):
+        dispatch._dispatcher.cache_clear()  # or it would tire of staging one function anew
+        function = getattr(getattr(stats, family), method)
+        f = lambda x, *shapes, function=function: function(x, *shapes)
+        for x, factor in (
+            (points, 1),
+            (points.astype(np.float32), 1),
+            (points, 0),
+            (points, np.nan),
+        ):
+            own = [s * factor if type(s) is float else s for s in shapes]
+            got, wanted = ut.jit(f, backend="eager")(x, *own), f(x, *own)
+            assert got.dtype == wanted.dtype
+            assert_allclose(
+                got,
+                wanted,
+                rtol=1e-9 if x is points else 1e-5,
+                err_msg=f"{method} of {x.dtype}, {own}",
+            )
 
 
 def test_a_frozen_family_outside_its_support(way):

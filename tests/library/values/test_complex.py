@@ -129,7 +129,7 @@ def test_python_raises_what_it_would(backend):
 
 def test_a_function_with_no_complex_overlay_is_refused():
     with pytest.raises(ut.UnsupportedError):
-        ut.grad(lambda z: np.linalg.eigvals(np.outer(z, z)).real.sum())(Z)
+        ut.grad(lambda z: np.linalg.qr(np.outer(z, z))[1].real.sum())(Z)
 
 
 def test_stop_gradient(backend):

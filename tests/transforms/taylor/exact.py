@@ -44,6 +44,22 @@ def owens_t(h, a):
         return total * mp.exp(-u) * a / (2 * mp.pi * (1 + a * a))
 
 
+def special_part(x, y, function, is_complex, result, is_real):
+    value = {("erf", 0): mp.erf, ("airy", 2): mp.airybi}[function, result](mp.mpc(x, y))
+    return value.real if is_real else value.imag
+
+
+def bivariate_normal(h, k, r):
+    """The tetrachoric series."""
+    total, term, n, first, second = 0, r, 0, (0, 1), (0, 1)
+    while abs(r) ** n > mp.eps:
+        total += term * first[1] * second[1]
+        first, second = ((b, x * b - n * a) for x, (a, b) in ((h, first), (k, second)))
+        n += 1
+        term *= r / (n + 1)
+    return mp.ncdf(h) * mp.ncdf(k) + mp.npdf(h) * mp.npdf(k) * total
+
+
 def spherical(bessel):
     return lambda n, x: mp.sqrt(mp.pi / (2 * x)) * bessel(n + 0.5, x)
 
@@ -107,6 +123,12 @@ EXACT |= {
     "ndtr": mp.ncdf,
     "log_ndtr": lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)),
     "owens_t": owens_t,
+    "special_part": special_part,
+    "bivariate_normal": bivariate_normal,
+    "beta_density": lambda a, b, x: x ** (a - 1) * (1 - x) ** (b - 1) / mp.beta(a, b),
+    "ellipkm1": lambda p: mp.ellipk(1 - p),
+    "ellipkinc": mp.ellipf,
+    "ellipeinc": mp.ellipe,
     "betaln": lambda a, b: mp.log(mp.beta(a, b)),
     "binom": mp.binomial,
     "poch": mp.rf,

@@ -117,7 +117,15 @@ PROGRAMS = {
     "log_determinant": lambda a: np.linalg.slogdet(a)[1],
     "determinant cofactors": lambda a: np.linalg.det(a),
     "eigenvalues eigenvectors doubtful": lambda a: np.multiply(*np.linalg.eigh(a + a.T)),
-    "general_eigenvalues general_eigenvectors": lambda a: np.multiply(*np.linalg.eig(a)).real,
+    "complex_eigenvalues complex_eigenvectors complex_eigendirections": lambda a: (
+        np.multiply(*np.linalg.eig(a)).real
+    ),
+    "complex_left_vectors complex_singular_values complex_right_vectors complex_complement "
+    "complex_left_directions complex_right_directions": lambda a: np.concatenate(
+        [x.real.ravel() for x in np.linalg.svd(a[:, :3] + 1j * C[:, :3])]
+    ),
+    "continuous_riccati": lambda a: sla.solve_continuous_are(a, B, a @ a.T, np.eye(4)),
+    "discrete_riccati": lambda a: sla.solve_discrete_are(a / 9, B, a @ a.T / 9, np.eye(4)),
     "left_singular_vectors singular_values right_singular_vectors complement undefined": lambda a: (
         np.concatenate([x.ravel() for x in np.linalg.svd(a[:, :3])])
     ),

@@ -45,9 +45,7 @@ from undertow.trees.packings import has_as_indices
 from undertow.trees.reach import Walk
 
 MOST_OPERATIONS = 40_000  # in one staging, with those of the attempts that it discards
-_TOO_LONG = (
-    f"a recursion, or a loop over an iterator, unrolls to over {MOST_OPERATIONS:,} operations"
-)
+_TOO_LONG = "a recursion, or a loop over an iterator, unrolls to over {:,} operations"
 _TOO_MANY_GUESSES = "too many of its branches have arms that cannot be compiled together"
 _ABOUT_MEMORY = (
     "setflags empty_like shares_memory may_share_memory isfortran getitem __getitem__".split()
@@ -183,7 +181,8 @@ class StagingTrace(SymbolicTrace):
     ) -> tuple[Value, ...]:
         self.emitted += 1
         if self.emitted > self.most_operations:
-            raise TooLong(_TOO_LONG if self.most_operations else _TOO_MANY_GUESSES)
+            most = self.most_operations
+            raise TooLong(_TOO_LONG.format(most) if most else _TOO_MANY_GUESSES)
         if self._traps.kinds and primitive is memory.accumulate and len(operands) == 2:
             self.emit(add, operands)  # for its check
         results = self.builder.emit(primitive, operands, attributes)

@@ -22,11 +22,14 @@ from undertow.library.complex.tracers import (
 from undertow.library.complex.ufuncs import split
 from undertow.library.edges import is_finite, unless_at_edge
 from undertow.library.numpy.ufuncs import apply_primitive, choose
+from undertow.library.samples import Fixed
 from undertow.library.scipy.special import reporting
-from undertow.primitives.special_parts import SLOPES, special_part
-from undertow.tracing.registry import REGISTRY, Case
+from undertow.primitives.special_parts import SLOPES, joined, special_part
+from undertow.tracing.registry import REGISTRY, Case, overlay
 
 _POSITIVE = np.array([0.4, 1.7, 6.5])
+
+overlay(joined)(combined)
 
 
 def _results(function: str, count: int, arguments: Any, dtype: Any, gives: Any) -> Any:
@@ -83,7 +86,7 @@ def lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
     return _results("lambertw", 1, [k, z], dtype, np.dtype(complex))
 
 
-@reporting(special.voigt_profile, [Case(REALS, 0.7, 0.4), Case(_POSITIVE, 0.0, 0.4)])
+@reporting(special.voigt_profile, [Case(REALS, 0.7, 0.4), Case(_POSITIVE, Fixed(0.0), 0.4)])
 def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
     x, sigma, gamma = map(to_operand, (x, sigma, gamma))
     width = choose(sigma == 0, 1, sigma) * math.sqrt(2)

@@ -218,7 +218,7 @@ def doubting(outline: outlining.Closure) -> outlining.Closure:
     return replace(outline, function=function_with_doubts(function, function.results, variables))
 
 
-def run_now(solver: Solver, function: Any, settings: Settings) -> Any:
+def run_now(solver: Callable[..., Any], function: Any, settings: Settings) -> Any:
     """During concrete capture. The callbacks run as they would in a plain call."""
     function, settings = _plain(function), _plain(settings)
     # What it finds is a constant of this trace, so a run at a neighbour has to solve again.

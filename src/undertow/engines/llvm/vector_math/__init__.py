@@ -1,7 +1,8 @@
 """Elementary functions as straight-line instructions, which LLVM can vectorise.
 
 A call to the C library would keep its whole loop scalar. Every function here is within 2 ulp
-for all arguments, with or without a fused multiply-add.
+for all arguments, with or without a fused multiply-add. The exceptions are tan and its inverses,
+within 4, and the normal tails, within 8 given that instruction.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from undertow.engines.llvm.assembler import Assembler
 from undertow.engines.llvm.vector_math import (
     exponential,
     logarithm,
+    normal,
     power,
     remainder,
     trigonometric,
@@ -25,10 +27,17 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
     "tanh": exponential.tanh,
     "tanh_slope": exponential.tanh_slope,
     "erf": exponential.erf,
+    "erfc": normal.erfc,
+    "erfcx": normal.erfcx,
+    "ndtr": normal.ndtr,
+    "log_ndtr": normal.log_ndtr,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
     "sin": trigonometric.sin,
     "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "arctan": trigonometric.arctan,
+    "arctan2": trigonometric.arctan2,
     "power": power.power,
     "fmod": remainder.fmod,
 }

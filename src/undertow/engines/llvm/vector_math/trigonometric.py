@@ -1,4 +1,4 @@
-"""sin and cos. Both write |x| as k π/2 + r, and differ only in their last few instructions.
+"""sin, cos, tan and its inverse. The first two write |x| as k π/2 + r, and differ only at the end.
 
 LLVM therefore computes the pair, which every derivative needs, for little more than one.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from undertow.engines.llvm.vector_math.coefficients import COS, HALF_PI, SIN
+from undertow.engines.llvm.vector_math.coefficients import ARCTAN, COS, HALF_PI, SIN
 from undertow.engines.llvm.vector_math.fallback import or_c_library
 from undertow.engines.llvm.vector_math.reals import (
     DOUBLE,
@@ -63,3 +63,27 @@ def sin(x: Real) -> Real:
 
 def cos(x: Real) -> Real:
     return or_c_library(_sine_of_size(x, 1), "cos", x)
+
+
+def tan(x: Real) -> Real:
+    return or_c_library(_flipped(_sine_of_size(x, 0), x.bits()) / _sine_of_size(x, 1), "tan", x)
+
+
+def _angle(up: Real, along: Real) -> Real:
+    """In the first quadrant, measured from the nearer axis."""
+    is_steep = up > along
+    t = is_steep.choose(along, up) / is_steep.choose(up, along)
+    square = t.at_least(2.0 ** -(t.format.fraction_bits // 2 + 2))  # subnormal powers are slow
+    square = square * square
+    angle = multiply_add(t * square, polynomial(square, ARCTAN), t)
+    return is_steep.choose(math.pi / 2 - angle, angle)
+
+
+def arctan(x: Real) -> Real:
+    return _angle(abs(x), x.coerce(1)).intrinsic("copysign", x)
+
+
+def arctan2(y: Real, x: Real) -> Real:
+    angle = _angle(abs(y), abs(x))
+    angle = (x < 0).choose(math.pi - angle, angle)
+    return or_c_library(angle.intrinsic("copysign", y), "atan2", y, x)

@@ -48,10 +48,9 @@ def _solve(
     return follow(np.stack([a, (gain + gain.T) / 2, (q + q.T) / 2]), x)
 
 
-_WEIGHTS = "a @ a.T, b.T @ b"
 _CASES = [
-    Expression(f"target(a, b, {_WEIGHTS})", a=SQUARE / 3, b=MATRIX.T),
-    Expression(f"target(a, b, {_WEIGHTS}, a + 2 * a.T, b / 20)", a=SQUARE / 3, b=MATRIX.T),
+    Expression(f"target(a, b, a @ a.T + np.eye(3), b.T @ b{rest})", a=SQUARE / 3, b=MATRIX.T)
+    for rest in ("", ", a + 2 * a.T, b / 20")
 ]
 for _solver, _follow in (
     (sla.solve_continuous_are, CONTINUOUS),

@@ -112,6 +112,8 @@ def _method(target: Any, compute: Any, family: Any, *args: Any, **named: Any) ->
     doubts.doubt(np.logical_not(is_valid), **doubts.attributes(Doubt.OUTSIDE))
     with np.errstate(all="ignore"):
         found = compute(target.__name__, family, x, shapes, loc, scale)
+    if compute is _discrete and target.__name__ == "logcdf":  # which is zero at the top in any case
+        is_valid = is_valid | (x - loc >= _own(family, "_get_support", *shapes)[1])
     found = choose(is_valid, found, attribute(family, "badvalue"))
     return to_operand(to_array(found).astype(FLOAT, copy=False))
 
