@@ -21,7 +21,7 @@ TAILS = {
     "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
 }
 EXACT = TAILS | {"arctan": mpmath.atan, "arctan2": mpmath.atan2}
-ALL = [*UNARY, *EXACT, "tan", "power"]
+ALL = [*UNARY, *EXACT, "tan", "hypot", "power"]
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -122,6 +122,13 @@ def test_normal_tails_are_within_eight_ulps(name, dtype):
         pytest.skip("a rounded square costs digits far out, as it does in SciPy")
     x = arguments(name, dtype, 100)
     assert_within(8, name, x[(abs(x) < 1e4) & (x > (-26 if name == "erfcx" else -1e4))])
+
+
+def test_hypot_is_within_two_ulps(dtype, processor):
+    x = arguments("hypot", dtype, 100)
+    assert_within(
+        2, "hypot", np.tile(x, 2), np.append(np.random.default_rng(1).permutation(x), x / 3)
+    )
 
 
 def test_power_is_within_one_ulp(dtype, processor):

@@ -39,6 +39,7 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
     "arctan": trigonometric.arctan,
     "arctan2": trigonometric.arctan2,
     "power": power.power,
+    "hypot": power.hypot,
     "fmod": remainder.fmod,
 }
 

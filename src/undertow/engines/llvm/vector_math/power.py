@@ -105,3 +105,11 @@ def power(x: Real, y: Real) -> Real:
     power_of_minus_one = _is_whole(y).choose(power_of_minus_one, math.nan)
     is_negative = x.coerce(1).intrinsic("copysign", x) < 0
     return or_c_library(size * is_negative.choose(power_of_minus_one, 1), "pow", x, y)
+
+
+def hypot(x: Real, y: Real) -> Real:
+    """The C library has the squares that leave the range."""
+    squares = multiply_add(x, x, y * y)
+    is_ordinary = (squares > x.format.smallest_normal**0.7) & (squares < math.inf)
+    is_ordinary |= x.equals(0) & y.equals(0)
+    return or_c_library(is_ordinary.choose(squares.intrinsic("sqrt"), math.nan), "hypot", x, y)

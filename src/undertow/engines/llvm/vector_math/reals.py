@@ -49,6 +49,10 @@ class Condition(_Register):
         name = self.assembler.let(f"and i1 {self.name}, {other.name}")
         return Condition(self.assembler, self.format, name)
 
+    def __or__(self, other: Condition) -> Condition:
+        name = self.assembler.let(f"or i1 {self.name}, {other.name}")
+        return Condition(self.assembler, self.format, name)
+
     def choose(self, then: Real | float, otherwise: Real | float) -> Real:
         like, type = Real(self.assembler, self.format, ""), self.format.type
         a, b = like.coerce(then).name, like.coerce(otherwise).name

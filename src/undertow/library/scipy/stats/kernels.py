@@ -11,7 +11,7 @@ from scipy import special
 
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import to_operand
-from undertow.library.numpy.creation import without_gradient
+from undertow.library.numpy.creation import with_value, without_gradient
 from undertow.library.numpy.ufuncs import apply_primitive, choose, converted
 from undertow.primitives.special import beta_density
 from undertow.primitives.special_parts import special_part, ufunc_named
@@ -53,14 +53,19 @@ def _negative_binomial(k: Any, n: Any, p: Any) -> Any:
     return np.exp(ways + special.xlogy(n, p) + special.xlog1py(k, -p))
 
 
-def _binomial_tail(function: Any, beyond: float, k: Any, n: Any, p: Any) -> Any:
-    return choose(k < n, function(k + 1, choose(k < n, n - k, 1.0), p), beyond)
+@_kernel("_binom_sf", _COUNTS, 5, 0.3)
+def _binomial_tail(k: Any, n: Any, p: Any) -> Any:
+    return choose(k < n, special.betainc(k + 1, choose(k < n, n - k, 1.0), p), 0.0)
 
 
-_kernel("_binom_cdf", _COUNTS, 5, 0.3)(functools.partial(_binomial_tail, special.betaincc, 1.0))
-_kernel("_binom_sf", _COUNTS, 5, 0.3)(functools.partial(_binomial_tail, special.betainc, 0.0))
-_kernel("_nbinom_cdf", _COUNTS, 2.5, 0.3)(lambda k, n, p: special.betainc(n, k + 1, p))
-_kernel("_nbinom_sf", _COUNTS, 2.5, 0.3)(lambda k, n, p: special.betaincc(n, k + 1, p))
+def _complement(name: str, other: Any, *operands: Any) -> Any:
+    """The public `betaincc` takes ten times as long."""
+    return with_value(-other(*operands), _in_steps(name, *operands))
+
+
+_kernel("_binom_cdf", _COUNTS, 5, 0.3)(functools.partial(_complement, "_binom_cdf", _binomial_tail))
+_below = _kernel("_nbinom_cdf", _COUNTS, 2.5, 0.3)(lambda k, n, p: special.betainc(n, k + 1, p))
+_kernel("_nbinom_sf", _COUNTS, 2.5, 0.3)(functools.partial(_complement, "_nbinom_sf", _below))
 _kernel("_beta_pdf", _LEVELS, 2.5, 1.4)(lambda x, a, b: beta_density(a, b, x))
 _kernel("_beta_ppf", _LEVELS, 2.5, 1.4)(lambda q, a, b: special.betaincinv(a, b, q))
 

@@ -42,6 +42,15 @@ _OUTSIDE = {
     "pdf": (0.0, 0.0), "logpdf": (-math.inf, -math.inf),
     "cdf": (0.0, 1.0), "logcdf": (-math.inf, 0.0), "sf": (1.0, 0.0), "logsf": (0.0, -math.inf),
 }  # fmt: skip
+# Inside the support. SciPy takes the long way, by the binomial family.
+_BERNOULLI = {
+    "pmf": lambda k, p: choose(k == 1, p, 1 - p),
+    "logpmf": lambda k, p: choose(k == 1, np.log(p), np.log1p(-p)),
+    "cdf": lambda k, p: 1 - p + 0 * k,
+    "logcdf": lambda k, p: np.log(1 - p) + 0 * k,
+    "sf": lambda k, p: p + 0 * k,
+    "logsf": lambda k, p: np.log(p) + 0 * k,
+}
 
 
 def _own(family: Any, name: str, *args: Any, **named: Any) -> Any:
@@ -93,7 +102,11 @@ def _discrete(name: str, family: Any, x: Any, shapes: Any, loc: Any, scale: Any)
         is_inside = (k >= low) & (k <= high) & _own(family, "_nonzero", k, *shapes)
     else:
         is_inside = (k >= low) & (k < high) & np.isfinite(k)
-    found = _formula(family, name, choose(is_inside, k, low), shapes)
+    inside = choose(is_inside, k, low)
+    if type(family) is type(stats.bernoulli):
+        found = _BERNOULLI[name](inside, to_array(shapes[0]).astype(FLOAT))
+    else:
+        found = _formula(family, name, inside, shapes)
     if not name.startswith("log"):  # against rounding, which has no derivative
         found = with_value(found, np.clip(without_gradient(found), 0, 1))
     below, above = _OUTSIDE[name.replace("pmf", "pdf")]
