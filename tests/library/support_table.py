@@ -48,7 +48,8 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
   generalised problem, only the values have derivatives.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
-  axis, `pad` with a function as its mode, `view` with another dtype, and the `base` of a view.
+  axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and
+  left or homogeneous results of `scipy.linalg.eig`.
 
 ## Infinities, NaN and extreme values
 

@@ -18,14 +18,14 @@ from undertow.tracing.registry import REGISTRY
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-# Solvers and random draws run the real function for their values, and are not among these. Nor
-# are the kernels that only a distribution calls: test_families.py has its edges.
+# Solvers, trees and random draws run the real function for their values, and are not among these.
+# Nor are the kernels that only a distribution calls: test_families.py has its edges.
 ENTRIES = {
     target: entry
     for target, entry in sorted(all_entries().items(), key=lambda item: label(item[0]))
     if label(target).startswith(("numpy.", "scipy.", "math.", "cmath."))
     and not label(target).startswith(("numpy.random.", "scipy.optimize.", "scipy.integrate."))
-    and not label(target).startswith("scipy.special._")
+    and not re.match(r"scipy\.(special\._|spatial\.c?KDTree)", label(target))
     and not re.fullmatch(r"scipy\.sparse\.linalg\.(?!sp|factorized)\w+", label(target))
 }
 # One in five, but for the simulations, which take thousands of steps.
@@ -48,6 +48,7 @@ UNSUPPORTED_FORMS = {
         numpy.ndarray.view numpy.ravel""",
     "an option": """numpy.arange numpy.histogram_bin_edges numpy.ndarray.astype numpy.unique
         numpy.isneginf numpy.isposinf numpy.trim_zeros
+        scipy.linalg.eig scipy.linalg.eigvals
         scipy.linalg.eigh scipy.linalg.lu scipy.linalg.qr scipy.ndimage.convolve
         scipy.signal.filtfilt scipy.sparse.linalg.spsolve scipy.stats.yeojohnson""",
     "a fit": "scipy.interpolate.UnivariateSpline.__call__",
@@ -55,7 +56,7 @@ UNSUPPORTED_FORMS = {
 # Why a call may be refused at some numbers: there is no derivative, or no meaning.
 NO_DERIVATIVE = re.compile(
     "repeated|Singular matrix|singular or indefinite|special case|is complex|complex eigenvalues"
-    "|denominator|must increase|math domain error|edge of the function's domain"
+    "|denominator|must increase|math domain error|edge of the function's domain|Riccati"
     r"|numpy\.interp .*ordinary range"  # knots that coincide are out of order close by
 )
 

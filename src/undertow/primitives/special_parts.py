@@ -77,6 +77,12 @@ def _fresnel_slopes(z: Any) -> Any:
     return np.sin(math.pi / 2 * z * z), np.cos(math.pi / 2 * z * z)
 
 
+def _sine_integral_slopes(z: Any) -> Any:
+    """Both level off along the real axis."""
+    z, is_far = choose(np.isinf(z.real), 1.0, z), np.isinf(z.real)
+    return choose(is_far, 0.0, np.sinc(z / math.pi)), choose(is_far, 0.0, np.cos(z) / z)
+
+
 def _skew_normal_slopes(name: str, sign: int) -> tuple[Slope, ...]:
     """Of a quantile, by the level, the location, the scale and the shape."""
 
@@ -136,7 +142,7 @@ SLOPES: dict[str, tuple[Slope, ...]] = {
     "airy": (_airy_slopes,),
     "ellipj": tuple(functools.partial(_jacobi_slopes, x) for x in (False, True)),
     "fresnel": (_fresnel_slopes,),
-    "sici": (lambda z: (np.sinc(z / math.pi), np.cos(z) / z),),
+    "sici": (_sine_integral_slopes,),
 }
 
 

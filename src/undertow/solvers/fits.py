@@ -101,7 +101,13 @@ def _least_squares(target: Any, settings: Settings) -> Any:
 
 @solver_overlay(
     optimize.curve_fit,
-    cases=[UnstagedExpression(f"target(f, [0, 1, 2], y, {_TIGHT})[0]", f=_decay, y=_READINGS)],
+    cases=[
+        UnstagedExpression(
+            f"target(f, [0, 1, 2], y, method='trf', jac='3-point', {_TIGHT})[0]",
+            f=_decay,
+            y=_READINGS,
+        )
+    ],
 )
 def _curve_fit(target: Any, settings: Settings) -> Any:
     trace = current()

@@ -66,7 +66,7 @@ def _call(ufunc: np.ufunc, *args: Any) -> Any:
     return _results(ufunc.__name__, ufunc.nout, arguments, dtype, gives)
 
 
-for _name in SLOPES.keys() - {"lambertw"}:
+for _name in sorted(SLOPES.keys() - {"lambertw"}):
     _ufunc = getattr(special, _name)
     _run = functools.partial(_call, _ufunc)
     if _name != "ellipj":
@@ -91,5 +91,5 @@ def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
     x, sigma, gamma = map(to_operand, (x, sigma, gamma))
     width = choose(sigma == 0, 1, sigma) * math.sqrt(2)
     blurred = special.wofz(x / width + 1j * (gamma / width)).real / (width * math.sqrt(math.pi))
-    profile = choose(sigma == 0, gamma / (math.pi * (x * x + gamma * gamma)), blurred)
+    profile = choose(sigma == 0, np.divide(gamma / math.pi, x * x + gamma * gamma), blurred)
     return unless_at_edge(is_finite(profile), profile, special.voigt_profile, x, sigma, gamma)

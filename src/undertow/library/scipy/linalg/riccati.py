@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg as sla
 
+from undertow.errors import CheckFailed
 from undertow.ir.nodes import FLOAT
 from undertow.library.arrays import to_array
+from undertow.library.edges import is_finite
 from undertow.library.samples import MATRIX, SQUARE, Expression
 from undertow.library.scipy.linalg.solvers import checked
 from undertow.primitives.riccati import CONTINUOUS, DISCRETE, riccati_solution
@@ -45,7 +47,9 @@ def _solve(
         inverse = np.linalg.inv(given["e"])
         a, q = a @ inverse, inverse.T @ q @ inverse
     gain = b @ np.linalg.solve(r, b.T)
-    return follow(np.stack([a, (gain + gain.T) / 2, (q + q.T) / 2]), x)
+    stack = np.stack([a, (gain + gain.T) / 2, (q + q.T) / 2])
+    require(is_finite(stack), CheckFailed, "the gain of this Riccati equation overflows")
+    return follow(stack, x)
 
 
 _CASES = [
