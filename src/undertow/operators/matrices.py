@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -258,6 +259,8 @@ def _checked(mode: str) -> str:
 
 
 def _pattern(sparse: Any) -> bool | Pattern:
+    if sparse is not False:  # its import adds a filter of warnings, which would undo a staging
+        importlib.import_module("scipy.sparse")
     return bool(sparse) if isinstance(sparse, bool | np.bool_) else Pattern.of(sparse)
 
 
