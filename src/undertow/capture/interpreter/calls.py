@@ -325,7 +325,8 @@ def _has_no_numbers(values: Args, result: Any) -> bool:
     if not arrays or any(x.size for x in arrays):
         return False
     is_from_nothing = not holds_tracer([x for x in values if type(x) is not ArrayTracer])
-    is_undefined = isinstance(result, np.ndarray | float) and bool(np.isnan(result).all())
+    is_numeric = isinstance(result, np.ndarray | float) and np.result_type(result).kind in "biufc"
+    is_undefined = is_numeric and bool(np.isnan(result).all())
     return is_from_nothing or is_undefined
 
 

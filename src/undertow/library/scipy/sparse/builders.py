@@ -133,6 +133,7 @@ def _from_diagonals(cls: Any, data: Any, diags: Any, shape: Any, copy: bool = Fa
     if format_of(cls) == "dia" and isinstance(data, np.ndarray) and not copy:  # SciPy keeps it
         numbers = numbers.copy()
         current().hazards.maybe_view(getattr(numbers, "pairs", numbers).ir)
+    diags = diags.astype(int) if isinstance(diags, np.ndarray) else diags  # as SciPy does
     offsets = np.atleast_1d(fixed(diags, "the offsets of diagonals"))
     m, n = fixed(shape, "the shape of a sparse matrix")
     require(
