@@ -47,7 +47,7 @@ UNSUPPORTED_FORMS = {
     "bytes or layout": """numpy.array numpy.ndarray numpy.ndarray.ravel numpy.ndarray.setflags
         numpy.ndarray.view numpy.ravel""",
     "an option": """numpy.arange numpy.histogram_bin_edges numpy.ndarray.astype numpy.unique
-        numpy.isneginf numpy.isposinf numpy.trim_zeros
+        numpy.isneginf numpy.isposinf numpy.nditer numpy.trim_zeros
         scipy.linalg.eig scipy.linalg.eigvals
         scipy.linalg.eigh scipy.linalg.lu scipy.linalg.qr scipy.ndimage.convolve
         scipy.signal.filtfilt scipy.sparse.linalg.spsolve scipy.stats.yeojohnson""",

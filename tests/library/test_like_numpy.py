@@ -202,3 +202,28 @@ def test_curvature_where_every_singular_value_is_repeated():
 def test_a_cutoff_that_drops_nothing_allows_repeated_singular_values():
     slope = ut.grad(lambda a: np.linalg.pinv(a, 1e-5).sum(), backend="native")(np.eye(2))
     assert_allclose(slope, -np.ones((2, 2)))
+
+
+def squared_in_turn(a, **options):
+    a = a.copy()
+    with np.nditer(a, **options) as elements:
+        for x in elements:
+            x[...] = x * x
+    return a.sum()
+
+
+def test_nditer_writes_only_where_it_may():
+    assert_allclose(
+        gradient(lambda a: squared_in_turn(a, op_flags=["readwrite"]), MATRIX), 2 * MATRIX
+    )
+    with pytest.raises(ValueError, match="read-only"):
+        gradient(squared_in_turn, MATRIX)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"flags": ["buffered"]}, {"op_flags": ["readwrite", "updateifcopy"]}, {"op_dtypes": ["f8"]}],
+)
+def test_nditer_refuses_what_it_would_ignore(options):
+    with pytest.raises(ut.UnsupportedError, match="nditer"):
+        gradient(lambda a: squared_in_turn(a, **options), MATRIX)

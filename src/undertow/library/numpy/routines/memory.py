@@ -220,8 +220,15 @@ class Elements:
     def __init__(self, op: Any, flags: Any = None, op_flags: Any = None, order: str = "K") -> None:
         if not set(flags or ()) <= {"refs_ok", "multi_index", "zerosize_ok"}:
             raise TypeError(f"the flags {flags}")
-        self._is_one = type(op) not in (list, tuple)
-        arrays = [to_array(x) for x in ([op] if self._is_one else op)]
+        arrays = [to_array(x) for x in (op if type(op) in (list, tuple) else [op])]
+        if not op_flags or isinstance(op_flags[0], str):
+            op_flags = [op_flags or ["readonly"]] * len(arrays)
+        if not set().union(*op_flags) <= {"readonly", "readwrite", "writeonly"}:
+            raise TypeError(f"the flags {op_flags}")
+        arrays = [
+            np.broadcast_to(x, x.shape) if "readonly" in access else x
+            for x, access in zip(arrays, op_flags, strict=True)
+        ]
         self._is_reversed = order == "F" or not all(x.flags.c_contiguous for x in arrays)
         if order == "C":
             self._is_reversed = False
