@@ -34,6 +34,7 @@ ROTATIONS = {
     "power": lambda p: (turned(p) ** p[0])[1].as_quat(),
     "magnitude": lambda p: turned(p).magnitude(),
     "reduced": lambda p: turned(p).reduce(Rotation.create_group("T")).as_quat(),
+    "reduced twice": lambda p: turned(p).reduce(turned(1.0), Rotation.create_group("T")).as_quat(),
     "aligned": lambda p: Rotation.align_vectors(VECTORS * p + 1, VECTORS)[0].as_quat(),
     "one aligned": lambda p: Rotation.align_vectors(p, VECTORS[0])[0].as_quat(),
     "slerp": lambda p: Slerp(np.arange(5.0), turned(p))([p[0] ** 2 % 4, 2.5]).as_quat(),
@@ -54,6 +55,19 @@ def test_rotations_have_scipys_values_and_signs(name):
         assert_allclose(gradient, finite_gradient(f, (p,)), rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.parametrize("degrees", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_half_a_turn_has_scipys_sign(sign, degrees):
+    def f(p):
+        turn = Rotation.from_rotvec(p)
+        return turn.as_euler("xyz", degrees) + turn.as_davenport(np.eye(3), "e", degrees)
+
+    p = np.array([sign * np.pi, 0, 0])
+    value, slope = ut.jvp(f, (p,), (np.eye(3)[0],))
+    assert_allclose(value, f(p), atol=1e-12)
+    assert_allclose(slope, (f(p) - f(p - [sign * 1e-6, 0, 0])) * sign * 1e6, 1e-6, 1e-7)
+
+
 def test_a_rotation_that_starts_at_the_identity(way):
     jacobian = way(ut.jacobian, lambda p: Rotation.from_rotvec(p).apply(VECTORS[0]))(np.zeros(3))
     assert_allclose(jacobian, np.cross(np.eye(3), VECTORS[0]).T, atol=1e-9)
@@ -69,7 +83,11 @@ def test_resampling_has_scipys_values_at_ties_and_on_tiny_images(order, mode):
         args = image, np.hstack([PLACES, np.round(2 * PLACES) / 2])
         value, linear = ut.jvp(concretely(f), args, (image, 0 * args[1]), backend="eager")
         assert_allclose(value, f(*args), atol=1e-12)
-        assert_allclose(linear, f(*args) - f(0 * image, args[1]), atol=1e-12)
+        expected = f(*args) - f(0 * image, args[1])
+        assert_allclose(linear, expected, atol=1e-10)  # at a tie of variables, it is a limit
+        fixed = concretely(lambda image, places: f(image, ut.stop_gradient(places)))
+        _, linear = ut.jvp(fixed, args, (image, 0 * args[1]), backend="eager")
+        assert_allclose(linear, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(
