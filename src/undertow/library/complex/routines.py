@@ -207,7 +207,8 @@ def logn(n: Any, x: Any) -> Any:
 
 @for_any_numbers(scimath.power, cases=[Case(0.4, 2.5), Case(NUMBER, -2)])
 def power(x: Any, p: Any) -> Any:
-    x, p = _widened(x, _is_negative), to_any_array(p)
+    x = _widened(x, _is_negative)
+    p = np.int64(p) if type(p) is int else to_any_array(p)  # a whole power stays a product
     is_whole = {x.dtype.kind, p.dtype.kind} <= set("biu")
     if is_whole and not current().assume(np.all(p >= 0), "a power of an integer is negative"):
         p = p * 1.0
