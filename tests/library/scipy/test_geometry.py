@@ -83,11 +83,7 @@ def test_resampling_has_scipys_values_at_ties_and_on_tiny_images(order, mode):
         args = image, np.hstack([PLACES, np.round(2 * PLACES) / 2])
         value, linear = ut.jvp(concretely(f), args, (image, 0 * args[1]), backend="eager")
         assert_allclose(value, f(*args), atol=1e-12)
-        expected = f(*args) - f(0 * image, args[1])
-        assert_allclose(linear, expected, atol=1e-10)  # at a tie of variables, it is a limit
-        fixed = concretely(lambda image, places: f(image, ut.stop_gradient(places)))
-        _, linear = ut.jvp(fixed, args, (image, 0 * args[1]), backend="eager")
-        assert_allclose(linear, expected, atol=1e-12)
+        assert_allclose(linear, f(*args) - f(0 * image, args[1]), atol=1e-12)
 
 
 @pytest.mark.parametrize(

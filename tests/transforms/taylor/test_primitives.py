@@ -122,7 +122,7 @@ PROGRAMS = {
     ),
     "complex_left_vectors complex_singular_values complex_right_vectors complex_complement "
     "complex_left_directions complex_right_directions": lambda a: np.concatenate(
-        [x.real.ravel() for x in np.linalg.svd(a[:, :3] + 1j * C[:, :3])]
+        [x[..., :3].real.ravel() for x in np.linalg.svd(a[:, :3] + 1j * C[:, :3])]
     ),
     "continuous_riccati": lambda a: sla.solve_continuous_are(a, B, a @ a.T, np.eye(4)),
     "discrete_riccati": lambda a: sla.solve_discrete_are(a / 9, B, a @ a.T / 9, np.eye(4)),
@@ -150,6 +150,11 @@ PROGRAMS = {
 def test_no_primitive_is_left_out():
     covered = {name for names in PROGRAMS for name in names.split()}
     assert covered | set(ELEMENTWISE) == set(RULED)
+
+
+def test_a_complex_column_that_completes_a_basis_has_no_jet():
+    last = lambda t: np.linalg.svd(A[:, :3] + t * B[:, :3] + 1j * C[:, :3])[0][:, 3].real
+    assert np.isnan(ut.jet(last, (0.0,), (LINE[:1],), backend="eager")[1]).all()
 
 
 def derivatives(t, names, backend="auto", order=ORDER):

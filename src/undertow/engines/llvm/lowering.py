@@ -21,6 +21,9 @@ from undertow.ir import memory
 from undertow.ir.nodes import FOREVER, TRUE, Block, Function, Op, Value
 from undertow.ir.subroutines import Subroutine, subroutine_of
 
+# Kernels. A function with more is little but calls of them, and LLVM would take minutes over it.
+MOST_OPTIMISED = 1500
+
 
 def write_module(
     function: Function, contiguous: Sequence[bool], is_observed: bool, target: Target
@@ -66,7 +69,8 @@ class Lowering(Emitter):
         self.assembler.do(f"ret i32 {status}")
         # Alias tags hold within one function only, so LLVM must not put one into another.
         name, parameters = self.module.name_of(self.subroutine), "ptr %in, ptr %out, ptr %workspace"
-        self.assembler.define(name, f"define internal i32 {name}({parameters}) nounwind noinline")
+        attributes = "nounwind noinline" + " optnone" * (self.kernel_count > MOST_OPTIMISED)
+        self.assembler.define(name, f"define internal i32 {name}({parameters}) {attributes}")
 
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)

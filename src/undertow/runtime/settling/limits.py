@@ -390,7 +390,9 @@ class Limit:
         best = self.best
         rows = self.is_found & ~((best.gap > 0) & self._is_between(best))
         rounding = 100 * self.steps.epsilon * best.size[:, None]
-        agrees = abs(best.value - self.convention) <= 3 * best.error + rounding
+        # A fit that met the goal stopped at its first small error, which may be small by luck.
+        lucky = np.minimum(10 * best.error, 5 * self.steps.goal * best.size[:, None])
+        agrees = abs(best.value - self.convention) <= np.maximum(3 * best.error, lucky) + rounding
         is_noise = self.is_only_noise & ~self.is_found & ~self.is_singular
         kept = np.where(is_noise[:, None], self.finite_part, self.convention)
         return np.where(rows[:, None] & ~agrees, best.value, kept)

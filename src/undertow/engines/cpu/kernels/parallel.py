@@ -8,6 +8,7 @@ from undertow.engines.cpu import threads
 from undertow.engines.cpu.kernels.loops import AS_WRITTEN
 from undertow.engines.cpu.kernels.rows import RowWriter
 from undertow.engines.llvm.assembler import Buffer, Integer, register_type
+from undertow.engines.llvm.lowering import MOST_OPTIMISED
 
 STREAM_COST, FUNCTION_COST = 4, 16
 MANY_KERNELS = 200  # LLVM's time grows faster than the length of one function
@@ -70,7 +71,8 @@ class ParallelKernelWriter(RowWriter):
 
     def is_worth_a_call(self) -> bool:
         has_loops = bool(self.pieces) or not self.is_tiny()
-        return self.emitter.kernel_count > MANY_KERNELS and has_loops and not self.paddings
+        most = MANY_KERNELS if has_loops else MOST_OPTIMISED
+        return self.emitter.kernel_count > most and not self.paddings
 
     def write_apart(self) -> None:
         """Kernels that differ only in their arrays and numbers share one function."""
