@@ -226,7 +226,7 @@ class Elements:
         if not set().union(*op_flags) <= {"readonly", "readwrite", "writeonly"}:
             raise TypeError(f"the flags {op_flags}")
         arrays = [
-            np.broadcast_to(x, x.shape) if "readonly" in access else x
+            to_array(np.broadcast_to(x, x.shape)) if "readonly" in access else x
             for x, access in zip(arrays, op_flags, strict=True)
         ]
         self._is_reversed = order == "F" or not all(x.flags.c_contiguous for x in arrays)
