@@ -48,8 +48,9 @@ follows the installed one: with NumPy 2.5, for example, `eig` returns complex ar
   generalised problem, only the values have derivatives.
 - At a knot, `interp` takes the slope on the right; at the last knot, the one on the left.
 - These forms are refused: weighted quantiles, histogram bins chosen by name, `unique` along an
-  axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view, and
-  left or homogeneous results of `scipy.linalg.eig`.
+  axis, `pad` with a function as its mode, `view` with another dtype, the `base` of a view,
+  `nditer` that buffers, casts, allocates or maps axes, and left or homogeneous results of
+  `scipy.linalg.eig`.
 
 ## Infinities, NaN and extreme values
 
@@ -98,7 +99,7 @@ draw has NumPy's own value, and moves with its shapes so as to keep its quantile
 
 ## Geometry and images
 
-- `Rotation`, `Slerp` and `RigidTransform` compile.
+- `Rotation`, `Slerp` and `RigidTransform` compile, but for `Rotation.reduce`.
 - Python runs the searches of a `KDTree`. Distances have derivatives, and indices are constants.
 - `map_coordinates`, `shift`, `zoom`, `rotate`, `affine_transform` and `spline_filter` of
   `scipy.ndimage` need an output of floats.
