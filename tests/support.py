@@ -1,7 +1,9 @@
 """Checks a function's value, effects and derivatives against plain calls of it."""
 
+import contextlib
 import copy
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +11,10 @@ from numpy.testing import assert_allclose
 
 import undertow as ut
 from undertow.backends import FiniteDifferences
+from undertow.engines.cpu import programs
+from undertow.engines.cpu.kernels import parallel
+from undertow.engines.cpu.threads import THREAD_COUNT
+from undertow.engines.schedule.trips import chunks, spreading
 from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
 from undertow.tracing.trace import SelfTracing, state
@@ -86,3 +92,23 @@ def without_source(f):
     namespace = {"__name__": f.__module__}
     exec(compile(inspect.getsource(inspect.getmodule(f)), "<stdin>", "exec"), namespace)
     return namespace[f.__name__]
+
+
+@contextlib.contextmanager
+def spreading_everything(threads=3):
+    """Small kernels and loops get threads and lanes too."""
+    limits = [
+        (parallel, "WORK_PER_CHUNK", 8),
+        (chunks, "WORK_PER_CHUNK", 1),
+        (chunks, "WORK_PER_SHARED", 0.001),
+        (spreading, "LEAST_WORK", 0),
+        (spreading, "LEAST_GAIN", 0),
+        (programs, "_sources", lambda: None),  # which the cache on disk does not know of
+    ]
+    before = THREAD_COUNT.value
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in limits:
+            stack.enter_context(mock.patch.object(owner, name, value))
+        THREAD_COUNT.value = threads
+        stack.callback(setattr, THREAD_COUNT, "value", before)
+        yield

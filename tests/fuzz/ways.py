@@ -11,7 +11,8 @@ from tests.fuzz import along
 from tests.fuzz.world import leaves
 from tests.support import concretely, in_parts
 from undertow.capture.guards.variability import Variability
-from undertow.engines.cpu import programs, threads
+from undertow.engines.cpu import programs
+from tests.support import spreading_everything
 from undertow.ir.transformer import Transformer
 from undertow.runtime import dispatch, partial_compilation, variants
 from undertow.transforms.autodiff import budget, one_sweep, zero_paths
@@ -182,7 +183,7 @@ def settings(way, plan):
             for original, replacement in OPTIMISATIONS.items():
                 replace_everywhere(stack, original, replacement)
         if engine == "threads":
-            stack.enter_context(mock.patch.object(threads, "WORK_PER_THREAD", 8))
+            stack.enter_context(spreading_everything())
         if engine.endswith("parts"):
             stack.enter_context(mock.patch.object(partial_compilation, "COMPILE_COST", 0))
         yield

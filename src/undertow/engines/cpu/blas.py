@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,7 +13,7 @@ from undertow.engines.cpu.products.tiling import Tiling, host_registers
 from undertow.engines.cpu.symbols import fortran_routine
 from undertow.engines.llvm.assembler import Buffer, Integer, literal, register_type
 from undertow.engines.llvm.emitter import Emitter
-from undertow.ir.nodes import Op
+from undertow.ir.nodes import Op, as_value
 
 
 def _call(
@@ -63,6 +64,13 @@ def _write_by_size(
     for test, write in (("sle", ours), ("sgt", theirs)):
         with assembler.when(assembler.let(f"icmp {test} i64 {terms}, {limit}")):
             write()
+
+
+def is_ours(product: Op) -> bool:
+    """Whether it surely does without BLAS."""
+    a, b = product.operands[-2:]
+    lengths = (as_value(n).bounds[1] for n in (*a.shape[-2:], b.shape[-1]))
+    return math.prod(lengths) <= planning.most_terms()
 
 
 def _is_plain_substitution(emitter: Emitter, op: Op) -> bool:

@@ -27,6 +27,7 @@ RUNTIME_FUNCTIONS = (
     "ut_release",
     "ut_power",
     "ut_poll",
+    "ut_now",
 )
 _RUNTIME_NEEDS = ("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals")
 LIBRARIES_PER_LINKER = 16

@@ -202,9 +202,8 @@ done:
   ret void
 }
 
-; Runs Python's signal handlers if the deadline has passed: no more than five times a second, as
-; the GIL may be slow to get. Returns the next deadline, or -1 if a handler raised. Zero starts.
-define i64 @ut_poll(i64 %deadline, i32 %clock) {
+; In nanoseconds.
+define i64 @ut_now(i32 %clock) {
   %time = alloca [2 x i64]
   %ignored = call i32 @clock_gettime(i32 %clock, ptr %time)
   %fraction_field = getelementptr i64, ptr %time, i64 1
@@ -212,6 +211,23 @@ define i64 @ut_poll(i64 %deadline, i32 %clock) {
   %fraction = load i64, ptr %fraction_field
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
+  ret i64 %now
+}
+
+; Runs Python's signal handlers if the deadline has passed: no more than five times a second, as
+; the GIL may be slow to get. Returns the next deadline, or -1 if a handler raised or another thread
+; of the same job has failed. Zero starts.
+define i64 @ut_poll(i64 %deadline, i32 %clock, ptr %verdict) {
+  %is_in_a_job = icmp ne ptr %verdict, null
+  br i1 %is_in_a_job, label %ask, label %time
+ask:
+  %status = load atomic i64, ptr %verdict monotonic, align 8
+  %has_failed = icmp ne i64 %status, 0
+  br i1 %has_failed, label %stop, label %time
+stop:
+  ret i64 -1
+time:
+  %now = call i64 @ut_now(i32 %clock)
   %next = add i64 %now, 200000000
   %is_first = icmp eq i64 %deadline, 0
   %current = select i1 %is_first, i64 %next, i64 %deadline

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,21 @@ import numpy as np
 from undertow.engines.cpu import blas, callbacks, jit, symbols
 from undertow.engines.cpu.kernels.parallel import ParallelKernelWriter
 from undertow.engines.cpu.objects import Objects, call_object, field, python
-from undertow.engines.llvm.assembler import Buffer, Mathematics
+from undertow.engines.llvm.assembler import Assembler, Buffer, Mathematics
 from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.llvm.target import Target
 from undertow.ir.nodes import Op
+from undertow.engines.cpu.products.tiling import host_registers
+from undertow.engines.cpu.trips.lanes import LaneWriter
+from undertow.engines.cpu.trips.parallel import write_parallel
+from undertow.engines.llvm import scalars
+from undertow.engines.llvm.lowering import Lowering
+from undertow.engines.schedule.fusion import domain
+from undertow.engines.schedule.rounding import Rounding
+from undertow.engines.schedule.trips.costs import Processor
+from undertow.ir import control
+from undertow.ir.subroutines import subroutine_of
+from undertow.primitives.reductions import COMBINERS
 
 INLINE_DATA = 4096  # bytes
 _BY_BLAS = {
@@ -29,6 +41,28 @@ class Cpu(Target):
         self.mathematics = Mathematics(jit.has_fused_multiply_add(), symbols.special_function)
         self.objects = Objects()
         self.callbacks: list[Op] = []  # those that call back into Python
+
+    def processor(self, assembler: Assembler, rounding: Rounding) -> Processor:
+        def has_instructions(op: Op) -> bool:
+            return scalars.rule_for(assembler, op, rounding) is not None
+
+        def calls_out(op: Op) -> bool:
+            if op.primitive.elementwise:
+                return not has_instructions(op)
+            if op.primitive.name in ("matmul", "add_product"):
+                return not blas.is_ours(op)
+            if op.primitive is control.call:
+                return subroutine_of(op) is None
+            return not (domain(op) or op.primitive in COMBINERS or hasattr(Lowering, f"on_{op.primitive.name}"))
+
+        has_vector_form = functools.partial(scalars.has_vector_form, rounding=rounding)
+        return Processor(host_registers().bytes // 8, has_instructions, has_vector_form, calls_out)
+
+    def write_spread_loop(self, emitter: Lowering, op: Op) -> None:
+        if op.attributes.get("parallel"):
+            write_parallel(emitter, op)
+        else:
+            LaneWriter(emitter, op, self.processor(emitter.assembler, emitter.rounding)).write()
 
     def write_kernel(self, emitter: Emitter, op: Op) -> None:
         ParallelKernelWriter(emitter, op).write()

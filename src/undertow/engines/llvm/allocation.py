@@ -170,7 +170,7 @@ class Allocator:
     def address(self, place: Place, size: Integer) -> str:
         if place.size is None:
             return self.request("ut_reserve", self.slot(place.start), size, "i64 0")
-        return self.assembler.offset("%fixed", "i8", place.start)
+        return self.assembler.let(f"getelementptr inbounds i8, ptr %fixed, i64 {place.start}")
 
     def scratch(self, like: Buffer, may_be_on_stack: bool = True) -> Buffer:
         """Memory in C order that is the same each time this code runs."""

@@ -34,6 +34,7 @@ class Header(enum.IntEnum):
     FUEL = 3  # these three are for a recursion
     DEPTH = 4
     STACK = 5  # its address on entry
+    VERDICT = 6  # in a thread of a job, the address of the job's status
 
 
 def word(assembler: Assembler, words: str, position: int) -> str:
@@ -227,7 +228,7 @@ class Core:
         return [address, *buffer.shape, *buffer.strides]
 
     def leave(self) -> str:
-        """Hands over the results, and goes on where every path ends. Returns the status."""
+        """Hands over the results, and concludes."""
         assembler, environment = self.assembler, self.environment
         self.stop_if_failed()
         for k, x in enumerate(environment.function.results):
@@ -242,6 +243,11 @@ class Core:
         for x, start in self.outputs.described.items():
             for k, number in enumerate(self.descriptor(environment.buffers[x]), start):
                 assembler.set("i64", word(assembler, "%out", k), number)
+        return self.conclude()
+
+    def conclude(self) -> str:
+        """Goes on where every path ends. Returns the status."""
+        assembler, environment = self.assembler, self.environment
         assembler.do("br label %exit")
         assembler.start("%stopped")
         if self.deferred:  # the earliest counts, as it may be the cause of the others

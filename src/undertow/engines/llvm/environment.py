@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
@@ -22,6 +22,7 @@ class Module:
     assembler: Assembler
     failures: list[tuple[str, Location | None]] = field(default_factory=list)  # by status, from 1
     slots: int = 0  # of the workspace
+    postponed: list[Callable[[], None]] = field(default_factory=list)  # until those are counted
 
     def name_of(self, callee: Subroutine | None) -> str:
         return "@core" if callee is None else f"@subroutine{list(self.plan.bodies).index(callee)}"

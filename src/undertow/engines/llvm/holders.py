@@ -84,8 +84,9 @@ class Variable(_Record):
 class ListState(_Record):
     """The pointer, length and capacity live in registers, and the items in a workspace slot."""
 
-    def __init__(self, emitter: Emitter, items: Value) -> None:
+    def __init__(self, emitter: Emitter, items: Value, lanes: int = 1) -> None:
         super().__init__(emitter, items)
+        self.count, self.bytes = lanes * self.count, lanes * self.bytes
         self.tag, self.memory = emitter.tag(items), emitter.allocator.new_slots(1)
         self.pointer, self.length, self.capacity = (
             self.assembler.slot(t, v) for t, v in (("ptr", "null"), ("i64", 0), ("i64", 0))
@@ -102,9 +103,8 @@ class ListState(_Record):
         assembler = self.assembler
         length = assembler.get("i64", self.length)
         wanted = self.emitter.allocator.bytes_for([assembler.add(length, extra)], self.bytes)
-        with assembler.when(
-            assembler.let(f"icmp ugt i64 {wanted}, {assembler.get('i64', self.capacity)}")
-        ):
+        is_full = assembler.let(f"icmp ugt i64 {wanted}, {assembler.get('i64', self.capacity)}")
+        with assembler.when(assembler.call("i1", "llvm.expect.i1", f"i1 {is_full}", "i1 0")):
             slot = self.emitter.allocator.slot(self.memory)
             pointer = self.emitter.allocator.request(
                 "ut_reserve", slot, wanted, f"i64 {assembler.multiply(length, self.bytes)}"

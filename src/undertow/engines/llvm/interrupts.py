@@ -103,6 +103,12 @@ class Interrupts:
         if counts:
             self._look_if_spent()
 
+    def count_trip(self, loop: Op) -> None:
+        """For a loop that is neither cut into strips nor enclosed by `trip`."""
+        if self.most_work(loop) > LIGHT:
+            self._spend(self._steady_work(loop.blocks[0]))
+            self._look_if_spent()
+
     def _look_if_spent(self) -> None:
         assembler = self.assembler
         is_spent = assembler.let(f"icmp slt i64 {assembler.get('i64', self.fuel)}, 0")
@@ -142,6 +148,7 @@ class Interrupts:
             "ut_poll",
             f"i64 {assembler.get('i64', place)}",
             f"i32 {time.CLOCK_MONOTONIC}",
+            f"ptr {assembler.get('ptr', self.emitter.core.header(Header.VERDICT))}",
             attributes="memory(inaccessiblemem: readwrite)",
         )
         assembler.set("i64", place, deadline)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from undertow.engines.llvm.allocation import Allocator
+import copy
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from undertow.engines.llvm import scalars
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
-from undertow.engines.llvm.core import number_at, pack, word
+from undertow.engines.llvm.core import Core, number_at, pack, word
 from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.llvm.environment import Module
 from undertow.engines.llvm.holders import ListState, Variable
@@ -30,14 +33,13 @@ def write_module(
 ) -> Emitter:
     """Defines `@core` and its subroutines. Returns the emitter of the first."""
     assembler = Assembler(target.mathematics)
-
-    def has_instructions(op: Op, rounding: Rounding) -> bool:
-        return scalars.rule_for(assembler, op, rounding) is not None
-
-    module = Module(plan(function, contiguous, is_observed, has_instructions), assembler)
+    processor_for = functools.partial(target.processor, assembler)
+    module = Module(plan(function, contiguous, is_observed, processor_for), assembler)
     core = Lowering(target, module, None, contiguous)
     for lowering in (core, *(Lowering(target, module, x) for x in module.plan.bodies)):
         lowering.define()
+    for finish in module.postponed:
+        finish()
     return core
 
 
@@ -72,10 +74,22 @@ class Lowering(Emitter):
         attributes = "nounwind noinline" + " optnone" * (self.kernel_count > MOST_OPTIMISED)
         self.assembler.define(name, f"define internal i32 {name}({parameters}) {attributes}")
 
+    def for_another_thread(self) -> Lowering:
+        """For a part of this function that becomes a function, and knows the same names."""
+        other = copy.copy(self)
+        other.assembler, other.lists = self.assembler.another(), {}
+        other.scalars, other.buffers = dict(self.scalars), dict(self.buffers)
+        other.core = Core(other)
+        other.allocator, other.interrupts = Allocator(other, other.core), Interrupts(other)
+        return other
+
+    def write(self, op: Op) -> None:
+        getattr(self, f"on_{op.primitive.name}", self.default)(op)
+
     def block(self, block: Block) -> None:
         self.allocator.start_scope(block)
         for op, finished in zip(block.ops, last_uses(block)):
-            getattr(self, f"on_{op.primitive.name}", self.default)(op)
+            self.write(op)
             self.allocator.release(finished)
         self.interrupts.report_block(block)
 
@@ -332,6 +346,9 @@ class Lowering(Emitter):
         return [f"parallel_accesses, {group}", "interleave.count, i32 1"] if group else []
 
     def on_loop(self, op: Op) -> None:
+        if op.attributes.get("parallel") or op.attributes.get("lanewise"):
+            self.target.write_spread_loop(self, op)
+            return
         assembler, (body,), (limit, go, *initial) = self.assembler, op.blocks, op.operands
         variables, counter = (
             [Variable(self, result) for result in op.results[1:]],

@@ -312,6 +312,16 @@ def rule_for(
     return arithmetic(assembler, name, dtype, vectorisable) or _special(assembler, op, dtype)
 
 
+def has_vector_form(op: Op, rounding: Rounding) -> bool:
+    """Otherwise it is a call for each number."""
+    name = op.primitive.name
+    if name in vector_math.FUNCTIONS and op.operands[-1].is_inexact:
+        return name in _ALWAYS_INLINE or rounding.may_approximate(op)
+    if name in ("floor_divide", "remainder"):
+        return not op.result.is_inexact or rounding.may_approximate(op)
+    return name in ("divide", "sqrt") or (op.primitive.cheap and name not in _OVERFLOWS)
+
+
 def _special(assembler: Assembler, op: Op, dtype: DType) -> Callable[..., str] | None:
     """A function of `scipy.special`, called in double precision."""
     name = op.primitive.name

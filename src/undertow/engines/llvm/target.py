@@ -5,13 +5,23 @@ from __future__ import annotations
 import abc
 from typing import Any
 
-from undertow.engines.llvm.assembler import Mathematics
+from undertow.engines.llvm.assembler import Assembler, Mathematics
+from undertow.engines.schedule.rounding import Rounding
+from undertow.engines.schedule.trips.costs import Processor
 from undertow.engines.llvm.emitter import Emitter
 from undertow.ir.nodes import Op
 
 
 class Target(abc.ABC):
     mathematics: Mathematics
+
+    @abc.abstractmethod
+    def processor(self, assembler: Assembler, rounding: Rounding) -> Processor:
+        """What the schedule has to know."""
+
+    @abc.abstractmethod
+    def write_spread_loop(self, emitter: Any, op: Op) -> None:
+        """For a loop that is marked as `parallel` or `lanewise`."""
 
     @abc.abstractmethod
     def write_kernel(self, emitter: Emitter, op: Op) -> None:

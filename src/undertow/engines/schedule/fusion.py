@@ -6,6 +6,7 @@ Values that stay within a kernel never reach memory.
 
 from __future__ import annotations
 
+from undertow.ir.analysis.trips import INDEXED
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,6 @@ from undertow.primitives.elementary import tanh_slope
 from undertow.primitives.reductions import COMBINERS
 
 LONGEST_RECIPE = 4  # operations repeated to save one store and load
-INDEXED = {memory.load: 1, memory.store: 2, memory.accumulate: 2}  # where the indices start
 
 
 @dataclass(eq=False)
@@ -282,6 +282,13 @@ class _FormKernels(Transformer):
                 self.kernel(step)
             else:
                 super().visit_ops(Block(ops=[step]))
+
+    def on_loop(self, op: Op) -> Results:
+        if not op.attributes.get("lanewise"):
+            return super().on_loop(op)
+        plain = Transformer(self.builder)
+        plain.values = self.values
+        return plain.on_loop(op)
 
     def on_full(self, op: Op) -> Results:
         return self.default(replace(op, primitive=empty) if op in self.unfilled else op)

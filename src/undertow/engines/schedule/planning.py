@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from undertow.engines.schedule.trips.costs import Processor
+from undertow.engines.schedule.trips.spreading import spread_trips
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -31,7 +33,7 @@ def plan(
     function: Function,
     contiguous: Sequence[bool],
     is_observed: bool,
-    has_instructions: Callable[[Op, Rounding], bool],
+    processor_for: Callable[[Rounding], Processor],
 ) -> Plan:
     """`function` has been simplified."""
     functions, bodies = [_rewritten(function, contiguous)], dict[Subroutine, Function]()
@@ -43,13 +45,19 @@ def plan(
                 functions.append(bodies[callee])
             if callee and VERIFY:
                 verify_call(op, bodies[callee])
-    # They share no value, so one analysis serves them all.
-    params, ops = ([x for f in functions for x in getattr(f, part)] for part in ("params", "ops"))
-    aliasing = Aliasing(Block(params, ops) if bodies else functions[0])
-    rounding = Rounding(functions[0], bodies, aliasing, is_observed)
-    main, *others = (
-        with_kernels(f, aliasing, lambda op: has_instructions(op, rounding)) for f in functions
-    )
+
+    def analysed() -> tuple[Aliasing, Rounding]:
+        """They share no value, so one analysis serves them all."""
+        params, ops = ([x for f in functions for x in getattr(f, k)] for k in ("params", "ops"))
+        aliasing = Aliasing(Block(params, ops) if bodies else functions[0])
+        return aliasing, Rounding(functions[0], bodies, aliasing, is_observed)
+
+    aliasing, rounding = analysed()
+    if (spread := spread_trips(functions[0], rounding, processor_for(rounding))) is not functions[0]:
+        functions[0] = spread
+        aliasing, rounding = analysed()
+    has_instructions = processor_for(rounding).has_instructions
+    main, *others = (with_kernels(f, aliasing, has_instructions) for f in functions)
     return Plan(main, dict(zip(bodies, others)), rounding)
 
 

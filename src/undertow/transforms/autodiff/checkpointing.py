@@ -94,10 +94,22 @@ def recompute_marked_loops(function: Function, mirrors: list[Mirror], forward: s
         copies, again = _run_again(mirror, state, Writability(aliasing, mutable))
         primal += again
         marked |= {copies[block] for block in marked if block in copies}
-        for inner in mirrors:
-            inner.forward = copies.get(inner.forward, inner.forward)
-            inner.trips = copies.get(inner.trips, inner.trips)
+        redirect(mirrors, copies)
     after_a_pass(function, is_taped=False)
+
+
+def redirect(mirrors: list[Mirror], copies: dict[Any, Any]) -> None:
+    for mirror in mirrors:
+        mirror.forward = copies.get(mirror.forward, mirror.forward)
+        mirror.trips = copies.get(mirror.trips, mirror.trips)
+
+
+def copy_into_reverse(mirror: Mirror) -> tuple[dict[Any, Any], list[Op]]:
+    """Returns the copy of each value and block of the body, and the operations to put first."""
+    copies: dict[Any, Any] = {}
+    again = _copy_ops(mirror.forward, mirror.reverse, copies)
+    substitute(mirror.reverse, copies)
+    return copies, again
 
 
 def _operations(block: Block, emit: Callable[[Builder], list[Any]]) -> tuple[list[Op], list[Any]]:
@@ -136,11 +148,8 @@ def _restore(
 def _run_again(
     mirror: Mirror, state: list[Value], writability: Writability
 ) -> tuple[dict[Any, Any], list[Op]]:
-    """Returns the copy of each value and block of the body, and those of its operations."""
     forward, reverse = mirror.forward, mirror.reverse
-    copies: dict[Any, Any] = {}
-    again = _copy_ops(forward, reverse, copies)
-    substitute(reverse, copies)
+    copies, again = copy_into_reverse(mirror)
     saving, saved = _save(forward, state)
     # The lengths of the body's parameters come first.
     start = next((k for k, op in enumerate(forward.ops) if op.primitive is not memory.dim), 0)

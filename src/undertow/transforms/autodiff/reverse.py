@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.transforms.autodiff.separate_trips import separate_trips
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,7 +31,10 @@ def untaped(linear: Problem, unit_seed: bool) -> Untaped:
     forward = set(problem.function.ops[:count])
     recompute_marked_loops(problem.function, mirrors, forward)
     keep_final_state(problem.function, forward)
-    return Untaped(problem, merge_sweeps(problem.function, mirrors), forward)
+    mirrors = merge_sweeps(problem.function, mirrors)
+    if separate_trips(problem.function, mirrors):
+        mirrors = merge_sweeps(problem.function, mirrors)
+    return Untaped(problem, mirrors, forward)
 
 
 def reverse(linear: Problem, unit_seed: bool) -> Problem:

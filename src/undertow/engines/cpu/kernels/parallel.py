@@ -12,6 +12,8 @@ from undertow.engines.llvm.lowering import MOST_OPTIMISED
 
 STREAM_COST, FUNCTION_COST = 4, 16
 MANY_KERNELS = 200  # LLVM's time grows faster than the length of one function
+MOST_CHUNKS = 128
+WORK_PER_CHUNK = 250_000  # cheap operations. Less does not repay handing it over.
 ALIGNMENT = 64  # elements, so that no two chunks share a cache line
 
 
@@ -32,7 +34,7 @@ class ParallelKernelWriter(RowWriter):
             return False
         if not all(isinstance(n, int) for n in self.shape):
             return not self.emitter.aliasing.loops[self.ops[0]]  # decided at run time
-        return int(self.work()) >= 2 * threads.WORK_PER_THREAD
+        return int(self.work()) >= 2 * WORK_PER_CHUNK
 
     def work(self) -> Integer:
         total: Integer = self.cost()
@@ -91,13 +93,16 @@ class ParallelKernelWriter(RowWriter):
 
     def write_chunks(self) -> None:
         assembler, length = self.assembler, self.shape[0]
-        chunks, count = threads.plan_chunks(assembler, self.work())
+        chunks = assembler.let(f"udiv i64 {self.work()}, {WORK_PER_CHUNK}")
+        for name, bound in (("smin", MOST_CHUNKS), ("smin", length), ("smax", 1)):
+            chunks = assembler.call("i64", f"llvm.{name}.i64", f"i64 {chunks}", f"i64 {bound}")
         unit = ALIGNMENT if len(self.shape) == 1 else 1
-        step = assembler.let(f"udiv i64 {length}, {assembler.multiply(chunks, unit)}")
+        last = assembler.add(length, -1)
+        step = assembler.let(f"sdiv i64 {last}, {assembler.multiply(chunks, unit)}")
         span = assembler.multiply(assembler.add(step, 1), unit)
         overall = [total for total in self.totals.values() if not total.depth]
         parts = {
-            t.op: Buffer(assembler.slot(f"[{threads.CHUNKS} x i64]"), t.dtype, (), (1,))
+            t.op: Buffer(assembler.slot(f"[{MOST_CHUNKS} x i64]"), t.dtype, (), (1,))
             for t in overall
         }
         captured = {
@@ -105,7 +110,7 @@ class ParallelKernelWriter(RowWriter):
             str(span): "i64",
             **{part.pointer: "ptr" for part in parts.values()},
         }
-        with threads.for_each_chunk(assembler, captured, chunks, count) as chunk:
+        with threads.for_each_chunk(assembler, captured, chunks) as chunk:
             self.renew_totals()
             start = assembler.multiply(chunk, span)
             rest = assembler.let(f"sub i64 {length}, {start}")

@@ -1,0 +1,1 @@
+"""Writes the loops whose trips go to threads, or to vector lanes."""
