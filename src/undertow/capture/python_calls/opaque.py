@@ -6,6 +6,7 @@ A concrete run notes the signature of each, so that the next staging knows what 
 from __future__ import annotations
 
 import copy
+import ctypes
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -35,6 +36,7 @@ from undertow.capture.python_calls.writes import Writes, WriteWatcher, repeat_wr
 from undertow.capture.recording import files
 from undertow.capture.syntax.templates import HOOKS
 from undertow.errors import CheckFailed, is_installed
+from undertow.ir.nodes import FALSE, INT, Type, Value
 from undertow.tracing.locations import user_location
 from undertow.tracing.signals import CannotStage
 from undertow.tracing.text import Text
@@ -44,6 +46,9 @@ from undertow.trees.structure import Structure, flatten
 
 _CONSTANTS = NoneType, str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range
 NONE = Constant(None)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _Logged(NamedTuple):
@@ -58,6 +63,7 @@ class Handle:
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
+        self._address: Value | None = None  # of its bit generator, which shows the passes who uses it
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -183,7 +189,10 @@ class _Arguments(Marshaller):
             parts = self.filler(x.parts)
             return lambda given: x.make(*parts(given))
         if type(x) is Handle:
-            return lambda given: current_log().handles[x]
+            if x._address is None or not x._address.in_scope:
+                raise CannotStage("a random generator is used outside the block that made it")
+            self.operands.append(x._address)
+            return lambda given: (next(given), current_log().handles[x])[1]
         if self.is_outside(x) and not self.is_operand(x):
             Callouts.of(self.trace).show_to_opaque_code(x)
         return super().leaf(x)
@@ -201,7 +210,6 @@ class _OpaqueCall(PythonCall):
     site: Hashable
     fill: Filler
     signature: Signature
-    handle: Handle | None  # for its result, which is then no part of the signature
     shows_floats: bool
     may_read: bool
 
@@ -219,11 +227,12 @@ class _OpaqueCall(PythonCall):
             raise CheckFailed(f"{name} changed one of its arguments")
         if error is not None:
             raise CheckFailed(f"{name} raised {error!r}")
-        if self.handle is not None:
-            log.handles[self.handle], result = result, None
+        return self.unpacked(result)
+
+    def unpacked(self, result: Any) -> Sequence[Any]:
         structure, leaves = _flattened(result)
         if not self.signature.fits(structure, leaves):
-            raise CheckFailed(f"{name} returned another type or shape than before")
+            raise CheckFailed(f"{self.name} returned another type or shape than before")
         kinds = self.signature.leaves
         return [as_result(x) for x, kind in zip(leaves, kinds) if type(kind) is not Constant]
 
@@ -240,6 +249,24 @@ class _OpaqueCall(PythonCall):
         return _Logged(self.site, result, error, watcher.end())
 
 
+@dataclass(eq=False, repr=False)
+class _NewGenerator(_OpaqueCall):
+    """A last operand says whether it is private: then every run makes its own, with no log."""
+
+    handle: Handle
+
+    def results(self, *operands: Any) -> Sequence[Any]:
+        if not operands[-1]:
+            return super().results(*operands)
+        function, args, kwargs = self.fill(iter(operands))
+        return self.unpacked(function(*args, **kwargs))
+
+    def unpacked(self, result: Any) -> Sequence[Any]:
+        current_log().handles[self.handle] = result
+        bits = getattr(result, "bit_generator", None)
+        return [np.int64(0 if bits is None else _capsule_pointer(bits.capsule, b"BitGenerator"))]
+
+
 def stage_call(
     trace: Trace,
     name: str,
@@ -248,17 +275,21 @@ def stage_call(
     kwargs: Any,
     returns: Signature | Leaf,
     only_displays: bool = False,
+    **marks: Any,
 ) -> Any:
     """Emit the call. With `only_displays` it may be given differentiated values."""
-    handle = Handle(returns) if isinstance(returns, type) and is_random_generator(returns) else None
-    if not isinstance(returns, Signature):
-        returns = Signature(ONE_LEAF, (returns if handle is None else NONE,))
-    arguments, types = _Arguments(trace), returns.types()
+    arguments = _Arguments(trace)
     fill, operands = arguments.filler((function, args, kwargs)), arguments.operands
     shows_floats = only_displays and any(x.is_inexact for x in operands)
     may_read = not (only_displays or module_of(function).startswith("numpy.random"))
-    call = _OpaqueCall(name, site_of(name), fill, returns, handle, shows_floats, may_read)
-    values = emit_effect(call, name, operands, [*types.values()], only_displays)
-    leaves = returns.traced(dict(zip(types, values)))
-    leaves = [trace.guarded(x) if trees.is_object(x) else x for x in leaves]
-    return returns.structure.build(leaves) if handle is None else handle
+    signature = returns if isinstance(returns, Signature) else Signature(ONE_LEAF, (returns,))
+    parts = name, site_of(name), fill, signature, shows_floats, may_read
+    if isinstance(returns, type) and is_random_generator(returns):
+        making = _NewGenerator(*parts, handle := Handle(returns))
+        given = [*operands, FALSE]
+        (handle._address,) = emit_effect(making, name, given, [Type(INT)], False, **marks)
+        return handle
+    types = signature.types()
+    values = emit_effect(_OpaqueCall(*parts), name, operands, [*types.values()], only_displays, **marks)
+    leaves = signature.traced(dict(zip(types, values)))
+    return signature.structure.build([trace.guarded(x) if trees.is_object(x) else x for x in leaves])

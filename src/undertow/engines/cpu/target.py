@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from undertow.engines.cpu import blas, callbacks, jit, symbols
+from undertow.engines.cpu import blas, callbacks, jit, numpy_routines, symbols
 from undertow.engines.cpu.kernels.parallel import ParallelKernelWriter
 from undertow.engines.cpu.objects import Objects, call_object, field, python
 from undertow.engines.llvm.assembler import Assembler, Buffer, Mathematics
@@ -27,10 +27,12 @@ from undertow.ir.subroutines import subroutine_of
 from undertow.primitives.reductions import COMBINERS
 
 INLINE_DATA = 4096  # bytes
-_BY_BLAS = {
+_BY_LIBRARIES = {
     "matmul": blas.write_matmul,
     "add_product": blas.write_add_product,
     "fortran": blas.write_call,
+    "fourier": numpy_routines.write_fourier,
+    "draw": numpy_routines.write_draw,
 }
 
 
@@ -68,7 +70,7 @@ class Cpu(Target):
         ParallelKernelWriter(emitter, op).write()
 
     def write_library_call(self, emitter: Emitter, op: Op) -> None:
-        _BY_BLAS.get(op.primitive.name, self.call_back)(emitter, op)
+        _BY_LIBRARIES.get(op.primitive.name, self.call_back)(emitter, op)
 
     def constant_data(self, emitter: Emitter, data: Any) -> str:
         assembler = emitter.assembler

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.engines.schedule.draws import with_native_draws
 from undertow.engines.schedule.trips.costs import Processor
 from undertow.engines.schedule.trips.spreading import spread_trips
 from collections.abc import Callable, Sequence
@@ -36,7 +37,8 @@ def plan(
     processor_for: Callable[[Rounding], Processor],
 ) -> Plan:
     """`function` has been simplified."""
-    functions, bodies = [_rewritten(function, contiguous)], dict[Subroutine, Function]()
+    functions = [_rewritten(with_native_draws(function), contiguous)]
+    bodies: dict[Subroutine, Function] = {}
     for caller in functions:
         for op in caller.walk():
             if (callee := subroutine_of(op)) and callee not in bodies:

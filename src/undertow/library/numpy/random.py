@@ -17,7 +17,7 @@ import numpy as np
 from undertow.capture.interpreter.callables import name_of
 from undertow.capture.interpreter.compiled import call_compiled
 from undertow.capture.python_calls.callouts import Callouts
-from undertow.capture.python_calls.opaque import is_logged, stage_call
+from undertow.capture.python_calls.opaque import Handle, is_logged, stage_call
 from undertow.ir.nodes import FLOAT, array_type
 from undertow.library.arrays import to_array, to_dtype, to_operand, to_shape
 from undertow.library.numpy.creation import with_value, without_gradient
@@ -32,6 +32,15 @@ _INVALID = "a covariance to draw from is not symmetric positive semidefinite"
 _STANDARD = {
     kind.multivariate_normal: kind.standard_normal
     for kind in (np.random.Generator, np.random.RandomState)
+}
+_IN_C = {
+    np.random.Generator.random: ("standard_uniform", ()),
+    np.random.Generator.standard_normal: ("standard_normal", ()),
+    **{getattr(np.random.Generator, x): (x, (1.0,)) for x in ("exponential", "rayleigh")},
+    **{
+        getattr(np.random.Generator, x): (x, (0.0, 1.0))
+        for x in ("normal", "uniform", "laplace", "logistic", "gumbel", "lognormal")
+    },
 }
 
 
@@ -180,7 +189,16 @@ def _drawn(method: Any, args: Any, size: Any) -> Any:
     if not Callouts.of(trace).calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
-    return stage_call(trace, name_of(method), method, args, {}, signature)
+    routine = _routine(method, args[0], args[1:-1])
+    return stage_call(trace, name_of(method), method, args, {}, signature, routine=routine)
+
+
+def _routine(method: Any, generator: Any, parameters: Any, ending: str = "") -> Any:
+    """The C function and its parameters, if they give one number of this draw."""
+    name, standard = _IN_C.get(method, (None, None))
+    if type(generator) is not Handle or holds_tracer(parameters) or name is None:
+        return None
+    return (f"random_{name}{ending}", *standard) if tuple(parameters) == standard else None
 
 
 def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
@@ -190,7 +208,8 @@ def _seeded(function: Any, cls: type, seed: Any = None) -> Any:
         return seed
     if not Callouts.of(trace).calls_opaque_code or not (seed is None or is_scalar(seed)):
         return NotImplemented
-    return stage_call(trace, name_of(function), function, (seed,), {}, cls)
+    is_seeded = seed is not None and cls is np.random.Generator
+    return stage_call(trace, name_of(function), function, (seed,), {}, cls, is_seeded=is_seeded)
 
 
 def _standard(
@@ -201,7 +220,10 @@ def _standard(
     if not trace.stages or out is not None:
         return NotImplemented
     signature = float if size is None else array_type(to_dtype(dtype), to_shape(size))
-    return stage_call(trace, name_of(method), method, (generator, size, dtype), {}, signature)
+    ending = {"d": "", "f": None if size is None else "_f"}.get(to_dtype(dtype).char)
+    routine = None if ending is None else _routine(method, generator, (), ending)
+    args = generator, size, dtype
+    return stage_call(trace, name_of(method), method, args, {}, signature, routine=routine)
 
 
 for _method in (np.random.Generator.random, np.random.Generator.standard_normal):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from undertow.engines.cpu.kernels.loops import AS_WRITTEN
-from undertow.engines.llvm.assembler import Assembler, Buffer, memory_type, register_type
+from undertow.engines.llvm.assembler import Assembler, Buffer, literal, memory_type, register_type
 from undertow.engines.llvm.lanes import Lanes
 from undertow.engines.schedule.trips.costs import NEAR
 from undertow.ir.nodes import DType
@@ -92,7 +92,7 @@ class Masked(Lanes):
         """The lanes as an array on the stack."""
         slot = self.scalar.slot(self.vector(memory_type(dtype)), align=64)
         buffer = Buffer(slot, dtype, (self.lanes,), (1,))
-        self.store(buffer, (), vector or ("0.0" if dtype.kind == "f" else "0"))
+        self.store(buffer, (), vector or literal(0, dtype))
         return buffer
 
     def _shuffled(self, type: str, count: int, vector: str, chosen: Iterable[int]) -> str:
