@@ -132,6 +132,11 @@ class Assembler:
         escaped = "\\" + contents.hex("\\") if contents else ""
         return self.data(f"[{len(contents)} x i8]", f'c"{escaped}"')
 
+    def zeros(self, count: int) -> str:
+        name = f"@zeros{count}"
+        self.globals[name] = f"{name} = private constant [{count} x i8] zeroinitializer, align 64"
+        return name
+
     def tag(self, key: Any) -> str:
         """Metadata by which LLVM knows that accesses with different keys cannot overlap."""
         if key not in self._tags:

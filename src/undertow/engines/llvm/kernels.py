@@ -12,7 +12,7 @@ from undertow.engines.llvm import scalars
 from undertow.engines.llvm.assembler import Buffer, Integer, literal, register_type
 from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.schedule.fusion import indices_of, is_pointwise
-from undertow.engines.schedule.stencils import padded
+from undertow.engines.schedule.stencils import SHIFTS, padded
 from undertow.ir import arithmetic, memory
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.arithmetic import UFUNCS
@@ -47,7 +47,7 @@ class KernelBody:
         # How each array, and each indexed or reducing operation's target, moves with the loops.
         self.streams: dict[Value | Op, Buffer] = {}
         self.numbers = self.assembler  # writes the loads, arithmetic and stores of a step
-        self.paddings = [op for op in self.ops if op.primitive is padded]
+        self.paddings = [op for op in self.ops if op.primitive in SHIFTS]
         self.is_interior = False  # whether no padding is in reach
         self.current: dict[Value, str] = {}
         self.totals: dict[Op, Total] = {}
@@ -226,7 +226,7 @@ class KernelBody:
             self.write_store(op, index)
         elif primitive is memory.load:
             self.current[op.result] = assembler.load(self.selected(op, index), index)
-        elif primitive is padded:
+        elif primitive in SHIFTS:
             self.current[op.result] = self.padded_element(op, index)
         elif primitive is memory.iota:
             self.current[op.result] = str(index[0])
@@ -238,18 +238,32 @@ class KernelBody:
             self.current[op.result] = rule(*(self.element(x, index) for x in op.operands))
 
     def is_inside(self, op: Op, index: list[Integer]) -> str:
+        """Whether a shifted array has an element of its source at these leading indices."""
         assembler, holds = self.assembler, "true"
         for i, before, n in zip(index, op.attributes["before"], self.streams[op.operands[0]].shape):
-            test = assembler.let(f"icmp ult i64 {assembler.add(i, -before)}, {n}")
-            holds = assembler.let(f"and i1 {holds}, {test}")
+            if op.primitive is padded:
+                test = assembler.let(f"icmp ult i64 {assembler.add(i, -before)}, {n}")
+                holds = assembler.let(f"and i1 {holds}, {test}")
         return holds
+
+    def shifted(self, op: Op, index: list[Integer]) -> list[Integer]:
+        """The leading indices into the source."""
+        assembler, inner = self.assembler, []
+        for i, before, n in zip(index, op.attributes["before"], self.streams[op.operands[0]].shape):
+            inner.append(k := assembler.add(i, -before))
+            if op.primitive is not padded and before:
+                around = assembler.add(k, int(n) if before > 0 else -int(n))
+                is_within = assembler.let(f"icmp ult i64 {k}, {n}")
+                inner[-1] = assembler.let(f"select i1 {is_within}, i64 {k}, i64 {around}")
+        return inner
 
     def padded_element(self, op: Op, index: list[Integer]) -> str:
         assembler, source = self.assembler, self.streams[op.operands[0]]
-        inner = [assembler.add(i, -before) for i, before in zip(index, op.attributes["before"])]
         if self.is_interior:
-            return assembler.load(source, inner)
-        zero, place = assembler.bytes(bytes(8)), assembler.address(source, inner, inbounds=False)
+            last = assembler.add(index[-1], -op.attributes["before"][-1])
+            return assembler.load(source, [*self.shifted(op, index[:-1]), last])
+        place = assembler.address(source, self.shifted(op, index), inbounds=False)
+        zero = assembler.bytes(bytes(8))
         pointer = assembler.let(f"select i1 {self.is_inside(op, index)}, ptr {place}, ptr {zero}")
         return assembler.load(replace(source, pointer=pointer))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, memory_type
@@ -77,9 +77,13 @@ class Lanes(Assembler):
         whole, count, let = self.vector(type), self.lanes // 2, self.scalar.let
         if count == 1:
             return [let(f"extractelement {whole} {vector}, i64 {lane}") for lane in (0, 1)]
-        choices = (", ".join(f"i32 {start + k}" for k in range(count)) for start in (0, count))
-        shuffle = f"shufflevector {whole} {vector}, {whole} poison, <{count} x i32>"
-        return [let(f"{shuffle} <{chosen}>") for chosen in choices]
+        return [self.shuffled(type, vector, "poison", range(k, k + count)) for k in (0, count)]
+
+    def shuffled(self, type: str, a: str, b: str, chosen: Iterable[int], count: int = 0) -> str:
+        """The chosen elements of two vectors side by side, which have `count` each, or `lanes`."""
+        places, whole = [f"i32 {k}" for k in chosen], f"<{count or self.lanes} x {type}>"
+        choice = f"<{len(places)} x i32> <{', '.join(places)}>"
+        return self.scalar.let(f"shufflevector {whole} {a}, {whole} {b}, {choice}")
 
     def _place(self, buffer: Buffer, indices: Sequence[Integer]) -> str:
         address = self.scalar.address(buffer, indices)

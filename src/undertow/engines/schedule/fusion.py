@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from undertow.engines.schedule.fills import empty, needless_fills
-from undertow.engines.schedule.stencils import padded
+from undertow.engines.schedule.stencils import SHIFTS
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.nodes import Block, Dim, Effect, Function, Op, Value, as_value
@@ -42,14 +42,14 @@ def domain(op: Op) -> tuple[Dim, ...]:
         return op.operands[0].shape
     if op.primitive in INDEXED:
         return memory.selection_shape(op.operands[0], indices_of(op))
-    if op.primitive.elementwise or op.primitive in (memory.full, memory.iota, padded):
+    if op.primitive.elementwise or op.primitive in (memory.full, memory.iota, *SHIFTS):
         return op.result.shape
     return ()
 
 
 def is_pointwise(op: Op, operand: Value) -> bool:
     """Whether each step of the operation's kernel touches only its own element of the operand."""
-    if (indices_of(op) or op.primitive is padded) and operand is op.operands[0]:
+    if (indices_of(op) or op.primitive in SHIFTS) and operand is op.operands[0]:
         return False
     view = operand.made_by(memory.view) if operand in written_by(op) else None
     return operand.ndim == len(domain(op)) and (view is None or memory.Window.of(view).is_injective)

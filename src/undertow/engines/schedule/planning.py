@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.engines.schedule.blocking import in_blocks
 from undertow.engines.schedule.draws import with_native_draws
 from undertow.engines.schedule.trips.costs import Processor
 from undertow.engines.schedule.trips.spreading import spread_trips
@@ -74,7 +75,7 @@ def _rewritten(function: Function, contiguous: Sequence[bool]) -> Function:
         function = AddProducts(function).run(function)
     if (gathering := GatherStencils(function)).groups:
         function = gathering.run(function)
-    if function is not given:
+    if (function := in_blocks(function)) is not given:
         function = simplify(function)
     if function.has(memory.store, memory.accumulate, memory.reshape, memory.append):
         function = ExplicitCopies(function, contiguous).run(function)

@@ -28,7 +28,7 @@ def _names(text: str) -> frozenset[str]:
 
 # An operation that is in none of these lists needs every bit of its operands.
 _MOVES = _names(
-    "view reshape load take store full pack padded copy stop_gradient select cast "
+    "view reshape load take store full pack padded rolled copy stop_gradient select cast "
     "new_list append pop get_item set_item"
 )
 _SUMS = _names("add accumulate sum matmul add_product")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.primitives.shifts import rolled
 import functools
 from collections import defaultdict
 from typing import Any
@@ -42,6 +43,7 @@ padded = Primitive(
     _pad,
     lambda array, *shape, before: array_type(array.dtype, [as_dim(n) for n in shape]),
 )
+SHIFTS = padded, rolled  # a kernel reads their operand beside its own element
 
 
 def _family(op: Op) -> Any:

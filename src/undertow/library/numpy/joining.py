@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from undertow.primitives.shifts import rolled
+from undertow.tracing.stand_ins import holds_tracer
+from undertow.tracing.tracers import is_array
 import itertools
 import operator
 from typing import Any
@@ -147,9 +150,13 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return roll(ravel(a), sum(map(to_int, as_tuple(shift))), 0).reshape(a.shape)
     shifts, axes = as_tuple(shift), as_tuple(axis)
     count = max(len(shifts), len(axes))
-    for by, k in zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True):
-        k = to_axis(k, a.ndim)
-        cut = -to_int(by) % np.maximum(a.shape[k], 1)
+    pairs = zip(*(x * count if len(x) == 1 else x for x in (shifts, axes)), strict=True)
+    moves = [(to_int(by), to_axis(k, a.ndim)) for by, k in pairs]
+    if is_array(a) and a.is_contiguous and a.ir.type.size and not holds_tracer(moves) and moves:
+        totals = (sum(int(by) for by, k in moves if k == axis) for axis in range(a.ndim))
+        return rolled(a, before=tuple((k + n // 2) % n - n // 2 for k, n in zip(totals, a.ir.shape)))
+    for by, k in moves:
+        cut = -by % np.maximum(a.shape[k], 1)
         out, rest = to_array(np.zeros_like(a)), a.shape[k] - cut
         out[along(k, slice(None, rest))] = a[along(k, slice(cut, None))]
         out[along(k, slice(rest, None))] = a[along(k, slice(None, cut))]

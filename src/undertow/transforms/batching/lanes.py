@@ -230,6 +230,9 @@ class Batch(Transformer):
             self.builder.emit(memory.store, [rows, self[x], constant(k)])
         return [rows]
 
+    def on_rolled(self, op: Op) -> Results:
+        return self.builder.emit(op.primitive, self.operands(op), {"before": (*op.attributes["before"], 0)})
+
     def on_reshape(self, op: Op) -> Results:
         return self.copy(op, [*self.operands(op), as_value(self.width)])
 

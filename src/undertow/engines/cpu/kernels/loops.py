@@ -107,7 +107,7 @@ class LoopWriter(Nest):
     def write_padded_row(self, outer: list[Integer]) -> None:
         """The middle of the row needs no tests, and vectorises. Its ends are done one by one."""
         assembler, length = self.assembler, self.shape[-1]
-        start = max(op.attributes["before"][-1] for op in self.paddings)
+        start = max(0, *(op.attributes["before"][-1] for op in self.paddings))
         end, is_crossed = length, "true"
         for op in self.paddings:
             reach = assembler.add(

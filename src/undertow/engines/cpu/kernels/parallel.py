@@ -25,7 +25,7 @@ class ParallelKernelWriter(RowWriter):
         return len(self.ops) + STREAM_COST * streaming + FUNCTION_COST * slow
 
     def is_worth_spreading(self) -> bool:
-        if self.paddings or not self.has_independent_steps():
+        if (self.paddings and len(self.shape) == 1) or not self.has_independent_steps():
             return False
         if any(
             total.depth and self.target_of(total.op).strides[0] == 0
@@ -50,6 +50,7 @@ class ParallelKernelWriter(RowWriter):
             *(emitter.buffers[x] for x in operands if x in emitter.buffers),
         ]
         integers = [*self.shape, *(n for buffer in buffers for n in buffer.strides)]
+        integers += [n for op in self.paddings for n in self.streams[op.operands[0]].shape]
         return {
             **{str(n): "i64" for n in integers},
             **{buffer.pointer: "ptr" for buffer in buffers},

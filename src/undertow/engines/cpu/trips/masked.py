@@ -97,9 +97,7 @@ class Masked(Lanes):
 
     def _shuffled(self, type: str, count: int, vector: str, chosen: Iterable[int]) -> str:
         """A choice of `count` or more gives zero."""
-        places, whole = [f"i32 {k}" for k in chosen], f"<{count} x {type}>"
-        choice = f"<{len(places)} x i32> <{', '.join(places)}>"
-        return self.scalar.let(f"shufflevector {whole} {vector}, {whole} zeroinitializer, {choice}")
+        return self.shuffled(type, vector, "zeroinitializer", chosen, count)
 
     def _span(self, places: Places, step: int) -> tuple[str, list[int], list[int]]:
         """The lowest address, each lane's place from there, and each place's lane."""

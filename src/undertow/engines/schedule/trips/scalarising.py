@@ -155,6 +155,10 @@ class Scalarise(Transformer):
     def on_pack(self, op: Op) -> Results:
         return self.define(op.result, self.operands(op))
 
+    def on_rolled(self, op: Op) -> Results:
+        cells = np.array(self.elements(op.operands[0]), object).reshape(op.result.type.shape)
+        return self.define(op.result, [*op.primitive.evaluate(cells, **op.attributes).flat])
+
     def on_iota(self, op: Op) -> Results:
         return self.define(op.result, [i for (i,) in _indices(op.result.shape)])
 
