@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from undertow.engines.schedule.outer_products import with_outer_products_tabulated
 from undertow.engines.schedule.blocking import in_blocks
 from undertow.engines.schedule.draws import with_native_draws
 from undertow.engines.schedule.trips.costs import Processor
@@ -66,6 +67,7 @@ def plan(
 
 def _rewritten(function: Function, contiguous: Sequence[bool]) -> Function:
     """Passes that would find nothing are skipped."""
+    function = with_outer_products_tabulated(function)
     if (expanded := expand(function)) is not function:
         function = simplify(freeze(expanded))
     if function.has(matmul) and (transposing := TransposeProducts(function)).products:
