@@ -14,6 +14,8 @@ from undertow.backends import FiniteDifferences
 from undertow.engines.cpu import programs
 from undertow.engines.cpu.kernels import parallel
 from undertow.engines.cpu.threads import THREAD_COUNT
+from undertow.engines.schedule import blocking, outer_products
+from undertow.transforms.autodiff import separate_trips
 from undertow.engines.schedule.trips import chunks, spreading
 from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
@@ -102,7 +104,13 @@ def spreading_everything(threads=3):
         (chunks, "WORK_PER_CHUNK", 1),
         (chunks, "WORK_PER_SHARED", 0.001),
         (spreading, "LEAST_WORK", 0),
-        (spreading, "LEAST_GAIN", 0),
+        (spreading, "LEAST_GAIN", 1e-9),
+        (separate_trips, "FEWEST_TRIPS", 2),
+        (separate_trips, "LEAST_IN_LANES", 0),
+        (blocking, "LARGE", 64),
+        (blocking, "BLOCK", 64),
+        (blocking, "FEWEST_ROWS", 16),
+        (outer_products, "SMALLEST", 4),
         (programs, "_sources", lambda: None),  # which the cache on disk does not know of
     ]
     before = THREAD_COUNT.value
@@ -111,4 +119,4 @@ def spreading_everything(threads=3):
             stack.enter_context(mock.patch.object(owner, name, value))
         THREAD_COUNT.value = threads
         stack.callback(setattr, THREAD_COUNT, "value", before)
-        yield
+        yield THREAD_COUNT

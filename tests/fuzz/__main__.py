@@ -2,6 +2,7 @@
 
 Program `k` is the same on every run, so a long run can be resumed or divided by its seeds.
 With `--special` they are smooth programs with kinks, guards and caches, at their special points.
+With `--spread` they are loops and arrays for threads and vector lanes.
 """
 
 import argparse
@@ -23,7 +24,7 @@ os.environ["UNDERTOW_CACHE"] = "off"
 os.environ["UNDERTOW_VERIFY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from tests.fuzz import checking, programs, shrinking
+from tests.fuzz import checking, programs, shrinking, spread
 from tests.fuzz.checking import Verdict, WrongAnswer
 from tests.fuzz.special import checking as special_checking
 from tests.fuzz.special import programs as special_programs
@@ -45,6 +46,7 @@ def _check_general(program):
 
 GENERAL = programs.write_program, _check_general, shrinking.shrink
 SPECIAL = special_programs.write_program, special_checking.check, special_programs.shrink
+SPREAD = spread.write_program, spread.check, spread.shrink
 
 
 def _check(check, program):
@@ -119,9 +121,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first program's number")
     parser.add_argument("--keep-going", action="store_true", help="list faults, and shrink none")
     parser.add_argument("--special", action="store_true", help="check special points")
+    parser.add_argument("--spread", action="store_true", help="check threads, lanes and blocks")
     options = parser.parse_args()
     gc.set_threshold(50_000, 20, 50)
-    write_program, check, shrink = SPECIAL if options.special else GENERAL
+    write_program, check, shrink = SPECIAL if options.special else SPREAD if options.spread else GENERAL
     worker, tally, seed = Worker(check), Tally(), options.seed
     while tally.counts["clean"] + len(tally.faults) < options.count:
         program = write_program(random.Random(seed))

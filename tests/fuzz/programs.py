@@ -62,8 +62,8 @@ SUMMARIES = {
 }
 # One compilation is most of a program's cost, so each has one, and a second opinion without any.
 COMPILED = {
-    "gradient native": 61,
-    "gradient threads": 5,
+    "gradient native": 51,
+    "gradient threads": 15,
     "limited native": 7,
     "pullback native": 5,
     "forward native": 8,

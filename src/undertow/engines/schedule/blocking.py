@@ -35,6 +35,7 @@ from undertow.transforms.batching.lanes import moved
 LARGE = 2**16  # elements, from which an array does not stay in the cache
 BLOCK = 2**12  # elements that the largest array of a block should have
 LONG_ROW = 32  # elements. Where rows are shorter, vectors run across them.
+FEWEST_ROWS = 64
 VECTORS = 16  # rows that fill two registers
 
 
@@ -97,7 +98,7 @@ class _Blocking(Transformer):
                     rows = self.rows_of(op, None)
             elif chain and rows and rows > chain.rows:
                 chain = self.finish_chain(chain, users)
-            if rows and rows >= 4 * VECTORS and (chain is None or rows == chain.rows):
+            if rows and rows >= FEWEST_ROWS and (chain is None or rows == chain.rows):
                 chain = chain or _Chain(rows)
                 chain.ops.append(op)
                 (chain.pending if _closes(op) else chain.by_row).add(op.result)
