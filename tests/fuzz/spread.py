@@ -14,6 +14,7 @@ from tests.fuzz.programs import define
 from tests.fuzz.statements import indented
 from tests.fuzz.ways import counting_fallbacks
 from tests.support import spreading_everything
+from undertow.runtime import dispatch
 
 SIZES = (1, 2, 7, 8, 9, 16, 17, 31, 33, 50, 67, 96)
 
@@ -220,6 +221,7 @@ def _outcome(call, *args):
 def check(program):
     names = {"np": np, "math": math, "ORDER": [2, 0, 0], "WEIGHTS": np.array([0.11, 0.23, 0.37])}
     f, size, verdict = define(program.source, names)["f"], program.size, Verdict()
+    dispatch._dispatcher.cache_clear()  # all the programs share the lambda above
     for n in (3, 0, 2):
         rng, step = np.random.default_rng([size, n]), 1 + program.is_strided
         x, y = rng.uniform(-1, 1, size * step)[::step], rng.uniform(-1, 1, (size, 3 * step))[:, ::step]
