@@ -14,6 +14,7 @@ SLACK = mp.mpf("1.001")  # a rounded quotient leaves a reduced argument slightly
 HALF_LN2 = SLACK * mp.ln2 / 2
 ATANH_END = SLACK * (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)
 QUARTER_PI = SLACK * mp.pi / 4
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 
 
 def in_square(function, end):
@@ -86,12 +87,23 @@ FITS = {
         in_square(lambda t: (mp.atan(t) - t) / t**3, mp.mpf(1)),
         {"double": 22, "single": 9},
     ),
+    "GAMMALN": (
+        "gammaln(2 + t) = t P(t), up to 1/2 either way",
+        (lambda t: mp.loggamma(2 + t) / t, [-0.5, 0.5]),
+        {"double": 20},
+    ),
+    "DIGAMMA": (
+        "digamma(x) = (x - root) P(x - 3/2), from 1 to 2",
+        (lambda t: mp.digamma(1.5 + t) / (1.5 + t - DIGAMMA_ROOT), [-0.5, 0.5]),
+        {"double": 22},
+    ),
 }
 
 # name: (the number, {accuracy: the significant bits of each piece})
 SPLITS = {
     "LN2": (mp.ln2, {"double": (41, 53), "single": (15, 24), "widened": (41, 53)}),
     "HALF_PI": (mp.pi / 2, {"double": (33, 33, 33, 53), "widened": (33, 53)}),
+    "DIGAMMA_ROOT": (DIGAMMA_ROOT, {"double": (53, 53)}),
 }
 
 

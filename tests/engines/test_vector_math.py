@@ -21,6 +21,7 @@ TAILS = {
     "log_ndtr": lambda x: mpmath.log(mpmath.ncdf(x)) if x < 0 else mpmath.log1p(-mpmath.ncdf(-x)),
 }
 EXACT = TAILS | {"arctan": mpmath.atan, "arctan2": mpmath.atan2}
+EXACT |= {"gammaln": mpmath.loggamma, "digamma": mpmath.digamma}
 ALL = [*UNARY, *EXACT, "tan", "hypot", "power"]
 
 
@@ -114,6 +115,26 @@ def test_within_four_ulps(name, dtype, processor):
     x = arguments(name, dtype, 100)
     x = x[x != 0]
     assert_within(4, name, *[x, np.random.default_rng(1).permutation(x)][: ufunc(name).nin])
+
+
+@pytest.mark.parametrize("name", ["gammaln", "digamma"])
+def test_the_gamma_functions_are_within_eight_ulps(name, dtype, processor):
+    random = np.random.default_rng(0)
+    steps = with_neighbours([*np.arange(0.5, 10, 0.5), 1.4616321449683623], dtype)
+    x = np.concatenate([steps, random.uniform(0, 12, 1000), np.exp(random.uniform(-60, 60, 200))])
+    assert_within(8, name, x.astype(dtype))
+    others = np.array([-1e10, -7.5, -2.0, -0.3, 0.0, 1e-310, 1e305, np.inf, -np.inf, np.nan] * 3)
+    np.testing.assert_array_equal(compiled(name)(others), ufunc(name)(others))
+
+
+@pytest.mark.parametrize("exponent", [-2.5, -1.5, -0.5, 1.5, 2.5])
+def test_a_power_of_halves_is_taken_by_a_root(exponent, dtype):
+    edges = [0.0, -0.0, -2.0, np.inf, -np.inf, np.nan, 4.0]
+    x = np.concatenate([edges, any_size(np.random.default_rng(0), dtype)]).astype(dtype)
+    with np.errstate(all="ignore"):
+        found, info = ut.jit(lambda x: x**exponent, backend="native")(x), np.finfo(dtype)
+        np.testing.assert_allclose(found, x**exponent, 4 * info.eps, 4 * info.smallest_subnormal)
+    assert not np.signbit(found[:2]).any()
 
 
 @pytest.mark.parametrize("name", TAILS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from undertow.runtime.executable import Executable
 from undertow.runtime.settling.runs import settled_outputs
 from undertow.transforms.pipeline import Derivative, pushforward
 from undertow.trees import Structure
+from undertow.trees.tangent import Tangent
 
 # (f, args, kwargs, tangents) -> (result, derivative), or None for the general path to take over
 FastPath = Callable[..., tuple[Any, Any] | None]
@@ -28,17 +30,24 @@ def no_fast_path(
 def _tangent(
     structure: Structure, leaves: Iterator[str], constant: Callable[[Any], str]
 ) -> str | None:
-    """An expression for arrays, floats and tuples of them."""
-    if structure.index is not None:
-        return (
-            next(leaves) if structure.cls is None else f"{constant(structure.cls)}({next(leaves)})"
-        )
-    if structure.parts is None:
+    """An expression for arrays and floats, in plain containers and objects."""
+    if not structure.is_varied or (structure.index is None and structure.parts is None):
         return "None"
-    if type(structure.template) is not tuple:
+    if structure.parts is None:
+        return next(leaves) if structure.cls is None else f"{constant(structure.cls)}({next(leaves)})"
+    kind = type(structure.template)
+    if structure.is_shared or structure.packing or kind not in (tuple, list, dict, Tangent):
         return None
+    if kind is Tangent and structure.cls in (MethodType, functools.partial):
+        return "None"
     parts = [_tangent(part, leaves, constant) for part in structure.parts.values()]
-    return None if None in parts else f"({''.join(f'{part}, ' for part in parts)})"
+    if None in parts:
+        return None
+    if kind is tuple or kind is list:
+        items = "".join(f"{part}, " for part in parts)
+        return f"({items})" if kind is tuple else f"[{items}]"
+    items = "{" + ", ".join(f"{constant(key)}: {x}" for key, x in zip(structure.parts, parts)) + "}"
+    return items if kind is dict else f"{constant(Tangent)}(**{items})"
 
 
 def _is_zero(x: Any) -> bool:

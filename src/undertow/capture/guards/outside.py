@@ -328,9 +328,8 @@ class Outside:
         guard.require_type(source, np.ndarray)
         guard.require(f"{source}.dtype == {guard.constant(x.dtype)}")
         # Lengths 0 and 1 broadcast differently, so they are never run-time values.
-        varies = [
-            self.variability.changes((*source.path, k), n) and n > 1 for k, n in enumerate(x.shape)
-        ]
+        changes = self.variability.lengths_change(source.path, x.shape)
+        varies = [has_changed and n > 1 for has_changed, n in zip(changes, x.shape)]
         known = [self._lengths.get(n, (None,))[0] if v else n for n, v in zip(x.shape, varies)]
         tracer, param, is_transposed = array_input(x, tuple(known))
         if any(varies):
@@ -379,7 +378,9 @@ class Outside:
             guard.require(f"{source}.shape == {guard.constant(x.shape)}")
         else:
             if type(x) not in _CONTAINERS:
-                holder = guard.read(f"{guard.constant(trees.children)}({source})", source.path)
+                has_slots = any("__slots__" in vars(cls) for cls in type(x).__mro__)
+                read = trees.children if has_slots or isinstance(x, dict) else vars
+                holder = guard.read(f"{guard.constant(read)}({source})", source.path)
             guard.require(f"list({holder}) == {guard.constant(list(parts))}")
             if any(type(key) is not str for key in parts):
                 self._adopt_keys(list(parts), guard.read(f"list({holder})", (*source.path, dict)))

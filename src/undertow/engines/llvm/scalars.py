@@ -306,10 +306,18 @@ def rule_for(
         if rounding.may_rearrange(op):
             return lambda product, x: product
         return functools.partial(vector_math.whole_power, assembler, dtype, **op.attributes)
+    if _is_half_power(op, rounding):
+        exponent = float(op.operands[1].constant)
+        return lambda x, _: vector_math.half_power(assembler, dtype, x, exponent)
     size = op.result.type.size
     vectorisable = vectorisable or size is None or size >= _FEWEST_LANES
     vectorisable = vectorisable and rounding.may_approximate(op)
     return arithmetic(assembler, name, dtype, vectorisable) or _special(assembler, op, dtype)
+
+
+def _is_half_power(op: Op, rounding: Rounding) -> bool:
+    exponent = op.operands[-1].constant if op.primitive.name == "power" else None
+    return exponent in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5) and rounding.may_rearrange(op)
 
 
 def has_vector_form(op: Op, rounding: Rounding) -> bool:

@@ -61,6 +61,20 @@ def _closes(op: Op) -> bool:
     return op.primitive in COMBINERS and 0 in op.attributes["axes"]
 
 
+def _handed_on(chain: _Chain) -> set[Value]:
+    """What would go through memory, from one kernel to a later one."""
+    stages: dict[Value, int] = {}
+    for op in chain.ops:
+        stage = max((stages[x] + _ends_a_kernel(x) for x in op.operands if x in stages), default=0)
+        stages[op.result] = stage
+    used_later = (x for op in chain.ops for x in op.operands if stages.get(x, math.inf) < stages[op.result])
+    return {memory.root(x) for x in used_later}
+
+
+def _ends_a_kernel(x: Value) -> bool:
+    return x.op is not None and not x.op.primitive.elementwise
+
+
 class _Blocking(Transformer):
     def __init__(self, function: Function) -> None:
         super().__init__()
@@ -127,11 +141,8 @@ class _Blocking(Transformer):
             if op.primitive is memory.view and op.result in kept:
                 kept.add(op.operands[0])
         computed = [op for op in chain.ops if op.primitive is not memory.view]
-        # What one kernel hands to a kernel of another shape would have gone through memory.
-        sizes = [op.result.type.size or 0 for op in computed if op.result not in kept]
-        reduces_rows = any(op.primitive in COMBINERS and not _closes(op) for op in computed)
-        largest = max(math.prod(domain(op)) for op in computed)  # type: ignore[arg-type]
-        if reduces_rows and largest in sizes and all(x.type.size < largest for x in kept):  # type: ignore[operator]
+        saved = max((x.type.size or 0 for x in _handed_on(chain) - kept), default=0)
+        if saved >= LARGE and all((x.type.size or 0) < saved for x in kept):
             self.has_changed = True
             _Blocks(self, chain, [op.result for op in computed if op.result in kept]).emit()
             views = [op for op in chain.ops if op.primitive is memory.view and op.result in kept]
@@ -145,7 +156,7 @@ class _Blocks:
         self.outer, self.builder, self.chain, self.kept = outer, outer.builder, chain, kept
         shape = max((domain(op) for op in chain.ops), key=math.prod)  # type: ignore[arg-type]
         per_row: int = math.prod(shape[1:])  # type: ignore[arg-type]
-        self.rows_last = shape[-1] < LONG_ROW  # type: ignore[operator]
+        self.rows_last = next((n for n in shape[:0:-1] if n != 1), 1) < LONG_ROW  # type: ignore[operator]
         unit = VECTORS if self.rows_last else 1
         best = min(max(BLOCK // per_row // unit, 1) * unit, chain.rows // 4)
         step = max(unit // 2, 1)

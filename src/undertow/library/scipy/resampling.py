@@ -24,6 +24,7 @@ from undertow.tracing.registry import overlay
 from undertow.tracing.trace import compiled_at_once
 from undertow.tracing.tracers import dispatch
 
+MOST_GATHERS = 16
 # By SciPy's code for each.
 _MODES = ("nearest", "wrap", "reflect", "mirror", "constant", "grid-wrap", "grid-constant")
 _OF_COEFFICIENTS = {"wrap": "mirror", "constant": "mirror", "grid-wrap": "wrap"}
@@ -95,7 +96,7 @@ def _spline_filter(x: Any, order: Any, axis: Any, output: Any, code: Any) -> Any
 
 
 def _taps(places: Any, n: Any, order: int, mode: str) -> tuple[Any, Any]:
-    """The pixels that count at each place, and their weights, along a new first axis."""
+    """The pixels that count at each place, and their weights."""
     if mode == "wrap":  # whose first and last pixels coincide
         period, fixed = np.maximum(n - 1, 1), without_gradient(places)
         places = places - period * np.where(fixed < 0, np.ceil(fixed / period) - 1, 0)
@@ -106,13 +107,19 @@ def _taps(places: Any, n: Any, order: int, mode: str) -> tuple[Any, Any]:
         is_turned = (places >= n) | (places > n - 1) & (fixed < 0) & (mode == "mirror")
         places = np.where(is_turned, turn - places, places)
     start = np.floor(places := places - (order - 1) / 2)
-    offsets = np.arange(order + 1).reshape(-1, *[1] * places.ndim)
-    pixels = without_gradient(start).astype(INT) + offsets
+    first = without_gradient(start).astype(INT)
     if mode == "grid-constant":  # the image has been given a border
-        pixels = np.clip(pixels + 1, 0, n + 1)
+        pixels = [np.clip(first + (k + 1), 0, n + 1) for k in range(order + 1)]
     else:
-        pixels = SOURCES[_OF_COEFFICIENTS.get(mode, mode)](pixels, n)
-    return pixels, np.stack(_weights(places - start, order))
+        pixels = [SOURCES[_OF_COEFFICIENTS.get(mode, mode)](first + k, n) for k in range(order + 1)]
+    return pixels, _weights(places - start, order)
+
+
+def _gathered(x: Any, taps: Sequence[tuple[Any, Any]], chosen: tuple[Any, ...] = ()) -> Any:
+    """With one gather for each pixel that counts, all of which fuse."""
+    if not taps:
+        return x[chosen]
+    return sum(_gathered(x, taps[:-1], (pixel, *chosen)) * w for pixel, w in zip(*taps[-1]))
 
 
 def _resample(x: Any, places: Sequence[Any], output: Any, order: Any, code: Any, cval: Any) -> Any:
@@ -128,8 +135,11 @@ def _resample(x: Any, places: Sequence[Any], output: Any, order: Any, code: Any,
             tail = (..., *[None] * (rank - 1 - axis))
             x = sum(weights[k][tail] * x[along(axis, pixels[k])] for k in range(order + 1))
         places = np.ix_(*places)
+    elif (order + 1) ** rank <= MOST_GATHERS:
+        x = _gathered(x, taps)
     else:
-        x = x[tuple(p[(slice(None), *[None] * (rank - 1 - k))] for k, (p, _) in enumerate(taps))]
+        stacks = (np.stack(pixels) for pixels, _ in taps)
+        x = x[tuple(p[(slice(None), *[None] * (rank - 1 - k))] for k, p in enumerate(stacks))]
         for _, weights in taps:
             x = sum(weights[k] * x[k] for k in range(order + 1))
     for place, n in zip(places, shape) if mode == "constant" else ():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from undertow.errors import UnsupportedError
 from undertow.ir import arithmetic, memory
-from undertow.ir.analysis.cost import UNKNOWN_LENGTH, guessed_size
+from undertow.ir.analysis.cost import UNKNOWN_LENGTH, elements_of, guessed_size, work_of
 from undertow.ir.analysis.dependence import Dependence
 from undertow.ir.builder import Builder
 from undertow.ir.nodes import ONE, TRUE, ZERO, Dim, Function, Value, as_dim, as_value, constant
@@ -21,6 +21,7 @@ BATCH = 2**13  # elements that the largest array of a batch should have
 WIDEST = 256
 WIDE_PRODUCT = 64  # lanes for which reading a shared matrix once more costs little
 LARGE = 2**12  # elements, from which an array vectorises well enough by itself
+THREADED = 10**7  # operations on one element that repay the code for one more batch
 
 
 class LengthsDiffer(UnsupportedError):
@@ -101,6 +102,10 @@ def tabulate(
     if trips is ONE:
         fill(ZERO)
         return outputs
+    is_ragged = isinstance(count, int) and count % step and count > 2 * step
+    if is_ragged and count * work_of(function, elements_of) >= THREADED:  # type: ignore[operator]
+        trips = builder.apply(arithmetic.subtract, trips, ONE)
+        fill(trips)  # the others do not overlap, so threads can share them
     with builder.nested() as body:
         fill(builder.index_param(trips))
         body.results = [TRUE]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from undertow.transforms.optimise.ranges import Ranges
 from dataclasses import dataclass
 from typing import Any
 
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import Aliasing
-from undertow.ir.nodes import TRUE, ZERO, Block, Effect, Function, Op, Value
+from undertow.ir.nodes import BOOL, INT, TRUE, ZERO, Block, Effect, Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.optimise.dead_code import drop_dead_code, keeping
 
@@ -41,6 +42,7 @@ class Simplify(Transformer):
             if op.primitive is memory.reshape
         }
         self.fills: dict[Value, Value] = {}  # new arrays with one number everywhere
+        self.ranges = Ranges()
         self.computed: dict[Any, tuple[Value, ...]] = {}
         self.loops: dict[Block, _Loop] = {}
         self.entering: _Loop | None = None
@@ -64,12 +66,26 @@ class Simplify(Transformer):
             result.type.is_list or self.aliasing.is_written(result) or result in self.returned
         )
 
+    def visit(self, op: Op) -> Results:
+        results = super().visit(op)
+        new = results[0] if len(results) == 1 else None
+        if new and new.is_array and new.dtype == INT and new.op and len(new.op.results) == 1:
+            if not self.aliasing.is_written(op.results[0]) and new.op.primitive is op.primitive:
+                self.ranges.note(new.op)
+        return results
+
     def default(self, op: Op) -> Results:
         operands = self.each(op.operands)
         if op.primitive.elementwise and op.result.is_array:
             operands = [self.fills.get(x, x) for x in operands]
             if not any(x.is_array for x in operands):
                 return [self.uniform(op, self.copy(op, operands)[0])]
+            if (verdict := self.ranges.verdict(op, operands)) is not None:
+                return [self.uniform(op, verdict)]
+            if op.primitive is arithmetic.select and operands[0].constant is not None:
+                old = op.operands[1 if operands[0].constant else 2]
+                if old.is_array and old.dtype == INT and self.can_stand_for(old, op):
+                    return [self[old]]
             if op.primitive in (arithmetic.multiply, arithmetic.scale):
                 for old, other in zip(op.operands, reversed(operands)):
                     if other.constant == 1 and self.can_stand_for(old, op):
@@ -163,6 +179,11 @@ class Simplify(Transformer):
     def on_copy(self, op: Op) -> Results:
         (source,) = op.operands
         return [self[source]] if self.can_stand_for(source, op) else self.default(op)
+
+    def on_min(self, op: Op) -> Results:
+        """`all` of what is true throughout."""
+        is_true = op.result.dtype == BOOL and self.fills.get(self[op.operands[0]]) is TRUE
+        return [TRUE] if is_true and not op.result.is_array else self.default(op)
 
     def on_sum(self, op: Op) -> Results:
         (array,), builder = op.operands, self.builder

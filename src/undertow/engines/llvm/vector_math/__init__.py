@@ -2,7 +2,7 @@
 
 A call to the C library would keep its whole loop scalar. Every function here is within 2 ulp
 for all arguments, with or without a fused multiply-add. The exceptions are tan and its inverses,
-within 4, and the normal tails, within 8 given that instruction.
+within 4, gammaln and digamma, within 8, and the normal tails, within 8 given that instruction.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Callable
 from undertow.engines.llvm.assembler import Assembler
 from undertow.engines.llvm.vector_math import (
     exponential,
+    gamma,
     logarithm,
     normal,
     power,
@@ -31,6 +32,8 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
     "erfcx": normal.erfcx,
     "ndtr": normal.ndtr,
     "log_ndtr": normal.log_ndtr,
+    "gammaln": gamma.gammaln,
+    "digamma": gamma.digamma,
     "log": logarithm.log,
     "log1p": logarithm.log1p,
     "sin": trigonometric.sin,
@@ -53,3 +56,7 @@ def whole_power(assembler: Assembler, dtype: DType, *operands: str, exponent: in
     format = DOUBLE if dtype.itemsize == 8 else SINGLE
     product, x = (Real(assembler, format, name) for name in operands)
     return power.rounded_once(product, x, exponent).name
+
+
+def half_power(assembler: Assembler, dtype: DType, x: str, exponent: float) -> str:
+    return power.by_a_root(Real(assembler, DOUBLE if dtype.itemsize == 8 else SINGLE, x), exponent).name

@@ -21,8 +21,28 @@ def or_c_library(attempt: Real, function: str, *operands: Real) -> Real:
     """`attempt`, or where that is NaN, the C library's `function` of the operands."""
     format, assembler = attempt.format, attempt.assembler
     function += "f" * (format.type == "float")
-    name, types = f"or.{function}", ", ".join([format.type] * len(operands))
+    types = ", ".join([format.type] * len(operands))
     assembler.globals[function] = f"declare {format.type} @{function}({types}) {_PURE}"
+    return _or_else(attempt, function, *operands)
+
+
+def or_scipy(attempt: Real, name: str, x: Real) -> Real:
+    """The same with a function of `scipy.special`, in double precision."""
+    assembler, function = attempt.assembler, f"scipy_{name}"
+    assembler.globals[function] = f"declare double @{function}(double, i32) {_PURE}"
+    address = assembler.mathematics.special_function(name, 1)
+    assert address is not None
+    assembler.symbols[function] = address
+    assembler.globals[f"{function}.plain"] = f"""
+define internal double @{function}.plain(double %x) {_PURE} {{
+  %result = call double @{function}(double %x, i32 0)
+  ret double %result
+}}"""
+    return _or_else(attempt, f"{function}.plain", x)
+
+
+def _or_else(attempt: Real, function: str, *operands: Real) -> Real:
+    format, assembler, name = attempt.format, attempt.assembler, f"or.{function}"
     assembler.globals[name] = _definitions(name, function, format, len(operands))
     if (lanes := assembler.lanes) > 1:
         if lanes not in _LANES:

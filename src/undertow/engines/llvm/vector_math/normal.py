@@ -9,13 +9,9 @@ from collections.abc import Callable
 from undertow.engines.llvm.vector_math.coefficients import ERF, ERFCX
 from undertow.engines.llvm.vector_math.exponential import exp
 from undertow.engines.llvm.vector_math.logarithm import log, log1p
-from undertow.engines.llvm.vector_math.reals import DOUBLE, Real, multiply_add, polynomial
+from undertow.engines.llvm.vector_math.reals import Real, in_double, multiply_add, polynomial
 
 _ROOT_HALF = math.sqrt(0.5)
-
-
-def _in_double(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
-    return functools.wraps(function)(lambda x: function(x.to(DOUBLE)).to(x.format))
 
 
 def _half_scaled(size: Real) -> Real:
@@ -36,23 +32,23 @@ def _half_erfc(z: Real, bell: Real) -> Real:
     return (abs(z) < 0.5).choose(near, (z < 0).choose(1 - tail, tail))
 
 
-@_in_double
+@in_double
 def erfc(x: Real) -> Real:
     return _half_erfc(x, _bell(x, -1)) * 2
 
 
-@_in_double
+@in_double
 def erfcx(x: Real) -> Real:
     half = x.equals(0).choose(0.5, _half_scaled(abs(x)))
     return (x < 0).choose(_bell(x, 1) - half, half) * 2
 
 
-@_in_double
+@in_double
 def ndtr(x: Real) -> Real:
     return _half_erfc(x * -_ROOT_HALF, _bell(x, -0.5))
 
 
-@_in_double
+@in_double
 def log_ndtr(x: Real) -> Real:
     half = _half_scaled(abs(x) * _ROOT_HALF)
     return (x < 0).choose(multiply_add(x * -0.5, x, log(half)), log1p(-half * _bell(x, -0.5)))

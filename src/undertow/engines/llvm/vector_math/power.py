@@ -91,6 +91,18 @@ def rounded_once(product: Real, x: Real, exponent: int) -> Real:
     return is_ordinary.choose(result + lost, product.to(DOUBLE)).to(x.format)
 
 
+def by_a_root(x: Real, exponent: float) -> Real:
+    """For a small odd number of halves."""
+    x = x.equals(-math.inf).choose(math.inf, x + 0)
+    result = x.intrinsic("sqrt")
+    if exponent < 0:  # first, so that no product on the way leaves the range before the result does
+        result = x.coerce(1) / result
+        x = result * result
+    for _ in range(int(abs(exponent))):
+        result *= x
+    return result
+
+
 def _is_whole(x: Real) -> Condition:
     return x.intrinsic("trunc").equals(x)
 

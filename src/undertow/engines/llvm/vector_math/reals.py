@@ -5,7 +5,8 @@ No instruction carries a fast-math flag: the formulas rely on each rounding as i
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -178,6 +179,10 @@ class Real(_Register):
 
     def row(self, table: Table) -> Sequence[float]:
         return table[self.format.accuracy]
+
+
+def in_double(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
+    return functools.wraps(function)(lambda x: function(x.to(DOUBLE)).to(x.format))
 
 
 def multiply_add(a: Real, b: Real | float, c: Real | float) -> Real:
