@@ -15,11 +15,11 @@ from undertow.engines.cpu import programs
 from undertow.engines.cpu.kernels import parallel
 from undertow.engines.cpu.threads import THREAD_COUNT
 from undertow.engines.schedule import blocking, outer_products
-from undertow.transforms.autodiff import separate_trips
 from undertow.engines.schedule.trips import chunks, spreading
 from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
 from undertow.tracing.trace import SelfTracing, state
+from undertow.transforms.autodiff import separate_trips
 
 
 def numbers(*shape, seed=0):
@@ -102,7 +102,7 @@ def spreading_everything(threads=3):
     limits = [
         (parallel, "WORK_PER_CHUNK", 8),
         (chunks, "WORK_PER_CHUNK", 1),
-        (chunks, "WORK_PER_SHARED", 0.001),
+        (chunks, "WORK_PER_SHARED", 0),
         (spreading, "LEAST_WORK", 0),
         (spreading, "LEAST_GAIN", 1e-9),
         (separate_trips, "FEWEST_TRIPS", 2),

@@ -22,7 +22,7 @@ TAILS = {
 }
 EXACT = TAILS | {"arctan": mpmath.atan, "arctan2": mpmath.atan2}
 EXACT |= {"gammaln": mpmath.loggamma, "digamma": mpmath.digamma}
-ALL = [*UNARY, *EXACT, "tan", "hypot", "power"]
+ALL = [*UNARY, *EXACT, "tan", "sinh", "cosh", "hypot", "power"]
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -99,7 +99,14 @@ def assert_within(ulps, name, *operands):
     assert results.dtype == operands[0].dtype
     with mpmath.workprec(120):
         for found, *point in zip(results.tolist(), *(x.tolist() for x in operands)):
-            if name in ("exp", "expm1", "tanh", "erf"):  # mpmath is slow far beyond the overflow
+            if name in (
+                "exp",
+                "expm1",
+                "tanh",
+                "sinh",
+                "cosh",
+                "erf",
+            ):  # mpmath is slow far beyond the overflow
                 point = [min(max(point[0], -1e4), 1e4)]
             exact = (EXACT.get(name) or getattr(mpmath, name))(*point)
             assert error_in_ulps(found, exact, info) <= ulps, (point, found)
@@ -110,7 +117,7 @@ def test_within_two_ulps(name, dtype, processor):
     assert_within(2, name, arguments(name, dtype))
 
 
-@pytest.mark.parametrize("name", ["tan", "arctan", "arctan2"])
+@pytest.mark.parametrize("name", ["tan", "arctan", "arctan2", "sinh", "cosh"])
 def test_within_four_ulps(name, dtype, processor):
     x = arguments(name, dtype, 100)
     x = x[x != 0]

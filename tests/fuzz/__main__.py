@@ -124,7 +124,9 @@ def main():
     parser.add_argument("--spread", action="store_true", help="check threads, lanes and blocks")
     options = parser.parse_args()
     gc.set_threshold(50_000, 20, 50)
-    write_program, check, shrink = SPECIAL if options.special else SPREAD if options.spread else GENERAL
+    write_program, check, shrink = (
+        SPECIAL if options.special else SPREAD if options.spread else GENERAL
+    )
     worker, tally, seed = Worker(check), Tally(), options.seed
     while tally.counts["clean"] + len(tally.faults) < options.count:
         program = write_program(random.Random(seed))

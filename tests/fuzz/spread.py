@@ -63,7 +63,13 @@ class Writer:
         if not depth:
             return self.leaf()
         form = self.pick(
-            *("({} + {})", "({} - {})", "({} * {})", "{} / (1.5 + ({}) ** 2)", "max({}, {} + 0.013)"),
+            *(
+                "({} + {})",
+                "({} - {})",
+                "({} * {})",
+                "{} / (1.5 + ({}) ** 2)",
+                "max({}, {} + 0.013)",
+            ),
             *("np.sin({})", "np.tanh({})", "math.exp(-({}) ** 2)", "math.sqrt(1 + ({}) ** 2)"),
             *("np.arcsinh({})", "abs({} + 0.017)", "(v @ v) * {}", "np.sum(v * w) * {}", "{}"),
             "np.max(v + WEIGHTS) * {}",
@@ -124,12 +130,21 @@ class Writer:
             [f"for {j} in range({bound}):"],
             [f"for {j} in range({bound} - 1, -1, -1):"],
             [f"{j} = 0", f"while {j} < 4 and {self.condition()}:", f"    {j} += 1"],
-            [f"{j}, t{j} = 0, 0.0", f"while t{j} < 1:", f"    {j} += 1", f"    t{j} += 0.23 + a * a"],
+            [
+                f"{j}, t{j} = 0, 0.0",
+                f"while t{j} < 1:",
+                f"    {j} += 1",
+                f"    t{j} += 0.23 + a * a",
+            ],
         )
         self.counters.append(j)
         body = self.block(depth - 1)
         if self.random.random() < 0.2:
-            body += [f"if {self.condition()}:", f"    {self.pick('break', 'continue')}", self.simple()]
+            body += [
+                f"if {self.condition()}:",
+                f"    {self.pick('break', 'continue')}",
+                self.simple(),
+            ]
         self.counters.pop()
         return [*header, *indented(body)]
 
@@ -138,7 +153,9 @@ class Writer:
         return [*lines, *self.pick([], lambda: ["else:", *indented(self.block(depth - 1))])]
 
     def block(self, depth):
-        kinds = [lambda depth: [self.simple()]] * 3 + [self.loop, self.loop, self.branch] * (depth > 0)
+        kinds = [lambda depth: [self.simple()]] * 3 + [self.loop, self.loop, self.branch] * (
+            depth > 0
+        )
         count = self.random.randint(1, 3)
         return [line for _ in range(count) for line in self.random.choice(kinds)(depth)]
 
@@ -179,7 +196,9 @@ class Writer:
                     f"d = y[:, None] - u[:{width}, :3].sum(0) * np.arange({width})[:, None] * 0.01",
                     f"u = u * np.exp(-np.{self.pick('sum', 'mean', 'max')}(d * d * p, axis=2))",
                 ],
-                lambda: [f"u = u - np.{self.pick('sum', 'max', 'min')}(u * u, 1, keepdims=True) / 9"],
+                lambda: [
+                    f"u = u - np.{self.pick('sum', 'max', 'min')}(u * u, 1, keepdims=True) / 9"
+                ],
                 lambda: [f"u = u + np.{self.pick('mean', 'max')}(np.sin(u) * x[:, None], axis=0)"],
                 ["z = x", "for _ in range(n + 3):", "    z = np.tanh(u @ (z @ u) / 9)", "x = z"],
                 ["x = sum(np.tanh(u @ np.cos(u[0] * k)) for k in (1, 2, 3, 4, 5))"],
@@ -224,10 +243,15 @@ def check(program):
     dispatch._dispatcher.cache_clear()  # all the programs share the lambda above
     for n in (3, 0, 2):
         rng, step = np.random.default_rng([size, n]), 1 + program.is_strided
-        x, y = rng.uniform(-1, 1, size * step)[::step], rng.uniform(-1, 1, (size, 3 * step))[:, ::step]
+        x, y = (
+            rng.uniform(-1, 1, size * step)[::step],
+            rng.uniform(-1, 1, (size, 3 * step))[:, ::step],
+        )
         args = x, y, rng.uniform(0.2, 1, 3), rng.integers(0, size, size), n
         plain = _outcome(f, *args)
-        wanted = plain if isinstance(plain, type) else _derivative(program.operator, f, args, "eager")
+        wanted = (
+            plain if isinstance(plain, type) else _derivative(program.operator, f, args, "eager")
+        )
         with spreading_everything() as threads, counting_fallbacks() as fallbacks:
             found = _outcome(_derivative, program.operator, f, args, "auto")
             threads.value = 1
@@ -253,5 +277,7 @@ def shrink(program, fault_of):
     while k < len(lines := program.source.splitlines(True)):
         shorter = replace(program, source="".join(lines[:k] + lines[k + 1 :]))
         is_counter = "+= 1" in lines[k] or "+= 0.23" in lines[k]
-        program, k = (shorter, k) if not is_counter and fault_of(shorter) == fault else (program, k + 1)
+        program, k = (
+            (shorter, k) if not is_counter and fault_of(shorter) == fault else (program, k + 1)
+        )
     return program

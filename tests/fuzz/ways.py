@@ -9,10 +9,9 @@ import numpy as np
 import undertow as ut
 from tests.fuzz import along
 from tests.fuzz.world import leaves
-from tests.support import concretely, in_parts
+from tests.support import concretely, in_parts, spreading_everything
 from undertow.capture.guards.variability import Variability
 from undertow.engines.cpu import programs
-from tests.support import spreading_everything
 from undertow.ir.transformer import Transformer
 from undertow.runtime import dispatch, partial_compilation, variants
 from undertow.transforms.autodiff import budget, one_sweep, zero_paths

@@ -26,7 +26,10 @@ from undertow.ir.nodes import (
 from undertow.ir.subroutines import Subroutine, called_from, subroutine_of
 
 MOST_NUMBERS = 32  # of an array, to be written out
-LOOP_MARKS = {"checkpoint": "checkpointed", **{mark: mark for mark in ("independent", "parallel", "lanewise")}}
+LOOP_MARKS = {
+    "checkpoint": "checkpointed",
+    **{mark: mark for mark in ("independent", "parallel", "lanewise")},
+}
 
 
 def dtype_name(dtype: DType) -> str:

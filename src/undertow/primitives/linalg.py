@@ -111,9 +111,10 @@ def _matmul_by_loops(a: Any, b: Any, strong: bool) -> Any:
 
 
 def _summed_products(a: Any, b: Any, strong: bool) -> Any:
-    left, right = a[..., :, :, None], b[..., None, :, :]
+    is_outer = is_constant(a.shape[-1]) and a.shape[-1] == 1 and a.dtype.kind == "f"
+    left, right = (a, b) if is_outer else (a[..., :, :, None], b[..., None, :, :])
     terms = scale(*np.broadcast_arrays(left, right)) if strong else left * right
-    return terms.sum(-2, dtype=a.dtype)
+    return terms + 0 if is_outer else terms.sum(-2, dtype=a.dtype)  # a sum is never -0
 
 
 # With `strong`, a zero beats an infinity in each term, as in `scale`.

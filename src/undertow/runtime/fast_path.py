@@ -34,7 +34,9 @@ def _tangent(
     if not structure.is_varied or (structure.index is None and structure.parts is None):
         return "None"
     if structure.parts is None:
-        return next(leaves) if structure.cls is None else f"{constant(structure.cls)}({next(leaves)})"
+        return (
+            next(leaves) if structure.cls is None else f"{constant(structure.cls)}({next(leaves)})"
+        )
     kind = type(structure.template)
     if structure.is_shared or structure.packing or kind not in (tuple, list, dict, Tangent):
         return None

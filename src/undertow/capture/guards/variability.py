@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-LARGE = 4096  # elements, from which constant lengths make for much quicker code
+LARGE = 1024  # elements, from which constant lengths make for much quicker code
 LEAP = 4
 
 
@@ -23,7 +23,7 @@ class Variability:
         return path in self.changing
 
     def lengths_change(self, path: tuple[Hashable, ...], shape: tuple[int, ...]) -> list[bool]:
-        """An array that is far larger than before starts afresh, as after a trial on a small one."""
+        """An array far larger than before starts afresh, as after a trial on a small one."""
         size = math.prod(shape)
         if size >= max(LARGE, LEAP * self.largest.get(path, 0)):
             for axis in range(len(shape)):

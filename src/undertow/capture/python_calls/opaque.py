@@ -63,7 +63,9 @@ class Handle:
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
-        self._address: Value | None = None  # of its bit generator, which shows the passes who uses it
+        self._address: Value | None = (
+            None  # of its bit generator, which shows the passes who uses it
+        )
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -290,6 +292,10 @@ def stage_call(
         (handle._address,) = emit_effect(making, name, given, [Type(INT)], False, **marks)
         return handle
     types = signature.types()
-    values = emit_effect(_OpaqueCall(*parts), name, operands, [*types.values()], only_displays, **marks)
+    values = emit_effect(
+        _OpaqueCall(*parts), name, operands, [*types.values()], only_displays, **marks
+    )
     leaves = signature.traced(dict(zip(types, values)))
-    return signature.structure.build([trace.guarded(x) if trees.is_object(x) else x for x in leaves])
+    return signature.structure.build(
+        [trace.guarded(x) if trees.is_object(x) else x for x in leaves]
+    )

@@ -27,7 +27,7 @@ def _transform(name: str, letter: str, part: str) -> int:
     ufunc = getattr(importlib.import_module("numpy.fft._pocketfft_umath"), name)
     place = [types[1] for types in ufunc.types].index(letter)
     table = getattr(_Ufunc.from_address(id(ufunc)), part)
-    return int(table and table[place] or id(None))  # the linker takes no null for an unused one
+    return int((table and table[place]) or id(None))  # the linker takes no null for an unused one
 
 
 def _words(assembler: Assembler, type: str, values: list[Integer]) -> str:
@@ -53,7 +53,13 @@ def write_fourier(emitter: Emitter, op: Op) -> None:
         return assembler.multiply(buffer.strides[axes[0]], size) if axes else 0
 
     counts = [source.shape[lines[0]] if lines else 1, source.shape[axis], target.shape[axis]]
-    steps = [step(source, lines), 0, step(target, lines), step(source, [axis]), step(target, [axis])]
+    steps = [
+        step(source, lines),
+        0,
+        step(target, lines),
+        step(source, [axis]),
+        step(target, [axis]),
+    ]
     layout = [_words(assembler, "i64", numbers) for numbers in (counts, steps)]
 
     def call(name: str) -> None:
@@ -63,7 +69,10 @@ def write_fourier(emitter: Emitter, op: Op) -> None:
         assembler.symbols[f"{symbol}_data"] = partial(find, "data")
         with assembler.nest([source.shape[k] for k in outer]) as index:
             where = dict(zip(outer, index))
-            ends = (assembler.address(x, [where.get(k, 0) for k in range(len(x.shape))]) for x in (source, target))
+            ends = (
+                assembler.address(x, [where.get(k, 0) for k in range(len(x.shape))])
+                for x in (source, target)
+            )
             arrays = _words(assembler, "ptr", [next(ends), one, next(ends)])
             arguments = arrays, *layout, f"ptr @{symbol}_data"
             assembler.call("void", symbol, *arguments, address=partial(find, "functions"))
@@ -72,7 +81,9 @@ def write_fourier(emitter: Emitter, op: Op) -> None:
         call(kind)
         return
     for name, rest in (("rfft_n_even", 0), ("rfft_n_odd", 1)):
-        with assembler.when(assembler.let(f"icmp eq i64 {assembler.let(f'and i64 {n}, 1')}, {rest}")):
+        with assembler.when(
+            assembler.let(f"icmp eq i64 {assembler.let(f'and i64 {n}, 1')}, {rest}")
+        ):
             call(name)
 
 

@@ -10,19 +10,19 @@ import numpy as np
 from undertow.engines.cpu import blas, callbacks, jit, numpy_routines, symbols
 from undertow.engines.cpu.kernels.parallel import ParallelKernelWriter
 from undertow.engines.cpu.objects import Objects, call_object, field, python
-from undertow.engines.llvm.assembler import Assembler, Buffer, Mathematics
-from undertow.engines.llvm.emitter import Emitter
-from undertow.engines.llvm.target import Target
-from undertow.ir.nodes import Op
 from undertow.engines.cpu.products.tiling import host_registers
 from undertow.engines.cpu.trips.lanes import LaneWriter
 from undertow.engines.cpu.trips.parallel import write_parallel
 from undertow.engines.llvm import scalars
+from undertow.engines.llvm.assembler import Assembler, Buffer, Mathematics
+from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.llvm.lowering import Lowering
+from undertow.engines.llvm.target import Target
 from undertow.engines.schedule.fusion import domain
 from undertow.engines.schedule.rounding import Rounding
 from undertow.engines.schedule.trips.costs import Processor
 from undertow.ir import control
+from undertow.ir.nodes import Op
 from undertow.ir.subroutines import subroutine_of
 from undertow.primitives.reductions import COMBINERS
 
@@ -55,7 +55,11 @@ class Cpu(Target):
                 return not blas.is_ours(op)
             if op.primitive is control.call:
                 return subroutine_of(op) is None
-            return not (domain(op) or op.primitive in COMBINERS or hasattr(Lowering, f"on_{op.primitive.name}"))
+            return not (
+                domain(op)
+                or op.primitive in COMBINERS
+                or hasattr(Lowering, f"on_{op.primitive.name}")
+            )
 
         has_vector_form = functools.partial(scalars.has_vector_form, rounding=rounding)
         return Processor(host_registers().bytes // 8, has_instructions, has_vector_form, calls_out)

@@ -13,7 +13,7 @@ from typing import Any
 
 from undertow.engines.cpu import jit
 from undertow.engines.cpu.symbols import python_function
-from undertow.engines.llvm.assembler import Assembler, Integer
+from undertow.engines.llvm.assembler import Address, Assembler, Integer
 from undertow.engines.llvm.core import RAISED
 
 MOST_THREADS = 256
@@ -37,7 +37,7 @@ if hasattr(os, "register_at_fork"):  # a child has none of the threads, and hire
 @functools.cache
 def _library() -> Any:
     text = string.Template(jit.source("threads.ll"))
-    symbols = {
+    symbols: dict[str, Address] = {
         "ut_pool": lambda: -(-ctypes.addressof(_POOL) // _WORKER_BYTES) * _WORKER_BYTES,
         "ut_thread_count": lambda: ctypes.addressof(THREAD_COUNT),
         **{
@@ -85,7 +85,9 @@ class Job:
         assembler.start(claim)
         chunk = _call(assembler, "ut_claim", "ptr %claims")
         run, done = assembler.name("run"), assembler.name("done")
-        assembler.do(f"br i1 {assembler.let(f'icmp sge i64 {chunk}, 0')}, label {run}, label {done}")
+        assembler.do(
+            f"br i1 {assembler.let(f'icmp sge i64 {chunk}, 0')}, label {run}, label {done}"
+        )
         assembler.start(run)
         yield chunk
         assembler.do(f"br label {claim}")

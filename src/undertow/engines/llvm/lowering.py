@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from undertow.engines.llvm.allocation import Allocator
 import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from undertow.engines.llvm import scalars
+from undertow.engines.llvm.allocation import Allocator
 from undertow.engines.llvm.assembler import Assembler, Buffer, Integer, literal
 from undertow.engines.llvm.core import Core, number_at, pack, word
 from undertow.engines.llvm.emitter import Emitter
@@ -19,7 +19,6 @@ from undertow.engines.llvm.target import Target
 from undertow.engines.schedule.fusion import last_uses
 from undertow.engines.schedule.independence import has_independent_trips, running_totals
 from undertow.engines.schedule.planning import plan
-from undertow.engines.schedule.rounding import Rounding
 from undertow.ir import memory
 from undertow.ir.nodes import FOREVER, TRUE, Block, Function, Op, Value
 from undertow.ir.subroutines import Subroutine, subroutine_of

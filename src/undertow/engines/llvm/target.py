@@ -6,9 +6,9 @@ import abc
 from typing import Any
 
 from undertow.engines.llvm.assembler import Assembler, Mathematics
+from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.schedule.rounding import Rounding
 from undertow.engines.schedule.trips.costs import Processor
-from undertow.engines.llvm.emitter import Emitter
 from undertow.ir.nodes import Op
 
 

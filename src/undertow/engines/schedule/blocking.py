@@ -21,6 +21,7 @@ from undertow.ir.nodes import (
     TRUE,
     ZERO,
     Block,
+    Dim,
     Effect,
     Function,
     Op,
@@ -50,6 +51,15 @@ class _Chain:
     keeps_order: bool = False  # whether `later` has an effect
 
 
+def _lengths(shape: Sequence[Dim]) -> list[int]:
+    """With zero for one that is not a constant."""
+    return [n if isinstance(n, int) else 0 for n in shape]
+
+
+def _size(x: Value) -> int:
+    return x.type.size or 0
+
+
 def _keeps_rows(view: Op) -> bool:
     window = Window.of(view)
     links = {link: step for link, step in window.steps.items() if 0 in link}
@@ -67,7 +77,9 @@ def _handed_on(chain: _Chain) -> set[Value]:
     for op in chain.ops:
         stage = max((stages[x] + _ends_a_kernel(x) for x in op.operands if x in stages), default=0)
         stages[op.result] = stage
-    used_later = (x for op in chain.ops for x in op.operands if stages.get(x, math.inf) < stages[op.result])
+    used_later = (
+        x for op in chain.ops for x in op.operands if stages.get(x, math.inf) < stages[op.result]
+    )
     return {memory.root(x) for x in used_later}
 
 
@@ -87,65 +99,63 @@ class _Blocking(Transformer):
         arrays = [x for x in op.operands if x.is_reference]
         return not any(x.type.is_list or self.aliasing.is_overwritten_after(x, op) for x in arrays)
 
-    def rows_of(self, op: Op, chain: _Chain | None) -> int | None:
-        """Their number, if the operation works on each row by itself."""
+    def rows_of(self, op: Op, chain: _Chain | None) -> int:
+        """Their number if the operation works on each row by itself, and else zero."""
         if op.primitive is memory.view:
             is_inside = chain is not None and op.operands[0] in chain.by_row and _keeps_rows(op)
-            return op.result.type.shape[0] if is_inside and op.result.type.size else None
+            return _lengths(op.result.shape)[0] if is_inside and op.result.type.size else 0
         if not (op.primitive.elementwise or op.primitive in COMBINERS) or not self.is_plain(op):
-            return None
-        shape = domain(op)
-        is_fixed = all(type(n) is int and n for n in shape)
-        if not shape or not is_fixed or self.aliasing.is_written(op.result):
-            return None
-        rows, size = shape[0], math.prod(shape)  # type: ignore[arg-type]
-        return rows if (chain and rows == chain.rows) or (size >= LARGE and len(shape) > 1) else None  # type: ignore[return-value]
+            return 0
+        shape = _lengths(domain(op))
+        if not shape or 0 in shape or self.aliasing.is_written(op.result):
+            return 0
+        can_start = math.prod(shape) >= LARGE and len(shape) > 1 and shape[0] >= FEWEST_ROWS
+        return shape[0] if can_start or (chain and shape[0] == chain.rows) else 0
 
     def visit_ops(self, block: Block) -> None:
         users, chain = find_users(block), None
         for op in block.ops:
             rows, needed = self.rows_of(op, chain), set(uses(op))
             sites = {site for x in needed for site in self.aliasing.sites(x)}
-            if chain and rows == chain.rows:
-                if not (needed.isdisjoint(chain.pending) and sites.isdisjoint(chain.written)):
-                    chain = self.finish_chain(chain, users)
-                    rows = self.rows_of(op, None)
-            elif chain and rows and rows > chain.rows:
-                chain = self.finish_chain(chain, users)
-            if rows and rows >= FEWEST_ROWS and (chain is None or rows == chain.rows):
+            waits = chain is not None and bool(needed & chain.pending or sites & chain.written)
+            if chain and (rows > chain.rows or (rows == chain.rows and waits)):
+                self.finish_chain(chain, users)
+                chain, rows = None, self.rows_of(op, None)
+            if rows and (chain is None or rows == chain.rows):
                 chain = chain or _Chain(rows)
                 chain.ops.append(op)
                 (chain.pending if _closes(op) else chain.by_row).add(op.result)
             elif chain and (
-                needed & (chain.pending | chain.by_row)
-                or sites & chain.written
-                or (chain.keeps_order and not self.is_plain(op))
+                waits or needed & chain.by_row or (chain.keeps_order and not self.is_plain(op))
             ):
-                chain.later.append(op)
-                chain.pending.update(op.results)
-                inner = [*Block(ops=[op]).walk()]
-                chain.keeps_order |= not self.is_plain(op)
-                chain.written.update(s for x in inner for y in written_by(x) for s in self.aliasing.sites(y))
+                self.postpone(op, chain)
                 # Such a check may be what makes the next access safe.
-                if any(x.attributes.get("deferred") is False for x in inner):
-                    chain = self.finish_chain(chain, users)
+                if any(x.attributes.get("deferred") is False for x in Block(ops=[op]).walk()):
+                    self.finish_chain(chain, users)
+                    chain = None
             else:
                 super().visit_ops(Block(ops=[op]))
         if chain:
             self.finish_chain(chain, users)
 
+    def postpone(self, op: Op, chain: _Chain) -> None:
+        chain.later.append(op)
+        chain.pending.update(op.results)
+        chain.keeps_order |= not self.is_plain(op)
+        for x in (x for inner in Block(ops=[op]).walk() for x in written_by(inner)):
+            chain.written |= self.aliasing.sites(x)
+
     def finish_chain(self, chain: _Chain, users: dict[Value, list[Op | None]]) -> None:
         members = set(chain.ops)
         kept = {x for x in chain.by_row if not members.issuperset(users[x])}
-        for op in reversed(chain.ops):  # a view is made again, of the whole array
-            if op.primitive is memory.view and op.result in kept:
-                kept.add(op.operands[0])
-        computed = [op for op in chain.ops if op.primitive is not memory.view]
-        saved = max((x.type.size or 0 for x in _handed_on(chain) - kept), default=0)
-        if saved >= LARGE and all((x.type.size or 0) < saved for x in kept):
+        # A view is made again, of the whole array.
+        views = [op for op in chain.ops if op.primitive is memory.view and op.result in kept]
+        kept.update(op.operands[0] for op in views)
+        saved = max(map(_size, _handed_on(chain) - kept), default=0)
+        if saved >= LARGE and all(_size(x) < saved for x in kept):
             self.has_changed = True
-            _Blocks(self, chain, [op.result for op in computed if op.result in kept]).emit()
-            views = [op for op in chain.ops if op.primitive is memory.view and op.result in kept]
+            stored = (op.result for op in chain.ops if op.primitive is not memory.view)
+            _Blocks(self, chain, [x for x in stored if x in kept]).emit()
             super().visit_ops(Block(ops=[*views, *chain.later]))
         else:
             super().visit_ops(Block(ops=[*chain.ops, *chain.later]))
@@ -154,9 +164,9 @@ class _Blocking(Transformer):
 class _Blocks:
     def __init__(self, outer: Transformer, chain: _Chain, kept: Sequence[Value]) -> None:
         self.outer, self.builder, self.chain, self.kept = outer, outer.builder, chain, kept
-        shape = max((domain(op) for op in chain.ops), key=math.prod)  # type: ignore[arg-type]
-        per_row: int = math.prod(shape[1:])  # type: ignore[arg-type]
-        self.rows_last = next((n for n in shape[:0:-1] if n != 1), 1) < LONG_ROW  # type: ignore[operator]
+        shape = max((_lengths(domain(op)) for op in chain.ops), key=math.prod)
+        per_row = math.prod(shape[1:])
+        self.rows_last = next((n for n in shape[:0:-1] if n != 1), 1) < LONG_ROW
         unit = VECTORS if self.rows_last else 1
         best = min(max(BLOCK // per_row // unit, 1) * unit, chain.rows // 4)
         step = max(unit // 2, 1)
@@ -203,12 +213,15 @@ class _Blocks:
             part = replace(window, offsets=(start, *window.offsets[1:])).apply(builder, array)
             return moved(builder, part, 0, -1) if self.rows_last else part
 
-        def through(view: Op, base: Value, names: Transformer) -> Value:
+        def through(view: Op, base: Value) -> Value:
             old, ranks = Window.of(view), (base.ndim, view.result.ndim)
-            offsets, shape = names.each(old.offsets), [constant(height), *old.shape[1:]]
+            offsets, shape = self.outer.each(old.offsets), [constant(height), *old.shape[1:]]
             if self.rows_last:
                 offsets, shape = [*offsets[1:], ZERO], [*shape[1:], shape[0]]
-            steps = {(self.axis(b, ranks[0]), self.axis(v, ranks[1])): names[x] for (b, v), x in old.steps.items()}
+            steps = {
+                (self.axis(b, ranks[0]), self.axis(v, ranks[1])): self.outer[x]
+                for (b, v), x in old.steps.items()
+            }
             return Window(tuple(offsets), tuple(shape), steps).apply(builder, base)
 
         def get(x: Value) -> Value:
@@ -216,9 +229,11 @@ class _Blocks:
                 return self.outer[x]
             if x not in own:
                 view = x.made_by(memory.view)
-                if self.rows_last and view and _keeps_rows(view) and view.operands[0].type.size <= x.type.size:  # type: ignore[operator]
-                    own[x] = through(view, get(view.operands[0]), self.outer)
-                elif self.rows_last and x.ndim > 1 and (not view or any(v == 0 for _, v in Window.of(view).steps)):
+                moves = x.ndim > 1 and (not view or any(v == 0 for _, v in Window.of(view).steps))
+                is_spread = view and _keeps_rows(view) and 0 < _size(view.operands[0]) <= _size(x)
+                if self.rows_last and view and is_spread:
+                    own[x] = through(view, get(view.operands[0]))
+                elif self.rows_last and moves:
                     own[x] = builder.duplicate(rows_of(self.outer[x]))  # so that vectors load it
                 else:
                     own[x] = rows_of(self.outer[x])
@@ -227,11 +242,15 @@ class _Blocks:
         for op in self.chain.ops:
             builder.location = op.location
             if op.primitive is memory.view:
-                own[op.result] = through(op, own[op.operands[0]], self.outer)
+                own[op.result] = through(op, own[op.operands[0]])
                 continue
             attributes, operands = op.attributes, [*map(get, op.operands)]
             if op.primitive in COMBINERS:
-                attributes = {"axes": tuple(sorted(self.axis(k, operands[0].ndim) for k in attributes["axes"]))}
+                attributes = {
+                    "axes": tuple(
+                        sorted(self.axis(k, operands[0].ndim) for k in attributes["axes"])
+                    )
+                }
             (found,) = builder.emit(op.primitive, operands, attributes)
             if not _closes(op):
                 own[op.result] = found

@@ -32,7 +32,9 @@ class _Draws(Transformer):
             return self.copy(op, [*operands[:-1], TRUE])
         if self.private.isdisjoint(op.operands):
             return self.default(op)
-        return self.builder.emit(draw, operands[:1], {"routine": op.attributes["routine"]}, types=types)
+        return self.builder.emit(
+            draw, operands[:1], {"routine": op.attributes["routine"]}, types=types
+        )
 
 
 def with_native_draws(function: Function) -> Function:

@@ -6,7 +6,6 @@ Values that stay within a kernel never reach memory.
 
 from __future__ import annotations
 
-from undertow.ir.analysis.trips import INDEXED
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from undertow.engines.schedule.fills import empty, needless_fills
 from undertow.engines.schedule.stencils import SHIFTS
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.analysis.trips import INDEXED
 from undertow.ir.nodes import Block, Dim, Effect, Function, Op, Value, as_value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import tanh_slope

@@ -69,7 +69,10 @@ class _Tabulate(Transformer):
             self.builder.emit(memory.store, [table, vector, row])
 
     def product(self, tables: Sequence[Value], terms: Sequence[Op]) -> Value:
-        left, strong = rearranged(self.builder, tables[0], [1, 0]), any(x.attributes["strong"] for x in terms)
+        left, strong = (
+            rearranged(self.builder, tables[0], [1, 0]),
+            any(x.attributes["strong"] for x in terms),
+        )
         return self.builder.apply(matmul, left, tables[1], strong=strong)
 
     def on_add(self, op: Op) -> Results:
@@ -86,7 +89,12 @@ class _Tabulate(Transformer):
     def updates(self, loop: Op) -> list[Op]:
         """Those that each trip makes to a matrix from before the loop, which it does not read."""
         (body,), (limit, go, *_), aliasing = loop.blocks, loop.operands, self.aliasing
-        if go is not TRUE or body.results[0] is not TRUE or limit.bounds[1] < FEWEST or self.is_frugal:
+        if (
+            go is not TRUE
+            or body.results[0] is not TRUE
+            or limit.bounds[1] < FEWEST
+            or self.is_frugal
+        ):
             return []
         inner, found = defined_in(body), []
         used = (x for op in body.walk() for x in op.operands[op.primitive is memory.accumulate :])
@@ -103,7 +111,10 @@ class _Tabulate(Transformer):
         return found
 
     def on_loop(self, op: Op) -> Results:
-        builder, updates = self.builder, {x: self.terms(x.operands[1:], x)[0] for x in self.updates(op)}
+        builder, updates = (
+            self.builder,
+            {x: self.terms(x.operands[1:], x)[0] for x in self.updates(op)},
+        )
         trips = builder.apply(arithmetic.maximum, self[op.operands[0]], constant(0))
         for update, products in updates.items():
             count = builder.apply(arithmetic.multiply, trips, constant(len(products)))
@@ -111,13 +122,20 @@ class _Tabulate(Transformer):
         results = super().on_loop(op)
         for update, products in updates.items():
             builder.location = update.location
-            self.copy(update, [self[update.operands[0]], self.product(self.postponed[update][0], products)])
+            self.copy(
+                update,
+                [self[update.operands[0]], self.product(self.postponed[update][0], products)],
+            )
         return results
 
     def on_accumulate(self, op: Op) -> Results:
         if op not in self.postponed:
             return self.default(op)
-        (tables, loop), (products, _), apply = self.postponed[op], self.terms(op.operands[1:], op), self.builder.apply
+        (tables, loop), (products, _), apply = (
+            self.postponed[op],
+            self.terms(op.operands[1:], op),
+            self.builder.apply,
+        )
         first = apply(arithmetic.multiply, self[loop.blocks[0].params[0]], constant(len(products)))
         for k, product in enumerate(products):
             self.enter(tables, product, apply(arithmetic.add, first, constant(k)))

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from undertow.engines.schedule.outer_products import with_outer_products_tabulated
-from undertow.engines.schedule.blocking import in_blocks
-from undertow.engines.schedule.draws import with_native_draws
-from undertow.engines.schedule.trips.costs import Processor
-from undertow.engines.schedule.trips.spreading import spread_trips
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from undertow.engines.schedule.blocking import in_blocks
 from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
 from undertow.engines.schedule.copies import ExplicitCopies
+from undertow.engines.schedule.draws import with_native_draws
 from undertow.engines.schedule.fusion import with_kernels
+from undertow.engines.schedule.outer_products import with_outer_products_tabulated
 from undertow.engines.schedule.rounding import Rounding
 from undertow.engines.schedule.stencils import GatherStencils
+from undertow.engines.schedule.trips.costs import Processor
+from undertow.engines.schedule.trips.spreading import spread_trips
 from undertow.ir import memory
 from undertow.ir.analysis.aliasing import Aliasing
-from undertow.ir.nodes import Block, Function, Op
+from undertow.ir.nodes import Block, Function
 from undertow.ir.subroutines import Subroutine, subroutine_of
 from undertow.ir.verifier import VERIFY, verify_call
 from undertow.primitives.linalg import matmul
@@ -57,7 +57,9 @@ def plan(
         return aliasing, Rounding(functions[0], bodies, aliasing, is_observed)
 
     aliasing, rounding = analysed()
-    if (spread := spread_trips(functions[0], rounding, processor_for(rounding))) is not functions[0]:
+    if (spread := spread_trips(functions[0], rounding, processor_for(rounding))) is not functions[
+        0
+    ]:
         functions[0] = spread
         aliasing, rounding = analysed()
     has_instructions = processor_for(rounding).has_instructions

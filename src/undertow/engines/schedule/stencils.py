@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from undertow.primitives.shifts import rolled
 import functools
 from collections import defaultdict
 from typing import Any
@@ -29,6 +28,7 @@ from undertow.ir.nodes import (
     constant,
 )
 from undertow.ir.transformer import Results, Transformer
+from undertow.primitives.shifts import rolled
 
 WIDEST = 8  # the largest shift, beyond which views are parts of an array and not a stencil
 

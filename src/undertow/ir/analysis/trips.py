@@ -165,5 +165,8 @@ def positions(op: Op, k: int) -> Iterator[tuple[Counter[Value], tuple[int, int]]
                 form.update(linear_form(indices[v], int(step.constant)))
             else:
                 last = max(as_value(array.shape[v]).bounds[1] - 1, 0)
-                low, high = low + min(step.bounds[0], 0) * last, high + max(step.bounds[1], 0) * last
+                low, high = (
+                    low + min(step.bounds[0], 0) * last,
+                    high + max(step.bounds[1], 0) * last,
+                )
         yield form, (low, high)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from undertow.primitives.shifts import rolled
-from undertow.tracing.stand_ins import holds_tracer
-from undertow.tracing.tracers import is_array
 import itertools
 import operator
 from typing import Any
@@ -27,11 +24,12 @@ from undertow.library.numpy.overlaps import require_read_first
 from undertow.library.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, ravel
 from undertow.library.python.numbers import to_int
 from undertow.library.samples import CUBE, INDICES, MATRIX, OTHER, SHORT, SQUARE, VECTOR
+from undertow.primitives.shifts import rolled
 from undertow.tracing.ir_lists import IRList
 from undertow.tracing.registry import Case, overlay
-from undertow.tracing.stand_ins import see
+from undertow.tracing.stand_ins import holds_tracer, see
 from undertow.tracing.trace import with_hooks
-from undertow.tracing.tracers import is_scalar, require
+from undertow.tracing.tracers import is_array, is_scalar, require
 
 
 def _join(arrays: Any, prepare: Any, axis: int, dtype: Any) -> Any:
@@ -154,7 +152,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     moves = [(to_int(by), to_axis(k, a.ndim)) for by, k in pairs]
     if is_array(a) and a.is_contiguous and a.ir.type.size and not holds_tracer(moves) and moves:
         totals = (sum(int(by) for by, k in moves if k == axis) for axis in range(a.ndim))
-        return rolled(a, before=tuple((k + n // 2) % n - n // 2 for k, n in zip(totals, a.ir.shape)))
+        return rolled(
+            a, before=tuple((k + n // 2) % n - n // 2 for k, n in zip(totals, a.ir.shape))
+        )
     for by, k in moves:
         cut = -by % np.maximum(a.shape[k], 1)
         out, rest = to_array(np.zeros_like(a)), a.shape[k] - cut

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from undertow.transforms.autodiff.separate_trips import separate_trips
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.autodiff.checkpointing import keep_final_state, recompute_marked_loops
 from undertow.transforms.autodiff.forward_sweep import Reversal
 from undertow.transforms.autodiff.one_sweep import merge_sweeps
+from undertow.transforms.autodiff.separate_trips import separate_trips
 from undertow.transforms.autodiff.splitting import can_split, split
 from undertow.transforms.autodiff.taping import Tape
 from undertow.transforms.autodiff.transpose import Mirror, transpose

@@ -12,7 +12,7 @@ from undertow.ir import control, doubts, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.analysis.cost import UNKNOWN_INNER_TRIPS, elements_of, most_trips, work_of
 from undertow.ir.analysis.trips import defined_in, independent_trips
-from undertow.ir.nodes import Block, Effect, Function, Op, Value
+from undertow.ir.nodes import Effect, Function, Op, Value
 from undertow.transforms.autodiff.checkpointing import copy_into_reverse, is_marked, redirect
 from undertow.transforms.autodiff.transpose import Mirror
 
@@ -22,7 +22,10 @@ LEAST_IN_LANES, LEAST_WORK = 50_000, 20_000_000  # at the second, a tape leaves 
 
 
 def _repays(loop: Op, aliasing: Aliasing) -> bool:
-    (body,), trips = loop.blocks, [most_trips(x, UNKNOWN_INNER_TRIPS) for x in (loop, *aliasing.loops[loop])]
+    (body,), trips = (
+        loop.blocks,
+        [most_trips(x, UNKNOWN_INNER_TRIPS) for x in (loop, *aliasing.loops[loop])],
+    )
     if trips[0] < FEWEST_TRIPS or is_marked(loop) or loop.attributes.get("independent"):
         return False
     ops, work = list(body.walk()), math.prod(trips) * work_of(body, elements_of)

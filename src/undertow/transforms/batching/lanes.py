@@ -231,7 +231,9 @@ class Batch(Transformer):
         return [rows]
 
     def on_rolled(self, op: Op) -> Results:
-        return self.builder.emit(op.primitive, self.operands(op), {"before": (*op.attributes["before"], 0)})
+        return self.builder.emit(
+            op.primitive, self.operands(op), {"before": (*op.attributes["before"], 0)}
+        )
 
     def on_reshape(self, op: Op) -> Results:
         return self.copy(op, [*self.operands(op), as_value(self.width)])

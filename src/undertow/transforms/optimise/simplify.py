@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from undertow.transforms.optimise.ranges import Ranges
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.nodes import BOOL, INT, TRUE, ZERO, Block, Effect, Function, Op, Value
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.optimise.dead_code import drop_dead_code, keeping
+from undertow.transforms.optimise.ranges import Ranges
 
 
 def simplify(function: Function) -> Function:

@@ -6,8 +6,11 @@ from dataclasses import replace
 
 from undertow.engines.llvm.assembler import Buffer, Integer
 from undertow.engines.llvm.kernels import KernelBody
+from undertow.ir.analysis.aliasing import written_by
+from undertow.primitives.reductions import COMBINERS
 
 TILE = 16, 8
+MOST_JAMMED = 64  # operations, when unrolled
 
 
 def _crowds_the_cache(stream: Buffer) -> bool:
@@ -23,12 +26,33 @@ def _runs_on(outer: Integer, step: Integer, n: Integer) -> bool:
 
 
 class Nest(KernelBody):
+    is_jammed = False
+
     def arrange(self, may_reorder: bool) -> None:
         if may_reorder:
             self.order_loops()
         self.merge_loops()
-        if may_reorder:
+        self.is_jammed = may_reorder and self.jam_a_loop()
+        if may_reorder and not self.is_jammed:
             self.tile_loops()
+
+    def jam_a_loop(self) -> bool:
+        """Puts beside the row a short axis that all the results sum over, as a filter's taps are.
+
+        Unrolled there, it keeps each vector of sums in a register.
+        """
+        sums = [op for op in self.ops if op.primitive in COMBINERS]
+        if not sums or len(self.outputs) > len(sums) or any(map(written_by, self.ops)):
+            return False
+        *outer, inner = range(len(self.shape))
+        for axis in reversed(outer):
+            n, targets = self.shape[axis], [self.streams[op].strides for op in sums]
+            is_short = isinstance(n, int) and n > 1 and n * len(self.ops) <= MOST_JAMMED
+            if is_short and all(x[axis] == 0 and x[inner] == 1 for x in targets):
+                order = [*(k for k in outer if k != axis), axis, inner]
+                self.keep_axes(order, [self.shape[k] for k in order])
+                return True
+        return False
 
     def order_loops(self) -> None:
         """Puts innermost the axis along which most streams are contiguous."""

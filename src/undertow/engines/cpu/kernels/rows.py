@@ -16,11 +16,11 @@ import numpy as np
 from undertow.engines.cpu.kernels.loops import AS_WRITTEN, LONG_ROW, SHORTEST_VECTOR, LoopWriter
 from undertow.engines.cpu.products.tiling import host_registers
 from undertow.engines.llvm.assembler import Integer, literal, register_type
-from undertow.engines.schedule.stencils import padded
 from undertow.engines.llvm.emitter import Emitter
 from undertow.engines.llvm.kernels import Total, neutral
 from undertow.engines.llvm.lanes import Lanes
 from undertow.engines.schedule.fusion import indices_of
+from undertow.engines.schedule.stencils import padded
 from undertow.ir import memory
 from undertow.ir.nodes import Op
 
@@ -76,7 +76,7 @@ class RowWriter(LoopWriter):
         return not needs_indices and all(s.strides[-1] in (0, 1) for s in self.streams.values())
 
     def source_length(self, op: Op) -> int:
-        """Of a shifted array's rows. Zero unless they are adjacent numbers, and their count is known."""
+        """Of a shifted array's rows. Zero unless it is a constant, and they are contiguous."""
         source = self.streams[op.operands[0]]
         return n if isinstance(n := source.shape[-1], int) and source.strides[-1] == 1 else 0
 
@@ -102,9 +102,15 @@ class RowWriter(LoopWriter):
         n, width = self.source_length(op), numbers.lanes
         pointer = assembler.address(source, self.shifted(op, index[:-1]), inbounds=False)
         if op.primitive is padded and len(index) > 1:
-            zeros, is_inside = assembler.zeros(n * source.dtype.itemsize), self.is_inside(op, index[:-1])
+            zeros, is_inside = (
+                assembler.zeros(n * source.dtype.itemsize),
+                self.is_inside(op, index[:-1]),
+            )
             pointer = assembler.let(f"select i1 {is_inside}, ptr {pointer}, ptr {zeros}")
-        row, places = replace(source, pointer=pointer, strides=(1,)), self.sources(op, self.start, width)
+        row, places = (
+            replace(source, pointer=pointer, strides=(1,)),
+            self.sources(op, self.start, width),
+        )
         if (first := places[0]) is not None and places[-1] == first + width - 1:
             return numbers.load(row, [assembler.add(index[-1], first - self.start)])
         if not isinstance(numbers, Lanes):
@@ -115,11 +121,22 @@ class RowWriter(LoopWriter):
             chosen = [width if k is None else k - offset for k in places]
             return numbers.shuffled(type, numbers.load(row, [offset]), "zeroinitializer", chosen)
         chosen = [k - (n - width) if k >= known[0] else k + width for k in known]
-        return numbers.shuffled(type, numbers.load(row, [n - width]), numbers.load(row, [0]), chosen)
+        return numbers.shuffled(
+            type, numbers.load(row, [n - width]), numbers.load(row, [0]), chosen
+        )
 
     def hints(self, axis: int) -> list[str]:
         is_around_rows = self.pieces and axis < len(self.shape) - 1
         return AS_WRITTEN if is_around_rows else super().hints(axis)
+
+    def write_loops(self, index: list[Integer]) -> None:
+        if not (self.is_jammed and self.pieces) or len(index) < len(self.shape) - 2:
+            super().write_loops(index)
+        elif len(index) < len(self.shape):
+            self.write_row([*index, 0])
+        else:
+            for k in range(int(self.shape[-2])):
+                self.write_step([*index[:-2], k, index[-1]])
 
     def write_row(self, outer: list[Integer]) -> None:
         if not self.pieces:
@@ -128,7 +145,9 @@ class RowWriter(LoopWriter):
         for width, count in self.pieces.items():
             starts = range(self.start, self.start + width * count, width)
             course = functools.partial(self.course, width=width)
-            for n in [len([*run]) for _, run in groupby(starts, course)] if self.paddings else [count]:
+            for n in (
+                [len([*run]) for _, run in groupby(starts, course)] if self.paddings else [count]
+            ):
                 with assembler.repeat(n, AS_WRITTEN if n > 2 else []) as k:
                     self.numbers = Lanes(assembler, width) if width > 1 else assembler
                     position = assembler.add(self.start, assembler.multiply(k, width))

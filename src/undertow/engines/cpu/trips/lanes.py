@@ -40,7 +40,9 @@ class LaneWriter:
         limit, totals = emitter.integer(self.loop.operands[0]), body.params[1:]
         added = (op.operands[0] for op in body.walk() if op.primitive is memory.accumulate)
         self.sums = {x: "" for x in added if not x.ndim and x not in self.varying}
-        slots = {x: scalar.slot(lanes.vector(register_type(x.dtype))) for x in (*totals, *self.sums)}
+        slots = {
+            x: scalar.slot(lanes.vector(register_type(x.dtype))) for x in (*totals, *self.sums)
+        }
         for x, slot in slots.items():
             lanes.set(register_type(x.dtype), slot, emitter.scalar(nothing(x)))
         self.sums = {x: slots[x] for x in self.sums}
@@ -61,7 +63,9 @@ class LaneWriter:
                 self.add_at(emitter.buffers[x], total)
             else:
                 before, after = ends[x]
-                emitter.scalars[after] = scalars.sum_of(scalar, x.dtype, emitter.scalar(before), total)
+                emitter.scalars[after] = scalars.sum_of(
+                    scalar, x.dtype, emitter.scalar(before), total
+                )
 
     def add_at(self, place: Buffer, term: str) -> None:
         total = scalars.sum_of(self.scalar, place.dtype, self.scalar.load(place), term)
@@ -89,7 +93,10 @@ class LaneWriter:
             self.vectors[op.result] = rule(*operands)
             return
         given = [lanes.spilled(x.dtype, vector) for x, vector in zip(op.operands, operands)]
-        rule, found = scalars.rule_for(self.scalar, op, emitter.rounding), lanes.spilled(op.result.dtype)
+        rule, found = (
+            scalars.rule_for(self.scalar, op, emitter.rounding),
+            lanes.spilled(op.result.dtype),
+        )
         assert rule is not None
         with lanes.each_lane() as lane:
             self.scalar.store(found, [lane], rule(*(self.scalar.load(x, [lane]) for x in given)))
@@ -157,7 +164,9 @@ class LaneWriter:
         def updated(old: Callable[[], str]) -> str:
             if op.primitive is memory.store:
                 return new
-            return scalars.sum_of(lanes, array.dtype, old(), new, self.emitter.rounding.may_fuse(op))
+            return scalars.sum_of(
+                lanes, array.dtype, old(), new, self.emitter.rounding.may_fuse(op)
+            )
 
         if array in self.sums:
             old = lanes.get(type, self.sums[array])
@@ -173,10 +182,10 @@ class LaneWriter:
             self.add_at(places.first, lanes.total(array.dtype, terms))
         else:  # several lanes may add to one element
             offsets = lanes.spilled(INT, places.offsets or lanes.ramp(places.step or 0))
-            terms = lanes.spilled(array.dtype, new)
+            numbers = lanes.spilled(array.dtype, new)
             with lanes.each_lane() as lane:
                 place = self.scalar.at(places.first, [self.scalar.load(offsets, [lane])])
-                self.add_at(place, self.scalar.load(terms, [lane]))
+                self.add_at(place, self.scalar.load(numbers, [lane]))
 
     on_accumulate = on_store
 
@@ -194,7 +203,9 @@ class LaneWriter:
     def slots(self, names: Sequence[Value]) -> list[str]:
         types = [register_type(x.dtype) for x in names]
         return [
-            self.scalar.slot(self.lanes.vector(type) if x in self.varying else type, "zeroinitializer")
+            self.scalar.slot(
+                self.lanes.vector(type) if x in self.varying else type, "zeroinitializer"
+            )
             for x, type in zip(names, types)
         ]
 
@@ -233,7 +244,12 @@ class LaneWriter:
         )
 
     def on_branch(self, op: Op) -> None:
-        scalar, lanes, (condition,), slots = self.scalar, self.lanes, op.operands, self.slots(op.results)
+        scalar, lanes, (condition,), slots = (
+            self.scalar,
+            self.lanes,
+            op.operands,
+            self.slots(op.results),
+        )
         is_steered = condition in self.varying
         holds = self.vectors[condition] if is_steered else self.emitter.scalar(condition)
         tests = holds, (lanes if is_steered else scalar).let(f"xor i1 {holds}, true")
@@ -266,7 +282,9 @@ class LaneWriter:
         if body.results[0] is TRUE and go is TRUE and limit is not FOREVER:
             self.tapes.reserve_for(body, most)
         goes_on = scalar.slot("i1")
-        scalar.set("i1", goes_on, lanes.any(lanes.get("i1", goes)) if is_steered else emitter.scalar(go))
+        scalar.set(
+            "i1", goes_on, lanes.any(lanes.get("i1", goes)) if is_steered else emitter.scalar(go)
+        )
         test, head, after = map(scalar.name, ("test", "loop", "after"))
         scalar.do(f"br label {test}")
         scalar.start(test)
@@ -279,7 +297,9 @@ class LaneWriter:
         emitter.scalars[body.params[0]] = step
         if is_steered:
             if limit in self.varying and pops_outer_tapes(op) and body.results[0] is TRUE:
-                wait = lanes.let(f"sub i64 {lanes.uniform('i64', str(most))}, {self.vectors[limit]}")
+                wait = lanes.let(
+                    f"sub i64 {lanes.uniform('i64', str(most))}, {self.vectors[limit]}"
+                )
                 index = lanes.let(f"sub i64 {index}, {wait}")
                 is_within = lanes.let(f"icmp sge i64 {index}, 0")
             else:

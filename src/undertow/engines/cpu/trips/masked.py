@@ -55,7 +55,9 @@ class Masked(Lanes):
     def lane(self, type: str, vector: str, number: int | str) -> str:
         return self.scalar.let(f"extractelement {self.typed(type, vector)}, i64 {number}")
 
-    def intrinsic(self, returns: str, name: str, *arguments: tuple[str, str], note: str = "") -> str:
+    def intrinsic(
+        self, returns: str, name: str, *arguments: tuple[str, str], note: str = ""
+    ) -> str:
         types = ", ".join(type.partition(" align")[0] for type, _ in arguments)
         self.globals[name] = f"declare {returns} @{name}({types})"
         given = ", ".join(f"{type} {x}" for type, x in arguments)
@@ -125,7 +127,11 @@ class Masked(Lanes):
         else:
             count, address, own = lanes, self._pointers(places), [*range(lanes)]
             name = f"{'scatter' if value else 'gather'}.v{lanes}{_suffix(type)}.v{lanes}p0"
-        name, whole, masking = f"llvm.masked.{name}", f"<{count} x {type}>", (f"<{count} x i1>", mask)
+        name, whole, masking = (
+            f"llvm.masked.{name}",
+            f"<{count} x {type}>",
+            (f"<{count} x i1>", mask),
+        )
         if value:
             return self.intrinsic("void", name, (whole, value), address, masking, note=first.tag)
         rest = whole, "zeroinitializer"
@@ -141,4 +147,6 @@ class Masked(Lanes):
     def scatter(self, places: Places, value: str) -> None:
         is_bool = places.first.dtype.kind == "b"
         type = register_type(places.first.dtype)
-        self._access(places, self.let(f"zext i1 {value} to i8" if is_bool else f"freeze {type} {value}"))
+        self._access(
+            places, self.let(f"zext i1 {value} to i8" if is_bool else f"freeze {type} {value}")
+        )

@@ -1,6 +1,6 @@
 """The lists of trips that run in lanes. All the lanes push a vector together, and pop one.
 
-That is right if each pop has the mask of its push, as it does when a reverse sweep mirrors a forward
+That is right if each pop has the mask of its push, as when a reverse sweep mirrors a forward
 one. Where lanes can part, the masks are kept too, and compared.
 """
 
@@ -83,6 +83,8 @@ class Tapes:
         items, scalar = op.operands[0], self.emitter.assembler
         if masks := self.masks.get(items):
             place = Buffer(masks.place(scalar.add(masks.resize(-1), -1)), INT, (), (), masks.tag)
-            same = scalar.let(f"icmp eq i64 {scalar.load(place)}, {self.lanes.bits(self.lanes.mask)}")
+            same = scalar.let(
+                f"icmp eq i64 {scalar.load(place)}, {self.lanes.bits(self.lanes.mask)}"
+            )
             self.emitter.core.check(same, _PARTED, op.location, deferred=False)
         return self.lanes.load(self.row(items, scalar.add(self.items[items].resize(-1), -1)))

@@ -1,8 +1,9 @@
 """Elementary functions as straight-line instructions, which LLVM can vectorise.
 
 A call to the C library would keep its whole loop scalar. Every function here is within 2 ulp
-for all arguments, with or without a fused multiply-add. The exceptions are tan and its inverses,
-within 4, gammaln and digamma, within 8, and the normal tails, within 8 given that instruction.
+for all arguments, with or without a fused multiply-add. The exceptions are tan, its inverses,
+sinh and cosh, within 4, gammaln and digamma, within 8, and the normal tails, within 8 given that
+instruction.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ from undertow.ir.nodes import DType
 FUNCTIONS: dict[str, Callable[..., Real]] = {
     "exp": exponential.exp,
     "expm1": exponential.expm1,
+    "sinh": exponential.sinh,
+    "cosh": exponential.cosh,
     "tanh": exponential.tanh,
     "tanh_slope": exponential.tanh_slope,
     "erf": exponential.erf,
@@ -59,4 +62,6 @@ def whole_power(assembler: Assembler, dtype: DType, *operands: str, exponent: in
 
 
 def half_power(assembler: Assembler, dtype: DType, x: str, exponent: float) -> str:
-    return power.by_a_root(Real(assembler, DOUBLE if dtype.itemsize == 8 else SINGLE, x), exponent).name
+    return power.by_a_root(
+        Real(assembler, DOUBLE if dtype.itemsize == 8 else SINGLE, x), exponent
+    ).name

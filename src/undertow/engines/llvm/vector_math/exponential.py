@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from undertow.engines.llvm.vector_math.coefficients import ERF, ERFC, EXP, LN2, TANH
+from undertow.engines.llvm.vector_math.fallback import or_c_library
 from undertow.engines.llvm.vector_math.reals import Real, multiply_add, nearest_integer, polynomial
 
 _LN2 = math.log(2)
@@ -37,6 +38,17 @@ def expm1(x: Real) -> Real:
     scale = exponent.power_of_two()  # half of 2^k, which may overflow when the result does not
     half = multiply_add(scale, rest, multiply_add(scale, head, scale - 0.5))
     return (abs(x) < 2.0 ** -(digits + 1)).choose(x, half + half)
+
+
+def sinh(x: Real) -> Real:
+    grown = expm1(abs(x))
+    size = (grown + grown / (grown + 1)) * 0.5  # NaN once that overflows
+    return or_c_library(size.intrinsic("copysign", x), "sinh", x)
+
+
+def cosh(x: Real) -> Real:
+    grown = expm1(abs(x))
+    return or_c_library(multiply_add(grown * 0.5, grown / (grown + 1), 1), "cosh", x)
 
 
 def _tanh_parts(x: Real) -> tuple[Real, Real, Real, Real]:

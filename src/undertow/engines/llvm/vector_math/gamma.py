@@ -1,4 +1,4 @@
-"""log Γ and its derivative. A small argument steps to where a polynomial serves, by Γ(x + 1) = x Γ(x)."""
+"""log Γ and its derivative. By Γ(x + 1) = x Γ(x), a small argument steps to a polynomial's range."""
 
 from __future__ import annotations
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 
 from undertow.engines.llvm.vector_math.coefficients import ERF, ERFCX
 from undertow.engines.llvm.vector_math.exponential import exp

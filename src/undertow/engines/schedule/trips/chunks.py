@@ -7,15 +7,15 @@ same for any number of threads.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from undertow.engines.schedule.fills import empty
 from undertow.engines.schedule.trips.costs import trips_of
 from undertow.engines.schedule.trips.local_sums import nothing
 from undertow.ir import arithmetic, memory
 from undertow.ir.analysis.trips import Trips, base_of, defined_in
-from undertow.ir.nodes import ONE, TRUE, ZERO, Op, Value, as_value, constant
+from undertow.ir.nodes import LENGTH_BOUNDS, ONE, TRUE, ZERO, Op, Value, as_value, constant
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import floor_divide
 from undertow.primitives.reductions import total
@@ -26,29 +26,18 @@ WORK_PER_SHARED = 100  # for each element of a sum that a chunk keeps a copy of
 MOST_SHARED = 2**22  # elements in all those copies
 
 
-def chunk_count(loop: Op, trips: Trips, work: float, unit: int) -> int:
-    """`unit` trips stay together."""
-    sizes = [x.type.size for x in trips.shared_sums]
-    if None in sizes:
-        return 1
-    shared = sum(filter(None, sizes))
-    most = [MOST_CHUNKS, MOST_SHARED // (shared + 1)]
-    if loop.operands[0].constant is not None or shared > WORK_PER_CHUNK // WORK_PER_SHARED:
-        most += [trips_of(loop) // unit, int(work) // (WORK_PER_CHUNK + WORK_PER_SHARED * shared)]
-    return min(most)
-
-
-class Cuts(NamedTuple):
-    most: int  # chunks
-    least_span: int
-    unit: int  # of which each span is a multiple
+def is_worth_cutting(loop: Op, trips: Trips, work: float, unit: int, is_repeated: bool) -> bool:
+    """`unit` trips stay together. What is not known yet decides at run time."""
+    shared = sum(x.type.size or 0 for x in trips.shared_sums)
+    is_long = trips_of(loop) >= 2 * unit and work >= 2 * (WORK_PER_CHUNK + WORK_PER_SHARED * shared)
+    is_open = loop.operands[0].bounds[1] >= LENGTH_BOUNDS[1] // 2
+    return 2 * shared <= MOST_SHARED and (is_long or (is_open and not is_repeated))
 
 
 def in_chunks(
-    pass_: Transformer, loop: Op, trips: Trips, cuts: Cuts, marks: dict[str, bool]
+    pass_: Transformer, loop: Op, trips: Trips, work: float, unit: int, marks: dict[str, bool]
 ) -> Results:
     """The marks are for the loop over one chunk."""
-    most, least_span, unit = cuts
     builder, (old,), (limit, _, *initial) = pass_.builder, loop.blocks, pass_.operands(loop)
     apply, outer = builder.apply, dict(pass_.values)
 
@@ -56,16 +45,27 @@ def in_chunks(
         beyond = apply(arithmetic.add, whole, apply(arithmetic.subtract, part, ONE))
         return apply(floor_divide, beyond, part)
 
-    limit = apply(arithmetic.maximum, limit, ZERO)
-    span = apply(arithmetic.maximum, parts(limit, constant(most)), constant(least_span))
+    add, times, most = (
+        functools.partial(apply, x)
+        for x in (arithmetic.add, arithmetic.multiply, arithmetic.maximum)
+    )
+    sizes = (functools.reduce(times, map(as_value, pass_[x].shape), ONE) for x in trips.shared_sums)
+    limit, shared = most(limit, ZERO), functools.reduce(add, sizes, ZERO)
+    room = apply(floor_divide, constant(MOST_SHARED), add(shared, ONE))
+    room = apply(arithmetic.minimum, most(room, ONE), constant(MOST_CHUNKS))
+    least = add(constant(WORK_PER_CHUNK), times(shared, constant(WORK_PER_SHARED)))
+    span = most(parts(limit, room), parts(least, constant(math.ceil(work / trips_of(loop)))))
     span = apply(arithmetic.multiply, parts(span, constant(unit)), constant(unit))
     count = parts(limit, span)
-    tables = [apply(empty, nothing(x), count, *map(as_value, x.shape)) for x in (*initial, *trips.shared_sums)]
+    tables = [
+        apply(empty, nothing(x), count, *map(as_value, x.shape))
+        for x in (*initial, *pass_.each(trips.shared_sums))
+    ]
     with builder.nested() as chunk:
         number = builder.index_param(count)
         start = apply(arithmetic.multiply, number, span)
         size = apply(arithmetic.minimum, span, apply(arithmetic.subtract, limit, start))
-        own = [builder.full(nothing(x), x.shape) for x in trips.shared_sums]
+        own = [builder.full(nothing(x), x.shape) for x in pass_.each(trips.shared_sums)]
         pass_.bind(trips.shared_sums, own)
         for view in _views(loop, trips.shared_sums):
             pass_.bind(view.results, pass_.copy(view, pass_.operands(view)))
@@ -85,7 +85,7 @@ def in_chunks(
     sums = [apply(total, table, axes=(0,)) for table in tables]
     for x, found in zip(trips.shared_sums, sums[len(initial) :]):
         builder.emit(memory.accumulate, [pass_[x], found])
-    return [limit, *map(functools.partial(apply, arithmetic.add), initial, sums)]
+    return [limit, *map(add, initial, sums)]
 
 
 def _views(loop: Op, arrays: Sequence[Value]) -> list[Op]:

@@ -64,7 +64,11 @@ def lanewise_cost(loop: Op, processor: Processor) -> float:
     registers = width / processor.lanes
 
     def access(op: Op) -> float:
-        array, slopes, times = op.operands[0], varying.slopes(op), 1 + (op.primitive is memory.accumulate)
+        array, slopes, times = (
+            op.operands[0],
+            varying.slopes(op),
+            1 + (op.primitive is memory.accumulate),
+        )
         if not any(slope != 0 for slope in slopes):
             is_folded = op.primitive is memory.accumulate and array not in varying and array.ndim
             return 8 if is_folded else registers * times

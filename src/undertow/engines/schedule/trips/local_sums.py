@@ -38,7 +38,9 @@ class LocalSums(Transformer):
         for op in ops:
             if op in self.free and op not in self.sums:
                 place = op.operands[0], *op.operands[2:]
-                is_fixed = inner.isdisjoint(place) and used.isdisjoint(self.aliasing.sites(place[0]))
+                is_fixed = inner.isdisjoint(place) and used.isdisjoint(
+                    self.aliasing.sites(place[0])
+                )
                 if is_fixed and place[1:] and (op in certain or _is_in_range(place)):
                     found.setdefault(place, []).append(op)
         return found

@@ -84,7 +84,9 @@ class Scalarise(Transformer):
         for n in reversed(base.shape[1:]):
             length = self[as_value(n)]
             whole = self.builder.apply(floor_divide, rest, length)
-            inner.insert(0, self.builder.apply(arithmetic.subtract, rest, self.sum_of([(whole, length)])))
+            inner.insert(
+                0, self.builder.apply(arithmetic.subtract, rest, self.sum_of([(whole, length)]))
+            )
             rest = whole
         return self.place(base, [rest, *inner][: base.ndim])
 
@@ -116,8 +118,10 @@ class Scalarise(Transformer):
     def default(self, op: Op) -> Results:
         if op.primitive in COMBINERS:
             (array,), axes = op.operands, op.attributes["axes"]
-            terms = np.array(self.elements(array), object).reshape(array.shape)
-            rows = np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(op.result.type.size, -1)
+            terms = np.array(self.elements(array), object).reshape(array.type.shape)
+            rows = np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(
+                op.result.type.size or 1, -1
+            )
             combine = functools.partial(self.builder.apply, COMBINERS[op.primitive])
             if array.dtype.kind == "b":
                 is_any = COMBINERS[op.primitive] is not arithmetic.minimum
@@ -126,10 +130,10 @@ class Scalarise(Transformer):
             return self.define(op.result, [functools.reduce(combine, row) for row in rows])
         if not op.primitive.elementwise:
             raise NotScalar
-        rows = ([self.element(x, i) for x in op.operands] for i in _indices(op.result.shape))
+        steps = ([self.element(x, i) for x in op.operands] for i in _indices(op.result.shape))
         if op.primitive is arithmetic.copy:
-            return self.define(op.result, [x for (x,) in rows])
-        return self.define(op.result, [self.copy(op, row)[0] for row in rows])
+            return self.define(op.result, [x for (x,) in steps])
+        return self.define(op.result, [self.copy(op, step)[0] for step in steps])
 
     def on_check(self, op: Op) -> Results:
         return self.copy(op, self.operands(op))
@@ -226,19 +230,30 @@ class Scalarise(Transformer):
                 arm.results = self.by_value(old.results)
             arms.append(arm)
         self.builder.location, types = op.location, [x.type for x in arms[0].results]
-        self.take_apart(op.results, self.builder.emit(op.primitive, self.operands(op), None, arms, types))
+        self.take_apart(
+            op.results, self.builder.emit(op.primitive, self.operands(op), None, arms, types)
+        )
         return ()
 
     def on_loop(self, op: Op) -> Results:
         """Loads may leave a loop that surely runs, so one that may not goes under a branch."""
-        builder, (limit, go), initial = self.builder, self.each(op.operands[:2]), self.by_value(op.operands[2:])
+        builder, (limit, go), initial = (
+            self.builder,
+            self.each(op.operands[:2]),
+            self.by_value(op.operands[2:]),
+        )
         if limit.bounds[0] > 0 or go is not TRUE:
             results = self.loop(op, limit, go, initial)
         else:
             runs = builder.apply(arithmetic.less, ZERO, limit)
             with builder.nested() as arm:
-                arm.results = [*self.loop(op, builder.apply(arithmetic.maximum, limit, ONE), go, initial)]
-            arms, types = [arm, Block(results=[ZERO, *initial], is_open=False)], [x.type for x in arm.results]
+                arm.results = [
+                    *self.loop(op, builder.apply(arithmetic.maximum, limit, ONE), go, initial)
+                ]
+            arms, types = (
+                [arm, Block(results=[ZERO, *initial], is_open=False)],
+                [x.type for x in arm.results],
+            )
             results = builder.emit(control.branch, [runs], None, arms, types)
         self.take_apart(op.results, results)
         return ()

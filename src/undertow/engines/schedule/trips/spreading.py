@@ -67,7 +67,7 @@ class _Spread(Transformer):
         self.most_tape = 0 if marks & {"number", "checkpoint"} else MOST_TAPE
         self.trips, self.in_lanes = functools.cache(self._trips), functools.cache(self._in_lanes)
         self.one_by_one = functools.cache(self._one_by_one)
-        self.lanewise, self.chunks = set[Op](), dict[Op, int]()
+        self.lanewise, self.chunks = set[Op](), set[Op]()
         self.choose(function, may_cut=True)
 
     def _trips(self, loop: Op) -> Trips | None:
@@ -111,9 +111,9 @@ class _Spread(Transformer):
             if op.primitive is control.loop and (trips := self.trips(op)):
                 if LEAST_GAIN * self.in_lanes(op) < self.one_by_one(op) and not self.is_plain(op):
                     self.lanewise.add(op)
-                count = chunks.chunk_count(op, trips, self.least_cost(op), self.unit(op))
-                if may_cut and count > 1:
-                    self.chunks[op] = count
+                work, is_repeated = self.least_cost(op), bool(self.aliasing.loops[op])
+                if may_cut and chunks.is_worth_cutting(op, trips, work, self.unit(op), is_repeated):
+                    self.chunks.add(op)
             for inner in () if op in self.lanewise else op.blocks:
                 self.choose(inner, may_cut and op not in self.chunks)
 
@@ -132,9 +132,7 @@ class _Spread(Transformer):
     def on_loop(self, op: Op) -> Results:
         marks = {"lanewise": True} if op in self.lanewise else {}
         if op in self.chunks and (trips := self.trips(op)):
-            least = math.ceil(chunks.WORK_PER_CHUNK * trips_of(op) / self.least_cost(op))
-            cuts = chunks.Cuts(self.chunks[op], least, self.unit(op))
-            return chunks.in_chunks(self, op, trips, cuts, marks)
+            return chunks.in_chunks(self, op, trips, self.least_cost(op) + 1, self.unit(op), marks)
         marked = Op(op.primitive, op.operands, op.attributes | marks, op.blocks, op.location)
         marked.results = op.results
         return super().on_loop(marked)

@@ -107,6 +107,8 @@ def _as_matrices(term: Term, batch: list[Label], rows: list[Label], columns: lis
     if len(rows) == len(columns) == 1:
         return array
     shape, first, last = array.shape, len(batch), len(batch + rows)
+    if not array.is_contiguous and _arranged(term, batch + columns + rows).is_contiguous:
+        return _as_matrices(term, batch, columns, rows).mT
     dense = array if array.is_contiguous else array.copy()
     return dense.reshape(*shape[:first], math.prod(shape[first:last]), math.prod(shape[last:]))
 
@@ -116,7 +118,12 @@ def _contracted(a: Term, b: Term, needed: set[Label], lengths: dict[Label, Dim])
     shared = [x for x in a[1] if x in b[1]]
     batch, inner = [x for x in shared if x in needed], [x for x in shared if x not in needed]
     rows, columns = ([x for x in labels if x not in shared] for _, labels in (a, b))
-    if inner and ((rows and columns) or ((rows or columns) and not batch)):
+    # A product with a vector is not worth a transposed copy of the other factor.
+    large, free = (a, rows) if rows else (b, columns)
+    is_matrix = len(large[1]) == 2 or any(
+        _arranged(large, order).is_contiguous for order in (free + inner, inner + free) if not batch
+    )
+    if inner and ((rows and columns) or (free and not batch and is_matrix)):
         product = _as_matrices(a, batch, rows, inner) @ _as_matrices(b, batch, inner, columns)
         labels = batch + rows + columns
         return to_array(product.reshape([wrap_length(lengths[x]) for x in labels])), labels
@@ -139,7 +146,8 @@ def _contract_cheapest_pair(
 
     def cost(pair: tuple[int, int]) -> tuple[int, int]:
         involved = {*terms[pair[0]][1], *terms[pair[1]][1]}
-        return size(involved & needed(pair)), size(involved)
+        given = sum(size({*terms[k][1]}) for k in pair)
+        return size(involved & needed(pair)) - given, size(involved)
 
     pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
     return [*others(pair), _contracted(terms[pair[0]], terms[pair[1]], needed(pair), lengths)]
