@@ -1,7 +1,7 @@
 """Race undertow's value_and_grad against JAX, PyTorch, autograd and hand-written adjoints.
 
     python -m benchmarks.race [-k SUBSTR] [--group G] [--tools undertow,jax,torch,autograd,hand]
-                              [--backend native] [--json OUT]
+                              [--dir wide] [--backend native] [--json OUT]
 
 Every contender is checked before it is timed, and the exit status is 1 if any was wrong or
 raised. The plain NumPy and Numba primals always run.
@@ -291,6 +291,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("-k", default="", metavar="SUBSTR", help="only names that contain this")
+    parser.add_argument("--dir", default="workloads", choices=("workloads", "wide"))
     parser.add_argument("--group", help="only this group")
     parser.add_argument("--tools", default=",".join(TOOLS), help="default: %(default)s")
     parser.add_argument("--backend", default="native", choices=("auto", "native", "eager"))
@@ -299,7 +300,7 @@ def main() -> int:
     tools = options.tools.split(",")
     if not set(tools) <= set(TOOLS):
         parser.error(f"--tools takes any of {','.join(TOOLS)}")
-    everything = load().values()
+    everything = load(options.dir).values()
     chosen = [w for w in everything if options.k in w.name and options.group in (None, w.group)]
     if not chosen:
         parser.error("no workload matches")

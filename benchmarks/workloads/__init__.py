@@ -74,8 +74,9 @@ class Workload:
         return register
 
 
-def load() -> dict[str, Workload]:
-    """The workloads of this folder's files, by name, in order of group."""
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    found = [w for name in names for w in importlib.import_module(f"{__name__}.{name}").WORKLOADS]
+def load(folder: str = "workloads") -> dict[str, Workload]:
+    """The workloads of a folder's files, by name, in order of group."""
+    package = importlib.import_module(f"benchmarks.{folder}")
+    modules = pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    found = [w for module in modules for w in importlib.import_module(module.name).WORKLOADS]
     return {w.name: w for w in sorted(found, key=lambda w: w.group)}

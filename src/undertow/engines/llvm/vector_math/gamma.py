@@ -1,4 +1,4 @@
-"""log Γ and its derivative. By Γ(x + 1) = x Γ(x), a small argument steps to a polynomial's range."""
+"""log Γ and its derivative. By Γ(x + 1) = x Γ(x), a small x steps to a polynomial's range."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""Workloads that each use another kind of feature. `race --dir wide` runs them."""
