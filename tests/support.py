@@ -20,6 +20,7 @@ from undertow.testing.comparing import numbers_of
 from undertow.testing.gradients import Check
 from undertow.tracing.trace import SelfTracing, state
 from undertow.transforms.autodiff import separate_trips
+from undertow.transforms.optimise import collecting
 
 
 def numbers(*shape, seed=0):
@@ -107,6 +108,7 @@ def spreading_everything(threads=3):
         (spreading, "LEAST_GAIN", 1e-9),
         (separate_trips, "FEWEST_TRIPS", 2),
         (separate_trips, "LEAST_IN_LANES", 0),
+        (collecting, "FEWEST_TRIPS", 2),
         (blocking, "LARGE", 64),
         (blocking, "BLOCK", 64),
         (blocking, "FEWEST_ROWS", 16),

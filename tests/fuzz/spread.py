@@ -164,12 +164,15 @@ class Writer:
         start = ["a, b, k = x[i], p[0], 0", "v, w = y[i] * 0.5, np.zeros(3)"]
         body = [*start, *self.block(2), *self.pick([], lambda: self.loop(2))]
         body.append(self.pick("total += a * b", "out[i] = a * b", "total += v @ w", "rows[i] += v"))
+        body += self.pick([], [], ["kept.append(a)"], ["kept.append(v * b)"])
         lines = [f"for i in range({trips}):", *indented(body)]
         if self.random.random() < 0.15:
             lines = ["for _ in range(n):", *indented([*lines, "x = x + 0.1 * np.sin(out)"])]
         ends = ["out", "rows", "flat", "bins", "force"]
         used = [f"np.sin({x} + 1).sum()" for x in ends if x in "".join(lines)]
+        used += ["sum(np.sin(np.sum(item) + 1) for item in kept)"] * ("kept" in "".join(lines))
         return [
+            "kept = []",
             "total, out, rows, force = 0.0, np.zeros(len(x)), np.zeros(y.shape), np.zeros(3)",
             "flat, bins = np.zeros(y.size + 3), np.zeros(len(x))",
             *lines,

@@ -58,8 +58,8 @@ class Trips:
     additions: list[Op]  # whose order changes with that of the trips
 
 
-def independent_trips(loop: Op, aliasing: Aliasing) -> Trips | None:
-    """All that the loop carries has to be running totals."""
+def running_sums(loop: Op) -> list[Op] | None:
+    """The additions to what a counted loop carries. None if it carries more than totals."""
     (body,), (limit, go, *_) = loop.blocks, loop.operands
     if limit is FOREVER or go is not TRUE or body.results[0] is not TRUE:
         return None
@@ -70,6 +70,13 @@ def independent_trips(loop: Op, aliasing: Aliasing) -> Trips | None:
             return None
         if [j for j, x in enumerate(body.results) if x in totals] != [k]:
             return None
+    return additions
+
+
+def independent_trips(loop: Op, aliasing: Aliasing) -> Trips | None:
+    (body,), additions = loop.blocks, running_sums(loop)
+    if additions is None:
+        return None
     inner, shared = defined_in(body), list[Value]()
     if (accesses := _accesses(body, inner, aliasing)) is None:
         return None
