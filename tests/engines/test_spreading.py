@@ -278,8 +278,8 @@ def noisy(x, seed):
 
 def test_seeded_draws_are_numpys_and_need_no_python(plans):
     for seed in (1, 2, 2):
-        check(noisy, numbers(3), seed, backend="native", modes=["reverse"])
-    assert all(text.count("= python") == 1 and "= draw" in text for text in plans)
+        check(noisy, numbers(3), seed, modes=["reverse"])
+    assert plans and all(text.count("= python") == 1 and "= draw" in text for text in plans)
 
 
 def test_python_takes_over_with_the_same_draws(capsys):

@@ -109,6 +109,7 @@ PROGRAMS = {
     ),
     "multiplied_power": lambda a: a**3,
     "variable derivative": lambda a: ut.grad(lambda b: np.sum(np.sin(b) * b.T))(a),
+    "rolled": lambda a: np.roll(np.sin(a), (1, -1), (0, 1)) * a,
     "recurrence": lambda a: np.cumprod(a, axis=1),
     "matmul": lambda a: a @ a.T @ a @ a @ a,
     "solve_triangular": lambda a: sla.solve_triangular(a, a.T),
