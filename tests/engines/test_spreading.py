@@ -1,5 +1,6 @@
 """Independent trips go to threads and lanes, dependent ones do not, and nothing changes."""
 
+import functools
 import math
 import os
 import random
@@ -206,9 +207,10 @@ def test_every_bit_is_the_same_for_any_threads_callers_and_forks():
     assert run("1") == run("2") == run("64")
 
 
-def test_a_memory_limit_keeps_one_tape(plans):
-    ut.grad(until_settled, memory_limit=10**6, backend="native")(numbers(903))
-    assert not any("lanewise" in text or "parallel" in text for text in plans)
+@pytest.mark.parametrize("f", [until_settled, stored])
+def test_a_memory_limit_keeps_one_tape(f, plans):
+    ut.grad(f, memory_limit=10**6, backend="native")(numbers(903))
+    assert plans and not any("lanewise" in text or "parallel" in text for text in plans)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -324,3 +326,19 @@ def test_a_clipped_index_needs_no_check(plans):
     assert "out of bounds" not in plans[0]
     with pytest.raises(IndexError):
         ut.jit(lambda *x: f(*x, 9))(table, places)
+
+
+class Link:
+    def __init__(self, x, following):
+        self.x, self.following = x, following
+
+
+def test_the_gradient_of_a_long_chain_of_objects_repeats():
+    def f(link):
+        return link.x**2 + link.following.x
+
+    chain, gradient = (
+        functools.reduce(lambda rest, k: Link(k + 1.0, rest), range(105), None),
+        ut.grad(f),
+    )
+    assert [gradient(chain).x for _ in range(4)] == [210.0] * 4

@@ -19,6 +19,7 @@ from undertow.trees.tangent import Tangent
 
 # (f, args, kwargs, tangents) -> (result, derivative), or None for the general path to take over
 FastPath = Callable[..., tuple[Any, Any] | None]
+DEEPEST = 30  # Python's parser limits the nesting of brackets
 
 
 def no_fast_path(
@@ -28,7 +29,7 @@ def no_fast_path(
 
 
 def _tangent(
-    structure: Structure, leaves: Iterator[str], constant: Callable[[Any], str]
+    structure: Structure, leaves: Iterator[str], constant: Callable[[Any], str], depth: int = 0
 ) -> str | None:
     """An expression for arrays and floats, in plain containers and objects."""
     if not structure.is_varied or (structure.index is None and structure.parts is None):
@@ -40,9 +41,11 @@ def _tangent(
     kind = type(structure.template)
     if structure.is_shared or structure.packing or kind not in (tuple, list, dict, Tangent):
         return None
+    if depth > DEEPEST:
+        return None
     if kind is Tangent and structure.cls in (MethodType, functools.partial):
         return "None"
-    parts = [_tangent(part, leaves, constant) for part in structure.parts.values()]
+    parts = [_tangent(part, leaves, constant, depth + 1) for part in structure.parts.values()]
     if None in parts:
         return None
     if kind is tuple or kind is list:

@@ -14,6 +14,7 @@ from undertow.ir.memory import Window
 from undertow.ir.nodes import TRUE, Function, Op, Value, as_value, constant
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.linalg import matmul
+from undertow.transforms.autodiff.checkpointing import is_frugal
 from undertow.transforms.batching.lanes import rearranged
 from undertow.transforms.optimise.simplify import simplify
 
@@ -32,7 +33,7 @@ class _Tabulate(Transformer):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.aliasing, self.uses = Aliasing(function), Counter(function.uses())
-        self.is_frugal = any("number" in op.attributes for op in function.walk())  # under a limit
+        self.is_frugal = is_frugal(function)
         additions = (op for op in function.walk() if op.primitive is arithmetic.add)
         self.partial_sums = {x for op in additions for x in op.operands if self.can_dissolve(x, op)}
         self.postponed: dict[Op, tuple[list[Value], Op]] = {}  # each one's tables, and its loop

@@ -23,6 +23,11 @@ def is_marked(op: Op) -> bool:
     return bool(op.attributes.get("checkpoint"))
 
 
+def is_frugal(function: Function) -> bool:
+    """Whether a limit on memory or a checkpoint has left its marks. Then no pass may take more."""
+    return any("number" in op.attributes or "checkpoint" in op.attributes for op in function.walk())
+
+
 def can_run_again(body: Block, aliasing: Aliasing) -> bool:
     """Effects on lists and on Python cannot be undone, and a new mutable array has one shadow.
 

@@ -13,7 +13,7 @@ from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.analysis.cost import UNKNOWN_INNER_TRIPS, elements_of, most_trips, work_of
 from undertow.ir.analysis.trips import defined_in, independent_trips
 from undertow.ir.nodes import Effect, Function, Op, Value
-from undertow.transforms.autodiff.checkpointing import copy_into_reverse, is_marked, redirect
+from undertow.transforms.autodiff.checkpointing import copy_into_reverse, is_frugal, redirect
 from undertow.transforms.autodiff.transpose import Mirror
 
 FEWEST_TRIPS = 8
@@ -26,7 +26,7 @@ def _repays(loop: Op, aliasing: Aliasing) -> bool:
         loop.blocks,
         [most_trips(x, UNKNOWN_INNER_TRIPS) for x in (loop, *aliasing.loops[loop])],
     )
-    if trips[0] < FEWEST_TRIPS or is_marked(loop) or loop.attributes.get("independent"):
+    if trips[0] < FEWEST_TRIPS or loop.attributes.get("independent"):
         return False
     ops, work = list(body.walk()), math.prod(trips) * work_of(body, elements_of)
     if any(op.primitive is control.call for op in ops) or not body.has(control.loop):
@@ -65,7 +65,7 @@ def separate_trips(function: Function, mirrors: list[Mirror]) -> bool:
     """Changes the function and the mirrors in place. Returns whether it did."""
     loops, aliasing = {op.blocks[0]: op for op in function.walk() if op.blocks}, None
     has_changed = False
-    for mirror in reversed(mirrors):  # outer ones first
+    for mirror in () if is_frugal(function) else reversed(mirrors):  # outer ones first
         if mirror.trips is None or (loop := loops.get(mirror.forward)) is None:
             continue
         aliasing = aliasing or Aliasing(function)

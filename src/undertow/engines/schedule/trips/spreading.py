@@ -24,6 +24,7 @@ from undertow.ir.closing import free_values
 from undertow.ir.nodes import Block, Function, Op
 from undertow.ir.subroutines import walk_with_callees
 from undertow.ir.transformer import Results, Transformer
+from undertow.transforms.autodiff.checkpointing import is_frugal
 from undertow.transforms.optimise.simplify import simplify
 
 LEAST_WORK = 20_000  # additions in a whole call, below which a loop is not worth a look
@@ -62,9 +63,7 @@ class _Spread(Transformer):
         super().__init__()
         self.function, self.aliasing = function, Aliasing(function)
         self.rounding, self.processor = rounding, processor
-        # A limit on memory leaves these marks, and many tapes at once would pass it.
-        marks = {key for op in function.walk() for key in op.attributes}
-        self.most_tape = 0 if marks & {"number", "checkpoint"} else MOST_TAPE
+        self.most_tape = 0 if is_frugal(function) else MOST_TAPE
         self.trips, self.in_lanes = functools.cache(self._trips), functools.cache(self._in_lanes)
         self.one_by_one = functools.cache(self._one_by_one)
         self.lanewise, self.chunks = set[Op](), set[Op]()
