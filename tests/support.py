@@ -3,6 +3,9 @@
 import contextlib
 import copy
 import inspect
+import os
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -122,3 +125,11 @@ def spreading_everything(threads=3):
         THREAD_COUNT.value = threads
         stack.callback(setattr, THREAD_COUNT, "value", before)
         yield THREAD_COUNT
+
+
+def printed_with_threads(script, threads):
+    """What a script prints in a new process that may use so many."""
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "PYTHONHASHSEED": "0"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    command = [sys.executable, "-c", script]
+    return subprocess.run(command, env=environment, capture_output=True, check=True).stdout

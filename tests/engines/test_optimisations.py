@@ -1,15 +1,13 @@
 """Each optimisation at sizes where it applies, and on programs where it must not."""
 
+import functools
 import math
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import undertow as ut
-from tests.support import numbers
+from tests.support import numbers, printed_with_threads
 from undertow.engines.cpu.target import Cpu
 from undertow.engines.llvm.lowering import write_module
 
@@ -129,12 +127,7 @@ print(value.hex(), hash(gradient.tobytes()))
 
 
 def test_results_do_not_depend_on_the_number_of_threads_and_survive_a_fork():
-    def run(threads):
-        environment = {**os.environ, "OMP_NUM_THREADS": threads, "PYTHONHASHSEED": "0"}
-        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        command = [sys.executable, "-c", THREADED]
-        return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-
+    run = functools.partial(printed_with_threads, THREADED)
     assert run("1") == run("3")
 
 

@@ -2,10 +2,7 @@
 
 import functools
 import math
-import os
 import random
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -15,7 +12,7 @@ import undertow as ut
 from tests.faults.test_interrupts import press_ctrl_c  # noqa: F401
 from tests.fuzz import spread
 from tests.fuzz.checking import WrongAnswer
-from tests.support import check, numbers, spreading_everything
+from tests.support import check, numbers, printed_with_threads, spreading_everything
 from undertow.engines.cpu import programs
 from undertow.engines.llvm import lowering
 from undertow.ir.analysis import trips
@@ -198,12 +195,7 @@ print(found[0])
 
 @pytest.mark.slow
 def test_every_bit_is_the_same_for_any_threads_callers_and_forks():
-    def run(threads):
-        environment = {**os.environ, "OMP_NUM_THREADS": threads, "PYTHONHASHSEED": "0"}
-        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-        command = [sys.executable, "-c", SCRIPT]
-        return subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-
+    run = functools.partial(printed_with_threads, SCRIPT)
     assert run("1") == run("2") == run("64")
 
 

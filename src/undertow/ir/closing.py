@@ -27,8 +27,7 @@ def free_values(block: Block, around: Collection[Block] = ()) -> list[Value]:
 
     In a function that is finished, `around` are the blocks whose values it can see.
     """
-    blocks = [block, *(nested for op in block.walk() for nested in op.blocks)]
-    defined = dict.fromkeys(value for each in blocks for value in each.values())
+    defined = dict.fromkeys(value for each in block.with_nested() for value in each.values())
     used = dict.fromkeys(block.uses())
     lengths = [n for x in (*used, *defined) for n in x.shape if isinstance(n, Value)]
     lengths = [n for n in lengths if n.in_scope or n.block in around]

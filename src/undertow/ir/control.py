@@ -70,6 +70,13 @@ attach = Primitive(
 )
 
 
+def controls(region: Op) -> list[Value]:
+    """What decides the path through a loop or a branch."""
+    if region.primitive is loop:
+        return [*region.operands[:2], region.blocks[0].results[0]]
+    return [region.operands[0]]
+
+
 def handovers(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
     """For each value that a region carries or yields: where it comes from, and its names."""
     if op.primitive is loop:

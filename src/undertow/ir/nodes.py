@@ -269,6 +269,10 @@ class Block:
             for block in op.blocks:
                 yield from block.walk()
 
+    def with_nested(self) -> list[Block]:
+        """Itself, and every block within it."""
+        return [self, *(block for op in self.walk() for block in op.blocks)]
+
     def has(self, *primitives: Primitive) -> bool:
         return any(op.primitive in primitives for op in self.walk())
 

@@ -63,9 +63,8 @@ class Handle:
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
-        self._address: Value | None = (
-            None  # of its bit generator, which shows the passes who uses it
-        )
+        # Of its bit generator. As an operand, it shows the passes who uses the generator.
+        self._address: Value | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

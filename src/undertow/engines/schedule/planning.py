@@ -57,9 +57,8 @@ def plan(
         return aliasing, Rounding(functions[0], bodies, aliasing, is_observed)
 
     aliasing, rounding = analysed()
-    if (spread := spread_trips(functions[0], rounding, processor_for(rounding))) is not functions[
-        0
-    ]:
+    spread = spread_trips(functions[0], rounding, processor_for(rounding))
+    if spread is not functions[0]:
         functions[0] = spread
         aliasing, rounding = analysed()
     has_instructions = processor_for(rounding).has_instructions

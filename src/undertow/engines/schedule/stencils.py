@@ -78,7 +78,7 @@ class GatherStencils(Transformer):
         super().__init__()
         self.function = function
         self.groups: dict[Op, list[Op]] = {}
-        for block in (function, *(block for op in function.walk() for block in op.blocks)):
+        for block in function.with_nested():
             self.find_groups(block)
 
     @functools.cached_property

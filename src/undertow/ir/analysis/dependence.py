@@ -30,13 +30,7 @@ class Dependence:
 
     def steers(self, region: Op) -> bool:
         """Whether the path through a loop or a branch depends on the sources."""
-        return any(x in self for x in _controls(region))
-
-
-def _controls(region: Op) -> list[Value]:
-    if region.primitive is control.loop:
-        return [*region.operands[:2], region.blocks[0].results[0]]
-    return [region.operands[0]]
+        return any(x in self for x in control.controls(region))
 
 
 def influences(op: Op) -> Iterator[tuple[Value, Value]]:
@@ -44,7 +38,7 @@ def influences(op: Op) -> Iterator[tuple[Value, Value]]:
         for sources, names in control.handovers(op):
             yield from ((source, name) for source in sources for name in names)
         written = [x for block in op.blocks for inner in block.walk() for x in written_by(inner)]
-        yield from ((x, target) for x in _controls(op) for target in (*op.results, *written))
+        yield from ((x, target) for x in control.controls(op) for target in (*op.results, *written))
     elif op.primitive is memory.dim:  # only what decided the length counts
         array, axis = op.operands[0], op.attributes["axis"]
         if array.shape[axis] is op.result and array.op and not array.op.blocks:

@@ -41,8 +41,7 @@ def linear_form(x: Value, factor: int = 1, depth: int = 16) -> Counter[Value]:
 
 
 def defined_in(block: Block) -> set[Value]:
-    blocks = [block, *(inner for op in block.walk() for inner in op.blocks)]
-    return {x for each in blocks for x in each.values()}
+    return {x for each in block.with_nested() for x in each.values()}
 
 
 def base_of(array: Value) -> Value:

@@ -19,7 +19,9 @@ from undertow.transforms.autodiff.transpose import Mirror
 def merge_sweeps(function: Function, mirrors: list[Mirror]) -> list[Mirror]:
     """Changes the function in place. Returns the mirrors that are still apart."""
     aliasing, merged = Aliasing(function), set[Block]()
-    homes = {inner: block for block in _blocks(function) for op in block.ops for inner in op.blocks}
+    homes = {
+        inner: block for block in function.with_nested() for op in block.ops for inner in op.blocks
+    }
     for mirror in reversed(mirrors):  # an outer pair has to merge before those inside can meet
         parent = homes[mirror.forward]
         if mirror.reverse in merged or homes[mirror.reverse] is not parent:
@@ -43,10 +45,6 @@ def merge_sweeps(function: Function, mirrors: list[Mirror]) -> list[Mirror]:
             homes.update((inner, block) for op in block.ops for inner in op.blocks)
     after_a_pass(function, is_taped=False)
     return [mirror for mirror in mirrors if mirror.reverse not in merged]
-
-
-def _blocks(function: Function) -> Iterable[Block]:
-    return [function, *(block for op in function.walk() for block in op.blocks)]
 
 
 def _may_merge(forward: Op, reverse: Op) -> bool:

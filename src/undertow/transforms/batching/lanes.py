@@ -12,6 +12,7 @@ from dataclasses import replace
 from undertow.ir import arithmetic, control, memory
 from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.analysis.dependence import Dependence
+from undertow.ir.analysis.trips import defined_in
 from undertow.ir.builder import Builder
 from undertow.ir.memory import Window
 from undertow.ir.nodes import (
@@ -158,8 +159,7 @@ class Batch(Transformer):
     def lane_by_lane(self, op: Op) -> Results:
         """For an operation or a region that only computes its results."""
         builder, whole = self.builder, Block(ops=[op])
-        blocks = [whole, *(block for inner in whole.walk() for block in inner.blocks)]
-        inner = {x for block in blocks for x in block.values()}
+        inner = defined_in(whole)
         free = [x for x in dict.fromkeys(whole.uses()) if x.block and x not in inner]
         aliasing, is_fresh = self.varying.aliasing, op.primitive.effect is Effect.PURE
         sites = {

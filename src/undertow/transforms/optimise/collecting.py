@@ -21,8 +21,7 @@ def _collected(function: Function) -> dict[Value, Op]:
     for op in function.walk():
         for x in (x for x in op.operands if x.type.is_list and x.op):
             users[x].append(op)
-    blocks = [function, *(block for op in function.walk() for block in op.blocks)]
-    handed, found = {x for block in blocks for x in block.results}, {}
+    handed, found = {x for block in function.with_nested() for x in block.results}, {}
     for items, (first, *others) in users.items():
         loop = next(iter(aliasing.loops[first][-1:]), None)
         if loop is None or first.primitive is not memory.append or first not in loop.blocks[0].ops:

@@ -11,11 +11,6 @@ from undertow.ir.analysis.trips import INDEXED, defined_in, linear_form
 from undertow.ir.nodes import Block, Op, Value
 
 
-def _controls(region: Op) -> list[Value]:
-    is_loop = region.primitive is control.loop
-    return [*region.operands[:2], region.blocks[0].results[0]] if is_loop else [*region.operands]
-
-
 def pops_outer_tapes(loop: Op) -> bool:
     """Then its lanes end together, so that they pop in the step in which they pushed."""
     (body,) = loop.blocks
@@ -28,10 +23,10 @@ def _influences(op: Op) -> Iterator[tuple[Value, Value]]:
         yield from ((x, result) for x in op.operands for result in op.results)
         return
     for sources, names in control.handovers(op):
-        yield from ((x, name) for x in (*sources, *_controls(op)) for name in names)
+        yield from ((x, name) for x in (*sources, *control.controls(op)) for name in names)
     if op.primitive is control.loop:
         counters = op.results[0], *op.blocks[0].params[: pops_outer_tapes(op)]
-        yield from ((x, counter) for x in _controls(op) for counter in counters)
+        yield from ((x, counter) for x in control.controls(op) for counter in counters)
 
 
 class Varying:
@@ -41,14 +36,14 @@ class Varying:
         self.index, edges = body.params[0], defaultdict[Value, list[Value]](list)
         for source, target in (pair for op in body.walk() for pair in _influences(op)):
             edges[source].append(target)
-        self.private = {x for op in body.walk() for x in op.results if x.is_reference}
-        self._values = reached([*body.params, *self.private], edges)
+        private = {x for op in body.walk() for x in op.results if x.is_reference}
+        self._values = reached([*body.params, *private], edges)
 
     def __contains__(self, value: Value) -> bool:
         return value in self._values
 
     def steers(self, region: Op) -> bool:
-        return any(x in self for x in _controls(region))
+        return any(x in self for x in control.controls(region))
 
     def slope(self, x: Value) -> int | None:
         """By how much an integer grows from lane to lane, if that is a constant."""

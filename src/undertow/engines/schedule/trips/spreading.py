@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 from undertow.engines.schedule.independence import has_independent_trips
 from undertow.engines.schedule.rounding import Rounding
@@ -38,9 +39,9 @@ def _lanewise_loops(function: Function) -> list[Op]:
 
 
 class _InScalars(Transformer):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, aliasing: Aliasing) -> None:
         super().__init__()
-        self.aliasing = Aliasing(function)
+        self.aliasing = aliasing
 
     def on_loop(self, op: Op) -> Results:
         return self.in_lanes(op) if op.attributes.get("lanewise") else super().on_loop(op)
@@ -61,7 +62,7 @@ def _tidied(function: Function, rounding: Rounding) -> Function:
 class _Spread(Transformer):
     def __init__(self, function: Function, rounding: Rounding, processor: Processor) -> None:
         super().__init__()
-        self.function, self.aliasing = function, Aliasing(function)
+        self.blocks, self.aliasing = set(function.with_nested()), Aliasing(function)
         self.rounding, self.processor = rounding, processor
         self.most_tape = 0 if is_frugal(function) else MOST_TAPE
         self.trips, self.in_lanes = functools.cache(self._trips), functools.cache(self._in_lanes)
@@ -84,9 +85,7 @@ class _Spread(Transformer):
         (body,), width = loop.blocks, self.processor.width(loop)
         if not self.trips(loop) or width * taped_bytes(body) > self.most_tape:
             return math.inf
-        around = [self.function, *(b for op in self.function.walk() for b in op.blocks)]
-        pass_, free = _InScalars(Block()), free_values(Block(ops=[loop]), around)
-        pass_.aliasing = self.aliasing
+        pass_, free = _InScalars(self.aliasing), free_values(Block(ops=[loop]), self.blocks)
         pass_.add_params(free)
         for x in free:
             pass_[x].bounds = x.bounds
@@ -132,9 +131,7 @@ class _Spread(Transformer):
         marks = {"lanewise": True} if op in self.lanewise else {}
         if op in self.chunks and (trips := self.trips(op)):
             return chunks.in_chunks(self, op, trips, self.least_cost(op) + 1, self.unit(op), marks)
-        marked = Op(op.primitive, op.operands, op.attributes | marks, op.blocks, op.location)
-        marked.results = op.results
-        return super().on_loop(marked)
+        return super().on_loop(replace(op, attributes=op.attributes | marks))
 
 
 def spread_trips(function: Function, rounding: Rounding, processor: Processor) -> Function:
@@ -145,4 +142,4 @@ def spread_trips(function: Function, rounding: Rounding, processor: Processor) -
     if not (pass_.lanewise or pass_.chunks):
         return function
     function = pass_.run(function)
-    return _tidied(_InScalars(function).run(function), rounding)
+    return _tidied(_InScalars(Aliasing(function)).run(function), rounding)
