@@ -1,7 +1,9 @@
 """Eight threads start on one derivative function together, before anything is compiled."""
 
+import itertools
 import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.testing import assert_allclose
 import undertow as ut
 from tests.environments.running import run_script
 from tests.support import in_parts, numbers
+from undertow.tracing.journal import Journal
 
 THREADS = 8
 
@@ -90,3 +93,48 @@ with ThreadPoolExecutor(8) as pool:
 
 def test_the_first_call_of_a_process_loads_the_compiler_and_scipy_s_rules(tmp_path):
     assert run_script(FIRST_USE, tmp_path) == "8\n"
+
+
+def test_another_thread_may_change_the_filters_of_warnings_during_a_staging(monkeypatch):
+    close, texts = Journal.close, map(str, itertools.count())
+
+    def close_after_a_change(journal):
+        pool.submit(warnings.filterwarnings, "ignore", next(texts)).result()
+        return close(journal)
+
+    monkeypatch.setattr(Journal, "close", close_after_a_change)
+    with ThreadPoolExecutor(1) as pool:
+        f, x = lambda x, steps: power_by_steps(x, steps), numbers(3)
+        assert_allclose(ut.grad(f, backend="native")(x, 20), 21 * x**20)
+    assert next(texts) != "0"
+
+
+def test_a_branch_that_changes_the_filters_of_warnings_is_not_compiled():
+    def f(x):
+        with warnings.catch_warnings(action="ignore"):
+            if x[0] > 0:
+                warnings.simplefilter("error")
+            try:
+                warnings.warn("careful", stacklevel=1)
+            except UserWarning:
+                return 2 * x[0]
+        return x[0]
+
+    assert [ut.grad(f)(np.array([x]))[0] for x in (1.0, -1.0, 1.0, -1.0)] == [2, 1, 2, 1]
+
+
+QUESTIONABLE = """
+import warnings
+import undertow as ut
+
+def f(x):
+    return x * len("\\d") if 1 is 1 else x
+
+warnings.simplefilter("error", DeprecationWarning)
+filters = list(warnings.filters)
+print(ut.grad(f, backend="native")(1.0), warnings.filters == filters)
+"""
+
+
+def test_reading_source_again_repeats_none_of_its_warnings(tmp_path):
+    assert run_script(QUESTIONABLE, tmp_path) == "2.0 True\n"

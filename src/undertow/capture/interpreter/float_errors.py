@@ -137,16 +137,13 @@ class StagedFilters(StagedSettings):
 
     def __enter__(self) -> Any:
         self.trace.setting(_are_the_filters, list(warnings.filters), of_warnings=True)
-        Traps.of(self.trace).catching += 1
+        traps = Traps.of(self.trace)
+        self.outer, traps.filter_edits = traps.filter_edits, traps.filter_edits + 1
         return None if super().__enter__() is None else _Recorded()
 
     def __exit__(self, *details: Any) -> None:
-        Traps.of(self.trace).catching -= 1
+        Traps.of(self.trace).filter_edits = self.outer
         super().__exit__(*details)
-
-    @staticmethod
-    def are_open(trace: Trace) -> bool:
-        return bool(Traps.of(trace).catching)
 
 
 def _are_the_filters(filters: list[Any]) -> bool:
@@ -154,12 +151,13 @@ def _are_the_filters(filters: list[Any]) -> bool:
 
 
 @contextlib.contextmanager
-def settings_kept(what: str) -> Iterator[None]:
+def settings_kept(trace: Trace, what: str) -> Iterator[None]:
     """Around code that a staged program stands for, and that may therefore leave no change."""
-    before, filters = np.geterr(), list(warnings.filters)
+    traps = Traps.of(trace)
+    before = np.geterr(), traps.filter_edits
     with np.errstate():
         yield
-        if np.geterr() != before or warnings.filters != filters:
+        if (np.geterr(), traps.filter_edits) != before:
             raise CannotStage(f"{what} leaves np.seterr or the filters of warnings changed")
 
 
@@ -172,7 +170,9 @@ class Traps(Extension):
     """The kinds of error that a staging checks each new operation for."""
 
     kinds: frozenset[str] = frozenset()
-    catching = 0  # how many blocks of `catch_warnings` are open
+    # The open blocks of `catch_warnings`, and the changes made in them. The list of filters cannot
+    # tell, as other threads and imports change it too.
+    filter_edits = 0
 
     @contextlib.contextmanager
     def checking(self, kinds: frozenset[str]) -> Iterator[None]:

@@ -107,7 +107,7 @@ def _region(variables: Variables, is_branch: bool) -> Iterator[tuple[Region, Blo
     region = trace.journal.open(variables.cells)
     region.outer = () if is_branch else tuple(trace.builder.blocks)
     try:
-        with trace.builder.nested() as block, settings_kept("a branch or a loop"):
+        with trace.builder.nested() as block, settings_kept(trace, "a branch or a loop"):
             yield region, block
     finally:
         trace.journal.close()

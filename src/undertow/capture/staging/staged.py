@@ -171,7 +171,7 @@ class StagingTrace(SymbolicTrace):
 
     def setting(self, read: Callable[..., bool], *args: Any, of_warnings: bool = False) -> bool:
         answer, guard = read(*args), self.outside.guard
-        if self._traps.catching and of_warnings:  # the guard has fixed where those began
+        if self._traps.filter_edits and of_warnings:  # the guard has fixed where those began
             return answer
         guard.require(f"{guard.constant(functools.partial(read, *args))}() is {answer}")
         return answer
@@ -331,7 +331,7 @@ def _stage(request: Request, trace: StagingTrace) -> Staged | Unstageable:
     outside, trace.modes = trace.outside, request.goal.modes
     float_errors.guard_traps(outside.guard)
     try:
-        with tracing(trace), float_errors.StagedSettings(), float_errors.settings_kept("it"):
+        with tracing(trace), float_errors.StagedSettings(), float_errors.settings_kept(trace, "it"):
             function, args, kwargs = _adopt_call(request, outside)
             leaves: list[Any] = []
             structure = Structure.of(request.select(args), leaves)

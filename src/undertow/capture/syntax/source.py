@@ -4,8 +4,10 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import functools
 import linecache
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -16,6 +18,7 @@ from undertow.capture.syntax.depth import with_a_whole_stack
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 FUTURE_FLAGS = __future__.annotations.compiler_flag
+AGAIN = "<undertow source>"  # the file name under which source is parsed a second time
 
 
 class Definition(NamedTuple):
@@ -52,11 +55,25 @@ def _source_text(code: CodeType, module_globals: dict[str, Any]) -> str:
     return "".join(linecache.getlines(code.co_filename, module_globals))
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Python has warned about this source before. `catch_warnings` would silence all threads."""
+    filters: Any = warnings.filters
+    kinds = SyntaxWarning, DeprecationWarning
+    filters[:0] = ours = [("ignore", None, kind, re.compile(AGAIN), 0) for kind in kinds]
+    try:
+        yield
+    finally:
+        for entry in ours:
+            with contextlib.suppress(ValueError):  # another thread may have reset them
+                filters.remove(entry)
+
+
 @functools.lru_cache(maxsize=64)
 def _parse(text: str) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
+        with _quietly():
+            return ast.parse(text, AGAIN)
     except (SyntaxError, ValueError):
         return None
 
@@ -126,8 +143,8 @@ def _compile(body: tuple[ast.stmt, ...] | str, flags: int) -> list[CodeType]:
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     source = body if isinstance(body, str) else ast.Module(list(body), [])
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = compile(source, "", "exec", flags, dont_inherit=True)
+        with _quietly():
+            module = compile(source, AGAIN, "exec", flags, dont_inherit=True)
     except SyntaxError:
         return []
     return list(nested_code(module))
@@ -138,8 +155,8 @@ def _with_rewritten_asserts(text: str, rewriter: Any) -> list[CodeType]:
     """A module as pytest compiles it. pytest leaves its rewriter among the module's globals."""
     if rewriter is None:
         return []
-    with warnings.catch_warnings(action="ignore"):
-        rewriter.rewrite_asserts(module := ast.parse(text), text.encode())
+    with _quietly():
+        rewriter.rewrite_asserts(module := ast.parse(text, AGAIN), text.encode())
     return _compile(tuple(module.body), 0)
 
 

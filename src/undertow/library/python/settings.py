@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undertow.capture.guards.outside import outside_of
-from undertow.capture.interpreter.float_errors import StagedFilters
+from undertow.capture.interpreter.float_errors import StagedFilters, Traps
 from undertow.capture.staging.control import PathWarns
 from undertow.errors import is_ours
 from undertow.library.registering import always
@@ -68,9 +68,12 @@ class _Listening:
 
 
 def _changes_filters(function: Any, *args: Any, **options: Any) -> None:
-    if not StagedFilters.are_open(current()):
+    traps, before = Traps.of(current()), list(warnings.filters)
+    if not traps.filter_edits:
         current().cannot_stage("it changes the filters of warnings outside `catch_warnings`")
     function(*args, **options)
+    if traps.filter_edits and warnings.filters != before:
+        traps.filter_edits += 1
 
 
 for _function in (warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings):
