@@ -14,7 +14,7 @@ from undertow.capture.guards.variability import Variability
 from undertow.engines.cpu import programs
 from undertow.ir.transformer import Transformer
 from undertow.runtime import dispatch, partial_compilation, variants
-from undertow.transforms.autodiff import budget, one_sweep, zero_paths
+from undertow.transforms.autodiff import budget, halves, one_sweep, zero_paths
 from undertow.transforms.optimise import counting, freeze, repeats, simplify, wavefront
 
 BACKENDS = {"native": "auto", "threads": "auto", "parts": "auto"}  # the others are eager
@@ -76,9 +76,10 @@ def pullback(f, world, example, backend):
     other, weights = cotangent(example, -2.0), cotangent(example)
 
     def run(*args):
-        result, pull = ut.vjp(f, *args, backend=backend)
-        pull(other)  # which must leave no trace
-        return result, pull(weights)
+        with mock.patch.multiple(halves, KEPT_OBJECT=0, KEPT_ELEMENT=0):  # however small the gain
+            result, pull = ut.vjp(f, *args, backend=backend)
+            pull(other)  # which must leave no trace
+            return result, pull(weights)
 
     return run
 

@@ -6,7 +6,8 @@ import pytest
 import undertow as ut
 from tests.support import check, numbers
 from undertow.capture.program import Goal
-from undertow.runtime.dispatch import Dispatcher, Options, replay
+from undertow.runtime.dispatch import Dispatcher, Options
+from undertow.runtime.outcomes import replay
 from undertow.transforms import pipeline
 from undertow.transforms.autodiff import budget
 from undertow.transforms.autodiff.memory_use import saved_bytes

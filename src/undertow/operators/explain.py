@@ -12,9 +12,10 @@ from undertow.capture.program import Goal
 from undertow.errors import CheckFailed, Location
 from undertow.ir import control
 from undertow.ir.printer import show
-from undertow.runtime.dispatch import Dispatcher, Options, replay
+from undertow.runtime.dispatch import Dispatcher, Options
 from undertow.runtime.engines import native_obstacle
 from undertow.runtime.executable import Executable
+from undertow.runtime.outcomes import replay
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.runtime.variants import NOT_FOUND
 from undertow.tracing.modes import REVERSE

@@ -28,7 +28,7 @@ from undertow.operators.derived import (
     as_the_users_error,
 )
 from undertow.operators.differentiate import Gradient
-from undertow.runtime.dispatch import Options, Outcome, dispatcher, replay
+from undertow.runtime.dispatch import Dispatcher, Options, dispatcher
 from undertow.runtime.nesting import (
     Captured,
     as_derivative,
@@ -38,6 +38,7 @@ from undertow.runtime.nesting import (
     visible,
     with_moved,
 )
+from undertow.runtime.outcomes import Outcome, pulled_back
 from undertow.runtime.settling.reruns import is_outermost, settled_inside
 from undertow.runtime.tracebacks import hide_own_frames
 from undertow.tracing.locations import user_location
@@ -161,7 +162,7 @@ def hvp(
 
 
 class Pullback(SelfTracing):
-    """Runs a finished call again from its kept inputs, and then backwards."""
+    """Of a finished call. It goes back over the tape, or runs the call again from kept inputs."""
 
     def __init__(self, outcome: Outcome, value: Any) -> None:
         self.outcome, self.executable, self.inputs = outcome, outcome.executable, outcome.inputs
@@ -170,7 +171,7 @@ class Pullback(SelfTracing):
     def __call__(self, cotangent: Any) -> Any:
         program = self.outcome.program
         if state.trace is None:
-            outputs = replay(self.outcome, pipeline.pullback, self.read(cotangent, "cotangent"))
+            outputs = pulled_back(self.outcome, self.read(cotangent, "cotangent"))
             return program.arguments.tangent(
                 self.outcome.last(outputs, program.problem.variable_count)
             )
@@ -248,15 +249,29 @@ def _vjp_by_backend(backend: Backend, request: Request) -> tuple[Any, Function]:
     return result, pullback
 
 
+@functools.cache
+def _reverse(has_aux: bool, backend: str = "auto", debug: bool = False) -> Options:
+    return Options(Goal(None, has_aux, False, (REVERSE,)), backend, debug)
+
+
+def _first_half(found: Dispatcher, f: Function, primals: Args) -> tuple[Any, Outcome]:
+    try:
+        outcome = found.call(pipeline.forward_half, f, primals, {})
+    except Exception as error:
+        hide_own_frames(error)
+        raise
+    result, outcome.result = outcome.result, None
+    return result, outcome
+
+
 def vjp(
     f: Function, *primals: Any, has_aux: bool = False, backend: Any = "auto", debug: bool = False
 ) -> tuple[Any, ...]:
     """`f(*primals)` and its pullback, which maps a cotangent of the value to one for each primal.
 
     Returns `(value, pullback)`, or `(value, pullback, aux)` with `has_aux`. The pullback keeps
-    its own copy of the inputs and may be called any number of times.
+    its own copy of what it needs, and may be called any number of times.
     """
-    goal = Goal(None, has_aux, False, (REVERSE,))
     pullback: Function
     if backend not in ENGINES:
         if own := Product(backend, has_aux, False, debug).on_engine(f):
@@ -264,17 +279,13 @@ def vjp(
         if state.trace is not None:
             return vjp(Operator.black_box(f, one_backend(backend)), *primals, has_aux=has_aux)
         with as_the_users_error():
-            result, pullback = _vjp_by_backend(one_backend(backend), Request(f, primals, {}, goal))
+            request = Request(f, primals, {}, _reverse(has_aux).goal)
+            result, pullback = _vjp_by_backend(one_backend(backend), request)
     elif state.trace is not None:
-        pullback = InnerPullback(Request(f, primals, {}, goal))
+        pullback = InnerPullback(Request(f, primals, {}, _reverse(has_aux).goal))
         result = pullback.captured.result
     else:
-        try:
-            found = dispatcher(f, Options(goal, backend, debug))
-            outcome = found.call(pipeline.value, f, primals, {}, keep_inputs=True)
-        except Exception as error:
-            hide_own_frames(error)
-            raise
-        result, outcome.result = outcome.result, None
+        found = dispatcher(f, _reverse(has_aux, backend, debug))
+        result, outcome = found.fast_path(f, primals, {}) or _first_half(found, f, primals)
         pullback = Pullback(outcome, result[0] if has_aux else result)
     return (result[0], pullback, result[1]) if has_aux else (result, pullback)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from time import perf_counter
 from types import FunctionType, MethodType
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from undertow.capture.guards.variability import NothingVaries
-from undertow.capture.program import Goal, Program, Request
+from undertow.capture.program import Goal, Request
 from undertow.capture.python_calls.log import Log, ResultTypes, logging
 from undertow.capture.recording.record import record
 from undertow.capture.staging.staged import Staged, StagingTrace, Unstageable
@@ -25,8 +25,9 @@ from undertow.runtime import result_types
 from undertow.runtime.collector import collecting_seldom
 from undertow.runtime.debug import WatchedExecutable
 from undertow.runtime.engines import require_native
-from undertow.runtime.executable import Executable, Groups, Role, Settle
+from undertow.runtime.executable import Executable, Groups, Role
 from undertow.runtime.fast_path import FastPath, make_fast_path, no_fast_path
+from undertow.runtime.outcomes import Outcome, replay, taped, without_tape
 from undertow.runtime.partial_compilation import CompiledParts
 from undertow.runtime.settling.reruns import Retrace, moved
 from undertow.runtime.settling.runs import settled
@@ -58,26 +59,6 @@ class Options:
             raise ValueError(
                 f"memory_limit must be a positive number of bytes, not {self.memory_limit}"
             )
-
-
-@dataclass(slots=True)
-class Outcome:
-    """The result of a call, its derivatives, and what is needed to run it again."""
-
-    result: Any
-    derivatives: Sequence[Any]
-    program: Program
-    executable: Executable
-    inputs: Sequence[Any]
-    log: Log | None = None
-    settle: Settle | None = settled
-    plain_seconds: float = 0.0  # of a traced call: in code that saw nothing traced
-
-    def last(self, outputs: Sequence[Any], count: int) -> Iterator[Any]:
-        """The derivatives among a run's outputs."""
-        found = outputs[len(outputs) - count :]
-        self.executable.report(found)
-        return iter(found)
 
 
 class Dispatcher:
@@ -119,13 +100,17 @@ class Dispatcher:
         groups: Groups = ()
         if executable is not None and not only_reads_overlap:
             executable, inputs, groups = executable.for_overlap(given)
+        is_taped = derivative is pipeline.forward_half
+        if is_taped and (groups or self.options.debug or not (executable and executable.splits)):
+            derivative, keep_inputs, is_taped = pipeline.value, True, False
         if executable is not None and not (groups and staged.program.needs_inputs_apart):
             kept = [copy.copy(x) for x in inputs] if keep_inputs else ()
             if executable.calls_python:
                 log = log or Log()
                 log.objects = objects
             try:
-                outputs = executable.run(derivative, inputs, seeds, log, settled)
+                settle = without_tape if is_taped else settled
+                outputs = executable.run(derivative, inputs, seeds, log, settle)
             except CheckFailed as failure:
                 result_types.require_same_state(staged, (f, args, kwargs), given, log)
                 if log and result_types.learn(failure, log, self.result_types):
@@ -139,7 +124,10 @@ class Dispatcher:
                 if not (keep_inputs or groups or self.options.debug):
                     self._open_fast_path(staged, executable, derivative, bool(seeds))
                 result, program = staged.finish(objects, outputs), staged.program
+                if is_taped:
+                    return replace(taped(program, executable, outputs), result=result)
                 return Outcome(result, outputs, program, executable, kept, log)
+        derivative = pipeline.value if is_taped else derivative
         return self._fall_back(
             derivative, self.request(f, args, kwargs), seeds, staged, bailed, log or Log()
         )
@@ -316,17 +304,6 @@ def _derivative_lost_in_python(problem: Problem) -> CannotStage | None:
     op = lost_in_python(problem.function, problem.split()[2])
     cause = f"{op.attributes['name']} may be given a differentiated value" if op else ""
     return CannotStage(cause, location=op.location) if op else None
-
-
-def replay(outcome: Outcome, derivative: Derivative, seeds: Sequence[Any]) -> Sequence[Any]:
-    """Run a call again from its kept inputs, with no effect on anything else."""
-    executable = outcome.executable
-    inputs = [x.copy() if k in executable.written else x for k, x in enumerate(outcome.inputs)]
-    log = outcome.log and outcome.log.fork()
-    try:
-        return executable.run(derivative, inputs, seeds, log, outcome.settle)
-    except CheckFailed as failure:
-        raise UnsupportedError(failure.reason, "avoid this point", failure.location) from None
 
 
 def identity(f: Any) -> Any:

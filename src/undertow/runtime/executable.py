@@ -13,10 +13,11 @@ import numpy as np
 
 from undertow.capture.python_calls.log import Log, logging, running
 from undertow.errors import CheckFailed, Retry, UnsupportedError
-from undertow.ir import doubts
+from undertow.ir import control, doubts
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.memory import repeats_elements
 from undertow.ir.nodes import Doubt, Function, Problem
+from undertow.ir.subroutines import Subroutine, walk_with_callees
 from undertow.runtime.collector import collecting_seldom
 from undertow.runtime.engines import compile_function, compile_program
 from undertow.runtime.settling.nearby import Nearby, Runnable
@@ -24,7 +25,14 @@ from undertow.transforms import pipeline
 from undertow.transforms.assignments import check_assignments
 from undertow.transforms.autodiff.staged_rules import calls_python
 from undertow.transforms.doubts.marking import with_doubts
-from undertow.transforms.doubts.tallying import EVIDENCE, Site, raised, tallied, without_checksums
+from undertow.transforms.doubts.tallying import (
+    EVIDENCE,
+    MARKERS,
+    Site,
+    raised,
+    tallied,
+    without_checksums,
+)
 from undertow.transforms.optimise.float_errors import assume_finite
 from undertow.transforms.optimise.nan_speculation import assume_no_nan
 from undertow.transforms.optimise.repeats import outline_repeats
@@ -87,8 +95,9 @@ class Executable:
         )
         self.role, self.calls_python = role, calls_python(problem.function)
         self._compiled: dict[Derivative, Build] = {}
-        self._careful: set[Derivative] = set()  # those that have met a NaN
+        self.careful: set[Derivative] = set()  # those that have met a NaN
         self._nearby: dict[tuple[Derivative, bool], Nearby] = {}
+        self._unsummed: dict[Function, Function] = {}
         self.fast_paths: dict[Derivative, Any] = {}
         self._shared: dict[Groups, Executable] = {}
         self._captured = problem  # before any pass, which takes the inputs not to overlap
@@ -118,18 +127,32 @@ class Executable:
             return self._unmarked
         return self._outlined(with_doubts(self.problem, is_trace=self.role is Role.TRACE))
 
+    @functools.cached_property
+    def splits(self) -> bool:
+        """Whether its pullback can run as two halves. Python's calls and the doubts of inner
+        derivatives belong to one run."""
+        ops = list(walk_with_callees(self.problem.function))
+        callees = [op.attributes["callee"] for op in ops if op.primitive is control.call]
+        return bool(self.problem.variable_count) and not (
+            self.calls_python
+            or any(op.primitive in MARKERS for op in ops)
+            or any(x.is_python or x.has_doubts for x in callees if type(x) is not Subroutine)
+        )
+
     def _problem_for(self, derivative: Derivative) -> Problem:
         return self._unmarked if derivative is pipeline.value else self._marked
 
     def _ignored(self, derivative: Derivative) -> set[Doubt]:
         """A pole matters only beside a zero, and a whole program shows that by a NaN."""
-        is_needed = self.role is not Role.WHOLE or derivative in self._careful
+        is_needed = self.role is not Role.WHOLE or derivative in self.careful
         return set() if is_needed else {Doubt.POLE}
 
     def derived(self, derivative: Derivative) -> Function:
         """With its doubts. The results are the other results, then the derivatives."""
         problem = self._problem_for(derivative)
-        problem = derivative(replace(problem, function=without_checksums(problem.function)))
+        if (function := problem.function) not in self._unsummed:
+            self._unsummed[function] = without_checksums(function)
+        problem = derivative(replace(problem, function=self._unsummed[function]))
         others, own, _ = problem.split()
         problem.function.results = others + own  # a derivative is always a new function
         return problem.function
@@ -138,7 +161,7 @@ class Executable:
         """The function that the engine gets, and what its counters count."""
         evidence = frozenset() if self.role is Role.PART else EVIDENCE
         function, sites = tallied(self.derived(derivative), self._ignored(derivative) | evidence)
-        if derivative not in self._careful:
+        if derivative not in self.careful:
             function = assume_no_nan(assume_finite(function))
         return simplify(function), sites
 
@@ -161,7 +184,7 @@ class Executable:
                 function, sites = self.lower(derivative)
                 return function, self._layouts(function), sites
 
-            options = self.role, derivative in self._careful, self._memory_limit is None
+            options = self.role, derivative in self.careful, self._memory_limit is None
             source = self.problem, derivative, self.contiguous, options
             with np.errstate(all="ignore"), collecting_seldom():
                 build = Build(*compile_program(self.engine, source, lower, self.is_observed))
@@ -225,7 +248,7 @@ class Executable:
                 inputs[k][...] = entry[k]
             if failure.reason is not Retry.MET_A_NAN:
                 raise
-        self._careful.add(derivative)
+        self.careful.add(derivative)
         for known in (self._compiled, self.fast_paths):
             known.pop(derivative, None)
         self._nearby = {}

@@ -12,8 +12,9 @@ import numpy as np
 from undertow.capture.staging.staged import Staged
 from undertow.errors import CheckFailed
 from undertow.runtime.executable import Executable
+from undertow.runtime.outcomes import taped
 from undertow.runtime.settling.runs import settled_outputs
-from undertow.transforms.pipeline import Derivative, pushforward
+from undertow.transforms.pipeline import Derivative, forward_half, pushforward
 from undertow.trees import Structure
 from undertow.trees.tangent import Tangent
 
@@ -89,7 +90,10 @@ def _seeds(arguments: Structure, constant: Callable[[Any], str], copies: bool) -
 def make_fast_path(
     staged: Staged, executable: Executable, derivative: Derivative, takes_tangents: bool
 ) -> FastPath:
-    """The last outputs are tangents: the result's for a pushforward, and else the arguments'."""
+    """The last outputs are tangents: the result's for a pushforward, and else the arguments'.
+
+    For a forward half, an `Outcome` stands in their place.
+    """
     if executable.calls_python or not all(executable.contiguous[k] for k in executable.written):
         return no_fast_path
     build = executable.build(derivative)
@@ -114,11 +118,11 @@ def make_fast_path(
     if counters := len(build.sites):
         entry = [f"backup{k}" if k in executable.written else x for k, x in enumerate(names)]
         settle = constant(functools.partial(settled_outputs, executable, derivative, build))
+        settled = f"{settle}([{', '.join(entry)}], [{', '.join(names)}], outputs)"
+        if derivative is forward_half:
+            settled = f"[*outputs[:{-counters}], None]"  # as `without_tape` has it
         doubts = " or ".join(f"outputs[{k}]" for k in range(-counters, 0))
-        lines.append(
-            f"    outputs = {settle}([{', '.join(entry)}], [{', '.join(names)}], outputs) "
-            f"if {doubts} else outputs[:{-counters}]"
-        )
+        lines.append(f"    outputs = {settled} if {doubts} else outputs[:{-counters}]")
     lines += [
         f"except {constant(CheckFailed)}:",
         *(f"    x{k}[...] = backup{k}" for k in executable.written),
@@ -129,6 +133,8 @@ def make_fast_path(
         arguments, count = staged.program.result, staged.program.problem.objective_count
     tangent = _tangent(arguments, (f"outputs[{k - count}]" for k in range(count)), constant)
     tangent = tangent or f"{constant(arguments.tangent)}(iter(outputs[len(outputs) - {count} :]))"
+    if derivative is forward_half:
+        tangent = f"{constant(functools.partial(taped, staged.program, executable))}(outputs)"
     result = f"{constant(staged.finish)}([{', '.join(guard.objects)}], outputs)"
     if staged.number_type is not None:
         result = f"{constant(staged.number_type)}(outputs[0])"

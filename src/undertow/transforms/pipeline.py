@@ -17,7 +17,8 @@ from undertow.transforms.autodiff.budget import SplitLoops, size_in_bytes
 from undertow.transforms.autodiff.checkpointing import is_marked
 from undertow.transforms.autodiff.forward import linearise
 from undertow.transforms.autodiff.growing import with_flat_lists
-from undertow.transforms.autodiff.reverse import Untaped, reverse, untaped
+from undertow.transforms.autodiff.halves import Halves, halves
+from undertow.transforms.autodiff.reverse import Untaped, reverse, sweeps_of, untaped
 from undertow.transforms.autodiff.staged_rules import inline_rules
 from undertow.transforms.autodiff.taping import Tape
 from undertow.transforms.optimise.preparing import prepare
@@ -62,6 +63,23 @@ def _reversible(problem: Problem) -> Problem:
 def pullback(problem: Problem, unit_seed: bool = False) -> Problem:
     """Takes a cotangent for each objective, and adds the variables' cotangents."""
     return _through(reverse(_reversible(problem), unit_seed), inline_rules)
+
+
+@functools.lru_cache(maxsize=1)  # the second half is asked for soon after the first
+def _halves(problem: Problem) -> Halves:
+    plain = prepared(problem)
+    results = plain.function.results[: len(plain.function.results) - plain.variable_count]
+    return halves(sweeps_of(_reversible(problem)), Transformer().run(plain.function, results))
+
+
+def forward_half(problem: Problem) -> Problem:
+    """The value, and then what `backward_half` takes: copies of the inputs, and the tape."""
+    return Problem(inline_rules(Transformer().run(_halves(problem).forward)), 0, 0)
+
+
+def backward_half(problem: Problem) -> Problem:
+    """Takes a cotangent for each objective last, and gives only the variables' cotangents."""
+    return Problem(inline_rules(Transformer().run(_halves(problem).backward)), 0, 0)
 
 
 def untaped_pullback(problem: Problem) -> Untaped:

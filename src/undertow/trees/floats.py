@@ -38,13 +38,19 @@ class TangentReader:
         leaves: list[Any] = []
         self.is_result = structure is not None
         self.structure = structure or Structure.of(primal, leaves)
-        if structure is not None:
+        if structure is not None and structure.index is not None:
+            leaves = [primal]
+        elif structure is not None:
             leaves = [leaf for _, leaf in structure.read(primal, "the value")]
         self.types = [
-            (np.result_type(x), x.shape if isinstance(x, np.ndarray) else None) for x in leaves
+            (x.dtype, x.shape) if isinstance(x, np.ndarray) else (np.result_type(x), None)
+            for x in leaves
         ]
 
     def __call__(self, tangent: Any, name: str) -> list[Any]:
+        if self.structure.index is not None and type(tangent) is np.ndarray:
+            if (tangent.dtype, tangent.shape) == self.types[0] and tangent.flags.carray:
+                return [tangent]  # a pullback writes to nothing that its caller can reach
         inputs = []
         strays: Entries | None = None if self.is_result else []
         for (path, leaf), (dtype, shape) in zip(

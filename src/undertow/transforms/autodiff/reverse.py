@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from undertow.ir.subroutines import Subroutine
 from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.autodiff.checkpointing import keep_final_state, recompute_marked_loops
 from undertow.transforms.autodiff.forward_sweep import Reversal
+from undertow.transforms.autodiff.halves import Sweeps
 from undertow.transforms.autodiff.one_sweep import merge_sweeps
 from undertow.transforms.autodiff.separate_trips import separate_trips
 from undertow.transforms.autodiff.splitting import can_split, split
@@ -37,11 +39,26 @@ def untaped(linear: Problem, unit_seed: bool) -> Untaped:
     return Untaped(problem, mirrors, forward)
 
 
+def _taped(problem: Problem, mirrors: list[Mirror]) -> tuple[Function, Tape]:
+    function = (tape := Tape(problem.function, mirrors)).run(problem.function)
+    skip_zero_paths(function)
+    return function, tape
+
+
 def reverse(linear: Problem, unit_seed: bool) -> Problem:
     problem, mirrors, _ = untaped(linear, unit_seed)
-    function = Tape(problem.function, mirrors).run(problem.function)
-    skip_zero_paths(function)
-    return replace(problem, function=function)
+    return replace(problem, function=_taped(problem, mirrors)[0])
+
+
+def sweeps_of(linear: Problem) -> Sweeps:
+    """The same, and where its sweeps lie."""
+    problem, mirrors, forward = untaped(linear, unit_seed=False)
+    function, tape = _taped(problem, mirrors)
+    del function.results[len(function.results) - problem.variable_count :]
+    before = itertools.takewhile(forward.__contains__, problem.function.ops)
+    start = max((tape.ends[op] for op in before), default=0)
+    end = max((tape.ends[op] for op in problem.function.ops if op in forward), default=0)
+    return Sweeps(function, linear.objective_count, problem.objective_count, start, end)
 
 
 class _Body(Problem):

@@ -9,7 +9,7 @@ from undertow.ir import memory
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.arithmetic import subtract
 from undertow.ir.nodes import ONE, Block, Function, Op, Type, Value
-from undertow.ir.transformer import Transformer
+from undertow.ir.transformer import Results, Transformer
 from undertow.transforms.autodiff.saving import Saving
 from undertow.transforms.autodiff.transpose import Mirror
 from undertow.transforms.optimise.dead_code import drop_dead_code
@@ -31,6 +31,7 @@ class Tape(Transformer):
         self.by_forward: dict[int, _Plan] = {}
         self.by_reverse: dict[int, _Plan] = {}
         self.rebuilt: dict[int, Block] = {}
+        self.ends: dict[Op, int] = {}  # how long its new block was, once an operation was copied
         self.paths = dict(_paths(function, ()))
         also_needed: set[Value] = set()
         for mirror in mirrors:  # inner blocks come first, and may need more from outer ones
@@ -61,6 +62,11 @@ class Tape(Transformer):
         super().visit_ops(block)
         if plan := self.by_forward.get(id(block.ops)):
             self.push(plan)
+
+    def visit(self, op: Op) -> Results:
+        results = super().visit(op)
+        self.ends[op] = len(self.builder.blocks[-1].ops)
+        return results
 
     def push(self, plan: _Plan) -> None:
         builder = self.builder
