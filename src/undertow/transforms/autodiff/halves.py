@@ -113,8 +113,10 @@ class _Cut(Saving):
         return is_uniform and not self.is_written(tape, early=False)
 
     def is_possible(self) -> bool:
-        arrays = [x for x in (*self.params, *self.residuals) if x.is_array]
-        written = [x for x in arrays if x.op and self.is_written(x, early=False)]
+        """Copies do not share memory, so what the second half writes to must have one name."""
+        fresh = (op.result for op in self.again if op.primitive.effect is not Effect.VIEW)
+        arrays = [x for x in (*self.params, *self.residuals, *fresh) if x.is_array]
+        written = [x for x in arrays if self.is_written(x, early=False)]
         is_shared = any(
             self.aliasing.may_overlap(x, y) for x in written for y in arrays if x is not y
         )

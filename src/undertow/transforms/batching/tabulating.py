@@ -14,6 +14,7 @@ from undertow.ir.transformer import Transformer
 from undertow.primitives.elementary import floor_divide
 from undertow.primitives.linalg import matmul
 from undertow.transforms.batching.lanes import Batch, lanes_of, moved, store_lane
+from undertow.transforms.batching.unit_vectors import select_columns
 from undertow.transforms.optimise.simplify import simplify
 
 VECTOR = 8  # lanes. Fewer do not fill a register.
@@ -57,7 +58,7 @@ def tabulate(
     builder: Builder, function: Function, operands: Sequence[Value], count: Dim, lanes_first: bool
 ) -> list[Value]:
     """Stacks `function(*operands, lane)` for each lane below `count`. It writes to no operand."""
-    function = simplify(function)
+    function = select_columns(simplify(function))
     varying = Dependence(function, function.params[-1:])
     names = Transformer(builder)
     names.bind(function.params[:-1], operands)

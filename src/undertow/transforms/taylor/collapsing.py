@@ -42,6 +42,7 @@ from undertow.transforms import rules
 from undertow.transforms.autodiff.shadows import Tangents
 from undertow.transforms.batching.lanes import Batch, Unbatchable, lanes_of
 from undertow.transforms.batching.tabulating import batch_width
+from undertow.transforms.batching.unit_vectors import select_columns
 from undertow.transforms.optimise.simplify import simplify
 from undertow.transforms.taylor.propagation import Taylor
 from undertow.transforms.taylor.series import multiple, sum_of
@@ -62,7 +63,7 @@ def sum_of_derivatives(
 
     Returns for each objective the weighted sum of its derivatives of this order along the lanes.
     """
-    lane = simplify(_one_lane(problem, order, directions, extras))
+    lane = select_columns(simplify(_one_lane(problem, order, directions, extras)))
     pass_ = Transformer()
     pass_.add_params(lane.params[:-2])
     builder, operands = pass_.builder, pass_.each(lane.params[:-2])
