@@ -22,6 +22,7 @@ from undertow.errors import STAGING_FIX, CheckFailed, Retry, UnsupportedError
 from undertow.ir.analysis.activity import lost_in_python
 from undertow.ir.nodes import Problem
 from undertow.runtime import result_types
+from undertow.runtime.bulk_draws import take_back_draws, with_bulk_draws
 from undertow.runtime.collector import collecting_seldom
 from undertow.runtime.debug import WatchedExecutable
 from undertow.runtime.engines import require_native
@@ -112,6 +113,8 @@ class Dispatcher:
                 settle = without_tape if is_taped else settled
                 outputs = executable.run(derivative, inputs, seeds, log, settle)
             except CheckFailed as failure:
+                if log:
+                    take_back_draws(log)
                 result_types.require_same_state(staged, (f, args, kwargs), given, log)
                 if log and result_types.learn(failure, log, self.result_types):
                     self.variants.forget(staged)
@@ -204,6 +207,8 @@ class Dispatcher:
         if refusal := _derivative_lost_in_python(staged.program.problem):
             return self.variants.add(Unstageable(staged.fetch, refusal), None, request)
         problem = staged.program.problem
+        if self.options.memory_limit is None:
+            problem = with_bulk_draws(problem)
         executable = self.new_executable(problem, self.engine, staged.contiguous, Role.WHOLE)
         return self.variants.add(staged, executable.within(self.options.memory_limit), request)
 

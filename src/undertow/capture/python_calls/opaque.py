@@ -51,7 +51,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Logged(NamedTuple):
+class Logged(NamedTuple):
     site: Hashable
     result: Any
     error: BaseException | None
@@ -85,7 +85,7 @@ def site_of(name: str) -> Hashable:
     return user_location(), name
 
 
-def _is_upcoming(log: Log, site: Hashable) -> bool:
+def is_upcoming(log: Log, site: Hashable) -> bool:
     calls, index = log.opaque.calls, log.opaque.index
     if log.offset is not None:  # another path may have left calls out
         later = (k for k in range(index, len(calls)) if calls[k].site == site)
@@ -96,7 +96,7 @@ def _is_upcoming(log: Log, site: Hashable) -> bool:
 
 def is_logged(name: str) -> bool:
     """Whether an abandoned run has already made this call."""
-    return running.log is not None and _is_upcoming(running.log, site_of(name))
+    return running.log is not None and is_upcoming(running.log, site_of(name))
 
 
 def _is_leaf(x: Any) -> bool:
@@ -156,7 +156,7 @@ def call_for_real(name: str, function: Call) -> Any:
     if log.is_silent:
         return quietly(function, log.undo)
     site = site_of(name)
-    if _is_upcoming(log, site):
+    if is_upcoming(log, site):
         make = functools.partial(_repeated, log, function)
     else:
         method = log.transcript.perform if log.offset is None else log.transcript.repeat
@@ -206,13 +206,14 @@ class _Arguments(Marshaller):
 
 
 @dataclass(eq=False, repr=False)
-class _OpaqueCall(PythonCall):
+class OpaqueCall(PythonCall):
     name: str
     site: Hashable
     fill: Filler
     signature: Signature
     shows_floats: bool
     may_read: bool
+    stream: Any  # of a draw that can be part of a longer one: the generator, method and parameters
 
     def results(self, *operands: Any) -> Sequence[Any]:
         log, name, (function, args, kwargs) = current_log(), self.name, self.fill(iter(operands))
@@ -221,7 +222,7 @@ class _OpaqueCall(PythonCall):
             log.streams.update((id(x), x) for x in files.streams_shown(args, kwargs))
         elif self.may_read and log.streams and files.may_read_back(log.streams.values(), call):
             raise CheckFailed(f"{name} may read numbers that this call has printed")
-        if not _is_upcoming(log, self.site):
+        if not is_upcoming(log, self.site):
             log.opaque.insert(self._made(log, call))
         _, result, error, writes = log.opaque.take()
         if writes:  # to copies. Python will repeat them on the real ones.
@@ -237,7 +238,7 @@ class _OpaqueCall(PythonCall):
         kinds = self.signature.leaves
         return [as_result(x) for x, kind in zip(leaves, kinds) if type(kind) is not Constant]
 
-    def _made(self, log: Log, call: Call) -> _Logged:
+    def _made(self, log: Log, call: Call) -> Logged:
         watcher, result, error = WriteWatcher(call, log.objects), None, None
         try:
             with tracing(None):
@@ -247,11 +248,11 @@ class _OpaqueCall(PythonCall):
             raise stop.refusal from None
         except Exception as raised:
             error = raised
-        return _Logged(self.site, result, error, watcher.end())
+        return Logged(self.site, result, error, watcher.end())
 
 
 @dataclass(eq=False, repr=False)
-class _NewGenerator(_OpaqueCall):
+class _NewGenerator(OpaqueCall):
     """A last operand says whether it is private: then every run makes its own, with no log."""
 
     handle: Handle
@@ -276,6 +277,7 @@ def stage_call(
     kwargs: Any,
     returns: Signature | Leaf,
     only_displays: bool = False,
+    stream: Hashable = None,
     **marks: Any,
 ) -> Any:
     """Emit the call. With `only_displays` it may be given differentiated values."""
@@ -284,7 +286,7 @@ def stage_call(
     shows_floats = only_displays and any(x.is_inexact for x in operands)
     may_read = not (only_displays or module_of(function).startswith("numpy.random"))
     signature = returns if isinstance(returns, Signature) else Signature(ONE_LEAF, (returns,))
-    parts = name, site_of(name), fill, signature, shows_floats, may_read
+    parts = name, site_of(name), fill, signature, shows_floats, may_read, stream
     if isinstance(returns, type) and is_random_generator(returns):
         making = _NewGenerator(*parts, handle := Handle(returns))
         given = [*operands, FALSE]
@@ -292,7 +294,7 @@ def stage_call(
         return handle
     types = signature.types()
     values = emit_effect(
-        _OpaqueCall(*parts), name, operands, [*types.values()], only_displays, **marks
+        OpaqueCall(*parts), name, operands, [*types.values()], only_displays, **marks
     )
     leaves = signature.traced(dict(zip(types, values)))
     return signature.structure.build(

@@ -33,6 +33,10 @@ _STANDARD = {
     kind.multivariate_normal: kind.standard_normal
     for kind in (np.random.Generator, np.random.RandomState)
 }
+_SYNONYMS: dict[Any, str] = {
+    **dict.fromkeys([("normal", 0, 1), ("randn",)], "standard_normal"),
+    **dict.fromkeys([("uniform", 0, 1), ("rand",), ("random_sample",)], "random"),
+}
 _IN_C = {
     np.random.Generator.random: ("standard_uniform", ()),
     np.random.Generator.standard_normal: ("standard_normal", ()),
@@ -189,8 +193,18 @@ def _drawn(method: Any, args: Any, size: Any) -> Any:
     if not Callouts.of(trace).calls_opaque_code:
         return call_compiled(trace, method, args, {})
     signature = float if size is None else array_type(FLOAT, to_shape(size))
-    routine = _routine(method, args[0], args[1:-1])
-    return stage_call(trace, name_of(method), method, args, {}, signature, routine=routine)
+    parts = method, args[0], args[1:-1]
+    marks = {"routine": _routine(*parts), "stream": _stream(*parts)}
+    return stage_call(trace, name_of(method), method, args, {}, signature, **marks)
+
+
+def _stream(method: Any, generator: Any, parameters: Any = ()) -> Any:
+    """Equal for draws whose numbers follow one another, as those of one array would."""
+    if not all(type(x) in (int, float) for x in parameters):
+        return None
+    same = _SYNONYMS.get((method.__name__, *parameters))
+    method, parameters = (getattr(generator.__class__, same), ()) if same else (method, parameters)
+    return id(generator), method, *parameters
 
 
 def _routine(method: Any, generator: Any, parameters: Any, ending: str = "") -> Any:
@@ -222,8 +236,24 @@ def _standard(
     signature = float if size is None else array_type(to_dtype(dtype), to_shape(size))
     ending = {"d": "", "f": None if size is None else "_f"}.get(to_dtype(dtype).char)
     routine = None if ending is None else _routine(method, generator, (), ending)
-    args = generator, size, dtype
-    return stage_call(trace, name_of(method), method, args, {}, signature, routine=routine)
+    args, stream = (generator, size, dtype), _stream(method, generator) if ending == "" else None
+    name = name_of(method)
+    return stage_call(trace, name, method, args, {}, signature, stream=stream, routine=routine)
+
+
+def _legacy(method: Any, generator: Any, *args: Any, **named: Any) -> Any:
+    trace, size = current(), named.get("size", args[0] if args else None)
+    if not Callouts.of(trace).calls_opaque_code:
+        return NotImplemented
+    size = args or None if method.__name__ in ("rand", "randn") else size
+    signature = float if size is None else array_type(FLOAT, to_shape(size))
+    stream, args = _stream(method, generator), (generator, *args)
+    return stage_call(trace, name_of(method), method, args, named, signature, stream=stream)
+
+
+for _name in ("rand", "randn", "random", "random_sample", "standard_normal"):
+    _method = getattr(np.random.RandomState, _name)
+    creates(_method)(functools.partial(_legacy, _method))
 
 
 for _method in (np.random.Generator.random, np.random.Generator.standard_normal):

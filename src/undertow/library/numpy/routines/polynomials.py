@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from undertow.library.samples import INDICES, MATRIX, SHORT, VECTOR
 from undertow.primitives.linalg import is_certain
 from undertow.tracing.registry import Case, overlay
 from undertow.tracing.trace import call, with_hooks
-from undertow.tracing.tracers import require
+from undertow.tracing.tracers import is_traced, require
+
+MOST_COLUMNS = 32
 
 
 @with_hooks
@@ -48,11 +52,14 @@ def _without_leading_zeros(coefficients: Any) -> Any:
     return coefficients[-1:] if is_certain(trimmed.size == 0) else trimmed
 
 
-@overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True)])
+@overlay(np.vander, cases=[Case(SHORT), Case(VECTOR, 3, increasing=True), Case(SHORT, 40)])
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = to_array(x)
     require(x.ndim == 1, ValueError, "x must be a one-dimensional array or sequence")
     count = as_length(x.shape[0] if N is None else N)
-    factors = choose(arange(count) == 0, 1, x[:, None])
-    powers = factors.cumprod(1, np.promote_types(x.dtype, int))
+    dtype = np.promote_types(x.dtype, int)
+    if not is_traced(count) and 1 < count <= MOST_COLUMNS:  # one pass then makes them all
+        columns = [*itertools.accumulate([x.astype(dtype)] * (count - 1), operator.mul)]
+        return np.stack([np.ones_like(columns[0]), *columns][:: 1 if increasing else -1], 1)
+    powers = choose(arange(count) == 0, 1, x[:, None]).cumprod(1, dtype)
     return powers if increasing else powers[:, ::-1].copy()
