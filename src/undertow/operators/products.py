@@ -66,6 +66,8 @@ class Product(Operator):
         modes = (FORWARD, REVERSE) if self.of_gradient else (FORWARD,)
         return Options(Goal(None, self.has_aux, self.of_gradient, modes), self.backend, self.debug)
 
+    _options = functools.cached_property(options)
+
     def derivative(self) -> Derivative:
         return pipeline.hessian_product if self.of_gradient else pipeline.pushforward
 
@@ -105,7 +107,7 @@ class Product(Operator):
             primals, tangents = tuple(primals), tuple(tangents)
         if state.trace is not None or self.backend not in ENGINES:
             return super().__call__(f, primals, tangents)
-        found = dispatcher(f, _options(self))
+        found = dispatcher(f, self._options)
         if both := found.fast_path(f, primals, {}, tangents):
             return self.arranged(*both)
         try:
@@ -130,7 +132,11 @@ def require_one_each(**given: Any) -> None:
             )
 
 
-_options = functools.cache(Product.options)
+_on_an_engine = functools.cache(Product)
+
+
+def _product(backend: Any, *settings: bool) -> Product:
+    return (_on_an_engine if type(backend) is str else Product)(backend, *settings)
 
 
 def jvp(
@@ -146,7 +152,7 @@ def jvp(
 
     Returns `(value, tangent)`, or `(value, tangent, aux)` with `has_aux`.
     """
-    return Product(backend, has_aux, False, debug)(f, primals, tangents)  # type: ignore[no-any-return]
+    return _product(backend, has_aux, False, debug)(f, primals, tangents)  # type: ignore[no-any-return]
 
 
 def hvp(
@@ -158,7 +164,7 @@ def hvp(
     debug: bool = False,
 ) -> tuple[Any, ...]:
     """The Hessian of the scalar function `f` times `tangents`: one tangent for each primal."""
-    return Product(backend, False, True, debug)(f, primals, tangents)  # type: ignore[no-any-return]
+    return _product(backend, False, True, debug)(f, primals, tangents)  # type: ignore[no-any-return]
 
 
 class Pullback(SelfTracing):

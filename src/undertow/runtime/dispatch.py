@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -48,22 +48,19 @@ MOST_FUNCTIONS = 512
 MOST_REVISIONS = 8  # stagings that are tried because opaque calls returned something new
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     goal: Goal
     backend: str = "auto"
     debug: bool = False
     memory_limit: int | None = None
 
-    def __post_init__(self) -> None:
-        if self.memory_limit is not None and not self.memory_limit > 0:
-            raise ValueError(
-                f"memory_limit must be a positive number of bytes, not {self.memory_limit}"
-            )
-
 
 class Dispatcher:
     def __init__(self, options: Options) -> None:
+        if options.memory_limit is not None and not options.memory_limit > 0:
+            raise ValueError(
+                f"memory_limit must be a positive number of bytes, not {options.memory_limit}"
+            )
         self.options = options
         self.engine = "eager" if options.backend == "eager" else "native"
         self.new_executable = WatchedExecutable if options.debug else Executable
@@ -313,6 +310,8 @@ def _derivative_lost_in_python(problem: Problem) -> CannotStage | None:
 
 def identity(f: Any) -> Any:
     """What stays the same when a closure, a bound method or a partial is made again."""
+    if type(f) is FunctionType and not f.__dict__:
+        return f.__code__
     if isinstance(f, functools.partial) and any(map(callable, f.args)):  # one wrapper for many
         return identity(f.func), *map(identity, filter(callable, f.args))
     while isinstance(f, MethodType | functools.partial):

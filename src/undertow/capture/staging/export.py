@@ -46,11 +46,15 @@ class Exporter(Flattener):
         if not effects and structure.index == 0 == len(makers) - 1:
             only = makers[0]
             return lambda objects, outputs: only(objects, outputs, ())
+        is_plain = not effects and (display := _display(structure))
+        build = eval(f"lambda x: {display}") if is_plain else None
 
         def finish(objects: Sequence[Any], outputs: Sequence[Any]) -> Any:
             made: list[Any] = []
             for make in makers:
                 made.append(make(objects, outputs, made))
+            if build:
+                return build(made)
             built: Built = {}
             for position, write, contents in effects:
                 write(objects[position], contents.build(made, built))
@@ -167,6 +171,17 @@ class Exporter(Flattener):
             return same[0] if same else plain_if_passive(packing.build(own))
 
         return make
+
+
+def _display(structure: Structure, depth: int = 3) -> str | None:
+    """An expression in the leaves `x` for tuples and lists, which is quicker than `build`."""
+    if structure.parts is None:
+        return f"x[{structure.index}]"
+    if structure.is_shared or structure.cls not in (tuple, list) or not depth:
+        return None
+    parts = [_display(part, depth - 1) for part in structure.parts.values()]
+    items = "".join(f"{part}, " for part in parts)
+    return None if None in parts else f"({items})" if structure.cls is tuple else f"[{items}]"
 
 
 def _extend_items(items: list[Any], contents: list[Any]) -> None:
