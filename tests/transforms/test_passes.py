@@ -76,7 +76,7 @@ KEEP_RESULTS = {
     "zero_paths": lambda function: skip_zero_paths(function) or function,
     "marking": on_problem(with_doubts),
     "budget": tidied(on_problem(lambda problem: pipeline.within_memory(problem, 4000))),
-    "fusion": lambda f: with_kernels(f, Aliasing(f), lambda op: True),
+    "fusion": lambda f: with_kernels(f, Aliasing(f), lambda op: True, lambda op: True),
     "inlining": lambda f: simplify(InlineCallees(100).run(f)),
     "copies": lambda f: ExplicitCopies(f, [True] * len(f.params)).run(f),
     "transposed_products": tidied(lambda f: TransposeProducts(f).run(f)),

@@ -15,12 +15,14 @@ from undertow.engines.schedule.stencils import SHIFTS
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
 from undertow.ir.analysis.trips import INDEXED
-from undertow.ir.nodes import Block, Dim, Effect, Function, Op, Value, as_value
+from undertow.ir.nodes import FLOAT, Block, Dim, Effect, Function, Op, Type, Value, as_value
 from undertow.ir.transformer import Results, Transformer
 from undertow.primitives.elementary import tanh_slope
 from undertow.primitives.reductions import COMBINERS
 
 LONGEST_RECIPE = 4  # operations repeated to save one store and load
+_ANY_SUM = Value(Type(FLOAT))  # stands for the element that a scatter adds to
+Question = Callable[[Op], bool]
 
 
 @dataclass(eq=False)
@@ -78,8 +80,8 @@ def uses(op: Op) -> Iterator[Value]:
 class _Scheduler:
     """Level `k` is some scalar work and then kernel `k`. Everything goes as early as it can."""
 
-    def __init__(self, aliasing: Aliasing, can_fuse: Callable[[Op], bool]) -> None:
-        self.aliasing, self.can_fuse = aliasing, can_fuse
+    def __init__(self, aliasing: Aliasing, can_fuse: Question, may_rearrange: Question) -> None:
+        self.aliasing, self.can_fuse, self.may_rearrange = aliasing, can_fuse, may_rearrange
         self.kernels: list[_Group] = []
         self.before: dict[int, list[Op]] = defaultdict(list)
         self.levels: dict[Op, int] = {}
@@ -96,9 +98,16 @@ class _Scheduler:
             for operand in (*inner.operands, *yielded):
                 if operand.is_reference:
                     element = operand if is_fused and is_pointwise(op, operand) else None
+                    if is_fused and self.is_loose_scatter(op) and operand is op.operands[0]:
+                        element = _ANY_SUM
                     for site in self.aliasing.sites(operand):
                         if site in self.aliasing.writes:
                             yield site, operand in written_by(inner), element
+
+    def is_loose_scatter(self, op: Op) -> bool:
+        """Several of these may share a kernel, where their waits for memory overlap."""
+        is_scatter = op.primitive is memory.accumulate and any(x.is_array for x in indices_of(op))
+        return is_scatter and op.operands[1] is not op.operands[0] and self.may_rearrange(op)
 
     def place(self, op: Op) -> None:
         shape = domain(op) if self.can_fuse(op) else ()
@@ -251,10 +260,7 @@ def find_users(block: Block) -> dict[Value, list[Op | None]]:
     return users
 
 
-def _schedule(
-    block: Block, aliasing: Aliasing, can_fuse: Callable[[Op], bool]
-) -> list[Op | _Group]:
-    scheduler = _Scheduler(aliasing, can_fuse)
+def _schedule(block: Block, scheduler: _Scheduler) -> list[Op | _Group]:
     for op in block.ops:
         scheduler.place(op)
     users = find_users(block)
@@ -267,8 +273,11 @@ def _schedule(
 
 
 class _FormKernels(Transformer):
-    def __init__(self, aliasing: Aliasing, has_instructions: Callable[[Op], bool]) -> None:
+    def __init__(
+        self, aliasing: Aliasing, has_instructions: Question, may_rearrange: Question
+    ) -> None:
         super().__init__()
+        self.may_rearrange = may_rearrange
         self.aliasing, self.has_instructions, self.unfilled = aliasing, has_instructions, set[Op]()
 
     def can_fuse(self, op: Op) -> bool:
@@ -277,7 +286,7 @@ class _FormKernels(Transformer):
 
     def visit_ops(self, block: Block) -> None:
         self.unfilled.update(needless_fills(block))
-        for step in _schedule(block, self.aliasing, self.can_fuse):
+        for step in _schedule(block, _Scheduler(self.aliasing, self.can_fuse, self.may_rearrange)):
             if isinstance(step, _Group):
                 self.kernel(step)
             else:
@@ -306,10 +315,10 @@ class _FormKernels(Transformer):
 
 
 def with_kernels(
-    function: Function, aliasing: Aliasing, has_instructions: Callable[[Op], bool]
+    function: Function, aliasing: Aliasing, has_instructions: Question, may_rearrange: Question
 ) -> Function:
     """`has_instructions` says which elementwise operations the target can compute."""
-    return _FormKernels(aliasing, has_instructions).run(function)
+    return _FormKernels(aliasing, has_instructions, may_rearrange).run(function)
 
 
 def last_uses(block: Block) -> list[list[Value]]:

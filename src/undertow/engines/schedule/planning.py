@@ -62,7 +62,9 @@ def plan(
         functions[0] = spread
         aliasing, rounding = analysed()
     has_instructions = processor_for(rounding).has_instructions
-    main, *others = (with_kernels(f, aliasing, has_instructions) for f in functions)
+    main, *others = (
+        with_kernels(f, aliasing, has_instructions, rounding.may_rearrange) for f in functions
+    )
     return Plan(main, dict(zip(bodies, others)), rounding)
 
 
