@@ -28,10 +28,18 @@ lint: .venv-lint/ready
 docs: .venv-docs/ready
 	.venv-docs/bin/mkdocs build
 
-NAME ?= race
+BENCH = .venv-bench/bin/python -m benchmarks
+NAME =
 bench: .venv-bench/ready
 	.venv-bench/bin/python $(INSTALL) torch==2.13.0
-	.venv-bench/bin/python -m benchmarks.$(NAME) $(ARGS)
+ifdef NAME
+	$(BENCH).$(NAME) $(ARGS)
+else
+	$(BENCH).race
+	$(BENCH).race --dir wide --backend auto
+	$(BENCH).race_large
+	$(BENCH).race_interfaces
+endif
 
 clean:
 	rm -rf .venv-* build src/*.egg-info

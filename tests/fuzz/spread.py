@@ -240,6 +240,16 @@ def _outcome(call, *args):
         return type(error)
 
 
+def _agree(ours, theirs):
+    return np.allclose(ours, theirs, 1e-8, 1e-9 * (1 + np.max(np.abs(theirs))))
+
+
+def _is_chaotic(operator, f, args, wanted):
+    """Whether the reference fails the same test against itself, when the inputs move by an ulp."""
+    moved = [np.nextafter(x, 0) for x in args[:3]]
+    return not all(map(_agree, _derivative(operator, f, (*moved, *args[3:]), "eager"), wanted))
+
+
 def check(program):
     names = {"np": np, "math": math, "ORDER": [2, 0, 0], "WEIGHTS": np.array([0.11, 0.23, 0.37])}
     f, size, verdict = define(program.source, names)["f"], program.size, Verdict()
@@ -267,7 +277,9 @@ def check(program):
             continue
         verdict.is_whole |= not fallbacks
         for ours, theirs, again in zip(found, [plain, *wanted[1:]], alone, strict=True):
-            if not np.allclose(ours, theirs, 1e-8, 1e-9 * (1 + np.max(np.abs(theirs)))):
+            if not _agree(ours, theirs):
+                if _is_chaotic(program.operator, f, args, wanted):
+                    return Verdict()  # which is counted as skipped
                 raise WrongAnswer(program.operator, "numbers", f"{ours} for {theirs}")
             if not np.array_equal(ours, again):
                 raise WrongAnswer(program.operator, "threads", f"{ours}, and alone {again}")

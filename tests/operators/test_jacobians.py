@@ -168,3 +168,18 @@ def test_value_gradient_and_hessian_of_other_backends(name):
 def test_value_gradient_and_hessian_at_a_special_point(way):
     found = way(ut.value_grad_and_hessian, lambda x: 1.0 if x == 0 else np.expm1(x) / x)(0.0)
     assert_allclose(found, [1, 1 / 2, 1 / 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_products_with_unit_vectors_over_several_arguments(mode, backend):
+    rng = np.random.default_rng(0)
+    (a, b), (x, y) = rng.normal(size=(2, 40, 40)), rng.normal(size=(2, 40))
+
+    def f(x, y):
+        return a @ np.sin(x), np.cos(y @ b) * x
+
+    found = ut.jacobian(f, (0, 1), mode=mode, backend=backend)(x, y)
+    wanted = (a * np.cos(x), 0 * a), (np.diag(np.cos(y @ b)), -(np.sin(y @ b) * x * b).T)
+    assert_allclose(found, wanted, atol=1e-13)
+    laplacian = ut.laplacian(lambda x, y: np.sum(np.exp(a @ x + y @ b)), (0, 1), backend=backend)
+    assert_allclose(laplacian(x, y), np.exp(a @ x + y @ b) @ np.sum(a * a + b.T * b.T, 1))

@@ -12,10 +12,15 @@ from numpy.testing import assert_allclose
 
 from tests.ir.capturing import problem_of
 from undertow.engines.eager import compile_function
+from undertow.engines.schedule.blocking import in_blocks
 from undertow.engines.schedule.contraction import AddProducts, TransposeProducts
 from undertow.engines.schedule.copies import ExplicitCopies
 from undertow.engines.schedule.fusion import with_kernels
+from undertow.engines.schedule.outer_products import with_outer_products_tabulated
+from undertow.engines.schedule.rounding import Rounding
 from undertow.engines.schedule.stencils import GatherStencils
+from undertow.engines.schedule.trips.costs import Processor
+from undertow.engines.schedule.trips.spreading import spread_trips
 from undertow.ir.analysis.aliasing import Aliasing
 from undertow.ir.inlining import InlineCallees
 from undertow.ir.nodes import Problem
@@ -28,10 +33,12 @@ from undertow.transforms.autodiff.memory_use import saved_bytes
 from undertow.transforms.autodiff.sparsity import structural_maps
 from undertow.transforms.autodiff.zero_paths import skip_zero_paths
 from undertow.transforms.batching.tabulating import tabulated
+from undertow.transforms.batching.unit_vectors import select_columns
 from undertow.transforms.doubts.marking import with_doubts
 from undertow.transforms.doubts.tallying import tallied
 from undertow.transforms.expand import expand
 from undertow.transforms.optimise import repeats
+from undertow.transforms.optimise.collecting import collect_in_arrays
 from undertow.transforms.optimise.counting import count_loops
 from undertow.transforms.optimise.dead_code import drop_dead_code
 from undertow.transforms.optimise.float_errors import assume_finite
@@ -63,6 +70,11 @@ def outlined_in_threes(function):
         return repeats.outline_repeats(function)
 
 
+def spread(function):
+    processor = Processor(8, lambda op: True, lambda op: True, lambda op: False)
+    return spread_trips(function, Rounding(function, {}, Aliasing(function), False), processor)
+
+
 KEEP_RESULTS = {
     "repeats": outlined_in_threes,
     "dead_code": drop_dead_code,
@@ -81,6 +93,11 @@ KEEP_RESULTS = {
     "copies": lambda f: ExplicitCopies(f, [True] * len(f.params)).run(f),
     "transposed_products": tidied(lambda f: TransposeProducts(f).run(f)),
     "added_products": tidied(lambda f: AddProducts(f).run(f)),
+    "blocking": tidied(in_blocks),
+    "outer_products": tidied(with_outer_products_tabulated),
+    "collecting": tidied(collect_in_arrays),
+    "unit_vectors": tidied(select_columns),
+    "spreading": spread,
     "stencils": tidied(lambda f: GatherStencils(f).run(f)),
 }
 OTHERS = {
@@ -89,6 +106,8 @@ OTHERS = {
     ),
     "forward": tidied(on_problem(pipeline.pushforward)),
     "reverse": tidied(on_problem(pipeline.gradient)),
+    "forward_half": tidied(on_problem(pipeline.forward_half)),
+    "backward_half": tidied(on_problem(pipeline.backward_half)),
     "taylor": tidied(on_problem(pipeline.jet(2))),
     "memory_use": tidied(on_problem(saved_bytes)),
     "sparsity": lambda function: simplify(next(structural_maps(Problem(function, 1, 1))).function),

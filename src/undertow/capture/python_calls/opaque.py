@@ -6,7 +6,6 @@ A concrete run notes the signature of each, so that the next staging knows what 
 from __future__ import annotations
 
 import copy
-import ctypes
 import functools
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -46,9 +45,6 @@ from undertow.trees.structure import Structure, flatten
 
 _CONSTANTS = NoneType, str, bytes, int, float, complex, np.generic, np.dtype, type, slice, range
 NONE = Constant(None)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class Logged(NamedTuple):
@@ -266,7 +262,7 @@ class _NewGenerator(OpaqueCall):
     def unpacked(self, result: Any) -> Sequence[Any]:
         current_log().handles[self.handle] = result
         bits = getattr(result, "bit_generator", None)
-        return [np.int64(0 if bits is None else _capsule_pointer(bits.capsule, b"BitGenerator"))]
+        return [np.int64(0 if bits is None else bits.ctypes.bit_generator.value)]
 
 
 def stage_call(

@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator
 
 from undertow.ir import control, memory
 from undertow.ir.analysis.aliasing import Aliasing, written_by
+from undertow.ir.analysis.trips import additions_to
 from undertow.ir.arithmetic import add
-from undertow.ir.nodes import TRUE, Block, Op, Value
+from undertow.ir.nodes import TRUE, Block, Op
 
 
-def _chain(body: Block, uses: Counter[Value], param: Value, result: Value) -> list[Op]:
-    """The additions that lead from a carried float to its next value, if nothing else sees it."""
-    chain, total = [], param
-    for op in body.ops:
-        if total in op.operands:
-            if op.primitive is not add or uses[total] > 1 or op.result.is_array:
-                return []
-            chain.append(op)
-            total = op.result
-    return chain if total is result and uses[total] == 1 and param.is_inexact else []
+def _chains(body: Block) -> Iterator[list[Op]]:
+    """For each carried value, its additions if they are of floats and in a row. Else none."""
+    for k, param in enumerate(body.params[1:], 1):
+        additions = (param.is_inexact and additions_to(body, k)) or []
+        is_plain = all(op.primitive is add and op.result.block is body for op in additions)
+        yield additions if is_plain else []
 
 
 def running_totals(body: Block) -> list[Op]:
     """Additions whose order is free, as it is in `np.sum`. A compensated sum has none."""
-    uses = Counter(body.uses())
-    return [
-        op for pair in zip(body.params[1:], body.results[1:]) for op in _chain(body, uses, *pair)
-    ]
+    return [op for chain in _chains(body) for op in chain]
 
 
 def has_independent_trips(body: Block, aliasing: Aliasing) -> bool:
     """A guess, which only picks between two right ways to compute a function."""
-    uses = Counter(body.uses())
-    if body.results[0] is not TRUE or not all(
-        _chain(body, uses, *pair) for pair in zip(body.params[1:], body.results[1:])
-    ):
+    if body.results[0] is not TRUE or not all(_chains(body)):
         return False
     ops = list(body.walk())
     if any(op.primitive is control.loop or op.attributes.get("deferred") is False for op in ops):

@@ -62,14 +62,16 @@ def running_sums(loop: Op) -> list[Op] | None:
     (body,), (limit, go, *_) = loop.blocks, loop.operands
     if limit is FOREVER or go is not TRUE or body.results[0] is not TRUE:
         return None
-    additions: list[Op] = []
-    for k, param in enumerate(body.params[1:], 1):
-        totals = {param}
-        if param.is_reference or param.dtype.kind == "b" or not _only_adds(body, totals, additions):
-            return None
-        if [j for j, x in enumerate(body.results) if x in totals] != [k]:
-            return None
-    return additions
+    found = [additions_to(body, k) for k in range(1, len(body.params))]
+    return None if None in found else [op for additions in found for op in additions or ()]
+
+
+def additions_to(body: Block, k: int) -> list[Op] | None:
+    """Those that lead from a loop's parameter to its next value. None if anything else sees it."""
+    param, totals, additions = body.params[k], {body.params[k]}, list[Op]()
+    if param.is_reference or param.dtype.kind == "b" or not _only_adds(body, totals, additions):
+        return None
+    return additions if [j for j, x in enumerate(body.results) if x in totals] == [k] else None
 
 
 def independent_trips(loop: Op, aliasing: Aliasing) -> Trips | None:
