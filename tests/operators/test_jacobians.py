@@ -183,3 +183,12 @@ def test_products_with_unit_vectors_over_several_arguments(mode, backend):
     assert_allclose(found, wanted, atol=1e-13)
     laplacian = ut.laplacian(lambda x, y: np.sum(np.exp(a @ x + y @ b)), (0, 1), backend=backend)
     assert_allclose(laplacian(x, y), np.exp(a @ x + y @ b) @ np.sum(a * a + b.T * b.T, 1))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_products_with_unit_vectors_of_changing_length(mode):
+    derivative = ut.jacobian(lambda x, y, a, b: (a @ x + b @ y, y @ b.T), (0, 1), mode=mode)
+    for m, n, k in [(5, 3, 4), (20, 30, 2), (18, 0, 17), (0, 19, 3), (21, 22, 0)]:
+        a, b = np.cos(np.arange(m * n)).reshape(m, n), np.sin(np.arange(m * k)).reshape(m, k)
+        (by_x, by_y), (zero, again) = derivative(np.ones(n), np.ones(k), a, b)
+        assert_allclose(np.hstack([by_x, by_y, zero, again]), np.hstack([a, b, 0 * a, b]))
