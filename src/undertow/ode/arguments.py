@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undertow.ode.linear.choosing import Entries
 from undertow.ode.problems import Problem, as_complex, as_real
 from undertow.ode.steppers.marching import EPSILON, Control
 from undertow.operators.stopping import constant_copy
@@ -20,9 +21,11 @@ class RightHandSide:
     args: tuple[Any, ...]
     is_vectorized: bool
     is_complex: bool
+    inverse: Any = None  # of a mass matrix, for a method that has no place for one
 
     def __call__(self, t: Any, y: Any) -> Any:
-        return self.slope(t, self.own_form(y))
+        slope = self.slope(t, self.own_form(y))
+        return slope if self.inverse is None else self.inverse @ slope
 
     def own_form(self, y: Any) -> Any:
         return as_complex(y) if self.is_complex else y
@@ -73,6 +76,44 @@ def read_start(y0: Any) -> Any:
     if not np.all(np.isfinite(y0)):
         raise ValueError("All components of the initial state `y0` must be finite.")
     return y0
+
+
+def read_matrix(name: str, matrix: Any, y0: Any) -> Entries:
+    n, is_sparse = len(y0), hasattr(matrix, "tocoo")
+    matrix = matrix.tocoo() if is_sparse else np.asarray(matrix)
+    if matrix.shape != (n, n):
+        raise ValueError(f"`{name}` must have shape {(n, n)}, not {matrix.shape}.")
+    if np.iscomplexobj(matrix):
+        raise TypeError(f"`{name}` must be real.")
+    if is_sparse:
+        return Entries(matrix.row, matrix.col, matrix.data.astype(float))
+    return Entries(None, None, matrix.astype(float))
+
+
+def read_mass(mass: Any, y0: Any) -> Entries:
+    if callable(mass):
+        raise TypeError("`mass` must be a constant matrix. Divide by one that varies inside `fun`.")
+    rows, columns, values = found = read_matrix("mass", mass, y0)
+    if not np.all(np.isfinite(values)):
+        raise ValueError("All entries of `mass` must be finite.")
+    if not np.iscomplexobj(y0):
+        return found
+    if rows is None:
+        return Entries(None, None, np.kron(np.eye(2), values))
+    n = len(y0)
+    return Entries(np.append(rows, rows + n), np.append(columns, columns + n), np.tile(values, 2))
+
+
+def inverse_of(mass: Entries, n: int) -> Any:
+    matrix = mass.dense(n)
+    fixed = constant_copy(matrix)
+    sizes = np.max(np.abs(fixed), axis=1, keepdims=True)
+    if not np.linalg.matrix_rank(fixed / np.where(sizes > 0, sizes, 1.0)) == n:
+        raise ValueError(
+            "`mass` is singular, which needs method='Radau' or 'BDF', with adjoint='auto' or "
+            "'discrete' and no `checkpoint_every`."
+        )
+    return np.linalg.inv(matrix)
 
 
 def read_span(t_span: Any) -> tuple[Any, Any]:

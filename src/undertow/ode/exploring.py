@@ -8,10 +8,9 @@ import numpy as np
 
 from undertow.ode.events import Event, Occurrences, Watch, watch_step
 from undertow.ode.problems import Problem
-from undertow.ode.steppers import tableaus
-from undertow.ode.steppers.explicit import is_near_instability
 from undertow.ode.steppers.marching import FINISHED, TOO_MANY
 from undertow.ode.steppers.steps import Checkpoints, Knots, Samples, Step, Trajectory
+from undertow.ode.steppers.switching import StiffnessTest
 from undertow.ode.writes import may_write, require_unchanged
 from undertow.operators.internal.apart import apart
 from undertow.operators.internal.closures import staged_once
@@ -61,17 +60,6 @@ def with_moving_ends(times: Any, problem: Problem) -> Any:
     return times
 
 
-class _StiffnessTest:
-    def __init__(self, end: Any) -> None:
-        self.end, self.score = end, 0
-
-    def is_met(self, step: Step) -> Any:
-        """Whether stability has been limiting the steps, and enough remain to repay Radau."""
-        self.score = max(self.score + (2 if is_near_instability(tableaus.RK45, step) else -1), 0)
-        remaining = np.abs((self.end - step.end) / (step.end - step.start))
-        return self.score > 30 and remaining > 500 + len(step.y) ** 2
-
-
 def prepared(problem: Problem, plan: Plan) -> Problem:
     """With a field that is staged only once, unless it or an event might change what it reads."""
     t, y = problem.start, problem.y0
@@ -83,6 +71,7 @@ def prepared(problem: Problem, plan: Plan) -> Problem:
 
 
 def explore(problem: Problem, plan: Plan) -> Found:
+    problem = problem.with_pencil()
     is_watched, staged = may_write(problem), prepared(problem, plan)
     if staged is problem or is_watched or not modes():
         return explored(problem if is_watched else None, staged, plan)
@@ -96,7 +85,7 @@ def explored(watched: Problem | None, problem: Problem, plan: Plan) -> Found:
     knots = Knots(t, y, t_eval is None, plan.keeps_dense_output)
     samples = None if t_eval is None else Samples(t_eval, len(y), direction)
     checkpoints = plan.checkpoint_every and Checkpoints(plan.checkpoint_every, t, y)
-    watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), _StiffnessTest(end)
+    watches, stiffness = tuple([Watch(event, t, y) for event in plan.events]), StiffnessTest(end)
     reached, last = t, y
 
     def visit(step: Step) -> bool:

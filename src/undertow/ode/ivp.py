@@ -21,6 +21,7 @@ from undertow.ode.callbacks import (
 )
 from undertow.ode.events import read_events
 from undertow.ode.exploring import Plan
+from undertow.ode.linear.choosing import Hints
 from undertow.ode.problems import Problem, as_real
 from undertow.ode.results import OdeResult
 from undertow.ode.solving import solve
@@ -31,10 +32,9 @@ from undertow.rules.switch import differentiate_with
 from undertow.solvers.callbacks.effects import Effects, without_derivatives
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
-_STAND_INS = {"BDF": "Radau", "LSODA": "RK45"}  # the second gives way to Radau if it must
-METHODS = (*tableaus.BY_NAME, "Radau", *_STAND_INS)
+METHODS = (*tableaus.BY_NAME, "Radau", "BDF", "LSODA")
+_WITH_MASS = ("auto", "discrete")
 _CAN_CHECKPOINT = ("auto", "gauss", "interpolating", "quadrature", "backsolve")
-_HINTS = ("jac_sparsity", "lband", "uband", "min_step")  # SciPy's, which change no result
 
 
 def solve_ivp(
@@ -53,18 +53,24 @@ def solve_ivp(
     first_step: float | None = None,
     max_step: float | None = None,
     jac: Any = None,
+    jac_sparsity: Any = None,
+    lband: int | None = None,
+    uband: int | None = None,
+    min_step: float | None = None,
+    mass: Any = None,
     tcrit: Any = None,
     max_steps: int = 1_000_000,
     step_times: bool = False,
     adjoint: str = "auto",
     vjp: Any = "auto",
     checkpoint_every: int | None = None,
-    **hints: Any,
 ) -> OdeResult:
     """Solve `dy/dt = fun(t, y, *args)` over `t_span` from `y0`, as SciPy's `solve_ivp` does.
 
     `method` is one of SciPy's, or "Tsit5", or "RK4" with steps of `max_step`. No step passes over
     a time in `tcrit`. With `step_times`, the result has the steps' constant times as `t_steps`.
+    With a constant matrix `mass`, the equation is `mass @ dy/dt = fun(t, y, *args)`. If that is
+    singular, the solve starts from the state next to `y0` that meets the constraints.
 
     Derivatives reach `y0`, `args`, whatever `fun` and the events close over, and the times.
     `adjoint` says how they are found: "auto", "discrete", "forward", "gauss", "interpolating",
@@ -73,7 +79,7 @@ def solve_ivp(
 
     A failed solve has `success=False`. Inside a derivative, using its solution raises `SolveError`.
     """
-    _check_options(method, adjoint, checkpoint_every, hints)
+    _check_options(method, adjoint, checkpoint_every)
     args = read_args(args)
     y0 = arguments.read_start(y0)
     is_complex = np.iscomplexobj(y0)
@@ -82,19 +88,37 @@ def solve_ivp(
         raise ValueError("method='RK4' takes steps of a fixed size: pass it as `max_step`.")
     if method == "LSODA":  # whose errors are mostly further below its tolerances than RK45's
         rtol, atol = np.multiply(rtol, 0.1), np.multiply(atol, 0.1)
+    inverse, hints = None, Hints()
+    if mass is not None:
+        mass = arguments.read_mass(mass, y0)
+        method = "BDF" if method == "LSODA" else method
+        if method in tableaus.BY_NAME or adjoint not in _WITH_MASS or checkpoint_every is not None:
+            inverse, mass = arguments.inverse_of(mass, len(y0) * (1 + is_complex)), None
+    if method not in tableaus.BY_NAME and not is_complex and inverse is None:
+        entries = (
+            None
+            if jac_sparsity is None
+            else arguments.read_matrix("jac_sparsity", jac_sparsity, y0)
+        )
+        hints = Hints(entries, lband, uband)
+    is_packed = lband is not None or uband is not None
+    jac = None if is_complex or is_packed or inverse is not None else jac
+    stand_ins = {"LSODA": "RK45", "BDF": "Radau" if adjoint == "discrete" else "BDF"}
 
     def solved(fun: Any, jac: Any, events: Any, t_eval: Any = t_eval) -> OdeResult:
-        field = RightHandSide(fun, args, bool(vectorized), is_complex)
+        field = RightHandSide(fun, args, bool(vectorized), is_complex, inverse)
         problem = Problem(
             field,
-            None if jac is None or is_complex or "lband" in hints else GivenJacobian(jac, args),
+            None if jac is None else GivenJacobian(jac, args),
             *arguments.read_span(t_span),
             as_real(y0) if is_complex else y0,
-            _STAND_INS.get(method, method),
+            stand_ins.get(method, method),
             arguments.read_control(
                 rtol, atol, np.inf if max_step is None else max_step, max_steps, y0
             ),
             first_step,
+            mass=mass,
+            hints=hints,
         )
         if may_write(problem):
             problem = problem._replace(y0=field.after_call(problem.start, problem.y0))
@@ -149,10 +173,7 @@ def _is_ours(backend: Any) -> bool:
     return backend is None or (isinstance(backend, str) and backend in ENGINES)
 
 
-def _check_options(method: str, adjoint: str, every: int | None, hints: dict[str, Any]) -> None:
-    for name in hints:
-        if name not in _HINTS:
-            raise TypeError(f"solve_ivp() got an unexpected keyword argument {name!r}")
+def _check_options(method: str, adjoint: str, every: int | None) -> None:
     if method not in METHODS:
         raise ValueError(f"`method` must be one of {METHODS}, not {method!r}.")
     if adjoint not in ADJOINTS:

@@ -160,6 +160,8 @@ def odeint(
         atol=_ODEINT_TOLERANCE if atol is None else atol,
         max_step=hmax or np.inf,
         tcrit=tcrit,
+        lband=ml,
+        uband=mu,
     )
     if has_effects:
         _call_for_real(reports.odeint, settings, callbacks, args, example, result, found)

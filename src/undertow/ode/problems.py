@@ -6,22 +6,56 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.steppers import radau, tableaus
+from undertow.ode.linear.choosing import Entries, Hints, pencil_for
+from undertow.ode.linear.pencils import Dense, Pencil, Sparse
+from undertow.ode.steppers import tableaus
+from undertow.ode.steppers.bdf import BDF
 from undertow.ode.steppers.explicit import Explicit
+from undertow.ode.steppers.implicit import Jacobian
 from undertow.ode.steppers.marching import Control, Field, Solver
+from undertow.ode.steppers.radau import Radau
+from undertow.ode.steppers.switching import Switching
 from undertow.operators.matrices import jacobian
 from undertow.operators.stopping import constant_copy
+from undertow.tracing.trace import is_staging
+
+_STIFF: dict[str, Any] = {"Radau": Radau, "BDF": BDF, "LSODA": Switching}
 
 
 class Problem(NamedTuple):
     field: Field
-    jacobian: radau.Jacobian | None  # for Newton's iteration, so it need not be exact
+    jacobian: Jacobian | None  # for Newton's iteration, so it need not be exact
     start: Any
     end: Any
     y0: Any
     method: str
     control: Control
     first_step: Any
+    pencil: Pencil | None = None  # of a stiff method. `with_pencil` makes it from the next two.
+    mass: Entries | None = None
+    hints: Hints = Hints()
+    is_opaque: bool = False
+
+    @property
+    def is_stiff(self) -> bool:
+        return self.method in _STIFF
+
+    @property
+    def solves_iteratively(self) -> bool:
+        return type(self.pencil) is Sparse and is_staging() and not self.is_opaque
+
+    def with_pencil(self) -> Problem:
+        if not self.is_stiff or self.pencil is not None:
+            return self
+        pencil = pencil_for(self.field, self.start, self.y0, self.mass, self.hints)
+        return self._replace(
+            pencil=pencil, jacobian=self.jacobian if type(pencil) is Dense else None
+        )
+
+    def dense_pencil(self) -> Dense:
+        if type(self.pencil) is Dense:
+            return self.pencil
+        return Dense(None if self.mass is None else self.mass.dense(len(self.y0)))
 
     @property
     def direction(self) -> Any:
@@ -31,9 +65,12 @@ class Problem(NamedTuple):
     @property
     def degree(self) -> int:
         """Of the dense output."""
-        return 3 if self.method == "Radau" else len(tableaus.BY_NAME[self.method].basis)
+        return len((_STIFF.get(self.method) or tableaus.BY_NAME[self.method]).basis)
 
     def exact_jacobian(self, t: Any, y: Any) -> Any:
+        """In the pencil's form."""
+        if type(self.pencil) is Sparse:
+            return self.pencil.jacobian(self.field, t, y)
         return constant_copy(jacobian(self.field, 1)(t, y))
 
     def solver(self) -> Solver:
@@ -49,15 +86,14 @@ class Problem(NamedTuple):
         size = self.control.max_step if self.method == "RK4" else self.first_step
         rest = field, self.control, start, y0, size
         solver: Solver
-        if self.method == "Radau":
-            solver = radau.Radau(matrix, *rest)
-            order = radau.ERROR_ORDER
+        if self.is_stiff:
+            solver = _STIFF[self.method]((self.pencil or Dense()).constant(), matrix, *rest)
         else:
-            tableau = tableaus.BY_NAME[self.method]
-            solver = Explicit(tableau, *rest)
-            order = tableau.order
+            solver = Explicit(tableaus.BY_NAME[self.method], *rest)
         if size is None:
-            solver.choose_first_step(end, order)
+            solver.choose_first_step(end)
+        if type(solver) is Switching:
+            solver.start_explicitly(end)
         return solver
 
 

@@ -12,6 +12,8 @@ from scipy.integrate._ivp.ivp import OdeResult as OdeResult
 from undertow.errors import Location, SolveError, UnsupportedError
 from undertow.ode.problems import as_complex
 from undertow.ode.steppers.marching import (
+    HIGH_INDEX,
+    INCONSISTENT,
     NOT_FINITE,
     SLIDING,
     TOO_MANY,
@@ -43,6 +45,15 @@ _FAILURES = {
     NOT_FINITE: (
         "the state or the right-hand side is NaN or infinite",
         "look for an overflow, or for a function used outside its domain",
+    ),
+    INCONSISTENT: (
+        "no state near `y0` meets the constraints that the singular `mass` implies",
+        "give a better guess for the algebraic components of `y0`",
+    ),
+    HIGH_INDEX: (
+        "the constraints that the singular `mass` implies do not determine the algebraic "
+        "components there, so the index of the system is not 1",
+        "differentiate the constraints by time until they do, or start from another `y0`",
     ),
     SLIDING: (
         "the solution slides along a switch in `fun`, to which both sides push it back",

@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.python_calls.callouts import Callouts
 from undertow.ode.adjoints import continuous, discrete, refining
 from undertow.ode.adjoints.backward import SWEEPS
+from undertow.ode.adjoints.models import model_of
 from undertow.ode.adjoints.planning import plan_derivative
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.exploring import Found, Outputs, Plan, explore, prepared, with_moving_ends
+from undertow.ode.linear.choosing import MOST_DENSE
+from undertow.ode.linear.pencils import Sparse
 from undertow.ode.problems import Problem, as_complex
 from undertow.ode.results import DERIVATIVE, OdeResult, OdeSolution, Unfinished, failure, finished
 from undertow.ode.steppers.marching import FINISHED, INTERRUPTED, UNSETTLED
@@ -19,11 +23,10 @@ from undertow.operators.internal.intrinsics import compiled, modes, without_deri
 from undertow.operators.stopping import constant_copy
 from undertow.tracing.locations import user_location
 from undertow.tracing.modes import REVERSE
+from undertow.tracing.trace import SelfTracing, is_staging, state
 from undertow.tracing.tracers import leave_to_python
 
-# Differentiating Radau's steps tapes a matrix of 9 n² numbers for each.
-MOST_STIFF_STATES = 32
-_STIFF = "the ODE is stiff, so it needs solve_ivp with method='Radau'"
+_STIFF = "the ODE turns out stiff, which is compiled for from the next call on"
 _SWITCHES = "the ODE's right-hand side has a switch, which only adjoint='auto' follows"
 _SWITCHED = 2  # a status, from an adjoint that has no terms for switches
 
@@ -31,27 +34,31 @@ _SWITCHED = 2  # a status, from an adjoint that has no terms for switches
 def solve(problem: Problem, plan: Plan, adjoint: str, may_switch: bool = False) -> OdeResult:
     """`plan` has what the user asked for. `problem.field` is their right-hand side."""
     fun = problem.field.fun  # type: ignore[attr-defined]
-    chosen = "auto" if may_switch else _choose(adjoint, problem, plan)
+    if plan.gives_up_if_stiff and _has_been_stiff():
+        problem = problem._replace(method="Radau" if adjoint == "discrete" else "LSODA")
+        plan = plan._replace(gives_up_if_stiff=False)
+    chosen = "auto" if may_switch else _choose(adjoint, plan)
+    problem = problem.with_pencil() if is_staging() else problem
     every = plan.checkpoint_every if chosen in SWEEPS else None
     is_dense = (chosen in ("gauss", "interpolating", "quadrature") and every is None) or (
-        chosen in ("auto", "discrete") and problem.method == "Radau"
+        chosen in ("auto", "discrete") and problem.is_stiff
     )
     needed = plan._replace(
         keeps_dense_output=plan.keeps_dense_output or is_dense, checkpoint_every=every
     )
     found = compiled(explore, fun, problem, needed)
     found = constant_copy(found) if chosen else found
-    # Radau takes several times as long to compile, so that waits for a call that needs it.
     if leave_to_python(plan.gives_up_if_stiff and found.status < 0, _STIFF):
-        return solve(
-            problem._replace(method="Radau"), plan._replace(gives_up_if_stiff=False), adjoint
-        )
+        _has_been_stiff.note()
+        return solve(problem, plan, adjoint)
     has_failed = leave_to_python(found.status < 0, "the ODE solver fails")
     if has_failed and chosen:
         return Unfinished(failure(found.status, found.reached, user_location()), **_counts(found))
     outputs = Outputs(found.times, found.states, found.occurrences, found.path)
     if chosen:
-        outputs, status, t = compiled(_differentiable, fun, problem, plan, found, chosen)
+        outputs, status, t = compiled(
+            _differentiable, fun, problem, plan, found, chosen, may_switch
+        )
         if leave_to_python(status == _SWITCHED, _SWITCHES):
             return solve(problem, plan, adjoint, may_switch=True)
         if leave_to_python(status < 0, "the ODE's solution has no derivative"):
@@ -63,26 +70,56 @@ def solve(problem: Problem, plan: Plan, adjoint: str, may_switch: bool = False) 
     return _result(problem, plan, found, outputs, has_failed)
 
 
-def _choose(adjoint: str, problem: Problem, plan: Plan) -> str | None:
+class _Stiffness(SelfTracing):
+    """Whether a solve at the user's line has been stiff. Until then only explicit steps are
+    compiled, as the others take several times as long to compile."""
+
+    def __init__(self) -> None:
+        self.lines: set[Any] = set()
+
+    def __call__(self) -> bool:
+        trace, line = state.trace, self._line()
+        if trace is None or not trace.stages:
+            return line in self.lines
+        return not Callouts.of(trace).calls_opaque_code or trace.setting(
+            self.lines.__contains__, line
+        )
+
+    def note(self) -> None:
+        self.lines.add(self._line())
+
+    def _line(self) -> Any:
+        return (where := user_location()) and (where.code, where.line)
+
+
+_has_been_stiff = _Stiffness()
+
+
+def _choose(adjoint: str, plan: Plan) -> str | None:
     """None if no derivative will be taken."""
     if not modes():
         return None
-    if adjoint != "auto":
-        return adjoint
-    is_large = problem.method == "Radau" and operator.index(len(problem.y0)) > MOST_STIFF_STATES
-    saves_memory = is_large or plan.checkpoint_every is not None
-    return continuous.LEAN if saves_memory and modes() == (REVERSE,) else "auto"
+    saves_memory = adjoint == "auto" and plan.checkpoint_every is not None
+    return continuous.LEAN if saves_memory and modes() == (REVERSE,) else adjoint
+
+
+def _tapes_large_matrices(problem: Problem) -> bool:
+    """Differentiating Radau's steps with dense matrices tapes 9 n² numbers for each."""
+    is_direct = problem.is_stiff and not problem.solves_iteratively and problem.mass is None
+    return is_direct and modes() == (REVERSE,) and operator.index(len(problem.y0)) > MOST_DENSE
 
 
 def _differentiable(
-    problem: Problem, plan: Plan, found: Found, adjoint: str
+    problem: Problem, plan: Plan, found: Found, adjoint: str, may_switch: bool
 ) -> tuple[Outputs, Any, Any]:
     """Also a status, and the time that it is about."""
     found, status, t = constant_copy(found), FINISHED, constant_copy(found.reached)
-    times = plan.t_eval
+    problem, times = problem.with_pencil(), plan.t_eval
     times = times[: len(found.times)] if plan.events and times is not None else times
     if adjoint != "discrete":
         task, status, t = plan_derivative(problem, plan, found)
+        if adjoint == "auto" and not may_switch and _tapes_large_matrices(task.problem):
+            adjoint = continuous.LEAN
         status = _SWITCHED if adjoint != "auto" and status == INTERRUPTED else status
         status = FINISHED if status == INTERRUPTED else status
     if adjoint == "auto":
@@ -92,6 +129,9 @@ def _differentiable(
         with np.errstate(all="ignore"):  # the solve itself has met whatever errors there are
             problem = prepared(problem, plan)
         if adjoint == "discrete":
+            if type(problem.pencil) is Sparse:
+                is_opaque = model_of(problem.field, problem.start, problem.y0).is_opaque
+                problem = problem._replace(is_opaque=is_opaque)
             outputs = discrete.retrace(problem, found, times, plan.events, plan.keeps_dense_output)
         else:
             outputs = continuous.attach(problem, plan, found, times, adjoint)

@@ -14,6 +14,7 @@ import numpy as np
 
 from undertow.ode.adjoints import quadrature
 from undertow.ode.exploring import Found
+from undertow.ode.linear.pencils import Dense
 from undertow.ode.problems import Parametrised, Problem
 from undertow.ode.results import BACKSOLVE, raise_if_failed
 from undertow.ode.steppers.marching import Control
@@ -55,8 +56,11 @@ class Sweep:
             splits=(self.n, self.n + len(of_parameters))[: self.blocks - 1],
             resolves_transients=True,
         )
-        method = model.problem.method
-        backward = Problem(self.field, self.jacobian, t, t, z, method, control, found.next_step)
+        problem = model.problem  # whose adjoint jumps, which suits no method with a history
+        method = "Radau" if problem.is_stiff else problem.method
+        self.pencil = problem.pencil if problem.pencil is not None and self.blocks == 1 else Dense()
+        rest = control, found.next_step, self.pencil.transposed()
+        backward = Problem(self.field, self.jacobian, t, t, z, method, *rest)
         self.solver = backward.solver()
 
     def initial(self, y: Any) -> Any:
@@ -80,14 +84,15 @@ class Sweep:
         return -self.products(t, self.state(t, z), z)[1]
 
     def jacobian(self, t: Any, z: Any) -> Any:
-        return -self.model.problem.exact_jacobian(self.clock(t), self.state(t, z)).T
+        matrix = self.model.problem.exact_jacobian(self.clock(t), self.state(t, z))
+        return -self.pencil.of_transposed(matrix)
 
     def go_to(self, stop: Any) -> None:
         """A stiff adjoint changes fast after each jump, maybe within the spacing of the times.
 
         So each half of the way counts its time from the nearer end.
         """
-        if self.model.problem.method != "Radau":
+        if not self.model.problem.is_stiff:
             self.advance(stop)
             return
         solver = self.solver

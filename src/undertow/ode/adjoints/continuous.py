@@ -99,7 +99,7 @@ class Flow:
     def converged_gradients(self, times: Any, states: Any, cotangents: Any) -> tuple[Any, Any]:
         """Both solves are made at ever tighter tolerances, until two gradients agree."""
         model, n, own = self.model, states.shape[1], self.model.problem.control
-        method = "Radau" if model.problem.method == "Radau" else "DOP853"
+        method = "Radau" if model.problem.is_stiff else "DOP853"
         every, flips = self.plan.checkpoint_every, other_signs(cotangents)
         plan = Plan(np.zeros(0), (), self.plan.stops, every is None, every, False)
 

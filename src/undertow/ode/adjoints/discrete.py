@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from undertow.errors import SolveError
+from undertow.ode.adjoints.collocation import collocation
+from undertow.ode.consistency import consistent
 from undertow.ode.events import Event, with_derivatives
 from undertow.ode.exploring import Found, Outputs, with_moving_ends
 from undertow.ode.problems import Problem
 from undertow.ode.steppers import tableaus
 from undertow.ode.steppers.explicit import explicit_step
-from undertow.ode.steppers.radau import implicit_step
+from undertow.ode.steppers.radau import POWERS
 from undertow.ode.steppers.steps import Knots, Samples
 from undertow.operators.internal.intrinsics import modes
 from undertow.operators.stopping import constant_copy
@@ -28,13 +30,16 @@ def retrace(
 ) -> Outputs:
     field, y, order = problem.field, problem.y0.copy(), len(modes())
     grid, slope = with_moving_ends(found.path.times, problem), np.zeros(len(y))
+    if problem.is_stiff:
+        implicit = collocation(problem, order, found.path, np.float64(1e-12))
+    if problem.mass is not None:
+        y = consistent(implicit.pencil, field, problem.control, grid[0], y, order).y
     knots = Knots(grid[0], y, times is None, is_dense or bool(events))
     samples = None if times is None else Samples(times, len(y), problem.direction)
     for k in range(len(grid) - 1):
         start, end = grid[k], grid[k + 1]
-        if problem.method == "Radau":
-            slopes = found.path.slopes[k]
-            step = implicit_step(field, problem.exact_jacobian, start, end, y, slopes, order)
+        if problem.is_stiff:
+            step = implicit.retaken(field, start, end, y, POWERS @ found.path.slopes[k])
         else:
             tableau = tableaus.BY_NAME[problem.method]
             step = explicit_step(tableau, field, start, end, y, slope, k > 0)

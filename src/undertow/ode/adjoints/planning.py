@@ -26,8 +26,9 @@ from undertow.tracing.trace import is_staging
 
 def plan_derivative(problem: Problem, plan: Plan, found: Found) -> tuple[Task, Any, Any]:
     """Also a status, which is `INTERRUPTED` if a switch is crossed, and the time reached."""
-    model, is_stiff = model_of(problem.field, problem.start, problem.y0), problem.method == "Radau"
-    problem, status, reached = problem._replace(field=model.field), FINISHED, found.reached
+    model, is_stiff = model_of(problem.field, problem.start, problem.y0), problem.is_stiff
+    problem = problem._replace(field=model.field, is_opaque=model.is_opaque)
+    status, reached = FINISHED, found.reached
     for event, hits in zip(plan.events, found.occurrences):
         _require_slopes(event, hits)
     knots, finals = found.path.times, tuple([event for event in plan.events if event.limit])

@@ -89,7 +89,8 @@ class Refinement:
         self.point = constant_copy(self.parameters)
         self.point = self.point if self.count is None else self.point.reshape(self.count)
         self.units = units_of(self.point)
-        self.is_few = self.count is not None and not task.model.is_opaque
+        is_costly = task.problem.solves_iteratively and modes() == (REVERSE,)  # for each parameter
+        self.is_few = self.count is not None and not (task.model.is_opaque or is_costly)
         taped = (len(scales) + 1) * 8 ** (min(task.order, 2) - 1)
         most = MOST_STEPS if self.is_few else min(MOST_STEPS, MOST_TAPED // taped)
         most = max(most // len(task.course.times), 16) if not task.model.is_opaque else 64

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.adjoints.courses import Course
+from undertow.ode.adjoints.collocation import Direct, collocation, guessed_stages
+from undertow.ode.adjoints.courses import Course, Legs
 from undertow.ode.adjoints.models import TABLEAU, Model
+from undertow.ode.consistency import consistent
 from undertow.ode.events import Event, Occurrences
 from undertow.ode.problems import Problem
 from undertow.ode.steppers.explicit import unjudged_step
-from undertow.ode.steppers.radau import solved_step
 from undertow.ode.steppers.steps import Step, locate, powers, width
 from undertow.operators.internal.linear import tangent
 from undertow.operators.stopping import constant_copy
+
+LINEAR_SHARE = 0.1  # of the tolerance, for each linear solve on the coarsest steps
+SHORTEST = 1e-3  # of a step
 
 
 class Path(NamedTuple):
@@ -49,13 +53,16 @@ class Task(NamedTuple):
     course: Course
     order: int  # of the derivatives that will be taken
 
-    def step(self, mode: Any, start: Any, end: Any, y: Any, is_dense: Any) -> Step:
+    def step(
+        self, implicit: Direct, mode: Any, start: Any, end: Any, y: Any, is_dense: Any
+    ) -> Step:
         model, guide = self.model, self.course.guide
         if guide is None:
             slope = model.at_stages(start + TABLEAU.nodes * (end - start), mode)
             return unjudged_step(TABLEAU, slope, start, end, y, is_dense)
-        field = model.in_mode(mode)
-        return solved_step(field, self.problem.control, start, end, y, guide, self.order)
+        return implicit.solved(
+            model.in_mode(mode), start, end, y, guessed_stages(guide, start, end)
+        )
 
     def march(self, parts: Any, jitter: Any, is_wanted: Any, visit: Any) -> None:
         """Divides each step into `parts`. A `jitter` shifts the times, to round differently.
@@ -64,6 +71,11 @@ class Task(NamedTuple):
         """
         times, legs = self.course.times, self.course.legs
         t, y, count, edge = self.problem.start, self.problem.y0.copy(), int(parts), -1
+        implicit: Any = None
+        problem, rate = self.problem, np.zeros(len(y))
+        if self.course.guide is not None:
+            tolerance = LINEAR_SHARE * np.min(problem.control.rtol) / parts**5
+            implicit = collocation(problem, self.order, self.course.guide, tolerance)
         for k in range(len(times) - 1):
             # After a switch, a step of no length in the new mode leads back to the planned time.
             mode, first, own = None, -1 if edge >= 0 else 0, count
@@ -71,23 +83,37 @@ class Task(NamedTuple):
                 mode, edge = legs.modes[legs.spans[k, 0] : legs.spans[k, 1]], legs.edges[k]
                 if times[k + 1] == times[k] and k > 0:
                     first, own = 0, int(edge < 0)
+            if problem.mass is not None and (k == 0 or _enters_a_mode(legs, k)):
+                field = self.model.in_mode(mode)
+                y = consistent(implicit.pencil, field, problem.control, t, y, self.order).y
             for j in range(first, own + (self.order + 1) * (edge >= 0)):
                 share = (j + 1 + jitter * (j >= 0)) / max(own, 1)
                 planned = times[k] + (times[k + 1] - times[k]) * share
                 end = planned = planned if j < own - 1 else times[k + 1]
                 if legs is not None and j >= own:
-                    end = self.nearer_to_edge(mode, edge, t, y, legs.reaches[k])
+                    end = self.nearer_to_edge(mode, edge, t, y, rate, legs.reaches[k])
                 is_seen = 0 <= j < own and is_wanted(planned)
-                step = self.step(mode, t, end, y, is_seen)
+                if problem.mass is None or legs is None:
+                    step = self.step(implicit, mode, t, end, y, is_seen)
+                else:  # under constraints a step cannot be too short, so it is cut from another
+                    least = SHORTEST * legs.reaches[k] / parts
+                    is_short = np.abs(constant_copy(end - t)) < least
+                    goal = t + problem.direction * least if is_short else end
+                    step = self.step(implicit, mode, t, goal, y, is_seen)
+                    step, rate = step._replace(y_end=step.at(end)), constant_copy(step.rate(end))
                 if is_seen:
                     visit(step, planned)
                 t, y = end, step.y_end
 
-    def nearer_to_edge(self, mode: Any, edge: Any, t: Any, y: Any, reach: Any) -> Any:
-        """The time after one of Newton's iterations, unless the margin does not lead there."""
+    def nearer_to_edge(self, mode: Any, edge: Any, t: Any, y: Any, slope: Any, reach: Any) -> Any:
+        """The time after one of Newton's iterations, unless the margin does not lead there.
+
+        `slope` is dy/dt, if there is a mass matrix.
+        """
         margins: Any = self.model.switches and self.model.switches.margins
         now, state = constant_copy((t, y))
-        slope = constant_copy(self.model.slope(now, state, mode))
+        if self.problem.mass is None:
+            slope = constant_copy(self.model.slope(now, state, mode))
 
         def ahead(time: Any) -> Any:
             return margins(now + time, state + time * slope, mode)[edge]
@@ -126,6 +152,10 @@ class Task(NamedTuple):
 
         self.march(parts, jitter, lambda end: True, visit)
         return Path(np.array(times), np.array(ends), np.array(states), np.array(slopes))
+
+
+def _enters_a_mode(legs: Legs | None, k: Any) -> Any:
+    return legs is not None and legs.spans[k, 0] != legs.spans[k - 1, 0]
 
 
 def occurrences_on(path: Path, event: Event, found: Occurrences, order: int) -> Any:

@@ -38,7 +38,7 @@ def sensitivities(model: Parametrised, of_start: Any, of_parameters: Any, times:
 
     def jacobian(t: Any, z: Any) -> Any:
         """Without the second derivatives of f, which cost Newton's method one iteration."""
-        return np.kron(np.eye(1 + count), problem.exact_jacobian(t, z[:n]))
+        return np.kron(np.eye(1 + count), problem._replace(pencil=None).exact_jacobian(t, z[:n]))
 
     own, shape = problem.control, (1 + count, n)
     rtol, atol = np.full(shape, own.rtol).ravel(), np.full(shape, own.atol).ravel()

@@ -81,7 +81,7 @@ class Explicit(Solver):
         self, tableau: Tableau, field: Field, control: Control, t: Any, y: Any, size: Any
     ) -> None:
         Solver.__init__(self, field, control, t, y, size)
-        self.tableau, self.basis = tableau, tableau.basis
+        self.tableau, self.basis, self.error_order = tableau, tableau.basis, tableau.order
 
     def attempt(self, end: Any) -> Step:
         step = explicit_step(

@@ -12,6 +12,7 @@ from undertow.ode.steppers.steps import Step
 Field = Callable[[Any, Any], Any]  # (t, y) -> dy/dt
 
 FINISHED, INTERRUPTED, TOO_SMALL, TOO_MANY, NOT_FINITE = 0, 1, -1, -2, -3
+INCONSISTENT, HIGH_INDEX = -7, -8  # why a problem with constraints has no start
 SLIDING, UNSETTLED, UNSEEN_SWITCH = -4, -5, -6  # why there is no derivative
 SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 10.0
 EPSILON = float(np.finfo(float).eps)
@@ -50,6 +51,7 @@ class Solver:
     """Holds the time and state reached. A subclass says how to attempt one step."""
 
     basis: Any  # of its steps' dense output
+    error_order: int
 
     def __init__(self, field: Field, control: Control, t: Any, y: Any, size: Any) -> None:
         self.field, self.control, self.t, self.y = field, control, t, y
@@ -70,7 +72,7 @@ class Solver:
     def jump(self, y: Any) -> None:
         self.y, self.knows_slope = y, False
 
-    def choose_first_step(self, end: Any, order: int) -> None:
+    def choose_first_step(self, end: Any) -> None:
         """Hairer, Nørsett and Wanner's guess, from the slope and how fast it changes."""
         control, t, y = self.control, self.t, self.y
         scale, probe = control.scale(y, y), np.float64(0.0)
@@ -83,7 +85,11 @@ class Solver:
             probe = np.minimum(probe, np.abs(end - t))
         change = control.norm((slopes[1] - slopes[0]) / scale) / np.maximum(probe, _TINY)
         rate = np.fmax(speed, change)
-        size = (0.01 / rate) ** (1 / order) if rate > 1e-15 else np.maximum(1e-6, 1e-3 * probe)
+        size = (
+            (0.01 / rate) ** (1 / self.error_order)
+            if rate > 1e-15
+            else np.maximum(1e-6, 1e-3 * probe)
+        )
         self.size = np.fmax(np.minimum(100 * probe, size), smallest_step(t))
         self.slope, self.knows_slope = slopes[0].copy(), True
         self.evaluations += 2

@@ -1,38 +1,31 @@
 """The three-stage Radau IIA method, of order 5, for stiff problems.
 
-The unknowns of a step are the mean slopes K from its start to each node: K = A f(t + ch, y + hK).
+The unknowns of a step are the mean slopes K from its start to each node: M K = A f(t + ch, y + hK).
 Step sizes and the reuse of Jacobians follow Hairer and Wanner's RADAU5, as SciPy's do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
 
+from undertow.ode.linear.pencils import Pencil
+from undertow.ode.steppers.implicit import Implicit
 from undertow.ode.steppers.marching import (
-    EPSILON,
     MOST_GROWTH,
     MOST_SHRINKING,
     SAFETY,
-    Control,
     Field,
-    Solver,
 )
-from undertow.ode.steppers.steps import Step, Trajectory, width
-from undertow.operators.internal.linear import constant_slopes
-from undertow.operators.stopping import constant_copy
+from undertow.ode.steppers.steps import Step, width
 
-Jacobian = Callable[[Any, Any], Any]  # (t, y) -> the matrix of the field's derivatives by y
-ERROR_ORDER = 4
 MOST_ITERATIONS = 6
 
-_NODES = np.array([0.4 - 0.06**0.5, 0.4 + 0.06**0.5, 1.0])
-_POWERS = _NODES[:, None] ** np.arange(1, 4)
-_BASIS = np.linalg.inv(_POWERS)
-_WEIGHTS = _POWERS / np.arange(1, 4) @ np.linalg.inv(_POWERS / _NODES[:, None])
+NODES = np.array([0.4 - 0.06**0.5, 0.4 + 0.06**0.5, 1.0])
+POWERS = NODES[:, None] ** np.arange(1, 4)
+_BASIS = np.linalg.inv(POWERS)
+WEIGHTS = POWERS / np.arange(1, 4) @ np.linalg.inv(POWERS / NODES[:, None])
 _ERROR = np.array([-13 - 7 * 6**0.5, -13 + 7 * 6**0.5, -1]) / 3
 
 
@@ -45,69 +38,69 @@ def _block_diagonal_form(matrix: Any) -> tuple[Any, Any, Any]:
     return basis, inverse, inverse @ matrix @ basis
 
 
-# In this basis Newton's system of 3n equations falls apart into one of n and one of 2n.
-_FROM_BLOCKS, _TO_BLOCKS, _BLOCKS = _block_diagonal_form(np.linalg.inv(_WEIGHTS))
+# In this basis Newton's system of 3n equations falls apart into a real one and a complex one of n.
+INVERSE_WEIGHTS = np.linalg.inv(WEIGHTS)
+_FROM_BLOCKS, TO_BLOCKS, _BLOCKS = _block_diagonal_form(INVERSE_WEIGHTS)
 
 
-def _factor(matrix: Any) -> Any:
-    return scipy.linalg.lu_factor(matrix, check_finite=False)  # which SciPy imports on first use
+def factor_blocks(pencil: Pencil, jacobian: Any, h: Any) -> tuple[Any, Any]:
+    pair = pencil.factor(jacobian, h, _BLOCKS[1, 1], _BLOCKS[2, 1])
+    return pencil.factor(jacobian, h, _BLOCKS[0, 0]), pair
 
 
-def _solve(factors: Any, b: Any) -> Any:
-    return scipy.linalg.lu_solve(factors, b.ravel(), check_finite=False).reshape(b.shape)
+def solve_blocks(pencil: Pencil, factors: tuple[Any, Any], residual: Any) -> Any:
+    """The change in the stages, for a residual in the basis of the blocks."""
+    change = np.empty(residual.shape)
+    change[0] = pencil.solve(factors[0], residual[0])
+    change[1:] = pencil.solve(factors[1], residual[1:])
+    return _FROM_BLOCKS @ change
 
 
-def _slopes_at_nodes(field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
-    slopes, nodes = np.empty(stages.shape), _NODES
+def slopes_at_nodes(field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
+    slopes, nodes = np.empty(stages.shape), NODES
     for i in range(3):
         slopes[i] = field(t + nodes[i] * h, y + h * stages[i])
     return slopes
 
 
-def _step(start: Any, end: Any, y: Any, stages: Any) -> Step:
+def step_of(start: Any, end: Any, y: Any, stages: Any) -> Step:
     return Step(start, end, y, y + (end - start) * stages[-1], _BASIS, stages)
 
 
-class Radau(Solver):
-    def __init__(
-        self, jacobian: Jacobian, field: Field, control: Control, t: Any, y: Any, size: Any
-    ) -> None:
-        Solver.__init__(self, field, control, t, y, size)
-        n, rtol = len(y), np.min(control.rtol)
-        self.tolerance = np.maximum(10 * EPSILON / rtol, np.minimum(0.03, np.sqrt(rtol)))
-        self.jacobian, self.matrix, self.basis = jacobian, np.zeros((n, n)), _BASIS
-        self.needs_matrix, self.is_matrix_current = True, False
-        self.real = np.zeros((n, n)), np.zeros(n, np.int32)
-        self.pair = np.zeros((2 * n, 2 * n)), np.zeros(2 * n, np.int32)
-        self.factored_for = np.float64(np.nan)  # the step that those factors are for
-        self.has_previous, self.previous = False, _step(t, t, y, np.zeros((3, n)))
+class Radau(Implicit):
+    basis, error_order = _BASIS, 4
+
+    def set_up(self) -> None:
+        n, t = len(self.y), self.t
+        self.factors = self.pencil.blank_factors(n, 1), self.pencil.blank_factors(n, 2)
+        self.has_previous, self.previous = False, step_of(t, t, self.y, np.zeros((3, n)))
         self.previous_error = np.float64(0.0)
 
     def jump(self, y: Any) -> None:
-        Solver.jump(self, y)
+        Implicit.jump(self, y)
         self.has_previous = False
 
     def accept(self, step: Step) -> None:
-        Solver.accept(self, step)
+        Implicit.accept(self, step)
         self.has_previous, self.previous, self.previous_error = True, step, self.error
-        self.knows_slope = self.is_matrix_current = False
 
     def attempt(self, end: Any) -> Step:
         h = end - self.t
-        if not self.knows_slope:
-            self.slope, self.knows_slope = self.field(self.t, self.y), True
-            self.evaluations += 1
-        self.factorise(h)
+        self.know_slope()
+        self.refresh_jacobian(self.t, self.y)
+        if not np.abs(h - self.factored_for) <= 1e-6 * np.abs(h):
+            self.factors, self.factored_for = factor_blocks(self.pencil, self.matrix, h), h
+            self.factorisations += 2
         guess = self.extrapolated(self.previous, self.y, h)
         scale = self.tolerance * self.control.scale(self.y, self.y)
         step, iterations, rate, has_converged = self.iterate(self.field, end, self.y, guess, scale)
         self.evaluations += 3 * iterations
-        if not has_converged:  # try a new Jacobian, and then a shorter step
-            self.error = np.float64(2.0 if np.all(np.isfinite(step.stages)) else np.nan)
-            self.size = np.abs(h) * (0.5 if self.is_matrix_current else 1.0)
-            self.needs_matrix = not self.is_matrix_current
+        if not has_converged:
+            self.give_up(h, step.stages)
             return step
         self.error = self.estimate_error(step)
+        if self.has_mass and not self.is_instant(h):
+            self.error = np.maximum(self.error, self.error_between_nodes(step))
         factor = SAFETY * (2 * MOST_ITERATIONS + 1) / (2 * MOST_ITERATIONS + iterations)
         factor *= np.maximum(self.error, 1e-10) ** -0.25
         if self.has_previous and self.error > 0 and self.previous_error > 0:  # Gustafsson's trend
@@ -120,30 +113,9 @@ class Radau(Solver):
         self.size = np.abs(h) * np.fmax(factor, MOST_SHRINKING)
         return step
 
-    def factorise(self, h: Any) -> None:
-        if self.needs_matrix:
-            matrix = self.jacobian(self.t, self.y)
-            self.matrix = np.where(np.isfinite(matrix), matrix, 0.0)  # as at the root of zero
-            self.needs_matrix, self.is_matrix_current = False, True
-            self.factored_for = np.float64(np.nan)
-            self.jacobians += 1
-        if not np.abs(h - self.factored_for) <= 1e-6 * np.abs(h):
-            n, blocks = len(self.y), _BLOCKS
-            real, pair = -h * self.matrix, np.zeros((2 * n, 2 * n))
-            pair[:n, :n] = pair[n:, n:] = real
-            for i in range(n):
-                real[i, i] += blocks[0, 0]
-                pair[i, i] += blocks[1, 1]
-                pair[n + i, n + i] += blocks[2, 2]
-                pair[i, n + i], pair[n + i, i] = blocks[1, 2], blocks[2, 1]
-            self.real = _factor(real)
-            self.pair = _factor(pair)
-            self.factored_for = h
-            self.factorisations += 2
-
     def extrapolated(self, previous: Step, y: Any, h: Any) -> Any:
         """A guess at the stages."""
-        stages, nodes = np.zeros((3, len(y))), _NODES
+        stages, nodes = np.zeros((3, len(y))), NODES
         if self.has_previous:
             for i in range(3):
                 stages[i] = (previous.at(self.t + nodes[i] * h) - y) / width(0.0, h)
@@ -157,19 +129,14 @@ class Radau(Solver):
         count, rate, last = 0, np.float64(0.0), np.float64(np.inf)
         has_converged = is_hopeless = False
         while not (has_converged or is_hopeless):
-            residual = _TO_BLOCKS @ _slopes_at_nodes(field, t, h, y, stages)
-            residual -= _BLOCKS @ (_TO_BLOCKS @ stages)
-            change = np.empty(stages.shape)
-            change[0] = _solve(self.real, residual[0])
-            change[1:] = _solve(self.pair, residual[1:])
-            stages = stages + _FROM_BLOCKS @ change
-            size = np.abs(h) * control.norm(change / scale)
-            rate, last, count = size / last, size, count + 1
-            remaining = rate / (1 - rate) * size if rate < 1 else np.float64(np.inf)
-            is_negligible = size < 1e-4  # then the rate is rounding noise
-            has_converged = bool(is_negligible or (count > 1 and remaining < 1))
-            is_hopeless = not remaining * rate ** (MOST_ITERATIONS - count) < 1
-        return _step(t, end, y, stages), count, rate, has_converged
+            residual = TO_BLOCKS @ slopes_at_nodes(field, t, h, y, stages)
+            residual -= _BLOCKS @ (TO_BLOCKS @ self.pencil.times_mass(stages))
+            change = solve_blocks(self.pencil, self.factors, residual)
+            stages, count = stages + change, count + 1
+            size = np.abs(h) * control.norm(TO_BLOCKS @ change / scale)
+            has_converged, is_hopeless = self.verdict(size, last, count, MOST_ITERATIONS)
+            rate, last = size / last, size
+        return step_of(t, end, y, stages), count, rate, has_converged
 
     def estimate_error(self, step: Step) -> Any:
         control, slope = self.control, self.slope
@@ -182,77 +149,16 @@ class Radau(Solver):
                 if k:
                     slope = self.field(step.start, step.y + error)
                     self.evaluations += 1
-                error = self.errors(step, slope)
+                error = self.errors(step, slope + self.pencil.times_mass(_ERROR @ step.stages))
                 size = control.norm(error / scale)
         return size
 
-    def errors(self, step: Step, slope: Any) -> Any:
-        """Of each component, given the slope at the step's start."""
-        return _solve(self.real, (step.end - step.start) * (slope + _ERROR @ step.stages))
+    def error_between_nodes(self, step: Step) -> Any:
+        """The nodes meet the constraints however long the step is, but the dense output may not."""
+        t = step.start + 0.85 * (step.end - step.start)
+        defect = self.field(t, step.at(t)) - self.pencil.times_mass(step.rate(t))
+        self.evaluations += 1
+        return self.control.norm(self.errors(step, defect) / self.control.scale(step.y, step.y_end))
 
-    def damped(self, errors: Any) -> Any:
-        """Without the transients that are over within the step."""
-        return _BLOCKS[0, 0] * _solve(self.real, errors)
-
-
-def _newton_factors(jacobian: Jacobian, t: Any, h: Any, y: Any, stages: Any) -> Any:
-    """Of the whole system for the stages, with the exact Jacobian at each."""
-    n, nodes, weights = len(y), _NODES, _WEIGHTS
-    system = np.eye(3 * n)
-    for j in range(3):
-        matrix = h * jacobian(t + nodes[j] * h, y + h * stages[j])
-        for i in range(3):
-            system[i * n : (i + 1) * n, j * n : (j + 1) * n] -= weights[i, j] * matrix
-    return _factor(system)
-
-
-def _correction(factors: Any, field: Field, t: Any, h: Any, y: Any, stages: Any) -> Any:
-    return _solve(factors, _WEIGHTS @ _slopes_at_nodes(field, t, h, y, stages) - stages)
-
-
-def implicit_step(
-    field: Field, jacobian: Jacobian, start: Any, end: Any, y: Any, slopes: Any, order: int
-) -> Step:
-    """The step whose dense output is `slopes`, with derivatives of up to this order.
-
-    Each Newton iteration from the solution, with the exact Jacobian, makes one more order right.
-    """
-    h, stages = end - start, _POWERS @ slopes
-    t, length, origin = constant_copy((start, h, y))
-    factors = _newton_factors(jacobian, t, length, origin, stages)
-    for _ in range(order):
-        change = _correction(factors, field, start, h, y, stages)
-        stages = stages + (change - constant_copy(change))
-    return _step(start, end, y, stages)
-
-
-def jacobian_of(field: Field) -> Jacobian:
-    """For a field with no effects."""
-
-    def jacobian(t: Any, y: Any) -> Any:
-        matrix = constant_slopes(lambda y: field(t, y), y)
-        return np.where(np.isfinite(matrix), matrix, 0.0)  # as at the root of zero
-
-    return jacobian
-
-
-def solved_step(
-    field: Field, control: Control, start: Any, end: Any, y: Any, guide: Trajectory, order: int
-) -> Step:
-    """The same for a step that no solve has taken. `guide` is a solution that passes close by."""
-    n, nodes, jacobian = len(y), _NODES, jacobian_of(field)
-    t, h, origin = constant_copy((start, end - start, y))
-    stages, base = np.zeros((3, n)), guide.at(t)
-    for i in range(3):
-        stages[i] = (guide.at(t + nodes[i] * h) - base) / width(0.0, h)
-    factors, count, is_close = (np.zeros((3 * n, 3 * n)), np.zeros(3 * n, np.int32)), 0, False
-    while count < 2 * MOST_ITERATIONS and not is_close:
-        factors = _newton_factors(jacobian, t, h, origin, stages)
-        change = constant_copy(_correction(factors, field, t, h, origin, stages))
-        stages, count = stages + change, count + 1
-        sizes = np.abs(origin) + np.abs(h * stages) + control.atol
-        is_close = not np.any(np.abs(h * change) > np.sqrt(np.min(control.rtol)) / 30 * sizes)
-    stages = constant_copy(stages)  # in memory of its own, so that the loop above stays constant
-    for _ in range(order + 1):
-        stages = stages + _correction(factors, field, start, end - start, y, stages)
-    return _step(start, end, y, stages)
+    def errors(self, step: Step, defect: Any) -> Any:
+        return self.pencil.solve(self.factors[0], (step.end - step.start) * defect)

@@ -33,6 +33,10 @@ class Step(NamedTuple):
         mix = powers(theta, len(self.basis)) @ self.basis
         return self.y + (t - self.start) * (mix @ self.stages)
 
+    def rate(self, t: Any) -> Any:
+        theta, count = (t - self.start) / width(self.start, self.end), len(self.basis)
+        return (powers(theta, count) * np.arange(1, count + 1)) @ self.basis @ self.stages
+
 
 def locate(times: Any, t: Any) -> Any:
     """The number of the first step that reaches `t`."""

@@ -5,6 +5,7 @@ Nothing here has a derivative.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ import numpy as np
 from undertow.ode.adjoints.courses import Course, Legs
 from undertow.ode.adjoints.models import STILL, Model, generic
 from undertow.ode.events import Event
+from undertow.ode.linear.pencils import Dense
 from undertow.ode.problems import Problem
 from undertow.ode.steppers.marching import EPSILON, FINISHED, INTERRUPTED, SLIDING, TOO_MANY, Solver
-from undertow.ode.steppers.radau import jacobian_of
 from undertow.ode.steppers.steps import Step, Trajectory, powers, width
 from undertow.operators.stopping import constant_copy
 
@@ -220,19 +221,21 @@ class Scouted(NamedTuple):
 
 def scout(problem: Problem, model: Model, marks: Any, finals: tuple[Event, ...]) -> Scouted:
     """No step passes over one of `marks`. The `finals` are events that may end it at a switch."""
-    own, is_stiff = problem.control, problem.method == "Radau"
+    own, is_stiff = problem.control, problem.is_stiff
     rtol = np.maximum(0.1 * np.minimum(own.rtol, 1e-5), 100 * EPSILON)
     control = own._replace(rtol=rtol, atol=own.atol * np.min(rtol / own.rtol), max_step=np.inf)
     blur, direction, end = 1e-6 * own.atol, problem.direction, marks[-1]
     t, y, size = marks[0], constant_copy(problem.y0), np.abs(marks[1] - marks[0])
     mode = mode_at(model, blur, t, y, HOP * direction * size)
     book, status, k, count, brief = Logbook(t, y, is_stiff), INTERRUPTED, 1, 0, 0
+    pencil = problem.pencil or Dense()
     while status == INTERRUPTED:
         book.enter(mode)
         method = "Radau" if is_stiff else "DOP853"
         field = model.in_mode(mode)
-        solver = Problem(field, jacobian_of(field), t, end, y, method, control, size).solver()
-        watcher = Watcher(model.margins_of(mode), blur, t, y)
+        jacobian = functools.partial(pencil.jacobian, field)
+        solver = Problem(field, jacobian, t, end, y, method, control, size, pencil).solver()
+        watcher = Watcher(model.margins_of(mode), blur, t, solver.y)
         last, k = _follow(solver, watcher, book, marks, k)
         status, reached = solver.status, solver.t
         if status == INTERRUPTED:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import math
@@ -46,8 +47,10 @@ def shape_of(captured: Captured) -> tuple[int, int] | None:
     return None if None in sides[0] + sides[1] else (sum(sides[0]), sum(sides[1]))  # type: ignore[arg-type]
 
 
-def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> Pattern:
-    """While staging, whatever the pattern was found from becomes part of the guard."""
+def _probers(
+    captured: Captured, shape: tuple[int, int], may_compile: bool
+) -> Iterator[tuple[Prober, list[Any] | None]]:
+    """Each with its data, or None if that is not fixed. While staging, the guard then holds it."""
     trace, operands = current(), captured.operands
     known = {k: data for k, x in enumerate(operands) if (data := trace.preview(x)) is not None}
     fixed = tuple(k for k in known if k not in captured.variable_positions)
@@ -61,18 +64,38 @@ def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> 
     for prober in lazily() if trace.stages else captured.remembered(key, lambda: [*lazily()]):
         reads = prober.structural.reads
         if not set(reads) <= set(fixed):
-            trace.cannot_stage("which entries of this Jacobian are zero depends on the point")
+            yield prober, None
         data = [np.array(trace.specialise(operands[k]), order="C") for k in reads]
-        data = [x if operands[k].is_array else x[()] for k, x in zip(reads, data)]
-        try:
-            return detect(prober, data)  # type: ignore[return-value]
-        except CheckFailed:  # perhaps in an arm that is never taken
+        yield prober, [x if operands[k].is_array else x[()] for k, x in zip(reads, data)]
+
+
+def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> Pattern:
+    for prober, data in _probers(captured, shape, may_compile):
+        if data is None:
+            current().cannot_stage("which entries of this Jacobian are zero depends on the point")
             continue
-    trace.refuse(
+        with contextlib.suppress(CheckFailed):  # perhaps in an arm that is never taken
+            return detect(prober, data)  # type: ignore[return-value]
+    current().refuse(
         "the pattern of this Jacobian cannot be found, as the derivative steers a loop or "
         "opaque code decides what is read",
         "pass the pattern as sparse=, or ask for a dense Jacobian",
     )
+
+
+def pattern_if_sparse(captured: Captured, densest: float) -> Pattern | None:
+    """None if it has more than this share of its entries, or cannot be found."""
+    shape = shape_of(captured)
+    if shape is None or any(x.type.is_list for x in captured.operands):
+        return None
+    for prober, data in _probers(captured, shape, True):
+        if data is None and current().stages:
+            break
+        with contextlib.suppress(CheckFailed):
+            if data is not None:
+                found = detect(prober, data, most_passes=max(min(shape) / 4, 64))
+                return found if found and len(found.rows) <= densest * math.prod(shape) else None
+    return None
 
 
 def _constant(array: Any) -> Value:

@@ -1,0 +1,1 @@
+"""The linear systems that the implicit methods solve: dense, banded or sparse."""
