@@ -11,6 +11,9 @@ from undertow.ode.linear.choosing import Entries
 from undertow.ode.problems import Problem, as_complex, as_real
 from undertow.ode.steppers.marching import EPSILON, Control
 from undertow.operators.stopping import constant_copy
+from undertow.tracing.stand_ins import see
+from undertow.tracing.trace import SelfTracing
+from undertow.tracing.tracers import is_traced
 
 
 @dataclass(eq=False)
@@ -78,15 +81,28 @@ def read_start(y0: Any) -> Any:
     return y0
 
 
+class _Triplets(SelfTracing):
+    def __call__(self, matrix: Any) -> tuple[Any, Any, Any]:
+        """In any order, so that it serves for a traced matrix that SciPy might have sorted."""
+        if is_traced(matrix := see(matrix)):
+            return matrix.rows_of, matrix.columns_of, matrix.entries
+        found = matrix.tocoo()
+        return found.row, found.col, found.data
+
+
+_triplets = _Triplets()
+
+
 def read_matrix(name: str, matrix: Any, y0: Any) -> Entries:
     n, is_sparse = len(y0), hasattr(matrix, "tocoo")
-    matrix = matrix.tocoo() if is_sparse else np.asarray(matrix)
+    matrix = matrix if is_sparse else np.asarray(matrix)
     if matrix.shape != (n, n):
         raise ValueError(f"`{name}` must have shape {(n, n)}, not {matrix.shape}.")
-    if np.iscomplexobj(matrix):
+    if matrix.dtype.kind == "c":
         raise TypeError(f"`{name}` must be real.")
     if is_sparse:
-        return Entries(matrix.row, matrix.col, matrix.data.astype(float))
+        rows, columns, values = _triplets(matrix)
+        return Entries(rows, columns, values.astype(float))
     return Entries(None, None, matrix.astype(float))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undertow.ode.linear.pencils import Pencil
+from undertow.ode.linear.pencils import Pencil, finite
 from undertow.ode.steppers.marching import FINISHED, HIGH_INDEX, INCONSISTENT, Control, Field
 from undertow.operators.stopping import constant_copy
 
@@ -33,30 +33,30 @@ def _iterate(pencil: Pencil, factors: Any, pushed: Any, given: Any, y: Any, move
 
 
 def _has_index_one(pencil: Pencil, factors: Any, scale: Any) -> Any:
-    """Only then is that matrix a projection."""
-    x, sizes = scale * np.cos(np.arange(len(scale)) ** 2.0), np.zeros(3)
-    for k in range(3):
+    """Then that matrix moves a vector once, and from there on only by a steady drift."""
+    x, moves = scale * np.cos(np.arange(len(scale)) ** 2.0), np.zeros(6)
+    for k in range(len(moves)):
         following = pencil.solve(factors, pencil.times_mass(x))
-        sizes[k], x = np.max(np.abs(following - x) / scale), following
-    return sizes[1] <= 1e-2 * np.maximum(sizes[0], 1.0)
+        moves[k], x = np.max(np.abs(following - x) / scale), following
+    return moves[1] <= 1e-2 + 100 * moves[-1]
 
 
 def consistent(
-    pencil: Pencil, field: Field, control: Control, t: Any, y: Any, order: int = 0
+    pencil: Pencil, field: Field, jacobian: Any, control: Control, t: Any, y: Any, order: int = 0
 ) -> Consistent:
-    """The state has derivatives of up to this order."""
+    """The state has derivatives of up to this order. Without `jacobian`, the field gives that."""
     now, given, fixed = constant_copy(t), constant_copy(y), pencil.constant()
     state, move, factors = given.copy(), np.zeros(len(y)), fixed.blank_factors(len(y), 1)
     h, rate, count, is_close = np.float64(1.0), np.zeros(len(y)), 0, False
     while not is_close and count < MOST_ITERATIONS:
-        jacobian = fixed.jacobian(field, now, state)
-        of_mass, of_field = fixed.row_sizes(jacobian)
+        matrix = finite(jacobian(now, state)) if jacobian else fixed.jacobian(field, now, state)
+        of_mass, of_field = fixed.row_sizes(matrix)
         times = np.where((of_mass > 0) & (of_field > 0), of_mass / (of_field + 1e-300), np.inf)
-        h = SHORT * (np.min(times) if np.min(times) < np.inf else np.float64(1.0))
-        factors, pushed = fixed.factor(jacobian, h, 1.0), h * constant_copy(field(now, state))
+        h = np.float64(SHORT * (np.min(times) if np.min(times) < np.inf else 1.0))
+        factors, pushed = fixed.factor(matrix, h, 1.0), h * constant_copy(field(now, state))
         change, further = _iterate(fixed, factors, pushed, given, state, h * rate)
         state, move, count = state + change, h * rate + further, count + 1
-        rate, allowed = move / h, 1e-4 * control.scale(state, state) + 1e-13 * np.abs(state)
+        rate, allowed = move / h, 1e-4 * control.scale(state, state) + 1e-15 * np.max(np.abs(state))
         is_close = count > 1 and bool(np.all(np.abs(change) <= allowed))
     is_regular = _has_index_one(fixed, factors, control.scale(state, state))
     status = FINISHED if is_close and is_regular else INCONSISTENT if is_regular else HIGH_INDEX

@@ -45,6 +45,10 @@ class Sealed:
     __slots__ = ()
 
 
+class Fixed(Sealed):
+    """It never changes, so a program that reads it holds for as long as it is given that object."""
+
+
 # From a stream or a logger, a notebook's or a test runner's whole state can be reached.
 _ENDS = (Sealed, io.IOBase, logging.Filterer)
 _OF_ANY_THREAD = ("_stderr", "_invoke_excepthook")

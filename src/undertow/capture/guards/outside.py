@@ -49,7 +49,7 @@ from undertow.tracing.tracers import (
 )
 from undertow.trees.nodes import compiled_base, is_object_array, own_attributes
 from undertow.trees.packings import ComplexArray, is_sparse_type
-from undertow.trees.reach import Walk
+from undertow.trees.reach import Fixed, Walk
 from undertow.trees.subclasses import is_subclass_type
 
 MOST_ITEMS = 1000  # in one list, tuple or dict, unless it is plain data
@@ -177,7 +177,7 @@ class Outside:
             if kind == "f" or (fits and self.variability.changes(source.path, x)):
                 return self._scalar(x, source)
         if (
-            isinstance(x, type | ModuleType | enum.Enum | np.ufunc | re.Pattern)
+            isinstance(x, type | ModuleType | enum.Enum | np.ufunc | re.Pattern | Fixed)
             or (callable(x) and REGISTRY.get(x))
             or _is_builtin(x)
             or (cls.__module__ == "sys" and isinstance(x, tuple))

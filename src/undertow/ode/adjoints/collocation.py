@@ -22,8 +22,8 @@ from undertow.operators.stopping import constant_copy
 from undertow.tracing.modes import may_be_reversed
 
 MOST_ITERATIONS = 12
-MOST_PRODUCTS = 7  # of one solve, after which new factors are cheaper
-MISMATCH = 1.3  # the same, for the ratio of a step to the one that the factors are for
+FRESH = 3  # the products of a solve with new factors
+MISMATCH = 2.5  # the ratio of a step to the one that the factors are for, at most
 
 
 def guessed_stages(guide: Trajectory, start: Any, end: Any) -> Any:
@@ -102,12 +102,15 @@ class Iterative(Direct):
         self.sizes, self.tolerance, n = sizes, tolerance, len(sizes)
         self.blocks = self.fixed.blank_factors(n, 1), self.fixed.blank_factors(n, 2)
         self.factored_for = np.float64(np.nan)
+        self.wasted = 0  # products that new factors would have spared
 
     def refresh(self, field: Field, t: Any, h: Any, y: Any, stages: Any) -> None:
-        if not 1 / MISMATCH < h / self.factored_for < MISMATCH:
+        is_due = (1 + self.fixed.is_kept) * self.wasted > self.fixed.structure.price
+        if is_due or not 1 / MISMATCH < h / self.factored_for < MISMATCH:
             matrix = self.fixed.jacobian(field, t + radau.NODES[1] * h, y + h * stages[1])
             self.blocks = constant_copy(radau.factor_blocks(self.fixed, matrix, h))
             self.factored_for = width(0.0, h)
+            self.wasted = 0
 
     def preconditioned(self, residual: Any) -> Any:
         blocks = radau.TO_BLOCKS @ residual
@@ -127,6 +130,7 @@ class Iterative(Direct):
 
     def retaken(self, field: Field, start: Any, end: Any, y: Any, stages: Any) -> Step:
         t, h, origin = constant_copy((start, end - start, y))
+        self.wasted += FRESH  # which no solve here can tell
         self.refresh(field, t, h, origin, stages)
         return self.differentiable(field, start, end, y, stages)
 
@@ -155,8 +159,7 @@ class Iterative(Direct):
             change = np.where(np.isfinite(found), found, 0.0).reshape(stages.shape) * self.sizes
             stages, count = stages + change, count + 1
             is_close = self.is_close(origin, h, stages, change) and bool(np.isfinite(found[0]))
-            if products > MOST_PRODUCTS:
-                self.factored_for = np.float64(np.nan)
+            self.wasted += max(products - FRESH, 0)
         return self.differentiable(field, start, end, y, constant_copy(stages))
 
 

@@ -11,7 +11,7 @@ from undertow.ode.steppers.steps import Trajectory
 
 LEAST_STEPS = 8
 # How many of a method's steps one step of order 8 can stand for, at tolerances of 1e-3 and 1e-8.
-_STRIDES = {"RK23": (3, 30), "RK45": (1.5, 4), "Tsit5": (1.5, 4), "RK4": (2, 2), "BDF": (2, 5)}
+_STRIDES = {"RK23": (3, 30), "RK45": (1.5, 4), "Tsit5": (1.5, 4), "RK4": (2, 2), "BDF": (3, 6)}
 _STRIDES["LSODA"] = _STRIDES["BDF"]
 
 

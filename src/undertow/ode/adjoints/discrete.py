@@ -33,7 +33,7 @@ def retrace(
     if problem.is_stiff:
         implicit = collocation(problem, order, found.path, np.float64(1e-12))
     if problem.mass is not None:
-        y = consistent(implicit.pencil, field, problem.control, grid[0], y, order).y
+        y = consistent(implicit.pencil, field, None, problem.control, grid[0], y, order).y
     knots = Knots(grid[0], y, times is None, is_dense or bool(events))
     samples = None if times is None else Samples(times, len(y), problem.direction)
     for k in range(len(grid) - 1):

@@ -22,7 +22,7 @@ from undertow.ode.steppers.steps import Step, locate, powers, width
 from undertow.operators.internal.linear import tangent
 from undertow.operators.stopping import constant_copy
 
-LINEAR_SHARE = 0.1  # of the tolerance, for each linear solve on the coarsest steps
+LOOSEST = 1e-4  # of the tolerances for a linear solve
 SHORTEST = 1e-3  # of a step
 
 
@@ -74,7 +74,7 @@ class Task(NamedTuple):
         implicit: Any = None
         problem, rate = self.problem, np.zeros(len(y))
         if self.course.guide is not None:
-            tolerance = LINEAR_SHARE * np.min(problem.control.rtol) / parts**5
+            tolerance = np.minimum(np.min(problem.control.rtol), LOOSEST) / parts**4
             implicit = collocation(problem, self.order, self.course.guide, tolerance)
         for k in range(len(times) - 1):
             # After a switch, a step of no length in the new mode leads back to the planned time.
@@ -85,7 +85,7 @@ class Task(NamedTuple):
                     first, own = 0, int(edge < 0)
             if problem.mass is not None and (k == 0 or _enters_a_mode(legs, k)):
                 field = self.model.in_mode(mode)
-                y = consistent(implicit.pencil, field, problem.control, t, y, self.order).y
+                y = consistent(implicit.pencil, field, None, problem.control, t, y, self.order).y
             for j in range(first, own + (self.order + 1) * (edge >= 0)):
                 share = (j + 1 + jitter * (j >= 0)) / max(own, 1)
                 planned = times[k] + (times[k + 1] - times[k]) * share

@@ -68,7 +68,7 @@ def _places(entries: Entries) -> tuple[Any, ...] | None:
 def _hinted(hints: Hints, n: int) -> Pattern | None:
     if hints.entries is not None:
         found = _places(hints.entries)
-        return found and Pattern.sorted((n, n), *found[1:])
+        return Pattern.sorted((n, n), *found[1:]) if found else None
     if hints.below is None and hints.above is None:
         return None
     below, above = (min(operator.index(x or 0), n) for x in (hints.below, hints.above))

@@ -20,6 +20,7 @@ from undertow.primitives.linalg import fortran, scipy_linalg
 PIVOT = np.dtype(np.int32)
 MOST_KEPT = 320 << 20  # bytes of SuperLU's factors that wait for a reverse pass
 FEWEST_KEPT = 4
+NARROW = 4  # bands. With so few, LAPACK spends most of its time calling BLAS for each row.
 
 
 def _numbers(parts: Any) -> Any:
@@ -120,18 +121,73 @@ def _substitute(storage: Any, pivots: Any, b: Any, structure: Structure, transpo
     return x
 
 
-def _substitute_by_lapack(
+def _substitute_in_bands(
     storage: Any, pivots: Any, b: Any, structure: Structure, transposed: bool
 ) -> Any:
     if structure.bands is None:
         return NotImplemented
-    n, x, info = len(structure.order), b[structure.order], np.empty(1, PIVOT)
-    operands = n, *structure.bands, 1, storage, structure.height, pivots, x, n, info
-    routine = "dz"[b.shape[1] - 1] + "gbtrs"
-    fortran(*operands, routine=routine, options="NC"[transposed], writes=(7, 9))
-    found = np.empty(b.shape)
+    n, x, found = len(structure.order), b[structure.order], np.empty(b.shape)
+    if sum(structure.bands) <= NARROW:
+        x = _substitute_by_loops(storage, pivots, x, *structure.bands, transposed)
+    else:
+        operands = n, *structure.bands, 1, storage, structure.height, pivots, x, n
+        routine, info = "dz"[b.shape[1] - 1] + "gbtrs", np.empty(1, PIVOT)
+        fortran(*operands, info, routine=routine, options="NC"[transposed], writes=(7, 9))
     found[structure.order] = x
     return found
+
+
+def _substitute_by_loops(
+    storage: Any, pivots: Any, b: Any, below: int, above: int, transposed: bool
+) -> Any:
+    n, top, is_complex = len(b), below + above, b.shape[1] == 2
+    columns, x = storage.reshape(n, -1, b.shape[1]), np.zeros((top + n + below, b.shape[1]))
+    x[top : top + n] = b
+
+    def subtract(target: Any, j: Any, row: int, source: Any) -> None:
+        factor, real = columns[j, row, 0], x[source, 0]
+        if is_complex:
+            other, imaginary = columns[j, row, 1] * (1 - 2 * transposed), x[source, 1]
+            x[target, 0] -= factor * real - other * imaginary
+            x[target, 1] -= factor * imaginary + other * real
+        else:
+            x[target, 0] -= factor * real
+
+    def divide(j: Any) -> None:
+        """By a reciprocal, which the next row does not wait for."""
+        pivot, real = columns[j, top, 0], x[top + j, 0]
+        if is_complex:
+            other, imaginary = columns[j, top, 1] * (1 - 2 * transposed), x[top + j, 1]
+            size = 1 / (pivot * pivot + other * other)
+            x[top + j, 0] = real * (pivot * size) + imaginary * (other * size)
+            x[top + j, 1] = imaginary * (pivot * size) - real * (other * size)
+        else:
+            x[top + j, 0] = real * (1 / pivot)
+
+    def swap(j: Any) -> None:
+        if (other := top + pivots[j] - 1) != top + j:
+            for part in tuple(range(b.shape[1])):
+                x[other, part], x[top + j, part] = x[top + j, part], x[other, part]
+
+    for j in range(n):
+        if transposed:
+            for row in tuple(range(top)):
+                subtract(top + j, j, row, j + row)
+            divide(j)
+        else:
+            swap(j)
+            for row in tuple(range(top + 1, top + below + 1)):
+                subtract(j + row, j, row, top + j)
+    for j in range(n - 1, -1, -1):
+        if transposed:
+            for row in tuple(range(top + below, top, -1)):
+                subtract(top + j, j, row, j + row)
+            swap(j)
+        else:
+            divide(j)
+            for row in tuple(range(top)):
+                subtract(j + row, j, row, top + j)
+    return x[top : top + n]
 
 
 # The factors are constants.
@@ -143,5 +199,5 @@ structured_solve: Primitive = Primitive(
     transpose=lambda cotangent, index, operands, structure, transposed: structured_solve(
         *operands[:2], cotangent, structure=structure, transposed=not transposed
     ),
-    expand=_substitute_by_lapack,
+    expand=_substitute_in_bands,
 )

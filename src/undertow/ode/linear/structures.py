@@ -9,20 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from undertow.dialects import Dialect
 from undertow.operators.sparse.colouring import Passes, Pattern, plan
-from undertow.trees.reach import Sealed
+from undertow.trees.reach import Fixed
+
+__dialect__ = Dialect.DIRECT | Dialect.OPAQUE
 
 WIDEST_BAND = 48  # diagonals. LAPACK is quicker than SuperLU up to about there.
 SUPERLU = {"diag_pivot_thresh": 0.01, "relax": 1, "options": {"SymmetricMode": True}}
 
 
 @dataclass(frozen=True, eq=False)
-class Structure(Sealed):
+class Structure(Fixed):
     """A matrix is a vector of entries. `order` renumbers its rows and its columns alike."""
 
     rows: Any
     columns: Any
     order: Any
+    price: float  # of a factorisation, in solves
     bands: tuple[int, int] | None  # how many are below the diagonal, and above it
     places: Any  # of the entries, in LAPACK's storage of the bands or else in compressed columns
     indices: Any  # of those columns
@@ -55,10 +59,15 @@ def structure_of(pattern: Pattern, is_transposed: bool = False) -> Structure:
     below, above = _bands(rank[rows], rank[columns])
     if below + above < WIDEST_BAND:
         places = rank[columns] * (2 * below + above) + below + above + rank[rows]
-        return Structure(rows, columns, np.argsort(rank), (below, above), places, None, None)
+        return Structure(
+            rows, columns, np.argsort(rank), 1 + below / 4, (below, above), places, None, None
+        )
     splu = importlib.import_module("scipy.sparse.linalg").splu
-    rank = splu(dominant, "MMD_AT_PLUS_A", **SUPERLU).perm_c.astype(np.int64)
+    trial = splu(dominant, "MMD_AT_PLUS_A", **SUPERLU)
+    rank, price = trial.perm_c.astype(np.int64), 10 + trial.nnz / n / 6
     by_columns = np.lexsort((rank[rows], rank[columns]))
     indices = rank[rows][by_columns].astype(np.int32)
     starts = np.searchsorted(rank[columns][by_columns], np.arange(n + 1)).astype(np.int32)
-    return Structure(rows, columns, np.argsort(rank), None, np.argsort(by_columns), indices, starts)
+    return Structure(
+        rows, columns, np.argsort(rank), price, None, np.argsort(by_columns), indices, starts
+    )

@@ -33,7 +33,9 @@ class Implicit(Solver):
         self.needs_matrix, self.is_matrix_current = True, False
         self.factored_for = np.float64(np.nan)  # the step that the factors are for
         if self.has_mass:
-            self.y, self.first_rate, self.status = consistent(pencil, field, control, t, y)
+            self.y, self.first_rate, self.status = consistent(
+                pencil, field, jacobian, control, t, y
+            )
         self.set_up()
 
     def set_up(self) -> None:
