@@ -28,7 +28,8 @@ from undertow.ode.solving import solve
 from undertow.ode.steppers import tableaus
 from undertow.ode.writes import may_write
 from undertow.operators.internal.intrinsics import modes
-from undertow.rules.switch import differentiate_with
+from undertow.rules.switch import Layer, differentiate_with
+from undertow.rules.translation.calls import translating
 from undertow.solvers.callbacks.effects import Effects, without_derivatives
 
 ADJOINTS = ("auto", "discrete", "forward", "gauss", "interpolating", "quadrature", "backsolve")
@@ -134,7 +135,9 @@ def solve_ivp(
         return solve(problem, plan, adjoint)
 
     if not _is_ours(vjp):
-        return solved(differentiate_with(fun, vjp), jac, events)
+        return translating(solved, differentiate_with(fun, vjp), jac, events)
+    if isinstance(fun, Layer) and events is None and jac is None:
+        return translating(solved, fun, None, None)
     callbacks = fun, jac, events
     found = effects(callbacks, args, *example(t_span, y0), vectorized) if modes() else Effects.NONE
     if found is Effects.NONE:

@@ -23,7 +23,8 @@ from undertow.rules.black_boxes.arguments import Arguments, has_traced_leaf
 from undertow.rules.black_boxes.derivatives import Borrowed
 from undertow.rules.black_boxes.runs import Slot
 from undertow.rules.rule import declared, name_of
-from undertow.tracing.trace import SelfTracing, call, state
+from undertow.rules.translation.calls import translated_call
+from undertow.tracing.trace import NOT_COMPILED, SelfTracing, call, state
 from undertow.trees import constant_field
 
 
@@ -52,7 +53,10 @@ class Switched(SelfTracing):
             args, kwargs = (*bound, *args), named | kwargs
         box = Borrowed(name_of(function), function, writes, is_pure=False)
         arguments = Arguments(trace, box, (None, function, backend), args, kwargs)
-        return tracing.stage(arguments) if trace.stages else tracing.record(arguments, None)
+        if not trace.stages:
+            return tracing.record(arguments, None)
+        result = translated_call(arguments, first_order(backend))
+        return tracing.stage(arguments) if result is NOT_COMPILED else result
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -94,6 +98,11 @@ class _WithParameters:
 
     def _locate(self) -> dict[str, int]:
         return {name: x.data_ptr() for name, x in self.module.named_parameters()}
+
+    @property
+    def replaced_parts(self) -> list[Any]:
+        """What no call reads, as it is given its parameters."""
+        return [x._parameters for x in self.module.modules()]
 
     def __reduce__(self) -> Any:
         return _WithParameters, (self.module,)

@@ -109,9 +109,11 @@ class Arguments:
 
     def key(self) -> Hashable:
         """Calls with equal keys are expected to return equal types, in any staging."""
+        return self.call.box.key, self.trace.modes, self.form()
+
+    def form(self) -> Hashable:
         call = self.call
-        structures = call.subject.key, call.args.key, call.kwargs.key
-        return call.box.key, self.trace.modes, *structures, *map(self._key_of, self.leaves)
+        return call.subject.key, call.args.key, call.kwargs.key, *map(self._key_of, self.leaves)
 
     def _key_of(self, x: Any) -> Any:
         if type(x) is ScalarTracer:
