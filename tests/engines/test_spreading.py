@@ -1,5 +1,6 @@
 """Independent trips go to threads and lanes, dependent ones do not, and nothing changes."""
 
+import contextlib
 import functools
 import math
 import random
@@ -334,3 +335,34 @@ def test_the_gradient_of_a_long_chain_of_objects_repeats():
         ut.grad(f),
     )
     assert [gradient(chain).x for _ in range(4)] == [210.0] * 4
+
+
+def exchanged(a, chosen, default):
+    out = np.zeros(len(a))
+    for i in range(len(a)):
+        old = default
+        if chosen[i] > 0:
+            old, a[i] = a[i], 7.0
+        out[i] = old
+    return out
+
+
+@pytest.mark.parametrize("setting", [contextlib.nullcontext, spreading_everything])
+def test_a_load_under_a_mask_stays_before_the_store_after_it(setting):
+    dispatch._dispatcher.cache_clear()
+    for n in (64, 101):
+        a, chosen = np.arange(n) / n, np.sin(np.arange(n) ** 2)
+        with setting():
+            found = ut.jit(exchanged, backend="native")(a.copy(), chosen, 3.0)
+        assert_allclose(found, np.where(chosen > 0, a, 3.0))
+
+
+def test_a_cotangent_is_read_before_it_is_cleared():
+    def f(p):
+        out = np.zeros(17)
+        for i in range(16, -1, -1):
+            out[i] = 0.6 * p[0]
+        return np.sin(out + 1).sum()
+
+    with spreading_everything():
+        assert_allclose(ut.grad(f)(np.ones(1)), 17 * 0.6 * np.cos(1.6))

@@ -12,18 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from undertow.capture.program import Goal, Request
 from undertow.ir.nodes import FLOAT, Value
 from undertow.library.arrays import to_array, to_operand
+from undertow.operators.internal.intrinsics import length_up_to
 from undertow.operators.internal.refusing import without_derivative
 from undertow.operators.matrices import jacobian
 from undertow.operators.products import jvp
-from undertow.runtime.nesting import like
+from undertow.operators.sparse.assembly import entries_on, pattern_if_sparse
+from undertow.primitives.sparse import sparse_solve
+from undertow.runtime.nesting import capture, like
 from undertow.solvers.callbacks.closures import constant, shaped_like, tied
+from undertow.tracing.modes import EITHER
 from undertow.tracing.trace import call, current
 from undertow.tracing.tracers import lift, require
 
 Map = Callable[[Any], Any]
 WORST_CONDITION = 1e14
+MOST_DENSE, DENSEST = 200, 0.05  # unknowns, and the share of its entries that a sparse matrix has
 # A solver may report failure only because it was asked for more digits than there are.
 ROUNDING = 1e-6  # a Newton step this small, relative to the solution, overrules the report
 NOISE = 1e-9  # of an unknown: a jump in its equation that moves it less is not looked for
@@ -113,6 +119,8 @@ class Equation:
                     "use scipy.optimize.root",
                 )
             return lambda r: r / slope
+        if (found := _sparse_inverse(residual, x)) is not None:
+            return found
         matrix = constant(jacobian(residual)(x))
         insist(np.all(np.isfinite(matrix)), *_SINGULAR)
         try:
@@ -145,6 +153,29 @@ class Equation:
         is_smooth = np.abs(1000 * (beyond - further) - along) < length / 100
         matters = length > NOISE * np.abs(x) + 1e-13 * size
         insist(~np.any(persists & is_smooth & matters), stopped, _SMOOTH)
+
+
+def _sparse_inverse(residual: Map, x: Any) -> Map | None:
+    """None if the Jacobian is small or dense."""
+    if length_up_to(x, MOST_DENSE) is not None or (n := length_up_to(x, 2**40)) is None:
+        return None
+    captured = capture(Request(residual, (x.reshape(n),), {}, Goal(0, modes=(EITHER,))))
+    if (pattern := pattern_if_sparse(captured, DENSEST, insists=n > 10 * MOST_DENSE)) is None:
+        return None
+    entries, rows, columns = map(constant, entries_on(captured, pattern))
+    insist(np.all(np.isfinite(entries)), *_SINGULAR)
+
+    def solve(b: Any, transposed: bool = False) -> Any:
+        return sparse_solve(entries, rows, columns, b[:, None], transposed=transposed)[:, 0]
+
+    # The condition number as for a dense matrix, with the signs that its inverse magnifies most.
+    sizes = call(np.ones, n)
+    signs = np.copysign(1.0, solve(call(np.cos, call(np.arange, n) ** 2.0), True))
+    for _ in range(2):
+        before = sizes
+        sizes = np.abs(solve(signs * np.bincount(rows, np.abs(entries) * sizes[columns], n)))
+    insist(np.max(sizes) < WORST_CONDITION * np.max(before), *_SINGULAR)
+    return solve
 
 
 def _along(function: Map, x: Any, direction: Any) -> Any:

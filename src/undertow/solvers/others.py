@@ -22,10 +22,8 @@ from undertow.trees.floats import floats_of
 from undertow.trees.reach import Walk
 
 NAMES = """
-anderson basinhopping brent broyden1 broyden2 brute diagbroyden differential_evolution
-direct dual_annealing excitingmixing fmin fmin_bfgs fmin_cg fmin_cobyla fmin_l_bfgs_b fmin_ncg
-fmin_powell fmin_slsqp fmin_tnc fminbound golden leastsq linearmixing newton_krylov
-shgo
+basinhopping brent brute differential_evolution direct dual_annealing fmin fmin_bfgs fmin_cg
+fmin_cobyla fmin_l_bfgs_b fmin_ncg fmin_powell fmin_slsqp fmin_tnc fminbound golden leastsq shgo
 """.split()
 USE_MINIMIZE = "use minimize, minimize_scalar, least_squares or root"
 WITHOUT_RULE = {  # the names in each module, and the fix

@@ -155,6 +155,27 @@ def _root(target: Any, settings: Settings) -> Any:
     return found
 
 
+_LARGE_SCALE = "newton_krylov anderson broyden1 broyden2 diagbroyden excitingmixing linearmixing"
+
+
+@solver_overlay(
+    *(getattr(optimize, name) for name in _LARGE_SCALE.split()),
+    cases=[Expression("target(lambda x: c - x - x**3 / 9, 0 * c, f_tol=1e-13)", c=_VECTOR / 4)],
+)
+def _large_scale(target: Any, settings: Settings) -> Any:
+    def solver(f: Any, **given: Any) -> Any:
+        return {"x": target(f, **given)}  # or else it raises
+
+    solved = solve(
+        solver,
+        bind_arguments(settings, "F"),
+        settings,
+        lambda: to_array(example_of(settings["xin"])),
+        lambda x: {"x": x},
+    )
+    return _attach(target, solved, settings, ("x",))["x"]
+
+
 def _run_fsolve(f: Any, full_output: Any = False, **settings: Any) -> Any:
     x, details, status, message = optimize.fsolve(f, **settings, full_output=True)
     if status != 1 and not full_output:  # as fsolve itself would

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,6 +65,7 @@ class Assembler:
         self.globals: dict[str, str] = {}
         self.symbols: dict[str, Address] = {}
         self.metadata = ['!0 = !{!"undertow"}']
+        self.fenced: Collection[str] = ()  # the tags of arrays whose loads may come to be masked
         self.access_group = ""  # of the loop being written, if its trips are independent
         self._numbers = itertools.count()
         self._tags: dict[Any, str] = {}
@@ -212,7 +213,13 @@ class Assembler:
     def load(self, buffer: Buffer, indices: Sequence[Integer] = ()) -> str:
         place = self.address(buffer, indices) + self.notes(buffer)
         value = self.let(f"load {memory_type(buffer.dtype)}, ptr {place}")
+        if buffer.tag in self.fenced:
+            value = self.fence(memory_type(buffer.dtype), value)
         return self.let(f"icmp ne i8 {value}, 0") if buffer.dtype.kind == "b" else value
+
+    def fence(self, type: str, loaded: str) -> str:
+        """LLVM 22 merges a masked load into a later `select`, past any stores between the two."""
+        return self.let(f"freeze {type} {loaded}")
 
     def store(self, buffer: Buffer, indices: Sequence[Integer], value: str) -> None:
         if buffer.dtype.kind == "b":

@@ -19,7 +19,8 @@ from undertow.engines.llvm.target import Target
 from undertow.engines.schedule.fusion import last_uses
 from undertow.engines.schedule.independence import has_independent_trips, running_totals
 from undertow.engines.schedule.planning import plan
-from undertow.ir import memory
+from undertow.ir import control, memory
+from undertow.ir.analysis.aliasing import written_by
 from undertow.ir.nodes import FOREVER, TRUE, Block, Function, Op, Value
 from undertow.ir.subroutines import Subroutine, subroutine_of
 
@@ -333,7 +334,11 @@ class Lowering(Emitter):
         is_parallel = op.attributes.get("independent") and not any(
             x.is_reference for inner in body.walk() for x in inner.results
         )
-        outer = self.is_in_vector_loop, assembler.access_group
+        outer = self.is_in_vector_loop, assembler.access_group, assembler.fenced
+        assembler.fenced = ()
+        if body.has(control.branch, control.loop):
+            written = (x for inner in body.walk() for x in written_by(inner) if x.is_array)
+            assembler.fenced = {self.tag(x) for x in written if x.ndim}
         self.is_in_vector_loop = is_parallel or (
             has_independent_trips(body, self.aliasing)
             and self.reorderable.issuperset(running_totals(body))
@@ -341,7 +346,7 @@ class Lowering(Emitter):
         group = assembler.access_group = assembler.new_group() if is_parallel else ""
         with self.interrupts.trip(op):
             self.block(body)
-        self.is_in_vector_loop, assembler.access_group = outer
+        self.is_in_vector_loop, assembler.access_group, assembler.fenced = outer
         return [f"parallel_accesses, {group}", "interleave.count, i32 1"] if group else []
 
     def on_loop(self, op: Op) -> None:

@@ -37,6 +37,7 @@ from undertow.trees.packings import SparsePattern
 LEAST_DENSE_PASSES = 128  # below which a dense Jacobian is not worth examining
 LEAST_SAVING = 4  # the factor by which colouring must cut them
 ROUNDINGS = 1024  # a miss of fewer units in the last place could not be told from rounding
+_DEPENDS = "which entries of this Jacobian are zero depends on the point"
 REPEATS = 4  # of the test of a given pattern, before it counts as failed
 
 
@@ -72,7 +73,7 @@ def _probers(
 def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> Pattern:
     for prober, data in _probers(captured, shape, may_compile):
         if data is None:
-            current().cannot_stage("which entries of this Jacobian are zero depends on the point")
+            current().cannot_stage(_DEPENDS)
             continue
         with contextlib.suppress(CheckFailed):  # perhaps in an arm that is never taken
             return detect(prober, data)  # type: ignore[return-value]
@@ -83,13 +84,18 @@ def _detected(captured: Captured, shape: tuple[int, int], may_compile: bool) -> 
     )
 
 
-def pattern_if_sparse(captured: Captured, densest: float) -> Pattern | None:
-    """None if it has more than this share of its entries, or cannot be found."""
+def pattern_if_sparse(captured: Captured, densest: float, insists: bool = False) -> Pattern | None:
+    """None if it has more than this share of its entries, or cannot be found.
+
+    One that depends on the point is left to Python, if the caller `insists`.
+    """
     shape = shape_of(captured)
     if shape is None or any(x.type.is_list for x in captured.operands):
         return None
     for prober, data in _probers(captured, shape, True):
         if data is None and current().stages:
+            if insists:
+                current().cannot_stage(_DEPENDS)
             break
         with contextlib.suppress(CheckFailed):
             if data is not None:
@@ -246,6 +252,12 @@ def sparse_matrix(captured: Captured, mode: str, given: Pattern | None, may_comp
         entries = entries[wrap(_constant(np.searchsorted(whole.flat, pattern.flat)))]
     packing = SparsePattern(cls, "csr", shape, pattern.rows, pattern.columns)
     return packing.build([like(entries, as_derivative(lift(entries)))])
+
+
+def entries_on(captured: Captured, pattern: Pattern) -> tuple[Any, Any, Any]:
+    """With their rows and their columns."""
+    entries = _entries(captured, pattern, plan(pattern, "auto"), False)
+    return entries, wrap(_constant(pattern.rows)), wrap(_constant(pattern.columns))
 
 
 def dense_matrix(captured: Captured, mode: str, may_compile: bool) -> Any:

@@ -76,16 +76,17 @@ class LoopWriter(Nest):
         inner = self.shape[-1]
         if isinstance(inner, int) and inner < SHORTEST_VECTOR:
             return []
-        sinks = (
+        sinks = [
             op for op in self.ops if op.primitive in COMBINERS or op.primitive is memory.accumulate
-        )
+        ]
         is_ragged = isinstance(inner, int) and inner <= LONGEST_MASKED and inner % WIDEST_VECTOR
-        if is_ragged and any(sinks):
+        if is_ragged and sinks:
             # Scalars in registers beat a masked store that the next row has to load.
             return ["unroll.full"] if is_innermost else AS_WRITTEN
         if not is_innermost:
             return ["unroll.disable"]
-        if isinstance(n, int) and n <= LONGEST_MASKED and host_registers() == AVX512:
+        is_short = isinstance(n, int) and n <= LONGEST_MASKED
+        if is_short and not self.totals and host_registers() == AVX512:  # see `Assembler.fence`
             return [
                 "unroll.disable",
                 "interleave.count, i32 1",

@@ -136,7 +136,7 @@ class Masked(Lanes):
             return self.intrinsic("void", name, (whole, value), address, masking, note=first.tag)
         rest = whole, "zeroinitializer"
         found = self.intrinsic(whole, name, address, masking, rest, note=first.tag)
-        return self._shuffled(type, count, found, own)
+        return self._shuffled(type, count, self.scalar.fence(whole, found), own)
 
     def gather(self, places: Places) -> str:
         if places.step == 0:
