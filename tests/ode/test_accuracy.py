@@ -31,6 +31,14 @@ def test_generated_problems(method, order, kinds):
 
 
 @slow
+@pytest.mark.parametrize("form, seeds", [("wide", (0, 2, 3, 5)), ("constrained", (1, 16, 28, 40))])
+def test_generated_problems_inside_larger_systems(form, seeds):
+    for problem in map(families.draw, seeds):
+        for rtol in (1e-3, 1e-8):
+            assert checking.worst_error(problem, "BDF", 1, rtol, form=form) < checking.PROMISE
+
+
+@slow
 def test_generated_problems_with_checkpoints():
     for problem in map(families.draw, range(0, 90, len(families.FAMILIES))):
         for rtol in (1e-3, 1e-8):

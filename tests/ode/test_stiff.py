@@ -66,7 +66,7 @@ def test_bdf_takes_scipy_s_steps(end):
     assert_allclose(ours.t[:12], theirs.t[:12], 1e-6)
     if theirs.success:
         assert abs(len(ours.t) - len(theirs.t)) <= 0.1 * len(theirs.t)
-        times = np.geomspace(1e-3, end, 9)
+        times = end * np.geomspace(1e-4, 1, 9)
         assert_allclose(ours.sol(times), theirs.sol(times), 1e-4)
 
 

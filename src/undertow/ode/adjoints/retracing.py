@@ -23,7 +23,8 @@ from undertow.operators.internal.linear import tangent
 from undertow.operators.stopping import constant_copy
 
 LOOSEST = 1e-4  # of the tolerances for a linear solve
-SHORTEST = 1e-3  # of a step
+SHORTEST = 0.03  # of the longest step nearby, on the same side of a switch
+NEARBY = 8  # steps, since those right at a switch may be far shorter than the solution needs
 
 
 class Path(NamedTuple):
@@ -96,7 +97,8 @@ class Task(NamedTuple):
                 if problem.mass is None or legs is None:
                     step = self.step(implicit, mode, t, end, y, is_seen)
                 else:  # under constraints a step cannot be too short, so it is cut from another
-                    least = SHORTEST * legs.reaches[k] / parts
+                    low, high = (max(k - NEARBY, 0), k) if j >= own else (k, k + NEARBY)
+                    least = SHORTEST * np.max(legs.reaches[low : high + 1]) / parts
                     is_short = np.abs(constant_copy(end - t)) < least
                     goal = t + problem.direction * least if is_short else end
                     step = self.step(implicit, mode, t, goal, y, is_seen)
