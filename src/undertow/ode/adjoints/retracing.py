@@ -96,16 +96,20 @@ class Task(NamedTuple):
                 is_seen = 0 <= j < own and is_wanted(planned)
                 if problem.mass is None or legs is None:
                     step = self.step(implicit, mode, t, end, y, is_seen)
-                else:  # under constraints a step cannot be too short, so it is cut from another
-                    low, high = (max(k - NEARBY, 0), k) if j >= own else (k, k + NEARBY)
-                    least = SHORTEST * np.max(legs.reaches[low : high + 1]) / parts
-                    is_short = np.abs(constant_copy(end - t)) < least
-                    goal = t + problem.direction * least if is_short else end
+                    if is_seen:
+                        visit(step, planned)
+                    t, y = end, step.y_end
+                    continue
+                # Under constraints a very short step is singular, so it goes too far and returns.
+                low, high = (max(k - NEARBY, 0), k) if j >= own else (k, k + NEARBY)
+                least = SHORTEST * np.max(legs.reaches[low : high + 1]) / parts
+                is_short = np.abs(constant_copy(end - t)) < least
+                goal = t + 2 * problem.direction * least if is_short else end
+                for turn in range(1 + int(is_short)):
                     step = self.step(implicit, mode, t, goal, y, is_seen)
-                    step, rate = step._replace(y_end=step.at(end)), constant_copy(step.rate(end))
-                if is_seen:
-                    visit(step, planned)
-                t, y = end, step.y_end
+                    if is_seen and turn == 0:
+                        visit(step, planned)
+                    t, y, rate, goal = goal, step.y_end, constant_copy(step.rate(goal)), end
 
     def nearer_to_edge(self, mode: Any, edge: Any, t: Any, y: Any, slope: Any, reach: Any) -> Any:
         """The time after one of Newton's iterations, unless the margin does not lead there.

@@ -86,8 +86,10 @@ def _detected(field: Any, t: Any, y: Any) -> Pattern | None:
         found[0] = pattern_if_sparse(capture(request), DENSEST)
         return y
 
+    emitted = current().emitted
     with np.errstate(all="ignore"):
         outlining.outline("a right-hand side", look, *constant_copy((t, y)))
+    current().emitted = emitted  # none of that is in the program, so it does not limit its size
     return found[0]
 
 
