@@ -7,6 +7,7 @@ Prints a Markdown table of CPU milliseconds for one value and gradient: 3 states
 """
 
 import argparse
+import multiprocessing
 import timeit
 from time import process_time
 
@@ -49,14 +50,14 @@ def loss(p, rhs, adjoint, backend, tolerance):
 
 
 def measure(adjoint, backend, wanted):
-    if adjoint == "forward" and backend != "auto":
+    if adjoint == "forward" and backend == "autograd":
         return "not run"  # a call into Python for each of 343 parameters, in every stage
     args = models.UDE_P, right_hand_side(backend), adjoint, backend, TOLERANCE
     gradient = ut.value_and_grad(loss)
     error = np.max(np.abs(gradient(*args)[1] - wanted)) / np.max(np.abs(wanted))
     if not error < 200 * TOLERANCE:
         return f"wrong by {error:.0e}"
-    number, repeat = (10, 7) if backend == "auto" else (1, 1)
+    number, repeat = (1, 1) if backend == "autograd" else (3, 5)
     times = timeit.repeat(lambda: gradient(*args), timer=process_time, number=number, repeat=repeat)
     milliseconds = 1e3 * min(times) / number
     return f"{milliseconds:.{2 if milliseconds < 100 else 0}f}"
@@ -71,7 +72,9 @@ def main(argv=None):
     print("| `adjoint` | " + " | ".join(f'`vjp="{name}"`' for name in args.backends) + " |")
     print("| --- |" + " ---: |" * len(args.backends))
     for adjoint in args.adjoints:
-        cells = [measure(adjoint, backend, wanted) for backend in args.backends]
+        # In one process, so many variants of one function would no longer be compiled.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            cells = [pool.apply(measure, (adjoint, name, wanted)) for name in args.backends]
         print(f'| `"{adjoint}"` | ' + " | ".join(cells) + " |", flush=True)
 
 

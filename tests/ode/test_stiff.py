@@ -214,7 +214,8 @@ def test_odeint_turns_stiff_in_compiled_code(backend):
         value, gradient = derivative(k)
         assert_allclose(value, chemistry(k), 1e-6)
         assert_allclose(gradient, wanted, 1e-3)
-    assert ut.explain(chemistry, k).is_native
+    if backend == "auto":  # which `explain` uses. The other refuses what is not compiled.
+        assert ut.explain(chemistry, k).is_native
 
 
 @slow

@@ -78,11 +78,13 @@ def test_both_agree_with_jax(backend):
 
 
 def test_only_first_derivatives_have_lanes():
-    w = numbers(40, 40)
-    problem = problem_of(lambda x, w: np.sum(np.tanh(w @ np.tanh(x))), numbers(40), w)
+    def f(x, w):  # the lanes of the first layer are columns of `w`, and need no product
+        return np.sum(np.tanh(w @ np.tanh(w @ np.tanh(x))))
+
+    problem = problem_of(f, numbers(40), numbers(40, 40))
     function = sum_of_derivatives(problem, 2, Directions(unit_vectors), (), 40)
     widths = [op.result.shape[-1] for op in function.walk() if op.primitive is matmul]
-    assert sorted(widths) == [1, 1, 40]
+    assert sorted(widths) == [1, 1, 1, 1, 40]
 
 
 def test_several_arguments_and_results(way):

@@ -17,6 +17,9 @@ import undertow as ut
 from tests.library.registered import all_entries
 from tests.transforms.taylor.exact import EXACT, INVERSES, inverse
 from undertow.ir.nodes import PRIMITIVES
+from undertow.ode.linear.factors import structured_lu, structured_solve
+from undertow.ode.linear.structures import structure_of
+from undertow.operators.sparse.colouring import Pattern
 from undertow.primitives.special import POINTS
 from undertow.transforms.taylor.recurrences import Recurrences
 
@@ -99,6 +102,14 @@ def sparse_solution(a):
     return scipy.sparse.linalg.spsolve(matrix, a[0])
 
 
+STRUCTURE = structure_of(Pattern((4, 4), ROWS, COLUMNS))
+BANDS = structured_lu(A.reshape(16, 1), structure=STRUCTURE, is_kept=False)
+
+
+def structured_solution(a):
+    return structured_solve(*BANDS, np.sin(a[:, :1]), structure=STRUCTURE, transposed=False)
+
+
 # For each group of the other primitives, a function of a matrix that uses them.
 PROGRAMS = {
     "exact_sum revalued multiplied_power": lambda a: math.fsum(a[0] ** 3) * np.corrcoef(a),
@@ -139,6 +150,7 @@ PROGRAMS = {
     "matrix_function frechet": lambda a: sla.sqrtm(a) + sla.logm(a),
     "solve_banded": lambda a: sla.solve_banded((1, 1), a[:3] + [[0], [9], [0]], a[3]),
     "sparse_solve": sparse_solution,
+    "structured_solve": structured_solution,
     "iterative_solve": lambda a: scipy.sparse.linalg.gmres(a, a[0], rtol=1e-14)[0],
     "solve_with_factors": lambda a: FACTORS.solve(np.sin(a)),
     "fourier interleave trigonometric": lambda a: abs(np.fft.fft(a + 1j * a.T)) * fft.dct(a),

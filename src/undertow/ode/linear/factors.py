@@ -6,8 +6,10 @@ solve is the adjoint of the real map, so it conjugates too.
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import importlib
+import sys
 import threading
 from typing import Any
 
@@ -18,13 +20,19 @@ from undertow.ode.linear.structures import SUPERLU, Structure
 from undertow.primitives.linalg import fortran, scipy_linalg
 
 PIVOT = np.dtype(np.int32)
-MOST_KEPT = 320 << 20  # bytes of SuperLU's factors that wait for a reverse pass
+MOST_KEPT = 256 << 20  # bytes of SuperLU's factors that wait for a reverse pass
 FEWEST_KEPT = 4
 NARROW = 4  # bands. With so few, LAPACK spends most of its time calling BLAS for each row.
 
 
 def _numbers(parts: Any) -> Any:
     return np.ascontiguousarray(parts).view(complex if parts.shape[-1] == 2 else float)[..., 0]
+
+
+def _release_free_pages() -> None:
+    """SuperLU reserves far more than it fills. In pages that were used before, all of it counts."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class _Shelf(threading.local):
@@ -41,6 +49,8 @@ class _Shelf(threading.local):
             linalg = importlib.import_module("scipy.sparse.linalg")
             parts = _numbers(entries), structure.indices, structure.starts
             matrix = importlib.import_module("scipy.sparse").csc_array(parts, (n, n))
+            if sum(x[1] for x in kept.values()) > MOST_KEPT // 10:
+                _release_free_pages()
             try:
                 factors = linalg.splu(matrix, "NATURAL", **SUPERLU)
                 kept[key] = factors, factors.nnz * (matrix.dtype.itemsize + 4)
